@@ -1,0 +1,8 @@
+version: v2
+modules:
+  - path: .
+lint:
+  use: [BASIC]
+  except: [PACKAGE_DIRECTORY_MATCH]
+breaking:
+  use: [WIRE_JSON]

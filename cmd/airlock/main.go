@@ -1,0 +1,120 @@
+// Command airlock runs the shell commands of AI agents in sandboxes, and lets
+// people review what they changed. This package holds flags and wiring only.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/wirejson"
+)
+
+// version is set by the release build; otherwise the module's version is used.
+var version string
+
+// app is what every command shares.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	json           bool
+	configFile     string
+}
+
+// print writes v as one line of JSON.
+func (a *app) print(v any) error {
+	line, err := wirejson.Marshal(v)
+	if err != nil {
+		return err
+	}
+	_, err = a.stdout.Write(append(line, '\n'))
+	return err
+}
+
+// say writes a line of data for people.
+func (a *app) say(format string, args ...any) {
+	_, _ = fmt.Fprintf(a.stdout, format+"\n", args...)
+}
+
+// note writes Airlock's own words, which never mix with data.
+func (a *app) note(format string, args ...any) {
+	_, _ = fmt.Fprintf(a.stderr, "airlock: "+format+"\n", args...)
+}
+
+// exitError ends the process with a chosen code. With a nil err it is silent.
+type exitError struct {
+	code int
+	err  error
+}
+
+func (e *exitError) Error() string {
+	if e.err == nil {
+		return fmt.Sprintf("exit status %d", e.code)
+	}
+	return e.err.Error()
+}
+
+func (e *exitError) Unwrap() error { return e.err }
+
+var commands []func(*app) *cobra.Command
+
+func register(build ...func(*app) *cobra.Command) { commands = append(commands, build...) }
+
+func newRoot(a *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "airlock",
+		Short: "Run an agent's commands in a sandbox, and approve what they changed",
+		Example: `  airlock run -- ls
+  airlock run --reason "clean up" -- rm -rf old_project
+  airlock review`,
+		Version:       releaseVersion(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print only JSON on standard output")
+	root.PersistentFlags().StringVar(&a.configFile, "config", os.Getenv("AIRLOCK_CONFIG"), "configuration `file` (default: the home's)")
+	root.SetFlagErrorFunc(func(c *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see '%s --help'", err, c.CommandPath())
+	})
+	for _, build := range commands {
+		root.AddCommand(build(a))
+	}
+	return root
+}
+
+func releaseVersion() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+func main() {
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	cmd, err := newRoot(a).ExecuteContextC(ctx)
+	stop()
+	if err == nil {
+		return
+	}
+	exit := &exitError{code: 1, err: err}
+	if cmd.Name() == "run" {
+		exit.code = 125 // any other code could be the command's own
+	}
+	errors.As(err, &exit)
+	if exit.err != nil {
+		a.note("%s", text.Block(exit.err.Error()))
+	}
+	os.Exit(exit.code)
+}
