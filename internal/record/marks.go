@@ -1,0 +1,29 @@
+package record
+
+// Marks are what the worker, which has the files, tells the monitor about a
+// change. They are stored in Change.Marks: add to them, never rename one.
+const (
+	// MarkKept: this job's git work accounts for the change, and the old
+	// content can still be had from git.
+	MarkKept = "kept_in_git"
+	// MarkDiscarded: the change throws away work that no commit holds.
+	MarkDiscarded = "discards_uncommitted"
+	// MarkHistoryLost: commits can no longer be reached or read.
+	MarkHistoryLost = "history_lost"
+	// MarkHistoryWiped: a repository that had commits has none of them left.
+	MarkHistoryWiped = "history_wiped"
+	// MarkGitUnverified: the repository was too large or too odd to show that nothing was lost.
+	MarkGitUnverified = "git_unverified"
+	// MarkGitInternal: git's own bookkeeping, which the marks above judge as a whole.
+	MarkGitInternal = "git_internal"
+	// MarkGitHook: a hook that git will run.
+	MarkGitHook = "git_hook"
+	// MarkGitProgram: git settings that now name a program, or redirect git to such.
+	MarkGitProgram = "git_program"
+	// MarkTracked: git tracked the path before the job, so it is not disposable.
+	MarkTracked = "tracked"
+	// MarkSecret: the file holds a credential that it did not hold before.
+	MarkSecret = "secret"
+	// MarkLinkOut: a link that leads out of the writable roots.
+	MarkLinkOut = "link_out"
+)
