@@ -1,0 +1,128 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// meter holds a group's counters. One without a file reads as zero.
+type meter struct {
+	cpu, memory, peak, oomKills, processes, limitHits counter
+
+	cpuUnit  time.Duration
+	base     Usage         // the totals at the last reset
+	peakSeen int64         // since the last reset
+	cpuSeen  time.Duration // /proc forgets a child that nobody waited for; the total must not fall
+}
+
+func (g *Group) openMeter() error {
+	var errs []error
+	open := func(dir, name, key string) counter {
+		if dir == "" {
+			return counter{}
+		}
+		f, err := os.Open(filepath.Join(dir, name))
+		errs = append(errs, err)
+		return counter{f, key}
+	}
+	m, peak := &g.meter, "memory.max_usage_in_bytes"
+	m.processes, m.limitHits = open(g.pids, "pids.current", ""), open(g.pids, "pids.events", "max")
+	if g.v2 {
+		m.cpu, m.cpuUnit, peak = open(g.cpu, "cpu.stat", "usage_usec"), time.Microsecond, "memory.peak"
+		m.memory, m.oomKills = open(g.memory, "memory.current", ""), open(g.memory, "memory.events", "oom_kill")
+	} else {
+		m.cpu, m.cpuUnit = open(g.cpu, "cpuacct.usage", ""), time.Nanosecond
+		m.memory, m.oomKills = open(g.memory, "memory.usage_in_bytes", ""), open(g.memory, "memory.oom_control", "oom_kill")
+	}
+	if g.memory != "" {
+		m.peak.file, _ = os.OpenFile(filepath.Join(g.memory, peak), os.O_RDWR, 0) // else Usage samples
+	}
+	return errors.Join(errs...)
+}
+
+func (m *meter) close() {
+	for _, c := range []counter{m.cpu, m.memory, m.peak, m.oomKills, m.processes, m.limitHits} {
+		if c.file != nil {
+			_ = c.file.Close()
+		}
+	}
+}
+
+// Usage reads what the group has used since the last Reset. It still works once the processes have
+// ended. Without a cgroup, CPU time has a grain of 10 ms and misses children that nobody waited for.
+func (g *Group) Usage() (Usage, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	u, err := g.totals(true)
+	if err != nil {
+		return Usage{}, err
+	}
+	m := &g.meter
+	m.peakSeen = max(m.peakSeen, u.Memory, u.PeakMemory)
+	u.PeakMemory = m.peakSeen
+	u.CPU -= m.base.CPU
+	u.OOMKills -= m.base.OOMKills
+	u.ProcessLimitHits -= m.base.ProcessLimitHits
+	u.overMemory = g.memory == "" && g.limits.Memory > 0 && u.PeakMemory > g.limits.Memory
+	u.overProcesses = g.pids == "" && g.limits.Processes > 0 && u.Processes > g.limits.Processes
+	return u, nil
+}
+
+// Reset starts the counts and the peak afresh, for the next job.
+func (g *Group) Reset() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	u, err := g.totals(false)
+	if err != nil {
+		return err
+	}
+	m := &g.meter
+	m.base, m.peakSeen = u, 0
+	if m.peak.file != nil {
+		if _, err := m.peak.file.WriteAt([]byte("0"), 0); err != nil {
+			// This kernel cannot reset its mark, which would charge one job for another's peak.
+			_ = m.peak.file.Close()
+			m.peak.file = nil
+		}
+	}
+	return nil
+}
+
+func (g *Group) totals(withMemory bool) (Usage, error) {
+	if g.isRemoved() {
+		return Usage{}, errRemoved
+	}
+	var errs []error
+	read := func(c counter) int64 {
+		n, err := c.read()
+		errs = append(errs, err)
+		return n
+	}
+	m := &g.meter
+	u := Usage{
+		CPU: time.Duration(read(m.cpu)) * m.cpuUnit, Memory: read(m.memory), PeakMemory: read(m.peak),
+		Processes: read(m.processes), OOMKills: read(m.oomKills), ProcessLimitHits: read(m.limitHits),
+	}
+	if err := errors.Join(errs...); err != nil {
+		return Usage{}, fmt.Errorf("read the cgroup's usage: %w", err)
+	}
+	if g.cpu == "" || g.memory == "" || g.pids == "" {
+		for _, s := range distinctProcesses(tree(g.roots)) {
+			if g.cpu == "" {
+				u.CPU += s.cpu
+			}
+			if g.memory == "" && withMemory {
+				u.Memory += s.memory()
+			}
+			if g.pids == "" {
+				u.Processes += s.threads
+			}
+		}
+	}
+	m.cpuSeen = max(m.cpuSeen, u.CPU)
+	u.CPU = m.cpuSeen
+	return u, nil
+}
