@@ -1,0 +1,47 @@
+// Package lockfile takes exclusive locks between processes. The kernel drops a
+// lock when its holder dies, so none is ever stale. Lock files are never
+// removed: that would let two processes lock two files of one name.
+package lockfile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+)
+
+// ErrHeld says that someone else has the lock.
+var ErrHeld = errors.New("the lock is held")
+
+// Try takes the lock or returns ErrHeld. Closing the file releases it.
+func Try(path string) (*os.File, error) {
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		_ = f.Close()
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			return nil, ErrHeld
+		}
+		return nil, fmt.Errorf("lock %s: %w", path, err)
+	}
+	return f, nil
+}
+
+// Wait takes the lock, waiting until ctx ends. It polls, because a blocked
+// flock cannot be canceled.
+func Wait(ctx context.Context, path string) (*os.File, error) {
+	for {
+		if f, err := Try(path); !errors.Is(err, ErrHeld) {
+			return f, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, fmt.Errorf("wait for %s: %w: %w", path, ErrHeld, ctx.Err())
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,100 @@
+package runtimes
+
+import (
+	"context"
+	"crypto/sha256"
+	"debug/buildinfo"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+)
+
+const guestFile = "airlock-guest"
+
+// guest must speak this program's protocol, so it comes from the same source:
+// it was shipped beside this program, or is built from where this one was.
+type guest struct{}
+
+// builtGuest is what this process built. A checkout changes without changing
+// its version, so another process's build of it is not trusted to be current.
+var builtGuest atomic.Pointer[string]
+
+func ownModule() debug.Module {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main
+	}
+	return debug.Module{}
+}
+
+func (guest) find() string {
+	own := ownModule()
+	if beside := filepath.Join(executableDir(), guestFile); filepath.IsAbs(beside) {
+		info, err := buildinfo.ReadFile(beside)
+		if err == nil && info.Main.Version == own.Version &&
+			slices.Contains(info.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "0"}) {
+			return beside
+		}
+	}
+	if own.Sum != "" {
+		return installed("guest-"+own.Version, guestFile)
+	}
+	if path := builtGuest.Load(); path != nil && exists(*path) {
+		return *path
+	}
+	return ""
+}
+
+func (guest) needs() []string { return nil }
+
+func (g guest) install(ctx context.Context, progress io.Writer) (string, error) {
+	if onPath("go") == "" {
+		return "", errNoGo
+	}
+	say(progress, "building the guest")
+	own, source := ownModule(), SourceDir()
+	compile := func(dir string) error {
+		_, err := run(ctx, source, goEnv(), "go", "build", "-buildvcs=false", "-o", filepath.Join(dir, guestFile), "./cmd/"+guestFile)
+		return err
+	}
+	if own.Sum != "" {
+		err := build("guest-"+own.Version, func(stage string) error {
+			if source != "" { // still in the module cache, so its origin need not be reachable
+				return compile(stage)
+			}
+			_, err := run(ctx, stage, goEnv("GOBIN="+stage), "go", "install", own.Path+"/cmd/"+guestFile+"@"+own.Version)
+			return err
+		})
+		return g.find(), err
+	}
+	if source == "" {
+		return "", errors.New("no " + guestFile + " of this version lies beside airlock, and its source is gone; keep the two programs together")
+	}
+	sum := sha256.Sum256([]byte(source))
+	dir := filepath.Join(CacheDir(), fmt.Sprintf("guest-checkout-%x", sum[:6]))
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	if err := compile(dir); err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, guestFile)
+	builtGuest.Store(&path)
+	return path, nil
+}
+
+// SourceDir returns the root of the module that this program was built from,
+// or "" if that is not on this machine.
+func SourceDir() string {
+	_, file, _, _ := runtime.Caller(0)
+	root := filepath.Join(file, "..", "..", "..")
+	if !filepath.IsAbs(root) || !exists(filepath.Join(root, "go.mod")) {
+		return ""
+	}
+	return root
+}

@@ -1,0 +1,63 @@
+// Package testkit gives tests the real runtimes and programs. Only tests import
+// it. Whatever is missing is set up, and fails the test if it cannot be.
+package testkit
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/lockfile"
+	"github.com/airlock/airlock/internal/runtimes"
+)
+
+// Runtimes returns the paths of the named runtimes, or of all. The guest is
+// built from the checkout, once for each test program.
+func Runtimes(t testing.TB, names ...runtimes.Name) config.Runtimes {
+	t.Helper()
+	var paths config.Runtimes
+	if err := runtimes.Resolve(context.Background(), &paths, os.Stderr, names...); err != nil {
+		t.Fatal(err)
+	}
+	return paths
+}
+
+// Binary returns the checkout's bin/airlock, up to date and with the guest beside it.
+func Binary(t testing.TB) string {
+	t.Helper()
+	path, err := buildBinary()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+var buildBinary = sync.OnceValues(func() (string, error) {
+	bin := filepath.Join(runtimes.SourceDir(), "bin")
+	if err := os.MkdirAll(bin, 0o755); err != nil {
+		return "", err
+	}
+	// Packages are tested side by side; the later ones find nothing to link.
+	lock, err := lockfile.Wait(context.Background(), filepath.Join(bin, ".lock"))
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = lock.Close() }()
+	for program, cgo := range map[string]string{"airlock": "1", "airlock-guest": "0"} {
+		cmd := exec.Command("go", "build", "-o", filepath.Join(bin, program), "./cmd/"+program)
+		cmd.Dir = runtimes.SourceDir()
+		cmd.Env = append(startEnv[:len(startEnv):len(startEnv)], "CGO_ENABLED="+cgo)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return "", fmt.Errorf("build %s: %w\n%s", program, err, out)
+		}
+	}
+	return filepath.Join(bin, "airlock"), nil
+})
+
+// startEnv predates any test's change to HOME, which would hide Go's caches.
+var startEnv = os.Environ()
