@@ -1,0 +1,243 @@
+package policy
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Network lists the hosts that a job may reach. The zero value is "none".
+type Network struct{ Allow, Ask []Host }
+
+// None reports whether no host is listed.
+func (n Network) None() bool { return len(n.Allow)+len(n.Ask) == 0 }
+
+// Host is one entry of a network list.
+type Host struct {
+	// Name is in the form of NormalHost, or "*.suffix", or "*".
+	Name string
+	// Port is 0 where the entry gives none, which stands for 80 and 443.
+	Port int
+	// Methods are permitted besides reading. "*" is every method.
+	Methods []string
+	// Paths are globs. If there are any, the entry permits nothing elsewhere.
+	Paths []string
+	// TCP permits connections that the proxy does not look into.
+	TCP        bool
+	Credential *Credential
+	// Price is what one request or connection costs.
+	Price float64
+}
+
+// String writes the host and port as a policy does.
+func (h Host) String() string {
+	if h.Port == 0 {
+		return h.Name
+	}
+	return net.JoinHostPort(h.Name, strconv.Itoa(h.Port))
+}
+
+// Credential says where the worker finds a secret and how the proxy sends it.
+type Credential struct {
+	// Exactly one of Env and File is set. File may start with ~.
+	Env, File string
+	Header    string
+	// Scheme goes before the secret, with a space. It may be empty.
+	Scheme string
+	// Username makes the secret the password of HTTP Basic authentication.
+	Username string
+}
+
+var hostShape = regexp.MustCompile(`^([a-z0-9_-]{1,63}\.)*[a-z_][a-z0-9_-]{0,62}$`)
+
+// NormalHost returns the one spelling of a host: an address in its shortest
+// form, or a name in lower case without a final dot. It refuses what resolvers
+// disagree on, such as 0x7f.1, 2130706433 or an address with a zone.
+func NormalHost(host string) (string, bool) {
+	if address, err := netip.ParseAddr(host); err == nil {
+		return address.Unmap().String(), address.Zone() == ""
+	}
+	// Unicode has letters whose lower case is ASCII.
+	if len(host) > 254 || strings.ContainsFunc(host, func(r rune) bool { return r > '~' }) {
+		return "", false
+	}
+	host = strings.ToLower(strings.TrimSuffix(host, "."))
+	return host, hostShape.MatchString(host)
+}
+
+func parseHost(entry string, into *Host) error {
+	if strings.ContainsAny(entry, "/@") {
+		return errors.New(`write only host[:port], such as "example.com"; an object's paths and credential take the rest`)
+	}
+	name := entry
+	if host, port, err := net.SplitHostPort(entry); err == nil {
+		n, err := strconv.ParseUint(port, 10, 16)
+		if err != nil || n == 0 {
+			return errors.New("the port must be from 1 to 65535")
+		}
+		name, into.Port = host, int(n)
+	} else if strings.HasPrefix(entry, "[") && strings.HasSuffix(entry, "]") {
+		name = entry[1 : len(entry)-1]
+	}
+	if name == "*" {
+		into.Name = name
+		return nil
+	}
+	suffix, wild := strings.CutPrefix(name, "*.")
+	normal, ok := NormalHost(suffix)
+	if _, err := netip.ParseAddr(normal); !ok || wild && err == nil {
+		return errors.New(`want a host name in ASCII, an address, or a wildcard such as "*.example.com"`)
+	}
+	if into.Name = normal; wild {
+		into.Name = "*." + normal
+	}
+	return nil
+}
+
+var hostCodec = codec[Host]{
+	schema: schema{"type": "string", "pattern": `^[A-Za-z0-9_.*:\[\]-]+$`},
+	write:  func(from Host) any { return from.String() },
+	read: func(v value, into *Host) *Error {
+		if !v.is("!!str") {
+			return v.want(`"host[:port]"`)
+		}
+		if err := parseHost(v.Value, into); err != nil {
+			return v.fault("%s: %v", quote(v.Value), err)
+		}
+		return nil
+	},
+}
+
+func networkCodec() codec[Network] {
+	host := required(key("host", func(h *Host) *Host { return h }, hostCodec, "host[:port], *.suffix[:port] or *. Without a port: 80 and 443."))
+	credential := key("credential", func(h *Host) **Credential { return &h.Credential }, credentialCodec(), "A secret that the proxy adds to each request.")
+	price := key("price", func(h *Host) *float64 { return &h.Price }, money, "What one request or connection adds to the job's spend.")
+	lists := object(nil,
+		key("allow", func(n *Network) *[]Host { return &n.Allow }, list(entryCodec(host, credential, price,
+			key("methods", func(h *Host) *[]string { return &h.Methods }, list(matching("an HTTP method, WEBSOCKET or *", `^([A-Za-z][A-Za-z-]{0,31}|\*)$`)), "Methods permitted besides reading."),
+			key("paths", func(h *Host) *[]string { return &h.Paths }, list(matching("a URL path that starts with /, without a query", `^/[^?#\x00]*$`, validGlob)), "Globs of the only URL paths permitted."),
+			key("tcp", func(h *Host) *bool { return &h.TCP }, boolean, "Permit plain TCP, which is not inspected. Default: false."),
+		)), "Hosts that a job may read."),
+		key("ask", func(n *Network) *[]Host { return &n.Ask }, list(entryCodec(host, credential, price)), "Hosts that a job reaches only after approval."),
+	)
+	none := oneOf("none")
+	return codec[Network]{
+		schema: schema{"anyOf": []schema{none.schema, lists.schema}},
+		read: func(v value, into *Network) *Error {
+			if v.Kind == yaml.MappingNode || v.blank() {
+				return lists.read(v, into)
+			}
+			if none.read(v, new(string)) != nil {
+				return v.want(`"none", or an object such as {"allow": ["example.com"]}`)
+			}
+			return nil
+		},
+		write: func(from Network) any {
+			if from.None() {
+				return "none"
+			}
+			return lists.write(from)
+		},
+	}
+}
+
+// entryCodec reads a host alone, or an object that says more about it.
+func entryCodec(fields ...field[Host]) codec[Host] {
+	long := object(finishHost, fields...)
+	return codec[Host]{
+		schema: schema{"anyOf": []schema{hostCodec.schema, long.schema}},
+		read: func(v value, into *Host) *Error {
+			if v.Kind == yaml.MappingNode {
+				return long.read(v, into)
+			}
+			return hostCodec.read(v, into)
+		},
+		write: func(h Host) any {
+			if h.Methods == nil && h.Paths == nil && !h.TCP && h.Credential == nil && h.Price == 0 {
+				return hostCodec.write(h)
+			}
+			return long.write(h)
+		},
+	}
+}
+
+func finishHost(v value, h *Host, given map[string]value) *Error {
+	for i, method := range h.Methods {
+		h.Methods[i] = strings.ToUpper(method)
+		if h.Methods[i] == "TCP" || h.Methods[i] == "CONNECT" {
+			return given["methods"].fault("%s is not a method to list; write tcp: true", h.Methods[i])
+		}
+	}
+	paths, narrowed := given["paths"]
+	switch {
+	case narrowed && len(h.Paths) == 0:
+		return paths.fault("an empty list would permit every path; list some, or remove the key")
+	case h.TCP && h.Port == 0:
+		return v.fault("tcp needs a port, as in %q", h.Name+":5432")
+	case h.TCP && (h.Methods != nil || h.Paths != nil || h.Credential != nil):
+		return v.fault("plain TCP is not inspected, so it cannot have methods, paths or a credential; remove them or tcp")
+	case h.Credential != nil && h.Name == "*":
+		return v.fault("a credential for * would go to any host; name the host")
+	}
+	return nil
+}
+
+func credentialCodec() codec[*Credential] {
+	const token = `^[A-Za-z0-9_-]{1,64}$`
+	// What stands where a name belongs may be the secret itself, so no message repeats it.
+	const advice = `want {"env": "NAME"} or {"file": "/path"}: a policy names a secret and never holds it`
+	discreet := func(c codec[string]) codec[string] {
+		read := c.read
+		c.read = func(v value, into *string) *Error {
+			if read(v, into) != nil {
+				return v.fault(advice)
+			}
+			return nil
+		}
+		return c
+	}
+	fields := object(
+		func(v value, c *Credential, _ map[string]value) *Error {
+			switch {
+			case (c.Env == "") == (c.File == ""):
+				return v.fault(advice)
+			case c.Username != "" && c.Scheme != "":
+				return v.fault("a username means the scheme Basic; remove scheme")
+			case c.Header == "":
+				c.Header = "Authorization"
+			}
+			if strings.EqualFold(c.Header, "Authorization") && c.Scheme == "" && c.Username == "" {
+				c.Scheme = "Bearer"
+			}
+			return nil
+		},
+		key("env", func(c *Credential) *string { return &c.Env }, discreet(matching("", `^[A-Za-z_][A-Za-z0-9_]*$`)), "The variable of the worker's environment that holds the secret."),
+		key("file", func(c *Credential) *string { return &c.File }, discreet(absolutePath), "The file on the worker that holds the secret."),
+		key("header", func(c *Credential) *string { return &c.Header }, matching("a header's name", token), "Default: Authorization."),
+		key("scheme", func(c *Credential) *string { return &c.Scheme }, matching("one word, such as Bearer", token), "The word before the secret. Default: Bearer for Authorization, else none."),
+		key("username", func(c *Credential) *string { return &c.Username }, matching("a user name without a colon", `^[^:\x00-\x1f]+$`), "Send the secret as this user's password, as git hosts want it."),
+	)
+	fields.schema["type"] = "object"
+	fields.schema["oneOf"] = []schema{{"required": []string{"env"}}, {"required": []string{"file"}}}
+	return codec[*Credential]{
+		schema: fields.schema,
+		read: func(v value, into **Credential) *Error {
+			if v.Kind != yaml.MappingNode {
+				return v.fault(advice)
+			}
+			*into = new(Credential)
+			return fields.read(v, *into)
+		},
+		write: func(from *Credential) any {
+			if from == nil {
+				return nil
+			}
+			return fields.write(*from)
+		},
+	}
+}

@@ -1,0 +1,163 @@
+// Package policy reads an agent's policy and answers what it permits.
+//
+// Whatever a policy does not allow is denied. A Policy comes from Parse, Local
+// or None, has every default filled in, and must not be changed afterwards; it
+// is then safe for concurrent use. Only Resolve and Warnings look at the host,
+// and neither runs a program. Every other method is a pure function.
+package policy
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// formatVersion is the newest value of the key `version` that Parse reads.
+const formatVersion = 1
+
+// Gates: who must agree before a job of some tier takes effect.
+const (
+	GateAuto  = "auto"
+	GateBatch = "batch"
+	GateOne   = "one"
+	GateTwo   = "two"
+	GateDeny  = "deny"
+)
+
+// Values of Sandbox.Syscalls.
+const (
+	SyscallsDefault = "default"
+	SyscallsStrict  = "strict"
+)
+
+// Values of Sandbox.Isolation.
+const (
+	IsolationAuto            = "auto"
+	IsolationGVisor          = "gvisor"
+	IsolationTrustClassifier = "trust_classifier"
+)
+
+// DefaultPool is the pool of a policy that names none.
+const DefaultPool = "default"
+
+// Policy is all that one agent may do.
+type Policy struct {
+	Agent string
+	// Workspace is the default workspace as written, so it may start with ~.
+	// It is the first write path unless the file names another, or empty.
+	Workspace     string
+	Pool          string
+	Rules         []Rule
+	Sandbox       Sandbox
+	Limits        Limits
+	Approvals     Approvals
+	RedactReplies bool
+
+	format                int
+	protected, disposable globs
+}
+
+// Sandbox holds the restrictions on a running job.
+type Sandbox struct {
+	Filesystem Filesystem
+	Network    Network
+	Shell      bool
+	Subprocess bool
+	Reuse      bool
+	TraceOpens bool
+	Syscalls   string
+	Isolation  string
+}
+
+// Filesystem holds paths as written. Resolve turns them into the host's.
+type Filesystem struct {
+	Read, Write, Deny     []string
+	Protected, Disposable []string
+	// AnyWorkspace makes whichever workspace a request names writable.
+	AnyWorkspace bool
+	// Toolchains makes the compilers and interpreters on the worker's PATH readable.
+	Toolchains bool
+	// Worktrees mounts the git directory of a linked worktree or submodule.
+	Worktrees bool
+}
+
+// Limits bound one job, and the last three bound an agent.
+type Limits struct {
+	Timeout time.Duration
+	// CPU is processor time, summed over all of the job's processes.
+	CPU time.Duration
+	// Memory, Disk and Output are bytes.
+	Memory, Disk, Output int64
+	Processes            int
+	// Spend and DailySpend are in the unit of the operator's prices. Zero is no limit.
+	Spend      float64
+	DailySpend float64
+	Rate       Rate
+	// Jobs is how many of the agent's jobs may run at once.
+	Jobs int
+}
+
+// Rate is a number of jobs in a second, a minute, an hour or a day.
+type Rate struct {
+	Count int
+	Per   time.Duration
+}
+
+// PerSecond is the rate's average.
+func (r Rate) PerSecond() float64 { return float64(r.Count) / r.Per.Seconds() }
+
+// String writes the rate as a policy does: "600/m".
+func (r Rate) String() string {
+	for unit, per := range rateUnits {
+		if per == r.Per {
+			return fmt.Sprintf("%d/%s", r.Count, unit)
+		}
+	}
+	return fmt.Sprintf("%d/%s", r.Count, r.Per)
+}
+
+// Approvals names the gate of each tier above low.
+type Approvals struct{ Medium, High, Critical string }
+
+// Gate returns the gate of a tier. Low is always auto; a word that is no tier is denied.
+func (p *Policy) Gate(tier string) string {
+	switch tier {
+	case pb.TierLow:
+		return GateAuto
+	case pb.TierMedium:
+		return p.Approvals.Medium
+	case pb.TierHigh:
+		return p.Approvals.High
+	case pb.TierCritical:
+		return p.Approvals.Critical
+	}
+	return GateDeny
+}
+
+// Canonical returns the policy as one line of JSON with every default spelled
+// out, so that it keeps its meaning if a default changes. Parse reads it back.
+func (p *Policy) Canonical() []byte { return marshal(policyCodec.write(*p), "") }
+
+// Version is a short hash of Canonical. Comments and layout do not change it.
+// Both are computed on each call: keep the result on a hot path.
+func (p *Policy) Version() string {
+	sum := sha256.Sum256(p.Canonical())
+	return hex.EncodeToString(sum[:6])
+}
+
+// marshal encodes maps, slices, strings and finite numbers, which cannot fail.
+func marshal(value any, indent string) []byte {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", indent)
+	if err := encoder.Encode(value); err != nil {
+		panic(fmt.Sprintf("policy: encode: %v", err))
+	}
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n"))
+}
