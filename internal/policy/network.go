@@ -42,17 +42,6 @@ func (h Host) String() string {
 	return net.JoinHostPort(h.Name, strconv.Itoa(h.Port))
 }
 
-// Credential says where the worker finds a secret and how the proxy sends it.
-type Credential struct {
-	// Exactly one of Env and File is set. File may start with ~.
-	Env, File string
-	Header    string
-	// Scheme goes before the secret, with a space. It may be empty.
-	Scheme string
-	// Username makes the secret the password of HTTP Basic authentication.
-	Username string
-}
-
 var hostShape = regexp.MustCompile(`^([a-z0-9_-]{1,63}\.)*[a-z_][a-z0-9_-]{0,62}$`)
 
 // NormalHost returns the one spelling of a host: an address in its shortest
@@ -185,59 +174,4 @@ func finishHost(v value, h *Host, given map[string]value) *Error {
 		return v.fault("a credential for * would go to any host; name the host")
 	}
 	return nil
-}
-
-func credentialCodec() codec[*Credential] {
-	const token = `^[A-Za-z0-9_-]{1,64}$`
-	// What stands where a name belongs may be the secret itself, so no message repeats it.
-	const advice = `want {"env": "NAME"} or {"file": "/path"}: a policy names a secret and never holds it`
-	discreet := func(c codec[string]) codec[string] {
-		read := c.read
-		c.read = func(v value, into *string) *Error {
-			if read(v, into) != nil {
-				return v.fault(advice)
-			}
-			return nil
-		}
-		return c
-	}
-	fields := object(
-		func(v value, c *Credential, _ map[string]value) *Error {
-			switch {
-			case (c.Env == "") == (c.File == ""):
-				return v.fault(advice)
-			case c.Username != "" && c.Scheme != "":
-				return v.fault("a username means the scheme Basic; remove scheme")
-			case c.Header == "":
-				c.Header = "Authorization"
-			}
-			if strings.EqualFold(c.Header, "Authorization") && c.Scheme == "" && c.Username == "" {
-				c.Scheme = "Bearer"
-			}
-			return nil
-		},
-		key("env", func(c *Credential) *string { return &c.Env }, discreet(matching("", `^[A-Za-z_][A-Za-z0-9_]*$`)), "The variable of the worker's environment that holds the secret."),
-		key("file", func(c *Credential) *string { return &c.File }, discreet(absolutePath), "The file on the worker that holds the secret."),
-		key("header", func(c *Credential) *string { return &c.Header }, matching("a header's name", token), "Default: Authorization."),
-		key("scheme", func(c *Credential) *string { return &c.Scheme }, matching("one word, such as Bearer", token), "The word before the secret. Default: Bearer for Authorization, else none."),
-		key("username", func(c *Credential) *string { return &c.Username }, matching("a user name without a colon", `^[^:\x00-\x1f]+$`), "Send the secret as this user's password, as git hosts want it."),
-	)
-	fields.schema["type"] = "object"
-	fields.schema["oneOf"] = []schema{{"required": []string{"env"}}, {"required": []string{"file"}}}
-	return codec[*Credential]{
-		schema: fields.schema,
-		read: func(v value, into **Credential) *Error {
-			if v.Kind != yaml.MappingNode {
-				return v.fault(advice)
-			}
-			*into = new(Credential)
-			return fields.read(v, *into)
-		},
-		write: func(from *Credential) any {
-			if from == nil {
-				return nil
-			}
-			return fields.write(*from)
-		},
-	}
 }

@@ -1,0 +1,294 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Resolve's errors wrap one of these.
+var (
+	// ErrWorkspaceOutside is a workspace that the policy does not permit.
+	ErrWorkspaceOutside = errors.New("the policy does not permit this workspace")
+	// ErrWorkspaceMissing is a workspace that is not a directory on this worker.
+	ErrWorkspaceMissing = errors.New("the workspace is not a directory on this worker")
+	// ErrBadPath is a path of the policy that cannot be mounted as it is now.
+	ErrBadPath = errors.New("a path of the policy cannot be used")
+)
+
+// Mounts is what a job sees of the host. Every path is absolute, and but for
+// those of Deny and Links free of symbolic links. The same policy, workspace and
+// files give the same Mounts, in the same order.
+type Mounts struct {
+	// Workspace is empty for a scratch directory. Otherwise it lies within a
+	// path of Write, or else, when it is read-only, of Read.
+	Workspace string
+	// Read are files and directories that exist. None lies within another or
+	// within Write, but one may contain a path of Write: mount Read first.
+	Read []string
+	// Write are directories, none within another, the workspace's first.
+	Write []string
+	// Missing are the paths of Write that do not exist yet, which may include
+	// the workspace. A job should find them empty.
+	Missing []string
+	// Deny is every denied path, as written and as resolved, whether or not it
+	// exists. No change may be applied within one, nor remove one.
+	Deny []string
+	// Hide are the denied paths that exist within Read or Write, none within
+	// another. The sandbox must cover exactly these.
+	Hide []string
+	// Links are the host's links, outside Read and Write, that lead to them.
+	// With these a job can use a path as the policy or the request spelled it.
+	Links []Link
+	// Env holds NAME=value for the toolchains, PATH among them, or is empty.
+	Env []string
+}
+
+// Link is a symbolic link and the absolute path that it leads to.
+type Link struct{ Path, Target string }
+
+// Denied returns the path of Deny that covers path, if one does.
+func (m Mounts) Denied(path string) (string, bool) {
+	i := holder(m.Deny, path)
+	if i < 0 {
+		return "", false
+	}
+	return m.Deny[i], true
+}
+
+// Writable reports whether a job may change path.
+func (m Mounts) Writable(path string) bool {
+	return holder(m.Write, path) >= 0 && holder(m.Deny, path) < 0
+}
+
+// Resolve turns the policy's paths into the host's for one job. home is what ~
+// stands for, and requested is the request's workspace or empty.
+//
+// A link in a writable directory may be the work of an earlier job, so it is
+// followed only to a place that the policy grants without it. Other links are
+// the operator's. Resolve costs one lstat for each distinct path component.
+func (p *Policy) Resolve(home, requested string) (Mounts, error) {
+	r := resolver{walker: walker{}, policy: p, home: home}
+	if !filepath.IsAbs(home) {
+		return Mounts{}, fmt.Errorf("%w: the worker's home directory %q is not absolute; set HOME", ErrBadPath, home)
+	}
+	if err := r.resolve(requested); err != nil {
+		return Mounts{}, err
+	}
+	return r.Mounts, nil
+}
+
+type resolver struct {
+	Mounts
+	walker
+	policy *Policy
+	home   string
+	// open is every directory in which a job could have planted a link.
+	open []string
+}
+
+func (r *resolver) resolve(requested string) error {
+	fs := &r.policy.Sandbox.Filesystem
+	write, err := r.walkAll(fs.Write)
+	if err != nil {
+		return err
+	}
+	read, err := r.walkAll(fs.Read)
+	if err != nil {
+		return err
+	}
+	workspace, err := r.findWorkspace(requested)
+	if err != nil {
+		return err
+	}
+	r.Workspace = workspace.real
+	if fs.AnyWorkspace && workspace.dir {
+		r.Write = append(r.Write, workspace.real)
+		r.open = append(r.open, workspace.real)
+	}
+	for _, w := range write {
+		if w.exists && !w.dir {
+			return fmt.Errorf("%w: write lists %q, which is not a directory; list the directory that holds it", ErrBadPath, w.given)
+		}
+		r.open = append(r.open, w.real)
+	}
+	if err := r.grant(&r.Write, write, true); err != nil {
+		return err
+	}
+	if err := r.grant(&r.Read, read, false); err != nil {
+		return err
+	}
+	denied := r.deny()
+	if workspace.real != "" {
+		if err := r.checkWorkspace(workspace); err != nil {
+			return err
+		}
+		if fs.Worktrees {
+			r.addGitDirectories()
+		}
+	}
+	if fs.Toolchains {
+		denied = append(denied, r.addToolchains(hostToolchains(r.home))...)
+	}
+	r.tidy(denied)
+	return nil
+}
+
+func (r *resolver) walkAll(paths []string) ([]place, error) {
+	places := make([]place, len(paths))
+	for i, path := range paths {
+		var err error
+		if places[i], err = r.walk(ExpandHome(r.home, path)); err != nil {
+			return nil, fmt.Errorf("%w: %q: %w", ErrBadPath, path, err)
+		}
+	}
+	return places, nil
+}
+
+func (r *resolver) findWorkspace(requested string) (place, error) {
+	if requested == "" {
+		if requested = r.policy.Workspace; requested == "" {
+			return place{}, nil
+		}
+	}
+	path := ExpandHome(r.home, requested)
+	if !filepath.IsAbs(path) {
+		return place{}, fmt.Errorf("%w: %s is relative; give a path that starts with / or ~/", ErrWorkspaceOutside, quote(requested))
+	}
+	workspace, err := r.walk(path)
+	switch {
+	case err == nil:
+		return workspace, nil
+	case r.policy.Sandbox.Filesystem.AnyWorkspace:
+		return place{}, fmt.Errorf("%w: %s: %w", ErrWorkspaceMissing, quote(requested), err)
+	}
+	// The cause would tell the agent about files that it may not see.
+	return place{}, r.outside(path)
+}
+
+// grant adds places to a list. One behind a link that a job could have planted adds nothing.
+func (r *resolver) grant(list *[]string, places []place, keepMissing bool) error {
+	for _, p := range places {
+		if _, planted := r.plantable(p); !planted && (p.exists || keepMissing) {
+			*list = append(*list, p.real)
+			r.Links = append(r.Links, p.links...)
+		}
+	}
+	for _, p := range places {
+		if link, planted := r.plantable(p); planted && holder(r.Write, p.real) < 0 && holder(*list, p.real) < 0 {
+			return fmt.Errorf("%w: %q passes through the link %q, which a job could have made, and leads outside the policy; remove the link, or list its target instead",
+				ErrBadPath, p.given, link)
+		}
+	}
+	return nil
+}
+
+func (r *resolver) plantable(p place) (link string, found bool) {
+	for _, l := range p.links {
+		if holder(r.open, l.Path) >= 0 {
+			return l.Path, true
+		}
+	}
+	return "", false
+}
+
+// deny fills in Deny and returns those of its paths that exist.
+func (r *resolver) deny() (existing []string) {
+	for _, path := range r.policy.Sandbox.Filesystem.Deny {
+		if path = ExpandHome(r.home, path); !filepath.IsAbs(path) {
+			if r.Workspace == "" {
+				continue
+			}
+			path = r.Workspace + "/" + path
+		}
+		r.Deny = append(r.Deny, filepath.Clean(path))
+		// Where the walk fails, a job's would too, but it could repair the
+		// path with chmod: deny as far as the walk got.
+		p, err := r.walk(path)
+		r.Deny = append(r.Deny, p.real)
+		if p.exists || err != nil && p.dir {
+			existing = append(existing, p.real)
+		}
+		// A denied path that is itself a link must not be pointed elsewhere.
+		if parent, err := r.walk(filepath.Dir(filepath.Clean(path))); err == nil && len(p.links) > 0 {
+			r.Deny = append(r.Deny, filepath.Join(parent.real, filepath.Base(path)))
+		}
+	}
+	r.Deny = outermost(r.Deny)
+	return existing
+}
+
+func (r *resolver) checkWorkspace(w place) error {
+	anywhere := r.policy.Sandbox.Filesystem.AnyWorkspace
+	if !anywhere && holder(r.Write, w.real) < 0 && holder(r.Read, w.real) < 0 && !r.listed(w.given) {
+		return r.outside(w.given)
+	}
+	if rule, denied := r.Denied(w.real); denied {
+		return fmt.Errorf("%w: %q lies within the denied path %q", ErrWorkspaceOutside, w.given, rule)
+	}
+	if w.real == "/" || holder([]string{"/proc", "/sys", "/dev"}, w.real) >= 0 {
+		return fmt.Errorf("%w: the sandbox has its own %q; name a project's directory", ErrWorkspaceOutside, w.real)
+	}
+	if !w.dir && (w.exists || !slices.Contains(r.Write, w.real)) {
+		return fmt.Errorf("%w: %q; create it, or name another", ErrWorkspaceMissing, w.given)
+	}
+	r.Links = append(r.Links, w.links...)
+	return nil
+}
+
+// listed reports whether path is one of read that does not exist.
+func (r *resolver) listed(path string) bool {
+	return slices.ContainsFunc(r.policy.Sandbox.Filesystem.Read, func(entry string) bool {
+		p, err := r.walk(ExpandHome(r.home, entry))
+		return err == nil && !p.exists && within(filepath.Clean(p.given), filepath.Clean(path)) && !strings.Contains(path, "..")
+	})
+}
+
+func (r *resolver) outside(path string) error {
+	fs := &r.policy.Sandbox.Filesystem
+	listed := slices.Concat(fs.Write, fs.Read)
+	if len(listed) == 0 {
+		return fmt.Errorf("%w: %s; agent %s has no paths, so leave the workspace out or add a policy that lists it", ErrWorkspaceOutside, quote(path), r.policy.Agent)
+	}
+	return fmt.Errorf("%w: %s is not within %s", ErrWorkspaceOutside, quote(path), strings.Join(listed[:min(len(listed), 8)], ", "))
+}
+
+// tidy establishes what the fields of Mounts promise.
+func (r *resolver) tidy(denied []string) {
+	isDenied := func(path string) bool { return holder(r.Deny, path) >= 0 }
+	r.Write = slices.DeleteFunc(outermost(r.Write), isDenied)
+	r.Read = slices.DeleteFunc(outermost(r.Read), func(path string) bool { return isDenied(path) || holder(r.Write, path) >= 0 })
+	if i := holder(r.Write, r.Workspace); i > 0 && r.Workspace != "" {
+		first := r.Write[i]
+		r.Write = slices.Insert(slices.Delete(r.Write, i, i+1), 0, first)
+	}
+	for _, path := range r.Write {
+		if p, err := r.walk(path); err == nil && !p.exists {
+			r.Missing = append(r.Missing, path)
+		}
+	}
+	mounted := func(path string) bool { return holder(r.Write, path) >= 0 || holder(r.Read, path) >= 0 }
+	r.Hide = slices.DeleteFunc(outermost(denied), func(path string) bool { return !mounted(path) })
+	r.Links = slices.DeleteFunc(r.Links, func(l Link) bool { return mounted(l.Path) || isDenied(l.Path) || holder(systemPaths, l.Path) >= 0 })
+	slices.SortFunc(r.Links, func(a, b Link) int { return strings.Compare(a.Path, b.Path) })
+	r.Links = slices.Compact(r.Links)
+}
+
+// holder returns the index of the first of dirs that path lies within, or -1.
+func holder(dirs []string, path string) int {
+	return slices.IndexFunc(dirs, func(dir string) bool { return within(dir, path) })
+}
+
+// outermost sorts paths and drops those that lie within another.
+func outermost(paths []string) []string {
+	slices.Sort(paths)
+	var kept []string
+	for _, path := range paths {
+		if holder(kept, path) < 0 {
+			kept = append(kept, path)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,214 @@
+package policy
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// systemPaths are in every sandbox already.
+var systemPaths = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"}
+
+// toolchains is what the programs on the worker's PATH need in a sandbox.
+type toolchains struct {
+	places []place
+	// secrets exist within places and stay hidden.
+	secrets []string
+	env     []string
+}
+
+var toolchainsByHome sync.Map
+
+// hostToolchains looks once: what is installed later needs a new worker.
+func hostToolchains(home string) *toolchains {
+	find, ok := toolchainsByHome.Load(home)
+	if !ok {
+		find, _ = toolchainsByHome.LoadOrStore(home, sync.OnceValue(func() *toolchains { return findToolchains(home, os.Getenv) }))
+	}
+	return find.(func() *toolchains)()
+}
+
+// addToolchains returns the credential files that came with them, now denied.
+func (r *resolver) addToolchains(t *toolchains) (hidden []string) {
+	for _, secret := range t.secrets {
+		if holder(r.Read, secret) < 0 && holder(r.Write, secret) < 0 && r.lstat(secret).err == nil {
+			hidden = append(hidden, secret)
+		}
+	}
+	if hidden != nil {
+		r.Deny = outermost(append(r.Deny, hidden...))
+	}
+	for _, p := range t.places {
+		// PATH may run through a workspace, as an active virtual environment does.
+		if _, planted := r.plantable(p); !planted {
+			r.Read = append(r.Read, p.real)
+			r.Links = append(r.Links, p.links...)
+		}
+	}
+	r.Env = slices.Clone(t.env)
+	return hidden
+}
+
+// managers are version managers, by the variable that moves them and their usual
+// place in the home. They hold toolchains only, so each is mounted whole.
+var managers = []struct{ variable, dir string }{
+	{"PYENV_ROOT", ".pyenv"}, {"RBENV_ROOT", ".rbenv"}, {"NODENV_ROOT", ".nodenv"}, {"GOENV_ROOT", ".goenv"},
+	{"NVM_DIR", ".nvm"}, {"VOLTA_HOME", ".volta"}, {"ASDF_DATA_DIR", ".asdf"}, {"SDKMAN_DIR", ".sdkman"},
+	{"MISE_DATA_DIR", ".local/share/mise"}, {"FNM_DIR", ".local/share/fnm"},
+}
+
+// installationMarks are files that show a directory to be one installation: a
+// Go root, a conda prefix, a virtual environment, a JDK, Homebrew.
+var installationMarks = []string{"pkg/tool", "conda-meta", "pyvenv.cfg", "lib/jvm.cfg", "Cellar"}
+
+// secretNames can hold a registry's token in an installation.
+var secretNames = []string{".condarc", "condarc", ".npmrc", "etc/npmrc", "pip.conf", ".netrc", "credentials", "credentials.toml", ".env"}
+
+type toolchainFinder struct {
+	toolchains
+	walker
+	home     string
+	managers []string
+}
+
+func findToolchains(home string, getenv func(string) string) *toolchains {
+	f := toolchainFinder{walker: walker{}}
+	realHome, _ := f.walk(home)
+	f.home = realHome.real
+	variables := map[string]string{}
+	for _, m := range managers {
+		if p, ok := f.directory(cmp.Or(getenv(m.variable), home+"/"+m.dir)); ok {
+			f.managers = append(f.managers, p.real)
+			variables[m.variable] = p.real
+		}
+	}
+	var path []string
+	for _, dir := range filepath.SplitList(getenv("PATH")) {
+		bin, ok := f.directory(dir)
+		if !ok || slices.Contains(path, bin.given) || !f.mayMount(bin.real) {
+			continue
+		}
+		path = append(path, bin.given)
+		f.addBin(bin)
+		if f.lstat(bin.real+"/rustup").err == nil {
+			if p, ok := f.directory(cmp.Or(getenv("RUSTUP_HOME"), home+"/.rustup")); ok {
+				f.add(p)
+				variables["RUSTUP_HOME"] = p.real
+			}
+		}
+	}
+	for _, dir := range []string{"/usr/local/bin", "/usr/bin", "/bin"} {
+		if !slices.Contains(path, dir) {
+			path = append(path, dir)
+		}
+	}
+	for _, name := range []string{"GOROOT", "JAVA_HOME", "CONDA_PREFIX"} {
+		if p, ok := f.directory(getenv(name)); ok && f.isInstallation(p.real) {
+			f.add(p)
+			variables[name] = p.real
+		}
+	}
+	f.env = []string{"PATH=" + strings.Join(path, ":")}
+	for name, dir := range variables {
+		if holder(systemPaths, dir) >= 0 || slices.ContainsFunc(f.places, func(p place) bool { return within(p.real, dir) }) {
+			f.env = append(f.env, name+"="+dir)
+		}
+	}
+	slices.Sort(f.env)
+	return &f.toolchains
+}
+
+func (f *toolchainFinder) directory(path string) (place, bool) {
+	if !filepath.IsAbs(path) {
+		return place{}, false
+	}
+	p, err := f.walk(filepath.Clean(path))
+	return p, err == nil && p.dir
+}
+
+// mayMount rules out directories that hold far more than programs, and the
+// Windows drives that WSL puts on PATH.
+func (f *toolchainFinder) mayMount(dir string) bool {
+	return !within(dir, f.home) && holder([]string{"/proc", "/sys", "/dev", "/etc", "/mnt/c"}, dir) < 0 &&
+		!slices.Contains([]string{"/tmp", "/var", "/var/tmp", "/run", "/home"}, dir)
+}
+
+func (f *toolchainFinder) isInstallation(dir string) bool {
+	return f.mayMount(dir) && slices.ContainsFunc(installationMarks, func(mark string) bool { return f.lstat(dir+"/"+mark).err == nil })
+}
+
+// add mounts a place once, and reports whether it was new.
+func (f *toolchainFinder) add(p place) bool {
+	if !f.mayMount(p.real) || holder(systemPaths, p.real) >= 0 ||
+		slices.ContainsFunc(f.places, func(q place) bool { return q.real == p.real && slices.Equal(q.links, p.links) }) {
+		return false
+	}
+	f.places = append(f.places, p)
+	for _, name := range secretNames {
+		if c := f.lstat(p.real + "/" + name); c.err == nil && c.mode.IsRegular() {
+			f.secrets = append(f.secrets, p.real+"/"+name)
+		}
+	}
+	return true
+}
+
+// addBin mounts a directory of PATH, what its programs need beside it, and the
+// installations that its links lead into.
+func (f *toolchainFinder) addBin(bin place) {
+	if !f.addInstallation(bin) && f.add(bin) && filepath.Base(bin.real) == "bin" {
+		// An unknown prefix may be someone's project, or ~/.cargo with its
+		// token: take only the directories that programs load from.
+		prefix := filepath.Dir(bin.real)
+		beside := []string{"lib", "lib64", "libexec", "include", "share"}
+		if prefix == f.home || prefix == f.home+"/.local" {
+			beside = beside[:4]
+		}
+		for _, name := range beside {
+			if c := f.lstat(prefix + "/" + name); c.err == nil && c.mode.IsDir() {
+				f.add(place{real: prefix + "/" + name, links: bin.links})
+			}
+		}
+	}
+	// The distribution's own directories are large and link only within it.
+	if holder(systemPaths, bin.real) >= 0 && !within("/usr/local", bin.real) {
+		return
+	}
+	entries, _ := os.ReadDir(bin.real)
+	for _, entry := range entries {
+		if entry.Type()&os.ModeSymlink != 0 {
+			if program, err := f.walk(bin.given + "/" + entry.Name()); err == nil && program.exists {
+				// Each hop counts: a virtual environment's python leads on to its base.
+				for _, link := range program.links {
+					f.addInstallation(place{real: link.Path, links: program.links})
+				}
+				f.addInstallation(program)
+			}
+		}
+	}
+}
+
+// addInstallation mounts the whole installation that p lies in, if it is of a known kind.
+func (f *toolchainFinder) addInstallation(p place) bool {
+	root := ""
+	for dir, steps := p.real, 0; dir != "/"; dir, steps = filepath.Dir(dir), steps+1 {
+		parent := filepath.Dir(dir)
+		if slices.Contains(f.managers, dir) || parent == "/opt" && f.lstat(dir+"/.git").err != nil || dir == "/nix/store" ||
+			parent == f.home+"/.local/share/uv/python" || steps <= 3 && f.isInstallation(dir) {
+			root = dir
+		}
+	}
+	if root == "" {
+		return false
+	}
+	if f.add(place{real: root, links: p.links}) && f.lstat(root+"/pyvenv.cfg").err == nil {
+		// A virtual environment needs the installation that it was made from.
+		if python, err := f.walk(root + "/bin/python"); err == nil && python.exists && !within(root, python.real) {
+			python.links = slices.Concat(p.links, python.links)
+			f.addInstallation(python)
+		}
+	}
+	return true
+}
