@@ -1,0 +1,67 @@
+package deploy
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+
+	"github.com/airlock/airlock/deploy/internal/chdb"
+	"github.com/airlock/airlock/deploy/internal/child"
+	"github.com/airlock/airlock/deploy/internal/serverconf"
+	"github.com/airlock/airlock/internal/config"
+)
+
+func (s *Stack) startClickHouse(ctx context.Context, cfg *config.Config, state *config.Stack, log *slog.Logger) error {
+	dir := filepath.Join(cfg.Home, "clickhouse")
+	spec := serverconf.ClickHouse{
+		Embedded:  true,
+		Writer:    state.Secrets.ClickHouseWriter,
+		Reader:    state.Secrets.ClickHouseReader,
+		BackupDir: filepath.Join(cfg.Home, "backups"),
+	}
+	users, err := spec.RenderUsers()
+	if err != nil {
+		return err
+	}
+	conf, err := spec.RenderServer()
+	if err != nil {
+		return err
+	}
+	if err := writeFiles(dir, map[string]string{"config.xml": conf, "users.xml": users, "boot.sql": chdb.BootScript}); err != nil {
+		return err
+	}
+	library := cfg.Runtimes.ClickHouse
+	return onFreePorts(func() (err error) {
+		native := state.ClickHouse
+		_, tcpPort, _ := net.SplitHostPort(native)
+		_, httpPort, _ := net.SplitHostPort(state.ClickHouseHTTP)
+		s.clickhouse, err = child.Start(ctx, child.Spec{
+			Name: "clickhouse",
+			Dir:  dir,
+			Launch: func(log *os.File, start func(*exec.Cmd) error) (func(), error) {
+				return chdb.Launch(library, tcpPort, httpPort, log, start)
+			},
+			Ready: func(ctx context.Context) error { return createDatabase(ctx, native, spec.Writer) },
+		}, log)
+		return err
+	}, &state.ClickHouse, &state.ClickHouseHTTP)
+}
+
+// createDatabase is also the test of readiness: an engine that failed to start
+// may hang or exit 0, so only a query that needs the login proves anything.
+func createDatabase(ctx context.Context, addr, password string) error {
+	conn, err := clickhouse.Open(&clickhouse.Options{
+		Addr: []string{addr},
+		Auth: clickhouse.Auth{Database: "system", Username: "airlock", Password: password},
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	return conn.Exec(ctx, "CREATE DATABASE IF NOT EXISTS airlock ENGINE = Atomic")
+}

@@ -1,0 +1,93 @@
+// Package serverconf writes the configuration of NATS, Redis and ClickHouse.
+// One template serves a home's own stack and an outside server alike, so that
+// the accounts and grants that the tests run against are the ones deployed.
+package serverconf
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"embed"
+	"encoding/hex"
+	"fmt"
+	"strings"
+	"text/template"
+
+	"github.com/nats-io/nkeys"
+
+	"github.com/airlock/airlock/internal/config"
+)
+
+//go:embed templates
+var files embed.FS
+
+var templates = template.Must(template.New("").Funcs(template.FuncMap{
+	"sha256": func(s string) string {
+		sum := sha256.Sum256([]byte(s))
+		return hex.EncodeToString(sum[:])
+	},
+	"issuer": func(seed string) (string, error) {
+		key, err := nkeys.FromSeed([]byte(seed))
+		if err != nil {
+			return "", fmt.Errorf("nats.issuer_seed is not an account's nkey seed: %w", err)
+		}
+		return key.PublicKey()
+	},
+	// quote suits the strings of both NATS and Redis.
+	"quote": func(s string) string {
+		return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`).Replace(s) + `"`
+	},
+}).ParseFS(files, "templates/*"))
+
+func render(name string, data any) (string, error) {
+	var out strings.Builder
+	if err := templates.ExecuteTemplate(&out, name, data); err != nil {
+		return "", fmt.Errorf("write %s: %w", name, err)
+	}
+	return out.String(), nil
+}
+
+// NewSecrets generates the credentials of a new installation.
+func NewSecrets() (config.Secrets, error) {
+	issuer, err := nkeys.CreateAccount()
+	if err != nil {
+		return config.Secrets{}, fmt.Errorf("generate the issuer's key: %w", err)
+	}
+	seed, err := issuer.Seed()
+	return config.Secrets{
+		NATSFront: rand.Text(), NATSCore: rand.Text(), IssuerSeed: string(seed),
+		Redis:            rand.Text(),
+		ClickHouseWriter: rand.Text(), ClickHouseReader: rand.Text(), ChainKey: rand.Text() + rand.Text(),
+		AgentToken: rand.Text(), ReviewerToken: rand.Text(),
+	}, err
+}
+
+// NATS describes one nats-server.
+type NATS struct {
+	Name, Listen, StoreDir string
+	Accounts               config.NATS
+}
+
+// Render returns nats.conf.
+func (n NATS) Render() (string, error) { return render("nats.conf", n) }
+
+// Redis describes a Redis or Valkey server, on Socket if that is set and otherwise on TCP.
+type Redis struct {
+	Socket, Bind, Dir, Password string
+}
+
+// Render returns redis.conf.
+func (r Redis) Render() (string, error) { return render("redis.conf", r) }
+
+// ClickHouse describes the logins and settings of a ClickHouse.
+type ClickHouse struct {
+	// Embedded is clickhouse-local, which needs a boot login and has no stock configuration to build on.
+	Embedded       bool
+	Writer, Reader string // passwords
+	BackupDir      string
+}
+
+// RenderUsers returns users.xml.
+func (c ClickHouse) RenderUsers() (string, error) { return render("clickhouse-users.xml", c) }
+
+// RenderServer returns config.xml.
+func (c ClickHouse) RenderServer() (string, error) { return render("clickhouse.xml", c) }

@@ -1,0 +1,8 @@
+<clickhouse>
+  <send_crash_reports><enabled>false</enabled></send_crash_reports>
+  <backups><allowed_path>{{html .BackupDir}}</allowed_path></backups>
+{{- if .Embedded}}
+  <users_config>users.xml</users_config>
+  <mark_cache_size>134217728</mark_cache_size>
+{{- end}}
+</clickhouse>

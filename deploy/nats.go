@@ -1,0 +1,78 @@
+package deploy
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/airlock/airlock/deploy/internal/serverconf"
+	"github.com/airlock/airlock/internal/config"
+)
+
+func (s *Stack) startNATS(ctx context.Context, cfg *config.Config, state *config.Stack, log *slog.Logger) error {
+	err := onFreePorts(func() (err error) {
+		s.nats, err = runNATS(ctx, serverconf.NATS{
+			Name: "airlock", Listen: state.NATS, StoreDir: filepath.Join(cfg.Home, "nats"), Accounts: cfg.NATS,
+		}, log)
+		return err
+	}, &state.NATS)
+	if err != nil {
+		return fmt.Errorf("start NATS: %w", err)
+	}
+	return nil
+}
+
+func runNATS(ctx context.Context, spec serverconf.NATS, log *slog.Logger) (*server.Server, error) {
+	conf, err := spec.Render()
+	if err != nil {
+		return nil, err
+	}
+	opts := &server.Options{NoSigs: true}
+	if err := opts.ProcessConfigString(conf); err != nil {
+		return nil, err
+	}
+	srv, err := server.NewServer(opts)
+	if err != nil {
+		return nil, err
+	}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	srv.SetLogger(natsLog{log.With("process", "nats"), fail}, false, false)
+	srv.Start()
+	for ctx.Err() == nil {
+		if srv.ReadyForConnections(25*time.Millisecond) && ctx.Err() == nil {
+			return srv, nil
+		}
+	}
+	srv.Shutdown()
+	srv.WaitForShutdown()
+	return nil, context.Cause(ctx)
+}
+
+// natsLog turns the server's fatal errors, which would exit, into a failed start.
+type natsLog struct {
+	log  *slog.Logger
+	fail context.CancelCauseFunc
+}
+
+func (l natsLog) Noticef(format string, v ...any) { l.log.Debug(fmt.Sprintf(format, v...)) }
+func (l natsLog) Errorf(format string, v ...any)  { l.log.Error(fmt.Sprintf(format, v...)) }
+func (natsLog) Debugf(string, ...any)             {}
+func (natsLog) Tracef(string, ...any)             {}
+
+func (l natsLog) Warnf(format string, v ...any) {
+	// The passwords are random and lie in the same private home; bcrypt would only slow each login.
+	if !strings.HasPrefix(format, "Plaintext passwords") {
+		l.log.Warn(fmt.Sprintf(format, v...))
+	}
+}
+
+func (l natsLog) Fatalf(format string, v ...any) {
+	l.Errorf(format, v...)
+	l.fail(fmt.Errorf(format, v...))
+}
