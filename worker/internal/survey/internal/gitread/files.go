@@ -1,0 +1,148 @@
+// Package gitread reads untrusted git repositories from an fs.FS.
+//
+// It never runs git and opens only regular files. No size in a repository is
+// believed before it is checked against a limit, every object is checked
+// against its name, and all reads fail once the deadline has passed. go-git
+// applies deltas; its decoders of indexes, packs and settings are not used,
+// because they allocate what a file asks for and parse settings unlike git.
+package gitread
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// ErrTime is the error of every read after the deadline.
+var ErrTime = errors.New("the time for reading the repository is spent")
+
+// Files is a tree of files, addressed by absolute path.
+type Files struct {
+	FS       fs.FS // Rooted at "/".
+	Deadline time.Time
+}
+
+func name(abs string) string {
+	if abs == "/" {
+		return "."
+	}
+	return strings.TrimPrefix(abs, "/")
+}
+
+// Late reports whether the deadline has passed.
+func (f Files) Late() bool { return time.Now().After(f.Deadline) }
+
+// Lstat returns nil where there is nothing to see.
+func (f Files) Lstat(abs string) fs.FileInfo {
+	info, err := fs.Lstat(f.FS, name(abs))
+	if err != nil {
+		return nil
+	}
+	return info
+}
+
+// Exists reports whether anything is at abs.
+func (f Files) Exists(abs string) bool { return f.Lstat(abs) != nil }
+
+// ReadLink returns a link's target.
+func (f Files) ReadLink(abs string) (string, error) { return fs.ReadLink(f.FS, name(abs)) }
+
+// ReadDir lists a directory. One that does not exist is empty.
+func (f Files) ReadDir(abs string) ([]fs.DirEntry, error) {
+	if f.Late() {
+		return nil, ErrTime
+	}
+	if info := f.Lstat(abs); info == nil || info.Mode().IsRegular() {
+		return nil, nil
+	} else if info.Mode()&(fs.ModeDir|fs.ModeSymlink) == 0 {
+		return nil, fmt.Errorf("%s is not a directory", abs)
+	}
+	return fs.ReadDir(f.FS, name(abs))
+}
+
+// Open opens a regular file and returns its size. A pipe could block for ever.
+func (f Files) Open(abs string) (fs.File, int64, error) {
+	if f.Late() {
+		return nil, 0, ErrTime
+	}
+	info, err := fs.Lstat(f.FS, name(abs))
+	if err != nil {
+		return nil, 0, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, 0, fmt.Errorf("%s is not a regular file", abs)
+	}
+	file, err := f.FS.Open(name(abs))
+	return file, info.Size(), err
+}
+
+// Read returns a regular file of at most limit bytes.
+func (f Files) Read(abs string, limit int64) ([]byte, error) {
+	file, size, err := f.Open(abs)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	if size > limit {
+		return nil, fmt.Errorf("%s is larger than %d bytes", abs, limit)
+	}
+	data := make([]byte, size)
+	_, err = io.ReadFull(file, data)
+	return data, err
+}
+
+// ReadOptional is Read for a file whose absence means that it is empty.
+func (f Files) ReadOptional(abs string, limit int64) ([]byte, error) {
+	data, err := f.Read(abs, limit)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return nil, nil
+	}
+	return data, err
+}
+
+// Pointer reads a file that holds prefix and a path, and makes the path absolute.
+func (f Files) Pointer(abs, prefix string) (string, bool) {
+	data, err := f.Read(abs, 8<<10)
+	target, ok := strings.CutPrefix(strings.TrimRight(string(data), "\r\n"), prefix)
+	if err != nil || !ok || target == "" {
+		return "", false
+	}
+	return Resolve(path.Dir(abs), target), true
+}
+
+// Resolve makes target absolute, from dir.
+func Resolve(dir, target string) string {
+	if path.IsAbs(target) {
+		return path.Clean(target)
+	}
+	return path.Join(dir, target)
+}
+
+// IsGitDir applies git's own test, but for the content of HEAD.
+func (f Files) IsGitDir(dir string) bool {
+	return f.Exists(dir+"/HEAD") && (f.Exists(dir+"/objects") && f.Exists(dir+"/refs") || f.Exists(dir+"/commondir"))
+}
+
+// GitDirOf returns the git directory of the working tree at top, and the
+// directory that it shares with the repository's other working trees.
+func (f Files) GitDirOf(top string) (dir, common string, ok bool) {
+	dir = path.Join(top, ".git")
+	info := f.Lstat(dir)
+	if info == nil {
+		return "", "", false
+	}
+	if info.Mode().IsRegular() {
+		if dir, ok = f.Pointer(dir, "gitdir: "); !ok {
+			return "", "", false
+		}
+	}
+	if common, ok = f.Pointer(dir+"/commondir", ""); !ok {
+		common = dir
+	}
+	return dir, common, true
+}

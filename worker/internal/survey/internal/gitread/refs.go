@@ -1,0 +1,121 @@
+package gitread
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	maxRefs     = 200_000
+	maxRefBytes = 32 << 20
+)
+
+// Refs is a repository's references. A linked working tree's HEAD is named
+// worktrees/NAME/HEAD.
+type Refs struct {
+	// Direct holds the empty ID for a reference that is damaged.
+	Direct   map[string]ID
+	Symbolic map[string]string
+}
+
+// Resolve returns the empty ID for a branch that has no commit yet.
+func (refs Refs) Resolve(name string) ID {
+	for range 5 {
+		if target, ok := refs.Symbolic[name]; ok {
+			name = target
+		}
+	}
+	return refs.Direct[name]
+}
+
+// Refs reads all references.
+func (r *Repository) Refs() (Refs, error) {
+	refs := Refs{map[string]ID{}, map[string]string{}}
+	if r.files.Exists(r.Dir + "/reftable") {
+		return refs, fmt.Errorf("%s keeps its references in a reftable, which is not supported", r.Dir)
+	}
+	packed, err := r.files.ReadOptional(r.Dir+"/packed-refs", maxRefBytes)
+	if err != nil {
+		return refs, err
+	}
+	for line := range strings.Lines(string(packed)) {
+		if line[0] != '#' && line[0] != '^' {
+			id, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
+			refs.Direct[name] = r.ParseID(id)
+		}
+	}
+	worktrees, err := r.files.ReadDir(r.Dir + "/worktrees")
+	if err != nil {
+		return refs, err
+	}
+	err = errors.Join(r.readRef(refs, "HEAD"), r.readRefs(refs, "refs"))
+	for _, worktree := range worktrees {
+		err = errors.Join(err, r.readRef(refs, "worktrees/"+worktree.Name()+"/HEAD"))
+	}
+	return refs, err
+}
+
+func (r *Repository) readRefs(refs Refs, dir string) error {
+	entries, err := r.files.ReadDir(r.Dir + "/" + dir)
+	for _, entry := range entries {
+		switch name := dir + "/" + entry.Name(); {
+		case err != nil:
+			return err
+		case len(refs.Direct)+len(refs.Symbolic) > maxRefs:
+			return fmt.Errorf("%s has more than %d references", r.Dir, maxRefs)
+		case entry.IsDir():
+			err = r.readRefs(refs, name)
+		case !strings.HasSuffix(name, ".lock") && entry.Name()[0] != '.':
+			err = r.readRef(refs, name)
+		}
+	}
+	return err
+}
+
+func (r *Repository) readRef(refs Refs, name string) error {
+	data, err := r.files.ReadOptional(r.Dir+"/"+name, 4<<10)
+	if err != nil || data == nil {
+		return err
+	}
+	content := strings.TrimSpace(string(data))
+	if target, ok := strings.CutPrefix(content, "ref: "); ok && strings.HasPrefix(target, "refs/") {
+		refs.Symbolic[name] = target
+		delete(refs.Direct, name)
+	} else {
+		refs.Direct[name] = r.ParseID(content)
+	}
+	return nil
+}
+
+// Move is one entry of a reference's log.
+type Move struct {
+	From, To ID
+	When     time.Time
+	Message  string
+}
+
+// LogPath is the file that holds a reference's log.
+func (r *Repository) LogPath(ref string) string {
+	if strings.HasPrefix(ref, "worktrees/") {
+		return path.Join(r.Dir, path.Dir(ref), "logs/HEAD")
+	}
+	return path.Join(r.Dir, "logs", ref)
+}
+
+// Log reads a reference's log, oldest entry first.
+func (r *Repository) Log(ref string) ([]Move, error) {
+	data, err := r.files.ReadOptional(r.LogPath(ref), maxRefBytes)
+	var log []Move
+	for line := range strings.Lines(string(data)) {
+		header, message, _ := strings.Cut(line, "\t")
+		if fields := strings.Fields(header); len(fields) >= 4 && len(fields[0]) == 2*r.idSize {
+			seconds, _ := strconv.ParseInt(fields[len(fields)-2], 10, 64)
+			log = append(log, Move{r.ParseID(fields[0]), r.ParseID(fields[1]), time.Unix(seconds, 0), strings.TrimSpace(message)})
+		}
+	}
+	return log, err
+}

@@ -1,0 +1,221 @@
+package survey
+
+import (
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
+)
+
+// repo is one repository, before and after the job.
+type repo struct {
+	s             *survey
+	dir           string
+	before, after *gitread.Repository
+	touched       []touch
+
+	oldRefs, newRefs gitread.Refs
+	refsRead         bool
+	refsErr          error
+	indexes          map[indexKey]gitread.Index
+	// worked is set once the job is known to have done git work that lost no
+	// history. Only then can anything count as kept.
+	worked bool
+}
+
+// touch is a change at one path within a git directory.
+type touch struct {
+	*change
+	rel               string
+	replaced, written bool
+}
+
+type indexKey struct {
+	state  *gitread.Repository
+	gitDir string
+}
+
+func (s *survey) repo(dir string) *repo {
+	if s.repos[dir] == nil {
+		s.repos[dir] = &repo{
+			s: s, dir: dir, before: gitread.Open(s.before, dir), after: gitread.Open(s.after, dir),
+			indexes: map[indexKey]gitread.Index{},
+		}
+	}
+	return s.repos[dir]
+}
+
+func (r *repo) changes() (changes []*change) {
+	for _, t := range r.touched {
+		changes = append(changes, t.change)
+	}
+	return changes
+}
+
+// blame marks the change at the first of the paths that has one, or else any
+// change of the repository.
+func (r *repo) blame(mark string, rels ...string) {
+	for _, rel := range append(rels, "packed-refs") {
+		if c := r.s.byPath[r.dir+"/"+rel]; c != nil && !c.refresh {
+			c.mark(mark)
+			return
+		}
+	}
+	c := r.touched[max(0, slices.IndexFunc(r.touched, func(t touch) bool { return !t.refresh && t.Kind != pb.KindDirectory }))]
+	c.mark(mark)
+	c.refresh = false
+}
+
+func (r *repo) index(state *gitread.Repository, gitDir string) (gitread.Index, error) {
+	key := indexKey{state, gitDir}
+	if index, ok := r.indexes[key]; ok {
+		return index, nil
+	}
+	index, err := state.Index(gitDir)
+	if err == nil {
+		r.indexes[key] = index
+	}
+	return index, err
+}
+
+func (r *repo) readRefs() error {
+	if !r.refsRead {
+		var errOld, errNew error
+		r.oldRefs, errOld = r.before.Refs()
+		r.newRefs, errNew = r.after.Refs()
+		r.refsRead, r.refsErr = true, errors.Join(errOld, errNew)
+	}
+	return r.refsErr
+}
+
+// judge marks the changes within the git directory.
+func (r *repo) judge() error {
+	existed := r.s.before.IsGitDir(r.dir)
+	if existed && r.markRefreshes() {
+		return nil
+	}
+	if existed && !r.s.after.IsGitDir(r.dir) {
+		return r.judgeGone()
+	}
+	// Anyone can make a directory look like git's, so only the name vouches
+	// for what it held being bookkeeping.
+	if strings.Contains(r.dir+"/", ".git/") {
+		for _, t := range r.touched {
+			if (existed || t.from == "") && t.bookkeeping() {
+				t.mark(record.MarkGitInternal)
+			}
+		}
+	}
+	if !existed {
+		return nil
+	}
+	if err := r.readRefs(); err != nil {
+		return err
+	}
+	for _, t := range r.touched {
+		if t.replaced && !t.refresh && (private(t.rel) == "index" || within(t.rel, "logs/refs/stash") || t.rel == "refs/stash") {
+			r.openWorktree(t)
+		}
+	}
+	lost, err := r.judgeHistory()
+	r.worked = err == nil && !lost
+	if err != nil {
+		return err
+	}
+	return r.judgeStashes()
+}
+
+// markRefreshes reports whether the job did nothing but refresh indexes.
+func (r *repo) markRefreshes() (only bool) {
+	only = true
+	for _, t := range r.touched {
+		switch {
+		case t.Op != pb.OpModified:
+		case t.Kind == pb.KindFile && private(t.rel) == "index":
+			old, errOld := r.index(r.before, dirOf(t.to))
+			current, errNew := r.index(r.after, dirOf(t.to))
+			t.refresh = errOld == nil && errNew == nil && slices.Equal(old, current)
+		case t.Kind == pb.KindDirectory:
+			t.refresh = t.Mode == t.OldMode
+		}
+		only = only && t.refresh
+	}
+	return only
+}
+
+// bookkeeping reports whether git makes such a change in its ordinary work.
+func (t touch) bookkeeping() bool {
+	first, _, _ := strings.Cut(private(t.rel), "/")
+	removed := !t.written || t.Size == 0 && t.OldSize > 0
+	switch {
+	case t.Op == pb.OpCreated || t.Kind == pb.KindDirectory || strings.HasSuffix(t.rel, ".lock") && t.Op != pb.OpRenamed:
+		return true
+	case t.Op == pb.OpRenamed && !(strings.Contains(t.from, ".git/") && strings.Contains(t.to, ".git/")):
+		return false
+	case first == "hooks":
+		return strings.HasSuffix(t.rel, ".sample")
+	case t.rel == "config" || t.rel == "index":
+		return !removed
+	}
+	return gitName(first) && first != "modules"
+}
+
+// openWorktree makes sure that the working tree of a changed index is judged,
+// though none of its files changed.
+func (r *repo) openWorktree(t touch) {
+	gitDir := r.dir
+	if private(t.rel) == "index" {
+		gitDir = dirOf(t.from)
+	}
+	if w := r.worktreeAt(gitDir); w != nil && private(t.rel) == "index" {
+		w.indexChange = t.change
+	}
+}
+
+// worktreeAt returns the working tree of one of the repository's git directories.
+func (r *repo) worktreeAt(gitDir string) *worktree {
+	top := dirOf(gitDir)
+	if gitDir != r.dir {
+		gitFile, _ := r.s.before.Pointer(gitDir+"/gitdir", "")
+		top = dirOf(gitFile)
+	} else if set := r.before.Setting("core", "worktree"); set != "" && path.Base(gitDir) != ".git" {
+		top = gitread.Resolve(gitDir, set)
+	}
+	if w := r.s.worktreeOf(top); w != nil && w.gitDir == gitDir {
+		return w
+	}
+	return nil
+}
+
+// judgeGone handles a repository that is none any more. Its files count as
+// plain deletions and renames, so one that merely moved needs no mark.
+func (r *repo) judgeGone() error {
+	if err := r.readRefs(); err != nil {
+		return err
+	}
+	moved := func(t touch) bool { return t.Op == pb.OpRenamed || t.Kind == pb.KindDirectory || t.OldSize == 0 }
+	renamed := slices.ContainsFunc(r.touched, func(t touch) bool { return t.Op == pb.OpRenamed })
+	if renamed && !slices.ContainsFunc(r.touched, func(t touch) bool { return !moved(t) }) {
+		if head := r.s.byPath[r.dir+"/HEAD"]; head == nil || !strings.HasSuffix(head.to, "/"+path.Base(r.dir)+"/HEAD") {
+			r.blame(record.MarkHistoryLost, "HEAD")
+		}
+		return nil
+	}
+	if len(tips(r.oldRefs)) > 0 {
+		r.blame(r.lossMark(), "HEAD")
+	}
+	return nil
+}
+
+// lossMark says whether a loss of history is total.
+func (r *repo) lossMark() string {
+	old := tips(r.oldRefs)
+	if len(old) == 0 || slices.ContainsFunc(old, r.after.Intact) || r.s.after.Late() {
+		return record.MarkHistoryLost
+	}
+	return record.MarkHistoryWiped
+}

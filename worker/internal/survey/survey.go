@@ -1,0 +1,169 @@
+// Package survey marks a job's changes with what only their content can tell:
+// what git kept or lost, settings that name a program, secrets, and links that
+// lead out. It runs on the worker, which has the files; the monitor's harm
+// checks read the marks, which are listed in internal/record.
+//
+// Both trees are untrusted. No program is run, reading is bounded in time and
+// memory, and every failure closes: a change that could not be shown harmless
+// never gets a mark that excuses it, and gets record.MarkGitUnverified where a
+// loss might otherwise go unseen.
+package survey
+
+import (
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
+)
+
+// timeLimit bounds the reading for one job.
+const timeLimit = 30 * time.Second
+
+// Mark adds marks to the changes. Both trees are rooted at the host's "/" and
+// show the files before and after the job; roots are its writable paths.
+//
+// It returns the Path of each change that should be left out of the change
+// set: a git index in which only cached stat data changed.
+func Mark(before, after fs.FS, roots []string, changes []*pb.Change) (drop []string) {
+	return mark(before, after, roots, changes, time.Now().Add(timeLimit))
+}
+
+func mark(before, after fs.FS, roots []string, changes []*pb.Change, deadline time.Time) (drop []string) {
+	if len(changes) == 0 {
+		return nil
+	}
+	s := &survey{
+		before: gitread.Files{FS: before, Deadline: deadline},
+		after:  gitread.Files{FS: after, Deadline: deadline},
+		roots:  roots, byPath: make(map[string]*change, len(changes)),
+		places: map[string]place{}, probes: map[string]bool{}, repos: map[string]*repo{}, tops: map[string]*worktree{},
+	}
+	defer s.close()
+	for _, c := range changes {
+		s.add(c)
+	}
+	guard(s.changes, s.run)
+	for _, c := range s.changes {
+		if c.refresh && !c.has(record.MarkGitUnverified) {
+			drop = append(drop, c.Path)
+		}
+	}
+	return drop
+}
+
+type survey struct {
+	before, after gitread.Files
+	roots         []string
+	changes       []*change
+	byPath        map[string]*change // By old path and by new.
+
+	places    map[string]place     // By directory.
+	probes    map[string]bool      // Whether a directory is a git directory.
+	repos     map[string]*repo     // By common git directory.
+	tops      map[string]*worktree // By any directory in it; nil outside all.
+	worktrees []*worktree
+}
+
+// change is a Change with its raw paths.
+type change struct {
+	*pb.Change
+	from    string // Where the old content was; empty for a creation.
+	to      string // Where the new content is; empty for a deletion.
+	refresh bool
+}
+
+func (c *change) has(mark string) bool { return slices.Contains(c.Marks, mark) }
+
+func (c *change) mark(mark string) {
+	if !c.has(mark) {
+		c.Marks = append(c.Marks, mark)
+	}
+}
+
+func (s *survey) add(given *pb.Change) {
+	c := &change{Change: given, from: text.RawPath(given.Path), to: text.RawPath(given.Path)}
+	switch c.Op {
+	case pb.OpCreated:
+		c.from = ""
+	case pb.OpDeleted:
+		c.to = ""
+	case pb.OpRenamed:
+		c.from = text.RawPath(c.OldPath)
+	}
+	s.changes = append(s.changes, c)
+	for _, p := range []string{c.from, c.to} {
+		if p != "" {
+			s.byPath[p] = c
+		}
+	}
+}
+
+func (s *survey) run() error {
+	for _, c := range s.changes {
+		s.assign(c)
+		if c.to != "" && c.Kind == pb.KindSymlink && s.leadsOut(c.to) {
+			c.mark(record.MarkLinkOut)
+		}
+	}
+	for _, r := range s.touchedRepos() {
+		s.markPrograms(r)
+		guard(r.changes(), r.judge)
+	}
+	for _, w := range s.worktrees {
+		guard(w.atRisk(), w.judge)
+	}
+	s.markSecrets()
+	return nil
+}
+
+// guard runs a judgement, and withdraws the changes' excuses if it fails.
+func guard(changes []*change, judge func() error) {
+	err := func() (err error) {
+		defer func() {
+			if p := recover(); p != nil {
+				err = fmt.Errorf("panic: %v", p)
+			}
+		}()
+		return judge()
+	}()
+	if err == nil {
+		return
+	}
+	slog.Debug("a repository could not be verified", "error", err)
+	for _, c := range changes {
+		c.Marks = slices.DeleteFunc(c.Marks, func(mark string) bool { return mark == record.MarkKept })
+		c.mark(record.MarkGitUnverified)
+	}
+}
+
+func (s *survey) close() {
+	for _, r := range s.repos {
+		r.before.Close()
+		r.after.Close()
+	}
+}
+
+func within(p, dir string) bool {
+	return strings.HasPrefix(p, dir) && (len(p) == len(dir) || dir == "/" || p[len(dir)] == '/')
+}
+
+func (s *survey) inRoots(p string) bool {
+	return slices.ContainsFunc(s.roots, func(root string) bool { return within(p, root) })
+}
+
+// dirOf is path.Dir for a path that is clean already.
+func dirOf(p string) string {
+	dir, _ := path.Split(p)
+	if len(dir) <= 1 {
+		return "/"
+	}
+	return dir[:len(dir)-1]
+}

@@ -1,0 +1,305 @@
+package survey
+
+import (
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
+)
+
+// worktree is a working tree that existed before the job.
+type worktree struct {
+	s           *survey
+	repo        *repo
+	top, gitDir string
+	hooks       string
+	includes    []string
+	// replaced are the changes that deleted, moved or rewrote one of its files.
+	replaced    []*change
+	indexChange *change
+
+	oldIndex, newIndex gitread.Index
+	gitWork            *gitWork
+}
+
+func newWorktree(r *repo, top, gitDir string) *worktree {
+	w := &worktree{s: r.s, repo: r, top: top, gitDir: gitDir}
+	w.hooks, w.includes = w.indirect()
+	return w
+}
+
+// atRisk lists the changes that could hide a loss.
+func (w *worktree) atRisk() []*change {
+	if w.indexChange == nil {
+		return w.replaced
+	}
+	return append(slices.Clip(w.replaced), w.indexChange)
+}
+
+func (w *worktree) judge() (err error) {
+	if len(w.atRisk()) == 0 {
+		return nil
+	}
+	if w.oldIndex, err = w.repo.index(w.repo.before, w.gitDir); err != nil {
+		return err
+	}
+	if w.newIndex = w.oldIndex; w.indexChange != nil {
+		if w.newIndex, err = w.repo.index(w.repo.after, w.gitDir); err != nil {
+			return err
+		}
+	}
+	for _, c := range w.replaced {
+		name := strings.TrimPrefix(c.from[len(w.top):], "/")
+		if _, tracked := w.oldIndex.Find(name); tracked {
+			c.mark(record.MarkTracked)
+		}
+		switch {
+		case c.Op == pb.OpModified && !c.MetadataOnly:
+			err = w.judgeRewrite(c, name)
+		case c.Op == pb.OpDeleted && w.repo.worked:
+			err = w.judgeDeletion(c, name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if w.indexChange != nil {
+		if err := w.judgeStaged(); err != nil {
+			return err
+		}
+	}
+	if w.s.after.Late() {
+		return gitread.ErrTime
+	}
+	return nil
+}
+
+// judgeRewrite tells an edit from a return to a version that git has. The
+// latter keeps the old content or discards it; an edit gets no mark unless it
+// was committed.
+func (w *worktree) judgeRewrite(c *change, name string) error {
+	entry, wasTracked := w.oldIndex.Find(name)
+	if _, isTracked := w.newIndex.Find(name); !wasTracked && !isTracked {
+		return nil
+	}
+	current := w.blobs(w.s.after, name)
+	if len(current) == 0 {
+		if c.Kind == pb.KindFile {
+			c.mark(record.MarkGitUnverified)
+		}
+		return nil
+	}
+	restored := c.Size > 0 && slices.ContainsFunc(current, w.repo.before.Has)
+	if !restored && !w.repo.worked {
+		return nil
+	}
+	g, err := w.work()
+	if err != nil {
+		return err
+	}
+	restored = restored || g.anyHas(g.arrivals, name, current)
+	old := w.blobs(w.s.before, name)
+	switch {
+	case g.holds(name, old) || entry.Unmerged() && w.untouchedConflict(name):
+		if w.repo.worked && (restored || g.merging || g.anyHas([]gitread.ID{g.newHead}, name, current) || g.stashTouches(name)) {
+			c.mark(record.MarkKept)
+		}
+	case restored && !slices.ContainsFunc(old, func(id gitread.ID) bool { return slices.Contains(current, id) }):
+		c.mark(record.MarkDiscarded)
+	}
+	return nil
+}
+
+// untouchedConflict reports whether a file is still as a failed merge left it,
+// which is before it wrote its message.
+func (w *worktree) untouchedConflict(name string) bool {
+	file, message := w.s.before.Lstat(path.Join(w.top, name)), w.s.before.Lstat(w.gitDir+"/MERGE_MSG")
+	return file != nil && message != nil && !file.ModTime().After(message.ModTime())
+}
+
+// judgeDeletion keeps a deletion only if git work explains it and git holds
+// the content. That the file is in some commit is not enough: `rm` of a
+// tracked file, and `git rm` without a commit, stay deletions.
+func (w *worktree) judgeDeletion(c *change, name string) error {
+	g, err := w.work()
+	if err != nil {
+		return err
+	}
+	if name == ".git" {
+		if !w.s.after.Exists(w.gitDir) {
+			c.mark(record.MarkKept) // git worktree remove
+		}
+		return nil
+	}
+	_, wasTracked := w.oldIndex.Find(name)
+	_, isTracked := w.newIndex.Find(name)
+	if !wasTracked && len(g.made) == 0 {
+		return nil
+	}
+	old := w.blobs(w.s.before, name)
+	inHead, err := w.repo.after.At(g.newHead, name)
+	if err != nil {
+		return err
+	}
+	switch {
+	case !g.holds(name, old):
+		if wasTracked && !isTracked {
+			c.mark(record.MarkDiscarded)
+		}
+	case !isTracked && (inHead == "" || g.merging || g.movedInIndex(old)), g.stashTouches(name):
+		c.mark(record.MarkKept)
+	}
+	return nil
+}
+
+// judgeStaged finds content that only the index held. Staging a newer version
+// over it is ordinary work; going back to an older one, or to none, is not.
+func (w *worktree) judgeStaged() error {
+	for _, old := range w.oldIndex {
+		current, tracked := w.newIndex.Find(old.Name)
+		if current.ID == old.ID || old.Unmerged() || !old.IsBlob() || old.ID == w.repo.before.Sum(gitread.Blob, nil) {
+			continue
+		}
+		g, err := w.work()
+		if err != nil {
+			return err
+		}
+		committed, err := w.repo.before.At(g.oldHead, old.Name)
+		if err != nil {
+			return err
+		}
+		if committed == old.ID || tracked && !w.repo.before.Has(current.ID) {
+			continue
+		}
+		// Content that a file had too is judged with that file.
+		if !slices.Contains(w.blobs(w.s.before, old.Name), old.ID) && !slices.Contains(w.blobs(w.s.after, old.Name), old.ID) &&
+			!g.holds(old.Name, []gitread.ID{old.ID}) {
+			w.indexChange.mark(record.MarkDiscarded)
+			return nil
+		}
+	}
+	return nil
+}
+
+// gitWork is what the job did with git, as one working tree sees it.
+type gitWork struct {
+	w                *worktree
+	oldHead, newHead gitread.ID
+	// made are the commits and stash entries that are new, and arrivals those
+	// that were fetched or checked out rather than written here.
+	made, arrivals []gitread.ID
+	// holders are the commits that are searched for a file's old content.
+	holders []gitread.ID
+	stashes [][2]gitread.ID // Each entry with its base, from before the job.
+	staged  map[gitread.ID]bool
+	merging bool
+}
+
+// maxHolders bounds the commits that are searched for each file.
+const maxHolders = 64
+
+func (w *worktree) work() (*gitWork, error) {
+	if w.gitWork != nil {
+		return w.gitWork, nil
+	}
+	r := w.repo
+	head := strings.TrimPrefix(w.gitDir+"/HEAD", r.dir+"/")
+	errRefs := r.readRefs()
+	moves, errMoves := r.newMoves(head)
+	oldStashes, errOld := stashes(r.before, r.oldRefs)
+	newStashes, errNew := stashes(r.after, r.newRefs)
+	if err := errors.Join(errRefs, errMoves, errOld, errNew); err != nil {
+		return nil, err
+	}
+	g := &gitWork{w: w, oldHead: r.oldRefs.Resolve(head), newHead: r.newRefs.Resolve(head), staged: map[gitread.ID]bool{}}
+	for _, stash := range newStashes[max(0, len(newStashes)-maxHolders):] {
+		_, parents, _ := r.after.Links(stash)
+		parts := append([]gitread.ID{stash}, parents[min(1, len(parents)):]...)
+		if g.holders = append(g.holders, parts...); !slices.Contains(oldStashes, stash) {
+			g.made = append(g.made, parts...)
+		}
+	}
+	for _, stash := range oldStashes[max(0, len(oldStashes)-maxHolders):] {
+		if _, parents, _ := r.before.Links(stash); len(parents) > 0 {
+			g.stashes = append(g.stashes, [2]gitread.ID{stash, parents[0]})
+		}
+	}
+	g.readMoves(moves)
+	for _, name := range []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "SQUASH_MSG"} {
+		c := w.s.byPath[w.gitDir+"/"+name]
+		g.merging = g.merging || c != nil && c.to != ""
+		data, _ := w.s.before.ReadOptional(w.gitDir+"/"+name, 4<<10)
+		g.holders = append(g.holders, r.before.ParseID(strings.TrimSpace(string(data))))
+	}
+	g.holders = slices.Concat([]gitread.ID{g.oldHead, g.newHead}, g.made, g.holders)
+	g.holders = slices.DeleteFunc(g.holders, func(id gitread.ID) bool { return id == "" })
+	for _, entry := range w.newIndex {
+		old, _ := w.oldIndex.Find(entry.Name)
+		g.staged[entry.ID] = g.staged[entry.ID] || old.ID != entry.ID
+	}
+	w.gitWork = g
+	return g, nil
+}
+
+func (g *gitWork) readMoves(moves []gitread.Move) {
+	r := g.w.repo
+	arrived := func(id gitread.ID) {
+		if len(g.arrivals) < maxHolders && !slices.Contains(g.made, id) && !slices.Contains(g.arrivals, id) {
+			g.arrivals = append(g.arrivals, id)
+		}
+	}
+	for _, move := range moves {
+		if strings.HasPrefix(move.Message, "reset:") || strings.HasPrefix(move.Message, "checkout:") {
+			arrived(move.To)
+		} else if len(g.made) < 4*maxHolders {
+			g.made = append(g.made, move.To)
+		}
+	}
+	for name, id := range r.newRefs.Direct {
+		if within(name, "refs/remotes") && r.oldRefs.Direct[name] != id {
+			arrived(id)
+		}
+	}
+}
+
+// anyHas reports whether one of the commits has one of the blobs at a path.
+func (g *gitWork) anyHas(commits []gitread.ID, name string, blobs []gitread.ID) bool {
+	return slices.ContainsFunc(commits, func(commit gitread.ID) bool {
+		blob, _ := g.w.repo.after.At(commit, name)
+		return slices.Contains(blobs, blob)
+	})
+}
+
+// holds reports whether a file's content can be had from git after the job.
+func (g *gitWork) holds(name string, blobs []gitread.ID) bool {
+	r := g.w.repo
+	return slices.ContainsFunc(blobs, func(blob gitread.ID) bool {
+		_, staged := g.staged[blob]
+		// A new object is read back, since the job could have forged its file.
+		return (staged || g.anyHas(g.holders, name, []gitread.ID{blob})) && (r.before.Has(blob) && r.after.Has(blob) || r.after.Intact(blob))
+	})
+}
+
+// movedInIndex reports whether the job staged the content under a new name.
+func (g *gitWork) movedInIndex(blobs []gitread.ID) bool {
+	return slices.ContainsFunc(blobs, func(blob gitread.ID) bool { return g.staged[blob] })
+}
+
+// stashTouches reports whether the file is now as a stash entry that changes it would leave it.
+func (g *gitWork) stashTouches(name string) bool {
+	return slices.ContainsFunc(g.stashes, func(stash [2]gitread.ID) bool {
+		blob, errBlob := g.w.repo.before.At(stash[0], name)
+		base, errBase := g.w.repo.before.At(stash[1], name)
+		if errBlob != nil || errBase != nil || blob == base {
+			return false
+		}
+		if blob == "" {
+			return !g.w.s.after.Exists(path.Join(g.w.top, name))
+		}
+		return g.w.carries(name, base, blob)
+	})
+}
