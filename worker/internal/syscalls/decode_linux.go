@@ -1,0 +1,190 @@
+package syscalls
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"path"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// decoder reads a waiting call's arguments out of the job. It keeps the first error of each call.
+type decoder struct {
+	fileCalls map[string]FileCall
+	pid       int
+	err       error
+	root      string // the job's, as /proc shows it; the job cannot change it
+	buf       [4096]byte
+}
+
+func newDecoder() *decoder {
+	d := &decoder{fileCalls: map[string]FileCall{}}
+	for _, c := range fileCalls {
+		d.fileCalls[c.Name] = c
+	}
+	return d
+}
+
+const atCwd = 1<<32 + unix.AT_FDCWD
+
+// decode gives an event without a kind for a call that names nothing.
+func (d *decoder) decode(r *request) (Event, error) {
+	d.pid, d.err = int(r.pid), nil
+	a, e := r.args, Event{Call: native().name(int(r.number))}
+	switch e.Call {
+	case "open":
+		e.Kind, e.Target = OpenKind(a[1]), d.path(atCwd, a[0])
+	case "openat":
+		e.Kind, e.Target = OpenKind(a[2]), d.path(a[0], a[1])
+	case "openat2":
+		e.Kind, e.Target = OpenKind(d.word(a[2])), d.path(a[0], a[1])
+	case "creat":
+		e.Kind, e.Target = Write, d.path(atCwd, a[0])
+	case "execve":
+		e.Kind, e.Target, e.Argv = Exec, d.path(atCwd, a[0]), d.argv(a[1])
+		if d.missing(e.Target) { // execvp tries each directory of PATH
+			e.Done, e.Errno = true, unix.ENOENT
+		}
+	case "execveat":
+		e.Kind, e.Target, e.Argv = Exec, d.path(a[0], a[1]), d.argv(a[2])
+	case "connect":
+		e.Kind, e.Target = Connect, d.address(a[1], a[2])
+	case "sendto":
+		e.Kind, e.Target = Connect, d.address(a[4], a[5])
+	default:
+		c := d.fileCalls[e.Call]
+		name := func(i int) string {
+			if c.At {
+				return d.path(a[i-1], a[i])
+			}
+			return d.path(atCwd, a[i])
+		}
+		e.Kind, e.Target = c.Kind, name(c.Path)
+		if c.To != 0 {
+			e.To = name(c.To)
+		}
+		if strings.HasPrefix(e.Call, "mkdir") && d.lookUp(e.Target) == nil { // as mkdir -p does to each parent
+			e.Done, e.Errno = true, unix.EEXIST
+		}
+	}
+	if d.err != nil || e.Target == "" {
+		return Event{}, d.err
+	}
+	return e, nil
+}
+
+func (d *decoder) fail(err error) {
+	if d.err == nil {
+		d.err = err
+	}
+}
+
+// read returns n bytes, or fewer with an error kept. They are valid until the next read.
+func (d *decoder) read(addr uint64, n int) []byte {
+	local := []unix.Iovec{{Base: &d.buf[0]}}
+	local[0].SetLen(n)
+	got, err := unix.ProcessVMReadv(d.pid, local, []unix.RemoteIovec{{Base: uintptr(addr), Len: n}}, 0)
+	if err != nil || got < n {
+		d.fail(errors.Join(err, unix.EFAULT))
+		return nil
+	}
+	return d.buf[:n]
+}
+
+func (d *decoder) word(addr uint64) uint64 {
+	if b := d.read(addr, 8); b != nil {
+		return binary.LittleEndian.Uint64(b)
+	}
+	return 0
+}
+
+// text reads a C string, or a little more than limit bytes of it. No read crosses into another page, which
+// may not be mapped.
+func (d *decoder) text(addr uint64, limit int) string {
+	var s string
+	for len(s) <= limit && d.err == nil {
+		b := d.read(addr, len(d.buf)-int(addr%uint64(len(d.buf))))
+		if end := bytes.IndexByte(b, 0); end >= 0 {
+			return s + string(b[:end])
+		}
+		s += string(b)
+		addr += uint64(len(b))
+	}
+	return s
+}
+
+func (d *decoder) argv(addr uint64) (argv []string) {
+	for room := MaxArgBytes; addr != 0 && room >= 0 && len(argv) <= MaxArgs; addr += 8 {
+		arg := d.word(addr)
+		if arg == 0 {
+			break
+		}
+		argv = append(argv, d.text(arg, room))
+		room -= len(argv[len(argv)-1])
+	}
+	return ClipArgs(argv)
+}
+
+func (d *decoder) address(addr, length uint64) string {
+	n := min(int(uint32(length)), unix.SizeofSockaddrUnix)
+	if n == 0 {
+		return ""
+	}
+	return Address(d.read(addr, n), func() string { return d.directory(atCwd) })
+}
+
+func (d *decoder) path(dirfd, addr uint64) string {
+	name := d.text(addr, unix.PathMax)
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return Resolve(d.directory(dirfd), name)
+}
+
+func (d *decoder) directory(dirfd uint64) string {
+	if d.root == "" {
+		d.root = d.link("root")
+	}
+	entry := "cwd"
+	if int32(dirfd) != unix.AT_FDCWD {
+		entry = "fd/" + strconv.Itoa(int(int32(dirfd)))
+	}
+	dir := d.link(entry)
+	if d.root != "/" && within(dir, d.root) {
+		return path.Join("/", dir[len(d.root):])
+	}
+	return dir
+}
+
+func (d *decoder) proc(entry string) string { return "/proc/" + strconv.Itoa(d.pid) + "/" + entry }
+
+func (d *decoder) link(entry string) string {
+	n, err := unix.Readlink(d.proc(entry), d.buf[:])
+	if err != nil {
+		d.fail(err)
+		return ""
+	}
+	return string(d.buf[:n])
+}
+
+// missing is true only if the job will not find the file either. /proc looks different from here.
+func (d *decoder) missing(name string) bool {
+	return !within(name, "/proc") && !within(name, "/dev") && errors.Is(d.lookUp(name), unix.ENOENT)
+}
+
+// lookUp finds a name in the job's own view of the files, without following a last link.
+func (d *decoder) lookUp(name string) error {
+	root, err := unix.Open(d.proc("root"), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return unix.ESRCH
+	}
+	defer func() { _ = unix.Close(root) }()
+	fd, err := unix.Openat2(root, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
+	if err != nil {
+		return err
+	}
+	return unix.Close(fd)
+}

@@ -1,0 +1,158 @@
+package syscalls
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+)
+
+// Filter chooses what a job may ask of the kernel. The zero value refuses mounts, namespaces, tracing,
+// BPF, keyrings, io_uring, modules, kexec, perf, userfaultfd, setting the clock, typing into a terminal,
+// sockets other than Unix, IP and routing, and the calls of other ABIs.
+type Filter struct {
+	// Strict also refuses programs in memory (memfd), System V and POSIX IPC, inotify, asynchronous I/O,
+	// locking memory, scheduling and NUMA settings, personalities and further filters.
+	Strict bool
+	// NoSubprocess lets the job make threads but no process.
+	NoSubprocess bool
+	// Notify sends watched and refused calls to the filter's listener. gVisor does not support it.
+	Notify bool
+}
+
+// instruction is a struct sock_filter.
+type instruction struct {
+	code   uint16
+	jt, jf uint8
+	k      uint32
+}
+
+const (
+	opLoad, opReturn                = 0x20, 0x06
+	ifEqual, ifAtLeast, ifAnyBitsOf = 0x15, 0x35, 0x45
+
+	retNotify, retAllow = 0x7fc00000, 0x7fff0000
+	retEPERM, retENOSYS = 0x00050001, 0x00050026
+
+	offsetNumber, offsetArch = 0, 4
+
+	cloneThread     = 0x00010000
+	cloneNamespaces = 0x7e020000
+	cloneNewTime    = 0x80 // for unshare only: in clone this bit belongs to the signal
+
+	tiocsti, tioclinux, tiocsetd  = 0x5412, 0x541c, 0x5423
+	netlinkRoute, netlinkSockDiag = 0, 4
+	flagNewListener               = 8
+)
+
+// low is the offset of an argument's lower half. The kernel ignores the upper half of all that are tested.
+func low(arg uint32) uint32 { return 16 + 8*arg }
+
+// assembler builds a program from its end, because jumps only go forwards. A label is the number of
+// instructions from there to the end.
+type assembler struct {
+	reversed []instruction
+	tooFar   bool
+}
+
+type label int
+
+func (a *assembler) emit(i instruction) label {
+	a.reversed = append(a.reversed, i)
+	return label(len(a.reversed))
+}
+
+func (a *assembler) ret(action uint32) label { return a.emit(instruction{code: opReturn, k: action}) }
+
+func (a *assembler) jump(op uint16, k uint32, yes, no label) label {
+	here := label(len(a.reversed))
+	a.tooFar = a.tooFar || here-min(yes, no) > math.MaxUint8
+	return a.emit(instruction{op, uint8(here - yes), uint8(here - no), k})
+}
+
+// test goes to yes if the word at offset passes op with any of the values.
+func (a *assembler) test(offset uint32, op uint16, yes, no label, values ...uint32) label {
+	for _, v := range values {
+		no = a.jump(op, v, yes, no)
+	}
+	return a.emit(instruction{code: opLoad, k: offset})
+}
+
+// A span is a run of call numbers with one fate.
+type span struct {
+	from uint32
+	to   label
+}
+
+func (a *assembler) search(spans []span) label {
+	if len(spans) == 1 {
+		return spans[0].to
+	}
+	mid := len(spans) / 2
+	above := a.search(spans[mid:])
+	return a.jump(ifAtLeast, spans[mid].from, above, a.search(spans[:mid]))
+}
+
+func (f Filter) compile(arch architecture) ([]instruction, error) {
+	if arch.audit == 0 {
+		return nil, errors.New("there is no system call filter for this architecture: use amd64 or arm64")
+	}
+	var a assembler
+	allow, absent, eperm := a.ret(retAllow), a.ret(retENOSYS), a.ret(retEPERM)
+	watch, refuse := allow, eperm
+	if f.Notify {
+		watch = a.ret(retNotify)
+		refuse = watch
+	}
+	fate := map[string]label{}
+	set := func(names string, to label) {
+		for name := range strings.FieldsSeq(names) {
+			fate[name] = to
+		}
+	}
+	set(strictCalls, allow)
+	if !f.Strict {
+		set(defaultCalls, allow)
+		// A listener of the job's own could continue a call that ours was to refuse.
+		fate["seccomp"] = a.test(low(1), ifAnyBitsOf, refuse, allow, flagNewListener)
+	}
+	set(absentCalls, absent)
+	set(otherWatchedCalls, watch)
+	for _, c := range fileCalls {
+		fate[c.Name] = watch
+	}
+	if f.Notify { // send is sendto without an address
+		fate["sendto"] = a.test(low(5), ifEqual, allow, watch, 0)
+	}
+	fate["ioctl"] = a.test(low(1), ifEqual, refuse, allow, tiocsti, tioclinux, tiocsetd)
+	fate["unshare"] = a.test(low(0), ifAnyBitsOf, refuse, allow, cloneNamespaces|cloneNewTime)
+	netlink := a.test(low(0), ifEqual, a.test(low(2), ifEqual, allow, refuse, netlinkRoute, netlinkSockDiag), refuse, afNetlink)
+	set("socket socketpair", a.test(low(0), ifEqual, allow, netlink, afUnix, afInet, afInet6))
+	clone := allow
+	if f.NoSubprocess {
+		set("fork vfork", refuse)
+		clone = a.test(low(0), ifAnyBitsOf, allow, refuse, cloneThread)
+	}
+	fate["clone"] = a.test(low(0), ifAnyBitsOf, refuse, clone, cloneNamespaces)
+
+	var spans []span
+	for number, name := range arch.names {
+		to, ok := fate[name]
+		if !ok {
+			to = refuse
+		}
+		if len(spans) == 0 || spans[len(spans)-1].to != to {
+			spans = append(spans, span{uint32(number), to})
+		}
+	}
+	a.search(append(spans, span{uint32(len(arch.names)), absent}, span{x32Bit, refuse}))
+	a.test(offsetArch, ifEqual, a.emit(instruction{code: opLoad, k: offsetNumber}), refuse, arch.audit)
+	if a.tooFar {
+		return nil, fmt.Errorf("the filter's %d instructions need a jump longer than BPF has", len(a.reversed))
+	}
+	program := make([]instruction, len(a.reversed))
+	for i, ins := range a.reversed {
+		program[len(program)-1-i] = ins
+	}
+	return program, nil
+}

@@ -1,0 +1,171 @@
+package syscalls
+
+import (
+	"net/netip"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// View is the files that a job sees, as clean absolute paths that each cover all below them.
+type View struct {
+	// Read, Write and Deny are the policy's. Read also has the toolchains; the system's own
+	// directories, such as /usr, may be left out.
+	Read, Write, Deny []string
+	// Private is what the job may write without touching the host: /tmp, its home and its caches.
+	Private []string
+}
+
+// Judgement is what an event means. It explains what the sandbox did, and enforces nothing.
+type Judgement struct {
+	Blocked bool
+	// Layer is "filesystem", "network", "subprocess" or "syscall".
+	Layer string
+	// Rule says why it was blocked.
+	Rule string
+	// Notable events are recorded even if the policy does not ask for every file opened. The rest are
+	// allowed reads, work in private directories, and what programs try of their own accord.
+	Notable bool
+}
+
+// proxyPort is where the egress proxy listens on loopback. It keeps its own record.
+const proxyPort = 3128
+
+// Judge says whether an event was allowed. Where its outcome is known, that outranks the view.
+func Judge(e Event, v View) Judgement {
+	switch {
+	case e.Fork:
+		return Judgement{true, "subprocess", "no subprocess", true}
+	case e.Refused:
+		return Judgement{true, "syscall", "refused by the system call filter", true}
+	case e.Kind == Connect:
+		return judgeConnect(e, v)
+	case e.Kind == Exec:
+		return judgeExec(e, v)
+	}
+	j := judgeFile(e, e.Target, v)
+	if e.To != "" && (!j.Blocked || !j.Notable) {
+		if to := judgeFile(e, e.To, v); to.Blocked || to.Notable && !j.Blocked {
+			return to
+		}
+	}
+	return j
+}
+
+func (e Event) succeeded() bool { return e.Done && e.Errno == 0 }
+
+func (e Event) failedWith(errnos ...syscall.Errno) bool {
+	return e.Done && slices.Contains(errnos, e.Errno)
+}
+
+func judgeExec(e Event, v View) Judgement {
+	if rule := v.denial(e.Target); rule != "" && !e.succeeded() {
+		return Judgement{true, "filesystem", rule, true}
+	}
+	return Judgement{Layer: "subprocess", Notable: !e.failedWith(syscall.ENOENT, syscall.ENOTDIR)}
+}
+
+func judgeFile(e Event, name string, v View) Judgement {
+	blocked := func(rule string, notable bool) Judgement { return Judgement{true, "filesystem", rule, notable} }
+	allowed := Judgement{Layer: "filesystem"}
+	zone, denial, changes := v.zone(name), v.denial(name), e.Kind != Open
+	switch {
+	case e.succeeded():
+		allowed.Notable = denial != "" || changes && zone != private && !isDevice(name)
+	case denial != "":
+		return blocked(denial, true)
+	case isDevice(name) || e.failedWith(syscall.EEXIST):
+	case changes && zone != writable && zone != private:
+		return blocked("not writable", !isCacheWrite(name))
+	case changes && e.failedWith(syscall.EROFS): // through a link
+		return blocked("not writable", !isCacheWrite(name))
+	case changes:
+		allowed.Notable = zone == writable && !e.Done
+	case isSystemSecret(name):
+		return blocked("not readable", zone == outside || e.failedWith(syscall.EACCES))
+	case zone == outside && !withinAny(name, systemDirs) && !v.leadsTo(name):
+		return blocked("not readable", !isProbe(name, v))
+	}
+	return allowed
+}
+
+func judgeConnect(e Event, v View) Judgement {
+	blocked := func(rule string) Judgement { return Judgement{true, "network", rule, true} }
+	allowed := Judgement{Layer: "network", Notable: true}
+	if to, err := netip.ParseAddrPort(e.Target); err == nil {
+		switch {
+		case !to.Addr().IsLoopback() && !to.Addr().IsUnspecified():
+			return blocked("network is closed")
+		case to.Port() == 53: // the resolver's last resort
+			return blocked("network is closed: no DNS")
+		}
+		// getaddrinfo connects to port 0 or 65535 to rank addresses.
+		allowed.Notable = to.Port() != proxyPort && to.Port() != 0 && to.Port() != 65535
+		return allowed
+	}
+	switch zone := v.zone(e.Target); {
+	case withinAny(e.Target, libcSockets):
+		allowed.Notable = false
+	case e.succeeded() || !path.IsAbs(e.Target):
+	case v.denial(e.Target) != "":
+		return Judgement{true, "filesystem", v.denial(e.Target), true}
+	case zone == outside || zone == readable:
+		return blocked("the host's sockets are closed")
+	}
+	return allowed
+}
+
+type zone int
+
+const (
+	outside zone = iota
+	readable
+	writable
+	private
+)
+
+// zone goes by the nearest mount: a workspace may lie within /tmp.
+func (v View) zone(name string) zone {
+	r, w, p := nearest(name, v.Read), nearest(name, v.Write), nearest(name, v.Private)
+	switch {
+	case w > 0 && w >= p:
+		return writable
+	case r > p:
+		return readable
+	case p > 0:
+		return private
+	}
+	return outside
+}
+
+func (v View) denial(name string) string {
+	for _, dir := range v.Deny {
+		if within(name, dir) {
+			return "deny " + dir
+		}
+	}
+	return ""
+}
+
+// leadsTo says that dir is on the way to something in the view, and so exists in the sandbox.
+func (v View) leadsTo(dir string) bool {
+	below := func(root string) bool { return within(root, dir) }
+	return dir == "/" || slices.ContainsFunc(v.Write, below) || slices.ContainsFunc(v.Read, below) || slices.ContainsFunc(v.Private, below)
+}
+
+func within(name, dir string) bool {
+	rest, ok := strings.CutPrefix(name, dir)
+	return ok && dir != "" && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+func nearest(name string, dirs []string) (length int) {
+	for _, dir := range dirs {
+		if within(name, dir) {
+			length = max(length, len(dir))
+		}
+	}
+	return length
+}
+
+func withinAny(name string, dirs []string) bool { return nearest(name, dirs) > 0 }
