@@ -1,0 +1,163 @@
+// Package guest is the first process of a sandbox, the same in both lanes.
+//
+// For each job it makes a stage: a thread in new mount and IPC namespaces, the
+// job's root, an init in a new PID namespace and a waiting shell. A stage is
+// made before its job is known and is used once.
+//
+// Invariants:
+//   - The guest is outside every job's PID namespace and root, so a job cannot name it or its files.
+//   - Nothing of a job runs until its thread has entered the root and given up its capabilities.
+//   - What a job left behind is read only once all its processes are dead, and no link there is followed.
+package guest
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+type guest struct {
+	boot    wire.Boot
+	out     *wire.Writer
+	tunnels *tunnels
+	stages  int      // names the next stage's directory
+	locale  []string // the last job's, which the next is likely to share
+	buf     []byte
+}
+
+// request is a wire.Request, with the switch that a later Kill throws.
+type request struct {
+	wire.Request
+	kill *killSwitch
+}
+
+// Serve answers the host until it hangs up.
+func Serve() error {
+	if os.Getpid() != 1 {
+		return errors.New("this program only runs inside a sandbox; use airlock run")
+	}
+	runtime.GOMAXPROCS(2)
+	debug.SetGCPercent(200)
+	control := os.Stdin
+	decoder := gob.NewDecoder(control)
+	var first wire.Request
+	if err := decoder.Decode(&first); err != nil {
+		return fmt.Errorf("read the host's first request: %w", err)
+	}
+	if first.Boot == nil {
+		return errors.New("the host's first request is not Boot")
+	}
+	g := &guest{boot: *first.Boot, out: wire.NewWriter(control), locale: []string{"LANG=C.UTF-8"}, buf: make([]byte, 64<<10)}
+	if err := g.setUp(); err != nil {
+		return err
+	}
+	g.out.Add(wire.Ready, []byte{wire.Version})
+	if err := g.out.Flush(); err != nil {
+		return err
+	}
+	requests, ended := make(chan request, 4), make(chan error, 2)
+	go func() { ended <- g.work(requests) }()
+	go func() {
+		kill := new(killSwitch)
+		for {
+			var r wire.Request
+			if decoder.Decode(&r) != nil {
+				ended <- nil
+				return
+			}
+			if r.Kill {
+				kill.throw(wire.NoLimit)
+				continue
+			}
+			if r.Run != nil {
+				kill = new(killSwitch)
+			}
+			requests <- request{r, kill}
+		}
+	}()
+	return <-ended
+}
+
+func (g *guest) work(requests <-chan request) error {
+	var s *stage
+	for r := range requests {
+		switch {
+		case r.Prepare != nil:
+			if s != nil {
+				if err := s.discard(); err != nil {
+					return err
+				}
+			}
+			s = g.newStage(*r.Prepare)
+		case r.Run != nil && s != nil && !s.used:
+			s.used = true
+			g.run(s, r.Run, r.kill)
+			if err := g.out.Flush(); err != nil {
+				return fmt.Errorf("answer the host: %w", err)
+			}
+		default:
+			return errors.New("the host sent a request out of turn")
+		}
+	}
+	return nil
+}
+
+const (
+	rootDir = wire.WorkDir + "/root"
+	// emptyDir is the second layer that an overlay without an upper one needs.
+	emptyDir = wire.WorkDir + "/empty"
+	// The covers are bound over denied paths.
+	coverDir    = wire.WorkDir + "/dir"
+	coverFile   = wire.WorkDir + "/file"
+	coverSocket = wire.WorkDir + "/socket"
+)
+
+// setUp makes what all stages share, and makes it read-only so that no job leaves a mark on it.
+func (g *guest) setUp() error {
+	unix.Umask(0)
+	err := errors.Join(
+		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
+		mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""),
+		mount("tmpfs", wire.WorkDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"),
+		unix.Mkdir(rootDir, 0o755),
+		unix.Mkdir(emptyDir, 0o755),
+		unix.Mkdir(coverDir, 0),
+		unix.Mknod(coverFile, unix.S_IFREG, 0),
+		unix.Mknod(coverSocket, unix.S_IFSOCK, 0),
+		makeReadOnly(wire.WorkDir),
+		makeReadOnly("/dev"),
+		makeReadOnly("/dev/pts"),
+	)
+	if !g.boot.GVisor {
+		// These are the host's own nodes, and a job of a root worker owns them.
+		for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+			err = errors.Join(err, makeReadOnly("/dev/"+name))
+		}
+		err = errors.Join(err, g.checkScratch())
+	}
+	if err != nil {
+		return fmt.Errorf("set the sandbox up: %w", err)
+	}
+	g.tunnels, err = newTunnels(1)
+	return err
+}
+
+// checkScratch moves the upper layers into memory where the scratch directory
+// cannot hold one, as when it is itself on an overlay.
+func (g *guest) checkScratch() error {
+	var fs unix.Statfs_t
+	if err := unix.Statfs(wire.ScratchDir, &fs); err != nil {
+		return err
+	}
+	if fs.Type != unix.OVERLAYFS_SUPER_MAGIC {
+		return nil
+	}
+	return mount("tmpfs", wire.ScratchDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=700")
+}

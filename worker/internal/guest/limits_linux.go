@@ -1,0 +1,166 @@
+package guest
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+// killSwitch ends one job, whenever it is thrown: before, while or after it runs.
+type killSwitch struct {
+	mu     sync.Mutex
+	init   int // set only while it is sure to be the job's
+	thrown bool
+	limit  wire.Limit
+}
+
+func (k *killSwitch) throw(limit wire.Limit) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.thrown, k.limit = true, max(k.limit, limit)
+	if k.init != 0 {
+		_ = unix.Kill(k.init, unix.SIGKILL)
+	}
+}
+
+func (k *killSwitch) arm(init int) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.init = init; k.thrown && init != 0 {
+		_ = unix.Kill(init, unix.SIGKILL)
+	}
+}
+
+func (k *killSwitch) disarm() { k.arm(0) }
+
+func (k *killSwitch) reason() wire.Limit {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.limit
+}
+
+// discards reports whether the job's files are too many to send.
+func (k *killSwitch) discards() bool { return k.reason() == wire.DiskLimit }
+
+const watchInterval = 50 * time.Millisecond
+
+// watch polls the limits that the host cannot see, until stop is called. A short job is never polled.
+func (s *stage) watch(kill *killSwitch) (stop func()) {
+	quit, done := make(chan struct{}), make(chan struct{})
+	timer := time.AfterFunc(watchInterval, func() {
+		defer close(done)
+		var nextDisk time.Time
+		for {
+			if s.boot.Processes > 0 && int64(len(s.processes())) > s.boot.Processes {
+				kill.throw(wire.ProcessLimit)
+			}
+			if began := time.Now(); began.After(nextDisk) {
+				if s.overDisk(true) {
+					kill.throw(wire.DiskLimit)
+				}
+				// Walking a large tree must not take more than a tenth of a core.
+				nextDisk = began.Add(10 * time.Since(began))
+			}
+			select {
+			case <-quit:
+				return
+			case <-time.After(watchInterval):
+			}
+		}
+	})
+	return func() {
+		if !timer.Stop() {
+			close(quit)
+			<-done
+		}
+	}
+}
+
+func (s *stage) overDisk(running bool) bool {
+	if s.boot.Disk <= 0 {
+		return false
+	}
+	if s.boot.GVisor {
+		var fs unix.Statfs_t
+		return unix.Statfs(wire.ScratchDir, &fs) == nil && int64(fs.Blocks-fs.Bfree)*fs.Bsize > s.boot.Disk
+	}
+	u := diskUse{counted: map[uint64]bool{}}
+	u.addTree(unix.AT_FDCWD, s.dir, 0)
+	if running {
+		for _, id := range s.processes() {
+			u.addUnlinked(s.proc, id+"/fd")
+		}
+	}
+	return u.bytes > s.boot.Disk
+}
+
+// diskUse adds up what a job holds on disk.
+type diskUse struct {
+	bytes   int64
+	counted map[uint64]bool // the inodes that can be met twice
+}
+
+const (
+	// inodeCost makes a flood of empty files count.
+	inodeCost = 256
+	// maxDepth is deeper than a path can name. A tree that goes beyond it counts as too large.
+	maxDepth = 2100
+)
+
+func (u *diskUse) add(st *unix.Stat_t) {
+	u.bytes += inodeCost
+	if st.Nlink != 1 && st.Mode&unix.S_IFMT == unix.S_IFREG {
+		if u.counted[st.Ino] {
+			return
+		}
+		u.counted[st.Ino] = true
+	}
+	u.bytes += st.Blocks * 512
+}
+
+func (u *diskUse) addTree(parent int, name string, depth int) {
+	if depth > maxDepth {
+		u.bytes = max(u.bytes, 1<<60)
+		return
+	}
+	dir, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer closeFD(&dir)
+	eachName(dir, func(name string) bool {
+		if last := name[len(name)-1]; depth == 0 && last > '9' {
+			return true // the guest's own, beside the numbered directories that the job writes
+		}
+		var st unix.Stat_t
+		if unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
+			return true
+		}
+		if depth > 0 {
+			u.add(&st)
+		}
+		if st.Mode&unix.S_IFMT == unix.S_IFDIR {
+			u.addTree(dir, name, depth+1)
+		}
+		return true
+	})
+}
+
+// addUnlinked counts the deleted files that a process holds open.
+func (u *diskUse) addUnlinked(proc int, fdDir string) {
+	dir, err := unix.Openat(proc, fdDir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer closeFD(&dir)
+	eachName(dir, func(name string) bool {
+		var st unix.Stat_t
+		if unix.Fstatat(dir, name, &st, 0) == nil && st.Nlink == 0 && st.Mode&unix.S_IFMT == unix.S_IFREG {
+			u.add(&st)
+		}
+		return true
+	})
+}

@@ -1,0 +1,233 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+const noSpecials = unix.MS_NOSUID | unix.MS_NODEV
+
+// upperLayer is where an overlay's writes go.
+type upperLayer struct {
+	mount int // its index in the layout
+	dir   string
+	mode  uint32 // the root's, at the start
+}
+
+func mount(source, target, fstype string, flags uintptr, data string) error {
+	if err := unix.Mount(source, target, fstype, flags, data); err != nil {
+		return fmt.Errorf("mount %s on %s: %w", source, target, err)
+	}
+	return nil
+}
+
+func bind(source, target string) error {
+	return mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
+}
+
+// makeReadOnly keeps the mount's other flags, which a user namespace may not change.
+func makeReadOnly(target string) error {
+	var fs unix.Statfs_t
+	if err := unix.Statfs(target, &fs); err != nil {
+		return fmt.Errorf("look at %s: %w", target, err)
+	}
+	kept := uintptr(fs.Flags) & (noSpecials | unix.MS_NOEXEC)
+	return mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|kept, "")
+}
+
+// mountAll builds the job's root at rootDir.
+func (s *stage) mountAll() error {
+	if err := unix.Mkdir(s.dir, 0o700); err != nil {
+		return fmt.Errorf("make the job's scratch directory: %w", err)
+	}
+	for i, m := range s.layout.Mounts {
+		if err := s.mountOne(i, m); err != nil {
+			return fmt.Errorf("show %s: %w", m.Path, err)
+		}
+	}
+	return nil
+}
+
+func (s *stage) mountOne(i int, m wire.Mount) error {
+	target, dir := path.Join(rootDir, m.Path), s.dir+"/"+strconv.Itoa(i)
+	var err error
+	switch m.Kind {
+	case wire.Frame, wire.Memory:
+		if err = mount("tmpfs", target, "tmpfs", noSpecials, fmt.Sprintf("mode=%o", m.Mode)); err == nil {
+			err = plant(target, m)
+		}
+		if err == nil && m.Kind == wire.Frame {
+			err = mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|noSpecials, "")
+		}
+	case wire.Disk:
+		err = errors.Join(unix.Mkdir(dir, m.Mode), plant(dir, m), bind(dir, target))
+	case wire.Bind:
+		err = bind(m.Source, target)
+	case wire.Devices:
+		err = bind("/dev", target)
+	case wire.View, wire.Overlay:
+		err = s.mountOverlay(i, m, dir, target)
+	}
+	if err != nil {
+		return err
+	}
+	for _, e := range m.Entries {
+		cover := coverDir
+		switch {
+		case e.Kind == wire.DeniedFile && s.layout.FileRights:
+			cover = coverSocket // root's rights would open a file of mode 000
+		case e.Kind == wire.DeniedFile:
+			cover = coverFile
+		case e.Kind != wire.DeniedDir:
+			continue
+		}
+		if err := bind(cover, target+"/"+e.Path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stage) mountOverlay(i int, m wire.Mount, dir, target string) error {
+	var lowers []string
+	if len(m.Entries) > 0 {
+		if err := errors.Join(unix.Mkdir(dir+"e", 0o755), plant(dir+"e", m)); err != nil {
+			return err
+		}
+		if m.Kind == wire.View {
+			if _, err := copyAttributes(dir+"e", m, "."); err != nil {
+				return err
+			}
+		}
+		lowers = append(lowers, dir+"e")
+	}
+	if m.Layer != "" {
+		lowers = append(lowers, escape(m.Layer))
+	}
+	switch {
+	case m.Indirect:
+		options := "userxattr,lowerdir=" + escape(m.Source) + ":" + emptyDir
+		if err := errors.Join(unix.Mkdir(dir+"s", 0o755), mount("overlay", dir+"s", "overlay", unix.MS_RDONLY, options)); err != nil {
+			return err
+		}
+		lowers = append(lowers, dir+"s")
+	case m.Source != "":
+		lowers = append(lowers, escape(m.Source))
+	}
+	if len(lowers) == 0 || len(lowers) == 1 && m.Kind == wire.View {
+		lowers = append(lowers, emptyDir)
+	}
+	options := "userxattr,lowerdir=" + strings.Join(lowers, ":")
+	if m.Kind == wire.View {
+		return mount("overlay", target, "overlay", noSpecials|unix.MS_RDONLY, options)
+	}
+
+	if err := errors.Join(unix.Mkdir(dir, 0o700), unix.Mkdir(dir+"w", 0o700)); err != nil {
+		return err
+	}
+	mode, err := copyAttributes(dir, m, ".")
+	if err != nil {
+		return err
+	}
+	s.uppers = append(s.uppers, upperLayer{i, dir, mode})
+	options += ",upperdir=" + dir + ",workdir=" + dir + "w"
+	if !s.boot.GVisor {
+		// Without volatile, each unmount would sync the whole of the host's file system.
+		options += ",volatile,index=off"
+	}
+	if len(m.Files) == 0 {
+		return mount("overlay", target, "overlay", noSpecials, options)
+	}
+	if err := errors.Join(unix.Mkdir(dir+"m", 0o700), mount("overlay", dir+"m", "overlay", noSpecials, options)); err != nil {
+		return err
+	}
+	for _, name := range m.Files {
+		if err := bind(dir+"m/"+name, target+"/"+name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// escape keeps a path whole within overlayfs's options.
+var escape = strings.NewReplacer(`\`, `\\`, ":", `\:`, ",", `\,`).Replace
+
+// plant makes a mount's entries, and the directories that lead to them, in dir.
+func plant(dir string, m wire.Mount) error {
+	var parents []string
+	for _, e := range m.Entries {
+		for i, c := range []byte(e.Path) {
+			if c != '/' {
+				continue
+			}
+			if err := unix.Mkdir(dir+"/"+e.Path[:i], 0o755); err == nil {
+				parents = append(parents, e.Path[:i])
+			} else if !errors.Is(err, unix.EEXIST) {
+				return fmt.Errorf("make the way to %s: %w", e.Path, err)
+			}
+		}
+		if err := plantOne(dir+"/"+e.Path, e, m.Source != ""); err != nil && !errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("make %s: %w", e.Path, err)
+		}
+	}
+	if m.Source == "" && m.Layer == "" {
+		return nil
+	}
+	for _, rel := range parents {
+		if _, err := copyAttributes(dir+"/"+rel, m, rel); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Placeholders are sockets, or hold one: git passes over a socket, and gVisor
+// cannot copy one up, so it cannot move a directory that holds a denied path.
+func plantOne(at string, e wire.Entry, overHost bool) error {
+	switch e.Kind {
+	case wire.DirPoint:
+		return unix.Mkdir(at, 0o755)
+	case wire.FilePoint:
+		return unix.Mknod(at, unix.S_IFREG|0o644, 0)
+	case wire.Link:
+		return unix.Symlink(e.Target, at)
+	case wire.DeniedFile:
+		return unix.Mknod(at, unix.S_IFSOCK, 0)
+	case wire.DeniedDir:
+		if err := unix.Mkdir(at, 0o700); err != nil || !overHost {
+			return err
+		}
+		return errors.Join(unix.Setxattr(at, "user.overlay.opaque", []byte("y"), 0), unix.Mknod(at+"/denied", unix.S_IFSOCK, 0))
+	default:
+		return unix.Mknod(at, unix.S_IFCHR, 0) // a whiteout
+	}
+}
+
+// copyAttributes makes the directory at look like the one that it lies over, and returns its mode.
+func copyAttributes(at string, m wire.Mount, rel string) (uint32, error) {
+	for _, lower := range []string{m.Layer, m.Source} {
+		var st unix.Stat_t
+		if lower == "" || unix.Lstat(lower+"/"+rel, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR {
+			continue
+		}
+		if rel == "." && m.Source == "" {
+			break
+		}
+		if st.Uid != 0 || st.Gid != 0 {
+			_ = unix.Chown(at, int(st.Uid), int(st.Gid)) // an unprivileged sandbox has one user only
+		}
+		mode := st.Mode & 0o7777
+		return mode, errors.Join(unix.Chmod(at, mode), unix.UtimesNano(at, []unix.Timespec{st.Atim, st.Mtim}))
+	}
+	if rel != "." {
+		return 0o755, nil
+	}
+	return m.Mode, unix.Chmod(at, m.Mode)
+}

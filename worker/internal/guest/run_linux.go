@@ -1,0 +1,256 @@
+package guest
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/worker/internal/upper"
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+// drainTime is how long processes that outlive the command may go on writing, as a `tee` in >(…) does.
+const drainTime = 100 * time.Millisecond
+
+// failure is the reason why a command did not run.
+type failure struct {
+	cause byte
+	err   error
+}
+
+// run carries one job out and answers the host.
+func (g *guest) run(s *stage, job *wire.Run, kill *killSwitch) {
+	if f := g.runCommand(s, job, kill); f != nil {
+		g.out.Add(wire.Failed, append([]byte{f.cause}, f.err.Error()...))
+		return
+	}
+	if job.CaptureState {
+		if state := s.readState(); len(state) > 0 {
+			g.out.Add(wire.State, state)
+		}
+	}
+	if job.Collect && !kill.discards() {
+		for _, u := range s.uppers {
+			g.sendUpper(u, s.layout.Mounts[u.mount])
+		}
+	}
+	g.out.Add(wire.Done, nil)
+}
+
+func (g *guest) runCommand(s *stage, job *wire.Run, kill *killSwitch) *failure {
+	if s.err != nil {
+		return &failure{wire.CauseSetup, s.err}
+	}
+	defer g.tunnels.endJob()
+	if err := g.tunnels.startJob(job); err != nil {
+		return &failure{wire.CauseSetup, err}
+	}
+	g.locale = localeOf(job.Env)
+	if s.shell != nil && !s.shell.suits(job) {
+		s.shell.abandon()
+		s.shell = nil
+	}
+	var f *failure
+	if s.shell == nil || len(job.Files) > 0 {
+		if s.inside(func() { f = furnish(job) }); f != nil {
+			return f
+		}
+	}
+	// The host must know that the command may have run before it does run.
+	g.out.Add(wire.Started, nil)
+	_ = g.out.Flush()
+	began := time.Now()
+	proc, err := s.launch(job)
+	if err != nil {
+		return &failure{wire.CauseSetup, err}
+	}
+	defer proc.close()
+	kill.arm(s.init)
+	stopWatching := s.watch(kill)
+
+	g.relay(proc, -1)
+	exit := wire.Exit{Code: proc.wait(), Time: time.Since(began)}
+	g.relay(proc, drainTime)
+	exit.Stragglers = uint32(len(s.processes()))
+	stopWatching()
+	kill.disarm()
+	s.endAll()
+	g.relay(proc, drainTime)
+
+	if s.shell != nil && s.shell.refusedCwd() {
+		if s.inside(func() { f = furnish(&wire.Run{Cwd: job.Cwd}) }); f == nil {
+			f = &failure{wire.CauseCwd, unix.ENOENT}
+		}
+		return f
+	}
+	if number, err := proc.program.failure(); err != nil && number != unix.SYS_EXECVE {
+		return &failure{wire.CauseSetup, fmt.Errorf("start the command: system call %d: %w", number, err)}
+	} else if err != nil {
+		reason := "command not found"
+		if !errors.Is(err, unix.ENOENT) {
+			exit.Code, reason = 126, err.Error()
+		}
+		g.out.Add(wire.Stderr, fmt.Appendf(nil, "%.4096s: %s\n", proc.name, reason))
+	}
+	if s.overDisk(false) {
+		kill.throw(wire.DiskLimit)
+	}
+	exit.Limit = kill.reason()
+	g.out.Add(wire.Exited, exit.Bytes())
+	return nil
+}
+
+// furnish enters the job's directory and writes its files. It must be called inside.
+func furnish(job *wire.Run) *failure {
+	// A file may be what makes the directory.
+	for _, name := range slices.Sorted(maps.Keys(job.Files)) {
+		if err := writeFile(name, job.Files[name]); err != nil {
+			return &failure{wire.CauseJob, err}
+		}
+	}
+	if err := unix.Chdir(job.Cwd); err != nil {
+		return &failure{wire.CauseCwd, err}
+	}
+	return nil
+}
+
+func writeFile(name string, data []byte) error {
+	err := os.MkdirAll(path.Dir(name), 0o755)
+	if err == nil {
+		var fd int
+		fd, err = unix.Openat2(unix.AT_FDCWD, name, &unix.OpenHow{
+			Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC | unix.O_NONBLOCK | unix.O_CLOEXEC, Mode: 0o644,
+			Resolve: unix.RESOLVE_NO_MAGICLINKS,
+		})
+		if err == nil {
+			err = errors.Join(writeAll(fd, data), unix.Close(fd))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("write %s: %w", name, err)
+	}
+	return nil
+}
+
+func (s *stage) launch(job *wire.Run) (proc *process, err error) {
+	if s.shell != nil {
+		return s.shell.process, s.shell.resume(job)
+	}
+	stdin := pipe{-1, -1}
+	if len(job.Stdin) > 0 {
+		if stdin, err = newPipe(); err != nil {
+			return nil, err
+		}
+		defer closeFD(&stdin.r)
+		go func(fd int) {
+			_ = writeAll(fd, job.Stdin) // the job need not read it all
+			closeFD(&fd)
+		}(stdin.w)
+	}
+	s.inside(func() {
+		file, argv, env := s.boot.Bash, job.Argv, job.Env
+		if job.Script == "" {
+			file = lookPath(argv[0], env)
+		} else if argv, env, err = shellCommand(job); err != nil {
+			return
+		}
+		proc, err = s.start(file, argv, append(slices.Clip(env), "PWD="+job.Cwd), stdin.r)
+	})
+	return proc, err
+}
+
+// relay sends output on. With a negative patience it returns when the process
+// has exited; otherwise when both pipes have ended or the time is up.
+func (g *guest) relay(p *process, patience time.Duration) {
+	deadline := time.Now().Add(patience)
+	for patience < 0 || p.stdout >= 0 || p.stderr >= 0 {
+		fds := []unix.PollFd{{Fd: int32(p.stdout), Events: unix.POLLIN}, {Fd: int32(p.stderr), Events: unix.POLLIN}, {Fd: -1, Events: unix.POLLIN}}
+		timeout := -1
+		if patience < 0 {
+			fds[2].Fd = int32(p.pidfd)
+		} else {
+			timeout = max(int(time.Until(deadline).Milliseconds()), 0)
+		}
+		if _, err := unix.Poll(fds, timeout); err != nil {
+			continue // interrupted
+		}
+		writers := false
+		for i, fd := range []*int{&p.stdout, &p.stderr} {
+			if fds[i].Revents != 0 {
+				if n := readSome(*fd, g.buf); n > 0 {
+					g.out.Add(wire.Stdout+wire.Kind(i), g.buf[:n])
+				} else {
+					closeFD(fd)
+				}
+			}
+			writers = writers || *fd >= 0 && fds[i].Revents&unix.POLLHUP == 0
+		}
+		if fds[2].Revents != 0 {
+			return
+		}
+		if writers {
+			// A pipe that nobody can write to is always read to its end, however slow the host.
+			if _ = g.out.Flush(); timeout == 0 {
+				return
+			}
+		}
+	}
+}
+
+func (s *stage) readState() []byte {
+	fd, err := unix.Openat(s.runDir, path.Base(wire.StateFile), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	f := os.NewFile(uintptr(fd), wire.StateFile)
+	defer func() { _ = f.Close() }()
+	state, err := io.ReadAll(io.LimitReader(f, wire.MaxFrame+1))
+	if err != nil || len(state) > wire.MaxFrame {
+		return nil
+	}
+	return state
+}
+
+func (g *guest) sendUpper(u upperLayer, m wire.Mount) {
+	if untouched(u) {
+		return
+	}
+	// A rename that failed half way may have copied a placeholder up.
+	for _, e := range m.Entries {
+		if e.Kind != wire.DeniedDir {
+			continue
+		}
+		if fd, err := unix.Openat2(unix.AT_FDCWD, path.Dir(u.dir+"/"+e.Path), &unix.OpenHow{
+			Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
+		}); err == nil {
+			_ = unix.Unlinkat(fd, path.Base(e.Path), unix.AT_REMOVEDIR)
+			closeFD(&fd)
+		}
+	}
+	g.out.Add(wire.Upper, binary.BigEndian.AppendUint16(nil, uint16(u.mount)))
+	_ = upper.Write(g.out, u.dir) // the stream itself tells the host of a failure
+	g.out.Add(wire.End, nil)
+}
+
+func untouched(u upperLayer) bool {
+	fd, err := unix.Open(u.dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer closeFD(&fd)
+	empty := true
+	eachName(fd, func(string) bool {
+		empty = false
+		return false
+	})
+	var st unix.Stat_t
+	return empty && unix.Fstat(fd, &st) == nil && st.Mode&0o7777 == u.mode
+}

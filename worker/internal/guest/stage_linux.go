@@ -1,0 +1,204 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+// stage is everything of one job that can be made before the job is known.
+type stage struct {
+	boot   *wire.Boot
+	layout wire.Layout
+	dir    string // on the scratch disk
+	uppers []upperLayer
+	err    error // why it could not be made
+	used   bool
+
+	tasks        chan func() // for the thread that is inside
+	init         int         // 0 once reaped
+	initProgram  program
+	proc, runDir int // the job's /proc and RunDir
+	shell        *parkedShell
+}
+
+func (g *guest) newStage(layout wire.Layout) *stage {
+	g.stages++
+	s := &stage{
+		boot: &g.boot, layout: layout, dir: wire.ScratchDir + "/" + strconv.Itoa(g.stages),
+		tasks: make(chan func()), proc: -1, runDir: -1,
+	}
+	go func() {
+		runtime.LockOSThread() // for good: the thread takes the namespaces with it when it ends
+		for task := range s.tasks {
+			task()
+		}
+	}()
+	var shell *parkedShell
+	s.inside(func() {
+		if s.err = s.enter(); s.err == nil && s.boot.Bash != "" {
+			shell, s.err = s.startParked(g.locale)
+		}
+	})
+	if shell != nil && shell.await() {
+		s.shell = shell
+	}
+	return s
+}
+
+// inside runs task on the stage's thread, which has the job's view and rights.
+func (s *stage) inside(task func()) {
+	done := make(chan struct{})
+	s.tasks <- func() {
+		task()
+		close(done)
+	}
+	<-done
+}
+
+func (s *stage) enter() error {
+	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_FS | unix.CLONE_NEWIPC); err != nil {
+		return fmt.Errorf("make the job's namespaces: %w", err)
+	}
+	if err := s.mountAll(); err != nil {
+		return err
+	}
+	if err := s.startInit(); err != nil {
+		return err
+	}
+	var errProc, errRun error
+	s.proc, errProc = unix.Open(rootDir+"/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
+	s.runDir, errRun = unix.Open(rootDir+wire.RunDir, unix.O_PATH|unix.O_CLOEXEC, 0)
+	ns, err := unix.Openat(s.proc, "1/ns/pid", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	defer closeFD(&ns)
+	if err = errors.Join(errProc, errRun, err); err == nil {
+		err = errors.Join(unix.Setns(ns, unix.CLONE_NEWPID), unix.Chroot(rootDir), unix.Chdir("/"))
+	}
+	if err != nil {
+		return fmt.Errorf("enter the job's root: %w", err)
+	}
+	unix.Umask(0o022)
+	if err := dropRights(s.layout.FileRights); err != nil {
+		return fmt.Errorf("give up capabilities: %w", err)
+	}
+	return nil
+}
+
+// startInit starts the PID namespace's first process, which mounts /proc and
+// then sleeps while the kernel reaps its children. It keeps its capabilities,
+// so that the job may not trace it.
+func (s *stage) startInit() error {
+	ready, err := newPipe()
+	if err != nil {
+		return err
+	}
+	defer closeFD(&ready.r, &ready.w)
+	p := &s.initProgram
+	// Read-only, because the host's root may write to /proc/sys without any capability.
+	p.add(unix.SYS_MOUNT, p.text("proc"), p.text(rootDir+"/proc"), p.text("proc"), noSpecials|unix.MS_NOEXEC|unix.MS_RDONLY)
+	const ignore = 1
+	p.add(unix.SYS_RT_SIGACTION, uintptr(unix.SIGCHLD), pin(p, &[4]uintptr{ignore}), 0, 8)
+	p.add(unix.SYS_CHROOT, p.text(rootDir))
+	p.add(unix.SYS_CHDIR, p.text("/"))
+	p.add(unix.SYS_CLOSE_RANGE, 0, 1<<31-1)
+	p.add(unix.SYS_PPOLL)
+	if s.init, err = p.start(unix.CLONE_NEWPID); err != nil {
+		return err
+	}
+	closeFD(&ready.w)
+	readSome(ready.r, make([]byte, 1))
+	if number, err := p.failure(); err != nil {
+		return fmt.Errorf("start the job's init: system call %d: %w", number, err)
+	}
+	return nil
+}
+
+// dropRights leaves the calling thread, and all that it starts, without capabilities.
+func dropRights(keepFileRights bool) error {
+	var keep uint32
+	if keepFileRights {
+		keep = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID
+	}
+	for c := uintptr(0); ; c++ {
+		if keep>>c&1 != 0 {
+			continue
+		}
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, c, 0, 0, 0); errors.Is(err, unix.EINVAL) {
+			break // past the kernel's last capability
+		} else if err != nil {
+			return err
+		}
+	}
+	sets := [2]unix.CapUserData{{Effective: keep, Permitted: keep}}
+	return errors.Join(
+		unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]),
+		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
+	)
+}
+
+// endAll kills the PID namespace and waits until it is empty. The job's first
+// process, which is the guest's child, must have been reaped.
+func (s *stage) endAll() {
+	if s.init != 0 {
+		_ = unix.Kill(s.init, unix.SIGKILL)
+		reap(s.init)
+		s.init = 0
+	}
+	s.initProgram.release()
+}
+
+func (s *stage) discard() error {
+	if s.shell != nil {
+		s.shell.abandon()
+	}
+	s.endAll()
+	closeFD(&s.proc, &s.runDir)
+	close(s.tasks)
+	if err := os.RemoveAll(s.dir); err != nil {
+		return fmt.Errorf("remove the last job's files: %w", err)
+	}
+	return nil
+}
+
+// processes lists the ids of the job's processes, without the init.
+func (s *stage) processes() []string {
+	fd, err := unix.Openat(s.proc, ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer closeFD(&fd)
+	var ids []string
+	eachName(fd, func(name string) bool {
+		if name[0] >= '0' && name[0] <= '9' && name != "1" {
+			ids = append(ids, name)
+		}
+		return true
+	})
+	return ids
+}
+
+// eachName calls f with the names in a directory until it returns false.
+func eachName(dir int, f func(name string) bool) {
+	buf := make([]byte, 4096)
+	for {
+		n, err := unix.ReadDirent(dir, buf)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if n <= 0 {
+			return
+		}
+		_, _, names := unix.ParseDirent(buf[:n], -1, nil)
+		for _, name := range names {
+			if !f(name) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,143 @@
+// Package wire is what the host and the guest say to each other.
+//
+// The guest's standard input is the control socket. On it the host, which is
+// trusted, sends gob-encoded Requests, and the guest, which is not, answers in
+// frames of bounded size. Its standard output is a yamux session for tunnels,
+// so that a stalled connection never holds up a job's output.
+//
+// The first Request is Boot, which the guest answers with Ready. Each Run needs
+// a Prepare before it, and is answered by
+//
+//	Failed | Started (Stdout | Stderr)* (Failed | Exited State? (Upper Data* End)* Done)
+package wire
+
+// Version changes with any change to this package. The host and the guest must agree on it.
+const Version = 1
+
+// Paths in the guest's own view, which no job sees.
+const (
+	GuestPath  = "/airlock/guest"
+	SourceDir  = "/airlock/host"
+	StateDir   = "/airlock/state"
+	ScratchDir = "/airlock/scratch"
+	// WorkDir is an empty directory on which the guest mounts what it needs.
+	WorkDir = "/airlock/work"
+)
+
+// Paths in a job's view.
+const (
+	RunDir    = "/run/airlock"
+	StateFile = RunDir + "/.state"
+)
+
+// ListenerFD is the guest's descriptor over which seccomp listeners go to the host.
+const ListenerFD = 3
+
+// Request has one field set.
+type Request struct {
+	Boot    *Boot
+	Prepare *Layout
+	Run     *Run
+	// Kill ends the last Run, if it has not ended.
+	Kill bool
+}
+
+// Boot holds what is the same for all of a sandbox's jobs.
+type Boot struct {
+	GVisor bool
+	// Filter is a seccomp program. With Notify its listener is sent over ListenerFD.
+	Filter []Instruction
+	Notify bool
+	// Bash is the shell's path, or "" if there is none.
+	Bash            string
+	Disk, Processes int64
+}
+
+// Instruction is one step of a classic BPF program, laid out as the kernel has it.
+type Instruction struct {
+	Code   uint16
+	Jt, Jf uint8
+	K      uint32
+}
+
+// Layout is the next job's view of the files.
+type Layout struct {
+	// Mounts has the root first, and each mount after the one that holds it.
+	Mounts []Mount
+	// FileRights leaves the job root's rights over other users' files.
+	FileRights bool
+}
+
+// MountKind says what a Mount shows.
+type MountKind uint8
+
+// The kinds of mount.
+const (
+	// Frame is a read-only directory that holds only its Entries.
+	Frame MountKind = iota
+	// Bind shows Source read-only. It has no Entries.
+	Bind
+	// View shows Source read-only through an overlay, which cuts off the host's sockets and FIFOs.
+	View
+	// Overlay shows Layer over Source, either of which may be "", and collects what is written.
+	Overlay
+	// Disk is an empty writable directory on disk.
+	Disk
+	// Memory is an empty writable directory in memory.
+	Memory
+	// Devices is the sandbox's /dev.
+	Devices
+)
+
+// Mount is one file system of a job.
+type Mount struct {
+	Path          string
+	Kind          MountKind
+	Source, Layer string
+	// Mode is the root's, where there is no Source to take it from.
+	Mode uint32
+	// Indirect says that Source holds the other layers, which Linux allows only through a second overlay.
+	Indirect bool
+	// Files, if set, are the only names of this Overlay that the job sees.
+	Files   []string
+	Entries []Entry
+}
+
+// EntryKind says what an Entry puts at its path.
+type EntryKind uint8
+
+// The kinds of entry.
+const (
+	// DirPoint and FilePoint are where other mounts go.
+	DirPoint EntryKind = iota
+	FilePoint
+	Link
+	// DeniedDir and DeniedFile are placeholders that cannot be read, changed or moved.
+	DeniedDir
+	DeniedFile
+	// Hidden makes whatever the host has there, now or later, absent.
+	Hidden
+)
+
+// Entry is something that a Mount shows in place of what its Source has. It never reaches an upper layer.
+type Entry struct {
+	// Path is relative to the mount.
+	Path   string
+	Kind   EntryKind
+	Target string
+}
+
+// Run starts a job in the prepared Layout.
+type Run struct {
+	Script       string
+	Argv         []string
+	Cwd          string
+	Env          []string
+	Stdin        []byte
+	Files        map[string][]byte
+	CaptureState bool
+	Collect      bool
+	// ProxyPort, if not zero, and Ports are tunnelled to the host.
+	ProxyPort uint16
+	Ports     []uint16
+}
