@@ -1,0 +1,106 @@
+//go:build linux
+
+package changeset
+
+import (
+	"iter"
+
+	"github.com/airlock/airlock/internal/text"
+	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset/tree"
+)
+
+// change is a record as people see it. A path whose kind changed gives two: a deletion and a creation.
+type change struct {
+	part *Part
+	*Record
+	op string
+}
+
+func (m *manifest) changes() iter.Seq[change] {
+	return func(yield func(change) bool) {
+		for _, part := range m.parts {
+			for _, r := range part.Records {
+				if r.gone() && !r.moved && !yield(change{part, r, airlockv1.OpDeleted}) {
+					return
+				}
+				op := airlockv1.OpModified
+				if r.From != "" {
+					op = airlockv1.OpRenamed
+				} else if r.made() {
+					op = airlockv1.OpCreated
+				}
+				if !r.Quiet && r.New.Kind != tree.None && !yield(change{part, r, op}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (c change) ownMarks() *[]string {
+	if c.op == airlockv1.OpDeleted {
+		return &c.marks[0]
+	}
+	return &c.marks[1]
+}
+
+var kindWords = [...]string{
+	tree.File: airlockv1.KindFile, tree.Dir: airlockv1.KindDirectory, tree.Symlink: airlockv1.KindSymlink,
+	tree.FIFO: airlockv1.KindOther, tree.Other: airlockv1.KindOther,
+}
+
+func (c change) wire() *airlockv1.Change {
+	w := &airlockv1.Change{Path: text.Path(c.part.Abs(c.Path)), Op: c.op, Marks: *c.ownMarks()}
+	if c.op == airlockv1.OpDeleted {
+		w.Kind, w.OldSize, w.OldMode = kindWords[c.Old.Kind], c.Old.Size, c.Old.Mode
+		return w
+	}
+	w.Kind, w.Size, w.Mode, w.Hash, w.LinkTarget = kindWords[c.New.Kind], c.New.Size, c.New.Mode, c.New.Hash, text.Path(c.New.Target)
+	if c.op == airlockv1.OpModified {
+		w.OldSize, w.OldMode, w.MetadataOnly = c.Old.Size, c.Old.Mode, sameContent(&c.Old, &c.New)
+	} else if c.op == airlockv1.OpRenamed {
+		w.OldPath = text.Path(c.part.Abs(c.From))
+		if from := c.part.Record(c.From); from != nil {
+			w.OldSize, w.OldMode = from.Old.Size, from.Old.Mode
+		}
+	}
+	return w
+}
+
+func sameContent(a, b *State) bool {
+	return a.Kind == b.Kind && a.Size == b.Size && a.Target == b.Target && a.Hash == b.Hash
+}
+
+func (m *manifest) impact() *airlockv1.Impact {
+	impact := new(airlockv1.Impact)
+	written := map[int]bool{}
+	write := func(r *Record) {
+		if r.Group == 0 || !written[r.Group] {
+			impact.BytesWritten += r.New.Size
+			written[r.Group] = true
+		}
+	}
+	for c := range m.changes() {
+		switch {
+		case c.op == airlockv1.OpDeleted && c.Old.Kind == tree.Dir:
+			impact.DirectoriesDeleted++
+		case c.op == airlockv1.OpDeleted:
+			impact.FilesDeleted++
+			impact.BytesDeleted += c.Old.Size
+		case c.op == airlockv1.OpModified:
+			// A directory whose mode changed counts too, or the impact would be nothing.
+			if impact.FilesModified++; !sameContent(&c.Old, &c.New) {
+				write(c.Record)
+			}
+		case c.op == airlockv1.OpCreated && c.New.Kind == tree.Dir:
+			impact.DirectoriesCreated++
+		case c.op == airlockv1.OpCreated:
+			impact.FilesCreated++
+			write(c.Record)
+		case c.New.Kind != tree.Dir:
+			impact.FilesRenamed++
+		}
+	}
+	return impact
+}

@@ -1,0 +1,90 @@
+//go:build linux
+
+package changeset
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/worker/internal/changeset/tree"
+)
+
+var clockFile = sync.OnceValues(func() (int, error) { return unix.MemfdCreate("airlock-clock", unix.MFD_CLOEXEC) })
+
+// Now returns a time that parts file changes exactly: each one before the call
+// is stamped earlier, and each one after it is not.
+//
+// time.Now cannot do that. Files are stamped from a clock that lags by up to a
+// tick, so a write just after it would seem to have come before. Now touches a
+// file in memory until its stamp moves. Since Linux 6.13 that takes
+// microseconds; on older kernels it waits for the tick, 1 to 10 ms.
+func Now() time.Time {
+	fd, err := clockFile()
+	var first unix.Timespec
+	for try := 0; err == nil && try < 500; try++ {
+		var st unix.Stat_t
+		if err = errors.Join(unix.Fchmod(fd, 0o600), unix.Fstat(fd, &st)); try == 0 {
+			first = st.Ctim
+		} else if err == nil && st.Ctim != first {
+			return time.Unix(st.Ctim.Unix())
+		}
+		if try > 1 {
+			time.Sleep(100 * time.Microsecond)
+		}
+	}
+	return time.Now()
+}
+
+// changedSince reports whether n was changed at or after t.
+func changedSince(n tree.Node, t int64) bool {
+	if n.CTime%1e9 == 0 {
+		// The filesystem keeps whole seconds.
+		t -= t % 1e9
+	}
+	if n.Kind != tree.Dir && n.Links > 1 {
+		// The ctime also moves when another of the file's names comes or goes.
+		return n.CTime >= t && n.MTime >= t
+	}
+	return n.CTime >= t
+}
+
+// ChangedSince returns a path under root that the host changed at or after t,
+// or "" if there is none. For a deletion it names the directory. It passes over
+// the paths in skip, and over the store. Its cost follows the size of root.
+func (s *Store) ChangedSince(root string, t time.Time, skip ...string) (string, error) {
+	resolved, err := realPath(root)
+	if err != nil {
+		return "", fmt.Errorf("look for changes in %s: %w", root, err)
+	}
+	host, err := tree.Open(resolved)
+	if err != nil {
+		return "", fmt.Errorf("look for changes: %w", err)
+	}
+	defer host.Close()
+	found := ""
+	err = host.Walk(".", func(p string, n tree.Node) error {
+		switch {
+		case found != "" && !tree.Within(p, found):
+			return fs.SkipAll
+		case host.Path(p) == s.dir || slices.Contains(skip, absolute(root, p)):
+			return fs.SkipDir
+		case changedSince(n, t.UnixNano()):
+			// What changed within a directory says more than the directory.
+			found = p
+		}
+		return nil
+	})
+	if err != nil && !errors.Is(err, fs.SkipAll) {
+		return "", fmt.Errorf("look for changes: %w", err)
+	}
+	if found == "" {
+		return "", nil
+	}
+	return absolute(root, found), nil
+}

@@ -1,0 +1,209 @@
+//go:build linux
+
+package changeset
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/worker/internal/changeset/tree"
+	"github.com/airlock/airlock/worker/internal/upper"
+)
+
+// ErrOverBudget says that a directory of private state outgrew its budget and was emptied.
+var ErrOverBudget = errors.New("it outgrew its budget and was emptied")
+
+// Spool keeps the stream of a job's private state, such as its HOME or /tmp,
+// until [Store.Merge] or [Store.DropSpool]. It reports whether the job changed
+// anything there; if not, it does no I/O. A spool is neither hashed nor synced.
+func (s *Store) Spool(name string, stream io.Reader, limits Limits) (bool, error) {
+	file, err := s.path(spoolDir, name)
+	if err != nil {
+		return false, err
+	}
+	in := upper.NewReader(stream)
+	root, err := in.Next()
+	var first upper.Entry
+	if err == nil {
+		if first, err = in.Next(); errors.Is(err, io.EOF) {
+			return false, nil
+		}
+	}
+	var temp *os.File
+	if err == nil {
+		temp, err = os.CreateTemp(filepath.Join(s.dir, tempDir), "spool")
+	}
+	if err == nil {
+		out := upper.NewEncoder(temp)
+		_ = out.Add(root)
+		if err = errors.Join(relay(out, in, first, newBudget(limits)), temp.Close()); err == nil {
+			err = os.Rename(temp.Name(), file)
+		}
+		if err != nil {
+			_ = os.Remove(temp.Name())
+		}
+	}
+	if err != nil {
+		return false, fmt.Errorf("keep the job's private state: %w", err)
+	}
+	return true, nil
+}
+
+// relay copies a stream from the entry e on, within a budget.
+func relay(out *upper.Encoder, in *upper.Reader, e upper.Entry, b budget) error {
+	for {
+		err := errors.Join(b.spend(1, 0), out.Add(e))
+		if err == nil {
+			err = copyExtents(out, in, &b)
+		}
+		if err != nil {
+			return err
+		}
+		if e, err = in.Next(); errors.Is(err, io.EOF) {
+			return out.Close()
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+func copyExtents(w io.WriterAt, in *upper.Reader, b *budget) error {
+	for end := int64(0); ; {
+		offset, data, err := in.Extent()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			// A piece after a gap takes a block of its own.
+			err = b.spend(0, int64(len(data))+min(offset-end, blockSize))
+		}
+		if err == nil {
+			_, err = w.WriteAt(data, offset)
+		}
+		if err != nil {
+			return err
+		}
+		end = offset + int64(len(data))
+	}
+}
+
+// DropSpool deletes a spool, if it is there.
+func (s *Store) DropSpool(name string) error { return s.remove(spoolDir, name) }
+
+// Merge does to the plain directory dir what the spooled job did to its view of
+// it, and deletes the spool. Without a spool it does nothing. It never follows
+// a link, drops setuid and setgid from files, and gives all to dir's owner.
+// Merges into one dir take turns, through the file dir + ".lock".
+//
+// Half a cache is worse than none. So dir is emptied if the merge fails or an
+// earlier one was cut off, and also, with [ErrOverBudget], if dir now takes
+// more than budgetBytes. A budget of zero means no bound.
+func (s *Store) Merge(name, dir string, budgetBytes int64) (err error) {
+	file, err := s.path(spoolDir, name)
+	if err != nil {
+		return err
+	}
+	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err := merge(file, filepath.Clean(dir), budgetBytes); err != nil {
+		return fmt.Errorf("update %s: %w", dir, err)
+	}
+	return nil
+}
+
+// The lock file holds an upper bound on the directory's size, so that most
+// merges need not measure it, or unfinished while one runs. It is only a hint:
+// anything else in it means that the size is unknown.
+const unfinished = -1
+
+func merge(file, dir string, budgetBytes int64) (err error) {
+	b, err := openBuilder(dir)
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	lock, err := os.OpenFile(dir+".lock", os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
+	}
+	if err != nil {
+		return err
+	}
+	spool, err := os.Open(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, spool.Close(), os.Remove(file)) }()
+
+	note := func(size int64) error {
+		_, err := lock.WriteAt(fmt.Appendf(nil, "v1 %20d\n", size), 0)
+		return err
+	}
+	var size int64
+	_, unknown := fmt.Fscanf(lock, "v1 %d", &size)
+	if size == unfinished {
+		size, err = 0, b.RemoveAll(".")
+	}
+	if err = errors.Join(err, note(unfinished)); err != nil {
+		return err
+	}
+	spent := newBudget(Limits{Entries: 1 << 30})
+	err = b.replay(upper.NewReader(spool), &spent)
+	size += spent.bytes + int64(spent.entries)*blockSize
+	if err == nil && (unknown != nil || budgetBytes > 0 && size > budgetBytes) {
+		if size, err = b.Usage("."); err == nil && budgetBytes > 0 && size > budgetBytes {
+			err = fmt.Errorf("%w: %s of %s", ErrOverBudget, text.Bytes(size), text.Bytes(budgetBytes))
+		}
+	}
+	if err != nil {
+		if removeErr := b.RemoveAll("."); removeErr != nil {
+			return errors.Join(err, removeErr)
+		}
+		size = 0
+	}
+	return errors.Join(err, b.finish(), note(size))
+}
+
+func (b *builder) replay(in *upper.Reader, spent *budget) error {
+	top, err := b.Lstat(".")
+	for err == nil {
+		var e upper.Entry
+		if e, err = in.Next(); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil || e.Path == "." {
+			continue
+		}
+		spent.entries++
+		n := tree.Node{
+			Kind: entryKinds[e.Kind], Mode: e.Mode &^ 0o6000, UID: top.UID, GID: top.GID, Size: e.Size, Target: e.Target,
+			MTime: tree.Nanos(e.ModTime.Unix(), int64(e.ModTime.Nanosecond())),
+		}
+		switch e.Kind {
+		case upper.Dir:
+			// What an ordinary user cannot list, it could not measure.
+			n.Mode = e.Mode | 0o500
+			err = b.dir(e.Path, n, e.Opaque)
+		case upper.Whiteout:
+			err = b.RemoveAll(e.Path)
+		case upper.Hardlink:
+			err = b.link(e.Target, e.Path)
+		default:
+			err = b.put(e.Path, n, func(f *os.File) error { return copyExtents(f, in, spent) })
+		}
+	}
+	return err
+}

@@ -1,0 +1,196 @@
+//go:build linux
+
+package changeset
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/airlock/airlock/internal/text"
+	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset/tree"
+)
+
+// A set's file is the content, the manifest, and a trailer: the manifest's
+// SHA-256 and length, the magic and the version.
+const (
+	setMagic    = "airlock-set"
+	setVersion  = 1
+	trailerSize = int64(sha256.Size + 8 + len(setMagic) + 1)
+)
+
+func (m *manifest) encode() (data []byte, digest string) {
+	var c codec
+	c.manifest(m)
+	sum := sha256.Sum256(c.buf)
+	data = binary.BigEndian.AppendUint64(append(c.buf, sum[:]...), uint64(len(c.buf)))
+	return append(append(data, setMagic...), setVersion), fmt.Sprintf("sha256:%x", sum)
+}
+
+// Set is a sealed change set, open for reading.
+type Set struct {
+	manifest
+	digest string
+	file   *os.File
+	buf    []byte
+}
+
+// Load opens a sealed set and checks its manifest. It fails with [ErrNotFound], [ErrCorrupt] or [ErrVersion].
+func (s *Store) Load(name string) (*Set, error) {
+	file, err := s.path(setsDir, name)
+	if err != nil {
+		return nil, err
+	}
+	set := new(Set)
+	if set.file, err = os.Open(file); errors.Is(err, fs.ErrNotExist) {
+		err = ErrNotFound
+	} else if err == nil {
+		if err = set.decode(name); err != nil {
+			set.Close()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open change set %s: %w", name, err)
+	}
+	return set, nil
+}
+
+func (s *Set) decode(name string) error {
+	end, err := s.file.Seek(-trailerSize, io.SeekEnd)
+	if err != nil {
+		return fmt.Errorf("it is cut short: %w", ErrCorrupt)
+	}
+	trailer := make([]byte, trailerSize)
+	if _, err := io.ReadFull(s.file, trailer); err != nil {
+		return err
+	}
+	length, version := binary.BigEndian.Uint64(trailer[sha256.Size:]), trailer[trailerSize-1]
+	known := string(trailer[sha256.Size+8:trailerSize-1]) == setMagic
+	if known && version > setVersion {
+		return fmt.Errorf("version %d: %w", version, ErrVersion)
+	} else if !known || length > uint64(end) {
+		return fmt.Errorf("it does not end as a set does: %w", ErrCorrupt)
+	}
+	c := codec{buf: make([]byte, length), reading: true}
+	stored := end - int64(length)
+	if _, err := s.file.ReadAt(c.buf, stored); err != nil {
+		return err
+	}
+	sum := sha256.Sum256(c.buf)
+	if s.digest = fmt.Sprintf("sha256:%x", sum); sum != [sha256.Size]byte(trailer) {
+		return fmt.Errorf("its manifest has been altered: %w", ErrCorrupt)
+	}
+	if c.manifest(&s.manifest); c.failed || len(c.buf) > 0 || s.name != name {
+		return fmt.Errorf("its manifest is unreadable or another set's: %w", ErrCorrupt)
+	}
+	for _, part := range s.parts {
+		if err := part.check(stored); err != nil {
+			return fmt.Errorf("%w: %w", err, ErrCorrupt)
+		}
+	}
+	return nil
+}
+
+// Close releases the set.
+func (s *Set) Close() { _ = s.file.Close() }
+
+// Digest returns what an approval of this set names.
+func (s *Set) Digest() string { return s.digest }
+
+// Parts returns what the set does to each root that it changes.
+func (s *Set) Parts() []*Part { return s.parts }
+
+// Extract writes the data of a record's new file to w, holes left out. It fails
+// with [ErrCorrupt] unless those were the bytes that the manifest names.
+func (s *Set) Extract(w io.WriterAt, r *Record) error {
+	if s.buf == nil {
+		s.buf = make([]byte, 128<<10)
+	}
+	h := newHasher(r.New.Size)
+	for _, e := range r.New.extents {
+		for done := int64(0); done < e.length; {
+			piece := s.buf[:min(int64(len(s.buf)), e.length-done)]
+			if _, err := s.file.ReadAt(piece, e.stored+done); err != nil {
+				return err
+			}
+			_, _ = h.WriteAt(piece, e.offset+done)
+			if _, err := w.WriteAt(piece, e.offset+done); err != nil {
+				return err
+			}
+			done += int64(len(piece))
+		}
+	}
+	if h.finish() != r.New.Hash {
+		return fmt.Errorf("the content of %q does not match its hash: %w", r.Path, ErrCorrupt)
+	}
+	return nil
+}
+
+// find returns the index of the record at a relative path.
+func (p *Part) find(rel string) (int, bool) {
+	return slices.BinarySearchFunc(p.Records, rel, func(r *Record, rel string) int { return comparePaths(r.Path, rel) })
+}
+
+// Record returns the record at a relative path, or nil.
+func (p *Part) Record(rel string) *Record {
+	if i, ok := p.find(rel); ok {
+		return p.Records[i]
+	}
+	return nil
+}
+
+// rawPath reads a path as a Change has it, or as a diff does: relative to the first root.
+func (m *manifest) rawPath(p string) string {
+	if p = text.RawPath(p); path.IsAbs(p) {
+		return path.Clean(p)
+	}
+	return path.Join(m.base, p)
+}
+
+// Changes returns up to limit of a sealed set's changes from offset on, and
+// how many it has in all. A limit of zero or less means all.
+func (s *Store) Changes(name string, offset, limit int) (page []*airlockv1.Change, total int, err error) {
+	set, err := s.Load(name)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer set.Close()
+	for c := range set.changes() {
+		if total >= offset && (limit <= 0 || len(page) < limit) {
+			page = append(page, c.wire())
+		}
+		total++
+	}
+	return page, total, nil
+}
+
+// File is a file's content as a job left it.
+type File struct {
+	*io.SectionReader
+	io.Closer
+}
+
+// OpenFile opens a file that a sealed set writes. The path is as a Change has
+// it, or relative to the first root. For any other path it fails with fs.ErrNotExist.
+func (s *Store) OpenFile(name, file string) (*File, error) {
+	set, err := s.Load(name)
+	if err != nil {
+		return nil, err
+	}
+	for _, part := range set.parts {
+		if rel, ok := relative(part.Path, set.rawPath(file)); ok {
+			if r := part.Record(rel); r != nil && r.New.Kind == tree.File {
+				return &File{r.New.content(set.file), set.file}, nil
+			}
+		}
+	}
+	set.Close()
+	return nil, fmt.Errorf("the job wrote no file %s: %w", file, fs.ErrNotExist)
+}
