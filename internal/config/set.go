@@ -68,9 +68,25 @@ func (c *Config) set(key, value, dir string) error {
 	return nil
 }
 
+// PathVariables returns the chosen paths as NAME=value, made absolute, for a
+// child that works in another directory.
+func (c *Config) PathVariables() []string {
+	var env []string
+	for _, s := range settings() {
+		if s.tag.Get("is") == "path" && c.Chosen(s.key) {
+			env = append(env, s.variable()+"="+reflect.ValueOf(c).Elem().FieldByIndex(s.index).String())
+		}
+	}
+	return env
+}
+
+func (s setting) variable() string {
+	return "AIRLOCK_" + strings.ToUpper(strings.ReplaceAll(s.key, ".", "_"))
+}
+
 func (c *Config) readEnv() error {
 	for _, s := range settings() {
-		name := "AIRLOCK_" + strings.ToUpper(strings.ReplaceAll(s.key, ".", "_"))
+		name := s.variable()
 		if value := os.Getenv(name); value != "" {
 			if err := c.Set(s.key, value); err != nil {
 				return fmt.Errorf("%s: %w", name, err)

@@ -15,7 +15,10 @@ import (
 	"sync/atomic"
 )
 
-const guestFile = "airlock-guest"
+const (
+	guestFile           = "airlock-guest"
+	checkoutGuestPrefix = "guest-checkout-"
+)
 
 // guest must speak this program's protocol, so it comes from the same source:
 // it was shipped beside this program, or is built from where this one was.
@@ -76,7 +79,7 @@ func (g guest) install(ctx context.Context, progress io.Writer) (string, error) 
 		return "", errors.New("no " + guestFile + " of this version lies beside airlock, and its source is gone; keep the two programs together")
 	}
 	sum := sha256.Sum256([]byte(source))
-	dir := filepath.Join(CacheDir(), fmt.Sprintf("guest-checkout-%x", sum[:6]))
+	dir := filepath.Join(CacheDir(), fmt.Sprintf("%s%x", checkoutGuestPrefix, sum[:6]))
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}

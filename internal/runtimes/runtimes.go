@@ -10,6 +10,7 @@ package runtimes
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -76,7 +77,8 @@ func Ensure(ctx context.Context, name Name, progress io.Writer) (string, error) 
 // Resolve fills in paths for the named runtimes, or for all if none is named.
 // A path that is already set wins, and only has to exist. If system packages
 // are missing and this user may not install them, the error holds the one
-// command that installs them all.
+// command that installs them all. Any other failure leaves that one path empty
+// and does not stop the rest.
 func Resolve(ctx context.Context, paths *config.Runtimes, progress io.Writer, names ...Name) error {
 	if len(names) == 0 {
 		names = All()
@@ -86,11 +88,12 @@ func Resolve(ctx context.Context, paths *config.Runtimes, progress io.Writer, na
 	}
 	var missing []Name
 	var packages []string
+	var errs []error
 	for _, name := range names {
 		path := name.Field(paths)
 		if *path != "" {
 			if _, err := os.Stat(*path); err != nil {
-				return fmt.Errorf("runtimes.%s: %w; correct that setting or remove it", name, err)
+				errs = append(errs, fmt.Errorf("runtimes.%s: %w; correct that setting or remove it", name, err))
 			}
 		} else if *path = Find(name); *path == "" {
 			missing = append(missing, name)
@@ -103,16 +106,19 @@ func Resolve(ctx context.Context, paths *config.Runtimes, progress io.Writer, na
 	}
 	slices.Sort(packages)
 	if err := installPackages(ctx, slices.Compact(packages), progress); err != nil {
-		return err
+		return errors.Join(append(errs, err)...)
 	}
 	for _, name := range missing {
 		path, err := install(ctx, name, progress)
 		if err != nil {
-			return fmt.Errorf("set up %s: %w", name, err)
+			errs = append(errs, fmt.Errorf("set up %s: %w", name, err))
+			if ctx.Err() != nil {
+				break
+			}
 		}
 		*name.Field(paths) = path
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 func install(ctx context.Context, name Name, progress io.Writer) (string, error) {
@@ -179,6 +185,13 @@ func build(dir string, fill func(stage string) error) error {
 		return err
 	}
 	if err := fill(stage); err != nil {
+		return err
+	}
+	sums, err := checksums(stage)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(stage, sumsFile), []byte(sums), 0o644); err != nil {
 		return err
 	}
 	final := filepath.Join(CacheDir(), dir)

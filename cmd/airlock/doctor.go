@@ -1,0 +1,107 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/daemon"
+	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/text"
+)
+
+func init() { register(newDoctorCommand) }
+
+// check is one line of the doctor's report. Unless it is ok, Detail names the next step.
+type check struct {
+	Name   string      `json:"name"`
+	Status checkStatus `json:"status"`
+	Detail string      `json:"detail"`
+}
+
+type checkStatus string
+
+const (
+	checkOK   checkStatus = "ok"
+	checkWarn checkStatus = "warn" // Airlock runs, but cannot enforce something
+	checkFail checkStatus = "fail" // some jobs, or all, cannot run
+)
+
+func newDoctorCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Say what this host can and cannot enforce",
+		Long: `Check the runtimes and try both sandboxes. Nothing is installed. The exit code is
+1 if a check fails; a warning is something that Airlock can run without.`,
+		Example: `  airlock doctor
+  airlock doctor --json | jq 'select(.status != "ok")'`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			failed := 0
+			for _, c := range a.diagnose(cmd.Context()) {
+				if c.Status == checkFail {
+					failed++
+				}
+				if !a.json {
+					a.say("%-5s %-15s %s", c.Status, c.Name, text.Line(c.Detail))
+				} else if err := a.print(c); err != nil {
+					return err
+				}
+			}
+			if failed > 0 {
+				return fmt.Errorf("%s failed", text.Count(int64(failed), "check"))
+			}
+			return nil
+		},
+	}
+}
+
+func (a *app) diagnose(ctx context.Context) []check {
+	if err := needLinux(); err != nil {
+		return []check{{"system", checkFail, err.Error()}}
+	}
+	checks := []check{{"system", checkOK, fmt.Sprintf("%s/%s, as user %d", runtime.GOOS, runtime.GOARCH, os.Geteuid())}}
+	cfg, err := config.Load(a.configFile)
+	if err != nil {
+		return append(checks, check{"configuration", checkFail, err.Error()})
+	}
+	for _, name := range runtimes.All() {
+		checks = append(checks, checkRuntime(cfg, name))
+	}
+	return append(append(checks, checkStack(ctx, cfg)), probeSandboxes(ctx, cfg)...)
+}
+
+// checkRuntime also fills in the runtime's path, for the probes.
+func checkRuntime(cfg *config.Config, name runtimes.Name) check {
+	if key := string(name) + ".url"; cfg.Chosen(key) {
+		return check{string(name), checkOK, "not needed: " + key + " names a server"}
+	}
+	path := name.Field(&cfg.Runtimes)
+	if *path == "" {
+		*path = runtimes.Find(name)
+	}
+	if *path == "" {
+		return check{string(name), checkFail, "not set up; run 'airlock setup'"}
+	}
+	if _, err := os.Stat(*path); err != nil {
+		return check{string(name), checkFail, fmt.Sprintf("%v; correct runtimes.%s or remove it", err, name)}
+	}
+	return check{string(name), checkOK, *path}
+}
+
+func checkStack(ctx context.Context, cfg *config.Config) check {
+	switch status, err := queryStack(ctx, cfg.Home, statusTimeout); {
+	case errors.Is(err, daemon.ErrNotRunning):
+		return check{"stack", checkOK, "not running in " + cfg.Home}
+	case err != nil:
+		return check{"stack", checkFail, err.Error()}
+	case status.Version != releaseVersion():
+		return check{"stack", checkWarn, fmt.Sprintf("runs version %s, and this is %s; restart it with 'airlock down' and 'airlock up'", status.Version, releaseVersion())}
+	}
+	return check{"stack", checkOK, "running in " + cfg.Home}
+}

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/text"
+)
+
+func init() { register(newSetupCommand) }
+
+func newSetupCommand(a *app) *cobra.Command {
+	var names []string
+	for _, name := range runtimes.All() {
+		names = append(names, string(name))
+	}
+	return &cobra.Command{
+		Use:   "setup [RUNTIME...]",
+		Short: "Fetch and verify the runtimes",
+		Long: `Fetch what is missing of bubblewrap, Redis, ONNX Runtime, ClickHouse, gVisor and
+the guest, and replace what has changed since it was fetched. It is safe to
+interrupt and run again. 'airlock up' and 'airlock run' also fetch what is missing.`,
+		Example: `  airlock setup
+  airlock setup onnx      # enough for 'airlock classify'`,
+		ValidArgs: names,
+		Args:      cobra.OnlyValidArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := needLinux(); err != nil {
+				return err
+			}
+			cfg, err := config.Load(a.configFile)
+			if err != nil {
+				return err
+			}
+			if len(args) == 0 {
+				args = names
+			}
+			var wanted []runtimes.Name
+			for _, arg := range args {
+				wanted = append(wanted, runtimes.Name(arg))
+			}
+			if err := runtimes.DropDamaged(cmd.Context(), a.stderr, wanted...); err != nil {
+				return err
+			}
+			if err := runtimes.Resolve(cmd.Context(), &cfg.Runtimes, a.stderr, wanted...); err != nil {
+				return err
+			}
+			for _, name := range wanted {
+				path := *name.Field(&cfg.Runtimes)
+				if !a.json {
+					a.say("%-11s %s", name, text.Line(path))
+				} else if err := a.print(map[string]string{"name": string(name), "path": path}); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func needLinux() error {
+	if runtime.GOOS != "linux" {
+		return fmt.Errorf("the sandboxes need Linux, not %s; set AIRLOCK_URL to use an Airlock that runs elsewhere", runtime.GOOS)
+	}
+	return nil
+}
+
+// setUpForStack fills in cfg.Runtimes. It lets the stack start without the
+// model or without one lane, because the roles then fail closed and say why.
+func (a *app) setUpForStack(ctx context.Context, cfg *config.Config) error {
+	if err := needLinux(); err != nil {
+		return err
+	}
+	var wanted []runtimes.Name
+	for _, name := range runtimes.All() {
+		if !cfg.Chosen(string(name) + ".url") { // an outside Redis or ClickHouse
+			wanted = append(wanted, name)
+		}
+	}
+	err := runtimes.Resolve(ctx, &cfg.Runtimes, a.stderr, wanted...)
+	if err == nil {
+		return nil
+	}
+	r := cfg.Runtimes
+	if ctx.Err() != nil || r.Guest == "" || r.Bwrap == "" && r.Runsc == "" ||
+		r.Redis == "" && !cfg.Chosen("redis.url") || r.ClickHouse == "" && !cfg.Chosen("clickhouse.url") {
+		return err
+	}
+	a.note("starting without a runtime: %s", text.Block(err.Error()))
+	return nil
+}

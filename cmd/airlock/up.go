@@ -1,0 +1,262 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/deploy"
+	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/daemon"
+)
+
+func init() { register(newUpCommand, newDownCommand, newStatusCommand) }
+
+const (
+	startTimeout  = 3 * time.Minute
+	statusTimeout = 20 * time.Second
+	// stopGrace is what a stack may take to stop, on top of its workers' drain.
+	stopGrace = 30 * time.Second
+)
+
+// stackStatus is what a running stack says of itself.
+type stackStatus struct {
+	Running           bool             `json:"running"`
+	Home              string           `json:"home"`
+	Version           string           `json:"version,omitempty"`
+	NATSURL           string           `json:"nats_url,omitempty"`
+	ClickHouseHTTPURL string           `json:"clickhouse_http_url,omitempty"`
+	ConsoleURL        string           `json:"console_url,omitempty"`
+	MetricsURL        string           `json:"metrics_url,omitempty"`
+	Processes         []deploy.Process `json:"processes"`
+}
+
+func newUpCommand(a *app) *cobra.Command {
+	var detach bool
+	cmd := &cobra.Command{
+		Use:   "up",
+		Short: "Start the whole stack on this machine",
+		Long: `Start NATS, Redis, ClickHouse and every role for this home, after setting up
+what is missing. It runs until Ctrl-C or 'airlock down'.`,
+		Example: `  airlock up
+  airlock up --detach
+  AIRLOCK_HOME=/srv/airlock airlock up --detach --json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := config.Load(a.configFile)
+			if err != nil {
+				return err
+			}
+			if !detach {
+				return a.up(cmd.Context(), cfg)
+			}
+			status, err := a.detach(cmd.Context(), cfg)
+			if err != nil {
+				return err
+			}
+			return a.announce(status)
+		},
+	}
+	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "run in the background, and return once it is ready")
+	return cmd
+}
+
+func (a *app) up(ctx context.Context, cfg *config.Config) (err error) {
+	if !signal.Ignored(syscall.SIGHUP) {
+		var release func()
+		ctx, release = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer release()
+	}
+	if err := a.setUpForStack(ctx, cfg); err != nil {
+		return err
+	}
+	claim, err := daemon.Claim(ctx, cfg.Home)
+	if errors.Is(err, daemon.ErrRunning) {
+		return fmt.Errorf("%w in %s; see 'airlock status', or stop it with 'airlock down'", err, cfg.Home)
+	} else if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, claim.Close()) }()
+
+	log := cfg.Log.Logger(a.stderr)
+	stack, err := deploy.Start(ctx, cfg, log)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, stack.Close()) }()
+	stop, err := startRoles(ctx, a, cfg, stack, log)
+	if err != nil {
+		return err
+	}
+	defer stop()
+
+	status := func() stackStatus {
+		return stackStatus{
+			Running: true, Home: cfg.Home, Version: releaseVersion(),
+			NATSURL:           cfg.NATS.URL,
+			ClickHouseHTTPURL: cfg.ClickHouse.HTTPURL,
+			ConsoleURL:        "http://" + cfg.Console.Listen,
+			MetricsURL:        "http://" + cfg.Metrics.Listen + "/metrics",
+			Processes:         stack.Processes(),
+		}
+	}
+	if err := a.announce(status()); err != nil {
+		return err
+	}
+	claim.Serve(ctx, func() any { return status() })
+	log.Info("stopping")
+	return nil
+}
+
+// announce shows people no password, since a service's output ends up in logs.
+func (a *app) announce(status stackStatus) error {
+	if a.json {
+		return a.print(status)
+	}
+	a.note("ready: NATS at %s, console at %s", status.NATSURL, status.ConsoleURL)
+	return nil
+}
+
+// ensureStack returns the configuration of a stack that is ready, after
+// starting the home's in the background if need be. With a running stack it
+// costs one local connection. A configuration that names an outside NATS is
+// returned as it is.
+func (a *app) ensureStack(ctx context.Context) (*config.Config, error) {
+	cfg, err := config.Load(a.configFile)
+	if err != nil || cfg.Chosen("nats.url") {
+		return cfg, err
+	}
+	if _, err := a.detach(ctx, cfg); err != nil {
+		return nil, err
+	}
+	// Read again: a stack that was still starting may have moved to other ports.
+	state, err := config.ReadStack(cfg.Home)
+	if err != nil {
+		return nil, err
+	}
+	cfg.UseStack(state)
+	return cfg, nil
+}
+
+// detach returns the status of the home's stack, which it starts if none runs.
+func (a *app) detach(ctx context.Context, cfg *config.Config) (stackStatus, error) {
+	status, err := queryStack(ctx, cfg.Home, startTimeout)
+	if !errors.Is(err, daemon.ErrNotRunning) {
+		return status, err
+	}
+	if err := a.setUpForStack(ctx, cfg); err != nil {
+		return status, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return status, fmt.Errorf("find this program, to start the stack: %w", err)
+	}
+	file := a.configFile
+	if file != "" {
+		if file, err = filepath.Abs(file); err != nil {
+			return status, err
+		}
+	}
+	cmd := exec.Command(self, "up")
+	// The stack works from the root directory, so it gets every path in full.
+	cmd.Env = append(os.Environ(), "AIRLOCK_HOME="+cfg.Home, "AIRLOCK_CONFIG="+file, "AIRLOCK_URL=")
+	cmd.Env = append(cmd.Env, cfg.PathVariables()...)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	err = daemon.Detach(ctx, cfg.Home, cmd, &status)
+	return status, err
+}
+
+func queryStack(ctx context.Context, home string, timeout time.Duration) (stackStatus, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	status := stackStatus{Home: home, Processes: []deploy.Process{}}
+	err := daemon.Query(ctx, home, &status)
+	return status, err
+}
+
+func newDownCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "down",
+		Short:   "Stop the stack",
+		Long:    "Stop this home's stack and return once it is gone. Held changes and the audit are kept.",
+		Example: "  airlock down",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			home, err := config.Home()
+			if err != nil {
+				return err
+			}
+			cfg, err := config.Load(a.configFile)
+			if err != nil {
+				cfg = config.Default(home) // a broken file must not keep a stack alive
+			}
+			killed, err := daemon.Stop(cmd.Context(), home, cfg.Worker.Drain+stopGrace)
+			switch {
+			case errors.Is(err, daemon.ErrNotRunning):
+				a.note("%v in %s", err, home)
+			case err != nil:
+				return err
+			case killed:
+				a.note("the stack did not stop in time and was killed; the next start cleans up")
+			default:
+				a.note("stopped")
+			}
+			if a.json {
+				return a.print(stackStatus{Home: home, Processes: []deploy.Process{}})
+			}
+			return nil
+		},
+	}
+}
+
+func newStatusCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show the stack's addresses and processes",
+		Long: `Show the stack's addresses and processes. The ClickHouse address includes the
+read-only login. The exit code is 1 if no stack is running.`,
+		Example: `  airlock status
+  airlock status --json | jq -r .console_url`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			home, err := config.Home()
+			if err != nil {
+				return err
+			}
+			status, err := queryStack(cmd.Context(), home, statusTimeout)
+			if errors.Is(err, daemon.ErrNotRunning) {
+				if a.json {
+					_ = a.print(status)
+				}
+				return fmt.Errorf("%w in %s; start one with 'airlock up --detach'", err, home)
+			} else if err != nil {
+				return err
+			}
+			if a.json {
+				return a.print(status)
+			}
+			var processes []string
+			for _, p := range status.Processes {
+				processes = append(processes, fmt.Sprintf("%s (%d)", p.Name, p.PID))
+			}
+			for _, row := range [][2]string{
+				{"Home", status.Home}, {"Version", status.Version}, {"NATS", status.NATSURL},
+				{"Console", status.ConsoleURL}, {"Metrics", status.MetricsURL},
+				{"ClickHouse", status.ClickHouseHTTPURL}, {"Processes", strings.Join(processes, ", ")},
+			} {
+				a.say("%-11s %s", row[0], row[1])
+			}
+			return nil
+		},
+	}
+}
