@@ -108,7 +108,7 @@ func networkCodec() codec[Network] {
 	price := key("price", func(h *Host) *float64 { return &h.Price }, money, "What one request or connection adds to the job's spend.")
 	lists := object(nil,
 		key("allow", func(n *Network) *[]Host { return &n.Allow }, list(entryCodec(host, credential, price,
-			key("methods", func(h *Host) *[]string { return &h.Methods }, list(matching("an HTTP method, WEBSOCKET or *", `^([A-Za-z][A-Za-z-]{0,31}|\*)$`)), "Methods permitted besides reading."),
+			key("methods", func(h *Host) *[]string { return &h.Methods }, list(matching("an HTTP method, UPGRADE or *", `^([A-Za-z][A-Za-z-]{0,31}|\*)$`)), "Methods permitted besides reading."),
 			key("paths", func(h *Host) *[]string { return &h.Paths }, list(matching("a URL path that starts with /, without a query", `^/[^?#\x00]*$`, validGlob)), "Globs of the only URL paths permitted."),
 			key("tcp", func(h *Host) *bool { return &h.TCP }, boolean, "Permit plain TCP, which is not inspected. Default: false."),
 		)), "Hosts that a job may read."),

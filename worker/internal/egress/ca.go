@@ -1,0 +1,124 @@
+package egress
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+)
+
+// CA signs the certificates with which proxies answer jobs. Its key is made on
+// first use and never leaves memory. One CA serves a worker's whole life.
+type CA struct {
+	root func() (*tls.Certificate, error)
+
+	mu     sync.Mutex
+	leaves map[string]*tls.Certificate
+}
+
+const (
+	day       = 24 * time.Hour
+	maxLeaves = 1024
+)
+
+// NewCA returns a certificate authority. It does no work yet.
+func NewCA() *CA {
+	return &CA{leaves: map[string]*tls.Certificate{}, root: sync.OnceValues(func() (*tls.Certificate, error) {
+		return issue(&x509.Certificate{
+			Subject:  pkix.Name{CommonName: "Airlock egress proxy " + rand.Text()[:8]},
+			NotAfter: time.Now().Add(3650 * day),
+			KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign, IsCA: true, MaxPathLenZero: true,
+		}, nil)
+	})}
+}
+
+// Bundle returns the PEM file that a sandbox must trust: this CA, then the
+// host's roots, for TLS that passes as plain TCP. It holds no key.
+func (ca *CA) Bundle() ([]byte, error) {
+	root, err := ca.root()
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Leaf.Raw}), hostRoots()), nil
+}
+
+var hostRoots = sync.OnceValue(func() (roots []byte) {
+	for _, path := range []string{
+		os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+		"/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+	} {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			continue
+		}
+		// Such a file can hold a private key as well.
+		for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+			if block.Type == "CERTIFICATE" {
+				roots = append(roots, pem.EncodeToMemory(block)...)
+			}
+		}
+		break
+	}
+	return roots
+})
+
+func (ca *CA) certificate(host string) (*tls.Certificate, error) {
+	root, err := ca.root()
+	if err != nil {
+		return nil, err
+	}
+	ca.mu.Lock()
+	defer ca.mu.Unlock()
+	if leaf := ca.leaves[host]; leaf != nil && time.Until(leaf.Leaf.NotAfter) > day {
+		return leaf, nil
+	}
+	template := &x509.Certificate{
+		Subject:  pkix.Name{Organization: []string{"Airlock egress proxy"}},
+		NotAfter: time.Now().Add(30 * day),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	if address := net.ParseIP(host); address != nil {
+		template.IPAddresses = []net.IP{address}
+	} else {
+		template.DNSNames = []string{host}
+	}
+	leaf, err := issue(template, root)
+	if err != nil {
+		return nil, err
+	}
+	if len(ca.leaves) >= maxLeaves {
+		clear(ca.leaves)
+	}
+	ca.leaves[host] = leaf
+	return leaf, nil
+}
+
+// issue makes a key and its certificate, signed by parent or, without one, by itself.
+func issue(template *x509.Certificate, parent *tls.Certificate) (*tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, fmt.Errorf("make a key: %w", err)
+	}
+	template.NotBefore, template.BasicConstraintsValid = time.Now().Add(-day), true
+	if parent == nil {
+		parent = &tls.Certificate{Leaf: template, PrivateKey: key}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, parent.Leaf, key.Public(), parent.PrivateKey)
+	if err != nil {
+		return nil, fmt.Errorf("sign a certificate: %w", err)
+	}
+	leaf, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, fmt.Errorf("read back a certificate: %w", err)
+	}
+	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, nil
+}

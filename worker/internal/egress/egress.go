@@ -1,0 +1,270 @@
+// Package egress is the only way from a sandbox to the network: a proxy for one
+// job that applies its policy, adds credentials, meters spend and logs each attempt.
+//
+// It speaks HTTP proxy (CONNECT included) and SOCKS5 on the same connection.
+// Unless plain TCP is permitted, a tunnel is opened and looked into, TLS too, so
+// that each request in it is judged by method and path.
+//
+// Invariants:
+//   - Nothing is looked up or dialled before the request is permitted.
+//   - The address that is dialled is checked, not an earlier answer for its name.
+//   - What is sent is built from what was checked. No redirect is followed.
+//   - BeforeWrite has returned nil before a write leaves.
+//   - A credential travels over verified TLS, or to a listed loopback address.
+//   - Config's functions are called one at a time, and never after Close returns.
+package egress
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// These bound what one job can make the worker hold.
+const (
+	maxConnections = 256
+	maxHeaderBytes = 64 << 10
+	maxAsks        = 100
+	maxAskPath     = 1024
+	maxLoggedText  = 2048
+)
+
+// Config is what a Proxy needs. Any of the functions may be nil.
+type Config struct {
+	// Network is the policy's. For a dry run pass the zero value, which blocks and logs everything.
+	Network policy.Network
+	// Grants are the requests that approvals have opened.
+	Grants []*pb.NetworkRequest
+	// CA signs the certificates that the job sees. HTTPS needs it.
+	CA *CA
+	// Home is what ~ stands for in a credential's file.
+	Home string
+	// Activity gets each attempt when it ends, without job and agent. The
+	// target is the job's own text, and may hold secrets that the job knows.
+	Activity func(*pb.Activity)
+	// BeforeWrite is called before the first remote write leaves, and not again
+	// once it has succeeded. An error blocks the write.
+	BeforeWrite func() error
+	// Charge gets each request's price before it leaves, and bytes before they
+	// are passed on, in either direction. An error blocks them.
+	Charge func(bytes int64, price float64) error
+}
+
+// Proxy serves one job.
+type Proxy struct {
+	config Config
+	rules  rules
+	// resolver is nil for the host's.
+	resolver *net.Resolver
+	// patience is how long a tunnel may stay silent before it counts as plain
+	// TCP, in which the server may be the one to speak first.
+	patience  time.Duration
+	transport func() *http.Transport
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	serving sync.WaitGroup
+
+	// calls orders the calls of Config's functions. It is never held with mu.
+	calls       sync.Mutex
+	wrote, done bool
+
+	mu          sync.Mutex
+	connections int
+	asks        []effect
+	// repositories have answered as git servers, so a fetch from them is a read.
+	repositories map[effect]bool
+}
+
+// New makes a proxy. It starts nothing and makes no system call.
+func New(config Config) *Proxy {
+	p := &Proxy{config: config, rules: rules{network: config.Network}, patience: 5 * time.Second}
+	for _, grant := range config.Grants {
+		p.rules.grants = append(p.rules.grants, effect{grant.GetMethod(), target{grant.GetHost(), int(grant.GetPort())}, grant.GetPath()})
+	}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	p.transport = sync.OnceValue(p.newTransport)
+	return p
+}
+
+// Serve handles one connection from the job until it ends or the proxy is
+// closed, and closes it. The connection must support deadlines.
+func (p *Proxy) Serve(conn net.Conn) {
+	defer func() { _ = conn.Close() }()
+	if !p.enter() {
+		return
+	}
+	defer p.leave()
+	// Closing a multiplexed stream need not wake its reader; a deadline does.
+	defer context.AfterFunc(p.ctx, func() {
+		interrupt(conn)
+		_ = conn.Close()
+	})()
+	client := &peekConn{Conn: conn, reader: bufio.NewReader(conn), ctx: p.ctx}
+	switch first, err := client.reader.Peek(1); {
+	case err != nil:
+	case first[0] == socksVersion:
+		p.serveSOCKS(client)
+	default:
+		p.serveHTTP(client, nil)
+	}
+}
+
+func (p *Proxy) enter() bool {
+	p.mu.Lock()
+	open, full := p.ctx.Err() == nil, p.connections >= maxConnections
+	if open && !full {
+		p.connections++
+		p.serving.Add(1)
+	}
+	p.mu.Unlock()
+	if open && full {
+		p.begin(kindConnect, "proxy").end(blockedf("the job has %d connections open already", maxConnections))
+	}
+	return open && !full
+}
+
+func (p *Proxy) leave() {
+	p.mu.Lock()
+	p.connections--
+	p.mu.Unlock()
+	p.serving.Done()
+}
+
+// Close ends every connection and waits until each is logged.
+func (p *Proxy) Close() {
+	p.mu.Lock()
+	p.cancel()
+	p.mu.Unlock()
+	p.serving.Wait()
+	p.calls.Lock()
+	p.done = true
+	p.calls.Unlock()
+}
+
+// Asks returns the blocked requests that an approval could open, each once, in
+// the order tried. The list is complete after Close. To run the job again, pass
+// them as Grants together with the earlier ones.
+func (p *Proxy) Asks() []*pb.NetworkRequest {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var asks []*pb.NetworkRequest
+	for _, e := range p.asks {
+		asks = append(asks, &pb.NetworkRequest{Method: e.method, Host: e.host, Port: int32(e.port), Path: e.path})
+	}
+	return asks
+}
+
+// ask notes effects for approval and returns the refusal that the job gets meanwhile.
+func (p *Proxy) ask(why string, effects ...effect) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, e := range effects {
+		if slices.Contains(p.asks, e) {
+			continue
+		}
+		if len(p.asks) >= maxAsks || len(e.path) > maxAskPath {
+			return blockedf("%s; a job can ask for at most %d requests, with paths of up to %d bytes", why, maxAsks, maxAskPath)
+		}
+		p.asks = append(p.asks, e)
+	}
+	return blockedf("%s; it needs approval", why)
+}
+
+// blocked is a refusal by Airlock, as opposed to a failure of the network.
+type blocked struct{ why string }
+
+func (b *blocked) Error() string { return b.why }
+
+func blockedf(format string, args ...any) error { return &blocked{fmt.Sprintf(format, args...)} }
+
+// Values of Activity.Kind.
+const (
+	kindConnect = "connect"
+	kindRequest = "request"
+)
+
+// attempt is one request or connection on its way into the log.
+type attempt struct {
+	proxy *Proxy
+	// The rest is guarded by proxy.calls: a request's body is read on another goroutine.
+	activity *pb.Activity
+	refusal  error
+	ended    bool
+}
+
+func (p *Proxy) begin(kind, target string, args ...string) *attempt {
+	return &attempt{proxy: p, activity: &pb.Activity{
+		Time: timestamppb.Now(), Kind: kind, Layer: pb.LayerNetwork, Target: loggable(target), Args: args,
+	}}
+}
+
+func loggable(s string) string { return text.Line(text.Clip(s, maxLoggedText)) }
+
+// admit is the last step before something leaves.
+func (a *attempt) admit(d decision) error {
+	if err := a.charge(0, 0, d.price); err != nil || !d.write {
+		return err
+	}
+	p := a.proxy
+	p.calls.Lock()
+	defer p.calls.Unlock()
+	if !p.wrote && p.config.BeforeWrite != nil {
+		if err := p.config.BeforeWrite(); err != nil {
+			return blockedf("the write could not be put on record first: %v", err)
+		}
+	}
+	p.wrote = true
+	return nil
+}
+
+// charge counts bytes that are about to be passed on.
+func (a *attempt) charge(sent, received int, price float64) error {
+	p := a.proxy
+	p.calls.Lock()
+	defer p.calls.Unlock()
+	if a.ended {
+		return net.ErrClosed
+	}
+	if p.config.Charge != nil {
+		if err := p.config.Charge(int64(sent+received), price); err != nil {
+			a.refusal = &blocked{err.Error()}
+			return a.refusal
+		}
+	}
+	a.activity.BytesSent += int64(sent)
+	a.activity.BytesReceived += int64(received)
+	return nil
+}
+
+// note adds a remark that the log keeps unless the attempt fails.
+func (a *attempt) note(detail string) { a.activity.Detail = detail }
+
+// end logs the attempt, with the error that ended it, if any.
+func (a *attempt) end(err error) {
+	p := a.proxy
+	p.calls.Lock()
+	defer p.calls.Unlock()
+	a.ended = true
+	var refusal *blocked
+	if errors.As(a.refusal, &refusal) || errors.As(err, &refusal) {
+		a.activity.Blocked, a.activity.Detail = true, loggable(refusal.why)
+	} else if err != nil {
+		a.activity.Detail = loggable("failed: " + err.Error())
+	}
+	if p.config.Activity != nil && !p.done {
+		p.config.Activity(a.activity)
+	}
+}

@@ -1,0 +1,152 @@
+package egress
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// origin is where a request is going, and how.
+type origin struct {
+	target
+	scheme string
+}
+
+var defaultPorts = map[string]int{"http": 80, "https": 443}
+
+// authority is the origin as a Host header has it.
+func (o origin) authority() string {
+	if full := o.target.String(); o.port == defaultPorts[o.scheme] {
+		return full[:len(full)-len(fmt.Sprint(":", o.port))]
+	}
+	return o.target.String()
+}
+
+var discardLog = log.New(io.Discard, "", 0)
+
+// serveHTTP serves the requests on one connection, and returns when the last
+// is logged. tunnel is where they must all go, or nil if each names its own.
+func (p *Proxy) serveHTTP(conn net.Conn, tunnel *origin) {
+	listener := &singleListener{conn: conn, done: make(chan struct{})}
+	// The server calls ConnState and the handler on the connection's one goroutine.
+	var unread, hijacked bool
+	server := &http.Server{
+		MaxHeaderBytes: maxHeaderBytes, ErrorLog: discardLog, DisableGeneralOptionsHandler: true,
+		BaseContext: func(net.Listener) context.Context { return p.ctx },
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateActive:
+				unread = true
+			case http.StateHijacked:
+				hijacked = true
+			case http.StateClosed:
+				listener.finish()
+			}
+		},
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			unread = false
+			defer func() {
+				if hijacked {
+					listener.finish()
+				}
+			}()
+			if r.Method == http.MethodConnect && tunnel == nil {
+				p.serveConnect(w, r)
+			} else {
+				p.serveRequest(w, r, tunnel)
+			}
+		}),
+	}
+	_ = server.Serve(listener) // It ends with the listener's own error.
+	if unread {
+		where := "proxy"
+		if tunnel != nil {
+			where = tunnel.target.String()
+		}
+		p.begin(kindConnect, where).end(blockedf("not a valid HTTP request"))
+	}
+}
+
+// refuse tells the job why its request got no answer from the server.
+func refuse(w http.ResponseWriter, err error) {
+	if refusal := new(blocked); errors.As(err, &refusal) {
+		w.Header().Set("X-Airlock-Blocked", loggable(refusal.why))
+		http.Error(w, "Airlock blocked this request: "+refusal.why+".", http.StatusForbidden)
+		return
+	}
+	http.Error(w, "Airlock could not complete this request: "+err.Error()+".", http.StatusBadGateway)
+}
+
+// hijack takes the connection from the server, with what it has read ahead.
+func (p *Proxy) hijack(w http.ResponseWriter) (*peekConn, error) {
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return nil, fmt.Errorf("take over the connection: %w", err)
+	}
+	ahead := io.LimitReader(buffered, int64(buffered.Reader.Buffered()))
+	return &peekConn{Conn: conn, reader: bufio.NewReader(io.MultiReader(ahead, conn)), ctx: p.ctx}, nil
+}
+
+// singleListener yields one connection, and fails once that has been served.
+type singleListener struct {
+	conn     net.Conn
+	accepted bool
+	done     chan struct{}
+	once     sync.Once
+}
+
+func (l *singleListener) Accept() (net.Conn, error) {
+	if !l.accepted {
+		l.accepted = true
+		return l.conn, nil
+	}
+	<-l.done
+	return nil, net.ErrClosed
+}
+
+func (l *singleListener) finish()        { l.once.Do(func() { close(l.done) }) }
+func (l *singleListener) Close() error   { return nil }
+func (l *singleListener) Addr() net.Addr { return l.conn.LocalAddr() }
+
+// peekConn is a connection whose first bytes can be looked at and still be read.
+type peekConn struct {
+	net.Conn
+	reader *bufio.Reader
+	ctx    context.Context
+}
+
+// Read and Write fail once the proxy is closed, even if the HTTP server has
+// since lifted the deadline by which Close woke them.
+func (c *peekConn) Read(b []byte) (int, error) {
+	if c.ctx.Err() != nil {
+		return 0, net.ErrClosed
+	}
+	return c.reader.Read(b)
+}
+
+func (c *peekConn) Write(b []byte) (int, error) {
+	if c.ctx.Err() != nil {
+		return 0, net.ErrClosed
+	}
+	return c.Conn.Write(b)
+}
+
+func (c *peekConn) CloseWrite() error { return closeWrite(c.Conn) }
+
+// closeWrite signals the end of what is written. A multiplexed stream's Close does just that.
+func closeWrite(c io.Closer) error {
+	if half, ok := c.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return c.Close()
+}
+
+// interrupt wakes whoever reads or writes the connection.
+func interrupt(c net.Conn) { _ = c.SetDeadline(time.Unix(1, 0)) }
