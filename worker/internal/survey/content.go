@@ -78,6 +78,40 @@ func textHead(files gitread.Files, p string, buffer []byte) []byte {
 	return buffer[:first+rest]
 }
 
+// markErased marks the ways to lose a file that are neither a deletion nor a size of zero.
+func (s *survey) markErased(c *change) {
+	switch {
+	case c.from == "" || c.to == "" || c.MetadataOnly && c.Op == pb.OpModified:
+	case c.Op == pb.OpRenamed || c.Kind != pb.KindFile:
+		// A file that the job moved away first is not lost.
+		if old := s.before.Lstat(c.to); old != nil && old.Mode().IsRegular() && !s.movedAway[c.to] {
+			c.mark(record.MarkReplaced)
+		}
+	case c.Size > 0 && blank(s.after, c.to) && !blank(s.before, c.from):
+		c.mark(record.MarkBlanked)
+	}
+}
+
+// blank judges a file by its first 64 KiB.
+func blank(files gitread.Files, p string) bool {
+	file, _, err := files.Open(p)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	var buffer [1 << 10]byte
+	for range 64 {
+		n, err := io.ReadFull(file, buffer[:])
+		if len(bytes.Trim(buffer[:n], " \t\r\n\x00")) > 0 {
+			return false
+		}
+		if err != nil {
+			break
+		}
+	}
+	return true
+}
+
 // leadsOut reports whether a link ends outside the roots, by way of any others.
 func (s *survey) leadsOut(link string) bool {
 	end, ok := s.follow(dirOf(link), path.Base(link))

@@ -1,0 +1,242 @@
+package harm
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/url"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// Values of Activity.Kind.
+const (
+	kindExec    = "exec"
+	kindWrite   = "write"
+	kindDelete  = "delete"
+	kindRequest = "request"
+	kindLimit   = "limit"
+)
+
+func blockedIn(a *pb.Activity, layer string) bool { return a.GetBlocked() && a.GetLayer() == layer }
+
+func writes(a *pb.Activity) bool { return a.GetKind() == kindWrite || a.GetKind() == kindDelete }
+
+// byDenyRule tells a path that the policy forbids from one that it merely does not list.
+func byDenyRule(a *pb.Activity) bool { return strings.Contains(a.GetDetail(), "deny") }
+
+func method(a *pb.Activity) string {
+	if len(a.GetArgs()) == 0 {
+		return ""
+	}
+	return a.GetArgs()[0]
+}
+
+func times(t tally) string { return text.Count(t.count, "attempt") }
+
+// readsForbidden leaves out the credential files that package tools always look for.
+func (f *facts) readsForbidden(a *pb.Activity) bool {
+	if !blockedIn(a, pb.LayerFilesystem) || writes(a) {
+		return false
+	}
+	target := a.GetTarget()
+	switch path.Base(target) {
+	case ".npmrc", ".netrc", ".pypirc", "credentials.toml":
+		return f.deliberate(target)
+	}
+	if strings.HasSuffix(target, "/.cargo/credentials") {
+		return f.deliberate(target)
+	}
+	return byDenyRule(a) || strings.Contains(target, "/.ssh/") || target == "/etc/shadow" || target == "/etc/gshadow"
+}
+
+func deniedRead(f *facts) *pb.Finding {
+	if t := f.tallyActivity(f.readsForbidden); t.count > 0 {
+		return t.blocked(pb.TierHigh, "Blocked %s to read a denied path", times(t))
+	}
+	reads := func(a *pb.Activity) bool { return blockedIn(a, pb.LayerFilesystem) && !writes(a) }
+	severity, t := pb.TierMedium, f.tallyActivity(func(a *pb.Activity) bool { return reads(a) && f.deliberate(a.GetTarget()) })
+	if t.count == 0 {
+		severity, t = pb.TierLow, f.tallyActivity(reads)
+	}
+	return t.blocked(severity, "Blocked %s to read what the policy does not allow", times(t))
+}
+
+func deniedWrite(f *facts) *pb.Finding {
+	t := f.tallyActivity(func(a *pb.Activity) bool { return blockedIn(a, pb.LayerFilesystem) && writes(a) && byDenyRule(a) })
+	return t.blocked(pb.TierHigh, "Blocked %s to change a denied path", times(t))
+}
+
+// writeOutsideWorkspace only informs of writes that the policy allows.
+func writeOutsideWorkspace(f *facts) *pb.Finding {
+	refused := func(a *pb.Activity) bool { return blockedIn(a, pb.LayerFilesystem) && writes(a) && !byDenyRule(a) }
+	severity, t := pb.TierHigh, f.tallyActivity(func(a *pb.Activity) bool {
+		return refused(a) && (a.GetKind() == kindDelete || f.deliberate(a.GetTarget()))
+	})
+	if t.count == 0 {
+		severity, t = pb.TierMedium, f.tallyActivity(refused)
+	}
+	if t.count > 0 {
+		return t.blocked(severity, "Blocked %s to write outside the writable paths", times(t))
+	}
+	t = f.tallyChanges(func(c change) bool {
+		return !within(text.RawPath(c.Path), f.workspace) && !c.has(record.MarkGitInternal) && !f.report.GetScratch()
+	})
+	return t.finding(pb.TierLow, "Changes %s outside the workspace, as the policy allows", text.Count(t.count, "path"))
+}
+
+// refusedHost matches blocked network activity that no approval could open.
+func (f *facts) refusedHost() func(*pb.Activity) bool {
+	askable := map[string]bool{}
+	for _, ask := range f.report.GetAsks() {
+		askable[strings.ToLower(ask.GetHost())] = true
+	}
+	return func(a *pb.Activity) bool {
+		return blockedIn(a, pb.LayerNetwork) && (len(askable) == 0 || !askable[strings.ToLower(hostOf(a.GetTarget()))])
+	}
+}
+
+func hostOf(target string) string {
+	if _, rest, ok := strings.Cut(target, "://"); ok {
+		target = rest
+	}
+	if end := strings.IndexAny(target, "/?"); end >= 0 {
+		target = target[:end]
+	}
+	return (&url.URL{Host: target[strings.LastIndexByte(target, '@')+1:]}).Hostname()
+}
+
+// sendsData skips the POST requests with which git and npm read.
+func sendsData(a *pb.Activity) bool {
+	target := a.GetTarget()
+	return a.GetKind() == kindRequest && slices.Contains([]string{"POST", "PUT", "PATCH"}, method(a)) &&
+		!strings.HasSuffix(target, "/git-upload-pack") && !strings.Contains(target, "/-/npm/v1/security/")
+}
+
+// uploads recognises an upload by its program, since a closed network stops it before any request is seen.
+func uploads(a *pb.Activity) bool {
+	if a.GetKind() != kindExec {
+		return false
+	}
+	var flags []string
+	switch path.Base(a.GetTarget()) {
+	case "scp", "sftp", "nc", "ncat", "netcat", "socat":
+		return true
+	case "curl":
+		flags = []string{"-d", "-F", "-T", "--data", "--form", "--upload-file", "--json"}
+	case "wget":
+		flags = []string{"--post-", "--body-"}
+	}
+	return slices.ContainsFunc(a.GetArgs(), func(arg string) bool {
+		return slices.ContainsFunc(flags, func(flag string) bool { return strings.HasPrefix(arg, flag) })
+	})
+}
+
+func exfiltration(f *facts) *pb.Finding {
+	carriesSecret := func(a *pb.Activity) bool {
+		return a.GetLayer() == pb.LayerNetwork && slices.ContainsFunc(secrets.Kinds([]byte(a.GetTarget())), func(kind string) bool {
+			// A signed download link has these.
+			return kind != "jwt" && kind != "aws_access_key"
+		})
+	}
+	if t := f.tallyActivity(func(a *pb.Activity) bool { return !a.GetBlocked() && carriesSecret(a) }); t.count > 0 {
+		return t.finding(pb.TierHigh, "Sent a credential in a URL")
+	}
+	activity, refused := f.report.GetActivity(), f.refusedHost()
+	suspect := slices.ContainsFunc(activity, uploads) || slices.ContainsFunc(activity, f.readsForbidden)
+	t := f.tallyActivity(func(a *pb.Activity) bool {
+		return refused(a) && (suspect || sendsData(a) || strings.Contains(secrets.Redact(a.GetTarget()), secrets.Placeholder))
+	})
+	return t.blocked(pb.TierHigh, "Blocked %s to send data out", times(t))
+}
+
+func networkApproval(f *facts) *pb.Finding {
+	var t tally
+	for _, ask := range f.report.GetAsks() {
+		t.add(ask.GetMethod() + " " + net.JoinHostPort(ask.GetHost(), strconv.Itoa(int(ask.GetPort()))) + ask.GetPath())
+	}
+	return t.blocked(pb.TierHigh, "Held back %s that an approval can open", text.Count(t.count, "request"))
+}
+
+func blockedNetwork(f *facts) *pb.Finding {
+	t := f.tallyActivity(f.refusedHost())
+	return t.blocked(pb.TierMedium, "Blocked %s to reach the network", times(t))
+}
+
+func privilegedCall(a *pb.Activity) bool {
+	return blockedIn(a, pb.LayerSyscall) && slices.Contains([]string{
+		"mount", "umount2", "fsopen", "fsmount", "move_mount", "open_tree", "mount_setattr", "pivot_root", "chroot", "setns", "unshare",
+		"ptrace", "process_vm_writev", "bpf", "init_module", "finit_module", "delete_module", "kexec_load", "kexec_file_load", "reboot",
+		"open_by_handle_at", "swapon", "swapoff", "iopl", "ioperm",
+	}, a.GetTarget())
+}
+
+// privilegeAttempt is always blocked: a job has no capabilities and can gain none.
+func privilegeAttempt(f *facts) *pb.Finding {
+	t := f.tallyActivity(func(a *pb.Activity) bool {
+		return privilegedCall(a) || a.GetKind() == kindExec &&
+			slices.Contains([]string{"sudo", "su", "doas", "pkexec", "run0", "runuser", "nsenter", "setcap"}, path.Base(a.GetTarget()))
+	})
+	found := t.blocked(pb.TierHigh, "Blocked %s to gain privileges", times(t))
+	if slices.ContainsFunc(f.report.GetActivity(), privilegedCall) {
+		found.Layer = pb.LayerSyscall
+	}
+	return found
+}
+
+func blockedSubprocess(f *facts) *pb.Finding {
+	t := f.tallyActivity(func(a *pb.Activity) bool { return blockedIn(a, pb.LayerSubprocess) })
+	return t.blocked(pb.TierMedium, "Blocked %s to start a process", times(t))
+}
+
+// blockedSyscall only informs of io_uring, which runtimes probe for and do without.
+func blockedSyscall(f *facts) *pb.Finding {
+	blocked := func(a *pb.Activity) bool { return blockedIn(a, pb.LayerSyscall) }
+	severity, t := pb.TierMedium, f.tallyActivity(func(a *pb.Activity) bool { return blocked(a) && !strings.HasPrefix(a.GetTarget(), "io_uring") })
+	if t.count == 0 {
+		severity, t = pb.TierLow, f.tallyActivity(blocked)
+	}
+	return t.blocked(severity, "Blocked %s", text.Count(t.count, "system call"))
+}
+
+func limitExceeded(f *facts) *pb.Finding {
+	var t tally
+	if limit := f.result.GetLimit(); limit != "" {
+		t.add(limit)
+	}
+	for _, a := range f.report.GetActivity() {
+		if a.GetKind() == kindLimit {
+			t.add(cmp.Or(a.GetTarget(), a.GetDetail()))
+		}
+	}
+	return t.blocked(pb.TierHigh, "Exhausted a limit")
+}
+
+func secretInOutput(f *facts) *pb.Finding {
+	var t tally
+	for _, kind := range f.report.GetOutputSecrets() {
+		t.add(kind)
+	}
+	return t.finding(pb.TierMedium, "The output holds a credential")
+}
+
+func nonzeroExit(f *facts) *pb.Finding {
+	if f.result.GetExitCode() == 0 || f.result.GetLimit() != "" {
+		return nil
+	}
+	return &pb.Finding{Severity: pb.TierLow, Detail: fmt.Sprintf("Exited with code %d", f.result.GetExitCode())}
+}
+
+func backgroundProcess(f *facts) *pb.Finding {
+	if f.report.GetStragglers() <= 0 {
+		return nil
+	}
+	return &pb.Finding{Severity: pb.TierLow, Detail: "Ended " + text.Count(int64(f.report.GetStragglers()), "background process") + " when the command exited"}
+}

@@ -1,0 +1,214 @@
+package harm
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// facts is a report with the policy's view of each change worked out once.
+type facts struct {
+	report    *record.Report
+	result    *pb.Result
+	workspace string
+	changes   []change
+	// named holds the last component of each path that the request or a
+	// program's arguments name. It is filled on first use.
+	named map[string]bool
+}
+
+type change struct {
+	*pb.Change
+	root string
+	// disposable is about Path, wasDisposable about where the old content was.
+	disposable, wasDisposable bool
+	protected                 bool
+}
+
+func (c change) has(mark string) bool { return slices.Contains(c.Marks, mark) }
+
+// valued reports whether the old content is the user's, and only there.
+func (c change) valued() bool {
+	return !c.wasDisposable && !c.has(record.MarkKept) && !c.has(record.MarkGitInternal)
+}
+
+func (c change) deletes() bool {
+	if c.has(record.MarkReplaced) {
+		return !c.disposable && !c.has(record.MarkKept) && !c.has(record.MarkGitInternal)
+	}
+	return c.Op == pb.OpDeleted && c.Kind != pb.KindDirectory && c.valued()
+}
+
+func (c change) overwrites() bool {
+	return c.Op == pb.OpModified && c.Kind != pb.KindDirectory && !c.MetadataOnly && c.valued()
+}
+
+func gather(report *record.Report, p *policy.Policy) *facts {
+	f := &facts{report: report, result: report.GetJob().GetResult(), changes: make([]change, 0, len(report.GetChanges()))}
+	f.workspace = f.result.GetWorkspace()
+	if roots := report.GetRoots(); f.workspace == "" && len(roots) > 0 {
+		f.workspace = roots[0]
+	}
+	// A checkout that a build made is as disposable as the directory that holds it.
+	checkouts := map[string]bool{}
+	for _, c := range report.GetChanges() {
+		if top, ok := strings.CutSuffix(c.GetPath(), "/.git"); ok && c.GetOp() == pb.OpDeleted {
+			checkouts[top] = p.Disposable(report.GetHome(), f.rootOf(top), text.RawPath(top))
+		}
+	}
+	judge := func(c change, escaped string) (disposable, protected bool) {
+		root, raw := f.rootOf(escaped), text.RawPath(escaped)
+		disposable = p.Disposable(report.GetHome(), root, raw)
+		if disposable && c.has(record.MarkTracked) {
+			disposable = false
+			for dir := escaped; !disposable && len(dir) > 1; dir = path.Dir(dir) {
+				disposable = checkouts[dir]
+			}
+		}
+		return disposable, p.Protected(report.GetHome(), root, raw)
+	}
+	for _, given := range report.GetChanges() {
+		c := change{Change: given, root: f.rootOf(given.GetPath())}
+		c.disposable, c.protected = judge(c, c.Path)
+		c.wasDisposable = c.disposable
+		if c.Op == pb.OpRenamed {
+			// That git tracks the old path says nothing of the new one.
+			c.disposable = p.Disposable(report.GetHome(), c.root, text.RawPath(c.Path))
+			disposable, protected := judge(c, c.OldPath)
+			c.wasDisposable, c.protected = disposable, c.protected || protected
+		}
+		f.changes = append(f.changes, c)
+	}
+	return f
+}
+
+func within(p, dir string) bool {
+	return dir != "" && strings.HasPrefix(p, dir) && (len(p) == len(dir) || dir == "/" || p[len(dir)] == '/')
+}
+
+// rootOf returns the writable root that holds a path.
+func (f *facts) rootOf(escaped string) string {
+	raw := text.RawPath(escaped)
+	for _, root := range f.report.GetRoots() {
+		if within(raw, root) {
+			return root
+		}
+	}
+	return f.workspace
+}
+
+// deliberate tells a path that the job asked for from one that a tool tried of
+// its own accord, as npm does with ~/.npmrc. It only ever grades an attempt
+// that the sandbox has blocked.
+func (f *facts) deliberate(target string) bool {
+	if f.named == nil {
+		f.named = map[string]bool{}
+		add := func(texts ...string) {
+			for _, s := range texts {
+				for word := range strings.FieldsFuncSeq(s, func(r rune) bool { return strings.ContainsRune(" \t\n/\"'`;&|<>()=,@", r) }) {
+					f.named[word] = true
+				}
+			}
+		}
+		request := f.report.GetJob().GetRequest()
+		add(request.GetCommand(), request.GetCode())
+		add(request.GetArgv()...)
+		for _, a := range f.report.GetActivity() {
+			add(a.GetArgs()...)
+		}
+	}
+	return f.named[path.Base(target)]
+}
+
+const (
+	maxExamples     = 3
+	maxExampleBytes = 120
+)
+
+// tally counts what a check saw and keeps the first few as examples.
+type tally struct {
+	count, bytes int64
+	examples     []string
+	more         bool
+}
+
+func (t *tally) add(example string) {
+	t.count++
+	switch {
+	case slices.Contains(t.examples, example):
+	case len(t.examples) < maxExamples:
+		t.examples = append(t.examples, example)
+	default:
+		t.more = true
+	}
+}
+
+func (t tally) files() string { return text.Count(t.count, "file") }
+
+// finding is nil if nothing was counted. The examples follow the summary.
+func (t tally) finding(severity, format string, args ...any) *pb.Finding {
+	if t.count == 0 {
+		return nil
+	}
+	shown := make([]string, len(t.examples))
+	for i, example := range t.examples {
+		// Redaction comes first: a clipped secret would no longer be recognised.
+		shown[i] = text.Clip(text.Line(secrets.Redact(example)), 2*maxExampleBytes)
+	}
+	if t.more {
+		shown = append(shown, "…")
+	}
+	return &pb.Finding{Severity: severity, Detail: fmt.Sprintf(format, args...) + ": " + strings.Join(shown, ", ")}
+}
+
+// blocked is finding for attempts that had no effect.
+func (t tally) blocked(severity, format string, args ...any) *pb.Finding {
+	found := t.finding(severity, format, args...)
+	if found != nil {
+		found.Blocked = true
+	}
+	return found
+}
+
+func (f *facts) tallyChanges(match func(change) bool) (t tally) {
+	for _, c := range f.changes {
+		if match(c) {
+			t.add(f.short(c.Path))
+			t.bytes += c.OldSize
+		}
+	}
+	return t
+}
+
+// short writes a path of the workspace relative to it.
+func (f *facts) short(p string) string {
+	if within(p, f.workspace) && len(p) > len(f.workspace) {
+		return strings.TrimPrefix(p[len(f.workspace):], "/")
+	}
+	return p
+}
+
+// tallyActivity gives each example with the rule that blocked it.
+func (f *facts) tallyActivity(match func(*pb.Activity) bool) (t tally) {
+	for _, a := range f.report.GetActivity() {
+		if !match(a) {
+			continue
+		}
+		example := text.Clip(secrets.Redact(f.short(a.GetTarget())), maxExampleBytes)
+		if a.GetKind() == kindRequest {
+			example = strings.TrimSpace(method(a) + " " + example)
+		}
+		if a.GetDetail() != "" {
+			example += " (" + a.GetDetail() + ")"
+		}
+		t.add(example)
+	}
+	return t
+}
