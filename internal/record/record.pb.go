@@ -662,6 +662,70 @@ func (x *Report) GetScratch() bool {
 	return false
 }
 
+// Receipt is a monitor's answer to a report.
+type Receipt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The job as it now stands in the event log.
+	Job *Job `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// The run may leave neither its sandbox nor its caches to later jobs.
+	Tainted bool `protobuf:"varint,2,opt,name=tainted,proto3" json:"tainted,omitempty"`
+	// False if the job had moved on, so that this run counts for nothing.
+	Accepted      bool `protobuf:"varint,3,opt,name=accepted,proto3" json:"accepted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Receipt) Reset() {
+	*x = Receipt{}
+	mi := &file_internal_record_record_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Receipt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Receipt) ProtoMessage() {}
+
+func (x *Receipt) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_record_record_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
+func (*Receipt) Descriptor() ([]byte, []int) {
+	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Receipt) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *Receipt) GetTainted() bool {
+	if x != nil {
+		return x.Tainted
+	}
+	return false
+}
+
+func (x *Receipt) GetAccepted() bool {
+	if x != nil {
+		return x.Accepted
+	}
+	return false
+}
+
 // Node is a worker's heartbeat.
 type Node struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -681,7 +745,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_internal_record_record_proto_msgTypes[4]
+	mi := &file_internal_record_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -693,7 +757,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[4]
+	mi := &file_internal_record_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -706,7 +770,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Node) GetId() string {
@@ -786,7 +850,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_internal_record_record_proto_msgTypes[5]
+	mi := &file_internal_record_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -798,7 +862,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[5]
+	mi := &file_internal_record_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -811,7 +875,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{5}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Read) GetVerb() string {
@@ -912,7 +976,11 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\vwiped_roots\x18\n" +
 	" \x03(\tR\n" +
 	"wipedRoots\x12\x18\n" +
-	"\ascratch\x18\v \x01(\bR\ascratch\"\xe7\x01\n" +
+	"\ascratch\x18\v \x01(\bR\ascratch\"f\n" +
+	"\aReceipt\x12%\n" +
+	"\x03job\x18\x01 \x01(\v2\x13.airlock.record.JobR\x03job\x12\x18\n" +
+	"\atainted\x18\x02 \x01(\bR\atainted\x12\x1a\n" +
+	"\baccepted\x18\x03 \x01(\bR\baccepted\"\xe7\x01\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x14\n" +
@@ -940,51 +1008,53 @@ func file_internal_record_record_proto_rawDescGZIP() []byte {
 	return file_internal_record_record_proto_rawDescData
 }
 
-var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_internal_record_record_proto_goTypes = []any{
 	(*Event)(nil),                 // 0: airlock.record.Event
 	(*Job)(nil),                   // 1: airlock.record.Job
 	(*Decision)(nil),              // 2: airlock.record.Decision
 	(*Report)(nil),                // 3: airlock.record.Report
-	(*Node)(nil),                  // 4: airlock.record.Node
-	(*Read)(nil),                  // 5: airlock.record.Read
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
-	(*v1.Activity)(nil),           // 7: airlock.v1.Activity
-	(*v1.Change)(nil),             // 8: airlock.v1.Change
-	(*v1.Finding)(nil),            // 9: airlock.v1.Finding
-	(*v1.Request)(nil),            // 10: airlock.v1.Request
-	(*v1.Result)(nil),             // 11: airlock.v1.Result
-	(*v1.NetworkRequest)(nil),     // 12: airlock.v1.NetworkRequest
-	(*v1.JobRequest)(nil),         // 13: airlock.v1.JobRequest
+	(*Receipt)(nil),               // 4: airlock.record.Receipt
+	(*Node)(nil),                  // 5: airlock.record.Node
+	(*Read)(nil),                  // 6: airlock.record.Read
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*v1.Activity)(nil),           // 8: airlock.v1.Activity
+	(*v1.Change)(nil),             // 9: airlock.v1.Change
+	(*v1.Finding)(nil),            // 10: airlock.v1.Finding
+	(*v1.Request)(nil),            // 11: airlock.v1.Request
+	(*v1.Result)(nil),             // 12: airlock.v1.Result
+	(*v1.NetworkRequest)(nil),     // 13: airlock.v1.NetworkRequest
+	(*v1.JobRequest)(nil),         // 14: airlock.v1.JobRequest
 }
 var file_internal_record_record_proto_depIdxs = []int32{
-	6,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
+	7,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: airlock.record.Event.job:type_name -> airlock.record.Job
-	7,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
-	8,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
-	9,  // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
+	8,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
+	9,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
+	10, // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
 	2,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
-	10, // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
-	11, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
-	12, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
-	6,  // 9: airlock.record.Job.saw_at:type_name -> google.protobuf.Timestamp
-	6,  // 10: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
-	6,  // 11: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
-	6,  // 12: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
-	6,  // 13: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
-	6,  // 14: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
-	6,  // 15: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
-	6,  // 16: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
+	11, // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
+	12, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
+	13, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
+	7,  // 9: airlock.record.Job.saw_at:type_name -> google.protobuf.Timestamp
+	7,  // 10: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
+	7,  // 11: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
+	7,  // 12: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
+	7,  // 13: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
+	7,  // 14: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
+	7,  // 15: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
+	7,  // 16: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
 	1,  // 17: airlock.record.Report.job:type_name -> airlock.record.Job
-	8,  // 18: airlock.record.Report.changes:type_name -> airlock.v1.Change
-	7,  // 19: airlock.record.Report.activity:type_name -> airlock.v1.Activity
-	12, // 20: airlock.record.Report.asks:type_name -> airlock.v1.NetworkRequest
-	13, // 21: airlock.record.Read.request:type_name -> airlock.v1.JobRequest
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	9,  // 18: airlock.record.Report.changes:type_name -> airlock.v1.Change
+	8,  // 19: airlock.record.Report.activity:type_name -> airlock.v1.Activity
+	13, // 20: airlock.record.Report.asks:type_name -> airlock.v1.NetworkRequest
+	1,  // 21: airlock.record.Receipt.job:type_name -> airlock.record.Job
+	14, // 22: airlock.record.Read.request:type_name -> airlock.v1.JobRequest
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_internal_record_record_proto_init() }
@@ -998,7 +1068,7 @@ func file_internal_record_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_record_record_proto_rawDesc), len(file_internal_record_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

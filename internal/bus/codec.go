@@ -1,0 +1,79 @@
+package bus
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/wirejson"
+)
+
+// Protobuf is the Content-Type of a binary message.
+const Protobuf = "application/protobuf"
+
+// IsProtobuf reports whether a message's header announces a binary body.
+func IsProtobuf(h nats.Header) bool {
+	for key, values := range h {
+		if strings.EqualFold(key, "Content-Type") && len(values) > 0 {
+			return strings.Contains(strings.ToLower(values[0]), "protobuf")
+		}
+	}
+	return false
+}
+
+// TrimBOM removes a leading UTF-8 byte order mark.
+func TrimBOM(body []byte) []byte { return bytes.TrimPrefix(body, []byte("\xef\xbb\xbf")) }
+
+// Plain reports whether a user's message is text rather than a structure.
+func Plain(h nats.Header, body []byte) bool {
+	return !IsProtobuf(h) && !bytes.HasPrefix(bytes.TrimSpace(TrimBOM(body)), []byte("{"))
+}
+
+var protoPrefix = regexp.MustCompile(`^proto:[\s\x{a0}]*`)
+
+// Decode reads a user's JSON or protobuf message, and refuses unknown fields.
+func Decode(h nats.Header, body []byte, into proto.Message) error {
+	kind, err := "JSON", error(nil)
+	if IsProtobuf(h) {
+		kind, err = "protobuf", proto.Unmarshal(body, into)
+	} else {
+		err = protojson.Unmarshal(bytes.TrimSpace(TrimBOM(body)), into)
+	}
+	if err != nil {
+		cause := text.Clip(protoPrefix.ReplaceAllString(err.Error(), ""), 300)
+		return errors.New("the request is not valid " + kind + " for this subject: " + cause)
+	}
+	if unknown := into.ProtoReflect().GetUnknown(); len(unknown) > 0 {
+		number, _, _ := protowire.ConsumeTag(unknown)
+		return fmt.Errorf("the request has the unknown field number %d", number)
+	}
+	return nil
+}
+
+// Respond answers a user's request in the encoding that it came in. The
+// caller has checked the reply subject with OwnsReply.
+func Respond(request *nats.Msg, reply proto.Message) error {
+	if request.Reply == "" {
+		return nil
+	}
+	out := &nats.Msg{}
+	var err error
+	if IsProtobuf(request.Header) {
+		out.Header = nats.Header{"Content-Type": {Protobuf}}
+		out.Data, err = proto.Marshal(reply)
+	} else {
+		out.Data, err = wirejson.Marshal(reply)
+	}
+	if err != nil {
+		return fmt.Errorf("encode the reply: %w", err)
+	}
+	return request.RespondMsg(out)
+}

@@ -1,0 +1,163 @@
+package jobs
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// Describe tells an agent what happened to its job, and what to do next.
+func Describe(job *record.Job) string {
+	parts := append(describe(job), job.Notes...)
+	var b strings.Builder
+	for _, part := range parts {
+		if part == "" {
+			continue
+		}
+		first, size := utf8.DecodeRuneInString(part)
+		fmt.Fprintf(&b, " %c%s.", unicode.ToUpper(first), strings.TrimSuffix(part[size:], "."))
+	}
+	return strings.TrimSpace(b.String())
+}
+
+func describe(job *record.Job) []string {
+	r := job.Result
+	cause, discarded := r.GetError().GetMessage(), ""
+	if r.ChangeStatus == pb.ChangeDiscarded {
+		discarded = "its changes were discarded"
+	}
+	switch r.Status {
+	case pb.StatusQueued:
+		return []string{"queued; wait for job " + r.Id}
+	case pb.StatusRunning:
+		if job.Applicable() {
+			return []string{"approved, and being applied; wait for job " + r.Id}
+		}
+		return []string{"still running; wait for job " + r.Id + ", or cancel it"}
+	case pb.StatusAwaitingApproval:
+		return awaiting(r)
+	case pb.StatusCompleted:
+		return completed(job)
+	case pb.StatusLimitExceeded:
+		return []string{"stopped at the " + r.GetLimit() + " limit", discarded, "do less in one command, or ask the operator for a higher limit"}
+	case pb.StatusRejected:
+		if comment := r.GetApproval().GetComment(); cause == "" && comment != "" {
+			cause = "the reviewer says: " + comment
+		}
+		return []string{"rejected, so nothing was applied", cause}
+	case pb.StatusExpired:
+		return []string{"nobody approved it in time, so nothing was applied", "send it again if it is still needed"}
+	case pb.StatusCanceled:
+		return []string{"canceled", cause, discarded}
+	case pb.StatusDenied:
+		return []string{"denied: " + cause, discarded}
+	case pb.StatusInvalid:
+		return []string{"not run: " + cause}
+	default:
+		return []string{r.Status + ": " + cause, discarded}
+	}
+}
+
+func awaiting(r *pb.Result) []string {
+	approval := r.GetApproval()
+	missing := "waiting for one approval"
+	switch {
+	case r.ChangeStatus == pb.ChangeApproved:
+		missing = "approved, and waiting for the earlier job " + r.GetBlockedBy()
+	case approval.GetRequired() > 1 && len(approval.GetApprovers()) == 0:
+		missing = "waiting for two approvals"
+	case approval.GetRequired() > 1:
+		missing = "waiting for a second approval"
+	}
+	if approval.GetKind() == pb.ApprovalNetwork {
+		return []string{"blocked on the network", Effect(r), missing + ", after which it runs again"}
+	}
+	return []string{"ran in the sandbox only", Effect(r), missing}
+}
+
+func completed(job *record.Job) []string {
+	r := job.Result
+	ran := fmt.Sprintf("finished with exit code %d", r.GetExitCode())
+	switch r.ChangeStatus {
+	case pb.ChangeApplied:
+		return []string{ran + ", and its changes were applied", Effect(r), r.GetError().GetMessage(), harm(r)}
+	case pb.ChangeUndone:
+		return []string{"its changes were applied and then undone"}
+	case pb.ChangeConflict:
+		return []string{"nothing was applied: " + r.GetError().GetMessage(), "send the command again to run it on the current files"}
+	case pb.ChangeDiscarded:
+		return []string{ran + " as a dry run, so nothing was applied", Effect(r), harm(r)}
+	}
+	if len(r.Files) > 0 {
+		return []string{ran + ", and wrote " + text.Count(r.GetImpact().GetFilesCreated()+r.GetImpact().GetFilesModified(), "file") + " that you can fetch", harm(r)}
+	}
+	return []string{ran + ", and changed no files", harm(r)}
+}
+
+// harm names the gravest finding. Low ones are information, not harm.
+func harm(r *pb.Result) string {
+	var worst *pb.Finding
+	for _, f := range r.Findings {
+		if record.TierRank(f.Severity) > max(record.TierRank(worst.GetSeverity()), 0) || f.Blocked && worst == nil {
+			worst = f
+		}
+	}
+	switch {
+	case worst == nil:
+		return "no harm detected"
+	case worst.Blocked:
+		return "blocked by the " + worst.Layer + " layer: " + worst.Detail
+	}
+	return "found: " + worst.Detail
+}
+
+// Effect says what approving the job would do: "Deletes 1.2 GB, 847 files".
+func Effect(r *pb.Result) string {
+	if requests := r.GetApproval().GetRequests(); len(requests) > 0 {
+		var list []string
+		for _, q := range requests[:min(len(requests), 3)] {
+			list = append(list, Request(q))
+		}
+		if more := len(requests) - len(list); more > 0 {
+			list = append(list, text.Count(int64(more), "more request"))
+		}
+		return "Sends " + strings.Join(list, ", ")
+	}
+	return Impact(r.GetImpact())
+}
+
+// Request writes a remote effect on one line.
+func Request(q *pb.NetworkRequest) string {
+	return fmt.Sprintf("%s %s:%d%s", q.Method, q.Host, q.Port, text.Clip(q.Path, 200))
+}
+
+// Impact puts an impact into words, the most destructive part first.
+func Impact(i *pb.Impact) string {
+	var parts []string
+	add := func(verb string, n int64, noun string) {
+		if n > 0 {
+			parts = append(parts, verb+" "+text.Count(n, noun))
+		}
+	}
+	add("deletes "+text.Bytes(i.GetBytesDeleted())+",", i.GetFilesDeleted(), "file")
+	add("modifies", i.GetFilesModified(), "file")
+	add("renames", i.GetFilesRenamed(), "file")
+	add("creates", i.GetFilesCreated(), "file")
+	if i.GetBytesWritten() > 0 {
+		parts = append(parts, "writes "+text.Bytes(i.GetBytesWritten()))
+	}
+	if len(parts) == 0 {
+		add("deletes", i.GetDirectoriesDeleted(), "directory")
+		add("creates", i.GetDirectoriesCreated(), "directory")
+	}
+	if len(parts) == 0 {
+		return "Changes no file's content"
+	}
+	all := strings.Join(parts, "; ")
+	return strings.ToUpper(all[:1]) + all[1:]
+}

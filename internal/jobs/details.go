@@ -1,0 +1,100 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+const (
+	// inlineDetails is how much rides along with a job's state, which saves a write.
+	inlineDetails = 64 << 10
+	detailBatch   = 512 << 10
+)
+
+// attach puts small details into the event, and records large ones ahead of it.
+func (l *Log) attach(ctx context.Context, job *record.Job, event, details *record.Event) error {
+	event.Findings, event.Decisions = details.Findings, details.Decisions
+	if details.Attempt != 0 {
+		event.Attempt = details.Attempt
+	}
+	if proto.Size(details) <= inlineDetails {
+		event.Activity, event.Changes = details.Activity, details.Changes
+		return nil
+	}
+	err := inBatches(details.Changes, func(from int, batch []*pb.Change) error {
+		return l.detail(ctx, job, &record.Event{Attempt: event.Attempt, Changes: batch}, fmt.Sprint("changes", from))
+	})
+	if err != nil {
+		return err
+	}
+	return inBatches(details.Activity, func(from int, batch []*pb.Activity) error {
+		return l.detail(ctx, job, &record.Event{Attempt: event.Attempt, Activity: batch}, fmt.Sprint("rest", from))
+	})
+}
+
+// RecordActivity records activity of a run that is still going, which starts
+// at the given index of all its activity. It returns how much it recorded.
+func (l *Log) RecordActivity(ctx context.Context, job *record.Job, index int, activity []*pb.Activity) (int, error) {
+	recorded := 0
+	err := inBatches(activity, func(from int, batch []*pb.Activity) error {
+		err := l.detail(ctx, job, &record.Event{Attempt: job.Attempt, Activity: batch}, fmt.Sprint("live", index+from, "+", len(batch)))
+		if err == nil {
+			recorded += len(batch)
+		}
+		return err
+	})
+	return recorded, err
+}
+
+// detail records an event without state. The key makes a repeat harmless.
+func (l *Log) detail(ctx context.Context, job *record.Job, event *record.Event, key string) error {
+	_, err := l.append(ctx, detailSubject, job, event, jetstream.WithMsgID(fmt.Sprintf("%s/%d/%s", job.ID(), event.Attempt, key)))
+	return err
+}
+
+func inBatches[M proto.Message](items []M, send func(from int, batch []M) error) error {
+	for from := 0; from < len(items); {
+		to, size := from, 0
+		for ; to < len(items) && size < detailBatch; to++ {
+			size += proto.Size(items[to]) + 4
+		}
+		if err := send(from, items[from:to]); err != nil {
+			return err
+		}
+		from = to
+	}
+	return nil
+}
+
+// Activity returns the start of a job's recorded activity: what fits in one reply.
+func (l *Log) Activity(ctx context.Context, id string) ([]*pb.Activity, error) {
+	const replyBudget = 120 << 10 // escaping for JSON can grow it sixfold
+	var all []*pb.Activity
+	for sequence, size := uint64(1), 0; ; {
+		msg, err := l.stream.GetMsg(ctx, sequence, jetstream.WithGetMsgSubject("airlock.events.*."+id))
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			return all, nil
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read the activity of job %s: %w", id, err)
+		}
+		event, err := Decode(msg.Data)
+		if err != nil {
+			return nil, err
+		}
+		for _, activity := range event.Activity {
+			if size += proto.Size(activity); size > replyBudget {
+				return all, nil
+			}
+			all = append(all, activity)
+		}
+		sequence = msg.Sequence + 1
+	}
+}

@@ -1,0 +1,141 @@
+// Package queue hands runs and promotions to workers, through asynq on Redis.
+//
+// The queue is never the truth: a task only names a job, a worker must still
+// claim it in the event log, and monitors put back whatever Redis loses. So a
+// duplicate task is harmless and no task is retried by asynq itself.
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/nats-io/nats.go"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/airlock/airlock/internal/record"
+)
+
+const (
+	wakeSubject = "airlock.wake"
+	taskType    = "airlock:v1"
+	// anyPool serves the jobs that need no particular files.
+	anyPool = "*"
+)
+
+// Priorities are a request's priorities, the most urgent first.
+var Priorities = []string{"high", "normal", "low"}
+
+// Queue is a connection to the queues.
+type Queue struct {
+	options *redis.Options
+	redis   *redis.Client
+	client  *asynq.Client
+	core    *nats.Conn
+}
+
+// Open connects to Redis. Wake signals travel over the NATS connection.
+func Open(ctx context.Context, url string, core *nats.Conn) (*Queue, error) {
+	options, err := redis.ParseURL(url)
+	if err != nil {
+		return nil, fmt.Errorf("the Redis URL is not valid: %w", err)
+	}
+	options.DisableIdentity, options.ContextTimeoutEnabled = true, true
+	options.DialTimeout, options.ReadTimeout, options.MaxRetries = time.Second, 2*time.Second, 1
+	q := &Queue{options: options, core: core}
+	q.redis = q.newClient()
+	q.client = asynq.NewClientFromRedisClient(q.redis)
+	if err := q.Ping(ctx); err != nil {
+		return nil, errors.Join(err, q.Close())
+	}
+	return q, nil
+}
+
+func (q *Queue) newClient() *redis.Client {
+	options := *q.options
+	return redis.NewClient(&options)
+}
+
+// Ping checks that Redis answers.
+func (q *Queue) Ping(ctx context.Context) error {
+	if err := q.redis.Ping(ctx).Err(); err != nil {
+		return fmt.Errorf("reach Redis at %s: %w", q.options.Addr, err)
+	}
+	return nil
+}
+
+// Close releases the connection.
+func (q *Queue) Close() error { return q.redis.Close() }
+
+func runQueue(place, lane, priority string) string { return place + ":" + lane + ":" + priority }
+func workerPlace(id string) string                 { return "@" + id }
+func promoteQueue(pool string) string              { return pool + ":promote" }
+
+// queueOf names the queue of a queued job: its worker's, its pool's, or anyone's.
+func queueOf(job *record.Job) string {
+	place := job.Pool
+	switch {
+	case job.Worker != "":
+		place = workerPlace(job.Worker)
+	case place == "":
+		place = anyPool
+	}
+	return runQueue(place, job.Result.Lane, priorityOf(job))
+}
+
+func priorityOf(job *record.Job) string {
+	if priority := job.GetRequest().GetPriority(); priority != "" {
+		return priority
+	}
+	return "normal"
+}
+
+// Promote asks the job's pool to apply or undo its change set.
+func (q *Queue) Promote(ctx context.Context, job *record.Job) error {
+	// A second task may wait behind a slow promotion, but they must not pile up.
+	return q.enqueue(ctx, promoteQueue(job.Pool), job.ID(),
+		asynq.TaskID(fmt.Sprint(job.ID(), "-", job.Revision, "-", time.Now().Unix()/10)))
+}
+
+func (q *Queue) enqueue(ctx context.Context, name, payload string, options ...asynq.Option) error {
+	// Jobs have deadlines of their own, so asynq's is set out of reach.
+	options = append(options, asynq.Queue(name), asynq.MaxRetry(0), asynq.Timeout(365*24*time.Hour))
+	_, err := q.client.EnqueueContext(ctx, asynq.NewTask(taskType, []byte(payload)), options...)
+	if errors.Is(err, asynq.ErrTaskIDConflict) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("enqueue %s: %w", payload, err)
+	}
+	_ = q.core.Publish(wakeSubject, []byte(name)) // a lost signal costs a second at most
+	return nil
+}
+
+// Restore makes sure that a queued job has its place and, in its turn, a task
+// that some worker will take. A task counts as lost with its worker if it was
+// taken, and the job is still queued, when abandoned is set. Restore reports
+// whether the task is taken.
+func (q *Queue) Restore(ctx context.Context, job *record.Job, atOnce int, abandoned bool) (taken bool, err error) {
+	admitted, err := q.redis.HExists(ctx, activeKey(job.Agent()), job.Run()).Result()
+	if err != nil {
+		return false, err
+	}
+	if !admitted {
+		return false, q.Join(ctx, job, atOnce)
+	}
+	name := queueOf(job)
+	task, err := asynq.NewInspectorFromRedisClient(q.redis).GetTaskInfo(name, job.Run())
+	switch {
+	case errors.Is(err, asynq.ErrTaskNotFound), errors.Is(err, asynq.ErrQueueNotFound):
+		return false, q.enqueue(ctx, name, job.Agent()+"|"+job.Run(), asynq.TaskID(job.Run()))
+	case err != nil:
+		return false, err
+	case task.State == asynq.TaskStatePending:
+		return false, nil
+	case abandoned:
+		return false, q.enqueue(ctx, name, job.Agent()+"|"+job.Run(), asynq.TaskID(fmt.Sprint(job.Run(), "-", time.Now().Unix()/5)))
+	}
+	return true, nil
+}
