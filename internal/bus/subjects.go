@@ -47,3 +47,7 @@ const NameRule = "1 to 64 letters, digits, '-' or '_', starting with a letter or
 
 // ValidName reports whether s can stand in a subject and in a file name.
 func ValidName(s string) bool { return len(s) <= 64 && name.MatchString(s) }
+
+// ReloadModel is the core subject that makes producers look at the registry's
+// model. Each answers with its problem, or with nothing.
+const ReloadModel = "airlock.model.reload"

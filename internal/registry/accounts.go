@@ -1,0 +1,180 @@
+package registry
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// Roles. A name has one role for good, so whoever sends a job can never approve one.
+const (
+	Agent    = "agent"
+	Reviewer = "reviewer"
+	Auditor  = "auditor"
+)
+
+// The home's owner has one name for each side of the gate.
+const (
+	LocalAgent    = "local"
+	OwnerReviewer = "owner"
+	// PolicyReviewer stands in the audit for decisions that no person made.
+	PolicyReviewer = "policy"
+)
+
+const accountPrefix = prefix + "account."
+
+// Account is all that is known of a name. A name that was never added is an
+// agent with no credential of its own and no policy.
+type Account struct {
+	Name      string          `json:"-"`
+	Role      string          `json:"role"`
+	TokenHash string          `json:"token_hash,omitempty"`
+	Revoked   bool            `json:"revoked,omitempty"`
+	Policy    json.RawMessage `json:"policy,omitempty"`
+	Standing
+}
+
+func (a *Account) identify(name string) {
+	a.Name = name
+	switch {
+	case name == OwnerReviewer:
+		a.Role = Reviewer
+	case a.Role == "":
+		a.Role = Agent
+	}
+}
+
+func checkName(name string) error {
+	if !bus.ValidName(name) {
+		return record.Refusal(pb.CodeInvalidRequest, "the name %.80q is not valid: use %s", name, bus.NameRule)
+	}
+	return nil
+}
+
+// Account returns what is known of a name.
+func (r *Registry) Account(ctx context.Context, name string) (Account, error) {
+	if err := checkName(name); err != nil {
+		return Account{}, err
+	}
+	account, _, err := read[Account](ctx, r.stream, accountPrefix+name)
+	account.identify(name)
+	return account, err
+}
+
+// Accounts returns every name that has a credential, a policy or a standing.
+func (r *Registry) Accounts(ctx context.Context) ([]Account, error) {
+	stream, err := r.bus.CoreJS.Stream(ctx, r.stream.CachedInfo().Config.Name) // Info is not safe on a shared handle
+	if err != nil {
+		return nil, fmt.Errorf("list the users: %w", err)
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(accountPrefix+"*"))
+	if err != nil {
+		return nil, fmt.Errorf("list the users: %w", err)
+	}
+	var accounts []Account
+	for subject := range info.State.Subjects {
+		account, err := r.Account(ctx, strings.TrimPrefix(subject, accountPrefix))
+		if err != nil {
+			return nil, err
+		}
+		accounts = append(accounts, account)
+	}
+	slices.SortFunc(accounts, func(a, b Account) int { return strings.Compare(a.Name, b.Name) })
+	return accounts, nil
+}
+
+func (r *Registry) change(ctx context.Context, name string, change func(a *Account, known bool) error) (Account, error) {
+	if err := checkName(name); err != nil {
+		return Account{}, err
+	}
+	return update(ctx, r, r.stream, accountPrefix+name, func(a *Account) error {
+		known := a.Role != ""
+		a.identify(name)
+		return change(a, known)
+	})
+}
+
+// AddUser gives a name a role and returns its token, of which only a hash is kept.
+func (r *Registry) AddUser(ctx context.Context, name, role string) (token string, err error) {
+	if !slices.Contains([]string{Agent, Reviewer, Auditor}, role) {
+		return "", fmt.Errorf("there is no role %q: use agent, reviewer or auditor", role)
+	}
+	if slices.Contains([]string{LocalAgent, OwnerReviewer, PolicyReviewer, r.cfg.NATS.FrontUser, r.cfg.NATS.CoreUser}, name) {
+		return "", fmt.Errorf("the name %q is Airlock's own: choose another", name)
+	}
+	token = rand.Text()
+	_, err = r.change(ctx, name, func(a *Account, known bool) error {
+		switch {
+		case a.Revoked:
+			return fmt.Errorf("%s was revoked, and a name is never given out twice: choose another", name)
+		case a.TokenHash != "":
+			return fmt.Errorf("the user %s exists already: choose another name", name)
+		case known && a.Role != role:
+			return fmt.Errorf("%s is already known as an agent: choose another name", name)
+		}
+		a.Role, a.TokenHash = role, hashToken(token)
+		return nil
+	})
+	return token, err
+}
+
+// Revoke ends a user's access, from its next request on.
+func (r *Registry) Revoke(ctx context.Context, name string) error {
+	_, err := r.change(ctx, name, func(a *Account, _ bool) error {
+		if a.TokenHash == "" {
+			return fmt.Errorf("there is no added user %s: see 'airlock user list'", name)
+		}
+		a.Revoked = true
+		return nil
+	})
+	return err
+}
+
+// SetPolicy installs an agent's policy.
+func (r *Registry) SetPolicy(ctx context.Context, p *policy.Policy) error {
+	_, err := r.change(ctx, p.Agent, func(a *Account, _ bool) error {
+		if a.Role != Agent {
+			return fmt.Errorf("%s is a %s, and only agents have policies", p.Agent, a.Role)
+		}
+		a.Policy = p.Canonical()
+		return nil
+	})
+	return err
+}
+
+// Authenticate returns the account that a name and token open. The owner's
+// agent token opens any agent's, which is how `run --agent` works.
+func (r *Registry) Authenticate(ctx context.Context, name, token string) (Account, error) {
+	account, err := r.Account(ctx, name)
+	if err != nil {
+		return Account{}, err
+	}
+	given := []byte(hashToken(token))
+	is := func(hash string) bool { return token != "" && subtle.ConstantTimeCompare(given, []byte(hash)) == 1 }
+	valid := is(account.TokenHash) ||
+		account.Role == Agent && is(hashToken(r.cfg.Owner.AgentToken)) ||
+		name == OwnerReviewer && is(hashToken(r.cfg.Owner.ReviewerToken))
+	if !valid || account.Revoked {
+		return Account{}, record.Refusal(pb.CodeForbidden, "the name or the token is wrong, or was revoked")
+	}
+	return account, nil
+}
+
+// hashToken needs no salt or stretching: tokens are 128 random bits.
+func hashToken(token string) string {
+	sum := sha256.Sum256([]byte(token))
+	return hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,127 @@
+// Package registry holds what every node must agree on besides jobs: users,
+// policies, agents' standing, idempotency keys and the model in use.
+//
+// Entries live in NATS and are read from their stream's leader each time, so a
+// change is in force everywhere by the time the write returns.
+package registry
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/config"
+)
+
+const (
+	formatVersion = 1
+	prefix        = "airlock.registry."
+	timeout       = 3 * time.Second
+)
+
+// Registry reads and writes the entries.
+type Registry struct {
+	bus    *bus.Bus
+	cfg    *config.Config
+	stream jetstream.Stream
+	keys   jetstream.Stream
+}
+
+// Open opens the registry.
+func Open(ctx context.Context, b *bus.Bus, cfg *config.Config) (*Registry, error) {
+	r := &Registry{bus: b, cfg: cfg}
+	var err error
+	r.stream, err = b.Stream(ctx, b.CoreJS, jetstream.StreamConfig{Name: "AIRLOCK_REGISTRY", Subjects: []string{prefix + ">"}, MaxMsgsPerSubject: 1})
+	if err != nil {
+		return nil, err
+	}
+	r.keys, err = b.Stream(ctx, b.CoreJS, jetstream.StreamConfig{Name: "AIRLOCK_KEYS", Subjects: []string{keyPrefix + ">"}, MaxAge: cfg.Retention.Jobs})
+	return r, err
+}
+
+// envelope gives every entry its format's version.
+type envelope[T any] struct {
+	Version int `json:"version"`
+	Value   T   `json:"value"`
+}
+
+func decode[T any](subject string, data []byte) (T, error) {
+	var e envelope[T]
+	if err := json.Unmarshal(data, &e); err != nil {
+		return e.Value, fmt.Errorf("read %s: %w", subject, err)
+	}
+	if e.Version != formatVersion {
+		return e.Value, fmt.Errorf("%s has format %d and this release reads %d: upgrade Airlock", subject, e.Version, formatVersion)
+	}
+	return e.Value, nil
+}
+
+// read returns an entry and its revision, or zeros if there is none.
+func read[T any](ctx context.Context, stream jetstream.Stream, subject string) (value T, revision uint64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	msg, err := stream.GetLastMsgForSubject(ctx, subject)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return value, 0, nil
+	}
+	if err != nil {
+		return value, 0, fmt.Errorf("read %s: %w", subject, err)
+	}
+	value, err = decode[T](subject, msg.Data)
+	return value, msg.Sequence, err
+}
+
+// errKeep, from update's function, leaves the entry as it is.
+var errKeep = errors.New("keep the entry")
+
+// update changes an entry by compare-and-set and returns it.
+func update[T any](ctx context.Context, r *Registry, stream jetstream.Stream, subject string, change func(*T) error) (T, error) {
+	for {
+		value, revision, err := read[T](ctx, stream, subject)
+		if err == nil {
+			err = change(&value)
+		}
+		if errors.Is(err, errKeep) {
+			return value, nil
+		}
+		if err != nil {
+			return value, err
+		}
+		data, err := json.Marshal(envelope[T]{formatVersion, value})
+		if err != nil {
+			return value, err
+		}
+		write, cancel := context.WithTimeout(ctx, timeout)
+		_, err = r.bus.CoreJS.Publish(write, subject, data, jetstream.WithExpectLastSequencePerSubject(revision))
+		cancel()
+		if err == nil {
+			return value, nil
+		}
+		if !bus.Stale(err) {
+			return value, fmt.Errorf("write %s: %w", subject, err)
+		}
+	}
+}
+
+// Floor returns the event from which a view of the open jobs must start.
+func (r *Registry) Floor(ctx context.Context) (uint64, error) {
+	floor, _, err := read[uint64](ctx, r.stream, prefix+"floor")
+	return floor, err
+}
+
+// RaiseFloor notes that no open job's state lies before the given event.
+func (r *Registry) RaiseFloor(ctx context.Context, floor uint64) error {
+	_, err := update(ctx, r, r.stream, prefix+"floor", func(stored *uint64) error {
+		if floor <= *stored {
+			return errKeep
+		}
+		*stored = floor
+		return nil
+	})
+	return err
+}

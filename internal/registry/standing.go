@@ -1,0 +1,65 @@
+package registry
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Standing is what an agent's past jobs mean for its next ones.
+type Standing struct {
+	// Paused says why the agent may not run anything, or is empty.
+	Paused string      `json:"paused,omitempty"`
+	Trips  []time.Time `json:"trips,omitempty"`
+	// Spent is the spend of Day, a date in UTC.
+	Day   string  `json:"day,omitempty"`
+	Spent float64 `json:"spent,omitempty"`
+	// Counted are the latest runs that were counted, so that a repeated report counts once.
+	Counted []string `json:"counted,omitempty"`
+}
+
+// SpentOn returns the spend of the day that holds now.
+func (s Standing) SpentOn(now time.Time) float64 {
+	if s.Day != now.UTC().Format(time.DateOnly) {
+		return 0
+	}
+	return s.Spent
+}
+
+// count adds one run. An agent is paused by trips of them within the window.
+func (s *Standing) count(run string, spend float64, tripped bool, now time.Time, trips int, window time.Duration) {
+	const remembered = 64
+	if slices.Contains(s.Counted, run) {
+		return
+	}
+	s.Counted = append(s.Counted[max(len(s.Counted)-remembered, 0):], run)
+	s.Spent, s.Day = s.SpentOn(now)+spend, now.UTC().Format(time.DateOnly)
+	if !tripped || trips <= 0 {
+		return
+	}
+	s.Trips = append(slices.DeleteFunc(s.Trips, func(t time.Time) bool { return now.Sub(t) > window }), now)
+	if len(s.Trips) >= trips {
+		s.Paused, s.Trips = fmt.Sprintf("%d of its jobs tripped harm checks within %s", len(s.Trips), window), nil
+	}
+}
+
+// Count adds a run's spend to the agent's day, and a tripped check to its breaker.
+func (r *Registry) Count(ctx context.Context, agent, run string, spend float64, tripped bool) (Account, error) {
+	return r.change(ctx, agent, func(a *Account, _ bool) error {
+		a.count(run, spend, tripped, time.Now(), r.cfg.Breaker.Trips, r.cfg.Breaker.Window)
+		return nil
+	})
+}
+
+// Resume lets a paused agent run again.
+func (r *Registry) Resume(ctx context.Context, agent string) error {
+	_, err := r.change(ctx, agent, func(a *Account, _ bool) error {
+		if a.Paused == "" {
+			return fmt.Errorf("%s is not paused", agent)
+		}
+		a.Paused, a.Trips = "", nil
+		return nil
+	})
+	return err
+}

@@ -1,0 +1,216 @@
+package producer
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// shownCommand is how much of a command a result repeats.
+const shownCommand = 8 << 10
+
+// arrival is a request as it came in.
+type arrival struct {
+	id, agent string
+	header    nats.Header
+	body      []byte
+	at        time.Time
+	// wait is how long the reply may take; admit sets it.
+	wait time.Duration
+}
+
+// enter counts a request into the backlog until arrived is called, or refuses it.
+func (p *producer) enter(in *arrival) (arrived func(), refusal *pb.Error) {
+	own, total := p.Jobs.Backlog(in.agent)
+	limits := p.Config.Producer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	const everyone = ""
+	switch {
+	case own+p.arriving[in.agent] >= limits.AgentBacklog:
+		return nil, record.Retryable(pb.CodeBacklogFull, time.Second, "%s has %d unfinished jobs, which is its limit; try again in a second", in.agent, limits.AgentBacklog)
+	case total+p.arriving[everyone] >= limits.Backlog:
+		return nil, record.Retryable(pb.CodeBacklogFull, 5*time.Second, "the backlog of %d jobs is full; try again in 5 seconds", limits.Backlog)
+	}
+	p.arriving[in.agent]++
+	p.arriving[everyone]++
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.arriving[everyone]--
+		if p.arriving[in.agent]--; p.arriving[in.agent] == 0 {
+			delete(p.arriving, in.agent)
+		}
+	}, nil
+}
+
+// admit turns a request into a recorded job: queued, or ended if it is invalid
+// or denied. An error means that there is no job.
+func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) {
+	account, err := p.Registry.Account(ctx, in.agent)
+	if err != nil {
+		return nil, err
+	}
+	if account.Revoked {
+		return nil, record.Refusal(pb.CodeForbidden, "the credential of %s was revoked", in.agent)
+	}
+	rules, err := p.Policies.Of(account)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.pace(ctx, in.agent, rules); err != nil {
+		return nil, err
+	}
+	request, invalid := readRequest(in.header, in.body)
+	job := newJob(in, request, rules)
+	if invalid != nil {
+		job.End(pb.StatusInvalid, invalid)
+	} else {
+		in.wait, _ = record.Wait(request.Wait) // readRequest has checked it
+		p.plan(job, account, rules)
+	}
+	// A refusal does not use up the key, so the request can be sent again once its cause is gone.
+	if job.Queued() && request.IdempotencyKey != "" {
+		if err := p.claimKey(ctx, job); err != nil {
+			return nil, err
+		}
+	}
+	job.Result.Timings.IntakeMs = max(record.Milliseconds(time.Since(in.at))-job.Result.Timings.ClassifyMs, 0)
+	return p.create(ctx, job)
+}
+
+func (p *producer) pace(ctx context.Context, agent string, rules *registry.Policy) error {
+	rate := rules.Limits.Rate
+	if rate.Count <= 0 {
+		return nil
+	}
+	wait, err := p.Queue.Pace(ctx, agent, rate.Count, rate.Per)
+	if err != nil {
+		return fmt.Errorf("the queue cannot be reached, so no work is taken: %w", err)
+	}
+	if wait > 0 {
+		return record.Retryable(pb.CodeRateLimited, wait, "%s is over its rate of %s; try again in %s", agent, rate, wait.Round(time.Millisecond))
+	}
+	return nil
+}
+
+func newJob(in *arrival, q *pb.Request, rules *registry.Policy) *record.Job {
+	optional := func(s string) *string {
+		if s == "" {
+			return nil
+		}
+		return &s
+	}
+	return &record.Job{
+		Request: q, Policy: rules.Canonical, PolicyVersion: rules.Version, Attempt: 1,
+		Result: &pb.Result{
+			Id: in.id, Agent: in.agent, Status: pb.StatusQueued, ChangeStatus: pb.ChangeNone,
+			Command: text.Clip(record.CommandLine(q), shownCommand), Reason: q.Reason, Workspace: q.Workspace,
+			Session: optional(q.Session), IdempotencyKey: optional(q.IdempotencyKey),
+			SubmittedAt: timestamppb.New(in.at), Timings: &pb.Timings{},
+		},
+	}
+}
+
+// plan classifies and routes a valid job, or ends it.
+func (p *producer) plan(job *record.Job, account registry.Account, rules *registry.Policy) {
+	q, r := job.Request, job.Result
+	line, began := record.CommandLine(q), time.Now()
+	verdict := p.model.Classify(line)
+	r.Timings.ClassifyMs = record.Milliseconds(time.Since(began))
+	r.Verdict = wireVerdict(verdict)
+	r.Lane, r.LaneReason = route(verdict, q, rules.Sandbox.Isolation)
+	if q.Workspace != "" || q.Session != "" || rules.Workspace != "" || len(rules.Sandbox.Filesystem.Read) > 0 {
+		job.Pool = rules.Pool
+	}
+	denied, tier, rule := rules.MatchRules(line, verdict.Commands)
+	job.RuleTier = tier
+	refusal := refuse(q, account, rules.Policy, time.Now())
+	if denied {
+		refusal = record.Refusal(pb.CodePolicyDenied, "the policy's rule %s forbids this command", rule)
+	}
+	if refusal == nil {
+		refusal = p.place(job)
+	}
+	if refusal != nil {
+		job.End(pb.StatusDenied, refusal)
+	}
+}
+
+// place fits the job to the workers that there are.
+func (p *producer) place(job *record.Job) *pb.Error {
+	r := job.Result
+	workers := p.Fleet.Workers(job.Pool)
+	served := func(lane string) bool {
+		return len(workers) == 0 || slices.ContainsFunc(workers, func(n *record.Node) bool { return slices.Contains(n.Lanes, lane) })
+	}
+	if r.Lane == pb.LaneNamespace && !served(r.Lane) {
+		r.Lane, r.LaneReason = pb.LaneGVisor, "no worker has the namespace lane"
+	}
+	if !served(r.Lane) {
+		return record.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which no worker has (%s); the operator can run 'airlock doctor'", workers[0].LaneProblem)
+	}
+	if session := job.Request.Session; session != "" {
+		// A background job's ports can be reached only on its own worker.
+		for _, server := range p.Jobs.Select(func(j *record.Job) bool {
+			return j.Executing() && j.Request.GetBackground() && j.Agent() == r.Agent && j.Request.Session == session
+		}) {
+			job.Worker = server.Worker
+		}
+	}
+	return nil
+}
+
+// claimKey gives the job the id that its idempotency key is bound to.
+func (p *producer) claimKey(ctx context.Context, job *record.Job) error {
+	asked := proto.CloneOf(job.Request)
+	asked.Wait, asked.Reason, asked.Priority = "", "", ""
+	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(asked)
+	if err != nil {
+		return err
+	}
+	mine := registry.Claim{Job: job.ID(), Request: fmt.Sprintf("%x", sha256.Sum256(data))}
+	claim, err := p.Registry.ClaimKey(ctx, job.Agent(), asked.IdempotencyKey, mine)
+	if err != nil {
+		return err
+	}
+	if claim.Request != mine.Request {
+		return record.Refusal(pb.CodeInvalidRequest, "the idempotency_key %q belongs to job %s, which asked for something else; use a new key", asked.IdempotencyKey, claim.Job)
+	}
+	job.Result.Id = claim.Job
+	return nil
+}
+
+// create records and enqueues the job. If its id is taken, by a repeat of the
+// same request, it returns that job.
+func (p *producer) create(ctx context.Context, job *record.Job) (*record.Job, error) {
+	err := p.Jobs.Put(ctx, job, nil)
+	if err != nil {
+		// A write that timed out may have been stored all the same.
+		stored, readErr := p.Jobs.Get(ctx, job.ID())
+		if readErr == nil {
+			return stored, nil
+		}
+		if errors.Is(err, jobs.ErrStale) {
+			err = readErr
+		}
+		return nil, fmt.Errorf("the job could not be recorded, so it is refused; an idempotency_key makes sending it again safe: %v", err) //nolint:errorlint // a wrapped refusal would lend its code
+	}
+	if job.Queued() {
+		p.Enqueue(ctx, job)
+	}
+	return job, nil
+}

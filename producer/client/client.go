@@ -1,0 +1,125 @@
+// Package client is the Go client of Airlock, for agents and for reviewers.
+//
+// A job that is refused, denied or held is not a Go error: its result says so.
+// The verbs that follow a job return an *airlockv1.Error when they are refused.
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// patience is how long a reply may take beyond the wait that was asked for.
+const patience = 15 * time.Second
+
+// Client is one user's connection. It is safe for concurrent use.
+type Client struct {
+	nc   *nats.Conn
+	user string
+}
+
+// Connect logs in with an address of the form nats://NAME:TOKEN@HOST:PORT.
+// More servers of a cluster may follow, after commas. The options are for TLS
+// and the like.
+func Connect(address string, options ...nats.Option) (*Client, error) {
+	first, _, _ := strings.Cut(strings.TrimSpace(address), ",")
+	u, err := url.Parse(first)
+	if err != nil || u.User.Username() == "" || u.Host == "" {
+		return nil, errors.New("the address must have the form nats://NAME:TOKEN@HOST:PORT, as 'airlock user add' prints it")
+	}
+	user := u.User.Username()
+	token, _ := u.User.Password()
+	if !bus.ValidName(user) {
+		return nil, fmt.Errorf("the name %q is not valid: use %s", user, bus.NameRule)
+	}
+	nc, err := nats.Connect(address, append([]nats.Option{
+		nats.UserInfo(user, token), nats.CustomInboxPrefix(bus.InboxPrefix(user)),
+		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.IgnoreAuthErrorAbort(), nats.Timeout(5 * time.Second),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // Follow fills what a slow reader misses
+	}, options...)...)
+	if errors.Is(err, nats.ErrAuthorization) {
+		return nil, record.Refusal(pb.CodeForbidden, "%s refused the credential of %s: the name or the token is wrong, or was revoked", u.Host, user)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("connect to Airlock at %s: %w", u.Host, err)
+	}
+	return &Client{nc: nc, user: user}, nil
+}
+
+// User returns the name that the client acts under.
+func (c *Client) User() string { return c.user }
+
+// Close ends the connection. Jobs go on.
+func (c *Client) Close() { c.nc.Close() }
+
+// Run sends a request and returns its result: final, waiting for approval, or
+// still active after the request's wait.
+func (c *Client) Run(ctx context.Context, request *pb.Request) (*pb.Result, error) {
+	wait, _ := record.Wait(request.Wait) // the producer refuses a bad one
+	result := &pb.Result{}
+	if err := c.call(ctx, bus.Run+c.user, wait, request, result); err != nil {
+		return nil, err
+	}
+	return result, nil
+}
+
+// Submit stores a request durably, even while no producer runs. Its results
+// arrive through Results; set an idempotency key to recognise them.
+func (c *Client) Submit(ctx context.Context, request *pb.Request) error {
+	reply, err := c.request(ctx, bus.Submit+c.user, 0, request)
+	if err != nil {
+		return err
+	}
+	var ack struct {
+		Error *struct{ Description string }
+	}
+	if err := json.Unmarshal(reply.Data, &ack); err != nil {
+		return fmt.Errorf("read the acknowledgement: %w", err)
+	}
+	if ack.Error != nil {
+		return record.Retryable(pb.CodeBacklogFull, 5*time.Second, "the request was not stored: %s", ack.Error.Description)
+	}
+	return nil
+}
+
+func (c *Client) request(ctx context.Context, subject string, wait time.Duration, request proto.Message) (*nats.Msg, error) {
+	data, err := proto.Marshal(request)
+	if err != nil {
+		return nil, record.Refusal(pb.CodeInvalidRequest, "the request cannot be sent; its text must be UTF-8: %v", err)
+	}
+	bounded, cancel := context.WithTimeout(ctx, wait+patience)
+	defer cancel()
+	reply, err := c.nc.RequestMsgWithContext(bounded, &nats.Msg{Subject: subject, Data: data, Header: nats.Header{"Content-Type": {bus.Protobuf}}})
+	switch {
+	case err == nil, ctx.Err() != nil:
+		return reply, err
+	case errors.Is(err, nats.ErrMaxPayload):
+		return nil, record.Refusal(pb.CodeTooLarge, "the request has %d bytes, more than one message holds", len(data))
+	case errors.Is(err, nats.ErrNoResponders):
+		return nil, record.Retryable(pb.CodeUnavailable, time.Second, "nothing serves %s; check that Airlock's producer and monitor run", subject)
+	}
+	return nil, record.Retryable(pb.CodeUnavailable, time.Second, "no answer on %s: %v", subject, err)
+}
+
+func (c *Client) call(ctx context.Context, subject string, wait time.Duration, request, reply proto.Message) error {
+	msg, err := c.request(ctx, subject, wait, request)
+	if err != nil {
+		return err
+	}
+	if err := proto.Unmarshal(msg.Data, reply); err != nil {
+		return fmt.Errorf("read the reply on %s: %w", subject, err)
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+package client
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// outcomeWait is how long a decision waits for its outcome.
+const outcomeWait = 10 * time.Minute
+
+func (c *Client) subject(verb string) string { return bus.Job + c.user + "." + verb }
+
+// job runs a verb that answers with a result. A refusal of the verb comes as
+// a result without an id.
+func (c *Client) job(ctx context.Context, verb string, wait time.Duration, request *pb.JobRequest) (*pb.Result, error) {
+	request.Wait = wait.String()
+	result := &pb.Result{}
+	if err := c.call(ctx, c.subject(verb), wait, request, result); err != nil {
+		return nil, err
+	}
+	if result.Status == pb.StatusInvalid && result.Id == "" {
+		return nil, result.Error
+	}
+	return result, nil
+}
+
+// Show returns a job's result as it stands.
+func (c *Client) Show(ctx context.Context, id string) (*pb.Result, error) {
+	return c.job(ctx, "show", 0, &pb.JobRequest{Id: id})
+}
+
+// Wait returns a job's result once it is final, or as it stands after limit.
+func (c *Client) Wait(ctx context.Context, id string, limit time.Duration) (*pb.Result, error) {
+	return c.wait(ctx, &pb.JobRequest{Id: id}, limit)
+}
+
+// Settle is Wait that also returns when the job waits for approval.
+func (c *Client) Settle(ctx context.Context, id string, limit time.Duration) (*pb.Result, error) {
+	return c.wait(ctx, &pb.JobRequest{Id: id, UntilHeld: true}, limit)
+}
+
+// wait asks in short turns, so that it outlives any one monitor.
+func (c *Client) wait(ctx context.Context, request *pb.JobRequest, limit time.Duration) (*pb.Result, error) {
+	const turn, outage = 5 * time.Second, time.Minute
+	began, answered := time.Now(), time.Now()
+	for {
+		result, err := c.job(ctx, "wait", max(min(limit-time.Since(began), turn), 0), request)
+		over := time.Since(began) >= limit
+		switch {
+		case err == nil && (over || result.Final() || request.UntilHeld && !result.Active()):
+			return result, nil
+		case err == nil:
+			answered = time.Now()
+		case over || record.AsRefusal(err).RetryAfter == nil || time.Since(answered) > outage || !bus.Sleep(ctx, 250*time.Millisecond):
+			return nil, err
+		}
+	}
+}
+
+// Cancel ends a job that is queued, running or held, and discards its changes.
+func (c *Client) Cancel(ctx context.Context, id string) (*pb.Result, error) {
+	return c.job(ctx, "cancel", 30*time.Second, &pb.JobRequest{Id: id})
+}
+
+// Approve gives a reviewer's approval, and returns once the outcome is known.
+// With a digest, it is refused unless that is what the job waits with.
+func (c *Client) Approve(ctx context.Context, id, digest, comment string) (*pb.Result, error) {
+	return c.job(ctx, "approve", outcomeWait, &pb.JobRequest{Id: id, Digest: digest, Comment: comment})
+}
+
+// Reject discards a held job, and the later ones of its session. The agent sees the comment.
+func (c *Client) Reject(ctx context.Context, id, comment string) (*pb.Result, error) {
+	return c.job(ctx, "reject", 0, &pb.JobRequest{Id: id, Comment: comment})
+}
+
+// Undo restores what an applied job changed. If it cannot, the result has an
+// error and the job stays applied.
+func (c *Client) Undo(ctx context.Context, id string) (*pb.Result, error) {
+	return c.job(ctx, "undo", outcomeWait, &pb.JobRequest{Id: id})
+}
+
+// Pending returns the jobs that wait for approval, oldest first and without
+// their output. An agent sees its own.
+func (c *Client) Pending(ctx context.Context) ([]*pb.Result, error) {
+	var all []*pb.Result
+	for {
+		page := &pb.JobList{}
+		if err := c.page(ctx, "pending", &pb.JobRequest{Offset: int64(len(all))}, page); err != nil {
+			return nil, err
+		}
+		if all = append(all, page.Jobs...); len(page.Jobs) == 0 || int64(len(all)) >= page.Total {
+			return all, nil
+		}
+	}
+}
+
+// Changes returns a page of a job's change set, from the given entry on.
+func (c *Client) Changes(ctx context.Context, id string, offset int64) (*pb.ChangeList, error) {
+	page := &pb.ChangeList{}
+	return page, c.page(ctx, "changes", &pb.JobRequest{Id: id, Offset: offset}, page)
+}
+
+// Activity returns the start of what a job did and tried. The audit has all of it.
+func (c *Client) Activity(ctx context.Context, id string) ([]*pb.Activity, error) {
+	page := &pb.ActivityList{}
+	err := c.page(ctx, "activity", &pb.JobRequest{Id: id}, page)
+	return page.Activity, err
+}
+
+// Logs copies a job's "stdout" or "stderr" so far, byte for byte.
+func (c *Client) Logs(ctx context.Context, id, stream string, w io.Writer) error {
+	return c.copy(ctx, "logs", &pb.JobRequest{Id: id, Stream: stream}, w)
+}
+
+// Diff copies the combined diff of jobs of one session, given oldest first.
+func (c *Client) Diff(ctx context.Context, w io.Writer, ids ...string) error {
+	return c.copy(ctx, "diff", &pb.JobRequest{Ids: ids}, w)
+}
+
+// Fetch copies a file that a job wrote.
+func (c *Client) Fetch(ctx context.Context, id, path string, w io.Writer) error {
+	return c.copy(ctx, "fetch", &pb.JobRequest{Id: id, Path: path}, w)
+}
+
+func (c *Client) copy(ctx context.Context, verb string, request *pb.JobRequest, w io.Writer) error {
+	for {
+		chunk := &pb.Chunk{}
+		if err := c.page(ctx, verb, request, chunk); err != nil {
+			return err
+		}
+		if _, err := w.Write(record.Bytes(chunk.Data, chunk.DataBase64)); err != nil || !chunk.More {
+			return err
+		}
+		request.Offset = chunk.Next
+	}
+}
+
+func (c *Client) page(ctx context.Context, verb string, request *pb.JobRequest, page record.Page) error {
+	if err := c.call(ctx, c.subject(verb), time.Minute, request, page); err != nil {
+		return err
+	}
+	if refusal := page.GetError(); refusal != nil {
+		return refusal
+	}
+	return nil
+}

@@ -1,0 +1,56 @@
+package producer
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/airlock/airlock/internal/bus"
+)
+
+// followModel keeps the classifier on the model that the registry names: at
+// once when told, and otherwise within a few seconds.
+func (p *producer) followModel(ctx context.Context) error {
+	if p.model == nil {
+		return nil
+	}
+	turn := make(chan struct{}, 1)
+	load := func(ctx context.Context) error {
+		turn <- struct{}{}
+		defer func() { <-turn }()
+		err := p.loadModel(ctx)
+		if err != nil {
+			p.Log.Error("kept the model in use", "model", p.model.Version(), "error", err)
+		}
+		return err
+	}
+	_ = load(ctx) // logged, and the shipped model serves
+	p.group.Every(10*time.Second, func(ctx context.Context) { _ = load(ctx) })
+	return p.group.Subscribe(p.Bus.Core, bus.ReloadModel, "", func(m *nats.Msg) {
+		var problem []byte
+		if err := load(p.group.Context); err != nil {
+			problem = []byte(err.Error())
+		}
+		_ = m.Respond(problem) // the caller reports a missing answer
+	})
+}
+
+func (p *producer) loadModel(ctx context.Context) error {
+	version, err := p.Registry.ModelVersion(ctx)
+	if err != nil || version == p.loaded {
+		return err
+	}
+	var model []byte // nil is the shipped one
+	if version != "" {
+		if model, err = p.Registry.Model(ctx, version); err != nil {
+			return err
+		}
+	}
+	if err := p.model.Swap(model); err != nil {
+		return err
+	}
+	p.loaded = version
+	p.Log.Info("loaded a model", "model", p.model.Version())
+	return nil
+}

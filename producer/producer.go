@@ -1,0 +1,103 @@
+// Package producer is Airlock's front door. It takes requests from NATS,
+// identifies and validates them, has them classified, picks their lane, records
+// them and puts them in the queue.
+//
+// Who sent a request follows from its subject alone, which NATS has checked
+// against the sender's credential.
+package producer
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/oklog/ulid/v2"
+
+	"github.com/airlock/airlock/classifier"
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+type producer struct {
+	*node.Node
+	group *node.Group
+	model *classifier.Classifier
+
+	mu       sync.Mutex
+	arriving map[string]int // requests between their arrival and the event log, by agent
+	loaded   string         // the registry's version of the model in use
+}
+
+// Start serves both intake subjects until stop is called. With a nil model,
+// every command counts as dangerous.
+func Start(ctx context.Context, n *node.Node, model *classifier.Classifier) (stop func(), err error) {
+	p := &producer{Node: n, group: node.NewGroup(ctx), model: model, arriving: map[string]int{}}
+	if err := p.start(ctx); err != nil {
+		p.group.Stop()
+		return nil, fmt.Errorf("start the producer: %w", err)
+	}
+	return p.group.Stop, nil
+}
+
+func (p *producer) start(ctx context.Context) error {
+	stopLogins, err := p.Registry.ServeLogins(p.group.Context, p.Log)
+	if err != nil {
+		return err
+	}
+	p.group.OnStop(stopLogins)
+	if err := p.followModel(ctx); err != nil {
+		return err
+	}
+	if err := p.serveSubmissions(ctx); err != nil {
+		return err
+	}
+	return p.group.Subscribe(p.Bus.Front, bus.Run+"*", "producers", p.onRun)
+}
+
+// onRun must not block: it sees every agent's requests, one at a time.
+func (p *producer) onRun(m *nats.Msg) {
+	in := &arrival{id: ulid.Make().String(), agent: strings.TrimPrefix(m.Subject, bus.Run), header: m.Header, body: m.Data, at: time.Now()}
+	if m.Reply != "" && !bus.OwnsReply(in.agent, m.Reply) {
+		p.Log.Warn("dropped a request whose reply subject is not the sender's", "agent", in.agent, "inbox_prefix", bus.InboxPrefix(in.agent))
+		return
+	}
+	respond := func(result *pb.Result) {
+		if err := bus.Respond(m, result); err != nil {
+			p.Log.Warn("could not reply", "job", result.Id, "error", err)
+		}
+	}
+	arrived, refusal := p.enter(in)
+	if refusal != nil {
+		respond(turnedAway(in, refusal))
+		return
+	}
+	p.group.Go(func() {
+		job, err := p.admit(p.group.Context, in)
+		arrived()
+		if err != nil {
+			respond(turnedAway(in, record.AsRefusal(err)))
+			return
+		}
+		respond(p.Present(p.Jobs.Wait(p.group.Context, job, in.wait, jobs.Settled)))
+	})
+}
+
+// turnedAway is the reply for a request that did not become a job.
+func turnedAway(in *arrival, cause *pb.Error) *pb.Result {
+	status := pb.StatusDenied
+	switch cause.Code {
+	case pb.CodeUnavailable:
+		status = pb.StatusFailed
+	case pb.CodeInvalidRequest:
+		status = pb.StatusInvalid
+	}
+	job := &record.Job{Result: &pb.Result{Agent: in.agent, Status: status, ChangeStatus: pb.ChangeNone, Error: cause}}
+	job.Result.Message = jobs.Describe(job)
+	return job.Result
+}

@@ -1,0 +1,162 @@
+package producer
+
+import (
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/queue"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+const (
+	maxRequest = 512 << 10
+	// maxArgument is just under what Linux lets one argument or variable hold.
+	maxArgument = 127 << 10
+	maxShort    = 4 << 10
+	maxKey      = 256
+	maxEntries  = 4096
+)
+
+func invalid(format string, args ...any) *pb.Error {
+	return record.Refusal(pb.CodeInvalidRequest, format, args...)
+}
+
+// readRequest decodes and checks a body. With a refusal, the request holds
+// only enough to show in the audit what was sent.
+func readRequest(header nats.Header, body []byte) (*pb.Request, *pb.Error) {
+	q, refusal := &pb.Request{}, (*pb.Error)(nil)
+	switch {
+	case len(body) > maxRequest:
+		refusal = record.Refusal(pb.CodeTooLarge, "the request has %d bytes and the limit is %d; put large input in a file in the workspace", len(body), maxRequest)
+	case !bus.Plain(header, body):
+		if err := bus.Decode(header, body, q); err != nil {
+			refusal = invalid("%v", err)
+		}
+	case !utf8.Valid(body):
+		refusal = invalid("the command is not UTF-8 text; for protobuf, set the header Content-Type: %s", bus.Protobuf)
+	default:
+		q.Command = plainCommand(string(bus.TrimBOM(body)))
+	}
+	if refusal == nil {
+		refusal = validate(q)
+	}
+	if refusal != nil {
+		sent := text.Block(string(body[:min(len(body), maxShort)]))
+		return &pb.Request{Command: sent, IdempotencyKey: text.Clip(q.IdempotencyKey, maxKey)}, refusal
+	}
+	return q, nil
+}
+
+// plainCommand reads a script that was saved with Windows line ends as a clean one.
+func plainCommand(s string) string {
+	if n := strings.Count(s, "\r\n"); n > 0 && n == strings.Count(s, "\n") {
+		return strings.ReplaceAll(s, "\r\n", "\n")
+	}
+	return s
+}
+
+var (
+	variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	sessionName  = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:@-]*$`)
+)
+
+func validate(q *pb.Request) *pb.Error {
+	for _, check := range []func(*pb.Request) *pb.Error{checkProgram, checkTexts, checkOptions} {
+		if refusal := check(q); refusal != nil {
+			return refusal
+		}
+	}
+	return nil
+}
+
+func checkProgram(q *pb.Request) *pb.Error {
+	given := 0
+	for _, set := range []bool{q.Command != "", len(q.Argv) > 0, q.Code != ""} {
+		if set {
+			given++
+		}
+	}
+	_, known := record.LanguageOf(q.Language)
+	switch {
+	case given > 1:
+		return invalid("the request has more than one of command, argv and code; send one")
+	case strings.TrimSpace(q.Command) == "" && q.Code == "" && (len(q.Argv) == 0 || q.Argv[0] == ""):
+		return invalid(`the request is empty; send a command as text, or JSON such as {"command": "ls"}`)
+	case q.Code != "" && !known:
+		return invalid("code needs a language, and %.40q is not one of %s", q.Language, record.LanguageNames)
+	case q.Code == "" && q.Language != "":
+		return invalid("language goes only with code")
+	case q.Stdin != "" && len(q.StdinBase64) > 0:
+		return invalid("the request has both stdin and stdin_base64; send one")
+	case len(q.Argv)+len(q.Env)+len(q.Files) > maxEntries:
+		return record.Refusal(pb.CodeTooLarge, "argv, env and files have more than %d entries together", maxEntries)
+	}
+	return nil
+}
+
+// checkTexts looks at everything that the kernel will take as a C string.
+func checkTexts(q *pb.Request) (refusal *pb.Error) {
+	check := func(field string, limit int, values ...string) {
+		for _, value := range values {
+			switch {
+			case refusal != nil:
+			case strings.Contains(value, "\x00"):
+				refusal = invalid("%s has a NUL byte", field)
+			case len(value) > limit:
+				refusal = record.Refusal(pb.CodeTooLarge, "%s has %d bytes and the limit is %d", field, len(value), limit)
+			}
+		}
+	}
+	check("command", maxArgument, q.Command)
+	check("code", maxRequest, q.Code)
+	check("argv", maxArgument, q.Argv...)
+	check("env", maxArgument, slices.Collect(maps.Values(q.Env))...)
+	check("a name in files", maxShort, slices.Collect(maps.Keys(q.Files))...)
+	check("reason", maxShort, q.Reason)
+	check("workspace", maxShort, q.Workspace)
+	check("cwd", maxShort, q.Cwd)
+	check("idempotency_key", maxKey, q.IdempotencyKey)
+	check("session", 128, q.Session)
+	return refusal
+}
+
+func checkOptions(q *pb.Request) *pb.Error {
+	for name := range q.Env {
+		if len(name) > maxKey || !variableName.MatchString(name) {
+			return invalid("%.80q in env is not a variable's name", name)
+		}
+	}
+	for name := range q.Files {
+		if !filepath.IsLocal(name) || filepath.Clean(name) == "." {
+			return invalid("%.80q in files must be a relative path within the working directory", name)
+		}
+	}
+	timeout, err := record.Duration("timeout", q.Timeout, 1)
+	if err == nil {
+		_, err = record.Wait(q.Wait)
+	}
+	switch {
+	case err != nil:
+		return record.AsRefusal(err)
+	case timeout == 0:
+		return invalid("timeout must be above zero; leave it out to get the policy's")
+	case q.Workspace != "" && !filepath.IsAbs(q.Workspace) && q.Workspace != "~" && !strings.HasPrefix(q.Workspace, "~/"):
+		return invalid("workspace is %.200q; it must start with / or ~/", q.Workspace)
+	case q.Priority != "" && !slices.Contains(queue.Priorities, q.Priority):
+		return invalid("priority is %.40q; use high, normal or low", q.Priority)
+	case q.Session != "" && !sessionName.MatchString(q.Session):
+		return invalid("session is %q; use letters, digits and _ . : @ -, starting with a letter or digit", q.Session)
+	case q.Session == "" && q.ShellStateOnly:
+		return invalid("shell_state_only needs a session")
+	}
+	return nil
+}

@@ -1,0 +1,94 @@
+package producer
+
+import (
+	"context"
+	"encoding/binary"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/oklog/ulid/v2"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/wirejson"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// maxSubmitted is how many of one agent's submissions may wait for a producer.
+const maxSubmitted = 10_000
+
+// serveSubmissions turns the durable intake's messages into jobs.
+func (p *producer) serveSubmissions(ctx context.Context) error {
+	stream, err := p.Bus.Stream(ctx, p.Bus.FrontJS, jetstream.StreamConfig{
+		Name: "AIRLOCK_SUBMIT", Subjects: []string{bus.Submit + "*"}, Retention: jetstream.WorkQueuePolicy,
+		MaxMsgsPerSubject: maxSubmitted, Discard: jetstream.DiscardNew, DiscardNewPerSubject: true,
+		// Message ids span the stream, so one agent's could suppress another's.
+		// The window is the least there is; idempotency_key does this job.
+		Duplicates: 100 * time.Millisecond,
+	})
+	if err != nil {
+		return err
+	}
+	consumer, err := bus.Persist(ctx, "read the submissions", func(ctx context.Context) (jetstream.Consumer, error) {
+		return stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: "producers", AckWait: 10 * time.Second, MaxAckPending: -1})
+	})
+	if err != nil {
+		return err
+	}
+	consuming, err := consumer.Consume(p.onSubmit, jetstream.PullMaxMessages(32), jetstream.PullExpiry(10*time.Second), jetstream.PullHeartbeat(2*time.Second))
+	if err != nil {
+		return err
+	}
+	p.group.OnStop(consuming.Stop)
+	return nil
+}
+
+// onSubmit takes one submission at a time, which keeps an agent's in order.
+// One that cannot be taken yet stays in the stream. A lost acknowledgement
+// only brings it again, under the same id.
+func (p *producer) onSubmit(m jetstream.Msg) {
+	meta, err := m.Metadata()
+	if err != nil {
+		p.Log.Error("a submission has no position", "error", err)
+		return
+	}
+	in := &arrival{id: submissionID(meta), agent: strings.TrimPrefix(m.Subject(), bus.Submit), header: m.Headers(), body: m.Data(), at: time.Now()}
+	arrived, refusal := p.enter(in)
+	var job *record.Job
+	if refusal == nil {
+		job, err = p.admit(p.group.Context, in)
+		arrived()
+		refusal = record.AsRefusal(err)
+	}
+	switch {
+	case refusal.GetRetryAfter() > 0:
+		_ = m.NakWithDelay(max(time.Duration(refusal.GetRetryAfter()*float64(time.Second)), time.Second))
+		return
+	case refusal != nil:
+		result := turnedAway(in, refusal)
+		result.Id = in.id
+		p.announce(result)
+	case job.ID() != in.id:
+		p.announce(job.Result) // a repeated key changes no state, yet its sender awaits a result
+	}
+	_ = m.Ack()
+}
+
+func (p *producer) announce(result *pb.Result) {
+	data, err := wirejson.Marshal(result)
+	if err == nil {
+		err = p.Bus.Front.Publish(bus.Result+result.Agent+"."+result.Id, data)
+	}
+	if err != nil {
+		p.Log.Warn("could not announce a result", "job", result.Id, "error", err)
+	}
+}
+
+// submissionID derives a job's id from its place in the stream.
+func submissionID(meta *jetstream.MsgMetadata) string {
+	var id ulid.ULID
+	binary.BigEndian.PutUint64(id[:], ulid.Timestamp(meta.Timestamp)<<16)
+	binary.BigEndian.PutUint64(id[8:], meta.Sequence.Stream)
+	return id.String()
+}
