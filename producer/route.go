@@ -47,7 +47,7 @@ func route(v classifier.Verdict, q *pb.Request, isolation string) (lane, reason 
 // refuse says why an agent may not run a valid request now, or returns nil.
 func refuse(q *pb.Request, account registry.Account, p *policy.Policy, now time.Time) *pb.Error {
 	if account.Paused != "" {
-		return record.Refusal(pb.CodeAgentPaused, "%s is paused because %s; an operator can run 'airlock user resume %[1]s'", account.Name, account.Paused)
+		return account.PausedRefusal()
 	}
 	if budget := p.Limits.DailySpend; budget > 0 && account.SpentOn(now) >= budget {
 		tomorrow := now.UTC().Truncate(24 * time.Hour).Add(24 * time.Hour)

@@ -152,6 +152,11 @@ func (f *Fleet) Dropped(worker, run string, claimed time.Time) bool {
 	return h.at.Sub(claimed) > DeadAfter && !slices.Contains(h.node.GetRunning(), run)
 }
 
+// Running reports whether a live worker's last heartbeat listed the run.
+func (f *Fleet) Running(run string) bool {
+	return slices.ContainsFunc(f.Workers(""), func(n *record.Node) bool { return slices.Contains(n.Running, run) })
+}
+
 // Unserved says why no worker can take a queued job, or "" if one can.
 func (f *Fleet) Unserved(job *record.Job) string {
 	for _, node := range f.Workers(job.Pool) {

@@ -69,7 +69,7 @@ func (x *Job) Requeue() {
 	x.Attempt++
 	x.Worker, x.After, x.ChangeSet, x.ChangeDigest, x.MeasuredTier = "", "", "", "", ""
 	x.StartedAt, x.RanAt, x.CheckedAt, x.FinishedAt, x.QueuedAt = nil, nil, nil, nil, nil
-	x.CancelRequested, x.WroteNetwork, x.HasLog, x.Notified, x.Notes = false, false, false, false, nil
+	x.CancelRequested, x.WroteNetwork, x.Notified, x.Notes = false, false, false, nil
 }
 
 // Clone returns a deep copy.

@@ -190,12 +190,10 @@ type Job struct {
 	FinishedAt *timestamppb.Timestamp `protobuf:"bytes,26,opt,name=finished_at,json=finishedAt,proto3" json:"finished_at,omitempty"`
 	// The event log's position of this state. It is not stored.
 	Revision uint64 `protobuf:"varint,27,opt,name=revision,proto3" json:"revision,omitempty"`
-	// Whether the whole output is in the pool's log files.
-	HasLog bool `protobuf:"varint,28,opt,name=has_log,json=hasLog,proto3" json:"has_log,omitempty"`
 	// Set once reviewers' webhook has been told of the current wait.
-	Notified bool `protobuf:"varint,29,opt,name=notified,proto3" json:"notified,omitempty"`
+	Notified bool `protobuf:"varint,28,opt,name=notified,proto3" json:"notified,omitempty"`
 	// Things the agent should know, such as an ended background process.
-	Notes         []string `protobuf:"bytes,30,rep,name=notes,proto3" json:"notes,omitempty"`
+	Notes         []string `protobuf:"bytes,29,rep,name=notes,proto3" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -417,13 +415,6 @@ func (x *Job) GetRevision() uint64 {
 		return x.Revision
 	}
 	return 0
-}
-
-func (x *Job) GetHasLog() bool {
-	if x != nil {
-		return x.HasLog
-	}
-	return false
 }
 
 func (x *Job) GetNotified() bool {
@@ -843,7 +834,11 @@ type Read struct {
 	Verb    string         `protobuf:"bytes,1,opt,name=verb,proto3" json:"verb,omitempty"`
 	Request *v1.JobRequest `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
 	// The change sets meant, oldest first; for logs, the run.
-	Names         []string `protobuf:"bytes,3,rep,name=names,proto3" json:"names,omitempty"`
+	Names []string `protobuf:"bytes,3,rep,name=names,proto3" json:"names,omitempty"`
+	// Mask secrets.
+	Redact bool `protobuf:"varint,4,opt,name=redact,proto3" json:"redact,omitempty"`
+	// The run is still going, so it may have no log yet.
+	Running       bool `protobuf:"varint,5,opt,name=running,proto3" json:"running,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -899,6 +894,20 @@ func (x *Read) GetNames() []string {
 	return nil
 }
 
+func (x *Read) GetRedact() bool {
+	if x != nil {
+		return x.Redact
+	}
+	return false
+}
+
+func (x *Read) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
+}
+
 var File_internal_record_record_proto protoreflect.FileDescriptor
 
 const file_internal_record_record_proto_rawDesc = "" +
@@ -915,7 +924,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bfindings\x18\b \x03(\v2\x13.airlock.v1.FindingR\bfindings\x126\n" +
 	"\tdecisions\x18\t \x03(\v2\x18.airlock.record.DecisionR\tdecisions\x12\x18\n" +
 	"\aattempt\x18\n" +
-	" \x01(\rR\aattempt\"\x8c\t\n" +
+	" \x01(\rR\aattempt\"\xf3\b\n" +
 	"\x03Job\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.airlock.v1.RequestR\arequest\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.airlock.v1.ResultR\x06result\x12\x16\n" +
@@ -950,10 +959,9 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"applied_at\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\tappliedAt\x12;\n" +
 	"\vfinished_at\x18\x1a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"finishedAt\x12\x1a\n" +
-	"\brevision\x18\x1b \x01(\x04R\brevision\x12\x17\n" +
-	"\ahas_log\x18\x1c \x01(\bR\x06hasLog\x12\x1a\n" +
-	"\bnotified\x18\x1d \x01(\bR\bnotified\x12\x14\n" +
-	"\x05notes\x18\x1e \x03(\tR\x05notes\"\x9c\x01\n" +
+	"\brevision\x18\x1b \x01(\x04R\brevision\x12\x1a\n" +
+	"\bnotified\x18\x1c \x01(\bR\bnotified\x12\x14\n" +
+	"\x05notes\x18\x1d \x03(\tR\x05notes\"\x9c\x01\n" +
 	"\bDecision\x12\x1a\n" +
 	"\bdecision\x18\x01 \x01(\tR\bdecision\x12\x1a\n" +
 	"\breviewer\x18\x02 \x01(\tR\breviewer\x12\x12\n" +
@@ -990,11 +998,13 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bdraining\x18\x06 \x01(\bR\bdraining\x12\x12\n" +
 	"\x04gone\x18\a \x01(\bR\x04gone\x12!\n" +
 	"\flane_problem\x18\b \x01(\tR\vlaneProblem\x12\x1c\n" +
-	"\tsandboxes\x18\t \x01(\x05R\tsandboxes\"b\n" +
+	"\tsandboxes\x18\t \x01(\x05R\tsandboxes\"\x94\x01\n" +
 	"\x04Read\x12\x12\n" +
 	"\x04verb\x18\x01 \x01(\tR\x04verb\x120\n" +
 	"\arequest\x18\x02 \x01(\v2\x16.airlock.v1.JobRequestR\arequest\x12\x14\n" +
-	"\x05names\x18\x03 \x03(\tR\x05namesB1Z/github.com/airlock/airlock/internal/recordb\x06proto3"
+	"\x05names\x18\x03 \x03(\tR\x05names\x12\x16\n" +
+	"\x06redact\x18\x04 \x01(\bR\x06redact\x12\x18\n" +
+	"\arunning\x18\x05 \x01(\bR\arunningB1Z/github.com/airlock/airlock/internal/recordb\x06proto3"
 
 var (
 	file_internal_record_record_proto_rawDescOnce sync.Once

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // Standing is what an agent's past jobs mean for its next ones.
@@ -62,4 +65,9 @@ func (r *Registry) Resume(ctx context.Context, agent string) error {
 		return nil
 	})
 	return err
+}
+
+// PausedRefusal is what a paused agent is told.
+func (a Account) PausedRefusal() *pb.Error {
+	return record.Refusal(pb.CodeAgentPaused, "%s is paused because %s; an operator can run 'airlock user resume %[1]s'", a.Name, a.Paused)
 }

@@ -1,0 +1,96 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"path"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/registry"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// Output and change sets stay on their pool's disk. The monitor checks who may
+// read them, and any worker of the pool does the reading.
+
+const maxCombined = 5000
+
+func (m *monitor) read(ctx context.Context, c call, job *record.Job, names []string, page proto.Message) (proto.Message, error) {
+	rules, err := m.Policies.Parse(job.Policy)
+	if err != nil {
+		return nil, err
+	}
+	// A reviewer must see the very bytes that are up for approval.
+	redact := rules.RedactReplies && (c.user.Role != registry.Reviewer || c.verb == "logs")
+	read := &record.Read{Verb: c.verb, Request: c.JobRequest, Names: names, Redact: redact, Running: job.Executing()}
+	err = m.Bus.Call(ctx, bus.PoolReads(job.Pool), time.Minute, read, page)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return nil, record.Retryable(pb.CodeUnavailable, time.Second, "job %s keeps its files in the pool %q, where no worker runs", job.ID(), job.Pool)
+	}
+	return page, err
+}
+
+func (m *monitor) logs(ctx context.Context, c call, job *record.Job) (proto.Message, error) {
+	if c.Stream == "" {
+		c.Stream = "stdout"
+	}
+	if c.Stream != "stdout" && c.Stream != "stderr" {
+		return nil, record.Refusal(pb.CodeInvalidRequest, "stream is %.40q; use stdout or stderr", c.Stream)
+	}
+	data, _, whole := record.Output(job.Result, c.Stream)
+	if whole && !job.Executing() {
+		return record.NewChunk(data[min(c.Offset, int64(len(data))):], c.Offset, false), nil
+	}
+	return m.read(ctx, c, job, []string{job.Run()}, &pb.Chunk{})
+}
+
+func (m *monitor) changes(ctx context.Context, c call, job *record.Job) (proto.Message, error) {
+	if job.ChangeSet == "" {
+		return &pb.ChangeList{}, nil
+	}
+	return m.read(ctx, c, job, []string{job.ChangeSet}, &pb.ChangeList{})
+}
+
+func (m *monitor) fetch(ctx context.Context, c call, job *record.Job) (proto.Message, error) {
+	if job.ChangeSet == "" {
+		return nil, record.Refusal(pb.CodeNotFound, "job %s wrote no files", job.ID())
+	}
+	if !path.IsAbs(c.Path) {
+		c.Path = path.Join(job.Result.Workspace, c.Path)
+	}
+	return m.read(ctx, c, job, []string{job.ChangeSet}, &pb.Chunk{})
+}
+
+func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
+	ids := c.Ids
+	if len(ids) == 0 || c.Id != "" {
+		ids = append([]string{c.Id}, ids...)
+	}
+	if len(ids) > maxCombined {
+		return nil, record.Refusal(pb.CodeTooLarge, "a diff combines at most %d jobs", maxCombined)
+	}
+	var last *record.Job
+	var names []string
+	for _, id := range ids {
+		job, err := m.find(ctx, c, id)
+		if err != nil {
+			return nil, err
+		}
+		if job.ChangeSet == "" {
+			continue
+		}
+		if last != nil && last.Pool != job.Pool {
+			return nil, record.Refusal(pb.CodeInvalidRequest, "jobs %s and %s ran in different pools, so their diffs cannot be combined", last.ID(), id)
+		}
+		last, names = job, append(names, job.ChangeSet)
+	}
+	if last == nil {
+		return &pb.Chunk{}, nil
+	}
+	return m.read(ctx, c, last, names, &pb.Chunk{})
+}

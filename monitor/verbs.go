@@ -1,0 +1,190 @@
+package monitor
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/registry"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+const (
+	// maxCalls is how many verbs one user may have in progress.
+	maxCalls   = 1024
+	maxComment = 4 << 10
+	verbNames  = "show, wait, logs, diff, changes, activity, fetch, pending, cancel, approve, reject and undo"
+)
+
+// call is one verb from a known user.
+type call struct {
+	*pb.JobRequest
+	verb string
+	user registry.Account
+	wait time.Duration
+}
+
+func (m *monitor) onVerb(msg *nats.Msg) {
+	user, verb, _ := strings.Cut(strings.TrimPrefix(msg.Subject, bus.Job), ".")
+	if msg.Reply != "" && !bus.OwnsReply(user, msg.Reply) {
+		m.Log.Warn("dropped a request whose reply subject is not the sender's", "user", user, "inbox_prefix", bus.InboxPrefix(user))
+		return
+	}
+	respond := func(reply proto.Message, err error) {
+		if err != nil {
+			reply = refused(verb, record.AsRefusal(err))
+		}
+		if err := bus.Respond(msg, reply); err != nil {
+			m.Log.Warn("could not reply", "user", user, "verb", verb, "error", err)
+		}
+	}
+	if !m.countCall(user, 1) {
+		respond(nil, record.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls))
+		return
+	}
+	m.group.Go(func() {
+		defer m.countCall(user, -1)
+		request := &pb.JobRequest{}
+		if bus.Plain(msg.Header, msg.Data) {
+			request.Id = strings.TrimSpace(string(bus.TrimBOM(msg.Data)))
+		} else if err := bus.Decode(msg.Header, msg.Data, request); err != nil {
+			respond(nil, record.Refusal(pb.CodeInvalidRequest, "%v", err))
+			return
+		}
+		respond(m.serve(m.group.Context, user, verb, request))
+	})
+}
+
+func (m *monitor) countCall(user string, by int) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.calls[user]+by > maxCalls {
+		return false
+	}
+	if m.calls[user] += by; m.calls[user] == 0 {
+		delete(m.calls, user)
+	}
+	return true
+}
+
+// refused wraps a refusal in the message that the verb answers with.
+func refused(verb string, cause *pb.Error) proto.Message {
+	switch verb {
+	case "logs", "diff", "fetch":
+		return &pb.Chunk{Error: cause}
+	case "changes":
+		return &pb.ChangeList{Error: cause}
+	case "activity":
+		return &pb.ActivityList{Error: cause}
+	case "pending":
+		return &pb.JobList{Error: cause}
+	}
+	return &pb.Result{Status: pb.StatusInvalid, ChangeStatus: pb.ChangeNone, Error: cause, Message: cause.Message}
+}
+
+// serve runs one verb for a user whose identity the caller has established.
+func (m *monitor) serve(ctx context.Context, user, verb string, request *pb.JobRequest) (proto.Message, error) {
+	c := call{JobRequest: request, verb: verb}
+	var err error
+	if c.user, err = m.Registry.Account(ctx, user); err != nil {
+		return nil, err
+	}
+	if c.wait, err = record.Wait(request.Wait); err != nil {
+		return nil, err
+	}
+	if err := c.permitted(); err != nil {
+		return nil, err
+	}
+	switch verb {
+	case "pending":
+		return m.pending(c), nil
+	case "diff":
+		return m.diff(ctx, c)
+	}
+	job, err := m.find(ctx, c, c.Id)
+	if err != nil {
+		return nil, err
+	}
+	switch verb {
+	case "show":
+	case "wait":
+		job = m.Jobs.Wait(ctx, job, c.wait, func(j *record.Job) bool { return j.Result.Final() || c.UntilHeld && jobs.Settled(j) })
+	case "activity":
+		activity, err := m.Jobs.Activity(ctx, job.ID())
+		return &pb.ActivityList{Activity: activity}, err
+	case "logs":
+		return m.logs(ctx, c, job)
+	case "changes":
+		return m.changes(ctx, c, job)
+	case "fetch":
+		return m.fetch(ctx, c, job)
+	default:
+		if job, err = m.decide(ctx, c, job); err != nil {
+			return nil, err
+		}
+	}
+	return m.Present(job), nil
+}
+
+func (c call) permitted() error {
+	forbid := func(format string, args ...any) error { return record.Refusal(pb.CodeForbidden, format, args...) }
+	switch {
+	case c.user.Revoked:
+		return forbid("the credential of %s was revoked", c.user.Name)
+	case c.Offset < 0:
+		return record.Refusal(pb.CodeInvalidRequest, "offset must not be negative")
+	case len(c.Comment) > maxComment:
+		return record.Refusal(pb.CodeTooLarge, "comment has %d bytes and the limit is %d", len(c.Comment), maxComment)
+	}
+	switch c.verb {
+	case "show", "wait", "logs", "diff", "changes", "activity", "fetch", "pending":
+	case "cancel":
+		if c.user.Role == registry.Auditor {
+			return forbid("%s is an auditor, and can only read", c.user.Name)
+		}
+	case "approve", "reject", "undo":
+		if c.user.Role != registry.Reviewer {
+			return forbid("only a reviewer can %s, and %s is an %s", c.verb, c.user.Name, c.user.Role)
+		}
+	default:
+		return record.Refusal(pb.CodeInvalidRequest, "there is no verb %.40q; there are %s", c.verb, verbNames)
+	}
+	return nil
+}
+
+// sees reports whether the user may know of the job: an agent knows only its own.
+func (c call) sees(job *record.Job) bool {
+	return c.user.Role != registry.Agent || job.Agent() == c.user.Name
+}
+
+func (m *monitor) find(ctx context.Context, c call, id string) (*record.Job, error) {
+	if id == "" {
+		return nil, record.Refusal(pb.CodeInvalidRequest, `%s needs a job's id, as in {"id": "01J…"}`, c.verb)
+	}
+	job, err := m.Jobs.Get(ctx, strings.ToUpper(id))
+	if err == nil && !c.sees(job) {
+		return nil, jobs.NotFound(id)
+	}
+	return job, err
+}
+
+func (m *monitor) pending(c call) *pb.JobList {
+	const pageBudget = 120 << 10
+	waiting := m.Jobs.Select(func(j *record.Job) bool { return j.Result.Status == pb.StatusAwaitingApproval && c.sees(j) })
+	list, size := &pb.JobList{Total: int64(len(waiting))}, 0
+	for _, job := range waiting[min(c.Offset, list.Total):] {
+		result := proto.CloneOf(job.Result)
+		jobs.DropOutput(result)
+		list.Jobs = append(list.Jobs, result)
+		if size += proto.Size(result); size > pageBudget {
+			break
+		}
+	}
+	return list
+}

@@ -1,0 +1,128 @@
+package monitor
+
+import (
+	"bytes"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/secrets"
+)
+
+// The webhook tells reviewers that a job waits. A delivery is repeated, less
+// and less often, until it succeeds or the wait ends; the job records that it
+// did, so a restart loses none. Receivers drop repeats by the delivery's id.
+
+const maxBackoff = 5 * time.Minute
+
+type retry struct {
+	at    time.Time
+	after time.Duration
+}
+
+func unannounced(job *record.Job) bool { return job.Held() && !job.Notified }
+
+func (m *monitor) startWebhook() error {
+	review := m.Config.Review
+	if review.WebhookURL == "" {
+		return nil
+	}
+	if review.WebhookSecret == "" {
+		return errors.New("review.webhook_url is set without review.webhook_secret, which signs each delivery")
+	}
+	held := make(chan struct{}, 1)
+	m.group.OnStop(m.Jobs.Listen(func(job *record.Job) {
+		if unannounced(job) {
+			select {
+			case held <- struct{}{}:
+			default:
+			}
+		}
+	}))
+	m.group.Go(func() {
+		ctx, retries := m.group.Context, map[string]retry{}
+		for {
+			retries = m.announce(ctx, retries)
+			select {
+			case <-held:
+			case <-time.After(time.Second):
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	return nil
+}
+
+// announce makes the deliveries that are due, and returns those still to make.
+func (m *monitor) announce(ctx context.Context, retries map[string]retry) map[string]retry {
+	left := map[string]retry{}
+	for _, held := range m.Jobs.Select(unannounced) {
+		next := retries[held.Run()]
+		if time.Now().Before(next.at) {
+			left[held.Run()] = next
+			continue
+		}
+		if err := m.deliver(ctx, held.Job); err != nil {
+			m.warn(ctx, "tell the webhook", held.ID(), err)
+			next.after = min(max(2*next.after, time.Second), maxBackoff)
+			left[held.Run()] = retry{time.Now().Add(next.after), next.after}
+			continue
+		}
+		m.amend(ctx, held.ID(), func(job *record.Job, _ *record.Event) bool {
+			due := job.Attempt == held.Attempt && unannounced(job)
+			job.Notified = true
+			return due
+		})
+	}
+	return left
+}
+
+func (m *monitor) deliver(ctx context.Context, job *record.Job) error {
+	r := job.Result
+	command, effect := secrets.Redact(r.Command), secrets.Redact(jobs.Effect(r))
+	body, err := json.Marshal(map[string]any{
+		"event": "awaiting_approval", "id": r.Id, "agent": r.Agent, "tier": r.Tier,
+		"command": command, "reason": secrets.Redact(r.Reason), "impact": effect,
+		"kind": r.Approval.Kind, "required": r.Approval.Required, "digest": r.Approval.Digest,
+		"expires_at": r.Approval.ExpiresAt.AsTime(),
+	})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, m.Config.Review.WebhookURL, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
+	mac := hmac.New(sha256.New, []byte(m.Config.Review.WebhookSecret))
+	mac.Write(append([]byte(timestamp+"."), body...))
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Airlock-Delivery", job.Run())
+	request.Header.Set("Airlock-Timestamp", timestamp)
+	request.Header.Set("Airlock-Signature", fmt.Sprintf("sha256=%x", mac.Sum(nil)))
+	client := http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	response, err := client.Do(request)
+	if withURL := (*url.Error)(nil); errors.As(err, &withURL) {
+		return withURL.Err // a webhook's URL is often a secret itself
+	}
+	if err != nil {
+		return err
+	}
+	_ = response.Body.Close()
+	if response.StatusCode/100 != 2 {
+		return fmt.Errorf("it answered %s", response.Status)
+	}
+	return nil
+}
