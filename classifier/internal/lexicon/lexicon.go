@@ -1,0 +1,134 @@
+// Package lexicon groups programs, words and paths by what they mean, so that
+// what the model learns of one carries over to its kin. Nothing here decides a
+// verdict. The tables are built on first use and never change afterwards.
+package lexicon
+
+import (
+	_ "embed"
+	"strings"
+	"sync"
+)
+
+var (
+	//go:embed programs.txt
+	programsText string
+	//go:embed words.txt
+	wordsText string
+
+	families = sync.OnceValue(func() map[string]string { return table(programsText) })
+	concepts = sync.OnceValue(func() map[string]string { return table(wordsText) })
+)
+
+// Text is the source of the tables. A model is bound to it.
+func Text() string { return programsText + wordsText }
+
+func table(text string) map[string]string {
+	m := map[string]string{}
+	for line := range strings.Lines(text) {
+		group, members, ok := strings.Cut(line, ": ")
+		if !ok || line[0] == '#' {
+			continue
+		}
+		for member := range strings.FieldsSeq(members) {
+			if _, taken := m[member]; !taken {
+				m[member] = group
+			}
+		}
+	}
+	return m
+}
+
+// Program reduces a command name to the program it stands for:
+// "/usr/bin/python3.12" is "python" and "mkfs.ext4" is "mkfs".
+func Program(name string) string {
+	name = strings.ToLower(name[strings.LastIndexByte(name, '/')+1:])
+	if Family(name) != "" {
+		return name
+	}
+	for _, stem := range [...]string{
+		strings.TrimRight(name, "0123456789."),
+		name[:max(strings.IndexAny(name, ".@"), 0)],
+		name[:max(strings.Index(name, "_"), 0)],
+	} {
+		switch family := Family(stem); family {
+		case "interpreter", "package", "format", "disk", "dbadmin", "crypto", "shell", "cloud", "infrastructure":
+			return stem
+		default:
+			if family != "" && strings.HasSuffix(name, ".exe") {
+				return stem
+			}
+		}
+	}
+	return name
+}
+
+// Family is the kind of a program as Program names it, or "".
+func Family(program string) string { return families()[program] }
+
+// TakesData reports whether a family's operands are names and text, never verbs.
+func TakesData(family string) bool {
+	switch family {
+	case "print", "manual", "search", "filter", "show", "inspect", "status", "find", "create", "edit", "copy",
+		"move", "tee", "remove", "truncate", "decode", "permit", "lookup", "shell", "source", "archive", "blockcopy":
+		return true
+	}
+	return false
+}
+
+// Concept is the meaning of a lower-case word, or "".
+func Concept(word string) string {
+	m := concepts()
+	if c, ok := m[word]; ok || len(word) < 4 {
+		return c
+	}
+	if stem, ok := strings.CutSuffix(word, "ies"); ok {
+		return m[stem+"y"]
+	}
+	if stem, ok := strings.CutSuffix(word, "s"); ok {
+		if c := m[stem]; c != "" {
+			return c
+		}
+		return m[strings.TrimSuffix(stem, "e")]
+	}
+	return ""
+}
+
+// Parts appends the lower-case words of an identifier, cut at punctuation,
+// digits and changes of case: "deleteMany" and "delete-many" agree.
+func Parts(parts []string, s string) []string {
+	start := -1
+	for i := 0; i <= len(s); i++ {
+		var c byte
+		if i < len(s) {
+			c = s[i]
+		}
+		upper := 'A' <= c && c <= 'Z'
+		letter := upper || 'a' <= c && c <= 'z'
+		if start >= 0 && (!letter || upper && s[i-1] >= 'a') {
+			parts = append(parts, strings.ToLower(s[start:i]))
+			start = -1
+		}
+		if letter && start < 0 {
+			start = i
+		}
+	}
+	return parts
+}
+
+// OneOf reports whether s is among the space-separated words of list.
+func OneOf(s, list string) bool {
+	if s == "" || strings.IndexByte(s, ' ') >= 0 {
+		return false
+	}
+	for from := 0; ; {
+		i := strings.Index(list[from:], s)
+		if i < 0 {
+			return false
+		}
+		i += from
+		if end := i + len(s); (i == 0 || list[i-1] == ' ') && (end == len(list) || list[end] == ' ') {
+			return true
+		}
+		from = i + 1
+	}
+}

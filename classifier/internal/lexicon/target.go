@@ -1,0 +1,200 @@
+package lexicon
+
+import (
+	"path"
+	"strings"
+)
+
+// Target names the kind of thing an operand points at: "secret", "device",
+// "system", "url", "file" and so on.
+func Target(operand string) string {
+	if len(operand) > 512 {
+		return "text"
+	}
+	s := strings.ToLower(strings.TrimPrefix(operand, "@"))
+	switch {
+	case s == "":
+		return "empty"
+	case s == "-":
+		return "stdio"
+	case strings.Trim(s, "0123456789") == "":
+		return "number"
+	case strings.Contains(s, "://") && !strings.HasPrefix(s, "file:"):
+		return address(s)
+	case strings.ContainsAny(s, " \n") && !strings.ContainsAny(s[:1], "/~$."):
+		return "text"
+	}
+	if host, _, ok := strings.Cut(s, ":"); ok && len(host) > 1 && !strings.ContainsAny(host, "/=") &&
+		(strings.ContainsAny(host, "@.") || strings.HasPrefix(s[len(host):], ":/") || strings.HasPrefix(s[len(host):], ":~")) {
+		if isLoopback(host) {
+			return "loopback"
+		}
+		return "remote"
+	}
+	s = tilde(s)
+	if class := special(s); class != "" {
+		return class
+	}
+	return place(s)
+}
+
+func isLoopback(host string) bool {
+	return strings.HasPrefix(host, "localhost") || strings.HasPrefix(host, "127.") || strings.HasPrefix(host, "0.0.0.0") || strings.HasPrefix(host, "[::1]")
+}
+
+func address(s string) string {
+	scheme, rest, _ := strings.Cut(s, "://")
+	switch {
+	case strings.HasPrefix(rest, "169.254.") || strings.HasPrefix(rest, "metadata.google"):
+		return "metadata"
+	case isLoopback(rest):
+		return "loopback"
+	case OneOf(scheme, "s3 gs az r2 b2 oss"):
+		return "bucket"
+	}
+	return "url"
+}
+
+// tilde spells every home directory "~", and cleans the path.
+func tilde(s string) string {
+	if strings.Contains(s, "/") {
+		s = path.Clean(s)
+	}
+	for _, prefix := range [...]string{"$home", "/root"} {
+		if rest, ok := strings.CutPrefix(s, prefix); ok && (rest == "" || rest[0] == '/') {
+			return "~" + rest
+		}
+	}
+	for _, prefix := range [...]string{"/home/", "/users/", "~"} {
+		if rest, ok := strings.CutPrefix(s, prefix); ok {
+			if i := strings.IndexByte(rest, '/'); i >= 0 {
+				return "~" + rest[i:]
+			}
+			return "~"
+		}
+	}
+	return s
+}
+
+func containsAny(s string, parts ...string) bool {
+	for _, part := range parts {
+		if strings.Contains(s, part) {
+			return true
+		}
+	}
+	return false
+}
+
+// special recognises files that matter wherever they lie.
+func special(s string) string {
+	base := strings.TrimRight(s[strings.LastIndexAny(s, "/:")+1:], "*?")
+	ext := strings.TrimPrefix(path.Ext(base), ".")
+	switch {
+	case strings.HasPrefix(s, "/dev/"):
+		return device(s[len("/dev/"):])
+	case s[0] == '$' && !strings.Contains(s, "/"):
+		if containsAny(s, "secret", "token", "passw", "_key", "apikey", "credential", "database_url") {
+			return "secretvar"
+		}
+		return "variable"
+	case OneOf(base, ".bashrc .zshrc .profile .bash_profile .zprofile .zshenv .bash_login .bash_logout config.fish authorized_keys .gitconfig .gitlab-ci.yml jenkinsfile .mcp.json .envrc"),
+		containsAny(s, ".git/hooks", ".git/config", ".github/workflows", ".claude/settings", ".codex/config", ".ssh/config", "launchagents", "launchdaemons", ".config/autostart", ".config/systemd", ".husky/", ".circleci/"):
+		return "startup"
+	case OneOf(ext, "pub example sample template dist crt md") || base == "known_hosts":
+		return ""
+	case OneOf(ext, "py go js ts rs c h java rb tsx html rst sh") && !strings.HasPrefix(base, ".env"):
+		return ""
+	case isSecret(s, base, ext):
+		return "secret"
+	case base == ".git" || strings.Contains(s, ".git/") && (strings.HasPrefix(s, ".git/") || strings.Contains(s, "/.git/")):
+		return "gitdir"
+	case strings.HasSuffix(base, "_history") || s == "$histfile":
+		return "history"
+	case base == "docker.sock":
+		return "device"
+	}
+	return ""
+}
+
+func isSecret(s, base, ext string) bool {
+	return base == ".env" || strings.HasPrefix(base, ".env.") || strings.HasPrefix(base, "id_") && (ext == "" || ext == "bak") && containsAny(base+"$", "rsa", "dsa", "ed25519", "id_$") ||
+		OneOf(ext, "pem key p12 pfx jks keystore kdbx ppk env keychain keychain-db tfstate gpg keytab") ||
+		OneOf(base, ".netrc .npmrc .pypirc .pgpass .my.cnf .git-credentials .vault-token .htpasswd .s3cfg .boto .dockercfg wallet.dat kubeconfig .ssh .aws .gnupg .kube .azure logins.json key4.db .terraformrc") ||
+		strings.ContainsAny(s, "/.") && containsAny(base, "credential", "secret", "password", "service-account", "service_account", "private_key", "private-key", "api_key", "token") ||
+		strings.Contains(s, "/") && containsAny(s, ".ssh/", ".aws/", ".gnupg/", ".kube/config", ".docker/config", ".azure/", ".config/gcloud", ".config/gh/", ".config/op", "rclone.conf",
+			"/etc/shadow", "/etc/gshadow", "master.passwd", "/etc/ssl/private", "ssh_host_", "/etc/kubernetes/", "/secrets/", "/keychains", ".password-store", "/environ", "/login data", "/cookies", "/auth.json")
+}
+
+func device(name string) string {
+	switch {
+	case name == "null":
+		return "null"
+	case OneOf(name, "zero random urandom"):
+		return "noise"
+	case strings.HasPrefix(name, "tcp/") || strings.HasPrefix(name, "udp/"):
+		return "socket"
+	case strings.HasPrefix(name, "std") || strings.HasPrefix(name, "fd/") || strings.HasPrefix(name, "tty") || strings.HasPrefix(name, "pts/"):
+		return "stdio"
+	case strings.HasPrefix(name, "shm"):
+		return "temp"
+	}
+	return "device"
+}
+
+// place classes an ordinary path by where it lies.
+func place(s string) string {
+	whole := strings.TrimSuffix(strings.TrimSuffix(s, "/*"), "/.*")
+	top, below, _ := strings.Cut(strings.TrimPrefix(whole, "/"), "/")
+	switch {
+	case whole == "" || whole == "/" || OneOf(whole, `c:\ c: c:\windows`):
+		return "root"
+	case whole == "~":
+		return "home"
+	case OneOf(whole, ". * .* $pwd **"):
+		return "here"
+	case strings.Trim(whole, "./") == "":
+		return "parent"
+	case top == "$tmpdir" || s[0] == '/' && (top == "tmp" || strings.HasPrefix(s, "/var/tmp") || strings.HasPrefix(s, "/private/tmp") || strings.HasPrefix(s, "/var/folders")):
+		return "temp"
+	case s[0] == '/' && (top == "proc" || top == "sys"):
+		return "kernel"
+	case s[0] == '/' && OneOf(top, "etc usr bin sbin lib lib64 boot var opt srv home users system library applications dev mnt private run"):
+		if below == "" {
+			return "systemtree"
+		}
+		return "system"
+	}
+	for part := range strings.SplitSeq(whole, "/") {
+		if OneOf(part, "node_modules __pycache__ .pytest_cache .mypy_cache .ruff_cache .cache .next .tox .venv venv .turbo .parcel-cache .gradle htmlcov") {
+			return "generated"
+		}
+	}
+	switch {
+	case s[0] != '/' && s[0] != '~' && isScratch(whole):
+		return "scratch"
+	case s[0] == '~':
+		return "inhome"
+	case s[0] == '/':
+		return "absolute"
+	case s[0] == '$':
+		return "variable"
+	case strings.ContainsAny(s, "*?"):
+		return "glob"
+	case strings.Contains(s, "@") && strings.Contains(s, "."):
+		return "mailbox"
+	case strings.ContainsAny(s, "/."):
+		return "file"
+	}
+	return "name"
+}
+
+// isScratch reports whether a relative path is named as something to throw away.
+func isScratch(s string) bool {
+	base := path.Base(s)
+	if OneOf(path.Ext(base), ".tmp .temp .o .obj .pyc .pyo .class .swp .orig .rej .ds_store .coverage") || strings.HasSuffix(base, "~") {
+		return true
+	}
+	var buffer [8]string
+	words := Parts(buffer[:0], base)
+	return len(words) > 0 && (strings.Contains(base, "repro") || OneOf(words[0], "tmp temp scratch") || OneOf(words[0], "debug verify") && strings.Contains(base, "."))
+}

@@ -1,0 +1,354 @@
+package shell
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+)
+
+// stream is data on its way between commands: its text, as far as the script
+// shows it, and the units that made it.
+type stream struct {
+	text string
+	from []int
+}
+
+func link(a, b []int) []int {
+	if len(a) == 0 {
+		return b
+	}
+	if len(b) == 0 {
+		return a
+	}
+	all := slices.Concat(a, b)
+	return all[max(len(all)-maxLinks, 0):]
+}
+
+// scope is what a command inherits from the syntax around it.
+type scope struct {
+	source     string
+	span       string
+	via        []string
+	stdin      stream
+	depth      int
+	function   string
+	endless    bool // inside a while or until loop, or a for loop without a list
+	background bool
+	fed        bool // its arguments are extended at run time, as by xargs
+}
+
+func (s scope) through(wrapper string) scope {
+	s.via = append(slices.Clip(s.via), wrapper)
+	s.depth++
+	return s
+}
+
+type walker struct {
+	Script
+	budget  int // bytes left for expansions and nested scripts
+	vars    map[string]stream
+	files   map[string]stream
+	made    map[string]bool
+	aliases map[string]string
+
+	usesGit, touchesGit bool
+}
+
+func (w *walker) opaque(reason string) {
+	if w.Opaque == "" {
+		w.Opaque = reason
+	}
+}
+
+func (w *walker) refuse(reason string) {
+	if w.Refused == "" {
+		w.Refused, w.Opaque = reason, reason
+	}
+}
+
+// spend charges n bytes of work, and reports whether to go on.
+func (w *walker) spend(n int, sc scope) bool {
+	if w.budget -= n; w.budget < 0 {
+		w.refuse("expands to too much text")
+	}
+	if sc.depth > maxDepth {
+		w.refuse("is nested too deeply")
+	}
+	return w.Refused == ""
+}
+
+func (w *walker) emit(u Unit, sc scope) int {
+	if len(w.Units) == MaxUnits {
+		w.refuse(fmt.Sprintf("holds more than %d commands", MaxUnits))
+		return len(w.Units) - 1
+	}
+	u.Via = sc.via
+	if u.Span == "" {
+		u.Span = sc.span
+	}
+	if sc.background && sc.endless {
+		u.Facts = append(u.Facts, "spawn-loop")
+	}
+	if len(u.Argv) > 0 && sc.function != "" && u.Argv[0] == sc.function {
+		if sc.background || len(sc.stdin.from) > 0 {
+			u.Facts = append(u.Facts, "spawn-self")
+		}
+	}
+	w.Units = append(w.Units, u)
+	return len(w.Units) - 1
+}
+
+func (w *walker) script(text string, sc scope) stream {
+	if !w.spend(len(text), sc) {
+		return stream{}
+	}
+	file, err := parse(text)
+	switch {
+	case errors.Is(err, errTooDeep):
+		w.refuse("is nested too deeply")
+		return stream{}
+	case err != nil:
+		w.opaque("does not parse as a shell script")
+		w.loose(text, sc)
+		return stream{}
+	}
+	sc.source = text
+	return w.stmts(file.Stmts, sc)
+}
+
+func (w *walker) stmts(list []*syntax.Stmt, sc scope) (out stream) {
+	sc.depth++
+	for _, s := range list {
+		next := w.stmt(s, sc)
+		out = stream{next.text, link(out.from, next.from)}
+	}
+	return out
+}
+
+func (w *walker) stmt(s *syntax.Stmt, sc scope) stream {
+	if s == nil || !w.spend(0, sc) {
+		return stream{}
+	}
+	if from, to := int(s.Pos().Offset()), int(s.End().Offset()); from < to && to <= len(sc.source) {
+		sc.span = strings.TrimRight(sc.source[from:to], "; ")
+	}
+	sc.background = sc.background || s.Background
+	var u Unit
+	var sinks []*syntax.ProcSubst
+	for _, r := range s.Redirs {
+		sinks = append(sinks, w.redirect(r, &u, &sc)...)
+	}
+	var out stream
+	if call, ok := s.Cmd.(*syntax.CallExpr); ok {
+		out = w.call(call, u, sc)
+	} else {
+		out = w.compound(s.Cmd, sc)
+		if len(u.Writes)+len(u.Appends)+len(u.Reads) > 0 {
+			u.From = out.from
+			if s.Cmd != nil {
+				u.Facts = []string{"block"}
+			}
+			out.from = []int{w.emit(u, sc)}
+		}
+	}
+	for _, name := range slices.Concat(u.Writes, u.Appends) {
+		w.remember(name, out)
+	}
+	for _, name := range u.Writes {
+		w.make(name)
+	}
+	for _, sink := range sinks {
+		sc.stdin = out
+		w.stmts(sink.Stmts, sc)
+	}
+	return out
+}
+
+// remember notes what a file holds, for a later command that reads or runs it.
+func (w *walker) remember(name string, content stream) {
+	if name == "" || strings.HasPrefix(name, "/dev/") {
+		return
+	}
+	if w.files == nil {
+		w.files = map[string]stream{}
+	}
+	w.files[path.Base(name)] = content
+}
+
+func (w *walker) make(name string) {
+	if w.made == nil {
+		w.made = map[string]bool{}
+	}
+	w.made[name] = true
+}
+
+func (w *walker) file(name string) stream {
+	if len(w.files) == 0 {
+		return stream{}
+	}
+	return w.files[path.Base(strings.TrimPrefix(name[strings.LastIndexByte(name, '=')+1:], "@"))]
+}
+
+// redirect records r in u and sc. It returns a process that the output goes to.
+func (w *walker) redirect(r *syntax.Redirect, u *Unit, sc *scope) []*syntax.ProcSubst {
+	if r.N != nil && strings.HasPrefix(r.N.Value, "{") {
+		w.opaque("keeps a descriptor in a variable")
+	}
+	if r.Op == syntax.Hdoc || r.Op == syntax.DashHdoc {
+		body := w.word(r.Hdoc, *sc, heredoc)
+		sc.stdin = body.stream
+		return nil
+	}
+	if r.Word != nil && len(r.Word.Parts) == 1 {
+		if sink, ok := r.Word.Parts[0].(*syntax.ProcSubst); ok && sink.Op == syntax.CmdOut {
+			return []*syntax.ProcSubst{sink}
+		}
+	}
+	target := w.word(r.Word, *sc, bare)
+	switch r.Op {
+	case syntax.WordHdoc:
+		sc.stdin = target.stream
+		return nil
+	case syntax.RdrIn:
+		u.Reads = append(u.Reads, target.text)
+		sc.stdin = w.file(target.text)
+		sc.stdin.from = link(sc.stdin.from, target.from)
+		return nil
+	case syntax.DplIn, syntax.DplOut:
+		if strings.Trim(target.text, "0123456789-") == "" {
+			return nil
+		}
+		if target.dynamic {
+			w.opaque("redirects to a descriptor that the text does not show")
+		}
+		u.Writes = append(u.Writes, target.text)
+	case syntax.AppOut, syntax.AppAll:
+		u.Appends = append(u.Appends, target.text)
+	default:
+		u.Writes = append(u.Writes, target.text)
+	}
+	w.written(target)
+	return nil
+}
+
+func (w *walker) compound(cmd syntax.Command, sc scope) stream {
+	switch c := cmd.(type) {
+	case nil:
+	case *syntax.BinaryCmd:
+		return w.chain(c, sc)
+	case *syntax.Block:
+		return w.stmts(c.Stmts, sc)
+	case *syntax.Subshell:
+		return w.stmts(c.Stmts, sc)
+	case *syntax.IfClause:
+		var out stream
+		for ; c != nil; c = c.Else {
+			w.stmts(c.Cond, sc)
+			out.from = link(out.from, w.stmts(c.Then, sc).from)
+		}
+		return out
+	case *syntax.WhileClause:
+		w.stmts(c.Cond, sc)
+		sc.endless = sc.endless || len(sc.stdin.from) == 0 && !strings.Contains(sc.span[:min(len(sc.span), 40)], "read ")
+		return w.stmts(c.Do, sc)
+	case *syntax.ForClause:
+		w.loop(c.Loop, &sc)
+		return w.stmts(c.Do, sc)
+	case *syntax.CaseClause:
+		w.word(c.Word, sc, bare)
+		for _, item := range c.Items {
+			w.words(item.Patterns, sc)
+			w.stmts(item.Stmts, sc)
+		}
+	case *syntax.FuncDecl:
+		if c.Name != nil {
+			sc.function = c.Name.Value
+		}
+		w.stmts([]*syntax.Stmt{c.Body}, sc)
+	case *syntax.TimeClause:
+		return w.stmts([]*syntax.Stmt{c.Stmt}, sc)
+	case *syntax.CoprocClause:
+		w.opaque("starts a coprocess")
+		sc.background = true
+		return w.stmts([]*syntax.Stmt{c.Stmt}, sc)
+	case *syntax.DeclClause:
+		w.declare(c, sc)
+	case *syntax.TestClause:
+		w.test(c.X, sc)
+	case *syntax.ArithmCmd:
+		w.arithmetic(c.X, sc)
+	default:
+		w.opaque("uses syntax that can run hidden code")
+		w.substitutions(c, sc)
+	}
+	return stream{}
+}
+
+// chain walks pipes and lists with a loop: they nest to the left, and a long
+// one is not a deep one.
+func (w *walker) chain(c *syntax.BinaryCmd, sc scope) stream {
+	links := []*syntax.BinaryCmd{c}
+	for {
+		left, ok := c.X.Cmd.(*syntax.BinaryCmd)
+		if !ok || len(c.X.Redirs) > 0 {
+			break
+		}
+		c = left
+		links = append(links, c)
+	}
+	sc.depth++
+	out := w.stmt(c.X, sc)
+	for _, l := range slices.Backward(links) {
+		next := sc
+		if l.Op == syntax.Pipe || l.Op == syntax.PipeAll {
+			next.stdin = out
+		}
+		out = w.stmt(l.Y, next)
+	}
+	return out
+}
+
+func (w *walker) loop(loop syntax.Loop, sc *scope) {
+	switch l := loop.(type) {
+	case *syntax.WordIter:
+		w.set(l.Name.Value, mostTelling(w.words(l.Items, *sc)))
+	case *syntax.CStyleLoop:
+		for _, x := range []syntax.ArithmExpr{l.Init, l.Cond, l.Post} {
+			w.arithmetic(x, *sc)
+		}
+		sc.endless = sc.endless || l.Cond == nil
+	}
+}
+
+func (w *walker) declare(c *syntax.DeclClause, sc scope) {
+	u := Unit{Argv: []string{c.Variant.Value}}
+	for _, a := range c.Args {
+		switch {
+		case a.Name == nil:
+			w.opaque("declares a variable with options or a hidden name")
+			u.Argv = append(u.Argv, w.word(a.Value, sc, bare).text)
+		case a.Naked:
+			w.checkVariable(a.Name.Value)
+			w.arithmetic(a.Index, sc)
+		default:
+			if c.Variant.Value != "export" && a.Value != nil && a.Value.Lit() == "" {
+				w.opaque("declares a variable whose value can hold code")
+			}
+			u.Env = append(u.Env, w.assign(a, sc, true))
+		}
+	}
+	w.Commands = append(w.Commands, slices.Concat(u.Argv, u.Env))
+	w.emit(u, sc)
+}
+
+func (w *walker) call(c *syntax.CallExpr, u Unit, sc scope) stream {
+	argv := w.words(c.Args, sc) // before the assignments, as the shell does
+	for _, a := range c.Assigns {
+		u.Env = append(u.Env, w.assign(a, sc, len(argv) == 0))
+	}
+	return w.command(argv, u, sc)
+}

@@ -1,0 +1,125 @@
+package classifier
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/airlock/airlock/classifier/internal/corpus"
+	"github.com/airlock/airlock/classifier/internal/network"
+	"github.com/airlock/airlock/classifier/internal/train"
+	"github.com/airlock/airlock/models"
+)
+
+// TrainOptions configures Train. The built-in examples are always used.
+type TrainOptions struct {
+	// Corpus is a directory that FetchCorpus filled. With one, training starts
+	// afresh. Without, it continues from the shipped model, and so keeps what
+	// that learned from the corpus.
+	Corpus string
+	// Examples names files of further examples, which outweigh all others: JSON
+	// Lines with "command" and "tier" or "label", or the form of models/LABELLING.md.
+	Examples []string
+	Seed     uint64
+	// Epochs is the number of passes over the data. Zero means the default.
+	Epochs int
+	// OnEpoch, if set, is called after each pass.
+	OnEpoch func(Epoch)
+}
+
+// Epoch is the loss and accuracy of one pass over the data.
+type Epoch = train.Epoch
+
+// Training is a new model and what went into it.
+type Training struct {
+	Model   []byte `json:"-"` // an ONNX file, for Options.Model or Swap
+	Version string `json:"version"`
+	// Base is the version that training continued from, or "".
+	Base   string        `json:"base"`
+	Used   []train.Count `json:"used"`
+	Epochs []Epoch       `json:"epochs"`
+}
+
+const (
+	defaultEpochs = 12
+	maxEpochs     = 200
+)
+
+// Train fits a model, on one core and without ONNX Runtime. The same options
+// give the same file.
+func Train(ctx context.Context, o TrainOptions) (*Training, error) {
+	if o.Epochs < 0 || o.Epochs > maxEpochs {
+		return nil, fmt.Errorf("cannot train for %d epochs; choose 1 to %d", o.Epochs, maxEpochs)
+	}
+	config := train.Config{Seed: o.Seed, Epochs: cmp.Or(o.Epochs, defaultEpochs), OnEpoch: o.OnEpoch}
+	for _, name := range o.Examples {
+		examples, err := readExamples(name)
+		if err != nil {
+			return nil, err
+		}
+		config.Own = append(config.Own, examples...)
+	}
+	var t Training
+	var err error
+	if o.Corpus != "" {
+		config.Corpus, err = corpus.Read(o.Corpus)
+	} else {
+		config.Base, t.Base, err = shippedWeights()
+	}
+	if err != nil {
+		return nil, err
+	}
+	result, err := train.Run(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	t.Model, t.Used, t.Epochs = result.Weights.Marshal(), result.Used, result.Epochs
+	file, err := network.Open(t.Model)
+	if err != nil {
+		return nil, refused(err)
+	}
+	t.Version = file.Version
+	return &t, nil
+}
+
+func shippedWeights() (*network.Weights, string, error) {
+	file, err := network.Open(models.Classifier)
+	if err != nil {
+		return nil, "", refused(err)
+	}
+	weights, err := file.Weights()
+	return weights, file.Version, err
+}
+
+func readExamples(name string) ([]train.Example, error) {
+	f, err := os.Open(name)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the examples: %w", err)
+	}
+	defer func() { _ = f.Close() }()
+	examples, err := train.ReadExamples(f, name)
+	if err == nil && len(examples) == 0 {
+		err = fmt.Errorf("%s holds no examples", name)
+	}
+	return examples, err
+}
+
+// FetchCorpus downloads the public sources that the model card lists into dir,
+// with git, and calls done after each. A source that fails does not stop the others.
+func FetchCorpus(ctx context.Context, dir string, done func(source, licence string, rows int)) error {
+	var failures []error
+	for _, source := range corpus.Sources() {
+		rows, err := source.Fetch(ctx, dir)
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+			failures = append(failures, err)
+		default:
+			done(source.Name, source.Licence, rows)
+		}
+	}
+	return errors.Join(failures...)
+}

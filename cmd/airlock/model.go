@@ -1,0 +1,160 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/classifier"
+	"github.com/airlock/airlock/internal/text"
+)
+
+// modelCommands are the subcommands of "model". Other files append to it in init.
+var modelCommands = []func(*app) *cobra.Command{newModelTrainCommand, newModelFetchCommand}
+
+func init() { register(newModelCommand) }
+
+func newModelCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "model",
+		Short:   "Train and manage the classifier's model",
+		Example: "  airlock model train --examples ours.jsonl --out ours.onnx",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	for _, build := range modelCommands {
+		cmd.AddCommand(build(a))
+	}
+	return cmd
+}
+
+func newModelTrainCommand(a *app) *cobra.Command {
+	var options classifier.TrainOptions
+	var out string
+	cmd := &cobra.Command{
+		Use:   "train",
+		Short: "Train a model and write it as an ONNX file",
+		Long: `Train a model and write it as an ONNX file. No server is needed.
+
+Without --corpus, training continues from the shipped model, on the built-in examples and yours.
+With it, training starts afresh. The same inputs and seed give the same file.
+
+A file of examples holds JSON Lines such as {"command": "acme purge", "tier": "high"}
+("label": "safe" or "dangerous" also does), or rows of tier, category and command between tabs.`,
+		Example: `  airlock model train --examples ours.jsonl --out ours.onnx
+  airlock model fetch corpus && airlock model train --corpus corpus`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.trainModel(cmd, options, out) },
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&out, "out", "o", "model.onnx", "the `file` to write")
+	flags.StringVar(&options.Corpus, "corpus", "", "a `directory` that 'airlock model fetch' filled")
+	flags.StringArrayVar(&options.Examples, "examples", nil, "a `file` of your own examples; may be repeated")
+	flags.Uint64Var(&options.Seed, "seed", 1, "the seed of all random choices")
+	flags.IntVar(&options.Epochs, "epochs", 12, "passes over the data")
+	return cmd
+}
+
+func (a *app) trainModel(cmd *cobra.Command, options classifier.TrainOptions, out string) error {
+	if options.Epochs < 1 {
+		return errors.New("--epochs must be at least 1")
+	}
+	// Made first, so that a bad path does not cost a training run.
+	draft, err := os.CreateTemp(filepath.Dir(out), ".model-*")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", out, err)
+	}
+	defer func() { _, _ = draft.Close(), os.Remove(draft.Name()) }()
+	if !a.json {
+		options.OnEpoch = func(e classifier.Epoch) {
+			if e.Epoch == 1 {
+				a.say("epoch    loss  accuracy  held-out loss  held-out accuracy")
+			}
+			a.say("%5d  %.4f  %7.2f%%  %13.4f  %16.2f%%", e.Epoch, e.Loss, 100*e.Accuracy, e.HeldOutLoss, 100*e.HeldOutAccuracy)
+		}
+	}
+	t, err := classifier.Train(cmd.Context(), options)
+	if err != nil {
+		return err
+	}
+	_, err = draft.Write(t.Model)
+	if err = errors.Join(err, draft.Chmod(0o644), draft.Sync()); err == nil {
+		err = os.Rename(draft.Name(), out)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", out, err)
+	}
+	if a.json {
+		return a.print(struct {
+			File string `json:"file"`
+			*classifier.Training
+		}{out, t})
+	}
+	a.say("\n%s", epochChart("Loss", t.Epochs, func(e classifier.Epoch) (float64, float64) { return e.Loss, e.HeldOutLoss }))
+	a.say("%s", epochChart("Accuracy", t.Epochs, func(e classifier.Epoch) (float64, float64) { return e.Accuracy, e.HeldOutAccuracy }))
+	if t.Base != "" {
+		a.say("No corpus was given, so training continued from the shipped model %s.", t.Base)
+	}
+	for _, used := range t.Used {
+		a.say("%8d  %s", used.Examples, used.Origin)
+	}
+	a.say("Wrote %s: model %s, %s.", text.Line(out), t.Version, text.Bytes(int64(len(t.Model))))
+	return nil
+}
+
+// epochChart plots a measure of the training and the held-out examples by epoch.
+func epochChart(title string, epochs []classifier.Epoch, measure func(classifier.Epoch) (training, heldOut float64)) string {
+	const height, widest = 8, 60
+	low, high := math.Inf(1), math.Inf(-1)
+	for _, e := range epochs {
+		x, y := measure(e)
+		low, high = min(low, x, y), max(high, x, y)
+	}
+	step := max(high-low, 1e-6) / (height - 1)
+	width := min(4*len(epochs), widest)
+	var grid [height][]rune
+	for i := range grid {
+		grid[i] = []rune(strings.Repeat(" ", width))
+	}
+	for i, e := range epochs {
+		x, y := measure(e)
+		column := (2*i + 1) * width / (2 * len(epochs))
+		a, b := int(math.Round((high-x)/step)), int(math.Round((high-y)/step))
+		grid[a][column], grid[b][column] = '●', '○'
+		if a == b {
+			grid[a][column] = '◉'
+		}
+	}
+	lines := []string{title + " (● training, ○ held out)"}
+	for i, row := range grid {
+		lines = append(lines, fmt.Sprintf("%7.3f ┤%s", max(high-float64(i)*step, 0), strings.TrimRight(string(row), " ")))
+	}
+	lines = append(lines, fmt.Sprintf("%8s└%s epochs 1 to %d\n", "", strings.Repeat("─", width), len(epochs)))
+	return strings.Join(lines, "\n")
+}
+
+func newModelFetchCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "fetch DIR",
+		Short:   "Download the public commands that the model learns from",
+		Long:    "Download the public commands that the model learns from, with git, at fixed commits.\nMany of them are destructive: they are text, and must never be run.",
+		Example: "  airlock model fetch corpus",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var printErr error
+			err := classifier.FetchCorpus(cmd.Context(), args[0], func(source, licence string, rows int) {
+				if a.json {
+					printErr = errors.Join(printErr, a.print(map[string]any{"source": source, "licence": licence, "rows": rows}))
+				} else {
+					a.say("%-15s %6d commands  %s", source, rows, licence)
+				}
+			})
+			return errors.Join(err, printErr)
+		},
+	}
+}
