@@ -217,6 +217,11 @@ func (t *Tree) Exchange(p string, dst *Tree, to string) error {
 	})
 }
 
+// Rmdir removes p if it is an empty directory.
+func (t *Tree) Rmdir(p string) error {
+	return t.do("remove", p, func(dir int, name string) error { return unix.Unlinkat(dir, name, unix.AT_REMOVEDIR) })
+}
+
 // RemoveAll removes p and all below it, read-only directories too, and for "."
 // all below it. It never enters a mount point.
 func (t *Tree) RemoveAll(p string) error {
