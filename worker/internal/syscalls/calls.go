@@ -82,10 +82,24 @@ var fileCalls = []FileCall{
 // otherWatchedCalls each have their own decoding. Every filter allows all watched calls.
 const otherWatchedCalls = `execve execveat open openat openat2 creat connect sendto`
 
+func watchedNames() []string {
+	names := strings.Fields(otherWatchedCalls)
+	for _, c := range fileCalls {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
 // FileCalls lists the watched calls of this machine's architecture that change a file without opening it.
 func FileCalls() []FileCall {
-	return slices.DeleteFunc(slices.Clone(fileCalls), func(c FileCall) bool { return !slices.Contains(native().names, c.Name) })
+	return slices.DeleteFunc(slices.Clone(fileCalls), func(c FileCall) bool { return Number(c.Name) < 0 })
 }
+
+// Number is a call's number on this machine's architecture, or -1 if it has no such call.
+func Number(name string) int { return slices.Index(native().names, name) }
+
+// Name is the reverse of Number.
+func Name(number int) string { return native().name(number) }
 
 // Absent says that every filter answers this call with ENOSYS, which is no refusal worth an event.
 func Absent(number int) bool {

@@ -39,6 +39,9 @@ type Event struct {
 	Refused, Fork bool
 }
 
+// UnknownErrno stands in Event.Errno for a failure whose cause the runtime does not tell.
+const UnknownErrno = syscall.Errno(0xffff)
+
 // The bounds of Event.Argv.
 const (
 	MaxArgs     = 256

@@ -117,9 +117,8 @@ func (f Filter) compile(arch architecture) ([]instruction, error) {
 		fate["seccomp"] = a.test(low(1), ifAnyBitsOf, refuse, allow, flagNewListener)
 	}
 	set(absentCalls, absent)
-	set(otherWatchedCalls, watch)
-	for _, c := range fileCalls {
-		fate[c.Name] = watch
+	for _, name := range watchedNames() {
+		fate[name] = watch
 	}
 	if f.Notify { // send is sendto without an address
 		fate["sendto"] = a.test(low(5), ifEqual, allow, watch, 0)

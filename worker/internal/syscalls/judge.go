@@ -15,6 +15,8 @@ type View struct {
 	Read, Write, Deny []string
 	// Private is what the job may write without touching the host: /tmp, its home and its caches.
 	Private []string
+	// Subprocess says that forks are allowed, so that a refused clone must have asked for a namespace.
+	Subprocess bool
 }
 
 // Judgement is what an event means. It explains what the sandbox did, and enforces nothing.
@@ -35,7 +37,7 @@ const proxyPort = 3128
 // Judge says whether an event was allowed. Where its outcome is known, that outranks the view.
 func Judge(e Event, v View) Judgement {
 	switch {
-	case e.Fork:
+	case e.Fork && !v.Subprocess:
 		return Judgement{true, "subprocess", "no subprocess", true}
 	case e.Refused:
 		return Judgement{true, "syscall", "refused by the system call filter", true}
@@ -63,7 +65,7 @@ func judgeExec(e Event, v View) Judgement {
 	if rule := v.denial(e.Target); rule != "" && !e.succeeded() {
 		return Judgement{true, "filesystem", rule, true}
 	}
-	return Judgement{Layer: "subprocess", Notable: !e.failedWith(syscall.ENOENT, syscall.ENOTDIR)}
+	return Judgement{Layer: "subprocess", Notable: !e.failedWith(syscall.ENOENT, syscall.ENOTDIR, UnknownErrno)}
 }
 
 func judgeFile(e Event, name string, v View) Judgement {

@@ -3,7 +3,6 @@ package syscalls
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"unsafe"
@@ -31,10 +30,7 @@ type response struct {
 
 // watched says, by number, which calls the listener continues. It refuses all others.
 var watched = sync.OnceValue(func() []bool {
-	names := strings.Fields(otherWatchedCalls)
-	for _, c := range fileCalls {
-		names = append(names, c.Name)
-	}
+	names := watchedNames()
 	out := make([]bool, len(native().names))
 	for number, name := range native().names {
 		out[number] = slices.Contains(names, name)

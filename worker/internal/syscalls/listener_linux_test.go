@@ -102,7 +102,7 @@ func probe(calls ...string) string {
 	script := "import ctypes\nc = ctypes.CDLL(None, use_errno=True)\n"
 	for _, call := range calls {
 		name, args, _ := strings.Cut(call, " ")
-		script += fmt.Sprintf("c.syscall(*map(ctypes.c_long, (%d, %s))); print(ctypes.get_errno())\n", slices.Index(native().names, name), args)
+		script += fmt.Sprintf("c.syscall(*map(ctypes.c_long, (%d, %s))); print(ctypes.get_errno())\n", Number(name), args)
 	}
 	return script
 }
