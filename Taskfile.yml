@@ -1,0 +1,112 @@
+# Run through ./task, which pins Task and Go and sets TOOLS.
+version: "3"
+
+vars:
+  # Build tools live in the cache, a directory for each version, and stay out of go.mod.
+  BUF: buf-v1.75.0
+  GOLANGCI_LINT: golangci-lint-v2.15.0
+  PROTOC_GEN_GO: protoc-gen-go-v1.36.12
+  # The schema that releases are held to.
+  SCHEMA: .ci/schema.binpb
+
+tasks:
+  default:
+    silent: true
+    cmd: ./task --list
+
+  build:
+    desc: Set up what is missing and leave a working bin/airlock
+    run: once
+    cmds:
+      - task: packages
+        vars: {NEED: "gcc:gcc gcc:libc6-dev"}
+      - go build -o bin/airlock ./cmd/airlock
+      - CGO_ENABLED=0 go build -o bin/airlock-guest ./cmd/airlock-guest
+      - bin/airlock setup
+
+  demo:
+    desc: Start the real stack, send commands through it and show the outcome
+    deps: [build]
+    cmd: go run ./loadtest/demo {{.CLI_ARGS}}
+
+  test:
+    desc: Set up what is missing and run the tests (./task test -- -run NAME)
+    cmds:
+      - task: packages
+        vars:
+          NEED: >-
+            gcc:gcc gcc:libc6-dev bwrap:bubblewrap node:nodejs npm:npm git:git curl:curl python3:python3
+            /usr/lib/python3*/ensurepip:python3-venv ip:iproute2 chromium:chromium
+            systemd-analyze:systemd docker-compose:docker-compose
+      - task: build
+      # Go's test cache cannot see the servers and sandboxes that the tests start.
+      - go test -count=1 -timeout=20m ./... {{.CLI_ARGS}}
+
+  test:install:
+    desc: Install from the archive and with go install, and run each as an ordinary user
+    deps: [build]
+    cmd: go test -count=1 -timeout=30m -tags=install -run=TestInstall ./deploy {{.CLI_ARGS}}
+
+  bench:
+    desc: Run the benchmarks beside their peers
+    deps: [build]
+    cmd: go run ./loadtest/bench {{.CLI_ARGS}}
+
+  lint:
+    desc: Check format, code, the macOS build and the wire schema
+    deps: [tool:buf, tool:golangci-lint]
+    cmds:
+      - 'unformatted=$("$(go env GOROOT)/bin/gofmt" -l .); [ -z "$unformatted" ] || { echo "run gofmt -w on: $unformatted"; exit 1; }'
+      - go vet -tags=install ./...
+      - '"$TOOLS/{{.GOLANGCI_LINT}}/golangci-lint" run'
+      - GOOS=darwin GOARCH=arm64 CGO_ENABLED=0 go build -o /dev/null ./cmd/airlock
+      - '"$TOOLS/{{.BUF}}/buf" lint'
+      - '"$TOOLS/{{.BUF}}/buf" breaking --against {{.SCHEMA}}'
+
+  generate:
+    desc: Generate Go from the schema, and hold later changes to what it now has
+    deps: [tool:buf, tool:protoc-gen-go]
+    cmds:
+      - '"$TOOLS/{{.BUF}}/buf" breaking --against {{.SCHEMA}}'
+      - PATH="$TOOLS/{{.PROTOC_GEN_GO}}:$PATH" "$TOOLS/{{.BUF}}/buf" generate
+      - '"$TOOLS/{{.BUF}}/buf" build --exclude-source-info -o {{.SCHEMA}}'
+
+  package:
+    desc: Build a release archive in dist/ (./task package -- -version v1.2.3)
+    deps: [build]
+    cmd: go run ./deploy/internal/release {{.CLI_ARGS}}
+
+  tool:buf:
+    internal: true
+    status: ['test -x "$TOOLS/{{.BUF}}/buf"']
+    cmd: GOBIN="$TOOLS/{{.BUF}}" go install github.com/bufbuild/buf/cmd/buf@{{trimPrefix "buf-" .BUF}}
+
+  tool:golangci-lint:
+    internal: true
+    status: ['test -x "$TOOLS/{{.GOLANGCI_LINT}}/golangci-lint"']
+    cmd: GOBIN="$TOOLS/{{.GOLANGCI_LINT}}" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@{{trimPrefix "golangci-lint-" .GOLANGCI_LINT}}
+
+  tool:protoc-gen-go:
+    internal: true
+    status: ['test -x "$TOOLS/{{.PROTOC_GEN_GO}}/protoc-gen-go"']
+    cmd: GOBIN="$TOOLS/{{.PROTOC_GEN_GO}}" go install google.golang.org/protobuf/cmd/protoc-gen-go@{{trimPrefix "protoc-gen-go-" .PROTOC_GEN_GO}}
+
+  # NEED is a list of PROGRAM:PACKAGE or PATH:PACKAGE.
+  packages:
+    internal: true
+    silent: true
+    cmd: |
+      missing=
+      for pair in {{.NEED}}; do
+        probe=${pair%:*}
+        PATH="$PATH:/usr/sbin:/sbin" command -v "$probe" >/dev/null || ls -d $probe >/dev/null 2>&1 || missing="$missing ${pair##*:}"
+      done
+      [ -n "$missing" ] || exit 0
+      install="apt-get update; DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends$missing"
+      if [ "$(id -u)" != 0 ]; then
+        echo "System packages are missing. Run this, then try again:" >&2
+        echo "  sudo sh -c '$install'" >&2
+        exit 1
+      fi
+      echo "task: installing$missing" >&2
+      sh -c "$install"

@@ -1,0 +1,103 @@
+// Package layout_test holds the rules on which package may import which.
+package layout_test
+
+import (
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/airlock/airlock/"
+
+// mayImport lists what each top directory may import besides itself. Tests may import anything.
+var mayImport = map[string][]string{
+	"proto":      {},
+	"models":     {},
+	"internal":   {"proto"},
+	"classifier": {"internal", "proto", "models"},
+	"producer":   {"internal", "proto", "classifier"},
+	"worker":     {"internal", "proto"},
+	"monitor":    {"internal", "proto"},
+	"deploy":     {"internal", "proto"},
+	"cmd":        {"internal", "proto", "models", "classifier", "producer", "worker", "monitor", "deploy"},
+	"loadtest":   {"internal", "proto", "models", "classifier", "producer", "worker", "monitor", "deploy"},
+	"examples":   {"proto", "producer/client"},
+}
+
+func within(pkg, dir string) bool { return pkg == dir || strings.HasPrefix(pkg, dir+"/") }
+
+func allowed(from, to string) bool {
+	const testkit = "internal/testkit"
+	top, _, _ := strings.Cut(from, "/")
+	switch {
+	case within(from, testkit):
+		return true
+	case within(to, testkit):
+		return top == "loadtest"
+	}
+	return within(to, top) || slices.ContainsFunc(mayImport[top], func(dir string) bool { return within(to, dir) })
+}
+
+func TestRules(t *testing.T) {
+	for _, c := range []struct {
+		from, to string
+		want     bool
+	}{
+		{"cmd/airlock", "worker", true},
+		{"worker", "worker/internal/sandbox", true},
+		{"producer", "classifier", true},
+		{"worker", "classifier", false},
+		{"monitor/internal/harm", "worker", false},
+		{"internal/jobs", "producer", false},
+		{"proto/airlock/v1", "internal/text", false},
+		{"worker", "internal/testkit", false},
+		{"unlisted", "internal/text", false},
+	} {
+		if got := allowed(c.from, c.to); got != c.want {
+			t.Errorf("%s imports %s: allowed is %v", c.from, c.to, got)
+		}
+	}
+}
+
+// The files are parsed, not loaded, so that those of every platform count.
+func TestImportsRunOneWay(t *testing.T) {
+	root, seen := os.DirFS("../.."), 0
+	err := fs.WalkDir(root, ".", func(file string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		if entry.IsDir() && slices.Contains([]string{".git", "testdata", "node_modules", "bin", "dist"}, entry.Name()) {
+			return fs.SkipDir
+		}
+		if !strings.HasSuffix(file, ".go") || strings.HasSuffix(file, "_test.go") {
+			return nil
+		}
+		source, err := fs.ReadFile(root, file)
+		if err != nil {
+			return err
+		}
+		parsed, err := parser.ParseFile(token.NewFileSet(), file, source, parser.ImportsOnly)
+		if err != nil {
+			return err
+		}
+		for _, spec := range parsed.Imports {
+			name, _ := strconv.Unquote(spec.Path.Value)
+			if to, ours := strings.CutPrefix(name, module); ours {
+				seen++
+				if !allowed(path.Dir(file), to) {
+					t.Errorf("%s must not import %s", file, to)
+				}
+			}
+		}
+		return nil
+	})
+	if err != nil || seen == 0 {
+		t.Fatalf("checked %d imports: %v", seen, err)
+	}
+}
