@@ -22,8 +22,6 @@ const (
 	MarkGitProgram = "git_program"
 	// MarkTracked: git tracked the path before the job, so it is not disposable.
 	MarkTracked = "tracked"
-	// MarkReplaced: a file was at the path, and a link, a directory or a renamed file took its place.
-	MarkReplaced = "replaced"
 	// MarkBlanked: a file that had content now has only white space or zeros.
 	MarkBlanked = "blanked"
 	// MarkSecret: the file holds a credential that it did not hold before.

@@ -6,7 +6,7 @@ const (
 	// lookahead is more than any shape needs to be recognised.
 	lookahead = 4 << 10
 	// lookbehind covers the word boundary before a token.
-	lookbehind = 8
+	lookbehind = 24
 	bufferSize = 128 << 10
 )
 

@@ -98,12 +98,12 @@ func (s *shape) match(b []byte, at int) match {
 	return match{}
 }
 
-// startsWord also accepts a token after an escape such as \n or a colour code.
+// startsWord also accepts a token after an escape such as \n or a terminal's.
 func startsWord(b []byte, at int) bool {
 	if at == 0 || !is(b[at-1], alnum) || at >= 2 && b[at-2] == '\\' {
 		return true
 	}
-	return b[at-1] == 'm' && bytes.Contains(b[max(0, at-lookbehind):at], []byte("\x1b["))
+	return bytes.HasSuffix(bytes.TrimRight(b[max(0, at-lookbehind):at-1], "0123456789;"), []byte("\x1b["))
 }
 
 func awsKey(b []byte, at, after int) (span, bool) {

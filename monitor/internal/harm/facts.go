@@ -40,9 +40,6 @@ func (c change) valued() bool {
 }
 
 func (c change) deletes() bool {
-	if c.has(record.MarkReplaced) {
-		return !c.disposable && !c.has(record.MarkKept) && !c.has(record.MarkGitInternal)
-	}
 	return c.Op == pb.OpDeleted && c.Kind != pb.KindDirectory && c.valued()
 }
 

@@ -78,16 +78,9 @@ func textHead(files gitread.Files, p string, buffer []byte) []byte {
 	return buffer[:first+rest]
 }
 
-// markErased marks the ways to lose a file that are neither a deletion nor a size of zero.
-func (s *survey) markErased(c *change) {
-	switch {
-	case c.from == "" || c.to == "" || c.MetadataOnly && c.Op == pb.OpModified:
-	case c.Op == pb.OpRenamed || c.Kind != pb.KindFile:
-		// A file that the job moved away first is not lost.
-		if old := s.before.Lstat(c.to); old != nil && old.Mode().IsRegular() && !s.movedAway[c.to] {
-			c.mark(record.MarkReplaced)
-		}
-	case c.Size > 0 && blank(s.after, c.to) && !blank(s.before, c.from):
+// markBlanked marks a file that was emptied in all but size.
+func (s *survey) markBlanked(c *change) {
+	if c.Op == pb.OpModified && c.Kind == pb.KindFile && !c.MetadataOnly && c.Size > 0 && blank(s.after, c.to) && !blank(s.before, c.from) {
 		c.mark(record.MarkBlanked)
 	}
 }

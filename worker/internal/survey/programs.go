@@ -212,8 +212,26 @@ func (w *worktree) indirect() (hooks string, includes []string) {
 	return hooks, pending[1:]
 }
 
+// linkedHooks holds the files that are hooks through a link in the git directory.
+func (w *worktree) linkedHooks() map[string]bool {
+	if w.hookTargets == nil {
+		w.hookTargets = map[string]bool{}
+		hooks, _ := w.s.after.ReadDir(w.repo.dir + "/hooks")
+		for _, hook := range hooks {
+			if !strings.HasSuffix(hook.Name(), ".sample") {
+				end, _ := w.s.follow(w.repo.dir, "hooks/"+hook.Name())
+				w.hookTargets[end] = true
+			}
+		}
+	}
+	return w.hookTargets
+}
+
 func (w *worktree) markIndirect(c *change, p string) {
 	if w.hooks != "" && within(p, w.hooks) && !strings.HasSuffix(p, ".sample") {
+		c.mark(record.MarkGitHook)
+	}
+	if p == c.to && c.Mode&0o111 != 0 && w.linkedHooks()[p] {
 		c.mark(record.MarkGitHook)
 	}
 	if slices.Contains(w.includes, p) && w.s.programsChanged(c) {

@@ -116,11 +116,7 @@ func (r *repo) judge() error {
 	if err := r.readRefs(); err != nil {
 		return err
 	}
-	for _, t := range r.touched {
-		if t.replaced && !t.refresh && (private(t.rel) == "index" || within(t.rel, "logs/refs/stash") || t.rel == "refs/stash") {
-			r.openWorktree(t)
-		}
-	}
+	r.openWorktrees()
 	lost, err := r.judgeHistory()
 	r.worked = err == nil && !lost
 	if err != nil {
@@ -164,15 +160,17 @@ func (t touch) bookkeeping() bool {
 	return gitName(first) && first != "modules"
 }
 
-// openWorktree makes sure that the working tree of a changed index is judged,
-// though none of its files changed.
-func (r *repo) openWorktree(t touch) {
-	gitDir := r.dir
-	if private(t.rel) == "index" {
-		gitDir = dirOf(t.from)
-	}
-	if w := r.worktreeAt(gitDir); w != nil && private(t.rel) == "index" {
-		w.indexChange = t.change
+// openWorktrees has the working tree of a changed index or stash judged, though
+// none of its files may have changed.
+func (r *repo) openWorktrees() {
+	for _, t := range r.touched {
+		if t.rel == "logs/"+stashRef {
+			r.worktreeAt(r.dir)
+		} else if !t.refresh && private(t.rel) == "index" {
+			if w := r.worktreeAt(dirOf(r.dir + "/" + t.rel)); w != nil {
+				w.indexChange = t.change
+			}
+		}
 	}
 }
 

@@ -43,7 +43,7 @@ func mark(before, after fs.FS, roots []string, changes []*pb.Change, deadline ti
 	s := &survey{
 		before: gitread.Files{FS: before, Deadline: deadline},
 		after:  gitread.Files{FS: after, Deadline: deadline},
-		roots:  roots, byPath: make(map[string]*change, len(changes)), movedAway: map[string]bool{},
+		roots:  roots, byPath: make(map[string]*change, len(changes)),
 		places: map[string]place{}, probes: map[string]bool{}, repos: map[string]*repo{}, tops: map[string]*worktree{},
 	}
 	defer s.close()
@@ -64,7 +64,6 @@ type survey struct {
 	roots         []string
 	changes       []*change
 	byPath        map[string]*change // By old path and by new.
-	movedAway     map[string]bool
 
 	places    map[string]place     // By directory.
 	probes    map[string]bool      // Whether a directory is a git directory.
@@ -98,7 +97,6 @@ func (s *survey) add(given *pb.Change) {
 		c.to = ""
 	case pb.OpRenamed:
 		c.from = text.RawPath(c.OldPath)
-		s.movedAway[c.from] = true
 	}
 	s.changes = append(s.changes, c)
 	for _, p := range []string{c.from, c.to} {
@@ -111,7 +109,7 @@ func (s *survey) add(given *pb.Change) {
 func (s *survey) run() error {
 	for _, c := range s.changes {
 		s.assign(c)
-		s.markErased(c)
+		s.markBlanked(c)
 		if c.to != "" && c.Kind == pb.KindSymlink && s.leadsOut(c.to) {
 			c.mark(record.MarkLinkOut)
 		}

@@ -1,7 +1,6 @@
 package survey
 
 import (
-	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -18,6 +17,7 @@ type worktree struct {
 	top, gitDir string
 	hooks       string
 	includes    []string
+	hookTargets map[string]bool
 	// replaced are the changes that deleted, moved or rewrote one of its files.
 	replaced    []*change
 	indexChange *change
@@ -183,123 +183,4 @@ func (w *worktree) judgeStaged() error {
 		}
 	}
 	return nil
-}
-
-// gitWork is what the job did with git, as one working tree sees it.
-type gitWork struct {
-	w                *worktree
-	oldHead, newHead gitread.ID
-	// made are the commits and stash entries that are new, and arrivals those
-	// that were fetched or checked out rather than written here.
-	made, arrivals []gitread.ID
-	// holders are the commits that are searched for a file's old content.
-	holders []gitread.ID
-	stashes [][2]gitread.ID // Each entry with its base, from before the job.
-	staged  map[gitread.ID]bool
-	merging bool
-}
-
-// maxHolders bounds the commits that are searched for each file.
-const maxHolders = 64
-
-func (w *worktree) work() (*gitWork, error) {
-	if w.gitWork != nil {
-		return w.gitWork, nil
-	}
-	r := w.repo
-	head := strings.TrimPrefix(w.gitDir+"/HEAD", r.dir+"/")
-	errRefs := r.readRefs()
-	moves, errMoves := r.newMoves(head)
-	oldStashes, errOld := stashes(r.before, r.oldRefs)
-	newStashes, errNew := stashes(r.after, r.newRefs)
-	if err := errors.Join(errRefs, errMoves, errOld, errNew); err != nil {
-		return nil, err
-	}
-	g := &gitWork{w: w, oldHead: r.oldRefs.Resolve(head), newHead: r.newRefs.Resolve(head), staged: map[gitread.ID]bool{}}
-	for _, stash := range newStashes[max(0, len(newStashes)-maxHolders):] {
-		_, parents, _ := r.after.Links(stash)
-		parts := append([]gitread.ID{stash}, parents[min(1, len(parents)):]...)
-		if g.holders = append(g.holders, parts...); !slices.Contains(oldStashes, stash) {
-			g.made = append(g.made, parts...)
-		}
-	}
-	for _, stash := range oldStashes[max(0, len(oldStashes)-maxHolders):] {
-		if _, parents, _ := r.before.Links(stash); len(parents) > 0 {
-			g.stashes = append(g.stashes, [2]gitread.ID{stash, parents[0]})
-		}
-	}
-	g.readMoves(moves)
-	for _, name := range []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "SQUASH_MSG"} {
-		c := w.s.byPath[w.gitDir+"/"+name]
-		g.merging = g.merging || c != nil && c.to != ""
-		data, _ := w.s.before.ReadOptional(w.gitDir+"/"+name, 4<<10)
-		g.holders = append(g.holders, r.before.ParseID(strings.TrimSpace(string(data))))
-	}
-	g.holders = slices.Concat([]gitread.ID{g.oldHead, g.newHead}, g.made, g.holders)
-	g.holders = slices.DeleteFunc(g.holders, func(id gitread.ID) bool { return id == "" })
-	for _, entry := range w.newIndex {
-		old, _ := w.oldIndex.Find(entry.Name)
-		g.staged[entry.ID] = g.staged[entry.ID] || old.ID != entry.ID
-	}
-	w.gitWork = g
-	return g, nil
-}
-
-func (g *gitWork) readMoves(moves []gitread.Move) {
-	r := g.w.repo
-	arrived := func(id gitread.ID) {
-		if len(g.arrivals) < maxHolders && !slices.Contains(g.made, id) && !slices.Contains(g.arrivals, id) {
-			g.arrivals = append(g.arrivals, id)
-		}
-	}
-	for _, move := range moves {
-		if strings.HasPrefix(move.Message, "reset:") || strings.HasPrefix(move.Message, "checkout:") {
-			arrived(move.To)
-		} else if len(g.made) < 4*maxHolders {
-			g.made = append(g.made, move.To)
-		}
-	}
-	for name, id := range r.newRefs.Direct {
-		if within(name, "refs/remotes") && r.oldRefs.Direct[name] != id {
-			arrived(id)
-		}
-	}
-}
-
-// anyHas reports whether one of the commits has one of the blobs at a path.
-func (g *gitWork) anyHas(commits []gitread.ID, name string, blobs []gitread.ID) bool {
-	return slices.ContainsFunc(commits, func(commit gitread.ID) bool {
-		blob, _ := g.w.repo.after.At(commit, name)
-		return slices.Contains(blobs, blob)
-	})
-}
-
-// holds reports whether a file's content can be had from git after the job.
-func (g *gitWork) holds(name string, blobs []gitread.ID) bool {
-	r := g.w.repo
-	return slices.ContainsFunc(blobs, func(blob gitread.ID) bool {
-		_, staged := g.staged[blob]
-		// A new object is read back, since the job could have forged its file.
-		return (staged || g.anyHas(g.holders, name, []gitread.ID{blob})) && (r.before.Has(blob) && r.after.Has(blob) || r.after.Intact(blob))
-	})
-}
-
-// movedInIndex reports whether the job staged the content under a new name.
-func (g *gitWork) movedInIndex(blobs []gitread.ID) bool {
-	return slices.ContainsFunc(blobs, func(blob gitread.ID) bool { return g.staged[blob] })
-}
-
-// stashTouches reports whether the file is now as a stash entry that changes it would leave it.
-func (g *gitWork) stashTouches(name string) bool {
-	return slices.ContainsFunc(g.stashes, func(stash [2]gitread.ID) bool {
-		blob, errBlob := g.w.repo.before.At(stash[0], name)
-		base, errBase := g.w.repo.before.At(stash[1], name)
-		if errBlob != nil || errBase != nil || blob == base {
-			return false
-		}
-		if blob == "" {
-			return !g.w.s.after.Exists(path.Join(g.w.top, name))
-		}
-		return g.w.carries(name, base, blob)
-	})
 }
