@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"syscall"
 )
 
 // Ports come from below the range that Linux gives to outgoing connections, so
@@ -19,6 +20,9 @@ const portAttempts = 3
 
 // pickPorts replaces each address that is empty or taken with a free one on loopback.
 func pickPorts(addrs ...*string) error {
+	// A child forked meanwhile would keep a trial listener open until its exec.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	for _, addr := range addrs {
 		l, err := listen(*addr)
 		if err != nil {

@@ -18,6 +18,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -180,7 +181,8 @@ func (s *Stack) Close() (err error) {
 		if s.redisDir != nil {
 			err = s.redisDir.Close()
 		}
-		err = errors.Join(err, s.lock.Close())
+		// Closing alone would leave the lock with any child that is between fork and exec.
+		err = errors.Join(err, syscall.Flock(int(s.lock.Fd()), syscall.LOCK_UN), s.lock.Close())
 	})
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"embed"
 	"encoding/hex"
 	"fmt"
+	"net"
 	"strings"
 	"text/template"
 
@@ -32,7 +33,8 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 		}
 		return key.PublicKey()
 	},
-	// quote suits the strings of both NATS and Redis.
+	"hostport": net.JoinHostPort,
+	// quote suits the strings of NATS, Redis and YAML.
 	"quote": func(s string) string {
 		return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`).Replace(s) + `"`
 	},
@@ -65,10 +67,18 @@ func NewSecrets() (config.Secrets, error) {
 type NATS struct {
 	Name, Listen, StoreDir string
 	Accounts               config.NATS
+	// Peers are the hosts of a cluster, this one included, which log in to each other with RoutePassword.
+	Peers         []string
+	RoutePassword string
+	// TLSDir, if set, holds ca.pem, cert.pem and key.pem on the server's machine.
+	TLSDir string
 }
 
 // Render returns nats.conf.
 func (n NATS) Render() (string, error) { return render("nats.conf", n) }
+
+// Airlock renders airlock.yaml, the file that the roles share.
+func Airlock(cfg *config.Config) (string, error) { return render("airlock.yaml", cfg) }
 
 // Redis describes a Redis or Valkey server, on Socket if that is set and otherwise on TCP.
 type Redis struct {
