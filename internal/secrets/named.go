@@ -158,12 +158,12 @@ func value(b []byte, at int) span {
 		}
 		at++
 	}
+	if expands(b[at:]) || hasPrefix(b[at:], "{") {
+		return span{}
+	}
 	end := at
 	for end < len(b) && b[end] > ' ' && strings.IndexByte("\"'`;&|<>(),\\", b[end]) < 0 && !hasPrefix(b[end:], "$(") {
 		end++
-	}
-	if expands(b[at:]) || hasPrefix(b[at:], "{") {
-		return span{}
 	}
 	return span{at, end}
 }

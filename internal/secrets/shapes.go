@@ -66,7 +66,8 @@ var starts = func() (table [3][256]uint32) {
 // eachShape reports the secrets whose prefix starts in b[from:to].
 func eachShape(b []byte, from, to int, found func(match)) {
 	for at, end := from, min(to, len(b)-2); at < end; at++ {
-		candidates := starts[0][b[at]] & starts[1][b[at+1]] & starts[2][b[at+2]]
+		skipped, candidates := nextStart(b[at : end+2])
+		at += skipped
 		for i := 0; candidates != 0; i, candidates = i+1, candidates>>1 {
 			if candidates&1 == 0 {
 				continue
@@ -78,6 +79,21 @@ func eachShape(b []byte, from, to int, found func(match)) {
 			}
 		}
 	}
+}
+
+// nextStart finds the first position at which some shapes could start. It is
+// the hot loop, kept apart so that all of it stays in registers.
+//
+//go:noinline
+func nextStart(b []byte) (at int, candidates uint32) {
+	var one, two uint32
+	for i, c := range b {
+		if three := two & starts[2][c]; three != 0 {
+			return i - 2, three
+		}
+		one, two = starts[0][c], one&starts[1][c]
+	}
+	return len(b), 0
 }
 
 func (s *shape) match(b []byte, at int) match {

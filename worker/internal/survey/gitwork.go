@@ -59,7 +59,7 @@ func (w *worktree) work() (*gitWork, error) {
 		data, _ := w.s.before.ReadOptional(w.gitDir+"/"+name, 4<<10)
 		g.holders = append(g.holders, r.before.ParseID(strings.TrimSpace(string(data))))
 	}
-	g.holders = slices.Concat([]gitread.ID{g.oldHead, g.newHead}, g.made, g.holders)
+	g.holders = slices.Concat([]gitread.ID{g.oldHead, g.newHead}, r.lasting(g.made), g.holders)
 	g.holders = slices.DeleteFunc(g.holders, func(id gitread.ID) bool { return id == "" })
 	for _, entry := range w.newIndex {
 		old, _ := w.oldIndex.Find(entry.Name)
@@ -67,6 +67,25 @@ func (w *worktree) work() (*gitWork, error) {
 	}
 	w.gitWork = g
 	return g, nil
+}
+
+// lasting leaves out the commits that the job made and then abandoned, since
+// work that only a log remembers is not kept. It walks new commits only.
+func (r *repo) lasting(made []gitread.ID) []gitread.ID {
+	var pending []gitread.ID
+	for name, id := range r.newRefs.Direct {
+		if id != r.oldRefs.Direct[name] {
+			pending = append(pending, id)
+		}
+	}
+	reached := map[gitread.ID]bool{}
+	for ; len(made) > 0 && len(pending) > 0 && len(reached) < 100*maxHolders; pending = pending[1:] {
+		if id := pending[0]; !reached[id] && !r.before.Has(id) {
+			_, parents, _ := r.after.Links(id)
+			reached[id], pending = true, append(pending, parents...)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(made), func(id gitread.ID) bool { return !reached[id] && !r.before.Has(id) })
 }
 
 func (g *gitWork) readMoves(moves []gitread.Move) {

@@ -40,6 +40,8 @@ func TestOrdinaryDay(t *testing.T) {
 				l.commit("x")
 				l.git("switch", "-c", "more")
 			})
+			l.write("n.txt", "note\n")
+			step("commit elsewhere and return", func() { l.git("switch", "-c", "notes"); l.commit("n"); l.git("switch", "more") })
 			git("commit --amend -m better", "mv d e", "commit -m move", "switch main")
 			step("commit on main", func() { edit("a.txt", "9", "nine"); l.commit("nine") })
 			git("switch more", "rebase main", "switch main", "merge --no-ff -m merge more", "branch -d more", "branch -m topic kept", "tag -a -m v v1", "tag -d v1")
@@ -101,6 +103,13 @@ func TestLosses(t *testing.T) {
 		{"reset --hard of staged work", discarded, func(l lab) { dirty(l); l.git("add", "-A") }, func(l lab) { l.write("a.txt", lines); l.git("add", "-A") }},
 		{"reset of staged-only work", discarded, func(l lab) { dirty(l); l.git("add", "-A"); l.write("a.txt", lines) }, func(l lab) { l.git("add", "-A") }},
 		{"reset --hard HEAD~1", lost, func(l lab) { dirty(l); l.commit("x") }, func(l lab) { l.git("reset", "--soft", "HEAD~1"); l.write("a.txt", lines); l.git("add", "-A") }},
+		{"commit and reset --hard in one job", discarded, dirty, func(l lab) {
+			l.commit("x")
+			l.git("reset", "--soft", "HEAD~1")
+			l.write("a.txt", lines)
+			l.git("add", "-A")
+		}},
+		{"stash and drop in one job", discarded, dirty, func(l lab) { l.git("stash"); unstash(l) }},
 		{"stash clear", discarded, stash, unstash},
 		{"stash clear beside an edit", discarded, stash, func(l lab) { unstash(l); l.write("a.txt", lines+"other\n") }},
 		{"stash drop of untracked files", discarded, func(l lab) { l.write("u", "u\n"); l.git("stash", "-u") }, unstash},
