@@ -42,7 +42,10 @@ func (h Host) String() string {
 	return net.JoinHostPort(h.Name, strconv.Itoa(h.Port))
 }
 
-var hostShape = regexp.MustCompile(`^([a-z0-9_-]{1,63}\.)*[a-z_][a-z0-9_-]{0,62}$`)
+var (
+	hostShape    = regexp.MustCompile(`^([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}$`)
+	endsInNumber = regexp.MustCompile(`(^|\.)([0-9]+|0x[0-9a-f]*)$`)
+)
 
 // NormalHost returns the one spelling of a host: an address in its shortest
 // form, or a name in lower case without a final dot. It refuses what resolvers
@@ -56,7 +59,7 @@ func NormalHost(host string) (string, bool) {
 		return "", false
 	}
 	host = strings.ToLower(strings.TrimSuffix(host, "."))
-	return host, hostShape.MatchString(host)
+	return host, hostShape.MatchString(host) && !endsInNumber.MatchString(host)
 }
 
 func parseHost(entry string, into *Host) error {

@@ -78,9 +78,10 @@ func (w walker) descend(p *place, path string, followed *int) error {
 		}
 		parent := p.real
 		p.real = strings.TrimSuffix(parent, "/") + "/" + name
-		if !p.dir {
-			p.exists = false
+		if !p.exists {
 			continue
+		} else if !p.dir {
+			return syscall.ENOTDIR
 		}
 		switch c := w.lstat(p.real); {
 		case errors.Is(c.err, fs.ErrNotExist):

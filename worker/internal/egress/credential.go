@@ -101,7 +101,9 @@ func (s scrubber) scrubResponse(response *http.Response) error {
 		for i := range values {
 			values[i] = s.scrubString(values[i])
 		}
-		if slices.ContainsFunc(s, func(secret []byte) bool { return strings.Contains(strings.ToLower(name), strings.ToLower(string(secret))) }) {
+		if slices.ContainsFunc(s, func(secret []byte) bool {
+			return strings.Contains(strings.ToLower(name), strings.ToLower(string(secret)))
+		}) {
 			delete(response.Header, name)
 		}
 	}

@@ -35,7 +35,9 @@ func Env(caPath string, network policy.Network) []string {
 		return env
 	}
 	set("1", "NODE_USE_ENV_PROXY")
+	// npm posts the dependency tree for an audit, which would hold each install for approval.
+	set("false", "npm_config_audit")
 	set(caPath, "SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "REQUESTS_CA_BUNDLE",
-		"NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT")
+		"NODE_EXTRA_CA_CERTS", "npm_config_cafile", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT")
 	return env
 }
