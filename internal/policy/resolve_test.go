@@ -177,6 +177,11 @@ func TestToolchains(t *testing.T) {
 	equal(t, "mounts", summary(m, home),
 		"~/w write:~/w read:~/.cargo/bin,~/.local/bin,~/.pyenv,~/.rustup,~/conda,~/pipx/lint,~/project/bin,~/project/lib,~/sdk/go hide:~/conda/.condarc")
 	equal(t, "variables", m.Env, []string{"PATH=" + path + ":/usr/bin:/usr/local/bin:/bin", "PYENV_ROOT=" + home + "/.pyenv", "RUSTUP_HOME=" + home + "/.rustup"})
+
+	equal(t, "move", os.Rename(home+"/sdk", home+"/private/sdk"), nil)
+	plant(t, home, "sdk->private/sdk")
+	m, err = filesystem(t, "toolchains: true, write: [~/w]").Resolve(home, "")
+	equal(t, "a toolchain that became a link", []any{slices.Contains(m.Read, home+"/sdk/go"), holder(m.Read, home+"/private/sdk/go"), err}, []any{false, -1, nil})
 }
 
 func TestWarnings(t *testing.T) {

@@ -42,8 +42,10 @@ func (r *resolver) addToolchains(t *toolchains) (hidden []string) {
 		r.Deny = outermost(append(r.Deny, hidden...))
 	}
 	for _, p := range t.places {
-		// PATH may run through a workspace, as an active virtual environment does.
-		if _, planted := r.plantable(p); !planted {
+		// PATH may run through a workspace, as an active virtual environment does,
+		// so a place may have gone or become a link since it was found.
+		now, err := r.walk(p.real)
+		if _, planted := r.plantable(p); !planted && err == nil && now.dir && len(now.links) == 0 {
 			r.Read = append(r.Read, p.real)
 			r.Links = append(r.Links, p.links...)
 		}
@@ -195,8 +197,9 @@ func (f *toolchainFinder) addInstallation(p place) bool {
 	root := ""
 	for dir, steps := p.real, 0; dir != "/"; dir, steps = filepath.Dir(dir), steps+1 {
 		parent := filepath.Dir(dir)
-		if slices.Contains(f.managers, dir) || parent == "/opt" && f.lstat(dir+"/.git").err != nil || dir == "/nix/store" ||
-			parent == f.home+"/.local/share/uv/python" || steps <= 3 && f.isInstallation(dir) {
+		// /opt also holds deployed applications: one with its own environment or repository is not a toolchain.
+		if slices.Contains(f.managers, dir) || dir == "/nix/store" || parent == f.home+"/.local/share/uv/python" ||
+			steps <= 3 && f.isInstallation(dir) || parent == "/opt" && root == "" && f.lstat(dir+"/.git").err != nil {
 			root = dir
 		}
 	}
