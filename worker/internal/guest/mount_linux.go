@@ -149,6 +149,11 @@ func (s *stage) mountOverlay(i int, m wire.Mount, dir, target string) error {
 		return err
 	}
 	for _, name := range m.Files {
+		// A link in the held layer would be followed in the guest's own root.
+		var st unix.Stat_t
+		if unix.Lstat(dir+"m/"+name, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+			return fmt.Errorf("%s is no longer a regular file", name)
+		}
 		if err := bind(dir+"m/"+name, target+"/"+name); err != nil {
 			return err
 		}

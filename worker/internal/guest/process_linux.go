@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"strings"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -46,8 +47,8 @@ func (s *stage) start(file string, argv, env []string, stdin int, extra ...int) 
 	if n := uint64(s.boot.Processes); n > 0 {
 		// A backstop for hosts without cgroups. It counts threads, the guest's too.
 		var now unix.Rlimit
-		if unix.Getrlimit(unix.RLIMIT_NPROC, &now) == nil && n+spareThreads < now.Cur {
-			p.add(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, pin(p, &unix.Rlimit{Cur: n + spareThreads, Max: n + spareThreads}))
+		if unix.Getrlimit(unix.RLIMIT_NPROC, &now) == nil && n+wire.SpareThreads < now.Cur {
+			p.add(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, pin(p, &unix.Rlimit{Cur: n + wire.SpareThreads, Max: n + wire.SpareThreads}))
 		}
 	}
 	fds := append([]int{stdin, stdout.w, stderr.w}, extra...)
@@ -59,7 +60,7 @@ func (s *stage) start(file string, argv, env []string, stdin int, extra ...int) 
 	filter := pin(p, &unix.SockFprog{Len: uint16(len(s.boot.Filter)), Filter: (*unix.SockFilter)(unsafe.Pointer(&s.boot.Filter[0]))})
 	if s.boot.Notify {
 		// The listener gets the lowest free descriptor, and closes on exec.
-		p.add(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, filter)
+		p.add(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, listenerFlags(), filter)
 		p.add(unix.SYS_SENDMSG, count, pin(p, rightsMessage(len(fds))))
 		p.add(unix.SYS_CLOSE, count)
 	} else {
@@ -76,7 +77,14 @@ func (s *stage) start(file string, argv, env []string, stdin int, extra ...int) 
 	return proc, nil
 }
 
-const spareThreads = 64
+// listenerFlags adds, where the kernel has it, that a signal does not interrupt a call which the host is reading.
+var listenerFlags = sync.OnceValue(func() uintptr {
+	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+	if _, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, 0); errno == unix.EINVAL {
+		return unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	}
+	return flags
+})
 
 // arrange makes fds the child's descriptors from 0 up, and closes all others.
 func arrange(p *program, fds []int) {

@@ -236,6 +236,7 @@ func (g *guest) sendUpper(u upperLayer, m wire.Mount) {
 		}
 	}
 	g.out.Add(wire.Upper, binary.BigEndian.AppendUint16(nil, uint16(u.mount)))
+	_ = g.out.Flush()             // the host stops the job's clock when it learns of the exit
 	_ = upper.Write(g.out, u.dir) // the stream itself tells the host of a failure
 	g.out.Add(wire.End, nil)
 }

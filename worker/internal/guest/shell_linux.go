@@ -30,11 +30,10 @@ type parkedShell struct {
 
 const (
 	parkedRoom   = 16 << 10
-	parkedScript = `eval "$BASH_EXECUTION_STRING"`
 	parkedStart  = "echo >&4; . /dev/fd/5"
 )
 
-var parkedArgument = parkedScript + strings.Repeat(" ", parkedRoom-len(parkedScript))
+var parkedArgument = wire.ParkedScript + strings.Repeat(" ", parkedRoom-len(wire.ParkedScript))
 
 // captureTrap saves the shell's state without starting a process.
 var captureTrap = func() string {

@@ -73,7 +73,7 @@ type Config struct {
 	// Dir is private to this worker and on a local disk. What a killed
 	// predecessor left there, and its processes and cgroups, is removed at start.
 	Dir string
-	// MemoryBudget bounds the memory of idle sandboxes, in bytes. The default is 256 MiB.
+	// MemoryBudget bounds the memory of idle sandboxes, in bytes. The default is 1 GiB.
 	MemoryBudget int64
 	// IdleTimeout retires a sandbox that has had no job. The default is five minutes.
 	IdleTimeout time.Duration
@@ -88,6 +88,9 @@ type Spec struct {
 	// Read, Write and Deny are absolute, clean paths that need not exist. Deny
 	// wins. A path beneath a Write path is part of that one: see Roots.
 	Read, Write, Deny []string
+	// Links maps the paths of links to show, outside Read and Write, to their targets.
+	// The links on the way to those paths are shown without being listed.
+	Links map[string]string
 	// Home is the job's HOME. It is private unless Read or Write covers it.
 	Home string
 	// StateDir holds the directories that Job.Layers and Job.Private name. Only the guest sees it.

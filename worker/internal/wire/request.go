@@ -30,6 +30,12 @@ const (
 	StateFile = RunDir + "/.state"
 )
 
+// ParkedScript starts the -c argument of the shell that each Prepare starts.
+const ParkedScript = `eval "$BASH_EXECUTION_STRING"`
+
+// SpareThreads is the room above Boot.Processes for the guest and for threads.
+const SpareThreads = 128
+
 // ListenerFD is the guest's descriptor over which seccomp listeners go to the host.
 const ListenerFD = 3
 

@@ -1,0 +1,167 @@
+package sandbox
+
+import (
+	"net"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/gvtrace"
+	"github.com/airlock/airlock/worker/internal/syscalls"
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+// watcher turns a sandbox's events, from either lane, into its running job's activity.
+type watcher struct {
+	trace *gvtrace.Trace // in the gVisor lane
+
+	socket    *net.UnixConn // in the namespace lane, for the listeners
+	received  chan struct{} // closed when no more can come
+	listening sync.Mutex
+	listener  *syscalls.Listener
+
+	mu     sync.Mutex // guards what follows, and orders the calls of Job.Activity
+	parked int        // shells started ahead whose exec is still to come
+	spec   *Spec
+	job    *Job
+	plan   *plan
+	// A script's shell is announced, since it may have started before the job.
+	// If it was started for the job after all, that exec is left out.
+	announced, sawShell bool
+}
+
+func (w *watcher) openTrace(dir string) (flags []string, err error) {
+	if w.trace, err = gvtrace.Open(dir, wire.GuestPath, w.report); err != nil {
+		return nil, err
+	}
+	return w.trace.Flags(), nil
+}
+
+// receiveListeners serves the seccomp listener that each job's first process sends.
+func (w *watcher) receiveListeners(socket *net.UnixConn) {
+	w.socket, w.received = socket, make(chan struct{})
+	go func() {
+		defer close(w.received)
+		for rights := make([]byte, unix.CmsgSpace(4)); ; {
+			n, size, _, _, err := socket.ReadMsgUnix(make([]byte, 1), rights)
+			if err != nil || n == 0 {
+				return
+			}
+			messages, _ := unix.ParseSocketControlMessage(rights[:size])
+			for _, m := range messages {
+				fds, _ := unix.ParseUnixRights(&m)
+				for _, fd := range fds {
+					w.swapListener(fd)
+				}
+			}
+		}
+	}()
+}
+
+// swapListener closes the listener, whose processes are dead by now, and serves fd unless it is -1.
+func (w *watcher) swapListener(fd int) (dropped int64) {
+	w.listening.Lock()
+	defer w.listening.Unlock()
+	if w.listener != nil {
+		dropped, w.listener = w.listener.Close(), nil
+	}
+	if fd >= 0 {
+		w.listener, _ = syscalls.Listen(fd, w.report) // without one, the job's exec fails
+	}
+	return dropped
+}
+
+// flush waits for the last of a job's events, and counts those that were lost.
+func (w *watcher) flush(alive bool) int64 {
+	if w.trace == nil {
+		return w.swapListener(-1)
+	}
+	dropped, err := w.trace.Sync()
+	if err != nil && alive {
+		dropped = max(dropped, 1)
+	}
+	return dropped
+}
+
+func (w *watcher) close() {
+	if w.trace != nil {
+		_ = w.trace.Close()
+	}
+	if w.socket != nil {
+		_ = w.socket.Close()
+		<-w.received
+		w.swapListener(-1)
+	}
+}
+
+func (w *watcher) expectParkedShell() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.parked++
+}
+
+// startJob directs events to a job, or to nobody if it is nil.
+func (w *watcher) startJob(spec *Spec, job *Job, plan *plan) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.spec, w.job, w.plan, w.announced, w.sawShell = spec, job, plan, false, false
+}
+
+func (w *watcher) announce() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.announceLocked()
+}
+
+func (w *watcher) shellArgs() []string { return syscalls.ClipArgs([]string{"bash", "-c", w.job.Script}) }
+
+func (w *watcher) announceLocked() {
+	if !w.announced && w.job.Script != "" && w.job.Activity != nil {
+		w.announced = true
+		w.emit(syscalls.Event{Kind: syscalls.Exec, Target: bashPath, Argv: w.shellArgs()}, syscalls.Judgement{Layer: airlockv1.LayerSubprocess})
+	}
+}
+
+func (w *watcher) report(e syscalls.Event) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if e.Kind == syscalls.Exec && w.parked > 0 && len(e.Argv) > 2 && strings.HasPrefix(e.Argv[2], wire.ParkedScript) {
+		w.parked--
+		return
+	}
+	if w.job == nil || w.job.Activity == nil {
+		return
+	}
+	if e.Kind == syscalls.Exec && !w.sawShell && w.job.Script != "" {
+		if w.sawShell = true; slices.Equal(e.Argv, w.shellArgs()) {
+			return
+		}
+	}
+	j := syscalls.Judge(e, w.plan.view)
+	if j.Blocked && slices.Contains(w.plan.shells, e.Target) {
+		j.Layer, j.Rule = airlockv1.LayerSubprocess, "no shell"
+	}
+	if j.Notable || w.spec.TraceOpens {
+		w.announceLocked()
+		w.emit(e, j)
+	}
+}
+
+func (w *watcher) emit(e syscalls.Event, j syscalls.Judgement) {
+	valid := func(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+	a := &airlockv1.Activity{
+		Agent: w.spec.Agent, Time: timestamppb.Now(), Kind: string(e.Kind), Layer: j.Layer, Blocked: j.Blocked,
+		Target: valid(e.Target), Detail: valid(j.Rule),
+	}
+	for _, arg := range e.Argv {
+		a.Args = append(a.Args, valid(arg))
+	}
+	if e.To != "" {
+		a.Args = append(a.Args, valid(e.To))
+	}
+	w.job.Activity(a)
+}

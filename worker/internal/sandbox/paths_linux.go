@@ -1,0 +1,178 @@
+package sandbox
+
+import (
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// within reports whether name is dir or lies beneath it.
+func within(name, dir string) bool {
+	rest, ok := strings.CutPrefix(name, dir)
+	return ok && dir != "" && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+func withinAny(name string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return within(name, dir) })
+}
+
+func relative(name, dir string) string { return strings.TrimPrefix(name[len(dir):], "/") }
+
+// outermost drops each path that lies within another, and keeps the order.
+func outermost(paths []string) []string {
+	var out []string
+	for _, p := range paths {
+		nested := slices.ContainsFunc(paths, func(other string) bool { return other != p && within(p, other) })
+		if !nested && !slices.Contains(out, p) {
+			out = append(out, p)
+		}
+	}
+	return out
+}
+
+// Roots returns the names that Job.Collect and Job.Layers use for a Spec's
+// Write paths: the outermost ones, with a file's directory in place of the file.
+func Roots(write []string) []string {
+	var roots []string
+	for _, p := range outermost(write) {
+		if info, err := os.Stat(p); err == nil && !info.IsDir() {
+			p = path.Dir(resolveAll(p))
+		}
+		if !slices.Contains(roots, p) {
+			roots = append(roots, p)
+		}
+	}
+	return roots
+}
+
+// identity is what must be unchanged of a path for a mount made earlier to be
+// still right. It is zero for a missing path. A mount pins its inodes, so their
+// numbers are not used again.
+type identity struct {
+	dev, ino       uint64
+	mode, uid, gid uint32
+}
+
+func (id identity) exists() bool    { return id.mode != 0 }
+func (id identity) isDir() bool     { return id.mode&unix.S_IFMT == unix.S_IFDIR }
+func (id identity) isRegular() bool { return id.mode&unix.S_IFMT == unix.S_IFREG }
+func (id identity) isLink() bool    { return id.mode&unix.S_IFMT == unix.S_IFLNK }
+
+// snapshot looks at each of the host's paths once.
+type snapshot map[string]identity
+
+func (s snapshot) at(name string) identity {
+	id, ok := s[name]
+	if !ok {
+		var st unix.Stat_t
+		if unix.Lstat(name, &st) == nil {
+			id = identity{st.Dev, st.Ino, st.Mode, st.Uid, st.Gid}
+		}
+		s[name] = id
+	}
+	return id
+}
+
+type link struct{ path, target string }
+
+// resolve follows the links in a path that need not exist, and returns them too. A loop gives "".
+func (s snapshot) resolve(name string) (resolved string, links []link) {
+	resolved = "/"
+	for rest := name; rest != ""; {
+		var part string
+		part, rest, _ = strings.Cut(rest, "/")
+		next := path.Join(resolved, part)
+		if next == "/" || !s.at(next).isLink() {
+			resolved = next
+			continue
+		}
+		target, err := os.Readlink(next)
+		if err != nil || len(links) == 40 {
+			return "", nil
+		}
+		links = append(links, link{next, target})
+		if path.IsAbs(target) {
+			resolved = "/"
+		}
+		rest = target + "/" + rest
+	}
+	return resolved, links
+}
+
+func resolveAll(name string) string {
+	resolved, _ := snapshot{}.resolve(name)
+	return resolved
+}
+
+// mountTable caches the host's mount points and their types for a moment.
+type mountTable struct {
+	mu    sync.Mutex
+	read  time.Time
+	types map[string]string
+}
+
+func (t *mountTable) get() map[string]string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if time.Since(t.read) > time.Second {
+		info, _ := os.ReadFile("/proc/self/mountinfo") // without it, a mount fails and says why
+		t.read, t.types = time.Now(), parseMountinfo(string(info))
+	}
+	return t.types
+}
+
+func parseMountinfo(info string) map[string]string {
+	types := map[string]string{}
+	for line := range strings.Lines(info) {
+		before, after, _ := strings.Cut(line, " - ")
+		fields := strings.Split(before, " ")
+		if len(fields) < 5 {
+			continue
+		}
+		var point strings.Builder
+		for rest := fields[4]; rest != ""; rest = rest[1:] {
+			c := rest[0]
+			if c == '\\' && len(rest) >= 4 {
+				octal, _ := strconv.ParseUint(rest[1:4], 8, 8)
+				c, rest = byte(octal), rest[3:]
+			}
+			point.WriteByte(c)
+		}
+		types[point.String()], _, _ = strings.Cut(after, " ")
+	}
+	return types
+}
+
+// removeTree also removes what its owner may not enter, as overlayfs and jobs leave behind.
+func removeTree(dir string) error {
+	if os.RemoveAll(dir) == nil {
+		return nil
+	}
+	openUp(unix.AT_FDCWD, dir)
+	return os.RemoveAll(dir)
+}
+
+// openUp must only be used where nothing runs any more.
+func openUp(parent int, name string) {
+	var st unix.Stat_t
+	if unix.Fstatat(parent, name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return
+	}
+	_ = unix.Fchmodat(parent, name, 0o700, 0)
+	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	dir := os.NewFile(uintptr(fd), name)
+	defer func() { _ = dir.Close() }()
+	names, _ := dir.Readdirnames(-1)
+	for _, name := range names {
+		openUp(fd, name)
+	}
+}

@@ -1,0 +1,76 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// Probe runs a small job in each lane. It works beside a pool that uses the
+// same Config.Dir, and in the temporary directory if that is "".
+func Probe(ctx context.Context, config Config) []LaneReport {
+	reports := []LaneReport{{Lane: airlockv1.LaneNamespace}, {Lane: airlockv1.LaneGVisor}}
+	var wg sync.WaitGroup
+	for i := range reports {
+		r := &reports[i]
+		wg.Go(func() { r.Unenforced, r.Err = probeLane(ctx, config, r.Lane) })
+	}
+	wg.Wait()
+	return reports
+}
+
+func probeLane(ctx context.Context, config Config, lane string) (unenforced []string, err error) {
+	if config.Dir != "" {
+		if err := os.MkdirAll(config.Dir, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	dir, err := os.MkdirTemp(config.Dir, "probe-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, removeTree(dir)) }()
+	if dir, err = filepath.Abs(dir); err != nil {
+		return nil, err
+	}
+	workspace := filepath.Join(dir, "workspace")
+	if err := os.Mkdir(workspace, 0o700); err != nil {
+		return nil, err
+	}
+	config.Dir = filepath.Join(dir, "pool")
+	pool, err := NewPool(config)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, pool.Close()) }()
+
+	var stderr tail
+	collected := false
+	outcome, err := pool.Run(ctx,
+		Spec{Lane: lane, Write: []string{workspace}, Home: "/home/probe", Shell: true, Subprocess: true, Memory: 256 << 20, Disk: 64 << 20, Processes: 64},
+		Job{Script: "touch probe", Cwd: workspace, Timeout: patience, Stderr: &stderr, Collect: func(string, io.Reader) error {
+			collected = true
+			return nil
+		}})
+	switch {
+	case err != nil:
+		return nil, err
+	case outcome.Canceled:
+		return nil, context.Cause(ctx)
+	case outcome.ExitCode != 0 || !collected:
+		return nil, fmt.Errorf("a trial job failed with code %d: %q", outcome.ExitCode, stderr.String())
+	}
+	var fs unix.Statfs_t
+	if lane == airlockv1.LaneNamespace && unix.Statfs(dir, &fs) == nil && fs.Type == unix.OVERLAYFS_SUPER_MAGIC {
+		return append(outcome.Unenforced, "disk: Airlock's home is on an overlay, so what a job writes counts as memory; put it on a volume"), nil
+	}
+	return outcome.Unenforced, nil
+}

@@ -1,0 +1,116 @@
+package sandbox
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+const bashPath = "/bin/bash"
+
+// wish is the pool's own copy of what decides a job's sandbox and mounts.
+type wish struct {
+	spec            Spec
+	key             string
+	layers, private map[string]string
+}
+
+func newWish(spec Spec, layers, private map[string]string) *wish {
+	spec.Read, spec.Write, spec.Deny = slices.Clone(spec.Read), slices.Clone(spec.Write), slices.Clone(spec.Deny)
+	spec.Links = maps.Clone(spec.Links)
+	return &wish{spec, fmt.Sprintf("%#v", spec), maps.Clone(layers), maps.Clone(private)}
+}
+
+func checkPaths(paths ...string) error {
+	for _, p := range paths {
+		if !path.IsAbs(p) || p != path.Clean(p) || strings.ContainsRune(p, 0) {
+			return fmt.Errorf("%w: %q is not a clean, absolute path", ErrBadJob, p)
+		}
+	}
+	return nil
+}
+
+func (s *Spec) check() error {
+	if s.Lane != airlockv1.LaneNamespace && s.Lane != airlockv1.LaneGVisor {
+		return fmt.Errorf("%w: there is no lane %q", ErrBadJob, s.Lane)
+	}
+	return checkPaths(slices.Concat(s.Read, s.Write, s.Deny, slices.Collect(maps.Keys(s.Links)), []string{s.Home, cmp.Or(s.StateDir, "/")})...)
+}
+
+// request checks a job and puts it in the guest's terms.
+func (j *Job) request(spec *Spec) (*wire.Run, error) {
+	r := &wire.Run{
+		Script: j.Script, Argv: j.Argv, Cwd: path.Clean(cmp.Or(j.Cwd, spec.Home)), Stdin: j.Stdin,
+		CaptureState: j.CaptureState && j.Script != "", Collect: j.Collect != nil, Files: map[string][]byte{},
+	}
+	switch {
+	case j.Script == "" && (len(j.Argv) == 0 || j.Argv[0] == ""):
+		return nil, fmt.Errorf("%w: it has no command", ErrBadJob)
+	case j.Script != "" && !spec.Shell:
+		return nil, fmt.Errorf("%w: a script needs a shell, and this sandbox has none; give a program and its arguments", ErrBadJob)
+	case slices.ContainsFunc(slices.Concat(j.Argv, j.Env, []string{j.Script}), func(s string) bool { return strings.ContainsRune(s, 0) }):
+		return nil, fmt.Errorf("%w: its command or environment holds a NUL byte", ErrBadJob)
+	}
+	paths := append(slices.Collect(maps.Keys(j.Private)), r.Cwd)
+	for name, data := range j.Files {
+		if !path.IsAbs(name) {
+			name = r.Cwd + "/" + name
+		}
+		r.Files[path.Clean(name)] = data
+		paths = append(paths, path.Clean(name))
+	}
+	if err := checkPaths(paths...); err != nil {
+		return nil, err
+	}
+	if j.Proxy != nil {
+		r.ProxyPort = ProxyPort
+	}
+	var err error
+	r.Env, err = environment(spec.Home, j.Env)
+	return r, err
+}
+
+func environment(home string, given []string) ([]string, error) {
+	values := map[string]string{
+		"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+		"HOME": home, "USER": userName(), "LOGNAME": userName(), "SHELL": bashPath, "LANG": "C.UTF-8",
+		// As user 0 tar would restore owners, which the job has no right to.
+		"TAR_OPTIONS": "--no-same-owner",
+	}
+	for _, pair := range given {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok || name == "" {
+			return nil, fmt.Errorf("%w: %.64q is not of the form NAME=value", ErrBadJob, pair)
+		}
+		values[name] = value
+	}
+	delete(values, "PWD") // the guest sets it
+	var env []string
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		env = append(env, name+"="+values[name])
+	}
+	return env, nil
+}
+
+// parseState reads a State frame. The job wrote it, so whatever is amiss is left out.
+func parseState(body []byte) (cwd string, env []string) {
+	text, whole := strings.CutSuffix(string(body), "\x00")
+	fields := strings.Split(text, "\x00")
+	if !whole || !path.IsAbs(fields[0]) || len(fields[0]) > 4096 {
+		return "", nil
+	}
+	for _, pair := range fields[1:] {
+		// Each shell sets these three for itself.
+		if name, _, ok := strings.Cut(pair, "="); ok && name != "" && name != "_" && name != "PWD" && name != "SHLVL" {
+			env = append(env, pair)
+		}
+	}
+	slices.Sort(env)
+	return path.Clean(fields[0]), env
+}

@@ -1,0 +1,313 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+const (
+	tickInterval = 100 * time.Millisecond
+	// killGrace is how long a guest has to end a job before its sandbox is killed.
+	killGrace  = 5 * time.Second
+	exitKilled = 128 + 9
+)
+
+// errNotStarted wraps a sandbox's failure before the command ran, which makes it safe to try another.
+type errNotStarted struct{ error }
+
+// Run runs a job to its end. Cancelling ctx, or closing the pool, ends the job
+// and is not an error. After an error there is nothing to release; it is a
+// *CwdError, or wraps ErrBadJob, ErrUnavailable or ErrClosed, if the command has not run.
+func (p *Pool) Run(ctx context.Context, spec Spec, job Job) (Outcome, error) {
+	if err := spec.check(); err != nil {
+		return Outcome{}, err
+	}
+	request, err := job.request(&spec)
+	if err != nil {
+		return Outcome{}, err
+	}
+	w, began := newWish(spec, job.Layers, job.Private), time.Now()
+	for attempt := 0; ; attempt++ {
+		b, plan, err := p.acquire(ctx, w, attempt > 0)
+		if b == nil && err == nil {
+			return Outcome{Lane: spec.Lane, ExitCode: exitKilled, Canceled: true}, nil
+		} else if err != nil {
+			return Outcome{}, err
+		}
+		r := &run{box: b, job: &job, plan: plan}
+		outcome, err := r.do(ctx, request)
+		outcome.Cold = b.bootedAt.After(began)
+		if err == nil {
+			outcome.release = p.releaser(b, w, r.finished && outcome.Limit == "" && !outcome.Canceled)
+			return outcome, nil
+		}
+		if r.finished {
+			p.release(b, w, true)
+			return Outcome{}, err
+		}
+		<-b.busy
+		p.retire(b)
+		if early, ok := errors.AsType[errNotStarted](err); ok {
+			if attempt == 0 {
+				continue
+			}
+			err = fmt.Errorf("%w: %w", ErrUnavailable, early.error)
+		}
+		return Outcome{}, err
+	}
+}
+
+// releaser also releases when the pool closes, so that a forgotten Outcome cannot hold Close up.
+func (p *Pool) releaser(b *box, w *wish, clean bool) func(bool) {
+	var once sync.Once
+	release := func(reusable bool) { once.Do(func() { p.release(b, w, reusable && clean) }) }
+	stop := context.AfterFunc(p.ctx, func() { release(false) })
+	return func(reusable bool) {
+		stop()
+		release(reusable)
+	}
+}
+
+// acquire returns a started sandbox, held busy, and the plan for the job. It returns neither if ctx ends.
+func (p *Pool) acquire(ctx context.Context, w *wish, fresh bool) (*box, *plan, error) {
+	if p.ctx.Err() != nil {
+		return nil, nil, ErrClosed
+	}
+	plan, err := p.plan(w)
+	for tries := 0; err == nil && ctx.Err() == nil; tries++ {
+		b, isNew, errTake := p.take(w, plan, fresh)
+		if errTake != nil {
+			return nil, nil, errTake
+		}
+		select {
+		case b.busy <- struct{}{}:
+		case <-ctx.Done():
+			p.retire(b)
+			return nil, nil, nil
+		}
+		if b.bootErr == nil && b.jobs == 0 {
+			// The runtime looked the paths up again while it started: they must still be the same.
+			plan, err = p.plan(w)
+		}
+		switch {
+		case err != nil:
+		case p.ctx.Err() != nil:
+			err = ErrClosed
+		case b.bootErr == nil && b.serves(w, plan):
+			return b, plan, nil
+		case b.bootErr != nil && isNew:
+			err = fmt.Errorf("%w in the %s lane (airlock doctor may say why): %w", ErrUnavailable, b.lane, b.bootErr)
+		case tries == 3:
+			err = fmt.Errorf("%w: the paths to mount keep changing; try again", ErrUnavailable)
+		}
+		fresh = true
+		<-b.busy
+		p.retire(b)
+	}
+	return nil, nil, err
+}
+
+// run is one job in one sandbox.
+type run struct {
+	*box
+	job      *Job
+	plan     *plan
+	finished bool
+
+	mu       sync.Mutex // guards what follows
+	outcome  Outcome
+	ended    bool // the command has exited, or its sandbox has
+	stopping *time.Timer
+}
+
+func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
+	r.outcome = Outcome{Lane: r.lane, ExitCode: exitKilled, Unenforced: r.pool.unenforced(r.spec)}
+	links := r.tunnel.startJob(r.job, request)
+	defer links.end()
+	r.watcher.startJob(r.spec, r.job, r.plan)
+	defer r.watcher.startJob(nil, nil, nil)
+	r.jobs++
+	err := r.prepare(r.plan)
+	if r.prepared = nil; err == nil {
+		err = errors.Join(r.group.Reset(), r.control.SetReadDeadline(time.Now().Add(patience)), r.send(wire.Request{Run: request}))
+	}
+	if err != nil {
+		return Outcome{}, errNotStarted{r.explain(err)}
+	}
+	stopCtx, stopPool := context.AfterFunc(ctx, r.cancel), context.AfterFunc(r.pool.ctx, r.cancel)
+
+	var began time.Time
+	stopSupervising := func() {}
+	a := &answer{frames: r.frames, job: r.job, cwd: request.Cwd, roots: r.plan.collected, room: math.MaxInt64, limit: r.stop}
+	if disk := r.spec.Disk; disk > 0 && disk < math.MaxInt64/4 {
+		a.room = 2*disk + 64<<20 // names and deletions take no room in the sandbox, but do here
+	}
+	a.progress = func() { _ = r.control.SetReadDeadline(time.Now().Add(10 * patience)) }
+	a.started = func() {
+		began = time.Now()
+		_ = r.control.SetReadDeadline(time.Time{})
+		r.watcher.announce()
+		stopSupervising = r.supervise(links)
+		if r.job.OnStart != nil {
+			r.job.OnStart(links)
+		}
+	}
+	a.exited = func(exit wire.Exit) bool {
+		stopSupervising()
+		links.end()
+		a.progress()
+		return r.end(&exit, began)
+	}
+	err = a.read()
+	stopSupervising()
+	// A cancellation that has begun may yet reach the sandbox.
+	ctxQuiet, poolQuiet := stopCtx(), stopPool()
+	r.finished = a.finished && ctxQuiet && poolQuiet
+	r.end(nil, began)
+	if err != nil && !a.finished {
+		r.kill()
+	}
+	dropped := r.watcher.flush(a.finished || err == nil)
+
+	r.mu.Lock()
+	outcome := r.outcome
+	r.mu.Unlock()
+	outcome.Dropped = dropped
+	outcome.Cwd, outcome.Env = parseState(a.state)
+	caller, byCaller := errors.AsType[callerError](err)
+	switch {
+	case err == nil || outcome.Canceled:
+	case byCaller:
+		return Outcome{}, caller.error
+	case began.IsZero():
+		return Outcome{}, errNotStarted{r.explain(err)}
+	case outcome.Limit == "" || len(a.roots) < len(r.plan.collected):
+		return Outcome{}, fmt.Errorf("the sandbox ended during the job: %w", r.explain(err))
+	}
+	return outcome, nil
+}
+
+// supervise watches the limits until stop is called. Nothing runs for a job that ends before the first tick.
+func (r *run) supervise(links *jobLinks) (stop func()) {
+	quit, done := make(chan struct{}), make(chan struct{})
+	var timeout *time.Timer
+	if r.job.Timeout > 0 {
+		timeout = time.AfterFunc(r.job.Timeout, func() { r.stop(LimitTimeout) })
+	}
+	first := time.AfterFunc(tickInterval, func() {
+		defer close(done)
+		go links.followPeers(quit)
+		ticker := time.NewTicker(tickInterval)
+		defer ticker.Stop()
+		for {
+			usage, limit := r.measure()
+			if limit == "" && r.job.Tick != nil {
+				limit = r.job.Tick(usage)
+			}
+			if limit != "" {
+				r.stop(limit)
+			}
+			select {
+			case <-quit:
+				return
+			case <-ticker.C:
+			}
+		}
+	})
+	return sync.OnceFunc(func() {
+		if timeout != nil {
+			timeout.Stop()
+		}
+		if close(quit); !first.Stop() {
+			<-done
+		}
+	})
+}
+
+func (r *run) measure() (usage Usage, limit string) {
+	u, err := r.group.Usage()
+	if err != nil {
+		r.pool.config.Log.Warn("a job's usage could not be read", "sandbox", r.id, "error", err)
+	}
+	if limit = u.Exceeded(); limit == "" && r.job.CPU > 0 && u.CPU > r.job.CPU {
+		limit = LimitCPU
+	}
+	return Usage{u.CPU, u.PeakMemory}, limit
+}
+
+// stop ends the command for passing a limit. The first limit is the one that counts.
+func (r *run) stop(limit string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.outcome.Limit == "" && !r.ended {
+		r.outcome.Limit = limit
+		r.askToEnd()
+	}
+}
+
+func (r *run) cancel() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.outcome.Canceled = true
+	if r.ended {
+		_ = r.control.Close() // the guest may be sending a large layer
+	}
+	r.askToEnd()
+}
+
+// askToEnd needs r.mu.
+func (r *run) askToEnd() {
+	if r.stopping == nil && !r.ended {
+		r.stopping = time.AfterFunc(killGrace, r.kill)
+		go func() { _ = r.send(wire.Request{Kill: true}) }()
+	}
+}
+
+// end records how the command ended, the first time, and reports whether its results are wanted.
+func (r *run) end(exit *wire.Exit, began time.Time) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ended {
+		return false
+	}
+	r.ended = true
+	if r.stopping != nil {
+		r.stopping.Stop()
+	}
+	o := &r.outcome
+	var limit string
+	o.Usage, limit = r.measure()
+	if !began.IsZero() {
+		o.CommandTime = time.Since(began)
+	}
+	if exit != nil {
+		o.ExitCode, o.Stragglers, o.CommandTime = int(exit.Code), int(exit.Stragglers), min(exit.Time, time.Since(r.bootedAt))
+		switch exit.Limit {
+		case wire.DiskLimit:
+			o.Limit = LimitDisk // before any other, since it explains why nothing is collected
+		case wire.ProcessLimit:
+			limit = LimitProcesses
+		}
+	}
+	if o.Limit == "" {
+		o.Limit = limit
+	}
+	return !o.Canceled
+}
+
+// unenforced names the Spec's limits that the kernel will not enforce here.
+func (p *Pool) unenforced(spec *Spec) (names []string) {
+	for _, sentence := range p.cgroups.Unenforced() {
+		if name, _, _ := strings.Cut(sentence, ":"); name != LimitMemory || spec.Memory > 0 {
+			names = append(names, sentence)
+		}
+	}
+	return names
+}

@@ -1,0 +1,219 @@
+package sandbox
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+const (
+	// maxStreams bounds the connections that one job has through the host at a time.
+	maxStreams   = 512
+	peerPatience = 5 * time.Second
+)
+
+// tunnel is the host's end of a sandbox's connections.
+type tunnel struct {
+	session *yamux.Session
+	mu      sync.Mutex
+	job     *jobLinks
+}
+
+func newTunnel(session *yamux.Session) *tunnel {
+	t := &tunnel{session: session}
+	go func() {
+		for {
+			stream, err := session.Accept()
+			if err != nil {
+				return
+			}
+			// A closed stream counts until the guest closes it too, so only a forged guest gets this far.
+			if session.NumStreams() > 8*maxStreams {
+				_ = session.Close()
+			}
+			t.mu.Lock()
+			job := t.job
+			t.mu.Unlock()
+			if job == nil || !job.track(stream) {
+				_ = stream.Close()
+				continue
+			}
+			go job.serve(stream)
+		}
+	}()
+	return t
+}
+
+// jobLinks holds the connections of one job, and is the Peer that others see.
+type jobLinks struct {
+	session *yamux.Session
+	proxy   func(net.Conn)
+	peers   []Peer
+
+	mu     sync.Mutex
+	conns  map[net.Conn]bool // nil once the job has ended
+	routes map[uint16]Peer
+}
+
+// startJob also adds the peers' present ports to the request.
+func (t *tunnel) startJob(job *Job, request *wire.Run) *jobLinks {
+	l := &jobLinks{session: t.session, proxy: job.Proxy, peers: job.Peers, conns: map[net.Conn]bool{}, routes: map[uint16]Peer{}}
+	request.Ports = l.newPorts()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.job = l
+	return l
+}
+
+func (l *jobLinks) end() {
+	l.mu.Lock()
+	conns := l.conns
+	l.conns = nil
+	l.mu.Unlock()
+	for conn := range conns {
+		// Closing a stream ends only its writing, and may wait for the guest.
+		_ = conn.SetDeadline(time.Now())
+		go func() { _ = conn.Close() }()
+	}
+}
+
+func (l *jobLinks) track(conn net.Conn) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.conns == nil || len(l.conns) >= maxStreams {
+		return false
+	}
+	l.conns[conn] = true
+	return true
+}
+
+func (l *jobLinks) forget(conn net.Conn) {
+	_ = conn.Close()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.conns, conn)
+}
+
+func (l *jobLinks) serve(stream net.Conn) {
+	defer l.forget(stream)
+	op, port, err := wire.ReadHead(stream)
+	if err != nil || op != wire.Connect {
+		return
+	}
+	if port == ProxyPort && l.proxy != nil {
+		l.proxy(halfCloser{stream})
+		return
+	}
+	l.mu.Lock()
+	peer := l.routes[port]
+	l.mu.Unlock()
+	if peer == nil {
+		return
+	}
+	if conn, err := peer.Dial(int(port)); err == nil {
+		wire.Splice(halfCloser{stream}, conn)
+	}
+}
+
+// halfCloser makes a stream close as a TCP connection does.
+type halfCloser struct{ net.Conn }
+
+func (c halfCloser) CloseWrite() error { return c.Conn.Close() }
+
+func (c halfCloser) Close() error {
+	_ = c.SetReadDeadline(time.Now())
+	return c.Conn.Close()
+}
+
+// newPorts routes the ports that the peers have opened since the last call, and returns them.
+func (l *jobLinks) newPorts() (ports []uint16) {
+	for _, peer := range l.peers {
+		listed := peer.Ports()
+		l.mu.Lock()
+		for _, port := range listed {
+			if port := uint16(port); l.routes[port] == nil && len(l.routes) < wire.MaxPorts && (port != ProxyPort || l.proxy == nil) {
+				l.routes[port] = peer
+				ports = append(ports, port)
+			}
+		}
+		l.mu.Unlock()
+	}
+	return ports
+}
+
+// followPeers lets a job reach a server that was still starting when the job did.
+func (l *jobLinks) followPeers(quit <-chan struct{}) {
+	for len(l.peers) > 0 {
+		for _, port := range l.newPorts() {
+			if stream, err := l.ask(wire.Forward, port); err == nil {
+				_, _ = stream.Read(make([]byte, 1))
+				_ = stream.Close()
+			}
+		}
+		select {
+		case <-quit:
+			return
+		case <-time.After(tickInterval):
+		}
+	}
+}
+
+// ask opens a stream to the guest, with a deadline.
+func (l *jobLinks) ask(op wire.Op, port uint16) (net.Conn, error) {
+	if !l.running() {
+		return nil, net.ErrClosed
+	}
+	stream, err := l.session.Open()
+	if err != nil {
+		return nil, err
+	}
+	_ = stream.SetDeadline(time.Now().Add(peerPatience))
+	if err := wire.WriteHead(stream, op, port); err != nil {
+		_ = stream.Close()
+		return nil, err
+	}
+	return stream, nil
+}
+
+func (l *jobLinks) running() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.conns != nil
+}
+
+func (l *jobLinks) Ports() (ports []int) {
+	stream, err := l.ask(wire.ListPorts, 0)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = stream.Close() }()
+	list, _ := io.ReadAll(io.LimitReader(stream, 2*wire.MaxPorts))
+	// If the job has ended meanwhile, the answer may be the next job's.
+	for ; len(list) >= 2 && l.running(); list = list[2:] {
+		ports = append(ports, int(binary.BigEndian.Uint16(list)))
+	}
+	return ports
+}
+
+func (l *jobLinks) Dial(port int) (net.Conn, error) {
+	if port < 1 || port > 65535 {
+		return nil, fmt.Errorf("%d is not a TCP port", port)
+	}
+	stream, err := l.ask(wire.Connect, uint16(port))
+	if err != nil {
+		return nil, fmt.Errorf("reach the job's port %d: %w", port, err)
+	}
+	if _, err := io.ReadFull(stream, make([]byte, 1)); err != nil || !l.running() {
+		_ = stream.Close()
+		return nil, fmt.Errorf("the job does not listen on port %d", port)
+	}
+	_ = stream.SetDeadline(time.Time{})
+	return halfCloser{stream}, nil
+}
