@@ -29,8 +29,8 @@ type parkedShell struct {
 }
 
 const (
-	parkedRoom   = 16 << 10
-	parkedStart  = "echo >&4; . /dev/fd/5"
+	parkedRoom  = 16 << 10
+	parkedStart = "echo >&4; . /dev/fd/5; : bash" // the last word is for $_
 )
 
 var parkedArgument = wire.ParkedScript + strings.Repeat(" ", parkedRoom-len(wire.ParkedScript))
@@ -124,7 +124,7 @@ func (sh *parkedShell) resume(job *wire.Run) error {
 	if job.CaptureState {
 		b.WriteString(captureTrap)
 	}
-	b.WriteString("SECONDS=0\n: bash\n")
+	b.WriteString("SECONDS=0\n")
 	defer closeFD(&sh.prelude)
 	return writeAll(sh.prelude, []byte(b.String()))
 }

@@ -17,7 +17,7 @@ import (
 
 // watcher turns a sandbox's events, from either lane, into its running job's activity.
 type watcher struct {
-	trace *gvtrace.Trace // in the gVisor lane
+	trace *gvtrace.Tracer // in the gVisor lane
 
 	socket    *net.UnixConn // in the namespace lane, for the listeners
 	received  chan struct{} // closed when no more can come
@@ -89,7 +89,7 @@ func (w *watcher) flush(alive bool) int64 {
 
 func (w *watcher) close() {
 	if w.trace != nil {
-		_ = w.trace.Close()
+		w.trace.Close()
 	}
 	if w.socket != nil {
 		_ = w.socket.Close()
@@ -117,7 +117,9 @@ func (w *watcher) announce() {
 	w.announceLocked()
 }
 
-func (w *watcher) shellArgs() []string { return syscalls.ClipArgs([]string{"bash", "-c", w.job.Script}) }
+func (w *watcher) shellArgs() []string {
+	return syscalls.ClipArgs([]string{"bash", "-c", w.job.Script})
+}
 
 func (w *watcher) announceLocked() {
 	if !w.announced && w.job.Script != "" && w.job.Activity != nil {

@@ -215,7 +215,11 @@ func (b *box) explain(err error) error {
 	case <-b.exited:
 	case <-time.After(time.Second):
 	}
-	if said := b.complaint.String(); said != "" {
+	said := b.complaint.String()
+	if b.watcher.trace != nil {
+		b.pool.config.Log.Warn("a gVisor sandbox ended", "sandbox", b.id, "warnings", b.watcher.trace.Warnings())
+	}
+	if said != "" {
 		return fmt.Errorf("%w: %q", err, said)
 	}
 	return err

@@ -115,7 +115,7 @@ func makePlan(h host, spec *Spec, layers, private map[string]string) (*plan, err
 }
 
 func (p *planner) findDenied() {
-	p.view.Deny = slices.Clone(p.spec.Deny)
+	p.view.Deny, p.view.Subprocess = slices.Clone(p.spec.Deny), p.spec.Subprocess
 	if !p.spec.Shell {
 		for _, dir := range []string{"/usr/bin", "/bin", "/usr/local/bin", "/usr/sbin", "/sbin"} {
 			for _, name := range shellNames {

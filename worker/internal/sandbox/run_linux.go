@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"sync"
 	"time"
 
@@ -128,7 +127,7 @@ type run struct {
 }
 
 func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
-	r.outcome = Outcome{Lane: r.lane, ExitCode: exitKilled, Unenforced: r.pool.unenforced(r.spec)}
+	r.outcome = Outcome{Lane: r.lane, ExitCode: exitKilled, Unenforced: r.pool.cgroups.Unenforced()}
 	links := r.tunnel.startJob(r.job, request)
 	defer links.end()
 	r.watcher.startJob(r.spec, r.job, r.plan)
@@ -302,12 +301,3 @@ func (r *run) end(exit *wire.Exit, began time.Time) bool {
 	return !o.Canceled
 }
 
-// unenforced names the Spec's limits that the kernel will not enforce here.
-func (p *Pool) unenforced(spec *Spec) (names []string) {
-	for _, sentence := range p.cgroups.Unenforced() {
-		if name, _, _ := strings.Cut(sentence, ":"); name != LimitMemory || spec.Memory > 0 {
-			names = append(names, sentence)
-		}
-	}
-	return names
-}

@@ -182,7 +182,7 @@ type Outcome struct {
 	Cwd   string
 	Env   []string
 	Usage Usage
-	// Unenforced names the job's limits that this host cannot enforce.
+	// Unenforced has a sentence for each limit that this host's kernel will not enforce.
 	Unenforced []string
 	// Dropped counts the activity that was lost under load.
 	Dropped int64
@@ -209,6 +209,6 @@ type LaneReport struct {
 	Lane string
 	// Err is nil if a job ran in the lane.
 	Err error
-	// Unenforced names the limits that this host cannot enforce.
+	// Unenforced is as in an Outcome.
 	Unenforced []string
 }
