@@ -19,7 +19,7 @@ truncate ftruncate fallocate fadvise64 fsync fdatasync sync_file_range
 getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr setxattr lsetxattr fsetxattr
 removexattr lremovexattr fremovexattr
 brk mmap munmap mremap mprotect madvise msync mincore membarrier pkey_alloc pkey_free pkey_mprotect
-map_shadow_stack mseal
+map_shadow_stack mseal get_mempolicy
 clone fork vfork execve execveat exit exit_group wait4 waitid kill tkill tgkill pidfd_open pidfd_send_signal
 arch_prctl prctl set_tid_address set_robust_list rseq futex futex_waitv futex_wake futex_wait futex_requeue
 rt_sigaction rt_sigprocmask rt_sigreturn rt_sigsuspend rt_sigpending rt_sigtimedwait rt_sigqueueinfo
@@ -43,7 +43,7 @@ memfd_create shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msg
 mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr
 inotify_init inotify_init1 inotify_add_watch inotify_rm_watch
 io_setup io_destroy io_submit io_cancel io_getevents io_pgetevents readahead sync syncfs
-mlock mlock2 munlock mlockall munlockall get_mempolicy set_mempolicy mbind
+mlock mlock2 munlock mlockall munlockall set_mempolicy mbind
 sched_setaffinity sched_setparam sched_setscheduler sched_setattr sched_getattr sched_rr_get_interval
 ioprio_get ioprio_set personality capset setfsuid setfsgid get_robust_list
 seccomp landlock_create_ruleset landlock_add_rule landlock_restrict_self`

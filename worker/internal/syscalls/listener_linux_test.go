@@ -231,3 +231,15 @@ func BenchmarkLs(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkOpen shows the cost of one watched call.
+func BenchmarkOpen(b *testing.B) {
+	for _, watch := range []bool{false, true} {
+		b.Run(fmt.Sprint("watch=", watch), func(b *testing.B) {
+			script := fmt.Sprintf("import os\nfor _ in range(%d): os.close(os.open('/dev/null', 0))", b.N)
+			if o := confine(Filter{}, watch, "/", python, "-Sc", script); o.err != nil {
+				b.Fatal(o.err)
+			}
+		})
+	}
+}
