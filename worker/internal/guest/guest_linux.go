@@ -117,6 +117,8 @@ const (
 	coverDir    = wire.WorkDir + "/dir"
 	coverFile   = wire.WorkDir + "/file"
 	coverSocket = wire.WorkDir + "/socket"
+
+	nobody = 65534
 )
 
 // setUp makes what all stages share, and makes it read-only so that no job leaves a mark on it.
@@ -131,18 +133,20 @@ func (g *guest) setUp() error {
 		unix.Mkdir(coverDir, 0),
 		unix.Mknod(coverFile, unix.S_IFREG, 0),
 		unix.Mknod(coverSocket, unix.S_IFSOCK, 0),
-		makeReadOnly(wire.WorkDir),
-		makeReadOnly("/dev"),
-		makeReadOnly("/dev/pts"),
 	)
-	if !g.boot.GVisor {
+	if g.boot.GVisor {
+		// There, read-only does not keep an owner from changing a mode.
+		for _, cover := range []string{coverDir, coverFile, coverSocket} {
+			err = errors.Join(err, unix.Chown(cover, nobody, nobody))
+		}
+	} else {
 		// These are the host's own nodes, and a job of a root worker owns them.
-		for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+		for _, name := range []string{"", "pts", "null", "zero", "full", "random", "urandom", "tty"} {
 			err = errors.Join(err, makeReadOnly("/dev/"+name))
 		}
 		err = errors.Join(err, g.checkScratch())
 	}
-	if err != nil {
+	if err = errors.Join(err, makeReadOnly(wire.WorkDir)); err != nil {
 		return fmt.Errorf("set the sandbox up: %w", err)
 	}
 	g.tunnels, err = newTunnels(1)

@@ -71,7 +71,7 @@ func (s *stage) mountOne(i int, m wire.Mount) error {
 	case wire.Bind:
 		err = bind(m.Source, target)
 	case wire.Devices:
-		err = bind("/dev", target)
+		err = s.mountDevices(target)
 	case wire.View, wire.Overlay:
 		err = s.mountOverlay(i, m, dir, target)
 	}
@@ -109,17 +109,17 @@ func (s *stage) mountOverlay(i int, m wire.Mount, dir, target string) error {
 		lowers = append(lowers, dir+"e")
 	}
 	if m.Layer != "" {
-		lowers = append(lowers, escape(m.Layer))
+		lowers = append(lowers, optionSafe(m.Layer, dir+"l"))
 	}
 	switch {
 	case m.Indirect:
-		options := "userxattr,lowerdir=" + escape(m.Source) + ":" + emptyDir
+		options := "userxattr,lowerdir=" + optionSafe(m.Source, dir+"h") + ":" + emptyDir
 		if err := errors.Join(unix.Mkdir(dir+"s", 0o755), mount("overlay", dir+"s", "overlay", unix.MS_RDONLY, options)); err != nil {
 			return err
 		}
 		lowers = append(lowers, dir+"s")
 	case m.Source != "":
-		lowers = append(lowers, escape(m.Source))
+		lowers = append(lowers, optionSafe(m.Source, dir+"h"))
 	}
 	if len(lowers) == 0 || len(lowers) == 1 && m.Kind == wire.View {
 		lowers = append(lowers, emptyDir)
@@ -161,8 +161,36 @@ func (s *stage) mountOverlay(i int, m wire.Mount, dir, target string) error {
 	return nil
 }
 
-// escape keeps a path whole within overlayfs's options.
-var escape = strings.NewReplacer(`\`, `\\`, ":", `\:`, ",", `\,`).Replace
+// optionSafe returns a name for dir that overlayfs's options can hold. gVisor
+// knows no escapes there, so an odd path is reached through a link.
+func optionSafe(dir, link string) string {
+	if len(dir) < 1024 && !strings.ContainsAny(dir, `\:,"`) {
+		return dir
+	}
+	_ = unix.Symlink(dir, link) // without it the mount fails
+	return link
+}
+
+// mountDevices gives the job its /dev. gVisor lets an owner change modes on a
+// read-only tmpfs, so there each job gets nodes of its own.
+func (s *stage) mountDevices(target string) error {
+	if !s.boot.GVisor {
+		return bind("/dev", target)
+	}
+	if err := mount("tmpfs", target, "tmpfs", unix.MS_NOSUID, "mode=755"); err != nil {
+		return err
+	}
+	err := errors.Join(unix.Mkdir(target+"/shm", 0o755), unix.Mkdir(target+"/pts", 0o755),
+		mount("devpts", target+"/pts", "devpts", unix.MS_NOSUID, "newinstance,ptmxmode=0666"))
+	for name, n := range map[string][2]uint32{"null": {1, 3}, "zero": {1, 5}, "full": {1, 7}, "random": {1, 8}, "urandom": {1, 9}, "tty": {5, 0}} {
+		err = errors.Join(err, unix.Mknod(target+"/"+name, unix.S_IFCHR|0o666, int(unix.Mkdev(n[0], n[1]))))
+	}
+	const fd = "/proc/self/fd"
+	for name, to := range map[string]string{"fd": fd, "stdin": fd + "/0", "stdout": fd + "/1", "stderr": fd + "/2", "ptmx": "pts/ptmx"} {
+		err = errors.Join(err, unix.Symlink(to, target+"/"+name))
+	}
+	return errors.Join(err, mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOSUID, ""))
+}
 
 // plant makes a mount's entries, and the directories that lead to them, in dir.
 func plant(dir string, m wire.Mount) error {

@@ -217,7 +217,7 @@ func (b *box) explain(err error) error {
 	}
 	said := b.complaint.String()
 	if b.watcher.trace != nil {
-		b.pool.config.Log.Warn("a gVisor sandbox ended", "sandbox", b.id, "warnings", b.watcher.trace.Warnings())
+		b.pool.config.Log.Debug("a gVisor sandbox ended", "sandbox", b.id, "warnings", b.watcher.trace.Warnings())
 	}
 	if said != "" {
 		return fmt.Errorf("%w: %q", err, said)

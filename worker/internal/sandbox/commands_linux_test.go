@@ -200,9 +200,11 @@ func BenchmarkJob(b *testing.B) {
 				w.must(os.MkdirAll(w.state+"/cache", 0o700))
 				w.run(job)
 				// The time per operation is back to back; the metric is the median of jobs that found a stage ready.
+				var cpu time.Duration
 				for b.Loop() {
-					w.run(job)
+					cpu += w.run(job).Usage.CPU
 				}
+				b.ReportMetric(cpu.Seconds()*1000/float64(b.N), "cpu-ms/op")
 				var times []time.Duration
 				for range 21 {
 					time.Sleep(100 * time.Millisecond)

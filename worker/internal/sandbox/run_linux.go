@@ -300,4 +300,3 @@ func (r *run) end(exit *wire.Exit, began time.Time) bool {
 	}
 	return !o.Canceled
 }
-
