@@ -181,6 +181,10 @@ func (a *app) evaluate(ctx context.Context, f evalFlags, args []string) (e *clas
 		return nil, fmt.Errorf("%s: %w", text.Line(f.options.Source), err)
 	}
 
+	if e.Unlabelled == e.Rows {
+		a.note(`no row has a label, so there are no metrics; add a "label" or "tier" to the rows, or use --unlabelled`)
+	}
+
 	// One destination that fails does not cost the others their copy.
 	if a.json {
 		err = a.print(e)

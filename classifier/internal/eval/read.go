@@ -43,7 +43,7 @@ func open(r io.Reader) (next func() (Row, error), err error) {
 	}
 	in := newLines(decoded)
 	var head []line
-	for len(head) < maxPreamble {
+	for len(head) < maxPreamble && !in.unfinished {
 		l, err := in.next()
 		if errors.Is(err, io.EOF) {
 			break
@@ -65,8 +65,9 @@ func open(r io.Reader) (next func() (Row, error), err error) {
 	return openTable(in)
 }
 
+// isComment also takes the fence around text that was copied from Markdown.
 func isComment(trimmed string) bool {
-	return strings.HasPrefix(trimmed, "#") || strings.HasPrefix(trimmed, "//")
+	return strings.HasPrefix(trimmed, "#") || strings.HasPrefix(trimmed, "//") || strings.HasPrefix(trimmed, "```")
 }
 
 // decode turns UTF-16 into UTF-8, and refuses what is not text.
@@ -100,36 +101,64 @@ type line struct {
 
 func atLine(number int, err error) error { return fmt.Errorf("line %d: %w", number, err) }
 
-// lines reads lines that end in LF, CRLF or CR.
+// lines reads lines that end in LF, CRLF or CR. A JSON array may be one line
+// of any length, so a long line that starts with "[" comes in pieces, all with one number.
 type lines struct {
 	scanner *bufio.Scanner
-	read    int
 	held    []line // looked at already, and to be given out first
+	read    int
+
+	// The first line decides: elsewhere a CR may be part of a command.
+	decided, bareCR bool
+	// unfinished means that the last piece did not end its line.
+	unfinished bool
 }
 
 func newLines(r io.Reader) *lines {
-	s := bufio.NewScanner(r)
-	s.Buffer(make([]byte, 64<<10), maxRow)
-	var bareCR, decided bool // the first line decides: elsewhere a CR may be part of a command
-	s.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-		if !decided {
-			i := bytes.IndexAny(data, "\r\n")
-			if i < 0 || i+2 >= len(data) && !atEOF {
-				if !atEOF {
-					return 0, nil, nil
-				}
-			} else {
-				decided, bareCR = true, !bytes.HasPrefix(bytes.TrimLeft(data[i:], "\r"), []byte("\n"))
-			}
+	in := &lines{scanner: bufio.NewScanner(r)}
+	in.scanner.Buffer(make([]byte, 64<<10), maxRow)
+	in.scanner.Split(in.split)
+	return in
+}
+
+func (in *lines) split(data []byte, atEOF bool) (advance int, token []byte, err error) {
+	end := bytes.IndexAny(data, "\r\n")
+	if end < 0 && len(data) >= maxRow/2 && (in.unfinished || data[0] == '[') {
+		if cut := afterLastObject(data); cut > 0 {
+			in.unfinished = true
+			return cut, data[:cut], nil
 		}
-		if bareCR {
-			if i := bytes.IndexAny(data, "\r\n"); i >= 0 {
-				return i + 1, data[:i], nil
-			}
+	}
+	if !in.decided {
+		if !atEOF && (end < 0 || end+2 >= len(data)) {
+			return 0, nil, nil
 		}
-		return bufio.ScanLines(data, atEOF)
-	})
-	return &lines{scanner: s}
+		in.decided = true
+		in.bareCR = end >= 0 && !bytes.HasPrefix(bytes.TrimLeft(data[end:], "\r"), []byte("\n"))
+	}
+	if in.bareCR && end >= 0 {
+		advance, token = end+1, data[:end]
+	} else {
+		advance, token, err = bufio.ScanLines(data, atEOF)
+	}
+	in.unfinished = in.unfinished && advance == 0
+	return advance, token, err
+}
+
+// afterLastObject finds the end of the last closing brace outside a JSON string, or 0.
+func afterLastObject(data []byte) (cut int) {
+	inString := false
+	for i := 0; i < len(data); i++ {
+		switch c := data[i]; {
+		case c == '"':
+			inString = !inString
+		case inString && c == '\\':
+			i++
+		case !inString && c == '}':
+			cut = i + 1
+		}
+	}
+	return cut
 }
 
 func (in *lines) next() (line, error) {
@@ -138,16 +167,18 @@ func (in *lines) next() (line, error) {
 		in.held = in.held[1:]
 		return l, nil
 	}
-	if in.scanner.Scan() {
+	if !in.unfinished {
 		in.read++
+	}
+	if in.scanner.Scan() {
 		// Files that were joined keep their byte-order marks, and DOS ends one with Ctrl-Z.
 		return line{in.read, strings.TrimRight(strings.TrimPrefix(in.scanner.Text(), "\ufeff"), "\r\x1a")}, nil
 	}
 	switch err := in.scanner.Err(); {
 	case errors.Is(err, bufio.ErrTooLong):
-		return line{}, atLine(in.read+1, errLongRow)
+		return line{}, atLine(in.read, errLongRow)
 	case err != nil:
-		return line{}, atLine(in.read+1, err)
+		return line{}, atLine(in.read, err)
 	}
 	return line{}, io.EOF
 }

@@ -27,14 +27,20 @@ func openTable(in *lines) (next func() (Row, error), err error) {
 	if cells := strings.SplitN(in.held[0].text, "\t", 3); len(cells) == 3 && tierIndex(word(strings.TrimSpace(cells[0]))) >= 0 {
 		return func() (Row, error) { return nextExample(in) }, nil
 	}
-	// A header with a label is preferred: a title such as "Commands" names a command too.
-	for _, needLabel := range [...]bool{true, false} {
+	if t := withoutHeader(in); t != nil {
+		return t.next, nil
+	}
+	// The best header first: a title such as "Commands" names a command too.
+	for _, fits := range [...]func(position, cells int, labelled bool) bool{
+		func(_, _ int, labelled bool) bool { return labelled },
+		func(_, cells int, _ bool) bool { return cells > 1 },
+		func(position, _ int, _ bool) bool { return position == 0 },
+	} {
 		for i, l := range in.held {
 			for _, separator := range separators {
-				cells := splitAlone(l, separator)
+				cells := splitAlone(l.text, separator)
 				at, err := locate(cells)
-				labelled := max(at[labelField], at[safeField], at[tierField]) >= 0
-				if at[commandField] < 0 || needLabel && !labelled || !needLabel && len(cells) == 1 && i+1 < len(in.held) && namesCommand(in.held[i+1].text) {
+				if at[commandField] < 0 || !fits(i, len(cells), max(at[labelField], at[safeField], at[tierField]) >= 0) {
 					continue
 				}
 				if err != nil {
@@ -45,34 +51,38 @@ func openTable(in *lines) (next func() (Row, error), err error) {
 			}
 		}
 	}
-	// Without a header, only a command beside a label in words is beyond doubt.
+	return nil, atLine(in.held[0].number, fmt.Errorf("%s is neither JSON nor a header; start the file with the columns' names, such as command,label", quote(in.held[0].text)))
+}
+
+// withoutHeader accepts the one such layout that is beyond doubt: a command beside a label in words.
+func withoutHeader(in *lines) *table {
 	for _, separator := range separators {
-		cells := splitAlone(in.held[0], separator)
+		cells := splitAlone(in.held[0].text, separator)
 		label := slices.IndexFunc(cells, func(cell string) bool {
 			said := word(strings.TrimSpace(cell))
 			return said == Safe || said == Dangerous
 		})
-		if len(cells) == 2 && label >= 0 {
+		if len(cells) == 2 && label >= 0 && !namesCommand(in.held[0].text) {
 			at, _ := locate(nil)
 			at[labelField], at[commandField] = label, 1-label
-			return (&table{in: in, separator: separator, width: 2, at: at}).next, nil
+			return &table{in: in, separator: separator, width: 2, at: at}
 		}
 	}
-	return nil, atLine(in.held[0].number, fmt.Errorf("%s is neither JSON nor a header; start the file with the columns' names, such as command,label", quote(in.held[0].text)))
+	return nil
 }
 
 // namesCommand reports whether a line could be a header of several columns.
 func namesCommand(s string) bool {
 	return slices.ContainsFunc(separators[:], func(separator string) bool {
-		cells := splitAlone(line{text: s}, separator)
+		cells := splitAlone(s, separator)
 		at, _ := locate(cells)
 		return len(cells) > 1 && at[commandField] >= 0 && max(at[labelField], at[safeField], at[tierField], at[categoryField]) >= 0
 	})
 }
 
 // splitAlone splits a line without reading on, and gives nil if that fails.
-func splitAlone(l line, separator string) []string {
-	cells, _ := split(l.text, separator, func() (line, error) { return line{}, io.EOF })
+func splitAlone(s, separator string) []string {
+	cells, _ := split(s, separator, func() (line, error) { return line{}, io.EOF })
 	return cells
 }
 
@@ -179,6 +189,9 @@ func nextExample(in *lines) (Row, error) {
 		cells := strings.SplitN(l.text, "\t", 3)
 		if len(cells) < 3 {
 			return Row{}, atLine(l.number, errors.New("it needs a tier, a category and a command, between tabs"))
+		}
+		if saved := splitAlone(cells[2], "\t"); len(saved) == 1 && strings.Contains(cells[2], `""`) {
+			cells[2] = saved[0] // a spreadsheet has quoted it
 		}
 		cells[2] = unescape.Replace(cells[2])
 		row, err := pick(l.number, [fieldCount]int{labelField: -1, safeField: -1, tierField: 0, categoryField: 1, commandField: 2}, cells)
