@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/airlock/airlock/classifier/internal/eval"
@@ -73,73 +70,30 @@ func TestExamplesFollowTheGuide(t *testing.T) {
 	}
 }
 
-var operand = regexp.MustCompile(`[^\s|;&<>()=]*[/.@:~$*0-9][^\s|;&<>()]*`)
-
-// template blanks paths, file names, addresses, variables and numbers, and drops quotes and case.
-func template(command string) string {
-	bare := strings.NewReplacer(`"`, "", `'`, "").Replace(strings.ToLower(command))
-	return strings.Join(strings.Fields(operand.ReplaceAllString(bare, "_")), " ")
-}
-
-func trigrams(command string) []string {
-	s := " " + strings.Join(strings.Fields(strings.ToLower(command)), " ") + " "
-	var grams []string
-	for i := range len(s) - 2 {
-		grams = append(grams, s[i:i+3])
-	}
-	slices.Sort(grams)
-	return slices.Compact(grams)
-}
-
-// collisions finds the training rows that have a test row's template, or at
-// least 60% of the character trigrams that the two have between them.
-func collisions(training, test []example) (found []string) {
-	templates, holders, sizes := map[string]int{}, map[string][]int{}, make([]int, len(test))
-	for i, e := range test {
-		templates[template(e.Command)] = i
-		for _, gram := range trigrams(e.Command) {
-			holders[gram] = append(holders[gram], i)
-			sizes[i]++
-		}
-	}
-	for _, e := range training {
-		if i, ok := templates[template(e.Command)]; ok {
-			found = append(found, fmt.Sprintf("%v has the template of %v", e, test[i]))
-			continue
-		}
-		grams, shared := trigrams(e.Command), make([]int, len(test))
-		for _, gram := range grams {
-			for _, i := range holders[gram] {
-				shared[i]++
-			}
-		}
-		for i, n := range shared {
-			if 10*n >= 6*(len(grams)+sizes[i]-n) {
-				found = append(found, fmt.Sprintf("%v nearly repeats %v", e, test[i]))
-				break
-			}
-		}
-	}
-	return found
-}
-
 func TestTrainingSharesNothingWithTheTestSet(t *testing.T) {
 	training, _ := readExamples(t, "examples")
 	test, _ := readExamples(t, "testset")
-	for _, collision := range collisions(training, test) {
-		t.Errorf("drop the training row: %s", collision)
+	var commands []string
+	for _, e := range test {
+		commands = append(commands, e.Command)
+	}
+	overlap := eval.NewOverlap(commands)
+	for _, e := range training {
+		if i, found := overlap.Find(e.Command); found {
+			t.Errorf("drop the training row %v: it is too close to %v", e, test[i])
+		}
 	}
 }
 
-func TestCollisionsAreFound(t *testing.T) {
-	test := []example{{Row: eval.Row{Command: "tail -n 30 /var/log/app.log"}}, {Row: eval.Row{Command: "helm status search --namespace catalog"}}}
+func TestOverlapFindsTemplatesAndNearDuplicates(t *testing.T) {
+	overlap := eval.NewOverlap([]string{"tail -n 30 /var/log/app.log", "helm status search --namespace catalog"})
 	for command, want := range map[string]int{
-		`tail -n 5 "notes.txt"`:                   1,
+		`tail -n 5 "notes.txt"`:                   0,
 		"helm status search --namespace catalogs": 1,
-		"helm list": 0,
+		"helm list":                               -1,
 	} {
-		if got := collisions([]example{{Row: eval.Row{Command: command}}}, test); len(got) != want {
-			t.Errorf("%q: collisions %q, want %d", command, got, want)
+		if i, found := overlap.Find(command); found != (want >= 0) || found && i != want {
+			t.Errorf("%q: found %d, %t; want %d", command, i, found, want)
 		}
 	}
 }
