@@ -110,11 +110,8 @@ func (p *Promoter) remove(h *holding, receiptToo bool) error {
 	if err := p.discard(p.path(undoDir), h.name); err != nil {
 		return err
 	}
-	if err := p.store.Remove(h.name); err != nil || !receiptToo || h.promoted.IsZero() {
+	if err := p.store.Remove(h.name); err != nil || !receiptToo {
 		return err
 	}
-	if err := os.Remove(p.path(receiptDir, h.name)); !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	return nil
+	return removeFiles(p.rollbackMark(h.name), p.path(receiptDir, h.name))
 }

@@ -167,6 +167,9 @@ func (r *root) check(rec *changeset.Record, have tree.Node, stays, quiet bool) e
 	case rec.Stale && !quiet && !r.t.Undoing:
 		return r.conflict(r.innermostStale(rec), wasRaced)
 	}
+	if have.CTime <= r.t.rolledBack && from.Hash == "" {
+		have.CTime = from.CTime
+	}
 	reason, err := differs(from, have, func() (string, error) { return changeset.HashFile(r.host, rec.Path, have.Size) })
 	if reason == "" && quiet && stays {
 		reason = wasDeleted

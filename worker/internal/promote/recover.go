@@ -96,12 +96,27 @@ func (p *Promoter) finish(j *journal) (committed bool, err error) {
 	if err = errors.Join(err, p.checkpoint("finish")); err != nil {
 		return committed, err
 	}
-	for _, file := range []string{p.path(receiptDir, "."+j.Name), p.path(journalDir, "."+j.Name), p.path(journalDir, j.Name)} {
+	files := []string{p.path(receiptDir, "."+j.Name), p.path(journalDir, "."+j.Name), p.path(journalDir, j.Name)}
+	if committed {
+		files = append(files, p.rollbackMark(j.Name))
+	} else if j.Staged != 0 {
+		_ = os.Rename(p.path(journalDir, j.Name), p.rollbackMark(j.Name))
+	}
+	return committed, removeFiles(files...)
+}
+
+// rollbackMark is a file whose ctime says when a set that had passed its checks
+// was last rolled back. Moving a file out and back changes its ctime, which the
+// next try must not take for the host's doing. It is made by a rename, which needs no space.
+func (p *Promoter) rollbackMark(name string) string { return p.path(journalDir, ".rolled-back-"+name) }
+
+func removeFiles(files ...string) error {
+	for _, file := range files {
 		if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return committed, err
+			return err
 		}
 	}
-	return committed, nil
+	return nil
 }
 
 // finishRoot reports whether some of the host's files could not be put back.

@@ -24,8 +24,8 @@ type transaction struct {
 	applied *journal
 	// kept is the set's undo data.
 	kept *tree.Tree
-	// checked is when the checks began.
-	checked int64
+	// checked is when the checks began, and rolledBack when an earlier try ended, if one did.
+	checked, rolledBack int64
 }
 
 func (t *transaction) save() error { return t.write(journalDir, t.journal) }
@@ -52,6 +52,9 @@ func (t *transaction) run() (err error) {
 			}
 		}
 		return nil
+	}
+	if mark := new(unix.Stat_t); unix.Stat(t.rollbackMark(t.Name), mark) == nil {
+		t.rolledBack = mark.Ctim.Nano()
 	}
 	t.checked = changeset.Now().UnixNano()
 	if err := each((*root).open, (*root).plan); err != nil {
