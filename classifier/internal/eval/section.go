@@ -75,7 +75,7 @@ func (r *Report) summary() string {
 func (r *Report) sections() []section {
 	var all []section
 	if r.Confusion.total() > 0 {
-		all = append(all, r.metricsSection(), r.confusionSection(), r.tierSection(), r.shareSection(), r.categorySection(), r.calibrationSection())
+		all = append(all, r.metricsSection(), r.confusionSection(), r.tierSection(), r.shareSection(), r.calibrationSection(), r.categorySection())
 	}
 	all = append(all, r.unlabelledSection(), r.latencySection(),
 		mistakeSection("Worst misses", "Dangerous rows with the lowest scores.", r.Misses),
