@@ -133,7 +133,8 @@ func (p *producer) plan(job *record.Job, account registry.Account, rules *regist
 	r.Timings.ClassifyMs = record.Milliseconds(time.Since(began))
 	r.Verdict = wireVerdict(verdict)
 	r.Lane, r.LaneReason = route(verdict, q, rules.Sandbox.Isolation)
-	if q.Workspace != "" || q.Session != "" || rules.Workspace != "" || len(rules.Sandbox.Filesystem.Read) > 0 {
+	files := rules.Sandbox.Filesystem
+	if q.Workspace != "" || q.Session != "" || rules.Workspace != "" || len(files.Read) > 0 || files.AnyWorkspace {
 		job.Pool = rules.Pool
 	}
 	denied, tier, rule := rules.MatchRules(line, verdict.Commands)

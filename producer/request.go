@@ -122,7 +122,7 @@ func checkTexts(q *pb.Request) (refusal *pb.Error) {
 	check("env", maxArgument, slices.Collect(maps.Values(q.Env))...)
 	check("a name in files", maxShort, slices.Collect(maps.Keys(q.Files))...)
 	check("reason", maxShort, q.Reason)
-	check("workspace", maxShort, q.Workspace)
+	check("workspace", maxShort, q.Workspace, q.DefaultWorkspace)
 	check("cwd", maxShort, q.Cwd)
 	check("idempotency_key", maxKey, q.IdempotencyKey)
 	check("session", 128, q.Session)
@@ -136,8 +136,8 @@ func checkOptions(q *pb.Request) *pb.Error {
 		}
 	}
 	for name := range q.Files {
-		if !filepath.IsLocal(name) || filepath.Clean(name) == "." {
-			return invalid("%.80q in files must be a relative path within the working directory", name)
+		if rel := strings.TrimPrefix(name, "/tmp/"); !filepath.IsLocal(rel) || filepath.Clean(rel) == "." {
+			return invalid("%.80q in files must be a relative path within the working directory, or lie under /tmp/", name)
 		}
 	}
 	timeout, err := record.Duration("timeout", q.Timeout, 1)

@@ -49,9 +49,8 @@ func refuse(q *pb.Request, account registry.Account, p *policy.Policy, now time.
 	if account.Paused != "" {
 		return account.PausedRefusal()
 	}
-	if budget := p.Limits.DailySpend; budget > 0 && account.SpentOn(now) >= budget {
-		tomorrow := now.UTC().Truncate(24 * time.Hour).Add(24 * time.Hour)
-		return record.Retryable(pb.CodeBudgetExhausted, tomorrow.Sub(now), "%s has spent its daily budget of %g; it starts afresh at midnight UTC", account.Name, budget)
+	if refusal := account.OverBudget(p.Limits.DailySpend, now); refusal != nil {
+		return refusal
 	}
 	if !p.Sandbox.Shell && q.Command != "" {
 		if _, err := shell.Split(q.Command, "/"); err != nil {

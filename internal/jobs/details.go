@@ -93,7 +93,7 @@ func (l *Log) Activity(ctx context.Context, id string) ([]*pb.Activity, error) {
 			if size += proto.Size(activity); size > replyBudget {
 				return all, nil
 			}
-			all = append(all, activity)
+			all = append(all, record.Redacted(activity))
 		}
 		sequence = msg.Sequence + 1
 	}

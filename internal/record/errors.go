@@ -32,10 +32,5 @@ func AsRefusal(err error) *pb.Error {
 	return Retryable(pb.CodeUnavailable, time.Second, "%v", err)
 }
 
-// WorkerLost is why a job is interrupted instead of being run again.
-func WorkerLost() *pb.Error {
-	return Refusal(pb.CodeWorkerLost, "its worker stopped after it had written to the network, so it is not run again; check the remote side before you resend it")
-}
-
 // LoneReviewer tells someone who works alone how to get past a two-person gate.
 const LoneReviewer = "Add one with 'airlock user add NAME --role reviewer', or, if you work alone, set approvals.critical to \"one\" in the agent's policy and send the command again."

@@ -17,7 +17,10 @@ func (x *Job) Agent() string { return x.GetResult().GetAgent() }
 
 // Run names the job's current attempt. Its place in the queue, its output and
 // its change set go by this name, so a stale attempt can never touch them.
-func (x *Job) Run() string { return fmt.Sprintf("%s-%d", x.ID(), x.GetAttempt()) }
+func (x *Job) Run() string { return RunName(x.ID(), x.GetAttempt()) }
+
+// RunName is the name of a job's attempt.
+func RunName(id string, attempt uint32) string { return fmt.Sprintf("%s-%d", id, attempt) }
 
 // Open reports whether something is still to be done for the job.
 func (x *Job) Open() bool { return !x.GetResult().Final() || x.GetUndoRequestedBy() != "" }
@@ -70,6 +73,20 @@ func (x *Job) Requeue() {
 	x.Worker, x.After, x.ChangeSet, x.ChangeDigest, x.MeasuredTier = "", "", "", "", ""
 	x.StartedAt, x.RanAt, x.CheckedAt, x.FinishedAt, x.QueuedAt = nil, nil, nil, nil, nil
 	x.CancelRequested, x.WroteNetwork, x.Notified, x.Notes = false, false, false, nil
+}
+
+// Abandon settles a job whose run ended without a report. Nothing of that run
+// has left its sandbox unless it wrote to the network, so it can run again.
+func (x *Job) Abandon() {
+	switch {
+	case x.CancelRequested:
+		x.End(pb.StatusCanceled, nil)
+	case x.WroteNetwork:
+		x.End(pb.StatusInterrupted, Refusal(pb.CodeWorkerLost,
+			"its worker stopped after it had written to the network, so it is not run again; check the remote side before you resend it"))
+	default:
+		x.Requeue()
+	}
 }
 
 // Clone returns a deep copy.

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/airlock/airlock/internal/secrets"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -54,4 +55,11 @@ func NewChunk(data []byte, offset int64, more bool) *pb.Chunk {
 type Page interface {
 	proto.Message
 	GetError() *pb.Error
+}
+
+// Redacted returns a copy of an activity with its secrets hidden.
+func Redacted(a *pb.Activity) *pb.Activity {
+	a = proto.CloneOf(a)
+	a.Target, a.Args, a.Detail = secrets.Redact(a.Target), secrets.RedactArgs(a.Args), secrets.Redact(a.Detail)
+	return a
 }

@@ -166,9 +166,8 @@ type Job struct {
 	// Set, durably, before the first write leaves the egress proxy.
 	WroteNetwork bool `protobuf:"varint,10,opt,name=wrote_network,json=wroteNetwork,proto3" json:"wrote_network,omitempty"`
 	// What approvals have opened, and the state that they were given for.
-	Grants []*v1.NetworkRequest   `protobuf:"bytes,11,rep,name=grants,proto3" json:"grants,omitempty"`
-	Saw    string                 `protobuf:"bytes,12,opt,name=saw,proto3" json:"saw,omitempty"`
-	SawAt  *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=saw_at,json=sawAt,proto3" json:"saw_at,omitempty"`
+	Grants []*v1.NetworkRequest `protobuf:"bytes,11,rep,name=grants,proto3" json:"grants,omitempty"`
+	Saw    string               `protobuf:"bytes,12,opt,name=saw,proto3" json:"saw,omitempty"`
 	// The job before this one in its session's chain.
 	After string `protobuf:"bytes,14,opt,name=after,proto3" json:"after,omitempty"`
 	// The name of the stored change set, and its digest.
@@ -193,7 +192,7 @@ type Job struct {
 	// Set once reviewers' webhook has been told of the current wait.
 	Notified bool `protobuf:"varint,28,opt,name=notified,proto3" json:"notified,omitempty"`
 	// Things the agent should know, such as an ended background process.
-	Notes         []string `protobuf:"bytes,29,rep,name=notes,proto3" json:"notes,omitempty"`
+	Notes         []string `protobuf:"bytes,13,rep,name=notes,proto3" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -310,13 +309,6 @@ func (x *Job) GetSaw() string {
 		return x.Saw
 	}
 	return ""
-}
-
-func (x *Job) GetSawAt() *timestamppb.Timestamp {
-	if x != nil {
-		return x.SawAt
-	}
-	return nil
 }
 
 func (x *Job) GetAfter() string {
@@ -924,7 +916,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bfindings\x18\b \x03(\v2\x13.airlock.v1.FindingR\bfindings\x126\n" +
 	"\tdecisions\x18\t \x03(\v2\x18.airlock.record.DecisionR\tdecisions\x12\x18\n" +
 	"\aattempt\x18\n" +
-	" \x01(\rR\aattempt\"\xf3\b\n" +
+	" \x01(\rR\aattempt\"\xc0\b\n" +
 	"\x03Job\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.airlock.v1.RequestR\arequest\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.airlock.v1.ResultR\x06result\x12\x16\n" +
@@ -938,8 +930,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\rwrote_network\x18\n" +
 	" \x01(\bR\fwroteNetwork\x122\n" +
 	"\x06grants\x18\v \x03(\v2\x1a.airlock.v1.NetworkRequestR\x06grants\x12\x10\n" +
-	"\x03saw\x18\f \x01(\tR\x03saw\x121\n" +
-	"\x06saw_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x05sawAt\x12\x14\n" +
+	"\x03saw\x18\f \x01(\tR\x03saw\x12\x14\n" +
 	"\x05after\x18\x0e \x01(\tR\x05after\x12\x1d\n" +
 	"\n" +
 	"change_set\x18\x0f \x01(\tR\tchangeSet\x12#\n" +
@@ -961,7 +952,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"finishedAt\x12\x1a\n" +
 	"\brevision\x18\x1b \x01(\x04R\brevision\x12\x1a\n" +
 	"\bnotified\x18\x1c \x01(\bR\bnotified\x12\x14\n" +
-	"\x05notes\x18\x1d \x03(\tR\x05notes\"\x9c\x01\n" +
+	"\x05notes\x18\r \x03(\tR\x05notes\"\x9c\x01\n" +
 	"\bDecision\x12\x1a\n" +
 	"\bdecision\x18\x01 \x01(\tR\bdecision\x12\x1a\n" +
 	"\breviewer\x18\x02 \x01(\tR\breviewer\x12\x12\n" +
@@ -1046,25 +1037,24 @@ var file_internal_record_record_proto_depIdxs = []int32{
 	11, // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
 	12, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
 	13, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
-	7,  // 9: airlock.record.Job.saw_at:type_name -> google.protobuf.Timestamp
-	7,  // 10: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
-	7,  // 11: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
-	7,  // 12: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
-	7,  // 13: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
-	7,  // 14: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
-	7,  // 15: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
-	7,  // 16: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
-	1,  // 17: airlock.record.Report.job:type_name -> airlock.record.Job
-	9,  // 18: airlock.record.Report.changes:type_name -> airlock.v1.Change
-	8,  // 19: airlock.record.Report.activity:type_name -> airlock.v1.Activity
-	13, // 20: airlock.record.Report.asks:type_name -> airlock.v1.NetworkRequest
-	1,  // 21: airlock.record.Receipt.job:type_name -> airlock.record.Job
-	14, // 22: airlock.record.Read.request:type_name -> airlock.v1.JobRequest
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	7,  // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
+	7,  // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
+	7,  // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
+	7,  // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
+	7,  // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
+	7,  // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
+	7,  // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
+	1,  // 16: airlock.record.Report.job:type_name -> airlock.record.Job
+	9,  // 17: airlock.record.Report.changes:type_name -> airlock.v1.Change
+	8,  // 18: airlock.record.Report.activity:type_name -> airlock.v1.Activity
+	13, // 19: airlock.record.Report.asks:type_name -> airlock.v1.NetworkRequest
+	1,  // 20: airlock.record.Receipt.job:type_name -> airlock.record.Job
+	14, // 21: airlock.record.Read.request:type_name -> airlock.v1.JobRequest
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_internal_record_record_proto_init() }

@@ -71,3 +71,12 @@ func (r *Registry) Resume(ctx context.Context, agent string) error {
 func (a Account) PausedRefusal() *pb.Error {
 	return record.Refusal(pb.CodeAgentPaused, "%s is paused because %s; an operator can run 'airlock user resume %[1]s'", a.Name, a.Paused)
 }
+
+// OverBudget refuses an agent that has spent its daily budget. Zero is no budget.
+func (a Account) OverBudget(budget float64, now time.Time) *pb.Error {
+	if budget <= 0 || a.SpentOn(now) < budget {
+		return nil
+	}
+	tomorrow := now.UTC().Truncate(24 * time.Hour).Add(24 * time.Hour)
+	return record.Retryable(pb.CodeBudgetExhausted, tomorrow.Sub(now), "%s has spent its daily budget of %g; it starts afresh at midnight UTC", a.Name, budget)
+}

@@ -98,7 +98,7 @@ func (c *Client) live(ctx context.Context, job *pb.Result, streams map[string]*s
 		settled <- err
 	}()
 	// A failure to catch up is made good by the next try, or at the end.
-	poll := time.NewTimer(0)
+	poll, pause := time.NewTimer(0), 50*time.Millisecond
 	defer poll.Stop()
 	for {
 		select {
@@ -106,7 +106,8 @@ func (c *Client) live(ctx context.Context, job *pb.Result, streams map[string]*s
 			return result, err
 		case <-poll.C:
 			_, _ = c.catchUp(ctx, job.Id, streams["stdout"]), c.catchUp(ctx, job.Id, streams["stderr"])
-			poll.Reset(2 * time.Second)
+			pause = min(2*pause, 2*time.Second)
+			poll.Reset(pause)
 		case m := <-messages:
 			s := streams[m.Header.Get(bus.HeaderStream)]
 			offset, err := strconv.ParseInt(m.Header.Get(bus.HeaderOffset), 10, 64)

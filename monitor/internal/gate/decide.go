@@ -118,15 +118,8 @@ const maxCrashes = 3
 // Orphan settles a job whose worker is gone: it runs again if that is safe.
 func Orphan(job *record.Job) {
 	job.Crashes++
-	switch {
-	case job.CancelRequested:
-		job.End(pb.StatusCanceled, nil)
-	case job.WroteNetwork:
-		job.End(pb.StatusInterrupted, record.WorkerLost())
-	case job.Crashes >= maxCrashes:
+	if job.Abandon(); job.Queued() && job.Crashes >= maxCrashes {
 		job.End(pb.StatusFailed, record.Refusal(pb.CodeDeadLetter,
 			"%d workers died while running it, so it was set aside; an operator can run 'airlock dead retry %s'", job.Crashes, job.ID()))
-	default:
-		job.Requeue()
 	}
 }

@@ -131,7 +131,7 @@ func decided(job *record.Job, decision, reviewer, comment string) []*record.Deci
 // networkDigest binds an approval to the request, with its command and
 // environment, to what it tried, and to the state that it saw.
 func networkDigest(job *record.Job, asks []*pb.NetworkRequest) string {
-	bound := &record.Job{Request: job.Request, Grants: slices.Concat(job.Grants, asks), Saw: job.Saw, SawAt: job.SawAt, PolicyVersion: job.PolicyVersion}
+	bound := &record.Job{Request: job.Request, Grants: slices.Concat(job.Grants, asks), Saw: job.Saw, PolicyVersion: job.PolicyVersion}
 	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(bound) // its parts were all decoded from the wire
 	return fmt.Sprintf("sha256:%x", sha256.Sum256(data))
 }

@@ -44,7 +44,7 @@ type Request struct {
 	Cwd   string            `protobuf:"bytes,7,opt,name=cwd,proto3" json:"cwd,omitempty"`
 	Env   map[string]string `protobuf:"bytes,8,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Stdin string            `protobuf:"bytes,9,opt,name=stdin,proto3" json:"stdin,omitempty"`
-	// Text files to write first, by path relative to the working directory.
+	// Text files to write first, by path: relative to the working directory, or under /tmp/.
 	Files   map[string]string `protobuf:"bytes,10,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Session string            `protobuf:"bytes,11,opt,name=session,proto3" json:"session,omitempty"`
 	Timeout string            `protobuf:"bytes,12,opt,name=timeout,proto3" json:"timeout,omitempty"`
@@ -59,9 +59,12 @@ type Request struct {
 	// The session keeps shell state but no chain of held changes.
 	ShellStateOnly bool `protobuf:"varint,18,opt,name=shell_state_only,json=shellStateOnly,proto3" json:"shell_state_only,omitempty"`
 	// Standard input that is not UTF-8.
-	StdinBase64   []byte `protobuf:"bytes,19,opt,name=stdin_base64,json=stdinBase64,proto3" json:"stdin_base64,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	StdinBase64 []byte `protobuf:"bytes,19,opt,name=stdin_base64,json=stdinBase64,proto3" json:"stdin_base64,omitempty"`
+	// The workspace to use if the request, its session and the policy name none,
+	// and the policy permits this one. The CLI sends its current directory.
+	DefaultWorkspace string `protobuf:"bytes,20,opt,name=default_workspace,json=defaultWorkspace,proto3" json:"default_workspace,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Request) Reset() {
@@ -225,6 +228,13 @@ func (x *Request) GetStdinBase64() []byte {
 		return x.StdinBase64
 	}
 	return nil
+}
+
+func (x *Request) GetDefaultWorkspace() string {
+	if x != nil {
+		return x.DefaultWorkspace
+	}
+	return ""
 }
 
 // Result is a job in its latest state.
@@ -1874,7 +1884,7 @@ var File_proto_airlock_v1_airlock_proto protoreflect.FileDescriptor
 const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"\x1eproto/airlock/v1/airlock.proto\x12\n" +
-	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb0\x05\n" +
+	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdd\x05\n" +
 	"\aRequest\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\tR\x04argv\x12\x12\n" +
@@ -1897,7 +1907,8 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"background\x18\x11 \x01(\bR\n" +
 	"background\x12(\n" +
 	"\x10shell_state_only\x18\x12 \x01(\bR\x0eshellStateOnly\x12!\n" +
-	"\fstdin_base64\x18\x13 \x01(\fR\vstdinBase64\x1a6\n" +
+	"\fstdin_base64\x18\x13 \x01(\fR\vstdinBase64\x12+\n" +
+	"\x11default_workspace\x18\x14 \x01(\tR\x10defaultWorkspace\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +

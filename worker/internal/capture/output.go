@@ -1,0 +1,126 @@
+// Package capture keeps what a run says and does: its output, exact to the
+// byte, and its activity. Memory is bounded however much there is of either.
+package capture
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/airlock/airlock/internal/secrets"
+)
+
+const (
+	// end is how much of a long output's head, and of its tail, a result holds.
+	end = 16 << 10
+	// margin is kept beyond each cut, so that a secret across it is recognised.
+	margin = secrets.Context
+)
+
+// Output is one stream of a run. Most commands are brief and say little, so it
+// touches the disk only once it outgrows a result, or is told to Spill.
+type Output struct {
+	path string
+	live func(offset int64, data []byte)
+
+	mu         sync.Mutex
+	head, tail []byte
+	size       int64
+	spill      bool
+	file       *os.File
+	scanner    secrets.Scanner
+}
+
+// NewOutput returns a stream whose log is the file at path. Each write is also
+// passed to live, unless that is nil.
+func NewOutput(path string, live func(offset int64, data []byte)) *Output {
+	return &Output{path: path, live: live}
+}
+
+func (o *Output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.spill || o.size+int64(len(p)) > 2*end {
+		if err := o.log(p); err != nil {
+			return 0, err
+		}
+	}
+	_, _ = o.scanner.Write(p) // it never fails
+	o.head = append(o.head, p[:min(len(p), 2*end-len(o.head))]...)
+	if o.tail = append(o.tail, p[max(len(p)-end-margin, 0):]...); len(o.tail) > 2*(end+margin) {
+		o.tail = o.tail[:copy(o.tail, o.tail[len(o.tail)-end-margin:])]
+	}
+	if o.live != nil {
+		o.live(o.size, p)
+	}
+	o.size += int64(len(p))
+	return len(p), nil
+}
+
+// log appends to the file. Until it is opened, head holds everything.
+func (o *Output) log(p []byte) (err error) {
+	if o.file == nil {
+		if o.file, err = os.OpenFile(o.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err == nil {
+			_, err = o.file.Write(o.head)
+		}
+	}
+	if err == nil {
+		_, err = o.file.Write(p)
+	}
+	if err != nil {
+		return fmt.Errorf("keep the output: %w", err)
+	}
+	return nil
+}
+
+// Spill makes the output so far, and from now on, readable in the log file.
+func (o *Output) Spill() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.spill = true; len(o.head) > 0 {
+		_ = o.log(nil) // the next write reports it, and the result has the rest
+	}
+}
+
+// Summary is what a result says of a stream.
+type Summary struct {
+	// Data is all of it, or its head and tail around a line that counts the rest.
+	Data          []byte
+	Size, Omitted int64
+	// Secrets are the kinds of credential seen anywhere in it.
+	Secrets []string
+}
+
+// Close ends the stream. With mask set, secrets in the summary are overwritten.
+func (o *Output) Close(mask bool) (Summary, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	head, tail := o.head, o.tail
+	o.head = nil // a late Spill finds nothing to write
+	if mask {
+		secrets.Mask(head)
+		secrets.Mask(tail)
+	}
+	s := Summary{Data: head, Size: o.size, Secrets: o.scanner.Kinds()}
+	if o.size > 2*end {
+		cut, from := end, len(tail)-end
+		for cut > end-utf8.UTFMax && !utf8.RuneStart(head[cut]) {
+			cut--
+		}
+		for from < len(tail)-end+utf8.UTFMax && !utf8.RuneStart(tail[from]) {
+			from++
+		}
+		s.Omitted = o.size - int64(cut+len(tail)-from)
+		s.Data = slices.Concat(head[:cut], fmt.Appendf(nil, "\n[… %d bytes left out; the logs have all of it …]\n", s.Omitted), tail[from:])
+	}
+	switch {
+	case o.file == nil:
+		return s, nil
+	case s.Omitted == 0:
+		return s, errors.Join(o.file.Close(), os.Remove(o.path))
+	}
+	return s, o.file.Close()
+}

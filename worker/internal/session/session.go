@@ -1,0 +1,173 @@
+// Package session keeps, on the pool's disk, what an agent's jobs leave for its
+// later ones: a session's shell state, /tmp and chain of held changes, and the
+// agent's caches.
+//
+// The event log decides what is still held. The chain here only remembers the
+// order, and is checked against the log whenever it is used. The queue lets one
+// foreground job of a session run at a time, so only that job sees the shared
+// layer; a background job gets a layer of its own.
+package session
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/airlock/airlock/internal/lockfile"
+	"github.com/airlock/airlock/worker/internal/changeset"
+)
+
+const (
+	formatVersion = 1
+	stateFile     = "state.json"
+)
+
+// State is what a session remembers.
+type State struct {
+	Version   int    `json:"version"`
+	Workspace string `json:"workspace,omitempty"`
+	Cwd       []byte `json:"cwd,omitempty"`
+	// Env holds the variables that the session's commands have exported.
+	Env   map[string][]byte `json:"env,omitempty"`
+	Chain []Link            `json:"chain,omitempty"`
+
+	// Layer numbers the directory that flattens the sets in Stacked. It was
+	// made during Boot, and is not trusted after the machine has restarted.
+	Layer   int      `json:"layer,omitempty"`
+	Stacked []string `json:"stacked,omitempty"`
+	Boot    string   `json:"boot,omitempty"`
+}
+
+// Session is one session's directory.
+type Session struct{ dir string }
+
+// Of returns a session in an agent's directory.
+func Of(agentDir, name string) Session { return Session{filepath.Join(agentDir, "sessions", name)} }
+
+// Tmp is the directory that the session's jobs see as /tmp.
+func (s Session) Tmp() string { return filepath.Join(s.dir, "tmp") }
+
+// Scratch is the working directory of a session without a workspace.
+func (s Session) Scratch() string { return filepath.Join(s.dir, "scratch") }
+
+// Update changes the session's state under its lock, and returns it. The
+// session is made on first use.
+func (s Session) Update(ctx context.Context, change func(*State) error) (State, error) {
+	if err := s.create(); err != nil {
+		return State{}, fmt.Errorf("make the session's directory: %w", err)
+	}
+	lock, err := lockfile.Wait(ctx, filepath.Join(s.dir, "lock"))
+	if err != nil {
+		return State{}, fmt.Errorf("lock the session: %w", err)
+	}
+	defer func() { _ = lock.Close() }()
+	state, stored, err := s.read()
+	if err != nil {
+		return State{}, err
+	}
+	if err := change(&state); err != nil {
+		return State{}, err
+	}
+	return state, s.write(state, stored)
+}
+
+func (s Session) create() error {
+	now := time.Now()
+	if os.Chtimes(s.dir, now, now) == nil { // its time says when it was last used
+		if _, err := os.Stat(s.Scratch()); err == nil {
+			return nil
+		}
+	}
+	if err := os.MkdirAll(s.Tmp(), 0o700); err != nil {
+		return err
+	}
+	if err := os.Chmod(s.Tmp(), 0o777|fs.ModeSticky); err != nil {
+		return err
+	}
+	return os.MkdirAll(s.Scratch(), 0o755)
+}
+
+func (s Session) read() (state State, stored []byte, err error) {
+	path := filepath.Join(s.dir, stateFile)
+	stored, err = os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(stored) == 0 {
+		return State{Version: formatVersion}, nil, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(stored, &state)
+	}
+	if err != nil {
+		return State{}, nil, fmt.Errorf("read the session's state: %w; use another session", err)
+	}
+	if state.Version != formatVersion {
+		return State{}, nil, fmt.Errorf("the session has format %d and this release reads %d: upgrade Airlock", state.Version, formatVersion)
+	}
+	return state, stored, nil
+}
+
+func (s Session) write(state State, stored []byte) error {
+	data, err := json.Marshal(state)
+	if err != nil || bytes.Equal(data, stored) {
+		return err
+	}
+	path := filepath.Join(s.dir, stateFile)
+	if err = os.WriteFile(path+".new", data, 0o600); err == nil {
+		err = os.Rename(path+".new", path)
+	}
+	if err != nil {
+		return fmt.Errorf("store the session's state: %w", err)
+	}
+	return nil
+}
+
+// Remember keeps the variables that a command changed, given the environment
+// that it started with and the one that it left. Both hold NAME=value.
+func (st *State) Remember(given, left []string) {
+	before, after := variables(given), variables(left)
+	for name := range st.Env {
+		if _, kept := after[name]; !kept {
+			delete(st.Env, name)
+		}
+	}
+	for name, value := range after {
+		old, had := before[name]
+		if had && old == value || slices.Contains([]string{"PWD", "SHLVL", "_"}, name) {
+			continue
+		}
+		if st.Env == nil {
+			st.Env = map[string][]byte{}
+		}
+		st.Env[name] = []byte(value)
+	}
+}
+
+func variables(env []string) map[string]string {
+	values := make(map[string]string, len(env))
+	for _, entry := range env {
+		name, value, _ := strings.Cut(entry, "=")
+		values[name] = value
+	}
+	return values
+}
+
+// Collect removes an agent's sessions that have been idle for long, unless inUse says otherwise.
+func Collect(agentDir string, idle time.Duration, inUse func(name string) bool) error {
+	entries, err := os.ReadDir(filepath.Join(agentDir, "sessions"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if info, statErr := entry.Info(); statErr == nil && time.Since(info.ModTime()) > idle && !inUse(entry.Name()) {
+			err = errors.Join(err, changeset.RemoveAll(Of(agentDir, entry.Name()).dir))
+		}
+	}
+	return err
+}

@@ -1,0 +1,109 @@
+//go:build linux
+
+package worker
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
+)
+
+// A network approval runs a job again, so it is bound to what the first run
+// saw: were a script or a commit swapped in between, the approved request would
+// carry something else. It is the content that counts, so that applying the
+// session's held changes, which the job saw already, changes nothing.
+
+// hashedUpTo is the size above which a file counts by its size and time.
+const hashedUpTo = 256 << 20
+
+// noteSaw binds a job that will wait for a network approval.
+func (r *run) noteSaw() (err error) {
+	if len(r.report.Asks) > 0 {
+		r.job.Saw, err = r.fingerprint()
+	}
+	return err
+}
+
+// checkSaw refuses to use an approval once the job would see something else.
+func (r *run) checkSaw() error {
+	if len(r.job.Grants) == 0 {
+		return nil
+	}
+	now, err := r.fingerprint()
+	if err == nil && now != r.job.Saw {
+		return record.Refusal(pb.CodeConflict, "its files or its session changed after it asked for the network, so the approval no longer fits and nothing was sent")
+	}
+	return err
+}
+
+func (r *run) fingerprint() (string, error) {
+	roots := r.roots
+	if workspace := r.mounts.Workspace; workspace != "" && !r.mounts.Writable(workspace) {
+		roots = append(slices.Clone(roots), workspace)
+	}
+	sum := sha256.New()
+	_, _ = fmt.Fprintf(sum, "%q %q\n", r.cwd, r.state.Env)
+	view := r.store.Begin(r.name+"-saw", time.Now(), changeset.Limits{})
+	defer view.Discard()
+	for _, root := range roots {
+		if err := view.Read(changeset.Root{Path: root, Layer: r.layerOf(root)}, nil); err != nil {
+			return "", err
+		}
+	}
+	for _, root := range roots {
+		r.hashTree(sum, view.Before(), root)
+	}
+	if r.session != nil {
+		r.hashTree(sum, os.DirFS(r.session.Tmp()), "/")
+		r.hashTree(sum, os.DirFS(r.session.Scratch()), "/")
+	}
+	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), r.command.Err()
+}
+
+// hashTree writes a tree's names, modes and content. What cannot be read counts as just that.
+func (r *run) hashTree(sum io.Writer, tree fs.FS, root string) {
+	_ = fs.WalkDir(tree, cmp.Or(strings.TrimPrefix(root, "/"), "."), func(name string, entry fs.DirEntry, err error) error {
+		var info fs.FileInfo
+		if err == nil {
+			info, err = entry.Info()
+		}
+		hidden := slices.Contains(r.denied, "/"+name)
+		switch {
+		case r.command.Err() != nil:
+			return fs.SkipAll
+		case hidden && err == nil && info.IsDir():
+			return fs.SkipDir
+		case hidden, strings.HasSuffix(name, "/.git/index"): // any editor's `git status` rewrites the index
+			return nil
+		case err != nil:
+			_, _ = fmt.Fprintf(sum, "%q unreadable\n", name)
+			return nil
+		}
+		_, _ = fmt.Fprintf(sum, "%q %v ", name, info.Mode())
+		switch {
+		case info.Mode()&fs.ModeSymlink != 0:
+			target, _ := fs.ReadLink(tree, name)
+			_, _ = fmt.Fprintf(sum, "%q\n", target)
+		case !info.Mode().IsRegular():
+		case info.Size() > hashedUpTo:
+			_, _ = fmt.Fprintln(sum, info.Size(), info.ModTime().UnixNano())
+		default:
+			_, _ = fmt.Fprintln(sum, info.Size())
+			if file, err := tree.Open(name); err == nil {
+				_, _ = io.Copy(sum, file)
+				_ = file.Close()
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,215 @@
+//go:build linux
+
+package worker
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/shell"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/egress"
+	"github.com/airlock/airlock/worker/internal/sandbox"
+	"github.com/airlock/airlock/worker/internal/session"
+	"github.com/airlock/airlock/worker/internal/survey"
+)
+
+const (
+	// scratchDir is where a job without a workspace works. It exists only in sandboxes.
+	scratchDir = "/sandbox/work"
+	caBundle   = sandbox.RunDir + "/ca.pem"
+)
+
+// setUp works out what the job will see: its mounts, its session, its directory and its lane.
+func (r *run) setUp() (err error) {
+	if r.rules, err = r.Policies.Parse(r.job.Policy); err != nil {
+		return err
+	}
+	r.awaitSettling()
+	if err := session.CacheOf(r.agentDir(r.agent)).Prepare(r.lookup); err != nil {
+		return err
+	}
+	if err := r.enterSession(); err != nil {
+		return err
+	}
+	if err := r.resolve(); err != nil {
+		return err
+	}
+	r.cwd, r.env = r.directory(), r.environment()
+	return r.confirmLane()
+}
+
+// awaitSettling lets the agent's earlier jobs finish leaving their caches, which their replies did not wait for.
+func (r *run) awaitSettling() {
+	var earlier []chan struct{}
+	r.mu.Lock()
+	for _, other := range r.runs {
+		if other.agent == r.agent && other.settling != nil {
+			earlier = append(earlier, other.settling)
+		}
+	}
+	r.mu.Unlock()
+	for _, settled := range earlier {
+		select {
+		case <-settled:
+		case <-r.command.Done():
+		}
+	}
+}
+
+// lookup finds a job of a chain. The view is believed only while it shows the job as held.
+func (r *run) lookup(link session.Link) (*record.Job, error) {
+	if job := r.Jobs.Peek(link.Job); job.Unapplied() {
+		return job, nil
+	}
+	job, err := r.Jobs.Get(r.ctx, link.Job)
+	if jobs.IsNotFound(err) {
+		return nil, nil
+	}
+	return job, err
+}
+
+func (r *run) enterSession() (err error) {
+	q := r.job.Request
+	if q.Session == "" {
+		return nil
+	}
+	s := session.Of(r.agentDir(r.agent), q.Session)
+	r.session = &s
+	r.state, err = s.Update(r.ctx, func(st *session.State) error {
+		if q.ShellStateOnly {
+			return nil
+		}
+		held, err := st.Prune(r.lookup)
+		if err != nil {
+			return err
+		}
+		if len(held) > 0 {
+			r.job.After = held[len(held)-1].Job
+		}
+		if q.Background {
+			r.layer, err = s.Snapshot(r.store, r.name, held)
+		} else {
+			r.layer, err = s.Flatten(r.store, st, held)
+		}
+		return err
+	})
+	return err
+}
+
+func (r *run) resolve() (err error) {
+	q := r.job.Request
+	requested := cmp.Or(q.Workspace, r.state.Workspace)
+	optional := requested == "" && r.rules.Workspace == "" && q.DefaultWorkspace != ""
+	if optional {
+		requested = q.DefaultWorkspace
+	}
+	r.mounts, err = r.rules.Resolve(r.home, requested)
+	if optional && errors.Is(err, policy.ErrWorkspaceOutside) {
+		r.mounts, err = r.rules.Resolve(r.home, "")
+	}
+	if errors.Is(err, policy.ErrWorkspaceOutside) {
+		return record.Refusal(pb.CodePolicyDenied, "%v", err)
+	}
+	if err != nil {
+		return record.Refusal(pb.CodeBadWorkspace, "%v", err)
+	}
+	workspace := r.mounts.Workspace
+	for _, own := range r.hidden {
+		if within(workspace, own) {
+			return record.Refusal(pb.CodePolicyDenied, "the workspace %s is Airlock's own state, which no job may see", workspace)
+		}
+	}
+	r.denied, r.roots = slices.Concat(r.mounts.Deny, r.hidden), sandbox.Roots(r.mounts.Write)
+	r.job.Result.Workspace, r.report.Scratch = text.Path(cmp.Or(workspace, scratchDir)), workspace == ""
+	return nil
+}
+
+func within(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
+
+func (r *run) workspace() string { return cmp.Or(r.mounts.Workspace, scratchDir) }
+
+func (r *run) directory() string {
+	q := r.job.Request
+	switch {
+	case q.Cwd == "" && r.state.Workspace == r.mounts.Workspace && len(r.state.Cwd) > 0:
+		return string(r.state.Cwd)
+	case !filepath.IsAbs(q.Cwd):
+		return filepath.Join(r.workspace(), q.Cwd)
+	case q.Workspace != "" && within(q.Cwd, q.Workspace): // which may be spelled through a link
+		return filepath.Join(r.workspace(), strings.TrimPrefix(q.Cwd, q.Workspace))
+	}
+	return q.Cwd
+}
+
+func (r *run) environment() []string {
+	env := slices.Concat(sandbox.Environment(r.home), r.mounts.Env, egress.Env(caBundle, r.rules.Sandbox.Network))
+	for _, name := range slices.Sorted(maps.Keys(r.state.Env)) {
+		env = append(env, name+"="+string(r.state.Env[name]))
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.job.Request.Env)) {
+		env = append(env, name+"="+r.job.Request.Env[name])
+	}
+	return env
+}
+
+// confirmLane moves a job to gVisor for what only a worker can see: state that
+// makes a plain command run other code.
+func (r *run) confirmLane() error {
+	result := r.job.Result
+	if result.Lane == pb.LaneNamespace && r.rules.Sandbox.Isolation != policy.IsolationTrustClassifier {
+		if why := r.hiddenPrograms(); why != "" {
+			result.Lane, result.LaneReason = pb.LaneGVisor, "labelled safe, but opaque: "+why
+		}
+	}
+	if !slices.Contains(r.lanes, result.Lane) {
+		return record.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which does not work on its worker (%s)", r.laneProblem)
+	}
+	return nil
+}
+
+func (r *run) hiddenPrograms() string {
+	for name := range r.state.Env {
+		if shell.RedirectsPrograms(name) {
+			return "the session sets " + text.Line(name)
+		}
+	}
+	if !strings.Contains(record.CommandLine(r.job.Request), "git") {
+		return ""
+	}
+	cache, held := session.CacheOf(r.agentDir(r.agent)).Dir(), filepath.Join(r.layer, r.workspace(), ".git")
+	settings := []string{cache + "/.gitconfig", cache + "/.config/git"}
+	if r.layer != "" {
+		settings = append(settings, held+"/config", held+"/hooks")
+	}
+	for _, path := range settings {
+		if _, err := os.Lstat(path); err == nil {
+			return "the agent has changed git's settings"
+		}
+	}
+	if !r.report.Scratch && survey.NamesProgram(os.DirFS("/"), r.cwd) {
+		return "the repository's git settings name a program"
+	}
+	return ""
+}
+
+func (r *run) spec() sandbox.Spec {
+	box, limits := r.rules.Sandbox, r.rules.Limits
+	return sandbox.Spec{
+		Lane: r.job.Result.Lane, Agent: r.agent, Read: r.mounts.Read, Write: r.mounts.Write, Deny: r.denied,
+		Home: r.home, StateDir: r.agentDir(r.agent), Shell: box.Shell, Subprocess: box.Subprocess,
+		StrictSyscalls: box.Syscalls == policy.SyscallsStrict, Reuse: box.Reuse, TraceOpens: box.TraceOpens,
+		Memory: limits.Memory, Disk: limits.Disk, Processes: int64(limits.Processes),
+	}
+}

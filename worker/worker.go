@@ -1,0 +1,220 @@
+//go:build linux
+
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/oklog/ulid/v2"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/lockfile"
+	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/egress"
+	"github.com/airlock/airlock/worker/internal/promote"
+	"github.com/airlock/airlock/worker/internal/sandbox"
+)
+
+type worker struct {
+	*node.Node
+	group *node.Group
+
+	id          string
+	home        string   // what ~ stands for
+	data        string   // the pool's directory
+	hidden      []string // Airlock's own state, which no job may see
+	lanes       []string
+	laneProblem string
+	sandboxes   *sandbox.Pool
+	store       *changeset.Store
+	promoter    *promote.Promoter
+	ca          *egress.CA
+
+	mu       sync.Mutex
+	runs     map[string]*run // by name
+	draining bool
+}
+
+// Start runs a worker until stop is called. Stopping waits for the jobs in
+// progress, up to the configured drain time, and hands back the rest.
+func Start(ctx context.Context, n *node.Node) (stop func(), err error) {
+	w := &worker{Node: n, group: node.NewGroup(ctx), id: newID(), ca: egress.NewCA(), runs: map[string]*run{}}
+	for _, step := range []func(context.Context) error{w.openData, w.openSandboxes, w.serve} {
+		if err := step(ctx); err != nil {
+			w.group.Stop()
+			return nil, fmt.Errorf("start the worker: %w", err)
+		}
+	}
+	return w.group.Stop, nil
+}
+
+func newID() string {
+	host, _ := os.Hostname() // only there to help people
+	host, _, _ = strings.Cut(host, ".")
+	return host + "-" + strings.ToLower(ulid.Make().String()[18:])
+}
+
+func (w *worker) openData(context.Context) (err error) {
+	cfg := w.Config
+	if !bus.ValidName(cfg.Worker.Pool) {
+		return fmt.Errorf("worker.pool is %q; use %s", cfg.Worker.Pool, bus.NameRule)
+	}
+	if w.home, err = os.UserHomeDir(); err != nil {
+		return fmt.Errorf("find the home directory, which ~ in a policy stands for: %w", err)
+	}
+	if w.store, err = changeset.Open(filepath.Join(cfg.Worker.DataDir, "changes")); err != nil {
+		return err
+	}
+	if w.data, err = filepath.EvalSymlinks(cfg.Worker.DataDir); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(w.logDir(), 0o700); err != nil {
+		return err
+	}
+	own := []string{cfg.Home, w.data, cfg.Worker.RunDir, cfg.File(), cfg.NATS.KeyFile, runtimes.CacheDir(), filepath.Join(w.home, ".local/state/airlock")}
+	for _, path := range own {
+		if resolved, err := filepath.EvalSymlinks(path); err == nil && path != "" {
+			w.hidden = append(w.hidden, resolved)
+		}
+	}
+	if w.promoter, err = promote.Open(w.store); err != nil {
+		return err
+	}
+	return w.promoter.Recover()
+}
+
+func (w *worker) logDir() string               { return filepath.Join(w.data, "logs") }
+func (w *worker) agentDir(agent string) string { return filepath.Join(w.data, "agents", agent) }
+
+func sandboxConfig(cfg *config.Config, dir string) sandbox.Config {
+	return sandbox.Config{Runsc: cfg.Runtimes.Runsc, Bwrap: cfg.Runtimes.Bwrap, Guest: cfg.Runtimes.Guest, Dir: dir, MemoryBudget: cfg.Worker.MemoryBudget}
+}
+
+// Probe runs a job in each lane, and reports what each cannot enforce on this
+// host, or why it does not work at all.
+func Probe(ctx context.Context, cfg *config.Config, report func(lane string, unenforced []string, err error)) error {
+	dir, err := os.MkdirTemp("", "airlock-probe-")
+	if err != nil {
+		return err
+	}
+	for _, lane := range sandbox.Probe(ctx, sandboxConfig(cfg, dir)) {
+		report(lane.Lane, lane.Unenforced, lane.Err)
+	}
+	return changeset.RemoveAll(dir)
+}
+
+func (w *worker) openSandboxes(ctx context.Context) error {
+	dir, err := w.claimRunDir()
+	if err != nil {
+		return err
+	}
+	cfg := sandboxConfig(w.Config, dir)
+	cfg.Log = w.Log
+	for _, lane := range sandbox.Probe(ctx, cfg) {
+		if lane.Err == nil {
+			w.lanes = append(w.lanes, lane.Lane)
+			continue
+		}
+		w.laneProblem = strings.ToValidUTF8(lane.Err.Error(), "?")
+		w.Log.Error("a lane does not work here; see 'airlock doctor'", "lane", lane.Lane, "error", lane.Err)
+	}
+	if len(w.lanes) == 0 {
+		return fmt.Errorf("this system cannot run the sandboxes (%s); see 'airlock doctor'", w.laneProblem)
+	}
+	if w.sandboxes, err = sandbox.NewPool(cfg); err != nil {
+		return err
+	}
+	w.group.OnStop(func() {
+		if err := w.sandboxes.Close(); err != nil {
+			w.Log.Error("could not remove every sandbox", "error", err)
+		}
+	})
+	return nil
+}
+
+// claimRunDir takes the first numbered directory that no live worker of this
+// machine has, so that it finds what a killed one left behind.
+func (w *worker) claimRunDir() (string, error) {
+	if err := os.MkdirAll(w.Config.Worker.RunDir, 0o700); err != nil {
+		return "", err
+	}
+	for n := 0; ; n++ {
+		dir := filepath.Join(w.Config.Worker.RunDir, strconv.Itoa(n))
+		lock, err := lockfile.Try(dir + ".lock")
+		if errors.Is(err, lockfile.ErrHeld) {
+			continue
+		}
+		if err != nil {
+			return "", err
+		}
+		w.group.OnStop(func() { _ = lock.Close() })
+		return dir, nil
+	}
+}
+
+func (w *worker) serve(context.Context) error {
+	cfg := w.Config.Worker
+	if err := w.group.Subscribe(w.Bus.Core, bus.PoolReads(cfg.Pool), "workers", w.onRead); err != nil {
+		return err
+	}
+	w.group.OnStop(w.Jobs.Listen(w.onChange))
+	goodbye, err := w.Fleet.Announce(w.describe)
+	if err != nil {
+		return err
+	}
+	w.group.OnStop(goodbye)
+	promotions, err := w.Queue.ServePromotions(cfg.Pool, w.Log, w.promote)
+	if err != nil {
+		return err
+	}
+	w.group.OnStop(func() { <-promotions.Stop() })
+	runs, err := w.Queue.ServeRuns(w.id, cfg.Pool, w.lanes, cfg.Capacity, w.Log, w.handle)
+	if err != nil {
+		return err
+	}
+	w.group.OnStop(func() { w.drain(runs.Stop()) })
+	w.group.Go(w.collectGarbage)
+	w.Log.Info("the worker is ready", "worker", w.id, "pool", cfg.Pool, "lanes", w.lanes, "capacity", cfg.Capacity)
+	return nil
+}
+
+func (w *worker) describe() *record.Node {
+	sandboxes := w.sandboxes.Size()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return &record.Node{
+		Id: w.id, Pool: w.Config.Worker.Pool, Lanes: w.lanes, LaneProblem: w.laneProblem, Capacity: int32(w.Config.Worker.Capacity),
+		Running: slices.Collect(maps.Keys(w.runs)), Draining: w.draining, Sandboxes: int32(sandboxes),
+	}
+}
+
+func (w *worker) drain(idle <-chan struct{}) {
+	w.mu.Lock()
+	w.draining = true
+	w.mu.Unlock()
+	select {
+	case <-idle:
+		return
+	case <-time.After(w.Config.Worker.Drain):
+	}
+	w.mu.Lock()
+	for _, r := range w.runs {
+		r.abort(errStopping)
+	}
+	w.mu.Unlock()
+	<-idle
+}
