@@ -41,6 +41,7 @@ type run struct {
 	mounts  policy.Mounts
 	denied  []string
 	roots   []string
+	cache   session.Cache
 	session *session.Session
 	state   session.State
 	layer   string // the session's held changes, or ""
@@ -52,7 +53,7 @@ type run struct {
 	draft    *changeset.Draft
 	read     map[string]bool   // the roots that the draft has
 	spools   map[string]string // by mount point
-	overflow bool // it wrote more than can be kept
+	overflow bool              // it wrote more than can be kept
 	outcome  sandbox.Outcome
 
 	// For the agent's other runs, under worker.mu.

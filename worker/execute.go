@@ -130,8 +130,7 @@ func (r *run) layerOf(root string) string {
 
 // privateMounts names what the job sees in the places that are the agent's own.
 func (r *run) privateMounts() map[string]string {
-	cache := session.CacheOf(r.agentDir(r.agent))
-	private := map[string]string{r.home: cache.Dir()}
+	private := map[string]string{r.home: r.cache.Dir()}
 	if r.session != nil {
 		private["/tmp"] = r.session.Tmp()
 	}
@@ -140,7 +139,7 @@ func (r *run) privateMounts() map[string]string {
 	case r.session != nil:
 		private[scratchDir] = r.session.Scratch()
 	default:
-		private[scratchDir] = cache.Empty()
+		private[scratchDir] = r.cache.Empty()
 	}
 	return private
 }

@@ -120,10 +120,23 @@ func (r *run) survey() error {
 	for _, path := range survey.Mark(r.draft.Before(), r.draft.After(), roots, r.draft.Changes()) {
 		r.draft.Drop(path)
 	}
-	for _, root := range r.draft.Wiped() {
-		r.report.WipedRoots = append(r.report.WipedRoots, text.Path(root))
+	wiped := r.draft.Wiped()
+	for _, root := range roots {
+		if slices.Contains(wiped, root) || r.leftOnlyGit(root) {
+			r.report.WipedRoots = append(r.report.WipedRoots, text.Path(root))
+		}
 	}
 	return nil
+}
+
+// leftOnlyGit reports whether the job removed all of a root but its git directory, as `rm -rf *` does.
+func (r *run) leftOnlyGit(root string) bool {
+	const fewest = 3 // below this, listing the root is not worth its cost
+	if r.draft.Impact().FilesDeleted < fewest {
+		return false
+	}
+	left, err := r.draft.After().ReadDir(strings.TrimPrefix(root, "/"))
+	return err == nil && len(left) == 1 && left[0].Name() == ".git"
 }
 
 func writtenFiles(changes []*pb.Change) (names []string) {

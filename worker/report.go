@@ -76,7 +76,7 @@ func (r *run) conclude(receipt *record.Receipt) {
 	kept := job.Unapplied() || job.AppliedAt != nil || job.Result.Status == pb.StatusCompleted && job.Result.ChangeStatus == pb.ChangeNone
 	var err error
 	if spool := r.spools[r.home]; spool != "" && counts && kept && !receipt.Tainted {
-		err = session.CacheOf(r.agentDir(r.agent)).Keep(r.store, spool, job)
+		err = r.cache.Keep(r.store, spool, job)
 	}
 	if r.session != nil && counts {
 		err = errors.Join(err, r.leaveSession())

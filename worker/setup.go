@@ -35,9 +35,11 @@ func (r *run) setUp() (err error) {
 		return err
 	}
 	r.awaitSettling()
-	if err := session.CacheOf(r.agentDir(r.agent)).Prepare(r.lookup); err != nil {
+	r.cache = session.CacheOf(r.agentDir(r.agent))
+	if err := r.cache.Prepare(r.lookup); err != nil {
 		return err
 	}
+	r.cache.Introduce(r.committer())
 	if err := r.enterSession(); err != nil {
 		return err
 	}
@@ -46,6 +48,14 @@ func (r *run) setUp() (err error) {
 	}
 	r.cwd, r.env = r.directory(), r.environment()
 	return r.confirmLane()
+}
+
+// committer is who git takes the agent for, unless a repository says otherwise.
+func (r *run) committer() session.GitUser {
+	if r.rules.Sandbox.Filesystem.Toolchains && r.gitUser.Name != "" && r.gitUser.Email != "" {
+		return r.gitUser
+	}
+	return session.GitUser{Name: r.agent, Email: r.agent + "@airlock.invalid"}
 }
 
 // awaitSettling lets the agent's earlier jobs finish leaving their caches, which their replies did not wait for.
@@ -188,14 +198,12 @@ func (r *run) hiddenPrograms() string {
 	if !strings.Contains(record.CommandLine(r.job.Request), "git") {
 		return ""
 	}
-	cache, held := session.CacheOf(r.agentDir(r.agent)).Dir(), filepath.Join(r.layer, r.workspace(), ".git")
-	settings := []string{cache + "/.gitconfig", cache + "/.config/git"}
-	if r.layer != "" {
-		settings = append(settings, held+"/config", held+"/hooks")
+	if r.cache.ConfiguresGit(r.committer()) {
+		return "the agent has changed git's settings"
 	}
-	for _, path := range settings {
-		if _, err := os.Lstat(path); err == nil {
-			return "the agent has changed git's settings"
+	for _, name := range []string{"config", "hooks"} {
+		if _, err := os.Lstat(filepath.Join(r.layer, r.workspace(), ".git", name)); err == nil && r.layer != "" {
+			return "the session has changed the repository's git settings"
 		}
 	}
 	if !r.report.Scratch && survey.NamesProgram(os.DirFS("/"), r.cwd) {

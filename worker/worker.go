@@ -27,6 +27,7 @@ import (
 	"github.com/airlock/airlock/worker/internal/egress"
 	"github.com/airlock/airlock/worker/internal/promote"
 	"github.com/airlock/airlock/worker/internal/sandbox"
+	"github.com/airlock/airlock/worker/internal/session"
 )
 
 type worker struct {
@@ -43,6 +44,7 @@ type worker struct {
 	store       *changeset.Store
 	promoter    *promote.Promoter
 	ca          *egress.CA
+	gitUser     session.GitUser // the host user's
 
 	mu       sync.Mutex
 	runs     map[string]*run // by name
@@ -76,6 +78,7 @@ func (w *worker) openData(context.Context) (err error) {
 	if w.home, err = os.UserHomeDir(); err != nil {
 		return fmt.Errorf("find the home directory, which ~ in a policy stands for: %w", err)
 	}
+	w.gitUser = session.HostGitUser(w.home)
 	if w.store, err = changeset.Open(filepath.Join(cfg.Worker.DataDir, "changes")); err != nil {
 		return err
 	}
@@ -85,13 +88,13 @@ func (w *worker) openData(context.Context) (err error) {
 	if err := os.MkdirAll(w.logDir(), 0o700); err != nil {
 		return err
 	}
-	own := []string{cfg.Home, w.data, cfg.Worker.RunDir, cfg.File(), cfg.NATS.KeyFile, runtimes.CacheDir(), filepath.Join(w.home, ".local/state/airlock")}
+	own := []string{cfg.Home, w.data, cfg.Worker.RunDir, cfg.File, cfg.NATS.KeyFile, runtimes.CacheDir(), filepath.Join(w.home, ".local/state/airlock")}
 	for _, path := range own {
 		if resolved, err := filepath.EvalSymlinks(path); err == nil && path != "" {
 			w.hidden = append(w.hidden, resolved)
 		}
 	}
-	if w.promoter, err = promote.Open(w.store); err != nil {
+	if w.promoter, err = promote.New(w.store); err != nil {
 		return err
 	}
 	return w.promoter.Recover()

@@ -22,6 +22,8 @@ import (
 type Config struct {
 	// Home is the absolute path of the state directory. Loading does not create it.
 	Home string
+	// File is the absolute path of the configuration file, which need not exist.
+	File string
 
 	NATS       NATS       `key:"nats"`
 	Redis      Redis      `key:"redis"`
@@ -203,6 +205,7 @@ func Load(file string) (*Config, error) {
 	if own {
 		file = filepath.Join(home, "config.yaml")
 	}
+	c.File, _ = filepath.Abs(file) // on failure, reading it fails too
 	if err := c.readFile(file); err != nil && (!own || !errors.Is(err, fs.ErrNotExist)) {
 		return nil, err
 	}

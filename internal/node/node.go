@@ -35,10 +35,23 @@ type Node struct {
 // Open connects, and returns once the node knows the open jobs. The context
 // bounds only the opening. local is the embedded NATS server, or nil.
 func Open(ctx context.Context, cfg *config.Config, local nats.InProcessConnProvider, log *slog.Logger) (*Node, error) {
+	return start(ctx, &Node{Config: cfg, Log: log}, local, true)
+}
+
+// Connect is Open for an operator's brief command: the view of open jobs stays empty.
+func Connect(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Node, error) {
+	return start(ctx, &Node{Config: cfg, Log: log}, nil, false)
+}
+
+func start(ctx context.Context, n *Node, local nats.InProcessConnProvider, follow bool) (*Node, error) {
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, stop)()
-	n := &Node{Config: cfg, Log: log, stop: stop}
-	if err := n.open(life, local); err != nil {
+	n.stop = stop
+	err := n.open(life, local)
+	if err == nil && follow {
+		err = n.follow(life)
+	}
+	if err != nil {
 		n.Close()
 		return nil, err
 	}
@@ -58,9 +71,11 @@ func (n *Node) open(ctx context.Context, local nats.InProcessConnProvider) (err 
 	if n.Registry, err = registry.Open(ctx, n.Bus, n.Config); err != nil {
 		return err
 	}
-	if n.Jobs, err = jobs.Open(ctx, n.Bus, n.Log); err != nil {
-		return err
-	}
+	n.Jobs, err = jobs.Open(ctx, n.Bus, n.Log)
+	return err
+}
+
+func (n *Node) follow(ctx context.Context) error {
 	floor, err := bus.Persist(ctx, "find the open jobs", n.Registry.Floor)
 	if err != nil {
 		return err

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/producer/client"
+)
+
+// urlVariable makes the CLI act as one user, instead of as the home's owner.
+const urlVariable = "AIRLOCK_URL"
+
+// asAgent connects in order to send jobs. name is --agent, or "".
+func (a *app) asAgent(ctx context.Context, name string) (*client.Client, error) {
+	if name != "" && os.Getenv(urlVariable) != "" {
+		return nil, errors.New("--agent is for the home's owner, and " + urlVariable + " already says who you are")
+	}
+	return a.connect(ctx, func(owner config.Owner) (string, string) { return cmp.Or(name, registry.LocalAgent), owner.AgentToken })
+}
+
+// asReviewer connects in order to follow jobs and decide on them.
+func (a *app) asReviewer(ctx context.Context) (*client.Client, error) {
+	return a.connect(ctx, func(owner config.Owner) (string, string) { return registry.OwnerReviewer, owner.ReviewerToken })
+}
+
+func (a *app) connect(ctx context.Context, login func(config.Owner) (name, token string)) (*client.Client, error) {
+	if address := os.Getenv(urlVariable); address != "" {
+		return client.Connect(address, bus.TLS(os.Getenv("AIRLOCK_NATS_CA_FILE"), os.Getenv("AIRLOCK_NATS_CERT_FILE"), os.Getenv("AIRLOCK_NATS_KEY_FILE"))...)
+	}
+	cfg, err := a.ensureStack(ctx)
+	if err != nil {
+		return nil, err
+	}
+	name, token := login(cfg.Owner)
+	if token == "" {
+		return nil, errors.New("this configuration has no owner's tokens; set " + urlVariable + " to an address from 'airlock user add'")
+	}
+	return client.Connect(withLogin(cfg.NATS.URL, name, token), bus.TLS(cfg.NATS.CAFile, cfg.NATS.CertFile, cfg.NATS.KeyFile)...)
+}
+
+// withLogin puts a credential into each address of a list.
+func withLogin(addresses, name, token string) string {
+	list := strings.Split(addresses, ",")
+	for i, address := range list {
+		scheme, host, ok := strings.Cut(strings.TrimSpace(address), "://")
+		if !ok {
+			scheme, host = "nats", scheme
+		}
+		list[i] = scheme + "://" + url.UserPassword(name, token).String() + "@" + host
+	}
+	return strings.Join(list, ",")
+}
+
+// asOperator runs f with the services' own credentials, which only the owner of the configuration has.
+func (a *app) asOperator(ctx context.Context, f func(*node.Node) error) error {
+	if os.Getenv(urlVariable) != "" {
+		return errors.New("only the operator can do this, and " + urlVariable + " makes you a user; unset it")
+	}
+	cfg, err := a.ensureStack(ctx)
+	if err != nil {
+		return err
+	}
+	n, err := node.Connect(ctx, cfg, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	defer n.Close()
+	return f(n)
+}

@@ -1,0 +1,218 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/show"
+	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/producer/client"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+func init() {
+	register(newApproveCommand, newRejectCommand, newUndoCommand, newCancelCommand, newReviewCommand)
+}
+
+// selection narrows the waiting jobs.
+type selection struct{ agent, session string }
+
+func (s *selection) addFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&s.agent, "agent", "", "only the waiting jobs of the agent with this `name`")
+	cmd.Flags().StringVar(&s.session, "session", "", "only the waiting jobs of the session with this `name`")
+}
+
+func (s *selection) pending(ctx context.Context, c *client.Client) ([]*pb.Result, error) {
+	waiting, err := c.Pending(ctx)
+	return slices.DeleteFunc(waiting, func(r *pb.Result) bool {
+		return s.agent != "" && r.Agent != s.agent || s.session != "" && r.GetSession() != s.session
+	}), err
+}
+
+// decideEach acts on each job and prints its outcome. It fails if any was refused or did not take effect.
+func (a *app) decideEach(ids []string, decide func(id string) (*pb.Result, error)) (failed error) {
+	for _, id := range ids {
+		r, err := decide(id)
+		if err != nil || r.Error != nil {
+			failed = &exitError{code: 1}
+		}
+		switch {
+		case err != nil:
+			a.note("%s", text.Line(err.Error()))
+			if a.json {
+				refusal := record.AsRefusal(err)
+				_ = a.print(&pb.Result{Id: text.Line(id), Status: pb.StatusInvalid, ChangeStatus: pb.ChangeNone, Error: refusal, Message: refusal.Message}) // it fails anyway
+			}
+		case a.json:
+			if err := a.print(r); err != nil {
+				return err
+			}
+		default:
+			a.say("%s: %s", r.Id, text.Line(r.Message))
+			a.hintSecondPerson(r)
+		}
+	}
+	return failed
+}
+
+func (a *app) hintSecondPerson(r *pb.Result) {
+	if approval := r.Approval; r.Status == pb.StatusAwaitingApproval && len(approval.GetApprovers()) == 1 && approval.Required > 1 {
+		a.note("another reviewer must approve it too. %s", record.LoneReviewer)
+	}
+}
+
+func newApproveCommand(a *app) *cobra.Command {
+	var digest, comment string
+	var batch bool
+	var pick selection
+	cmd := &cobra.Command{
+		Use: "approve ID...", Short: "Approve jobs, and wait for the outcome",
+		Long: `Approve jobs in the order given, and wait for each outcome. The exit code is 1
+after a refusal or a conflict. With --batch, approve every waiting job whose gate
+is "batch" (by default, the tier medium); graver ones must be named.`,
+		Example: "  airlock approve 01J…\n  airlock approve --digest sha256:… 01J…\n  airlock diff --session work && airlock approve --batch --session work",
+	}
+	cmd.Flags().StringVar(&digest, "digest", "", "refuse unless the job still waits with this `digest`")
+	cmd.Flags().StringVarP(&comment, "comment", "m", "", "`words` for the audit")
+	cmd.Flags().BoolVar(&batch, "batch", false, "approve the waiting jobs that may be approved together")
+	pick.addFlags(cmd)
+	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
+		if batch == (len(ids) > 0) {
+			return errors.New("name the jobs to approve, or use --batch; 'airlock pending' lists them")
+		}
+		if !batch {
+			return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.Approve(ctx, id, digest, comment) })
+		}
+		waiting, err := pick.pending(ctx, c)
+		if err != nil {
+			return err
+		}
+		if waiting = slices.DeleteFunc(waiting, func(r *pb.Result) bool { return !show.Batchable(r) }); len(waiting) == 0 {
+			a.note("no waiting job may be approved in a batch")
+		}
+		return a.approveSeen(ctx, c, waiting, comment)
+	})
+}
+
+// approveSeen approves jobs as they were listed, and not what they may have become.
+func (a *app) approveSeen(ctx context.Context, c *client.Client, seen []*pb.Result, comment string) error {
+	ids := show.IDs(seen)
+	return a.decideEach(ids, func(id string) (*pb.Result, error) {
+		return c.Approve(ctx, id, seen[slices.Index(ids, id)].Approval.GetDigest(), comment)
+	})
+}
+
+func newRejectCommand(a *app) *cobra.Command {
+	var comment string
+	cmd := &cobra.Command{
+		Use: "reject ID...", Short: "Reject jobs; in a session, the later held jobs go with them", Args: takes(1, math.MaxInt),
+		Example: `  airlock reject 01J… -m "keep old_project/notes"`,
+	}
+	cmd.Flags().StringVarP(&comment, "comment", "m", "", "`words` for the agent")
+	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error { return a.reject(ctx, c, ids, comment) })
+}
+
+// reject goes from the newest job back, since rejecting one of a chain ends those after it.
+func (a *app) reject(ctx context.Context, c *client.Client, ids []string, comment string) error {
+	slices.Sort(ids)
+	slices.Reverse(ids)
+	return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.Reject(ctx, id, comment) })
+}
+
+func newUndoCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "undo ID", Short: "Restore what an applied job changed", Args: takes(1, 1), Example: "  airlock undo 01J…"}
+	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
+		return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.Undo(ctx, id) })
+	})
+}
+
+func newCancelCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "cancel ID...", Short: "End jobs that are queued, running or held", Args: takes(1, math.MaxInt), Example: "  airlock cancel 01J…"}
+	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
+		return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.Cancel(ctx, id) })
+	})
+}
+
+func newReviewCommand(a *app) *cobra.Command {
+	var pick selection
+	cmd := &cobra.Command{
+		Use: "review", Short: "Go through the waiting jobs, and decide on each", Args: cobra.NoArgs,
+		Long: `Show each waiting job's action, reason and impact, and ask. Jobs of the tier
+medium come in batches, with one combined diff. Answer y, n (words after it reach
+the agent), details, skip or quit.`,
+		Example: "  airlock review\n  airlock review --session work",
+	}
+	pick.addFlags(cmd)
+	return a.following(cmd, func(ctx context.Context, c *client.Client, _ []string) error { return a.review(ctx, c, pick) })
+}
+
+func (a *app) review(ctx context.Context, c *client.Client, pick selection) (failed error) {
+	questions := a.stdout
+	if a.json {
+		questions = a.stderr
+	}
+	prompt, asked := show.NewPrompt(c, a.stdin, questions), map[string]bool{}
+	key := func(r *pb.Result) string { return r.Id + r.Approval.GetDigest() }
+	for {
+		// Each decision can end or change other jobs, so the list is read afresh.
+		waiting, err := pick.pending(ctx, c)
+		if err != nil {
+			return err
+		}
+		batches := show.Batches(slices.DeleteFunc(waiting, func(r *pb.Result) bool { return asked[key(r)] }), c.User())
+		if len(batches) == 0 {
+			a.note("nothing more waits for your approval")
+			return failed
+		}
+		for _, r := range batches[0] {
+			asked[key(r)] = true
+		}
+		switch answer, comment := prompt.Ask(ctx, batches[0]); answer {
+		case show.Yes:
+			err = a.approveSeen(ctx, c, batches[0], comment)
+		case show.No:
+			err = a.reject(ctx, c, show.IDs(batches[0]), comment)
+		case show.Quit:
+			return failed
+		}
+		if err != nil {
+			failed = err
+		}
+	}
+}
+
+// askOwner puts a job that the owner has just sent to the owner as a reviewer.
+func (a *app) askOwner(ctx context.Context, held *pb.Result) (*pb.Result, error) {
+	c, err := a.asReviewer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	prompt := show.NewPrompt(c, a.stdin, a.stderr)
+	for {
+		switch answer, comment := prompt.Ask(ctx, []*pb.Result{held}); answer {
+		case show.No:
+			return c.Reject(ctx, held.Id, comment)
+		case show.Yes:
+			r, err := c.Approve(ctx, held.Id, held.Approval.Digest, comment)
+			if err != nil {
+				return nil, err
+			}
+			if !ranAgain(held, r) {
+				a.hintSecondPerson(r)
+				return r, nil
+			}
+			if err := a.printOutput(ctx, c, r); err != nil || r.Status != pb.StatusAwaitingApproval {
+				return r, err
+			}
+			held = r
+		default:
+			return held, nil
+		}
+	}
+}

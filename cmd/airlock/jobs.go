@@ -1,0 +1,258 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"math"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/show"
+	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/producer/client"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+func init() {
+	register(newShowCommand, newWaitCommand, newLogsCommand, newDiffCommand, newFetchCommand, newPendingCommand, newWatchCommand)
+}
+
+// following makes a command that runs with a connection, as the user or as the home's reviewer.
+func (a *app) following(cmd *cobra.Command, run func(ctx context.Context, c *client.Client, args []string) error) *cobra.Command {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := a.asReviewer(cmd.Context())
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		return run(cmd.Context(), c, args)
+	}
+	return cmd
+}
+
+// takes checks the number of arguments, and names what is missing.
+func takes(fewest, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < fewest || len(args) > most {
+			return errors.New("usage: " + cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+func (a *app) printResult(r *pb.Result) error {
+	if a.json {
+		return a.print(r)
+	}
+	show.New(a.stdout).Result(r)
+	return nil
+}
+
+// printEach prints a list: as JSON Lines, or each entry for people.
+func printEach[T any](a *app, list []T, forPeople func(T)) error {
+	for _, entry := range list {
+		if !a.json {
+			forPeople(entry)
+		} else if err := a.print(entry); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// printBytes passes bytes through unchanged, or with --json wraps them in one object.
+func (a *app) printBytes(copyTo func(io.Writer) error) error {
+	if !a.json {
+		return copyTo(a.stdout)
+	}
+	var all bytes.Buffer
+	if err := copyTo(&all); err != nil {
+		return err
+	}
+	return a.print(record.NewChunk(all.Bytes(), 0, false))
+}
+
+func (a *app) printOutput(ctx context.Context, c *client.Client, r *pb.Result) error {
+	if r.StdoutBytes+r.StderrBytes == 0 {
+		return nil
+	}
+	return errors.Join(c.Logs(ctx, r.Id, "stdout", a.stdout), c.Logs(ctx, r.Id, "stderr", a.stderr))
+}
+
+func newShowCommand(a *app) *cobra.Command {
+	var activity bool
+	cmd := &cobra.Command{Use: "show ID", Short: "Show a job's result", Args: takes(1, 1), Example: "  airlock show 01J…\n  airlock show --activity 01J…"}
+	cmd.Flags().BoolVar(&activity, "activity", false, "list what the job did and tried instead")
+	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error {
+		if activity {
+			list, err := c.Activity(ctx, args[0])
+			return errors.Join(err, printEach(a, list, show.New(a.stdout).Activity))
+		}
+		r, err := c.Show(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return a.printResult(r)
+	})
+}
+
+func newWaitCommand(a *app) *cobra.Command {
+	var timeout time.Duration
+	var untilHeld bool
+	cmd := &cobra.Command{Use: "wait ID", Short: "Wait until a job has ended, and show its result", Args: takes(1, 1), Example: "  airlock wait 01J… --timeout 5m"}
+	cmd.Flags().DurationVar(&timeout, "timeout", 0, "give up after this long, with exit code 75 (default: never)")
+	cmd.Flags().BoolVar(&untilHeld, "until-held", false, "also return when the job waits for approval")
+	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error {
+		wait := c.Wait
+		if untilHeld {
+			wait = c.Settle
+		}
+		if timeout == 0 {
+			timeout = math.MaxInt64
+		}
+		r, err := wait(ctx, args[0], timeout)
+		if err == nil {
+			err = a.printResult(r)
+		}
+		if err == nil && (r.Active() || !r.Final() && !untilHeld) {
+			return &exitError{code: 75}
+		}
+		return err
+	})
+}
+
+func newLogsCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "logs ID", Short: "Print a job's output so far, byte for byte", Args: takes(1, 1),
+		Long:    "Print a job's output so far, byte for byte: its standard output on standard\noutput, and its standard error on standard error.",
+		Example: "  airlock logs 01J… > build.log",
+	}
+	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error {
+		var stdout, stderr bytes.Buffer
+		outTo, errTo := a.stdout, a.stderr
+		if a.json {
+			outTo, errTo = &stdout, &stderr
+		}
+		err := c.Logs(ctx, args[0], "stdout", outTo)
+		if err == nil {
+			err = c.Logs(ctx, args[0], "stderr", errTo)
+		}
+		if err != nil || !a.json {
+			return err
+		}
+		logs := struct {
+			ID           string `json:"id"`
+			Stdout       string `json:"stdout"`
+			Stderr       string `json:"stderr"`
+			StdoutBase64 []byte `json:"stdout_base64,omitempty"`
+			StderrBase64 []byte `json:"stderr_base64,omitempty"`
+		}{ID: args[0]}
+		logs.Stdout, logs.StdoutBase64 = record.Text(stdout.Bytes())
+		logs.Stderr, logs.StderrBase64 = record.Text(stderr.Bytes())
+		return a.print(logs)
+	})
+}
+
+func newDiffCommand(a *app) *cobra.Command {
+	var files bool
+	var pick selection
+	cmd := &cobra.Command{
+		Use: "diff ID...", Short: "Show what jobs changed, as one diff",
+		Example: "  airlock diff 01J…\n  airlock diff --files 01J…\n  airlock diff --session work",
+	}
+	cmd.Flags().BoolVar(&files, "files", false, "list the changed paths instead")
+	pick.addFlags(cmd)
+	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
+		if len(ids) == 0 {
+			if pick == (selection{}) {
+				return errors.New("name a job, or pick the waiting ones with --session or --agent")
+			}
+			waiting, err := pick.pending(ctx, c)
+			if ids = show.IDs(waiting); err != nil || len(ids) == 0 {
+				return err
+			}
+		}
+		switch {
+		case files:
+			return a.printChanges(ctx, c, ids)
+		case a.json || !show.Terminal(a.stdout):
+			return a.printBytes(func(w io.Writer) error { return c.Diff(ctx, w, ids...) })
+		}
+		escaped := show.New(a.stdout).Diff()
+		return errors.Join(c.Diff(ctx, escaped, ids...), escaped.Close())
+	})
+}
+
+func (a *app) printChanges(ctx context.Context, c *client.Client, ids []string) error {
+	for _, id := range ids {
+		for offset, more := int64(0), true; more; {
+			page, err := c.Changes(ctx, id, offset)
+			if err == nil {
+				err = printEach(a, page.Changes, show.New(a.stdout).Change)
+			}
+			if err != nil {
+				return err
+			}
+			offset += int64(len(page.Changes))
+			more = len(page.Changes) > 0 && offset < page.Total
+		}
+	}
+	return nil
+}
+
+func newFetchCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "fetch ID PATH", Short: "Print a file that a job wrote", Args: takes(2, 2), Example: "  airlock fetch 01J… plot.png > plot.png"}
+	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error {
+		return a.printBytes(func(w io.Writer) error { return c.Fetch(ctx, args[0], text.Path(args[1]), w) })
+	})
+}
+
+func newPendingCommand(a *app) *cobra.Command {
+	var pick selection
+	cmd := &cobra.Command{Use: "pending", Short: "List the jobs that wait for approval", Args: cobra.NoArgs, Example: "  airlock pending\n  airlock pending --agent tidy-bot --json"}
+	pick.addFlags(cmd)
+	return a.following(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
+		waiting, err := pick.pending(ctx, c)
+		switch {
+		case err != nil:
+			return err
+		case a.json:
+			return printEach(a, waiting, nil)
+		case len(waiting) == 0:
+			a.note("nothing waits for approval")
+		default:
+			show.New(a.stdout).Pending(waiting)
+		}
+		return nil
+	})
+}
+
+func newWatchCommand(a *app) *cobra.Command {
+	var agent string
+	var blocked bool
+	cmd := &cobra.Command{Use: "watch", Short: "Show what jobs do and try, live", Args: cobra.NoArgs, Example: "  airlock watch\n  airlock watch --agent cleanup-bot --blocked"}
+	cmd.Flags().StringVar(&agent, "agent", "*", "only the agent with this `name`")
+	cmd.Flags().BoolVar(&blocked, "blocked", false, "only what was blocked")
+	return a.following(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
+		each := func(activity *pb.Activity) {
+			if activity.Blocked || !blocked {
+				_ = printEach(a, []*pb.Activity{activity}, show.New(a.stdout).Activity) // a closed pipe ends the process
+			}
+		}
+		stop, err := c.Watch(agent, each)
+		if err != nil && agent == "*" {
+			stop, err = c.Watch(c.User(), each) // an agent may watch only itself
+		}
+		if err != nil {
+			return err
+		}
+		defer stop()
+		a.note("watching; Ctrl-C ends it")
+		<-ctx.Done()
+		return nil
+	})
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/text"
+)
+
+func init() { register(newPolicyCommand) }
+
+func newPolicyCommand(a *app) *cobra.Command {
+	add := &cobra.Command{
+		Use: "add FILE", Short: "Install an agent's policy; it is in force when this returns", Args: takes(1, 1),
+		Example: "  airlock policy add cleanup-bot.json\n  airlock policy preset coding my-agent | airlock policy add -",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			p, err := a.readPolicy(args[0])
+			if err == nil {
+				err = a.asOperator(cmd.Context(), func(n *node.Node) error { return n.Registry.SetPolicy(cmd.Context(), p) })
+			}
+			if err != nil {
+				return err
+			}
+			return a.printPolicy(p, "is in force")
+		},
+	}
+	check := &cobra.Command{
+		Use: "check FILE", Short: "Validate a policy without installing it", Args: takes(1, 1), Example: "  airlock policy check cleanup-bot.json",
+		RunE: func(_ *cobra.Command, args []string) error {
+			p, err := a.readPolicy(args[0])
+			if err != nil {
+				return err
+			}
+			return a.printPolicy(p, "is valid")
+		},
+	}
+	showInForce := a.operating(&cobra.Command{
+		Use: "show AGENT", Short: "Print the policy in force for an agent, with every default", Args: takes(1, 1), Example: "  airlock policy show local",
+	}, a.showPolicy)
+	schema := &cobra.Command{
+		Use: "schema", Short: "Print the JSON Schema of a policy", Args: cobra.NoArgs, Example: "  airlock policy schema > policy.schema.json",
+		RunE: func(*cobra.Command, []string) error { return a.printJSON(policy.Schema()) },
+	}
+	return parent("policy", "Install, check and print policies", add, check, showInForce, schema, newPresetCommand(a))
+}
+
+func newPresetCommand(a *app) *cobra.Command {
+	var workspace string
+	cmd := &cobra.Command{
+		Use: "preset " + strings.Join(policy.PresetNames(), "|") + " AGENT", Short: "Print a policy to start from", Args: takes(2, 2), ValidArgs: policy.PresetNames(),
+		Example: "  airlock policy preset coding my-agent --workspace ~/project > my-agent.yaml",
+		RunE: func(_ *cobra.Command, args []string) (err error) {
+			if workspace != "" && !strings.HasPrefix(workspace, "~") {
+				if workspace, err = filepath.Abs(workspace); err != nil {
+					return err
+				}
+			}
+			data, err := policy.Preset(args[0], args[1], workspace)
+			if err != nil {
+				return err
+			}
+			if !a.json {
+				_, err = a.stdout.Write(data)
+				return err
+			}
+			p, err := policy.Parse(args[0], data)
+			if err != nil {
+				return err
+			}
+			return a.printJSON(p.Canonical())
+		},
+	}
+	cmd.Flags().StringVar(&workspace, "workspace", "", "the agent's `directory`")
+	return cmd
+}
+
+func (a *app) readPolicy(name string) (*policy.Policy, error) {
+	source := a.stdin
+	if name != "-" {
+		file, err := os.Open(name)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }()
+		source = file
+	}
+	data, err := io.ReadAll(io.LimitReader(source, policy.MaxSize+1))
+	if err != nil {
+		return nil, err
+	}
+	return policy.Parse(name, data)
+}
+
+func (a *app) printPolicy(p *policy.Policy, state string) error {
+	home, _ := os.UserHomeDir() // without one, paths under ~ get no warnings
+	warnings := append([]string{}, p.Warnings(home)...)
+	if a.json {
+		return a.print(map[string]any{"agent": p.Agent, "version": p.Version(), "warnings": warnings})
+	}
+	for _, warning := range warnings {
+		a.note("warning: %s", text.Line(warning))
+	}
+	a.say("The policy of %s (version %s) %s.", p.Agent, p.Version(), state)
+	return nil
+}
+
+func (a *app) showPolicy(ctx context.Context, n *node.Node, args []string) error {
+	account, err := n.Registry.Account(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	p, err := n.Policies.Of(account)
+	if err != nil {
+		return err
+	}
+	return a.printJSON(p.Canonical)
+}
+
+// printJSON prints a document: on one line with --json, and otherwise indented.
+func (a *app) printJSON(document json.RawMessage) error {
+	if a.json {
+		return a.print(document)
+	}
+	var indented bytes.Buffer
+	if err := json.Indent(&indented, bytes.TrimSpace(document), "", "  "); err != nil {
+		return err
+	}
+	a.say("%s", indented.Bytes())
+	return nil
+}

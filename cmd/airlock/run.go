@@ -1,0 +1,229 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/show"
+	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/producer/client"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+func init() { register(newRunCommand) }
+
+// maxStdin leaves room for the rest of a request.
+const maxStdin = 384 << 10
+
+type runFlags struct {
+	agent         string
+	timeout, wait time.Duration
+	env, files    []string
+	stdin         bool
+}
+
+func newRunCommand(a *app) *cobra.Command {
+	var flags runFlags
+	q := &pb.Request{}
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND",
+		Short: "Run one command in a sandbox",
+		Long: `Run one command in a sandbox, on a copy-on-write view of the workspace. One
+argument is a shell script; several are a program and its arguments. The stack
+is started if none runs.
+
+The exit code is the command's own, except: 75 waiting for approval, 124 a limit
+ended it, 125 Airlock's own error or a conflict, 126 denied, rejected or
+expired, 130 canceled.`,
+		Example: `  airlock run -- ls -l
+  airlock run --reason "clean up" -- 'rm -rf old_project && du -sh .'
+  airlock run --dry-run -- make clean
+  airlock run --session work -- 'cd src && export DEBUG=1'
+  airlock run --language python -- 'print(6 * 7)'`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := flags.fill(q, args, a.stdin); err != nil {
+				return err
+			}
+			return a.run(cmd.Context(), q, flags)
+		},
+	}
+	f := cmd.Flags()
+	f.SetInterspersed(false)
+	f.StringVar(&q.Workspace, "workspace", "", "the `directory` to work in (default: the policy's, else the current one)")
+	f.StringVar(&q.Cwd, "cwd", "", "start in this `directory` instead of the workspace")
+	f.StringVar(&q.Session, "session", "", "keep shell state and held changes under this `name`")
+	f.StringVar(&q.Reason, "reason", "", "why, in `words` for the reviewer")
+	f.StringVar(&q.Language, "language", "", "COMMAND is a program in this `language`: "+record.LanguageNames)
+	f.StringVar(&q.Priority, "priority", "", "high, normal or low")
+	f.StringVar(&q.IdempotencyKey, "idempotency-key", "", "sending the same `key` again returns the same job")
+	f.BoolVar(&q.DryRun, "dry-run", false, "report the impact and discard it")
+	f.BoolVar(&q.Background, "background", false, "print the job's id and return while it runs")
+	f.DurationVar(&flags.timeout, "timeout", 0, "end the command after this long (default: the policy's limit)")
+	f.DurationVar(&flags.wait, "wait", 0, "how long to wait for an approval")
+	f.StringVar(&flags.agent, "agent", "", "as the owner, send it as the agent with this `name`")
+	f.StringArrayVarP(&flags.env, "env", "e", nil, "set a variable: `NAME=value`")
+	f.StringArrayVar(&flags.files, "file", nil, "copy this text `file` into the working directory first")
+	f.BoolVarP(&flags.stdin, "stdin", "i", false, "read standard input to its end, and give it to the command")
+	return cmd
+}
+
+func (f runFlags) fill(q *pb.Request, args []string, stdin io.Reader) (err error) {
+	switch {
+	case len(args) == 0:
+		return errors.New("there is no command; give it after --, as in: airlock run -- ls")
+	case q.Language != "":
+		q.Code = strings.Join(args, " ")
+	case len(args) == 1:
+		q.Command = args[0]
+	default:
+		q.Argv = args
+	}
+	if f.timeout != 0 {
+		q.Timeout = f.timeout.String()
+	}
+	if q.Workspace == "" {
+		q.DefaultWorkspace, _ = os.Getwd() // without one, the policy's default serves
+	} else if !strings.HasPrefix(q.Workspace, "~") {
+		if q.Workspace, err = filepath.Abs(q.Workspace); err != nil {
+			return err
+		}
+	}
+	q.Env, q.Files = map[string]string{}, map[string]string{}
+	for _, entry := range f.env {
+		name, value, ok := strings.Cut(entry, "=")
+		if !ok {
+			value = os.Getenv(name)
+		}
+		q.Env[name] = value
+	}
+	for _, path := range f.files {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return err
+		}
+		q.Files[filepath.Base(path)] = string(data)
+	}
+	if f.stdin {
+		if q.StdinBase64, err = io.ReadAll(io.LimitReader(stdin, maxStdin+1)); len(q.StdinBase64) > maxStdin {
+			return fmt.Errorf("standard input has more than %d bytes; put it in a file in the workspace", maxStdin)
+		}
+	}
+	return err
+}
+
+func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
+	agent, err := a.asAgent(ctx, flags.agent)
+	if err != nil {
+		return err
+	}
+	defer agent.Close()
+	result, err := a.send(ctx, agent, q)
+	if err != nil {
+		return err
+	}
+	if result.Active() {
+		return a.started(result)
+	}
+	ask := flags.wait == 0 && q.Session == "" && !a.json && os.Getenv(urlVariable) == "" && show.Terminal(a.stdin) && show.Terminal(a.stderr)
+	if result, err = a.awaitApproval(ctx, agent, result, flags.wait, ask); err != nil {
+		return err
+	}
+	return a.finish(result, q.Session != "")
+}
+
+// send runs the job until it settles. An interrupt cancels it.
+func (a *app) send(ctx context.Context, agent *client.Client, q *pb.Request) (result *pb.Result, err error) {
+	switch {
+	case q.Background:
+		q.Wait = "250ms" // long enough to hear of a mistake
+		result, err = agent.Run(ctx, q)
+		if err == nil && !result.Active() && !a.json {
+			err = a.printOutput(ctx, agent, result)
+		}
+		return result, err
+	case a.json:
+		q.Wait = "100ms"
+		if result, err = agent.Run(context.WithoutCancel(ctx), q); err == nil && result.Active() {
+			var settled *pb.Result
+			settled, err = agent.Settle(ctx, result.Id, math.MaxInt64)
+			result = cmp.Or(settled, result)
+		}
+	default:
+		result, err = agent.Follow(ctx, q, a.stdout, a.stderr)
+	}
+	if err != nil && result.Active() {
+		// Nobody would read its outcome, be it after Ctrl-C or a closed pipe.
+		if canceled, cancelErr := agent.Cancel(context.WithoutCancel(ctx), result.Id); cancelErr == nil && ctx.Err() != nil {
+			return canceled, nil
+		}
+	}
+	return result, err
+}
+
+func (a *app) started(r *pb.Result) error {
+	if a.json {
+		return a.print(r)
+	}
+	a.say("%s", r.Id)
+	a.note("running in the background; see 'airlock logs %s', or end it with 'airlock cancel %[1]s'", r.Id)
+	return nil
+}
+
+// awaitApproval gives a held job its chance of a decision: from the person at
+// the terminal, or from any reviewer within the wait.
+func (a *app) awaitApproval(ctx context.Context, agent *client.Client, held *pb.Result, wait time.Duration, ask bool) (*pb.Result, error) {
+	if held.Status != pb.StatusAwaitingApproval || wait == 0 && !ask {
+		return held, nil
+	}
+	if ask {
+		return a.askOwner(ctx, held)
+	}
+	if !a.json {
+		a.note("%s Job %s.", text.Line(held.Message), held.Id)
+	}
+	result, err := agent.Wait(ctx, held.Id, wait)
+	if err == nil && result.Active() {
+		result, err = agent.Settle(ctx, held.Id, math.MaxInt64)
+	}
+	if ctx.Err() != nil {
+		return held, nil // it goes on waiting
+	}
+	if err == nil && !a.json && ranAgain(held, result) {
+		err = a.printOutput(ctx, agent, result)
+	}
+	return result, err
+}
+
+func ranAgain(before, after *pb.Result) bool {
+	return before.Approval.GetKind() == pb.ApprovalNetwork && after.Approval.GetDigest() != before.Approval.Digest
+}
+
+func (a *app) finish(r *pb.Result, inSession bool) error {
+	switch {
+	case a.json:
+		if err := a.print(r); err != nil {
+			return err
+		}
+	case r.Status == pb.StatusAwaitingApproval:
+		a.note("%s Decide with 'airlock review', or 'airlock approve %s'.", text.Line(r.Message), r.Id)
+	case r.ChangeStatus == pb.ChangeApplied:
+		a.note("%s Undo with 'airlock undo %s'.", text.Line(r.Message), r.Id)
+	case show.Remarkable(r):
+		a.note("%s", text.Line(r.Message))
+	}
+	if code := show.ExitCode(r, inSession); code != 0 {
+		return &exitError{code: code}
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/registry"
+)
+
+func init() { register(newUserCommand) }
+
+// operating makes a command that runs with the operator's credentials.
+func (a *app) operating(cmd *cobra.Command, run func(ctx context.Context, n *node.Node, args []string) error) *cobra.Command {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return a.asOperator(cmd.Context(), func(n *node.Node) error { return run(cmd.Context(), n, args) })
+	}
+	return cmd
+}
+
+// parent makes a command that only holds others. A mistyped one is an error, not a help page.
+func parent(use, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(children...)
+	return cmd
+}
+
+func newUserCommand(a *app) *cobra.Command {
+	return parent("user", "Add, list and revoke agents, reviewers and auditors",
+		newUserAddCommand(a),
+		a.operating(&cobra.Command{Use: "list", Short: "List the users", Args: cobra.NoArgs, Example: "  airlock user list"}, a.listUsers),
+		a.changeUser("revoke", "End a user's access for good", (*registry.Registry).Revoke),
+		a.changeUser("resume", "Let an agent run again after the circuit breaker paused it", (*registry.Registry).Resume))
+}
+
+func newUserAddCommand(a *app) *cobra.Command {
+	var role string
+	cmd := &cobra.Command{
+		Use: "add NAME", Short: "Add a user, and print its credential once", Args: takes(1, 1),
+		Example: "  airlock user add tidy-bot --role agent\n  airlock user add second-reviewer --role reviewer --json",
+	}
+	cmd.Flags().StringVar(&role, "role", registry.Agent, "agent, reviewer or auditor")
+	return a.operating(cmd, func(ctx context.Context, n *node.Node, args []string) error {
+		token, err := n.Registry.AddUser(ctx, args[0], role)
+		if err != nil {
+			return err
+		}
+		user := struct {
+			Name          string `json:"name"`
+			Role          string `json:"role"`
+			NATSURL       string `json:"nats_url"`
+			InboxPrefix   string `json:"inbox_prefix"`
+			ClickHouseURL string `json:"clickhouse_url,omitempty"`
+		}{args[0], role, withLogin(cmp.Or(n.Config.NATS.PublicURL, n.Config.NATS.URL), args[0], token), bus.InboxPrefix(args[0]), ""}
+		if role == registry.Auditor {
+			user.ClickHouseURL = n.Config.ClickHouse.ReaderURL
+		}
+		if a.json {
+			return a.print(user)
+		}
+		a.say("name            %s\nrole            %s\nnats_url        %s\ninbox_prefix    %s", user.Name, user.Role, user.NATSURL, user.InboxPrefix)
+		if user.ClickHouseURL != "" {
+			a.say("clickhouse_url  %s", user.ClickHouseURL)
+		}
+		a.note("the token is shown only now; with %s set to nats_url, the CLI acts as this user", urlVariable)
+		return nil
+	})
+}
+
+type userRow struct {
+	Name       string  `json:"name"`
+	Role       string  `json:"role"`
+	State      string  `json:"state"`
+	HasPolicy  bool    `json:"has_policy"`
+	SpentToday float64 `json:"spent_today"`
+}
+
+func rowOf(account registry.Account) userRow {
+	row := userRow{account.Name, account.Role, "active", len(account.Policy) > 0, account.SpentOn(time.Now())}
+	switch {
+	case account.Revoked:
+		row.State = "revoked"
+	case account.Paused != "":
+		row.State = "paused"
+	}
+	return row
+}
+
+func (a *app) printUsers(accounts ...registry.Account) error {
+	rows := make([]userRow, len(accounts))
+	for i, account := range accounts {
+		rows[i] = rowOf(account)
+	}
+	return printEach(a, rows, func(row userRow) { a.say("%-24s %-9s %s", row.Name, row.Role, row.State) })
+}
+
+func (a *app) listUsers(ctx context.Context, n *node.Node, _ []string) error {
+	accounts, err := n.Registry.Accounts(ctx)
+	if err != nil {
+		return err
+	}
+	return a.printUsers(accounts...)
+}
+
+func (a *app) changeUser(verb, short string, change func(*registry.Registry, context.Context, string) error) *cobra.Command {
+	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Args: takes(1, 1), Example: "  airlock user " + verb + " tidy-bot"}
+	return a.operating(cmd, func(ctx context.Context, n *node.Node, args []string) error {
+		if err := change(n.Registry, ctx, args[0]); err != nil {
+			return err
+		}
+		account, err := n.Registry.Account(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return a.printUsers(account)
+	})
+}

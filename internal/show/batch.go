@@ -1,0 +1,62 @@
+package show
+
+import (
+	"slices"
+
+	"github.com/airlock/airlock/internal/policy"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// Batches groups waiting jobs, oldest first, into what a reviewer decides at
+// once: an agent's jobs with the gate "batch" in one session and workspace go
+// together, and every other job stands alone. Jobs that need nothing more from
+// this reviewer are left out.
+func Batches(waiting []*pb.Result, reviewer string) [][]*pb.Result {
+	type group struct{ agent, session, workspace string }
+	var batches [][]*pb.Result
+	open := map[group]int{}
+	for _, r := range waiting {
+		if r.ChangeStatus == pb.ChangeApproved || slices.Contains(r.Approval.GetApprovers(), reviewer) {
+			continue
+		}
+		g := group{r.Agent, r.GetSession(), r.Workspace}
+		if !Batchable(r) {
+			batches = append(batches, []*pb.Result{r})
+		} else if i, ok := open[g]; ok {
+			batches[i] = append(batches[i], r)
+		} else {
+			open[g], batches = len(batches), append(batches, []*pb.Result{r})
+		}
+	}
+	return batches
+}
+
+// Batchable reports whether a held job may be approved together with others.
+func Batchable(r *pb.Result) bool {
+	return r.ChangeStatus == pb.ChangeHeld && r.Approval.GetGate() == policy.GateBatch
+}
+
+// IDs lists the jobs' ids.
+func IDs(results []*pb.Result) []string {
+	ids := make([]string, len(results))
+	for i, r := range results {
+		ids[i] = r.Id
+	}
+	return ids
+}
+
+func total(batch []*pb.Result) *pb.Impact {
+	sum := &pb.Impact{}
+	for _, r := range batch {
+		i := r.GetImpact()
+		sum.FilesCreated += i.GetFilesCreated()
+		sum.FilesModified += i.GetFilesModified()
+		sum.FilesRenamed += i.GetFilesRenamed()
+		sum.FilesDeleted += i.GetFilesDeleted()
+		sum.BytesWritten += i.GetBytesWritten()
+		sum.BytesDeleted += i.GetBytesDeleted()
+		sum.DirectoriesCreated += i.GetDirectoriesCreated()
+		sum.DirectoriesDeleted += i.GetDirectoriesDeleted()
+	}
+	return sum
+}

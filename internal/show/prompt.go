@@ -1,0 +1,162 @@
+package show
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// listed is how many paths or activities `details` prints for one job.
+const listed = 200
+
+// Source has a job's details. The Go client is one.
+type Source interface {
+	Changes(ctx context.Context, id string, offset int64) (*pb.ChangeList, error)
+	Activity(ctx context.Context, id string) ([]*pb.Activity, error)
+	Diff(ctx context.Context, w io.Writer, ids ...string) error
+}
+
+// Answer is a reviewer's word on a batch.
+type Answer int
+
+// Later leaves the jobs waiting, and Quit leaves the remaining ones too.
+const (
+	Quit Answer = iota
+	Later
+	Yes
+	No
+)
+
+// Prompt asks a person about held jobs.
+type Prompt struct {
+	Printer
+	source Source
+	in     *bufio.Reader
+}
+
+// NewPrompt reads answers from in and writes questions to out.
+func NewPrompt(source Source, in io.Reader, out io.Writer) *Prompt {
+	return &Prompt{New(out), source, bufio.NewReader(in)}
+}
+
+// Ask shows a batch and waits for a decision. Words after "y" or "n" are a comment.
+func (p *Prompt) Ask(ctx context.Context, batch []*pb.Result) (answer Answer, comment string) {
+	p.summary(batch)
+	for {
+		_, _ = fmt.Fprint(p.w, p.styled(bold, "AWAITING APPROVAL (y/n/details):"), " ")
+		line, ok := p.read(ctx)
+		if !ok {
+			p.line("")
+			return Quit, ""
+		}
+		word, comment, _ := strings.Cut(strings.TrimSpace(strings.ToValidUTF8(line, "?")), " ")
+		switch strings.ToLower(word) {
+		case "y", "yes":
+			return Yes, strings.TrimSpace(comment)
+		case "n", "no":
+			return No, strings.TrimSpace(comment)
+		case "s", "skip":
+			return Later, ""
+		case "q", "quit":
+			return Quit, ""
+		case "d", "details":
+			if err := p.details(ctx, batch); err != nil {
+				p.line("Could not read all details: %s", text.Line(err.Error()))
+			}
+			p.summary(batch)
+		default:
+			p.line(`y approves; n rejects, with any words after it as a comment; details shows more; skip or quit leaves it waiting.`)
+		}
+	}
+}
+
+func (p *Prompt) read(ctx context.Context) (string, bool) {
+	lines := make(chan string, 1)
+	go func() {
+		line, _ := p.in.ReadString('\n') // it is empty only at the end of the input
+		lines <- line
+	}()
+	select {
+	case line := <-lines:
+		return line, line != ""
+	case <-ctx.Done():
+		return "", false
+	}
+}
+
+// summary clips the agent's words, so that they cannot push the impact off the screen.
+func (p *Prompt) summary(batch []*pb.Result) {
+	const width = 400
+	r, label := batch[0], func(s string) string { return p.styled(bold, s) }
+	p.line("")
+	if len(batch) > 1 {
+		p.line("%s  %s wants to apply %s:", label("AGENT:"), r.Agent, text.Count(int64(len(batch)), "command"))
+		for _, r := range batch {
+			p.line("          %s", text.Line(text.Clip(r.Command, width/4)))
+		}
+		p.line("%s %s, in all.", label("Impact:"), jobs.Impact(total(batch)))
+		return
+	}
+	p.line("%s  %s wants to run: %s", label("AGENT:"), r.Agent, text.Line(text.Clip(r.Command, width)))
+	p.line("%s %s", label("Reason:"), cmp.Or(text.Line(text.Clip(r.Reason, width)), "(none given)"))
+	p.line("%s %s.", label("Impact:"), text.Line(jobs.Effect(r)))
+	for _, f := range r.Findings {
+		if worthAWarning(f) {
+			p.line("%s  %s", p.styled(red, "Found:"), text.Line(text.Clip(f.Detail, width)))
+		}
+	}
+	if a := r.Approval; a.GetRequired() > 1 {
+		p.line("%s   %s, so two people must approve; %d so far.", label("Tier:"), r.Tier, len(a.Approvers))
+	}
+}
+
+// worthAWarning picks the findings that the impact does not already state.
+func worthAWarning(f *pb.Finding) bool {
+	return f.Severity != pb.TierLow && !strings.Contains(f.Check, "delet") && f.Check != "network_approval"
+}
+
+func (p *Prompt) details(ctx context.Context, batch []*pb.Result) error {
+	for _, r := range batch {
+		p.line("")
+		p.Result(r)
+		for _, request := range r.Approval.GetRequests() {
+			p.field("Opens", jobs.Request(request))
+		}
+		changes, err := p.source.Changes(ctx, r.Id, 0)
+		if err != nil {
+			return err
+		}
+		p.line("%s", p.styled(bold, "Files"))
+		shown := changes.Changes[:min(len(changes.Changes), listed)]
+		for _, c := range shown {
+			p.Change(c)
+		}
+		p.more(changes.Total-int64(len(shown)), "airlock diff --files "+r.Id)
+		activity, err := p.source.Activity(ctx, r.Id)
+		if err != nil {
+			return err
+		}
+		p.line("%s", p.styled(bold, "Activity"))
+		for _, a := range activity[:min(len(activity), listed)] {
+			p.Activity(a)
+		}
+		p.more(int64(len(activity)-listed), "airlock show --activity "+r.Id)
+	}
+	p.line("%s", p.styled(bold, "Diff"))
+	diff := p.Diff()
+	return errors.Join(p.source.Diff(ctx, diff, IDs(batch)...), diff.Close())
+}
+
+func (p *Prompt) more(n int64, command string) {
+	if n > 0 {
+		p.line("  and %d more: see '%s'", n, command)
+	}
+}

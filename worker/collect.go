@@ -1,0 +1,56 @@
+//go:build linux
+
+package worker
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/queue"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/worker/internal/session"
+)
+
+// collectGarbage removes old output, change sets, undo data and sessions. It
+// never touches what belongs to an open job.
+func (w *worker) collectGarbage() {
+	keep := w.Config.Retention
+	every := max(min(keep.Output, keep.Undo, w.Config.Review.SessionIdle, 50*time.Minute)/10, time.Second)
+	for pause := min(every, 10*time.Second); bus.Sleep(w.group.Context, pause); pause = every {
+		if !w.Bus.Core.IsConnected() {
+			continue // the view may be missing open jobs
+		}
+		open := func(name string) bool { return w.Jobs.Peek(queue.JobOf(name)) != nil }
+		if err := errors.Join(w.promoter.Collect(open, keep.Undo, keep.UndoBytes), w.collectLogs(open), w.collectSessions()); err != nil {
+			w.Log.Warn("could not remove all old data", "error", err)
+		}
+	}
+}
+
+func (w *worker) collectLogs(open func(name string) bool) error {
+	entries, err := os.ReadDir(w.logDir())
+	for _, entry := range entries {
+		maxAge := w.Config.Retention.Output
+		if strings.HasSuffix(entry.Name(), diffSuffix) {
+			maxAge = 10 * time.Minute // it is made again on demand
+		}
+		if info, statErr := entry.Info(); statErr == nil && time.Since(info.ModTime()) > maxAge && !open(entry.Name()) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(w.logDir(), entry.Name())))
+		}
+	}
+	return err
+}
+
+func (w *worker) collectSessions() (err error) {
+	agents, _ := os.ReadDir(w.agentDir("")) // missing until the first job
+	for _, agent := range agents {
+		err = errors.Join(err, session.Collect(w.agentDir(agent.Name()), w.Config.Review.SessionIdle, func(name string) bool {
+			return len(w.Jobs.Select(func(j *record.Job) bool { return j.Agent() == agent.Name() && j.Request.GetSession() == name })) > 0
+		}))
+	}
+	return err
+}
