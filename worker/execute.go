@@ -74,7 +74,7 @@ func (r *run) runSandbox(job sandbox.Job) (err error) {
 	if r.outcome.Cold && len(r.lanes) > 1 && spec.Reuse {
 		// An agent that starts work here will soon need the other lane too.
 		spec.Lane = r.lanes[1-slices.Index(r.lanes, spec.Lane)]
-		r.sandboxes.Warm(spec)
+		r.sandboxes.WarmFor(spec, job.Layers, job.Private)
 	}
 	return err
 }

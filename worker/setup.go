@@ -214,8 +214,12 @@ func (r *run) hiddenPrograms() string {
 
 func (r *run) spec() sandbox.Spec {
 	box, limits := r.rules.Sandbox, r.rules.Limits
+	links := map[string]string{}
+	for _, link := range r.mounts.Links {
+		links[link.Path] = link.Target
+	}
 	return sandbox.Spec{
-		Lane: r.job.Result.Lane, Agent: r.agent, Read: r.mounts.Read, Write: r.mounts.Write, Deny: r.denied,
+		Lane: r.job.Result.Lane, Agent: r.agent, Read: r.mounts.Read, Write: r.mounts.Write, Deny: r.denied, Links: links,
 		Home: r.home, StateDir: r.agentDir(r.agent), Shell: box.Shell, Subprocess: box.Subprocess,
 		StrictSyscalls: box.Syscalls == policy.SyscallsStrict, Reuse: box.Reuse, TraceOpens: box.TraceOpens,
 		Memory: limits.Memory, Disk: limits.Disk, Processes: int64(limits.Processes),
