@@ -170,7 +170,11 @@ func (w signalWriter) Write(p []byte) (int, error) {
 func TestOutputIsLiveAndJobsCanBeCanceled(t *testing.T) {
 	rig.Lanes(t, nil, func(t *testing.T, _ *rig.Rig, a *rig.Agent) {
 		ids, output, done := make(chan string, 10), make(signalWriter, 10), make(chan *pb.Result, 1)
-		stop, err := a.Results(a.Name, func(r *pb.Result) { ids <- r.Id })
+		stop, err := a.Results(a.Name, func(r *pb.Result) {
+			if strings.Contains(r.Command, "early") {
+				ids <- r.Id
+			}
+		})
 		rig.Check(t, err)
 		defer stop()
 		go func() {

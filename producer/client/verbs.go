@@ -133,7 +133,11 @@ func (c *Client) copy(ctx context.Context, verb string, request *pb.JobRequest, 
 		if err := c.page(ctx, verb, request, chunk); err != nil {
 			return err
 		}
-		if _, err := w.Write(record.Bytes(chunk.Data, chunk.DataBase64)); err != nil || !chunk.More {
+		data := record.Bytes(chunk.Data, chunk.DataBase64)
+		if len(data) == 0 {
+			return nil
+		}
+		if _, err := w.Write(data); err != nil || !chunk.More {
 			return err
 		}
 		request.Offset = chunk.Next
