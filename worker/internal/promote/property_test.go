@@ -16,19 +16,33 @@ import (
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
+// runner runs jobs.
+type runner struct {
+	start func(*world, ot.Job) *running
+	// sandboxed jobs are bound by file permissions, and gVisor cannot copy a FIFO up.
+	sandboxed bool
+}
+
+var onOverlay = runner{start: (*world).start}
+
 // opsOf draws operations on few names, so that they meet. "a-" sorts between "a" and "a/a".
-func opsOf(t *rapid.T, clock *int64, modes []int64, least int) []ot.Op {
+func (r runner) opsOf(t *rapid.T, clock *int64, modes []int64, least int) []ot.Op {
 	name := rapid.SampledFrom([]string{"a", "a-", "\xff\n\\x41"})
 	path := rapid.Map(rapid.SliceOfN(name, 1, 3), func(names []string) string { return strings.Join(names, "/") })
 	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) ot.Op {
 		op := ot.Op{Path: path.Draw(t, "path"), Verb: rapid.SampledFrom([]string{
 			"write", "remove", "rename", "mkdir", "write", "link", "rename", "chmod", "append", "symlink", "grow", "open", "fifo", "touch",
 		}).Draw(t, "verb")}
+		if r.sandboxed && op.Verb == "fifo" {
+			op.Verb = "write"
+		}
 		switch op.Verb {
 		case "rename", "link":
 			op.Arg = path.Draw(t, "to")
 		case "chmod":
-			op.N = rapid.SampledFrom(modes).Draw(t, "mode")
+			if op.N = rapid.SampledFrom(modes).Draw(t, "mode"); r.sandboxed {
+				op.N |= 0o700
+			}
 		case "write", "append", "grow", "symlink":
 			op.Arg, op.N = rapid.SampledFrom([]string{"x", "y", "../../out"}).Draw(t, "content"), 200_000
 			fallthrough
@@ -42,14 +56,14 @@ func opsOf(t *rapid.T, clock *int64, modes []int64, least int) []ot.Op {
 
 // chainProperty runs a session's jobs on an overlay and on a plain copy. Each
 // job must see what the copy has, applying must give it, and undoing the start.
-func chainProperty(wsDir string, storeDirs ...string) func(*rapid.T) {
+func chainProperty(r runner, wsDir string, storeDirs ...string) func(*rapid.T) {
 	return func(t *rapid.T) {
 		clock, modes := int64(1e18), []int64{0o555, 0o700, 0o1777, 0o755}
 		w := newWorld(t, wsDir, rapid.SampledFrom(storeDirs).Draw(t, "store"))
 		plain := w.ws + "-plain"
 		ot.Check(t, os.Mkdir(plain, 0o755))
 		// The start is built as a job is, with the workspace as that job's plain copy.
-		setup := opsOf(t, &clock, modes, 6)
+		setup := r.opsOf(t, &clock, modes, 6)
 		ot.Job{Root: plain, Plain: w.ws, Ops: setup, Direct: true}.Run(t)
 		states := []ot.Snapshot{ot.Do(t, w.ws)}
 
@@ -67,7 +81,7 @@ func chainProperty(wsDir string, storeDirs ...string) func(*rapid.T) {
 		}
 		for i := range rapid.IntRange(1, 4).Draw(t, "jobs") {
 			name := fmt.Sprint("job", i)
-			job := w.start(ot.Job{Plain: plain, Ops: opsOf(t, &clock, modes, 3)})
+			job := r.start(w, ot.Job{Plain: plain, Ops: r.opsOf(t, &clock, modes, 3)})
 			view := job.result.View.WithoutDirTimes().WithoutLinks()
 			ot.Equal(t, "the job's view", view, job.result.Plain.WithoutDirTimes().WithoutLinks())
 			for eager && applied < len(names) && rapid.Bool().Draw(t, "apply while it runs") {
@@ -112,19 +126,19 @@ func chainProperty(wsDir string, storeDirs ...string) func(*rapid.T) {
 
 func TestApplyEqualsADirectRunAndUndoTheStart(t *testing.T) {
 	dir := ot.Dir(t)
-	rapid.Check(t, chainProperty(dir, dir))
+	rapid.Check(t, chainProperty(onOverlay, dir, dir))
 }
 
 func TestTheSameForAnOrdinaryUserAndAcrossFilesystems(t *testing.T) {
 	ot.AsUser(t, func() {
 		// The held layer lies beside the store, so that stays on the disk, which has its attributes.
-		rapid.Check(t, chainProperty(ot.Tmpfs(t, "size=256m"), ot.Dir(t), ot.Dir(t)))
+		rapid.Check(t, chainProperty(onOverlay, ot.Tmpfs(t, "size=256m"), ot.Dir(t), ot.Dir(t)))
 	})
 }
 
 func TestTheSameForAnOrdinaryUser(t *testing.T) {
 	ot.AsUser(t, func() {
 		dir := ot.Dir(t)
-		rapid.Check(t, chainProperty(dir, dir))
+		rapid.Check(t, chainProperty(onOverlay, dir, dir))
 	})
 }

@@ -132,6 +132,18 @@ type Job struct {
 type Result struct {
 	Stream      []byte
 	View, Plain Snapshot
+	// Done has the operations that were not left out.
+	Done []Op
+}
+
+// RunIn runs a Direct job through launch, which starts this program in a
+// sandbox with that environment and input, and returns its output.
+func (j Job) RunIn(t T, launch func(env []string, stdin []byte) []byte) (result Result) {
+	t.Helper()
+	var in bytes.Buffer
+	Check(t, gob.NewEncoder(&in).Encode(j))
+	Check(t, gob.NewDecoder(bytes.NewReader(launch([]string{roleVar + "=job"}, in.Bytes()))).Decode(&result))
+	return result
 }
 
 // Run runs the job, free of file permissions.
@@ -203,6 +215,9 @@ func (j Job) run() (result Result, err error) {
 	linked := map[uint64]bool{}
 	for _, op := range j.Ops {
 		if j.Plain != "" && (!op.faithful(j.Plain, linked) || op.do(j.Plain) != nil) {
+			continue
+		}
+		if result.Done = append(result.Done, op); dir == j.Plain {
 			continue
 		}
 		if err := op.do(dir); err != nil {

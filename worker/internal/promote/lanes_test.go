@@ -1,0 +1,79 @@
+//go:build linux
+
+package promote
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/testkit"
+	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
+	ot "github.com/airlock/airlock/worker/internal/changeset/overlaytest"
+	"github.com/airlock/airlock/worker/internal/sandbox"
+	"github.com/airlock/airlock/worker/internal/upper"
+)
+
+// gVisor has an overlay of its own, which renames directories and stamps them differently.
+func TestTheSameInBothLanes(t *testing.T) {
+	programs := testkit.Runtimes(t, runtimes.Runsc, runtimes.Bwrap, runtimes.Guest)
+	self, err := os.Executable()
+	ot.Check(t, err)
+	// A check boots a sandbox, so there are a quarter as many.
+	checks := flag.Lookup("rapid.checks").Value
+	defer func(was string) { _ = checks.Set(was) }(checks.String())
+	ot.Check(t, checks.Set(fmt.Sprint(checks.(flag.Getter).Get().(int)/4)))
+
+	for _, lane := range []string{airlockv1.LaneNamespace, airlockv1.LaneGVisor} {
+		t.Run(lane, func(t *testing.T) {
+			dir := ot.Dir(t)
+			pool, err := sandbox.NewPool(sandbox.Config{Runsc: programs.Runsc, Bwrap: programs.Bwrap, Guest: programs.Guest, Dir: ot.Dir(t), MemoryBudget: 128 << 20})
+			ot.Check(t, err)
+			defer func() { _ = pool.Close() }()
+			run := func(w *world, job ot.Job) *running {
+				r := &running{world: w, root: changeset.Root{Path: w.ws, Layer: changeset.LayerOf(w.layer, w.ws)}}
+				plain := ot.Job{Root: job.Plain, Plain: job.Plain, Ops: job.Ops, Direct: true}.Run(w.t)
+				spec := sandbox.Spec{
+					Lane: lane, Agent: "test", Read: []string{self}, Write: []string{w.ws}, Home: "/home/test",
+					StateDir: filepath.Dir(w.layer), Subprocess: true, Reuse: true,
+				}
+				var stream, stdout, stderr bytes.Buffer
+				before := ot.Do(w.t, w.ws)
+				r.started = changeset.Now()
+				r.result = ot.Job{Root: w.ws, Ops: plain.Done, Direct: true}.RunIn(w.t, func(env []string, stdin []byte) []byte {
+					outcome, err := pool.Run(t.Context(), spec, sandbox.Job{
+						Argv: []string{self}, Env: env, Stdin: stdin, Stdout: &stdout, Stderr: &stderr, Timeout: 2 * time.Minute,
+						Layers:  map[string]string{w.ws: r.root.Layer},
+						Collect: func(_ string, layer io.Reader) error { _, err := stream.ReadFrom(layer); return err },
+					})
+					ot.Check(w.t, err)
+					if outcome.Release(true); outcome.ExitCode != 0 || outcome.Lane != lane {
+						w.t.Fatalf("%+v: %s", outcome, &stderr)
+					}
+					return stdout.Bytes()
+				})
+				ot.Equal(w.t, "the host after the job", ot.Do(w.t, w.ws), before)
+				if stream.Len() == 0 {
+					empty := upper.NewEncoder(&stream)
+					_ = empty.Add(upper.Entry{Kind: upper.Dir, Path: ".", Mode: 0o755, ModTime: r.started})
+					ot.Check(w.t, empty.Close())
+				}
+				r.result.Stream, r.result.Plain = stream.Bytes(), plain.View
+				return r
+			}
+			// A harmless job shows that the sandbox holds, before any job deletes.
+			probe := newWorld(t, dir, dir)
+			run(probe, ot.Job{Plain: ot.Dir(t), Ops: []ot.Op{ot.Write("probe", "")}})
+			rapid.Check(t, chainProperty(runner{start: run, sandboxed: true}, dir, dir))
+		})
+	}
+}
