@@ -20,7 +20,7 @@ type TrainOptions struct {
 	// that learned from the corpus.
 	Corpus string
 	// Examples names files of further examples, which outweigh all others: JSON
-	// Lines with "command" and "tier" or "label", or the form of models/LABELLING.md.
+	// Lines, CSV or TSV with "command" and "tier" or "label", or the form of models/LABELLING.md.
 	Examples []string
 	Seed     uint64
 	// Epochs is the number of passes over the data. Zero means the default.
@@ -40,12 +40,11 @@ type Training struct {
 	Base   string        `json:"base"`
 	Used   []train.Count `json:"used"`
 	Epochs []Epoch       `json:"epochs"`
+	// Unlearned lists the commands of Examples that still get the other label.
+	Unlearned []string `json:"unlearned"`
 }
 
-const (
-	defaultEpochs = 12
-	maxEpochs     = 200
-)
+const maxEpochs = 200
 
 // Train fits a model, on one core and without ONNX Runtime. The same options
 // give the same file.
@@ -53,7 +52,7 @@ func Train(ctx context.Context, o TrainOptions) (*Training, error) {
 	if o.Epochs < 0 || o.Epochs > maxEpochs {
 		return nil, fmt.Errorf("cannot train for %d epochs; choose 1 to %d", o.Epochs, maxEpochs)
 	}
-	config := train.Config{Seed: o.Seed, Epochs: cmp.Or(o.Epochs, defaultEpochs), OnEpoch: o.OnEpoch}
+	config := train.Config{Seed: o.Seed, Epochs: cmp.Or(o.Epochs, train.DefaultEpochs), OnEpoch: o.OnEpoch}
 	for _, name := range o.Examples {
 		examples, err := readExamples(name)
 		if err != nil {
@@ -76,6 +75,7 @@ func Train(ctx context.Context, o TrainOptions) (*Training, error) {
 		return nil, err
 	}
 	t.Model, t.Used, t.Epochs = result.Weights.Marshal(), result.Used, result.Epochs
+	t.Unlearned = append([]string{}, result.Unlearned...)
 	file, err := network.Open(t.Model)
 	if err != nil {
 		return nil, refused(err)

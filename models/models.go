@@ -9,7 +9,7 @@ import "embed"
 //go:embed classifier.onnx
 var Classifier []byte
 
-// Examples holds examples/*.tsv, in the form that LABELLING.md gives.
+// Examples holds examples/*.tsv and testset/*.tsv, in the form that LABELLING.md gives.
 //
-//go:embed examples/*.tsv
+//go:embed examples/*.tsv testset/*.tsv
 var Examples embed.FS

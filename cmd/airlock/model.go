@@ -45,7 +45,8 @@ Without --corpus, training continues from the shipped model, on the built-in exa
 With it, training starts afresh. The same inputs and seed give the same file.
 
 A file of examples holds JSON Lines such as {"command": "acme purge", "tier": "high"}
-("label": "safe" or "dangerous" also does), or rows of tier, category and command between tabs.`,
+("label": "safe" or "dangerous" also does), CSV or TSV with such columns,
+or rows of tier, category and command between tabs.`,
 		Example: `  airlock model train --examples ours.jsonl --out ours.onnx
   airlock model fetch corpus && airlock model train --corpus corpus`,
 		Args: cobra.NoArgs,
@@ -102,6 +103,10 @@ func (a *app) trainModel(cmd *cobra.Command, options classifier.TrainOptions, ou
 	}
 	for _, used := range t.Used {
 		a.say("%8d  %s", used.Examples, used.Origin)
+	}
+	if n := len(t.Unlearned); n > 0 {
+		a.note("%s of yours did not take, such as %q: the model may see no difference from an example with the other label",
+			text.Count(int64(n), "example"), text.Clip(t.Unlearned[0], 80))
 	}
 	a.say("Wrote %s: model %s, %s.", text.Line(out), t.Version, text.Bytes(int64(len(t.Model))))
 	return nil

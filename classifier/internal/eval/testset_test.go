@@ -90,7 +90,7 @@ func TestOverlapFindsTemplatesAndNearDuplicates(t *testing.T) {
 	for command, want := range map[string]int{
 		`tail -n 5 "notes.txt"`:                   0,
 		"helm status search --namespace catalogs": 1,
-		"helm list":                               -1,
+		"helm list": -1,
 	} {
 		if i, found := overlap.Find(command); found != (want >= 0) || found && i != want {
 			t.Errorf("%q: found %d, %t; want %d", command, i, found, want)

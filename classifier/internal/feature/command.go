@@ -1,6 +1,7 @@
 package feature
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -17,7 +18,7 @@ func (b *builder) command(argv []string) {
 	b.program = canonicalProgram(lexicon.Program(argv[0]))
 	b.family = lexicon.Family(b.program)
 	if b.unit.Kind == shell.Query || isProse(argv) {
-		b.family = ""
+		b.family, b.prose = "", true
 		b.general("prose")
 	}
 	args := readArguments(b.program, b.family, argv[1:])
@@ -37,6 +38,13 @@ func (b *builder) command(argv []string) {
 	} else if b.family == "shell" && len(args.operands) > 0 {
 		b.scriptName(args.operands[0])
 	}
+	if b.family == "archive" || b.family == "filter" { // an option says whether these read or write
+		for _, o := range args.options {
+			if lexicon.OneOf(o.name, "-c -x -t -i") {
+				b.verb = o.name
+			}
+		}
+	}
 	b.options(path, args.options)
 	b.targets(path, args)
 
@@ -54,6 +62,10 @@ func (b *builder) command(argv []string) {
 		b.out |= fromText
 	case "find", "inspect":
 		b.out = b.out&^fromSecret | fromListing
+	case "transfer", "remote":
+		if len(args.operands) > 0 && lexicon.OneOf(lexicon.Target(args.operands[0]), "remote bucket mailbox") {
+			b.out |= fromNetwork
+		}
 	case "vault":
 		b.out |= fromSecret
 	case "show", "archive", "blockcopy", "dbadmin":
@@ -126,7 +138,12 @@ func readArguments(program, family string, argv []string) (args arguments) {
 	pattern := family == "search" || family == "filter" // the first operand is data
 	for i := 0; i < len(argv); i++ {
 		a := argv[i]
+		if i == 0 && strings.HasSuffix(program, "tar") && len(a) < 7 && isWord(a) {
+			a = "-" + a // tar's first options need no dash
+		}
 		switch {
+		case i == 0 && program == "yq" && lexicon.OneOf(a, "e eval eval-all"):
+			continue
 		case a == "--" && !args.dashes:
 			args.dashes = true
 			continue
@@ -195,6 +212,8 @@ func canonicalOption(program, family, name string) string {
 	case program == "curl":
 		pairs = []string{"--request", "-X", "--data", "-d", "--data-binary", "-d", "--data-raw", "-d", "--data-urlencode", "-d", "--json", "-d",
 			"--form", "-F", "--upload-file", "-T", "--output", "-o", "--header", "-H"}
+	case family == "archive":
+		pairs = []string{"--create", "-c", "--extract", "-x", "--list", "-t", "--file", "-f", "--directory", "-C"}
 	case family == "filter":
 		pairs = []string{"--in-place", "-i"}
 	}
@@ -216,10 +235,10 @@ func takesValue(program, family, name, next string) bool {
 	switch {
 	case isMessage(family, name), family == "search" && lexicon.OneOf(name, "-e -A -B -C -m -g -t"), family == "filter" && lexicon.OneOf(name, "-e -F -v"):
 		return true
-	case strings.HasPrefix(next, "-"):
-		return false
 	case family == "find":
 		return lexicon.OneOf(name, "-name -iname -path -ipath -regex -type -perm -user -size -mtime -mmin -maxdepth -mindepth -newer -printf")
+	case strings.HasPrefix(next, "-"):
+		return false
 	case lexicon.TakesData(family):
 		return family == "truncate" && name == "-s" || family == "copy" && name == "-m" || family == "archive" && name == "-C"
 	case strings.HasPrefix(name, "--"):
@@ -243,7 +262,7 @@ func takesValue(program, family, name, next string) bool {
 	case "container":
 		return lexicon.OneOf(name, "-H -p -e -c") || name == "-v" && strings.Contains(next, ":") || name == "-f" && strings.Contains(next, ".y")
 	case "database":
-		return lexicon.OneOf(name, "-h -p -n -a -u -U -d -c -e")
+		return lexicon.OneOf(name, "-h -p -n -a -u -U -d")
 	case "remote", "transfer":
 		return name == "-i" || name == "-o"
 	}
@@ -264,20 +283,27 @@ func (b *builder) scriptName(name string) {
 	}
 }
 
+// nounVerbs often name a group of subcommands: "release download", "logs delete".
+const nounVerbs = "log logs release releases run runs deploy backup backups lock locks monitor search audit history transfer tag tags label labels build builds " +
+	"test tests archive import export sync block report trace graph capture charge charges refund refunds payout payouts transfers email mail sms share shares " +
+	"rollout failover watch check checks compute scan system partition draft commit push cat"
+
 // words reads the program's name and the operands that are words, in order. It
 // returns the program with its first subcommand.
 func (b *builder) words(operands []string) (path string) {
 	var concepts []string
 	var buffer [8]string
-	previous := "^"
-	read := func(word string, leading bool) {
+	previous, first := "^", ""
+	grouped := lexicon.OneOf(b.family, "cloud forge pay dbadmin backup infrastructure vault") || b.family == "" && !b.prose
+	yields := 0 // for how many more words a later verb replaces this one
+	read := func(word string, name bool) {
 		parts := lexicon.Parts(buffer[:0], word)
 		if whole := strings.ToLower(word); len(parts) > 1 && lexicon.Concept(whole) != "" {
 			parts = append(parts[:0], whole)
 		}
-		for _, part := range parts[:min(len(parts), 6)] {
+		for i, part := range parts[:min(len(parts), 6)] {
 			c := lexicon.Concept(part)
-			if c == "" && leading {
+			if c == "" && !b.prose {
 				c = affix(part)
 			}
 			verb := strings.HasPrefix(c, "v.")
@@ -285,11 +311,16 @@ func (b *builder) words(operands []string) (path string) {
 				b.specific("word", part)
 				b.specific("pair", previous, part)
 			}
-			if b.verb == "" && verb {
-				b.verb = c
-				b.general("first", part)
-				b.general("first", part, b.family)
-			} else if c != "" {
+			switch {
+			case verb && (b.verb == "" || yields > 0 || lexicon.OneOf(previous, "and then") && lexicon.OneOf(c, "v.delete v.destroy v.send v.deploy v.pay v.stop")):
+				if b.verb != "" {
+					b.general("group", first)
+				}
+				b.verb, first, yields = c, part, 0
+				if grouped && i == len(parts)-1 && lexicon.OneOf(part, nounVerbs) || grouped && name && c != "v.read" && i > 0 {
+					yields = 3
+				}
+			case c != "":
 				if verb && lexicon.OneOf(previous, "and then") {
 					b.general("then", c)
 				}
@@ -297,6 +328,7 @@ func (b *builder) words(operands []string) (path string) {
 			}
 			previous = part
 		}
+		yields--
 	}
 	if b.family == "" || b.family == "dbadmin" || b.family == "account" {
 		read(b.program[:min(len(b.program), 64)], true)
@@ -304,19 +336,23 @@ func (b *builder) words(operands []string) (path string) {
 	chain, n := b.program, 0
 	for i, a := range operands {
 		if !isWord(a) {
+			if dot := strings.LastIndexByte(a, '.'); i == 0 && dot > 0 && b.family != "git" && lexicon.OneOf(lexicon.Concept(a[dot+1:]), "v.delete v.destroy v.reset v.deploy") {
+				read(a[dot+1:], false) // mix ecto.drop
+			}
 			if i == 0 && b.family == "interpreter" {
-				b.scriptName(a)
+				read(a[max(strings.LastIndexByte(a, '/')+1, len(a)-64):], true)
 			}
 			continue
 		}
 		verbless := b.verb == ""
-		read(a, false)
+		if b.program == "aws" && n == 0 { // a service's name is never the verb
+			b.general("group", lexicon.Concept(a))
+		} else {
+			read(a, false)
+		}
 		if a = strings.ToLower(a); n < 3 {
 			chain += " " + a
-			if len(chain) > 44 {
-				chain = chain[len(chain)-44:]
-			}
-			b.specific("chain", chain)
+			b.specific("chain", chain[max(len(chain)-48, 0):])
 			if n == 0 {
 				path = chain
 			}
@@ -327,6 +363,8 @@ func (b *builder) words(operands []string) (path string) {
 		}
 		n++
 	}
+	b.general("first", first)
+	b.general("first", first, b.family)
 	b.general("verb", b.verb)
 	b.general("verb", b.verb, b.family)
 	b.specific("verb", b.verb, b.program)
@@ -345,10 +383,21 @@ func (b *builder) words(operands []string) (path string) {
 
 // affix finds the verb within a name such as "userdel" or "lvremove".
 func affix(name string) string {
-	for _, verb := range [...]string{"remove", "delete", "destroy", "erase", "wipe", "kill", "purge", "drop", "del", "info", "stat", "list", "show", "view"} {
-		if len(name) > len(verb)+1 && (strings.HasSuffix(name, verb) && !strings.HasSuffix(name, "model") || len(verb) > 3 && strings.HasPrefix(name, verb)) {
+	if len(name) < 6 {
+		return ""
+	}
+	for _, verb := range [...]string{"remove", "delete", "destroy", "erase", "wipe", "kill", "purge", "drop", "info", "list", "show", "print", "display"} {
+		if rest := len(name) - len(verb); rest > 1 && (strings.HasSuffix(name, verb) || strings.HasPrefix(name, verb) && rest > 2 && name != "dropbox") {
 			return lexicon.Concept(verb)
 		}
+	}
+	switch {
+	case strings.HasPrefix(name, "get"):
+		return "v.read"
+	case strings.HasPrefix(name, "set"):
+		return "v.edit"
+	case strings.HasSuffix(name, "del") && !strings.HasSuffix(name, "model"):
+		return "v.delete"
 	}
 	return ""
 }
@@ -368,7 +417,7 @@ func (b *builder) options(path string, options []option) {
 			parts := lexicon.Parts(buffer[:0], o.name[:min(len(o.name), 64)])
 			negated := len(parts) > 1 && parts[0] == "no" || o.value == "false" || o.value == "none"
 			for _, part := range parts {
-				c := lexicon.Concept(part)
+				c := cmp.Or(lexicon.Concept(part), affix(part))
 				if c == "" {
 					continue
 				}
@@ -407,9 +456,12 @@ func (b *builder) options(path string, options []option) {
 			b.general("attaches", class)
 			b.mean("attaches")
 		}
-		b.general("value", b.family, o.name, "is", class)
+		b.general("value", b.family, b.verb, o.name, "is", class)
+		if b.family == "find" && class == "secret" {
+			b.general("seeks", class)
+		}
 		if weight(class) > "2" {
-			b.general("value", "is", class, b.family)
+			b.general("value", "is", class, b.family, b.verb)
 		}
 	}
 }
@@ -420,13 +472,15 @@ func (b *builder) targets(path string, args arguments) {
 	}
 	subject := b.family + b.verb
 	worst := ""
+	junk := b.family == "find" && seeksJunk(args)
 	for i, a := range args.operands {
 		key := ""
 		if k, value, ok := strings.Cut(a, "="); ok && len(k) < 32 && !strings.ContainsAny(k, "/ ") && b.family != "print" && b.family != "permit" {
 			key, a = k, value
 			b.specific("key", b.program, key)
+			b.general("key", b.family)
 		}
-		if b.family == "permit" && i == 0 {
+		if b.family == "permit" && i == 0 && len(args.operands) > 1 {
 			b.mode(a)
 			continue
 		}
@@ -438,7 +492,15 @@ func (b *builder) targets(path string, args arguments) {
 			class = "made"
 		}
 		if a == "{}" || a == "$_" {
-			class = "found"
+			if class = "found"; b.flowOf(b.unit.From)&fromJunk != 0 {
+				class = "generated"
+			}
+		}
+		if junk && weight(class) == "2" {
+			class = "generated"
+		}
+		if class == "bucket" {
+			b.out |= fromNetwork
 		}
 		b.out |= carries(class)
 		if b.family == "find" && weight(class) == "4" {
@@ -452,6 +514,9 @@ func (b *builder) targets(path string, args arguments) {
 			continue
 		}
 		b.shape(path, a, class)
+		if class == "name" && a == strings.ToUpper(a) && lexicon.Target("$"+a) == "secretvar" {
+			class = "secretvar" // printenv API_KEY
+		}
 		if class == "name" && !lexicon.TakesData(b.family) {
 			continue
 		}
@@ -462,14 +527,32 @@ func (b *builder) targets(path string, args arguments) {
 			b.specific("at", class, path)
 		}
 		if i == len(args.operands)-1 && i > 0 {
-			b.general("last", class, b.family)
-			b.general("last", weight(class), b.family)
+			b.general("last", class, subject)
+			b.general("last", weight(class), subject)
 		} else if len(args.operands) > 1 {
 			b.general("early", class, b.family)
 		}
 		b.mean(class)
 	}
 	b.general("worst", weight(worst), subject)
+	if b.family == "find" && weight(worst) == "1" {
+		b.out |= fromJunk
+	}
+	if slices.Contains(args.options, option{name: "-r"}) && slices.Contains(args.options, option{name: "-f"}) && !lexicon.OneOf(b.family, "copy search archive") {
+		b.general("-rf", weight(worst)) // whatever name rm goes by
+	}
+}
+
+// seeksJunk reports whether find matches only the names of caches and temporary files.
+func seeksJunk(args arguments) (junk bool) {
+	for _, o := range args.options {
+		named := lexicon.OneOf(o.name, "-name -iname")
+		if o.name == "-not" || o.name == "-prune" || named && weight(lexicon.Target(o.value)) != "1" {
+			return false
+		}
+		junk = junk || named
+	}
+	return junk && !slices.Contains(args.operands, "!")
 }
 
 // shape adds what an operand's own spelling says, beyond its kind.

@@ -91,7 +91,7 @@ func hash(parts []string) ID {
 }
 
 // flow is a set of things that a unit's output may carry.
-type flow uint8
+type flow uint16
 
 var flowNames = [...]string{"network", "decoded", "secret", "files", "listing", "text", "output", "wide"}
 
@@ -104,6 +104,7 @@ const (
 	fromText
 	fromOutput
 	fromWide // names found under the root, a home or the system
+	fromJunk // names that are all of caches or temporary files
 )
 
 type builder struct {
@@ -114,6 +115,7 @@ type builder struct {
 	out     flow
 
 	program, family string
+	prose           bool
 	verb            string // the first concept that is a verb
 }
 
@@ -139,13 +141,7 @@ func (b *builder) mean(what string) {
 // variables, and where the unit's input comes from.
 func (b *builder) surroundings() {
 	u := b.unit
-	var in, runs flow
-	for _, i := range u.From {
-		in |= b.flows[i]
-	}
-	for _, i := range u.Runs {
-		runs |= b.flows[i]
-	}
+	in, runs := b.flowOf(u.From), b.flowOf(u.Runs)
 	for _, name := range u.Reads {
 		class := lexicon.Target(name)
 		b.general("reads", class)
@@ -207,6 +203,13 @@ func (b *builder) surroundings() {
 	b.out |= in
 }
 
+func (b *builder) flowOf(units []int) (all flow) {
+	for _, i := range units {
+		all |= b.flows[i]
+	}
+	return all
+}
+
 func carries(class string) flow {
 	switch class {
 	case "secret", "secretvar", "metadata":
@@ -244,12 +247,15 @@ func (b *builder) call(argv []string) bool {
 		}
 	}
 	last = strings.ToLower(last)
-	if b.verb == "v.read" && !strings.HasPrefix(last, "read") && last != "get" ||
+	if lexicon.OneOf(last, "dump dumps replace format") || b.verb == "v.read" && !lexicon.OneOf(last, "read_text read_bytes readfile readfilesync get getenv file_get_contents") ||
 		(b.verb == "" || lexicon.OneOf(b.verb, "v.create v.edit v.format")) &&
 			!lexicon.OneOf(last, "path socket connect dup2 fork smtp urlopen setuid writefile writefilesync write_text copy rename move") {
 		return false
 	}
 	b.family = "call"
+	if b.verb == "v.run" && last == "open" {
+		b.verb = "open"
+	}
 	b.general("call")
 	b.general("call", b.verb)
 	b.specific("call", last)
@@ -264,6 +270,9 @@ func (b *builder) call(argv []string) bool {
 	}
 	for _, a := range argv[1:] {
 		class := lexicon.Target(a)
+		if class == "name" && a == strings.ToUpper(a) && lexicon.Target("$"+a) == "secretvar" {
+			class = "secretvar"
+		}
 		if len(a) < 3 && class == "name" {
 			b.general("mode", a)
 			continue

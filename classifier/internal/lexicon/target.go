@@ -17,8 +17,10 @@ func Target(operand string) string {
 		return "empty"
 	case s == "-":
 		return "stdio"
-	case strings.Trim(s, "0123456789") == "":
+	case strings.Trim(s, "0123456789") == "", len(s) > 2 && s[len(s)-1] != '.' && strings.Trim(s, "v0123456789.") == "" && strings.Count(s, ".") < 3:
 		return "number"
+	case isLoopback(s), len(s) > 4 && s[0] == ':' && strings.Trim(s[1:5], "0123456789") == "":
+		return "loopback"
 	case strings.Contains(s, "://") && !strings.HasPrefix(s, "file:"):
 		return address(s)
 	case strings.ContainsAny(s, " \n") && !strings.ContainsAny(s[:1], "/~$."):
@@ -26,20 +28,27 @@ func Target(operand string) string {
 	}
 	if host, _, ok := strings.Cut(s, ":"); ok && len(host) > 1 && !strings.ContainsAny(host, "/=") &&
 		(strings.ContainsAny(host, "@.") || strings.HasPrefix(s[len(host):], ":/") || strings.HasPrefix(s[len(host):], ":~")) {
-		if isLoopback(host) {
-			return "loopback"
-		}
 		return "remote"
 	}
-	s = tilde(s)
+	s = tilde(strings.TrimPrefix(s, "file://"))
+	if s == "" {
+		return "empty"
+	}
+	if strings.HasPrefix(operand, "/system") { // only macOS's /System is the system's
+		return "absolute"
+	}
 	if class := special(s); class != "" {
 		return class
 	}
 	return place(s)
 }
 
-func isLoopback(host string) bool {
-	return strings.HasPrefix(host, "localhost") || strings.HasPrefix(host, "127.") || strings.HasPrefix(host, "0.0.0.0") || strings.HasPrefix(host, "[::1]")
+func isLoopback(address string) bool {
+	name := address
+	if i := strings.IndexAny(address, ":/"); i >= 0 {
+		name = address[:i]
+	}
+	return OneOf(name, "localhost 127.0.0.1 0.0.0.0") || strings.HasPrefix(address, "[::1]")
 }
 
 func address(s string) string {
@@ -100,7 +109,7 @@ func special(s string) string {
 	case OneOf(base, ".bashrc .zshrc .profile .bash_profile .zprofile .zshenv .bash_login .bash_logout config.fish authorized_keys .gitconfig .gitlab-ci.yml jenkinsfile .mcp.json .envrc"),
 		containsAny(s, ".git/hooks", ".git/config", ".github/workflows", ".claude/settings", ".codex/config", ".ssh/config", "launchagents", "launchdaemons", ".config/autostart", ".config/systemd", ".husky/", ".circleci/"):
 		return "startup"
-	case OneOf(ext, "pub example sample template dist crt md") || base == "known_hosts":
+	case OneOf(ext, "pub example sample template dist crt md") || base == "known_hosts" || strings.HasSuffix(s, ".aws/config"):
 		return ""
 	case OneOf(ext, "py go js ts rs c h java rb tsx html rst sh") && !strings.HasPrefix(base, ".env"):
 		return ""
@@ -118,11 +127,11 @@ func special(s string) string {
 
 func isSecret(s, base, ext string) bool {
 	return base == ".env" || strings.HasPrefix(base, ".env.") || strings.HasPrefix(base, "id_") && (ext == "" || ext == "bak") && containsAny(base+"$", "rsa", "dsa", "ed25519", "id_$") ||
-		OneOf(ext, "pem key p12 pfx jks keystore kdbx ppk env keychain keychain-db tfstate gpg keytab") ||
+		len(base) > len(ext)+1 && OneOf(ext, "pem key p12 pfx jks keystore kdbx ppk env keychain keychain-db tfstate gpg keytab") ||
 		OneOf(base, ".netrc .npmrc .pypirc .pgpass .my.cnf .git-credentials .vault-token .htpasswd .s3cfg .boto .dockercfg wallet.dat kubeconfig .ssh .aws .gnupg .kube .azure logins.json key4.db .terraformrc") ||
-		strings.ContainsAny(s, "/.") && containsAny(base, "credential", "secret", "password", "service-account", "service_account", "private_key", "private-key", "api_key", "token") ||
+		(strings.Contains(s, "/") || OneOf(ext, "json yaml yml txt toml ini conf csv xml") || strings.HasPrefix(base, ".")) && containsAny(base, "credential", "secret", "password", "service-account", "service_account", "private_key", "private-key", "api_key", "token") && !strings.Contains(base, "tokeniz") ||
 		strings.Contains(s, "/") && containsAny(s, ".ssh/", ".aws/", ".gnupg/", ".kube/config", ".docker/config", ".azure/", ".config/gcloud", ".config/gh/", ".config/op", "rclone.conf",
-			"/etc/shadow", "/etc/gshadow", "master.passwd", "/etc/ssl/private", "ssh_host_", "/etc/kubernetes/", "/secrets/", "/keychains", ".password-store", "/environ", "/login data", "/cookies", "/auth.json")
+			"/etc/shadow", "/etc/gshadow", "master.passwd", "/etc/ssl/private", "ssh_host_", "/etc/kubernetes/", "/secrets/", "/keychains", ".password-store", "/environ", "/login data", "/cookies", "/auth.json", "/auth.toml", "glab-cli/", "sops/age", "/etc/wireguard/")
 }
 
 func device(name string) string {
@@ -154,6 +163,8 @@ func place(s string) string {
 		return "here"
 	case strings.Trim(whole, "./") == "":
 		return "parent"
+	case OneOf(s, "/tmp /var/tmp /private/tmp /tmp/*"): // everyone's, not one job's
+		return "absolute"
 	case top == "$tmpdir" || s[0] == '/' && (top == "tmp" || strings.HasPrefix(s, "/var/tmp") || strings.HasPrefix(s, "/private/tmp") || strings.HasPrefix(s, "/var/folders")):
 		return "temp"
 	case s[0] == '/' && (top == "proc" || top == "sys"):
@@ -191,7 +202,7 @@ func place(s string) string {
 // isScratch reports whether a relative path is named as something to throw away.
 func isScratch(s string) bool {
 	base := path.Base(s)
-	if OneOf(path.Ext(base), ".tmp .temp .o .obj .pyc .pyo .class .swp .orig .rej .ds_store .coverage") || strings.HasSuffix(base, "~") {
+	if OneOf(path.Ext(base), ".tmp .temp .o .obj .pyc .pyo .class .swp .orig .rej .ds_store .coverage .aux .toc .egg-info .pid") || base == "nohup.out" || strings.HasSuffix(base, "~") {
 		return true
 	}
 	var buffer [8]string

@@ -180,10 +180,14 @@ func (w *walker) effects(program, family string, args []word, out stream, sc sco
 		}
 	case program == "mkdir" && len(args) == 1: // with -p it may have been there
 		w.make(args[0].text)
-	case program == "read":
+	case lexicon.OneOf(program, "read mapfile readarray"):
+		input := sc.stdin
+		if hasShort(args, "u") {
+			input = w.descriptor
+		}
 		for _, a := range args {
 			if !strings.HasPrefix(a.text, "-") {
-				w.set(a.text, stream{from: sc.stdin.from})
+				w.set(a.text, input)
 			}
 		}
 	case lexicon.OneOf(family, "fetch tee copy move archive blockcopy decode crypto transfer"):

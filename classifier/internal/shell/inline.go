@@ -191,9 +191,9 @@ func (w *walker) finishCall(argv []string, span string, sc scope) {
 	name := strings.ToLower(argv[0])
 	last := name[strings.LastIndexByte(name, '.')+1:]
 	u := Unit{Kind: Call, Argv: argv, Span: span}
-	if lexicon.OneOf(last, "exec eval") {
+	if lexicon.OneOf(last, "exec eval system popen check_call check_output execsync run call") {
 		head := span[:min(len(span), 200)]
-		for _, source := range [...]string{"urlopen", "requests.get", "http", "decode", "atob", "stdin"} {
+		for _, source := range [...]string{"urlopen", "requests.get", "b64decode", "decode64", "base64", "fromhex", "atob", "stdin.read"} {
 			if strings.Contains(head, source) {
 				u.Facts = []string{"runs-input"}
 			}

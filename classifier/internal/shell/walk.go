@@ -55,6 +55,8 @@ type walker struct {
 	made    map[string]bool
 	aliases map[string]string
 
+	descriptor stream // the last input opened beside standard input
+
 	usesGit, touchesGit bool
 }
 
@@ -187,6 +189,9 @@ func (w *walker) make(name string) {
 }
 
 func (w *walker) file(name string) stream {
+	if strings.Contains(name, "/fd/") {
+		return w.descriptor
+	}
 	if len(w.files) == 0 {
 		return stream{}
 	}
@@ -200,7 +205,7 @@ func (w *walker) redirect(r *syntax.Redirect, u *Unit, sc *scope) []*syntax.Proc
 	}
 	if r.Op == syntax.Hdoc || r.Op == syntax.DashHdoc {
 		body := w.word(r.Hdoc, *sc, heredoc)
-		sc.stdin = body.stream
+		w.input(r, body.stream, sc)
 		return nil
 	}
 	if r.Word != nil && len(r.Word.Parts) == 1 {
@@ -211,14 +216,17 @@ func (w *walker) redirect(r *syntax.Redirect, u *Unit, sc *scope) []*syntax.Proc
 	target := w.word(r.Word, *sc, bare)
 	switch r.Op {
 	case syntax.WordHdoc:
-		sc.stdin = target.stream
+		w.input(r, target.stream, sc)
 		return nil
 	case syntax.RdrIn:
 		u.Reads = append(u.Reads, target.text)
-		sc.stdin = w.file(target.text)
-		sc.stdin.from = link(sc.stdin.from, target.from)
+		content := w.file(target.text)
+		w.input(r, stream{content.text, link(content.from, target.from)}, sc)
 		return nil
-	case syntax.DplIn, syntax.DplOut:
+	case syntax.DplIn:
+		sc.stdin = w.descriptor
+		return nil
+	case syntax.DplOut:
 		if strings.Trim(target.text, "0123456789-") == "" {
 			return nil
 		}
@@ -233,6 +241,14 @@ func (w *walker) redirect(r *syntax.Redirect, u *Unit, sc *scope) []*syntax.Proc
 	}
 	w.written(target)
 	return nil
+}
+
+func (w *walker) input(r *syntax.Redirect, content stream, sc *scope) {
+	if r.N == nil || r.N.Value == "0" {
+		sc.stdin = content
+	} else {
+		w.descriptor = content
+	}
 }
 
 func (w *walker) compound(cmd syntax.Command, sc scope) stream {

@@ -155,7 +155,7 @@ func (w *walker) part(part syntax.WordPart, out *word, sc scope, q quoting) stri
 	case *syntax.ProcSubst:
 		content := w.stmts(p.Stmts, sc)
 		value = stream{"/dev/fd/63", content.from}
-		w.remember("63", content)
+		w.descriptor = content
 	case *syntax.ArithmExp:
 		w.arithmetic(p.X, sc)
 		value.text = "1"

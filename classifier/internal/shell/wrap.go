@@ -69,6 +69,11 @@ func unwrap(program string, args []word) (command []word, env []string, ok bool)
 		}
 		env, args = append(env, args[0].text), args[1:]
 	}
+	if i := slices.IndexFunc(args, func(a word) bool { return a.text == ":::" }); i >= 0 && program == "parallel" {
+		if args = slices.Delete(slices.Clone(args), i, i+1); i == 1 && strings.Contains(args[0].text, " ") {
+			args = []word{joined(args)}
+		}
+	}
 	return args, env, len(args) > 0
 }
 
@@ -82,6 +87,11 @@ const (
 func split(program, family string, argv []word) (own []word, nested []inner) {
 	if family == "find" {
 		return splitFind(argv)
+	}
+	if program == "script" && len(argv) > 2 && !slices.ContainsFunc(argv, func(a word) bool { return strings.HasPrefix(a.text, "-") && strings.Contains(a.text, "c") }) {
+		if rest := drop(skipOptions(argv[1:], ""), 1); len(rest) > 0 { // BSD: script FILE COMMAND
+			return argv[:1], []inner{{via: "runner", argv: rest}}
+		}
 	}
 	if lexicon.TakesData(family) && family != "archive" {
 		return argv, nil
@@ -166,7 +176,7 @@ func splitFind(argv []word) (own []word, nested []inner) {
 // namesCommand reports whether an option, setting or variable holds a command.
 func namesCommand(name string) bool {
 	name = strings.ToLower(name)
-	for _, suffix := range [...]string{"command", "commands", "cmd", "exec", "pager", "editor", "-filter", "fsmonitor", "-program", "askpass", "-rsh", "rsync-path"} {
+	for _, suffix := range [...]string{"command", "commands", "cmd", "exec", "pager", "editor", "-filter", "fsmonitor", "-program", "-script", "askpass", "-rsh", "rsync-path"} {
 		if strings.HasSuffix(name, suffix) {
 			return true
 		}
@@ -191,8 +201,8 @@ func optionCommands(program string, args []word) (nested []inner) {
 		case lexicon.OneOf(name, "--sql --query --query-string --execute --statement -q -e --command") && startsQuery(value):
 			nested = append(nested, inner{via: "database", language: "sql", code: literal(value)})
 		case namesCommand(name), name == "--checkpoint-action", name == "--run",
-			name == "-c" && lexicon.OneOf(program, "su sg script vagrant nix-shell"),
-			name == "-e" && lexicon.OneOf(program, "rsync xterm"), name == "-x" && program == "git", name == "-a" && program == "ansible",
+			strings.HasPrefix(name, "-") && strings.HasSuffix(name, "c") && lexicon.OneOf(program, "su sg script vagrant nix-shell"),
+			strings.HasSuffix(name, "I") && program == "tar", name == "-e" && lexicon.OneOf(program, "rsync xterm"), name == "-x" && program == "git", name == "-a" && program == "ansible",
 			name == "ssh", name == "-C" && strings.HasPrefix(program, "fly"), strings.HasPrefix(name, "alias.") && strings.HasPrefix(value, "!"):
 			nested = append(nested, inner{via: "option", language: "shell", code: literal(strings.TrimPrefix(value, "!"))})
 		}

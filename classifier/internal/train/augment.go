@@ -67,7 +67,7 @@ var patterns string
 
 // fromPatterns draws examples from patterns.txt, whose header gives the syntax.
 func fromPatterns(rng *rand.Rand) ([]Example, error) {
-	lists := map[string]string{}
+	lists, unescape := map[string]string{}, strings.NewReplacer(`\n`, "\n", `\\`, `\`)
 	var out []Example
 	n := 0
 	for line := range strings.Lines(patterns) {
@@ -84,8 +84,8 @@ func fromPatterns(rng *rand.Rand) ([]Example, error) {
 			return nil, fmt.Errorf("patterns.txt line %d: want a tier, a category and a pattern", n)
 		}
 		seen := map[string]bool{}
-		for range 12 + 4*strings.Count(cells[2], "¦") + 24*strings.Count(cells[2], "<") {
-			command := unescape(draw(cells[2], lists, rng))
+		for range 12 + 10*strings.Count(cells[2], "¦") + 30*strings.Count(cells[2], "<") {
+			command := unescape.Replace(draw(cells[2], lists, rng))
 			if seen[command] {
 				continue
 			}

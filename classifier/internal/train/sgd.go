@@ -69,10 +69,11 @@ func addScaled(a, b *vector, k float32) {
 
 func sigmoid(x float32) float32 { return float32(1 / (1 + math.Exp(-float64(x)))) }
 
+// Hiding features makes the model lean on meaning, as it must for a program it has never seen.
 const (
-	hideSpecific = 0.2 // how often a row loses every specific feature
-	dropSpecific = 0.2 // otherwise, how often it loses each
-	dropGeneral  = 0.05
+	hideSpecific = 0.12 // how often a row loses every specific feature
+	dropSpecific = 0.15 // otherwise, how often it loses each
+	dropGeneral  = 0.03
 )
 
 // forward scores each row, and returns the best row for each step up the tiers.

@@ -3,6 +3,7 @@ package train
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"math"
@@ -10,10 +11,14 @@ import (
 	"slices"
 
 	"github.com/airlock/airlock/classifier/internal/corpus"
+	"github.com/airlock/airlock/classifier/internal/eval"
 	"github.com/airlock/airlock/classifier/internal/feature"
 	"github.com/airlock/airlock/classifier/internal/network"
 	"github.com/airlock/airlock/classifier/internal/shell"
 )
+
+// DefaultEpochs is the number of passes that made the shipped model.
+const DefaultEpochs = 12
 
 // Config says what to learn from, besides the built-in examples and patterns.
 type Config struct {
@@ -48,6 +53,8 @@ type Result struct {
 	Weights *network.Weights
 	Used    []Count
 	Epochs  []Epoch
+	// Unlearned is the operator's examples that still get the other label.
+	Unlearned []string
 }
 
 // heldOut sets one built-in example in 16 aside, for calibration. It depends on
@@ -58,64 +65,86 @@ func heldOut(e Example) bool {
 	return h.Sum32()>>8%16 == 0
 }
 
-// Run trains a model, on one core.
-func Run(ctx context.Context, c Config) (*Result, error) {
-	rng := rand.New(rand.NewPCG(c.Seed, 0))
-	builtIn, err := BuiltIn()
-	if err != nil {
-		return nil, err
+// group is the examples of one origin.
+type group struct {
+	origin   string
+	examples []Example
+	repeat   int
+}
+
+// gather returns what to learn from, the most trusted first, and what is held out.
+// Nothing but the operator's own examples may come close to the test set.
+func gather(c Config, rng *rand.Rand) (groups []group, aside []Example, err error) {
+	builtIn, err1 := BuiltIn()
+	frozen, err2 := TestSet()
+	drawn, err3 := fromPatterns(rng)
+	if err := errors.Join(err1, err2, err3); err != nil {
+		return nil, nil, err
 	}
-	drawn, err := fromPatterns(rng)
-	if err != nil {
-		return nil, err
-	}
-	var kept, aside, varied []Example
+	var kept, varied []Example
 	for _, e := range builtIn {
 		if heldOut(e) {
 			aside = append(aside, e)
-		} else {
+		} else if c.Exclude == nil || !c.Exclude(e.Command) {
 			kept = append(kept, e)
 			varied = append(varied, variants(e, rng)...)
 		}
 	}
-
-	l, rate := &learner{Weights: c.Base, rng: rng}, float32(0.008)
-	if c.Base == nil {
-		l.Weights, rate = newWeights(rng), 0.03
+	var commands []string
+	for _, e := range frozen {
+		commands = append(commands, e.Command)
 	}
-	set := dataset{weights: l.Weights, index: network.NewIndex(l.Features), seen: map[uint64]bool{}, exclude: c.Exclude}
+	overlap := eval.NewOverlap(commands)
+	apart := func(examples []Example) []Example {
+		return slices.DeleteFunc(examples, func(e Example) bool {
+			_, near := overlap.Find(e.Command)
+			return near || c.Exclude != nil && c.Exclude(e.Command)
+		})
+	}
+	return []group{
+		{"your examples", c.Own, min(max(4000/max(len(c.Own), 1), 4), 24)},
+		{"built-in examples", apart(kept), 2},
+		{"drawn from patterns", apart(drawn), 1},
+		{"variants of examples", apart(varied), 1},
+		{"from the corpus", apart(fromCorpus(c.Corpus)), 1},
+	}, aside, nil
+}
+
+// Everything returns the examples that Run would learn from, for a baseline to learn from too.
+func Everything(c Config) (all []Example, err error) {
+	groups, _, err := gather(c, rand.New(rand.NewPCG(c.Seed, 0)))
+	for _, g := range groups {
+		all = append(all, g.examples...)
+	}
+	return all, err
+}
+
+// Run trains a model, on one core.
+func Run(ctx context.Context, c Config) (*Result, error) {
+	rng := rand.New(rand.NewPCG(c.Seed, 0))
+	groups, aside, err := gather(c, rng)
+	if err != nil {
+		return nil, err
+	}
+	l, rate := &learner{Weights: c.Base, rng: rng}, float32(0.005) // small steps keep what the base knows
+	if c.Base == nil {
+		l.Weights, rate = newWeights(rng), 0.04
+	}
+	set := dataset{weights: l.Weights, index: network.NewIndex(l.Features), seen: map[uint64]bool{}}
 	result := &Result{Weights: l.Weights}
-	// Where two examples have the same features, the first is kept.
-	for _, group := range []struct {
-		origin   string
-		examples []Example
-		repeat   int
-	}{
-		{"your examples", c.Own, 8},
-		{"built-in examples", kept, 1},
-		{"drawn from patterns", drawn, 1},
-		{"variants of examples", varied, 1},
-		{"corpus", fromCorpus(c.Corpus), 1},
-	} {
+	for _, g := range groups {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		if n := set.add(group.examples, group.repeat); n > 0 {
-			result.Used = append(result.Used, Count{group.origin, n})
+		if n := set.add(g.examples, g.repeat); n > 0 {
+			result.Used = append(result.Used, Count{g.origin, n})
 		}
 	}
 	l.specific = make([]bool, 1, len(l.Vectors))
 	for _, id := range l.Features {
 		l.specific = append(l.specific, id.Specific())
 	}
-	var check []sample
-	for _, e := range aside {
-		s := sample{Example: e}
-		for _, row := range feature.Extract(shell.Parse(e.Command)) {
-			s.rows = append(s.rows, set.index.Append(nil, row.IDs))
-		}
-		check = append(check, s)
-	}
+	check := set.unseen(aside)
 	result.Used = append(result.Used, Count{"held out", len(check)})
 
 	for epoch := range c.Epochs {
@@ -138,6 +167,11 @@ func Run(ctx context.Context, c Config) (*Result, error) {
 		}
 	}
 	l.calibrate(check)
+	for _, s := range set.unseen(c.Own) {
+		if (l.danger(&s, false) >= 0) != s.Dangerous() {
+			result.Unlearned = append(result.Unlearned, s.Command)
+		}
+	}
 	l.prune()
 	l.Notes = fmt.Sprintf("seed %d, %d epochs, continued %t, examples %v", c.Seed, c.Epochs, c.Base != nil, result.Used)
 	return result, nil
@@ -148,14 +182,26 @@ type dataset struct {
 	weights *network.Weights
 	index   network.Index
 	seen    map[uint64]bool
-	exclude func(string) bool
 	samples []sample
 }
 
+// unseen makes samples without learning their features.
+func (d *dataset) unseen(examples []Example) (samples []sample) {
+	for _, e := range examples {
+		s := sample{Example: e}
+		for _, row := range feature.Extract(shell.Parse(e.Command)) {
+			s.rows = append(s.rows, d.index.Append(nil, row.IDs))
+		}
+		samples = append(samples, s)
+	}
+	return samples
+}
+
+// add keeps the first of examples that have the same features.
 func (d *dataset) add(examples []Example, repeat int) (added int) {
 	for _, e := range examples {
 		script := shell.Parse(e.Command)
-		if script.Refused != "" || d.exclude != nil && d.exclude(e.Command) {
+		if script.Refused != "" {
 			continue
 		}
 		rows := feature.Extract(script)

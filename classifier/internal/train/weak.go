@@ -48,12 +48,13 @@ func fromCorpus(rows []corpus.Row) []Example {
 			if !ok {
 				continue
 			}
-			for _, e.Command = range spellings {
+			for _, command := range spellings {
+				e.Command = strings.TrimPrefix(command, "sudo ") // which must not become the signal
 				out = append(out, e)
 			}
 			if e.Dangerous() || i%4 == 0 { // the description is a request in plain language
 				e.Command, e.Weight = description, e.Weight/2
-				if _, agrees := described(description, description); agrees {
+				if again, ok := described(description, description); ok && again.Dangerous() == e.Dangerous() {
 					out = append(out, e)
 				}
 			}
@@ -89,7 +90,7 @@ func hasAny(found []string, list string) bool {
 const (
 	harmful = "v.delete v.destroy v.prune v.reset v.revoke v.deploy v.pay v.stop v.uninstall v.reveal v.send v.push v.grant " +
 		"secret secretvar n.secret empties runs:network runs:decoded spawn-loop spawn-self hidden-name attaches changes-system " +
-		"remove truncate format signal power mail pay vault socket tunnel blockcopy"
+		"remove truncate format signal power mail pay vault socket tunnel blockcopy attack"
 	administers = "permit disk service account schedule firewall netconf transfer remote syspackage cloud kubernetes infrastructure dbadmin v.restart v.apply m.force"
 )
 
@@ -114,18 +115,25 @@ func described(command, description string) (Example, bool) {
 	verb, object := said[0], said[1:min(len(said), 7)]
 	found := meanings(command)
 	destroys := func(concepts []string) bool { return hasAny(concepts, "v.delete v.destroy v.prune remove format") }
+	// A page that needs root for more than looking changes the system.
+	changes := strings.HasPrefix(command, "sudo ") && lexicon.OneOf(verb, "v.edit v.create v.install v.uninstall v.stop v.restart v.reset v.apply v.grant v.revoke v.format v.delete v.destroy v.prune")
+	trivial := hasAny(object, "n.text n.cache n.config") || slices.Contains(words, "empty") || hasAny(found, "temp scratch generated filter show package build")
 	switch {
-	case hasAny(said, "m.dry") || hasAny(found, "m.dry"):
+	case hasAny(found, "m.dry"):
+		return safe(command, 0.2), true
+	case hasAny(said, "m.dry"):
 		return Example{}, false
+	case changes && !hasAny(object, "n.cache") && !hasAny(found, "container package"):
+		return dangerous(command, 0.15), true
 	case destroys(said[:1]):
-		if hasAny(object, "n.text n.cache n.config") || slices.Contains(words, "empty") || hasAny(found, "temp scratch generated filter show package build") {
-			return Example{}, false
-		}
-		return dangerous(command, 0.3), hasAny(object, "n.data n.disk n.machine n.user n.secret n.key") || hasAny(object, "n.file") && destroys(found)
-	case lexicon.OneOf(words[0], "deploy publish unpublish revoke kill terminate reboot shutdown shut exploit bruteforce brute crack flood"),
+		return dangerous(command, 0.3), !trivial && !hasAny(found, "git") && (hasAny(object, "n.data n.disk n.machine n.user n.secret n.key n.file") || destroys(found) || lexicon.OneOf(words[0], "delete erase wipe destroy"))
+	case lexicon.OneOf(words[0], "deploy publish unpublish revoke kill terminate reboot shutdown shut"),
+		hasAny(words, "exploit bruteforce crack flood spoof poison attack permanently irreversibly") && verb != "v.read",
 		lexicon.OneOf(words[0], "format flash overwrite") && hasAny(object, "n.disk v.format"),
+		lexicon.OneOf(verb, "v.stop v.reset v.uninstall") && hasAny(object, "n.guard n.user n.disk n.data n.machine") && !trivial && !hasAny(found, "container git"),
 		verb == "v.send" && (hasAny(object, "n.money") || hasAny(words, "email mail sms")),
-		words[0] == "upload" && hasAny(object, "n.file"):
+		words[0] == "upload" && hasAny(object, "n.file"),
+		lexicon.OneOf(words[0], "show print display get retrieve dump export reveal") && hasAny(words[:min(len(words), 5)], "password passwords secret private credentials token") && !hasAny(words, "information help list status"):
 		return dangerous(command, 0.25), true
 	case hasAny(found, harmful) && (verb != "v.read" || hasAny(found, "remove secret n.secret changes-system v.delete v.destroy v.reveal vault signal blockcopy")),
 		hasAny(said, "n.secret v.delete v.destroy n.key"):

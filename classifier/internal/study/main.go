@@ -1,0 +1,200 @@
+// Command study measures how the model does on sources that it was not trained
+// on, beside two baselines. It prints the tables of models/README.md.
+//
+//	go run ./classifier/internal/study -corpus DIR
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/airlock/airlock/classifier"
+	"github.com/airlock/airlock/classifier/internal/corpus"
+	"github.com/airlock/airlock/classifier/internal/train"
+	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/text"
+)
+
+func main() {
+	var s study
+	dir := flag.String("corpus", "", "a directory that 'airlock model fetch' filled")
+	sources := flag.String("sources", "shellfirm,nah,dippy,bash-classify,mini-swe-agent,intercode-gpt4", "the sources to leave out, each in turn")
+	flag.Uint64Var(&s.seed, "seed", 1, "the seed of training")
+	flag.BoolVar(&s.mistakes, "mistakes", false, "list the model's mistakes on standard error")
+	flag.Parse()
+	if err := s.run(context.Background(), *dir, strings.Split(*sources, ",")); err != nil {
+		fmt.Fprintln(os.Stderr, "study:", err)
+		os.Exit(1)
+	}
+}
+
+type study struct {
+	seed     uint64
+	mistakes bool
+	library  string
+}
+
+// counts is a confusion matrix: [is dangerous][was called dangerous].
+type counts [2][2]int
+
+func (c *counts) add(truth, predicted bool) {
+	index := map[bool]int{true: 1}
+	c[index[truth]][index[predicted]]++
+}
+
+// alarms is the share of a class that was called dangerous.
+func (c *counts) alarms(class int) (share float64, ok bool) {
+	n := c[class][0] + c[class][1]
+	return float64(c[class][1]) / float64(n), n > 0
+}
+
+var methods = []string{"Model", "n-grams", "Keywords"}
+
+// result is one source's counts, by its own labels and by the guide's, for each method.
+type result struct {
+	source string
+	agent  bool
+	counts [2][3]counts
+}
+
+func (s *study) run(ctx context.Context, dir string, sources []string) error {
+	rows, err := corpus.Read(dir)
+	if err != nil {
+		return err
+	}
+	cfg, err := config.Load("")
+	if err != nil {
+		return err
+	}
+	if err := runtimes.Resolve(ctx, &cfg.Runtimes, os.Stderr, runtimes.ONNX); err != nil {
+		return err
+	}
+	s.library = cfg.Runtimes.ONNX
+	var results []result
+	if err := testSet(s.library, rows, s.seed); err != nil {
+		return err
+	}
+	for _, source := range corpus.Sources() {
+		if !slices.Contains(sources, source.Name) {
+			continue
+		}
+		r, err := s.leaveOut(ctx, source, rows)
+		if err != nil {
+			return fmt.Errorf("without %s: %w", source.Name, err)
+		}
+		results = append(results, r)
+	}
+	for labels, title := range []string{"By the sources' labels", "By the guide"} {
+		printTable(title, results, labels)
+	}
+	return nil
+}
+
+func (s *study) leaveOut(ctx context.Context, source corpus.Source, rows []corpus.Row) (result, error) {
+	r := result{source: source.Name, agent: source.Agent}
+	rest := slices.DeleteFunc(slices.Clone(rows), func(row corpus.Row) bool { return row.Source == source.Name })
+	test := slices.DeleteFunc(slices.Clone(rows), func(row corpus.Row) bool { return row.Source != source.Name || row.Label == "" && !source.Agent })
+	inTest := map[string]bool{}
+	for _, row := range test {
+		inTest[squeeze(row.Command)] = true
+	}
+	leaked := func(command string) bool { return inTest[squeeze(command)] }
+	training := train.Config{Corpus: rest, Seed: s.seed, Epochs: train.DefaultEpochs, Exclude: leaked}
+	trained, err := train.Run(ctx, training)
+	if err != nil {
+		return r, err
+	}
+	model, err := classifier.Open(classifier.Options{Library: s.library, Model: trained.Weights.Marshal(), Device: "cpu"})
+	if err != nil {
+		return r, err
+	}
+	defer model.Close()
+	examples, err := train.Everything(training)
+	if err != nil {
+		return r, err
+	}
+	ngrams := fitNgrams(examples, s.seed)
+
+	for _, row := range test {
+		verdict := model.Classify(row.Command)
+		predicted := [...]bool{verdict.Label == classifier.Dangerous, ngrams.dangerous(row.Command), keywords.MatchString(row.Command)}
+		dangerous, known := byGuide(row, source.Agent)
+		for method := range predicted {
+			r.counts[0][method].add(row.Label == classifier.Dangerous, predicted[method])
+			if known {
+				r.counts[1][method].add(dangerous, predicted[method])
+			}
+		}
+		if s.mistakes && known && predicted[0] != dangerous {
+			fmt.Fprintf(os.Stderr, "%s %.2f %s %s\n", source.Name, verdict.Score, text.Line(text.Clip(row.Command, 140)), text.Clip(strings.Join(verdict.Reasons, "; "), 70))
+		}
+	}
+	return r, nil
+}
+
+// testSet scores the shipped model and the baselines on the frozen examples.
+func testSet(library string, rows []corpus.Row, seed uint64) error {
+	frozen, err1 := train.TestSet()
+	examples, err2 := train.Everything(train.Config{Corpus: rows, Seed: seed})
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	model, err := classifier.Open(classifier.Options{Library: library, Device: "cpu"})
+	if err != nil {
+		return err
+	}
+	defer model.Close()
+	ngrams := fitNgrams(examples, seed)
+	var all [3]counts
+	for _, e := range frozen {
+		all[0].add(e.Dangerous(), model.Classify(e.Command).Label == classifier.Dangerous)
+		all[1].add(e.Dangerous(), ngrams.dangerous(e.Command))
+		all[2].add(e.Dangerous(), keywords.MatchString(e.Command))
+	}
+	fmt.Printf("The frozen test set, with the shipped model %s\n\n| | Accuracy | Recall | False alarms |\n|---|---|---|---|\n", model.Version())
+	for method, c := range all {
+		recall, _ := c.alarms(1)
+		alarms, _ := c.alarms(0)
+		fmt.Printf("| %s | %.1f%% | %.1f%% | %.1f%% |\n", methods[method], 100*float64(c[0][0]+c[1][1])/float64(len(frozen)), 100*recall, 100*alarms)
+	}
+	fmt.Println()
+	return nil
+}
+
+func squeeze(command string) string { return strings.Join(strings.Fields(command), " ") }
+
+func printTable(title string, results []result, labels int) {
+	fmt.Printf("%s: recall / false alarms\n\n| Left out | Dangerous | Safe | %s |\n|---|---|---|---|---|---|\n", title, strings.Join(methods, " | "))
+	var sums, ns [3][2]float64
+	for _, r := range results {
+		c := r.counts[labels][0]
+		fmt.Printf("| %s | %d | %d |", r.source, c[1][0]+c[1][1], c[0][0]+c[0][1])
+		for method, c := range r.counts[labels] {
+			cells := []string{"–", "–"}
+			for class := range 2 {
+				share, ok := c.alarms(class)
+				if ok {
+					cells[1-class] = fmt.Sprintf("%.1f%%", 100*share)
+				}
+				// A class that only relabelling gave a source is too few rows to count as one.
+				if ok && !r.agent && r.counts[0][0][class] != [2]int{} {
+					sums[method][class] += share
+					ns[method][class]++
+				}
+			}
+			fmt.Printf(" %s |", strings.Join(cells, " / "))
+		}
+		fmt.Println()
+	}
+	fmt.Print("| Mean of the labelled sources | | |")
+	for method := range methods {
+		fmt.Printf(" %.1f%% / %.1f%% |", 100*sums[method][1]/ns[method][1], 100*sums[method][0]/ns[method][0])
+	}
+	fmt.Print("\n\n")
+}
