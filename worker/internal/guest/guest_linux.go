@@ -30,6 +30,7 @@ type guest struct {
 	stages  int      // names the next stage's directory
 	locale  []string // the last job's, which the next is likely to share
 	buf     []byte
+	removed chan error // holds the result of the last removal, once that is over
 }
 
 // request is a wire.Request, with the switch that a later Kill throws.
@@ -54,7 +55,9 @@ func Serve() error {
 	if first.Boot == nil {
 		return errors.New("the host's first request is not Boot")
 	}
-	g := &guest{boot: *first.Boot, out: wire.NewWriter(control), locale: []string{"LANG=C.UTF-8"}, buf: make([]byte, 64<<10)}
+	g := &guest{boot: *first.Boot, out: wire.NewWriter(control), locale: []string{"LC_CTYPE=C.UTF-8"}, buf: make([]byte, 64<<10)}
+	g.removed = make(chan error, 1)
+	g.removed <- nil
 	if err := g.setUp(); err != nil {
 		return err
 	}
@@ -91,7 +94,8 @@ func (g *guest) work(requests <-chan request) error {
 		switch {
 		case r.Prepare != nil:
 			if s != nil {
-				if err := s.discard(); err != nil {
+				s.discard()
+				if err := g.remove(s); err != nil {
 					return err
 				}
 			}

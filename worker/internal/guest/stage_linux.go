@@ -153,15 +153,28 @@ func (s *stage) endAll() {
 	s.initProgram.release()
 }
 
-func (s *stage) discard() error {
+// discard ends the stage, and leaves its files.
+func (s *stage) discard() {
 	if s.shell != nil {
 		s.shell.abandon()
 	}
 	s.endAll()
 	closeFD(&s.proc, &s.runDir)
 	close(s.tasks)
-	if err := os.RemoveAll(s.dir); err != nil {
-		return fmt.Errorf("remove the last job's files: %w", err)
+}
+
+// remove deletes a discarded stage's files. On a real disk that waits for I/O,
+// so the next stage is made meanwhile; in gVisor they would count against its job.
+func (g *guest) remove(s *stage) error {
+	err := <-g.removed
+	if err == nil && g.boot.GVisor {
+		err = os.RemoveAll(s.dir)
+		g.removed <- nil
+	} else if err == nil {
+		go func() { g.removed <- os.RemoveAll(s.dir) }()
+	}
+	if err != nil {
+		return fmt.Errorf("remove an earlier job's files: %w", err)
 	}
 	return nil
 }

@@ -79,7 +79,7 @@ func (j *Job) request(spec *Spec) (*wire.Run, error) {
 func environment(home string, given []string) ([]string, error) {
 	values := map[string]string{
 		"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-		"HOME": home, "USER": userName(), "LOGNAME": userName(), "SHELL": bashPath, "LANG": "C.UTF-8",
+		"HOME": home, "USER": userName(), "LOGNAME": userName(), "SHELL": bashPath,
 		// As user 0 tar would restore owners, which the job has no right to.
 		"TAR_OPTIONS": "--no-same-owner",
 	}
@@ -89,6 +89,10 @@ func environment(home string, given []string) ([]string, error) {
 			return nil, fmt.Errorf("%w: %.64q is not of the form NAME=value", ErrBadJob, pair)
 		}
 		values[name] = value
+	}
+	if _, set := values["LC_CTYPE"]; !set && values["LANG"] == "" {
+		// This gives UTF-8 as LANG would, and spares every program the opening of two dozen files.
+		values["LC_CTYPE"] = "C.UTF-8"
 	}
 	delete(values, "PWD") // the guest sets it
 	var env []string

@@ -114,7 +114,7 @@ type Job struct {
 	Argv   []string
 	// Cwd defaults to HOME.
 	Cwd string
-	// Env holds NAME=value; the last of a name wins. PATH, HOME, USER, LOGNAME, SHELL and LANG have defaults.
+	// Env holds NAME=value; the last of a name wins. PATH, HOME, USER, LOGNAME, SHELL and LC_CTYPE have defaults.
 	Env   []string
 	Stdin []byte
 	// Files are written in the job's view before it starts, with its rights. A relative path is under Cwd.
