@@ -18,6 +18,9 @@ import (
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
+// maxStreams keeps a job from using up the guest's descriptors.
+const maxStreams = 768
+
 // tunnels joins the sandbox's loopback to the host, for the running job only.
 type tunnels struct {
 	session *yamux.Session
@@ -96,6 +99,10 @@ func (t *tunnels) forward(port uint16) error {
 				return
 			} else if err != nil {
 				time.Sleep(10 * time.Millisecond) // out of descriptors, until a connection ends
+				continue
+			}
+			if t.session.NumStreams() >= maxStreams {
+				_ = conn.Close()
 				continue
 			}
 			stream, err := t.session.Open()

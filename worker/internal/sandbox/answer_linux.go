@@ -154,7 +154,6 @@ func (s *upperStream) Read(p []byte) (int, error) {
 		case kind != wire.Data || len(body) == 0:
 			s.err = outOfTurn(kind)
 		case s.room < 0:
-			s.limit(LimitDisk)
 			s.err = fmt.Errorf("%w: more changes than the disk limit has room for", wire.ErrMalformed)
 		default:
 			s.rest = body

@@ -126,6 +126,10 @@ func TestWorkspaceHoldsHomeAndState(t *testing.T) {
 		w.prints("ls ..; touch ~/f 2>/dev/null || echo read-only", "home\nws\nread-only\n")
 		w.spec.Write, w.spec.Read = []string{w.home}, nil
 		w.changed(w.run(Job{Script: "rm private", Cwd: w.home}), w.home, "-private")
+		w.spec.Write = []string{resolveAll(os.TempDir())}
+		if r := w.prints("rm a.txt; ls ..", "home\nws\n"); !slices.Contains(r.uppers[w.spec.Write[0]], "-"+relative(w.ws, w.spec.Write[0])+"/a.txt") {
+			t.Errorf("with the temporary directory as the workspace: %q", r.uppers)
+		}
 		w.spec.Write, w.spec.Read = []string{w.ws}, []string{"/"}
 		w.prints("test -d /var && test -f /etc/shells && mktemp >/dev/null && cat a.txt", "a\n")
 	})

@@ -26,6 +26,14 @@ func TestNetworkIsLoopbackAndProxy(t *testing.T) {
 			w.check(w.run(Job{Script: "for i in 1 2; do exec 3<>/dev/tcp/127.0.0.1/3128; echo $i >&3; cat <&3; done", Proxy: echo}), "got 1\ngot 2\n")
 		}
 		w.fails("echo >/dev/tcp/127.0.0.1/3128")
+
+		// More than a stream's window, with each direction closed on its own.
+		count := func(conn net.Conn) {
+			n, _ := io.Copy(io.Discard, conn)
+			_, _ = fmt.Fprint(conn, n)
+		}
+		w.check(w.run(Job{Proxy: count, Argv: []string{"perl", "-MIO::Socket::INET", "-e",
+			`$c = IO::Socket::INET->new("127.0.0.1:3128"); print $c "x" x 3e6; shutdown $c, 1; print <$c>`}}), "3000000")
 	})
 }
 

@@ -57,7 +57,7 @@ func (p *Pool) Run(ctx context.Context, spec Spec, job Job) (Outcome, error) {
 			if attempt == 0 {
 				continue
 			}
-			err = fmt.Errorf("%w: %w", ErrUnavailable, early.error)
+			err = early.error
 		}
 		return Outcome{}, err
 	}
@@ -118,7 +118,7 @@ type run struct {
 	*box
 	job      *Job
 	plan     *plan
-	finished bool
+	finished bool // the guest waits for a request, and nothing of this job is on its way to it
 
 	mu       sync.Mutex // guards what follows
 	outcome  Outcome
@@ -138,7 +138,7 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 		err = errors.Join(r.group.Reset(), r.control.SetReadDeadline(time.Now().Add(patience)), r.send(wire.Request{Run: request}))
 	}
 	if err != nil {
-		return Outcome{}, errNotStarted{r.explain(err)}
+		return Outcome{}, r.notStarted(err)
 	}
 	stopCtx, stopPool := context.AfterFunc(ctx, r.cancel), context.AfterFunc(r.pool.ctx, r.cancel)
 
@@ -168,7 +168,6 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 	stopSupervising()
 	// A cancellation that has begun may yet reach the sandbox.
 	ctxQuiet, poolQuiet := stopCtx(), stopPool()
-	r.finished = a.finished && ctxQuiet && poolQuiet
 	r.end(nil, began)
 	if err != nil && !a.finished {
 		r.kill()
@@ -177,20 +176,28 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 
 	r.mu.Lock()
 	outcome := r.outcome
+	r.finished = a.finished && ctxQuiet && poolQuiet && r.stopping == nil && !r.tunnel.session.IsClosed()
 	r.mu.Unlock()
 	outcome.Dropped = dropped
 	outcome.Cwd, outcome.Env = parseState(a.state)
 	caller, byCaller := errors.AsType[callerError](err)
 	switch {
 	case err == nil || outcome.Canceled:
+	case began.IsZero() && errors.Is(err, ErrUnavailable):
+		// The stage may have been made while a directory was being replaced.
+		return Outcome{}, errNotStarted{caller.error}
 	case byCaller:
 		return Outcome{}, caller.error
 	case began.IsZero():
-		return Outcome{}, errNotStarted{r.explain(err)}
+		return Outcome{}, r.notStarted(err)
 	case outcome.Limit == "" || len(a.roots) < len(r.plan.collected):
 		return Outcome{}, fmt.Errorf("the sandbox ended during the job: %w", r.explain(err))
 	}
 	return outcome, nil
+}
+
+func (r *run) notStarted(err error) error {
+	return errNotStarted{fmt.Errorf("%w: %w", ErrUnavailable, r.explain(err))}
 }
 
 // supervise watches the limits until stop is called. Nothing runs for a job that ends before the first tick.
