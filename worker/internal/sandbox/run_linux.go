@@ -185,7 +185,7 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 	case err == nil || outcome.Canceled:
 	case began.IsZero() && errors.Is(err, ErrUnavailable):
 		// The stage may have been made while a directory was being replaced.
-		return Outcome{}, errNotStarted{caller.error}
+		return Outcome{}, errNotStarted(caller)
 	case byCaller:
 		return Outcome{}, caller.error
 	case began.IsZero():
