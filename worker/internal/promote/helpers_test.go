@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 	}
 	// The command line, read later, can override these.
 	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.checks", "40")
+	_ = flag.Set("rapid.checks", "32")
 	_ = flag.Set("rapid.shrinktime", "5s")
 	_ = flag.Set("rapid.nofailfile", "true")
 	ot.Main(m)

@@ -293,6 +293,12 @@ func TestRecoverTheFirstJournalFormat(t *testing.T) {
 	}
 }
 
+func cpuTime() time.Duration {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_SELF, &usage)
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 // BenchmarkDelete shows that each stage is linear in what is deleted, and does not grow with the rest of the workspace.
 func BenchmarkDelete(b *testing.B) {
 	for _, files := range []int{10_000, 100_000} {
@@ -307,9 +313,10 @@ func BenchmarkDelete(b *testing.B) {
 			b.Run(fmt.Sprintf("%s/workspace=%d", path, files), func(b *testing.B) {
 				spent := map[string]time.Duration{}
 				timed := func(stage string, do func()) {
-					start := time.Now()
+					start, cpu := time.Now(), cpuTime()
 					do()
 					spent[stage] += time.Since(start)
+					spent[stage+"-cpu"] += cpuTime() - cpu
 				}
 				for b.Loop() {
 					name := fmt.Sprint(len(w.digests))
