@@ -16,7 +16,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"runtime/debug"
 
 	"golang.org/x/sys/unix"
 
@@ -45,7 +44,6 @@ func Serve() error {
 		return errors.New("this program only runs inside a sandbox; use airlock run")
 	}
 	runtime.GOMAXPROCS(2)
-	debug.SetGCPercent(200)
 	control := os.Stdin
 	decoder := gob.NewDecoder(control)
 	var first wire.Request

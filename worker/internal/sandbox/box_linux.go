@@ -60,7 +60,7 @@ func (b *box) overhead() int64 {
 	if b.gvisor() {
 		return 48 << 20
 	}
-	return 8 << 20
+	return 16 << 20
 }
 
 func (b *box) limits() (l cgroup.Limits) {

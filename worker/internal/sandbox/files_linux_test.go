@@ -161,6 +161,9 @@ func TestLayersAndPrivateMounts(t *testing.T) {
 		w.changed(r, "/tmp", "-x")
 		w.changed(r, w.home, "more")
 		w.changed(r, "/workspace")
+
+		w.must(os.Symlink("cache/..", w.state+"/link"))
+		w.check(w.run(Job{Script: "ls", Layers: map[string]string{w.ws: w.state + "/link/cache"}}), "a.txt\nd\n")
 	})
 }
 

@@ -200,9 +200,13 @@ func (p *planner) setLayer(n *node, dir string) error {
 	if dir != path.Clean(dir) || !within(dir, p.spec.StateDir) {
 		return fmt.Errorf("%w: the layer %s is not under the state directory %q", ErrBadJob, dir, p.spec.StateDir)
 	}
-	if p.seen.at(dir).isDir() {
-		n.hostLayer, n.Layer = dir, path.Join(wire.StateDir, relative(dir, p.spec.StateDir))
+	// Jobs write what layers hold, and the guest would follow a link there in its own root.
+	for at := dir; at != p.spec.StateDir; at = path.Dir(at) {
+		if !p.seen.at(at).isDir() {
+			return nil
+		}
 	}
+	n.hostLayer, n.Layer = dir, path.Join(wire.StateDir, relative(dir, p.spec.StateDir))
 	return nil
 }
 

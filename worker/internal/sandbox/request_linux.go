@@ -76,6 +76,12 @@ func (j *Job) request(spec *Spec) (*wire.Run, error) {
 	return r, err
 }
 
+// Environment returns the variables that a job gets when it is given none.
+func Environment(home string) []string {
+	env, _ := environment(home, nil) // only a given variable can be malformed
+	return env
+}
+
 func environment(home string, given []string) ([]string, error) {
 	values := map[string]string{
 		"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
