@@ -44,7 +44,7 @@ func (s *Stack) startClickHouse(ctx context.Context, cfg *config.Config, state *
 			Name: "clickhouse",
 			Dir:  dir,
 			Launch: func(log *os.File, start func(*exec.Cmd) error) (func(), error) {
-				return chdb.Launch(library, tcpPort, httpPort, log, start)
+				return chdb.Launch(library, filepath.Join(dir, "data"), tcpPort, httpPort, log, start)
 			},
 			Ready: func(ctx context.Context) error { return createDatabase(ctx, native, spec.Writer) },
 		}, log)

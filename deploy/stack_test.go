@@ -128,7 +128,7 @@ func store(t *testing.T, cfg *config.Config) {
 	must(t, err)
 	_, err = redisDo(cfg.Redis.URL, "SET", "k", "v")
 	must(t, err)
-	must(t, sql(cfg.ClickHouse.URL, "CREATE TABLE kept (k String) ENGINE = MergeTree ORDER BY k"))
+	must(t, sql(cfg.ClickHouse.URL, "CREATE TABLE kept (k String) ENGINE = MergeTree ORDER BY k SETTINGS fsync_after_insert = 1, fsync_part_directory = 1"))
 	must(t, sql(cfg.ClickHouse.URL, "INSERT INTO kept SELECT 'v'"))
 }
 

@@ -23,8 +23,9 @@ const programName = "airlock-clickhouse"
 // The native port opens last, so that an answer there vouches for both.
 const BootScript = "SYSTEM START LISTEN HTTP; SYSTEM START LISTEN TCP;\n"
 
-// Launch starts the engine on two loopback ports, as child.Spec describes.
-func Launch(library, tcpPort, httpPort string, log *os.File, start func(*exec.Cmd) error) (stop func(), err error) {
+// Launch starts the engine on two loopback ports, as child.Spec describes. The
+// directory data must be absolute: the engine resolves it twice when it syncs a part.
+func Launch(library, data, tcpPort, httpPort string, log *os.File, start func(*exec.Cmd) error) (stop func(), err error) {
 	// Unless it is interactive on a terminal, one bad login aborts the engine.
 	terminal, tty, err := pty.Open()
 	if err != nil {
@@ -41,7 +42,7 @@ func Launch(library, tcpPort, httpPort string, log *os.File, start func(*exec.Cm
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe",
 		Args: []string{
-			programName, library, "--config-file=config.xml", "--path=data",
+			programName, library, "--config-file=config.xml", "--path=" + data,
 			"--listen_host=127.0.0.1", "--tcp_port=" + tcpPort, "--http_port=" + httpPort,
 			"--queries-file", "boot.sql", "/dev/fd/3",
 			"--interactive", "--disable_suggestion", "--history_file=history",
