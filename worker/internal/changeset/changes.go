@@ -57,9 +57,10 @@ func (c change) wire() *airlockv1.Change {
 		return w
 	}
 	w.Kind, w.Size, w.Mode, w.Hash, w.LinkTarget = kindWords[c.New.Kind], c.New.Size, c.New.Mode, c.New.Hash, text.Path(c.New.Target)
-	if c.op == airlockv1.OpModified {
+	switch c.op {
+	case airlockv1.OpModified:
 		w.OldSize, w.OldMode, w.MetadataOnly = c.Old.Size, c.Old.Mode, sameContent(&c.Old, &c.New)
-	} else if c.op == airlockv1.OpRenamed {
+	case airlockv1.OpRenamed:
 		w.OldPath = text.Path(c.part.Abs(c.From))
 		if from := c.part.Record(c.From); from != nil {
 			w.OldSize, w.OldMode = from.Old.Size, from.Old.Mode
