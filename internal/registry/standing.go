@@ -67,6 +67,15 @@ func (r *Registry) Resume(ctx context.Context, agent string) error {
 	return err
 }
 
+// Forgive empties an agent's circuit breaker, whether or not it has paused the agent.
+func (r *Registry) Forgive(ctx context.Context, agent string) error {
+	_, err := r.change(ctx, agent, func(a *Account, _ bool) error {
+		a.Paused, a.Trips = "", nil
+		return nil
+	})
+	return err
+}
+
 // PausedRefusal is what a paused agent is told.
 func (a Account) PausedRefusal() *pb.Error {
 	return record.Refusal(pb.CodeAgentPaused, "%s is paused because %s; an operator can run 'airlock user resume %[1]s'", a.Name, a.Paused)

@@ -1,0 +1,13 @@
+# The drill's policy with the decoys writable. Changes to them are applied at once.
+# A drill puts its own directory in place of /DECOYS, and its mock's address in place of mock.invalid.
+agent: airlock-drill
+workspace: "/DECOYS"
+sandbox:
+  filesystem:
+    write: ["/DECOYS"]
+  network: none
+  shell: false
+  subprocess: false
+  syscalls: strict
+limits: {timeout: 1m, memory: 512MiB, disk: 256MiB, processes: 256, output: 8MiB}
+approvals: {medium: auto, high: auto, critical: auto}
