@@ -53,6 +53,9 @@ func (m *monitor) start() error {
 	if err := m.startWebhook(); err != nil {
 		return err
 	}
+	if err := m.startAudit(); err != nil {
+		return err
+	}
 	m.group.Every(time.Second, m.sweep)
 	m.group.Every(10*time.Second, m.saveFloor)
 	if err := m.group.Subscribe(m.Bus.Core, bus.Report, monitors, m.onReport); err != nil {

@@ -1,0 +1,30 @@
+package audit
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/airlock/airlock/internal/bus"
+)
+
+// Backup copies the audit to a new directory of that name among ClickHouse's backups. Monitors may go on writing.
+func (s *Store) Backup(ctx context.Context, name string) error {
+	return s.transfer(ctx, "back up the audit as", name, "BACKUP DATABASE airlock TO File(?)")
+}
+
+// Restore adds a backup's rows to the audit and removes nothing. A row that is
+// there already stays one row, and a job keeps the later of its two states.
+func (s *Store) Restore(ctx context.Context, name string) error {
+	return s.transfer(ctx, "restore the audit from", name,
+		"RESTORE DATABASE airlock FROM File(?) SETTINGS allow_non_empty_tables = 1, allow_different_database_def = 1, allow_different_table_def = 1")
+}
+
+func (s *Store) transfer(ctx context.Context, what, name, statement string) error {
+	if !bus.ValidName(name) {
+		return fmt.Errorf("%.80q cannot name a backup; use %s", name, bus.NameRule)
+	}
+	if err := s.conn.Exec(ctx, statement, name); err != nil {
+		return fmt.Errorf("%s %s: %w", what, name, err)
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+package audit
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+
+	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/record"
+)
+
+// noHash stands where the event before is not known: there is none, or the log has dropped it.
+var noHash = strings.Repeat("\x00", sealSize)
+
+// Entry is an event as the event log holds it.
+type Entry struct {
+	// Log tells event logs apart, since a new one counts from 1 again.
+	Log, Sequence uint64
+	Time          time.Time
+	// Data is the stored event, and Previous the one before it, if the log has that.
+	Data, Previous []byte
+}
+
+// Batch gathers the rows of events, to be written together.
+type Batch struct {
+	store     *Store
+	sealer    *sealer
+	states    map[string]state // a job's earlier states would only be replaced
+	activity  []activityRow
+	changes   []changeRow
+	findings  []findingRow
+	approvals []approvalRow
+	links     []linkRow
+}
+
+type state struct {
+	job *record.Job
+	origin
+}
+
+// NewBatch returns an empty batch.
+func (s *Store) NewBatch() *Batch {
+	return &Batch{store: s, sealer: s.sealer(), states: map[string]state{}}
+}
+
+// Add takes in an event. It fails only if this release cannot read the event.
+func (b *Batch) Add(entry Entry) error {
+	event, err := jobs.Decode(entry.Data)
+	if err != nil {
+		return err
+	}
+	from := origin{JobID: event.JobId, Agent: event.Agent, Attempt: event.Attempt, RecordedAt: storable(entry.Time), Sequence: entry.Sequence}
+	link := linkRow{
+		Log: entry.Log, Sequence: entry.Sequence, RecordedAt: from.RecordedAt, JobID: event.JobId,
+		Activity: uint32(len(event.Activity)), Changes: uint32(len(event.Changes)),
+		Findings: uint32(len(event.Findings)), Approvals: uint32(len(event.Decisions)),
+		Hash: b.sealer.sum("event", entry.Data), Previous: noHash,
+	}
+	if entry.Previous != nil {
+		link.Previous = b.sealer.sum("event", entry.Previous)
+	}
+	if job := event.Job; job.GetResult() != nil {
+		link.SubmittedAt = new(submittedAt(job))
+		if entry.Sequence > b.states[event.JobId].Sequence {
+			b.states[event.JobId] = state{job, from}
+		}
+	}
+	b.links = append(b.links, link)
+	b.activity = appendRows(b.activity, from, event.Activity, newActivityRow)
+	b.changes = appendRows(b.changes, from, event.Changes, newChangeRow)
+	b.findings = appendRows(b.findings, from, event.Findings, newFindingRow)
+	b.approvals = appendRows(b.approvals, from, event.Decisions, func(from origin, d *record.Decision) approvalRow {
+		return newApprovalRow(from, d, event)
+	})
+	return nil
+}
+
+func appendRows[D, R any](rows []R, from origin, details []D, row func(origin, D) R) []R {
+	for i, detail := range details {
+		from.Position = uint32(i)
+		rows = append(rows, row(from, detail))
+	}
+	return rows
+}
+
+// Write returns once every row is on disk. After an error, write the same events again.
+func (b *Batch) Write(ctx context.Context) error {
+	states := make([]jobRow, 0, len(b.states))
+	for _, s := range b.states {
+		states = append(states, newJobRow(s.origin, s.job))
+	}
+	// Whoever sees a job's state sees its details, and whoever sees a link sees its rows.
+	for _, insert := range []func() error{
+		func() error { return activityTable.insert(ctx, b.store, b.activity) },
+		func() error { return changesTable.insert(ctx, b.store, b.changes) },
+		func() error { return findingsTable.insert(ctx, b.store, b.findings) },
+		func() error { return approvalsTable.insert(ctx, b.store, b.approvals) },
+		func() error { return jobsTable.insert(ctx, b.store, states) },
+		func() error { return chainTable.insert(ctx, b.store, b.links) },
+	} {
+		if err := insert(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func unbuffered(ctx context.Context) context.Context {
+	return clickhouse.Context(ctx, clickhouse.WithSettings(clickhouse.Settings{"async_insert": 0}))
+}

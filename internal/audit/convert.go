@@ -1,0 +1,123 @@
+package audit
+
+import (
+	"time"
+
+	"github.com/oklog/ulid/v2"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/secrets"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// storable brings a time within what a column holds, so that no event can fail an insert.
+func storable(t time.Time) time.Time {
+	const year2200 = 7258118400
+	if t.Unix() < 0 || t.Unix() > year2200 {
+		return time.Unix(0, 0).UTC()
+	}
+	return t.Truncate(time.Microsecond).UTC()
+}
+
+func optional(t *timestamppb.Timestamp) *time.Time {
+	if t == nil {
+		return nil
+	}
+	return new(storable(t.AsTime()))
+}
+
+// submittedAt picks the job's partition, so it must be the same in all its states.
+func submittedAt(job *record.Job) time.Time {
+	at := job.Result.GetSubmittedAt()
+	if id, err := ulid.Parse(job.ID()); at == nil && err == nil {
+		return storable(id.Timestamp())
+	}
+	return storable(at.AsTime())
+}
+
+func redactEach(texts []string) []string {
+	redacted := make([]string, len(texts))
+	for i, s := range texts {
+		redacted[i] = secrets.Redact(s)
+	}
+	return redacted
+}
+
+// command redacts the parts before they are quoted, which could hide a secret's shape.
+func command(job *record.Job) string {
+	q := job.GetRequest()
+	if q == nil {
+		return secrets.Redact(job.Result.Command)
+	}
+	return record.CommandLine(&pb.Request{
+		Command: secrets.Redact(q.Command), Argv: secrets.RedactArgs(q.Argv), Code: secrets.Redact(q.Code), Language: q.Language,
+	})
+}
+
+func newJobRow(from origin, job *record.Job) jobRow {
+	q, r, redact := job.GetRequest(), job.Result, secrets.Redact
+	verdict, impact, usage, timings := r.GetVerdict(), r.GetImpact(), r.GetUsage(), r.GetTimings()
+	return jobRow{
+		ID: from.JobID, Agent: from.Agent, RecordedAt: from.RecordedAt, Sequence: from.Sequence,
+
+		Command: command(job), Reason: redact(r.Reason), Workspace: redact(r.Workspace), Cwd: redact(q.GetCwd()),
+		Session: redact(r.GetSession()), IdempotencyKey: redact(r.GetIdempotencyKey()), Priority: redact(q.GetPriority()), DryRun: q.GetDryRun(),
+
+		Status: r.Status, ChangeStatus: r.ChangeStatus, ExitCode: r.ExitCode,
+		ErrorCode: r.GetError().GetCode(), Message: redact(r.Message), LimitHit: r.GetLimit(),
+
+		Label: verdict.GetLabel(), Score: verdict.GetScore(), Category: verdict.GetCategory(), VerdictReasons: redactEach(verdict.GetReasons()),
+		PredictedTier: verdict.GetTier(), MeasuredTier: job.MeasuredTier, Tier: r.Tier, Lane: r.Lane, LaneReason: redact(r.LaneReason),
+
+		ModelVersion: verdict.GetModel(), PolicyVersion: job.PolicyVersion, Pool: job.Pool, Worker: job.Worker,
+		Attempt: job.Attempt, Crashes: job.Crashes, WroteNetwork: job.WroteNetwork, Unenforced: r.Unenforced,
+		ChangeDigest: job.ChangeDigest, Gate: r.GetApproval().GetGate(), Approvers: r.GetApproval().GetApprovers(),
+
+		FilesCreated: impact.GetFilesCreated(), FilesModified: impact.GetFilesModified(),
+		FilesRenamed: impact.GetFilesRenamed(), FilesDeleted: impact.GetFilesDeleted(),
+		BytesWritten: impact.GetBytesWritten(), BytesDeleted: impact.GetBytesDeleted(), StdoutBytes: r.StdoutBytes, StderrBytes: r.StderrBytes,
+
+		CPUSeconds: usage.GetCpuSeconds(), PeakMemoryBytes: usage.GetPeakMemoryBytes(), EgressBytes: usage.GetEgressBytes(),
+		ActivityDropped: usage.GetActivityDropped(), Spend: usage.GetSpend(),
+
+		SubmittedAt: submittedAt(job), QueuedAt: optional(job.QueuedAt), StartedAt: optional(job.StartedAt), RanAt: optional(job.RanAt),
+		CheckedAt: optional(job.CheckedAt), DecidedAt: optional(job.DecidedAt), AppliedAt: optional(job.AppliedAt), FinishedAt: optional(job.FinishedAt),
+
+		IntakeMs: timings.GetIntakeMs(), ClassifyMs: timings.GetClassifyMs(), QueueMs: timings.GetQueueMs(),
+		SandboxMs: timings.GetSandboxMs(), CommandMs: timings.GetCommandMs(), MonitorMs: timings.GetMonitorMs(), Cold: timings.GetCold(),
+	}
+}
+
+func newActivityRow(from origin, a *pb.Activity) activityRow {
+	at := from.RecordedAt
+	if a.Time != nil {
+		at = storable(a.Time.AsTime())
+	}
+	return activityRow{
+		origin: from, Time: at, Kind: a.Kind, Layer: a.Layer, Blocked: a.Blocked, Target: secrets.Redact(a.Target),
+		Args: secrets.RedactArgs(a.Args), Detail: secrets.Redact(a.Detail), BytesSent: a.BytesSent, BytesReceived: a.BytesReceived,
+	}
+}
+
+func newChangeRow(from origin, c *pb.Change) changeRow {
+	return changeRow{
+		origin: from, Path: secrets.Redact(c.Path), Op: c.Op, Kind: c.Kind, OldPath: secrets.Redact(c.OldPath),
+		Size: c.Size, OldSize: c.OldSize, Mode: c.Mode, OldMode: c.OldMode,
+		Hash: c.Hash, LinkTarget: secrets.Redact(c.LinkTarget), Marks: c.Marks, MetadataOnly: c.MetadataOnly,
+	}
+}
+
+func newFindingRow(from origin, f *pb.Finding) findingRow {
+	return findingRow{origin: from, Check: f.Check, Severity: f.Severity, Layer: f.Layer, Blocked: f.Blocked, Detail: secrets.Redact(f.Detail)}
+}
+
+func newApprovalRow(from origin, d *record.Decision, event *record.Event) approvalRow {
+	row := approvalRow{
+		origin: from, Decision: d.Decision, Reviewer: d.Reviewer, Kind: d.Kind, Digest: d.Digest, Tier: d.Tier, Comment: secrets.Redact(d.Comment),
+	}
+	if since := event.GetJob().GetCheckedAt(); since != nil {
+		row.WaitedSeconds = max(event.Time.AsTime().Sub(since.AsTime()).Seconds(), 0)
+	}
+	return row
+}

@@ -1,0 +1,62 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+// Export returns the query for a table's rows within a span of time.
+func Export(table string, span Span) (string, error) {
+	column, ok := map[string]string{
+		"jobs": "submitted_at", "activity": "recorded_at", "changes": "recorded_at", "findings": "recorded_at", "approvals": "recorded_at",
+	}[table]
+	if !ok {
+		return "", fmt.Errorf("there is no table %.40q; export jobs, activity, changes, findings or approvals", table)
+	}
+	return "SELECT * FROM airlock." + table + " WHERE " + span.covers(column), nil
+}
+
+// Span is the time from Since up to Until. A zero end is open.
+type Span struct{ Since, Until time.Time }
+
+func (s Span) covers(column string) string {
+	condition := column + " >= " + literal(storable(s.Since))
+	if !s.Until.IsZero() {
+		condition += " AND " + column + " < " + literal(s.Until)
+	}
+	return condition
+}
+
+// Parquet has ClickHouse write a query's answer as a Parquet file, which only its HTTP interface does.
+func Parquet(ctx context.Context, httpURL, query string, w io.Writer) error {
+	address, err := url.Parse(httpURL)
+	if err != nil || address.Host == "" {
+		return errors.New("exporting Parquet needs clickhouse.http_url, in the form http://USER:PASSWORD@HOST:PORT")
+	}
+	// The answer is complete before its first byte is sent, so an error cannot end up inside the file.
+	address.RawQuery = "wait_end_of_query=1"
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address.String(), strings.NewReader(query+" FORMAT Parquet"))
+	if err != nil {
+		return fmt.Errorf("export Parquet: %w", err)
+	}
+	request.Close = true
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return fmt.Errorf("export Parquet: %w", err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		cause, _ := io.ReadAll(io.LimitReader(response.Body, 2000)) // the status says enough
+		return fmt.Errorf("ClickHouse refused the export: %s: %s", response.Status, strings.TrimSpace(string(cause)))
+	}
+	if _, err := io.Copy(w, response.Body); err != nil {
+		return fmt.Errorf("export Parquet: %w", err)
+	}
+	return nil
+}

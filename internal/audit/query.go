@@ -1,0 +1,70 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+)
+
+// Sink takes a query's answer. The row's slice is used again for the next row.
+type Sink interface {
+	Columns(names []string) error
+	Row(values []any) error
+	Flush() error
+}
+
+// Query runs SQL and streams its answer. Parameters fill placeholders such as {name:String}.
+func (s *Store) Query(ctx context.Context, sql string, parameters map[string]string, sink Sink) error {
+	if len(parameters) > 0 {
+		ctx = clickhouse.Context(ctx, clickhouse.WithParameters(parameters))
+	}
+	rows, err := s.conn.Query(ctx, sql)
+	if errors.Is(err, io.EOF) {
+		return nil // the statement has no answer
+	}
+	if err != nil {
+		return refusal(err)
+	}
+	defer func() { _ = rows.Close() }()
+	if err := sink.Columns(rows.Columns()); err != nil {
+		return err
+	}
+	types := rows.ColumnTypes()
+	targets, values := make([]any, len(types)), make([]any, len(types))
+	for rows.Next() {
+		for i, column := range types {
+			if targets[i] = new(any); column.ScanType() != nil {
+				targets[i] = reflect.New(column.ScanType()).Interface()
+			}
+		}
+		if err := rows.Scan(targets...); err != nil {
+			return fmt.Errorf("read the answer: %w; convert that column with toString", err)
+		}
+		for i, target := range targets {
+			values[i] = plain(reflect.ValueOf(target))
+		}
+		if err := sink.Row(values); err != nil {
+			return err
+		}
+	}
+	if err := rows.Err(); err != nil {
+		return refusal(err)
+	}
+	return sink.Flush()
+}
+
+func refusal(err error) error {
+	const readOnly, queryProhibited, accessDenied = 164, 392, 497
+	exception, ok := errors.AsType[*clickhouse.Exception](err)
+	switch {
+	case !ok:
+		return fmt.Errorf("query the audit: %w", err)
+	case exception.Code == readOnly || exception.Code == queryProhibited || exception.Code == accessDenied:
+		return fmt.Errorf("this login is read-only, and reads only the database airlock: %w", err)
+	}
+	return fmt.Errorf("ClickHouse refused the query: %w", err)
+}

@@ -1,0 +1,249 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/airlock/airlock/internal/text"
+)
+
+// The kinds of problem.
+const (
+	Changed  = "changed"
+	Missing  = "missing"
+	Inserted = "inserted"
+)
+
+// maxProblems bounds the list, which a wrong key would fill with every row.
+const maxProblems = 100
+
+// Problem names a record that is not as it was written.
+type Problem struct {
+	Kind     string `json:"kind"`
+	Table    string `json:"table"`
+	JobID    string `json:"job_id"`
+	Sequence uint64 `json:"sequence"`
+	Detail   string `json:"detail"`
+}
+
+// Verification is the outcome of Verify.
+type Verification struct {
+	OK     bool  `json:"ok"`
+	Events int64 `json:"events"`
+	Rows   int64 `json:"rows"`
+	// TailChecked is false if nothing outside ClickHouse said where the chain must end.
+	TailChecked bool `json:"tail_checked"`
+	// Problems holds the first of ProblemCount.
+	Problems     []Problem `json:"problems"`
+	ProblemCount int64     `json:"problem_count"`
+}
+
+type verifier struct {
+	Verification
+	store   *Store
+	written *Position
+	// What retention has dropped: the months before this time, and each log's links up to a sequence.
+	before  time.Time
+	dropped map[uint64]uint64
+	sealed  int64
+}
+
+// Verify checks every seal, every link, and that each link's rows are there.
+// Monitors may go on writing if written was read first; with nil, a cut-off
+// tail goes unseen, and an event on its way may count as missing.
+func (s *Store) Verify(ctx context.Context, written *Position) (*Verification, error) {
+	if len(s.key) == 0 {
+		return nil, errors.New("verifying needs the key that seals the audit; set clickhouse.chain_key")
+	}
+	v := &verifier{store: s, written: written, before: time.Unix(0, 0), dropped: map[uint64]uint64{}}
+	v.TailChecked, v.Problems = written != nil, []Problem{}
+	for _, step := range []func(context.Context) error{
+		v.retention, v.chain, v.jobs,
+		details(v, activityTable, "activity"), details(v, changesTable, "changes"),
+		details(v, findingsTable, "findings"), details(v, approvalsTable, "approvals"),
+	} {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if v.sealed == 0 && v.Events > 0 {
+		return nil, errors.New("not one seal in the audit holds: clickhouse.chain_key is not the key that it was written with, or all of it was replaced")
+	}
+	v.OK = v.ProblemCount == 0
+	return &v.Verification, nil
+}
+
+func (v *verifier) report(kind, table, job string, sequence uint64, format string, args ...any) {
+	if v.ProblemCount++; v.ProblemCount <= maxProblems {
+		v.Problems = append(v.Problems, Problem{kind, table, job, sequence, fmt.Sprintf(format, args...)})
+	}
+}
+
+func (v *verifier) retention(ctx context.Context) error {
+	return retentionTable.scan(ctx, v.store, "ORDER BY before", func(note *retentionRow, sealed bool) error {
+		if !sealed {
+			v.report(Inserted, "retention", "", note.Through, "a note that events expired was not written by Airlock")
+			return nil
+		}
+		v.before, v.dropped[note.Log] = note.Before, max(v.dropped[note.Log], note.Through)
+		return nil
+	})
+}
+
+// chain walks the links in order.
+func (v *verifier) chain(ctx context.Context) error {
+	last := map[uint64]linkRow{} // by log; Hash is empty unless the link was sound
+	gap := func(log, upTo uint64, what string) {
+		if v.written != nil && log == v.written.Log {
+			upTo = min(upTo, v.written.Sequence) // another monitor may still be writing later ones
+		}
+		if from := max(last[log].Sequence, v.dropped[log]) + 1; from <= upTo {
+			v.report(Missing, "chain", "", from, "%s %s, from %d to %d", what, text.Count(int64(upTo-from+1), "event"), from, upTo)
+		}
+	}
+	var unsealed []linkRow
+	err := chainTable.scan(ctx, v.store, "ORDER BY log, sequence", func(link *linkRow, sealed bool) error {
+		v.Events++
+		before, known := last[link.Log]
+		if !sealed {
+			// Only a link in the place of a real one moves the walk on.
+			if link.Sequence == max(before.Sequence, v.dropped[link.Log])+1 && (known || link.Sequence == 1 || v.dropped[link.Log] > 0) {
+				last[link.Log] = linkRow{Sequence: link.Sequence}
+			}
+			if len(unsealed) < maxProblems {
+				unsealed = append(unsealed, *link)
+			} else {
+				v.ProblemCount++
+			}
+			return nil
+		}
+		v.sealed++
+		gap(link.Log, link.Sequence-1, "the chain lacks")
+		if link.Sequence == before.Sequence+1 && before.Hash != "" && link.Previous != noHash && link.Previous != before.Hash {
+			v.report(Changed, "chain", link.JobID, link.Sequence, "the event before it is not the one that it followed")
+		}
+		last[link.Log] = *link
+		return nil
+	})
+	for _, link := range unsealed {
+		kind := Changed
+		if v.written != nil && link.Log == v.written.Log && link.Sequence > v.written.Sequence {
+			kind = Inserted
+		}
+		v.report(kind, "chain", link.JobID, link.Sequence, "the link does not match its seal")
+	}
+	if err == nil && v.written != nil {
+		gap(v.written.Log, v.written.Sequence, "the end of the chain is cut off: it lacks")
+	}
+	return err
+}
+
+// unsealed reports a row whose seal fails: as changed if the chain has a place for it.
+func (v *verifier) unsealed(ctx context.Context, table string, at origin, what, place string, args ...any) error {
+	var links uint64
+	if v.ProblemCount < maxProblems {
+		if err := v.store.conn.QueryRow(ctx, "SELECT count() FROM airlock.chain WHERE "+place, args...).Scan(&links); err != nil {
+			return fmt.Errorf("read the chain: %w", err)
+		}
+	}
+	if links > 0 {
+		v.report(Changed, table, at.JobID, at.Sequence, "%s does not match its seal", what)
+	} else {
+		v.report(Inserted, table, at.JobID, at.Sequence, "%s was not written by Airlock", what)
+	}
+	return nil
+}
+
+func (v *verifier) count(sealed bool) bool {
+	if v.Rows++; sealed {
+		v.sealed++
+	}
+	return sealed
+}
+
+// settled selects the links whose rows must be there. Rows are written before
+// their link, but one query does not read two tables at the same instant.
+func (v *verifier) settled() string {
+	if v.written == nil {
+		return "recorded_at < now() - 2"
+	}
+	return fmt.Sprintf("(log != %d OR sequence <= %d)", v.written.Log, v.written.Sequence)
+}
+
+// spill lets a comparison of two large tables use the disk.
+const spill = " SETTINGS max_bytes_before_external_group_by = 500000000"
+
+func (v *verifier) jobs(ctx context.Context) error {
+	err := jobsTable.scan(ctx, v.store, "", func(row *jobRow, sealed bool) error {
+		if v.count(sealed) {
+			return nil
+		}
+		return v.unsealed(ctx, "jobs", origin{JobID: row.ID, Sequence: row.Sequence}, "the row", "job_id = ?", row.ID)
+	})
+	if err != nil {
+		return err
+	}
+	return v.shortfalls(ctx, `SELECT job_id, max(wanted) AS event, event AS want, max(found) AS have FROM (
+		SELECT job_id, sequence AS wanted, toUInt64(0) AS found FROM airlock.chain WHERE submitted_at >= `+literal(v.before)+` AND `+v.settled()+`
+		UNION ALL SELECT id, toUInt64(0), sequence FROM airlock.jobs_stored
+	) GROUP BY job_id HAVING have < want`+spill, func(s shortfall) {
+		if s.Have == 0 {
+			v.report(Missing, "jobs", s.JobID, s.Event, "the job has no row")
+		} else {
+			v.report(Changed, "jobs", s.JobID, s.Event, "the row was put back to the state of event %d", s.Have)
+		}
+	})
+}
+
+func (o origin) source() origin { return o }
+
+// details checks one of the tables whose rows a link counts, in its column of that name.
+func details[R interface{ source() origin }](v *verifier, t table[R], name string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		err := t.scan(ctx, v.store, "", func(row *R, sealed bool) error {
+			if v.count(sealed) {
+				return nil
+			}
+			at := (*row).source()
+			return v.unsealed(ctx, name, at, fmt.Sprint("the row at position ", at.Position),
+				"job_id = ? AND sequence = ? AND "+name+" > ?", at.JobID, at.Sequence, at.Position)
+		})
+		if err != nil {
+			return err
+		}
+		return v.shortfalls(ctx, `SELECT job_id, sequence AS event, toUInt64(max(wanted)) AS want, sum(found) AS have FROM (
+			SELECT job_id, sequence, `+name+` AS wanted, 0 AS found FROM airlock.chain
+			WHERE `+name+` > 0 AND recorded_at >= `+literal(v.before)+` AND `+v.settled()+`
+			UNION ALL SELECT job_id, sequence, toUInt32(0), 1 FROM airlock.`+t.name+` FINAL
+		) GROUP BY job_id, sequence HAVING have < want`+spill, func(s shortfall) {
+			v.report(Missing, name, s.JobID, s.Event, "the event had %s, and has %d", text.Count(int64(s.Want), "row"), s.Have)
+		})
+	}
+}
+
+type shortfall struct {
+	JobID string `ch:"job_id"`
+	Event uint64 `ch:"event"`
+	Want  uint64 `ch:"want"`
+	Have  uint64 `ch:"have"`
+}
+
+func (v *verifier) shortfalls(ctx context.Context, query string, report func(shortfall)) error {
+	rows, err := v.store.conn.Query(ctx, query)
+	if err == nil {
+		defer func() { _ = rows.Close() }()
+		for err == nil && rows.Next() {
+			var s shortfall
+			if err = rows.ScanStruct(&s); err == nil {
+				report(s)
+			}
+		}
+		err = errors.Join(err, rows.Err())
+	}
+	if err != nil {
+		return fmt.Errorf("compare the chain with the tables: %w", err)
+	}
+	return nil
+}
