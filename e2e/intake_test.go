@@ -54,8 +54,8 @@ func TestShippedModelPicksTheLane(t *testing.T) {
 		rig.Write(t, path, "")
 		rig.Check(t, os.Truncate(path, 1_200_000_000/847))
 	}
-	r = rig.Want(t, a.Sh(t, "rm -rf old_project; ls; head -c 13 /proc/version; dmesg | grep -c gVisor"), pb.StatusAwaitingApproval, pb.ChangeHeld)
-	if r.Verdict.Label != pb.LabelDangerous || r.Lane != pb.LaneGVisor || r.Stdout != "a.txt\nd\nLinux version1\n" ||
+	r = rig.Want(t, a.Sh(t, "rm -rf old_project; ls; grep -ci gvisor /proc/version"), pb.StatusAwaitingApproval, pb.ChangeHeld)
+	if r.Verdict.Label != pb.LabelDangerous || r.Lane != pb.LaneGVisor || r.Stdout != "a.txt\nd\n1\n" ||
 		r.Message != "Ran in the sandbox only. Deletes 1.2 GB, 847 files. Waiting for one approval." {
 		t.Errorf("%v", r)
 	}
@@ -64,7 +64,7 @@ func TestShippedModelPicksTheLane(t *testing.T) {
 	if r.Tier != pb.TierHigh || r.Impact.FilesDeleted != 847 || r.Lane != pb.LaneGVisor || rig.Read(a.Path("old_project/0/0")) == "<missing>" {
 		t.Errorf("%v", r)
 	}
-	rig.Git(t, a.Workspace, "config", "core.fsmonitor", "true")
+	rig.Git(t, a.Workspace, "config", "core.fsmonitor", "echo x")
 	for _, request := range []*pb.Request{{Command: "git status"}, {Command: "ls", Env: map[string]string{"BASH_ENV": "x"}}} {
 		if r := a.Send(t, request); r.Lane != pb.LaneGVisor {
 			t.Errorf("%v runs hidden code, yet went to the lane %s", request, r.Lane)

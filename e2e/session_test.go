@@ -18,7 +18,8 @@ func inSession(t testing.TB, a *rig.Agent, script string) *pb.Result {
 func TestSessionSpansBothLanes(t *testing.T) {
 	a := rig.Shared(t).Agent(t, "", nil)
 	a.Probe(t)
-	first := inSession(t, a, "echo 1 > /tmp/x; echo held > new; cd d; export SEEN=yes")
+	first := inSession(t, a, "echo 1 > /tmp/x")
+	inSession(t, a, "echo held > new; cd d; export SEEN=yes")
 	second := inSession(t, a, "cat /tmp/x ../new; echo $SEEN; cd ..; unset SEEN; rm -rf d")
 	third := inSession(t, a, "ls; echo $SEEN")
 	wantOutput(t, second, "1\nheld\nyes\n")

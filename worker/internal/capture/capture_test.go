@@ -1,0 +1,61 @@
+package capture_test
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/capture"
+)
+
+func TestOutputIsExactHoweverItIsCut(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for _, size := range []int{0, 1, 10922, 10923, 11000, 100_000} {
+		path, want := filepath.Join(t.TempDir(), "log"), []byte(strings.Repeat("€", size))
+		var live []byte
+		out := capture.NewOutput(path, func(offset int64, data []byte) { live = append(live[:offset], data...) })
+		for rest := want; len(rest) > 0; {
+			n := min(len(rest), 1+random.IntN(40_000))
+			if _, err := out.Write(rest[:n]); err != nil {
+				t.Fatal(err)
+			}
+			if rest = rest[n:]; random.IntN(3) == 0 {
+				out.Spill()
+			}
+		}
+		s, err := out.Close(false)
+		whole := s.Data
+		if s.Omitted > 0 {
+			whole, _ = os.ReadFile(path)
+		}
+		kept := int64(3 * bytes.Count(s.Data, []byte("€")))
+		if err != nil || !bytes.Equal(whole, want) || !bytes.Equal(live, want) || !utf8.Valid(s.Data) || kept+s.Omitted != s.Size {
+			t.Errorf("size %d: %v; %d kept, %d left out, %d in the log", size, err, kept, s.Omitted, len(whole))
+		}
+	}
+}
+
+func TestAFloodCannotHideABlockedAttempt(t *testing.T) {
+	var activity capture.Activity
+	taken, target := 0, strings.Repeat("x", 4000)
+	for range 10_000 {
+		activity.Add(&pb.Activity{Target: target})
+		activity.Flush(func(index int, batch []*pb.Activity) int {
+			if index != taken {
+				t.Fatalf("batch at %d after %d", index, taken)
+			}
+			taken += len(batch)
+			return len(batch)
+		})
+	}
+	activity.Add(&pb.Activity{Target: "secret", Blocked: true})
+	events, recorded, dropped := activity.Close()
+	if dropped == 0 || int64(taken)+dropped != 10_000 || len(events) > 1000 || !events[recorded].Blocked {
+		t.Errorf("%d taken, %d dropped, %d kept", taken, dropped, len(events))
+	}
+}
