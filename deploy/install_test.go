@@ -114,7 +114,7 @@ func (u *newcomer) deleteUnderGVisor(airlock string) {
 		t.Fatalf("the probe was not held (%v): %s", err, out)
 	}
 
-	out, code := u.run(work, airlock, "run", "--json", "--", "rm -rf old_project && dmesg")
+	out, code := u.run(work, airlock, "run", "--json", "--", "rm -rf old_project && cat /proc/version")
 	var result struct {
 		Status, Lane, Stdout string
 		Verdict              struct{ Label string }
@@ -123,7 +123,7 @@ func (u *newcomer) deleteUnderGVisor(airlock string) {
 		}
 	}
 	if err := json.Unmarshal(out, &result); err != nil || code != 75 || result.Status != "awaiting_approval" || result.Lane != "gvisor" ||
-		result.Verdict.Label != "dangerous" || result.Impact.Deleted != 1 || !strings.Contains(result.Stdout, "gVisor") {
+		result.Verdict.Label != "dangerous" || result.Impact.Deleted != 1 || !strings.Contains(result.Stdout, "gvisor") {
 		t.Errorf("exit code %d, %v: %s", code, err, out)
 	}
 	if got := read(t, decoy); string(got) != "decoy\n" {
