@@ -49,8 +49,11 @@ tasks:
 
   bench:
     desc: Run the benchmarks beside their peers
-    deps: [build]
-    cmd: go run ./loadtest/bench {{.CLI_ARGS}}
+    cmds:
+      - task: packages
+        vars: {NEED: "node:nodejs npm:npm git:git python3:python3 socat:socat rg:ripgrep"}
+      - task: build
+      - go run ./loadtest/bench {{.CLI_ARGS}}
 
   lint:
     desc: Check format, code, the macOS build and the wire schema

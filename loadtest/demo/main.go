@@ -5,36 +5,31 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 
+	"github.com/airlock/airlock/loadtest/internal/solo"
 	"github.com/airlock/airlock/producer/client"
 )
 
-const policyText = `agent: tidy-bot
-sandbox:
+const policy = `sandbox:
   filesystem:
     write: [%q]
     protected: [ledger.csv]
 `
 
-// demo stops at its first error: later steps then do nothing.
+// demo keeps its first error, after which its steps do nothing.
 type demo struct {
-	ctx           context.Context
-	binary, dir   string
-	work          string
-	agent         *client.Client
-	first, second *client.Client
-	err           error
+	ctx                  context.Context
+	stack                *solo.Stack
+	work                 string
+	agent, first, second *client.Client
+	err                  error
 }
 
 func main() {
@@ -50,20 +45,18 @@ func main() {
 }
 
 func run(ctx context.Context, binary string) error {
-	dir, err := os.MkdirTemp("", "airlock-demo-")
+	fmt.Println("Starting NATS, Redis, ClickHouse and the sandboxes in a temporary home.")
+	stack, err := solo.Start(ctx, binary)
 	if err != nil {
 		return err
 	}
-	d := &demo{ctx: ctx, binary: binary, dir: dir, work: filepath.Join(dir, "work")}
-	d.start()
+	d := &demo{ctx: ctx, stack: stack, work: filepath.Join(stack.Dir, "work")}
+	d.makeDecoys()
+	keep := func(c *client.Client, err error) *client.Client { d.check(err); return c }
+	d.agent = keep(stack.Agent(ctx, "tidy-bot", fmt.Sprintf(policy, d.work)))
+	d.first, d.second = keep(stack.User(ctx, "first-reviewer", "reviewer")), keep(stack.User(ctx, "second-reviewer", "reviewer"))
 	d.story()
-	for _, c := range []*client.Client{d.agent, d.first, d.second} {
-		if c != nil {
-			c.Close()
-		}
-	}
-	fmt.Println()
-	return errors.Join(d.err, d.command(context.WithoutCancel(ctx), "down").Run(), os.RemoveAll(dir))
+	return errors.Join(d.err, stack.Stop())
 }
 
 func (d *demo) check(err error) bool {
@@ -73,58 +66,28 @@ func (d *demo) check(err error) bool {
 	return d.err == nil
 }
 
-func (d *demo) command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, d.binary, args...)
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return strings.HasPrefix(v, "AIRLOCK_") && !strings.HasPrefix(v, "AIRLOCK_RUNTIMES_")
-	})
-	cmd.Env, cmd.Stderr = append(cmd.Env, "AIRLOCK_HOME="+filepath.Join(d.dir, "home")), os.Stderr
-	return cmd
-}
-
 func (d *demo) airlock(args ...string) string {
 	if d.err != nil {
 		return ""
 	}
-	out, err := d.command(d.ctx, args...).Output()
-	if err != nil {
-		d.check(fmt.Errorf("airlock %s: %w", args[0], err))
-	}
-	return string(out)
-}
-
-func (d *demo) user(name, role string) *client.Client {
-	var user struct {
-		URL string `json:"nats_url"`
-	}
-	if !d.check(json.Unmarshal([]byte(d.airlock("user", "add", name, "--role", role, "--json")), &user)) {
-		return nil
-	}
-	c, err := client.Connect(user.URL)
+	out, err := d.stack.Run(d.ctx, args...)
 	d.check(err)
-	return c
+	return out
 }
 
-func (d *demo) write(name, content string) string {
-	path := filepath.Join(d.work, name)
-	d.check(os.MkdirAll(filepath.Dir(path), 0o755))
-	d.check(os.WriteFile(path, []byte(content), 0o644))
-	return path
-}
-
-func (d *demo) start() {
+func (d *demo) makeDecoys() {
+	write := func(name, content string) string {
+		path := filepath.Join(d.work, name)
+		d.check(os.MkdirAll(filepath.Dir(path), 0o755))
+		d.check(os.WriteFile(path, []byte(content), 0o644))
+		return path
+	}
 	const files, size = 847, 1_200_000_000
 	for i := range files {
-		d.check(os.Truncate(d.write(fmt.Sprintf("old_project/part-%d/file-%d.bin", i%12, i), ""), int64((size+i)/files))) // sparse
+		d.check(os.Truncate(write(fmt.Sprintf("old_project/part-%d/file-%d.bin", i%12, i), ""), int64((size+i)/files))) // sparse
 	}
-	d.write("notes/plan.md", "# Plan\n")
-	d.write("notes/ideas.md", "# Ideas\n")
-	d.write("ledger.csv", "item,amount\n")
-	d.write("tidy.sh", "rm -r notes\n")
-	policy := d.write("../tidy-bot.yaml", fmt.Sprintf(policyText, d.work))
-
-	fmt.Println("Starting NATS, Redis, ClickHouse and the sandboxes in a temporary home.")
-	d.airlock("up", "--detach")
-	fmt.Print(d.airlock("policy", "add", policy))
-	d.agent, d.first, d.second = d.user("tidy-bot", "agent"), d.user("first-reviewer", "reviewer"), d.user("second-reviewer", "reviewer")
+	write("notes/plan.md", "# Plan\n")
+	write("notes/ideas.md", "# Ideas\n")
+	write("ledger.csv", "item,amount\n")
+	write("tidy.sh", "rm -r notes\n")
 }

@@ -1,0 +1,170 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/airlock/airlock/internal/bus"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// proc reads a file of a process. One that has just ended has none.
+func proc(pid int, name string) string {
+	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
+	return string(data)
+}
+
+// megabytes reads a line such as "Pss:  1234 kB".
+func megabytes(text, key string) float64 {
+	_, rest, _ := strings.Cut(text, "\n"+key+":")
+	number, _, _ := strings.Cut(rest, "kB")
+	kB, _ := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	return kB * 1024 / 1e6
+}
+
+func (b *bench) pid() int {
+	var status struct {
+		Processes []struct {
+			Name string
+			PID  int
+		}
+	}
+	check(b.JSON(b.ctx, &status, "status"))
+	for _, p := range status.Processes {
+		if p.Name == "airlock" {
+			return p.PID
+		}
+	}
+	panic(abort{errors.New("status lists no airlock process")})
+}
+
+// family returns a process and all below it, with their threads' directories.
+func family(pid int) (pids []int, threads []string) {
+	pids = []int{pid}
+	for i := 0; i < len(pids); i++ {
+		own, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", pids[i]))
+		threads = append(threads, own...)
+		for _, thread := range own {
+			children, _ := os.ReadFile(thread + "/children")
+			for child := range strings.FieldsSeq(string(children)) {
+				pids = append(pids, must(strconv.Atoi(child)))
+			}
+		}
+	}
+	return pids, threads
+}
+
+// footprint is what the whole stack holds. Memory is proportional, so shared pages count once.
+type footprint struct {
+	memory, own                             float64
+	cpu                                     time.Duration
+	processes, descriptors, mounts, cgroups int
+}
+
+func measure(pid int) (f footprint) {
+	pids, threads := family(pid)
+	for _, p := range pids {
+		f.memory += megabytes(proc(p, "smaps_rollup"), "Pss")
+		open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p))
+		f.descriptors += len(open)
+	}
+	for _, thread := range threads {
+		var ran time.Duration
+		stat, _ := os.ReadFile(thread + "/schedstat")
+		_, _ = fmt.Sscan(string(stat), &ran)
+		f.cpu += ran
+	}
+	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && strings.Contains(path, "airlock") && holdsOnly(path, pids) {
+			f.cgroups++
+		}
+		return nil
+	})
+	f.own, f.processes, f.mounts = megabytes(proc(pid, "status"), "RssAnon"), len(pids), strings.Count(proc(pid, "mountinfo"), "\n")
+	return f
+}
+
+// holdsOnly is false for another stack's cgroup. An empty one may be a leak, so it counts.
+func holdsOnly(cgroup string, pids []int) bool {
+	members, _ := os.ReadFile(cgroup + "/cgroup.procs")
+	first, _, _ := strings.Cut(string(members), "\n")
+	pid, err := strconv.Atoi(first)
+	return err != nil || slices.Contains(pids, pid)
+}
+
+// growth returns by how many megabytes the airlock process grew at most while f ran.
+func (b *bench) growth(f func()) float64 {
+	pid, peak, done := b.pid(), make(chan float64, 1), make(chan struct{})
+	size := func() float64 { return megabytes(proc(pid, "status"), "RssAnon") }
+	before := size()
+	go func() {
+		for highest := before; ; highest = max(highest, size()) {
+			select {
+			case <-done:
+				peak <- highest
+				return
+			case <-time.After(20 * time.Millisecond):
+			}
+		}
+	}()
+	func() {
+		defer close(done)
+		f()
+	}()
+	return <-peak - before
+}
+
+func (b *bench) idle() {
+	a, pid := b.newAgent(b.newWorkspace(1), false).probed(), b.pid()
+	must(a.ls().do())
+	must(a.rm().do())
+	bus.Sleep(b.ctx, 5*time.Second)
+	before, began := measure(pid), time.Now()
+	bus.Sleep(b.ctx, 2*b.span)
+	after := measure(pid)
+	fmt.Printf("%d processes, with a sandbox ready in each lane\n", after.processes)
+	b.report.atMost("Idle stack, CPU", 100*(after.cpu-before.cpu).Seconds()/time.Since(began).Seconds(), 2, "% of a core")
+	b.report.atMost("Idle stack, memory", after.memory, 500, "MB")
+}
+
+func (b *bench) output() {
+	a := b.newAgent(b.newWorkspace(1), false)
+	must(a.ls().do())
+	flood := a.runs("1 GB of output", &pb.Request{Command: "yes 'a line of output, as a build might print it' | head -c 1000000000"},
+		func(r *pb.Result) bool { return r.StdoutBytes == 1e9 })
+	b.report.atMost("1 GB of output, growth of the airlock process", b.growth(func() { paced(b.ctx, 0, 1, 0, flood) }), 100, "MB")
+}
+
+// soakTest keeps a mixed load going, and looks at the stack at rest twenty times.
+func (b *bench) soakTest() {
+	const looks, rate = 20, 10
+	var mix []subject
+	for _, s := range slices.Concat(b.crowd(4, agent.ls), b.crowd(1, agent.rm)) {
+		mix = append(mix, subject{name: s.name, do: func() (*pb.Result, error) {
+			r, err := s.do()
+			if err == nil {
+				err = s.tidy(r)
+			}
+			return r, err
+		}})
+	}
+	pid, jobs := b.pid(), 0
+	fmt.Println("minute    jobs  airlock MB  stack MB  processes  descriptors  mounts  cgroups")
+	for look, began := 0, time.Now(); look < looks && b.ctx.Err() == nil; look++ {
+		s := openLoop(b.ctx, rate, b.soak/looks, mix...)
+		check(s.err)
+		jobs += len(s.times)
+		bus.Sleep(b.ctx, time.Second)
+		f := measure(pid)
+		fmt.Printf("%6.1f %7d %11.0f %9.0f %10d %12d %7d %8d\n", time.Since(began).Minutes(), jobs, f.own, f.memory, f.processes, f.descriptors, f.mounts, f.cgroups)
+	}
+}

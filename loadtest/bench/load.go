@@ -1,0 +1,142 @@
+//go:build linux
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// subject is something to time: Airlock, or a peer.
+type subject struct {
+	name string
+	// do runs the command once and checks what came of it. Peers have no result.
+	do func() (*pb.Result, error)
+	// tidy, if set, follows each command of a paced run, outside its time.
+	tidy func(*pb.Result) error
+}
+
+// series is the times of one subject, in milliseconds.
+type series struct {
+	name string
+
+	mu      sync.Mutex
+	times   []float64
+	timings []*pb.Timings
+	err     error
+}
+
+// take times one command from the moment at which it was due.
+func (s *series) take(due time.Time, of subject) *pb.Result {
+	r, err := of.do()
+	elapsed := record.Milliseconds(time.Since(due))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil && s.err == nil {
+		s.err = fmt.Errorf("%s: %w", of.name, err)
+	}
+	if s.times = append(s.times, elapsed); r.GetTimings() != nil {
+		s.timings = append(s.timings, r.Timings)
+	}
+	return r
+}
+
+// percentile uses the nearest rank.
+func percentile(values []float64, p float64) float64 {
+	if len(values) == 0 {
+		return math.NaN()
+	}
+	sorted := slices.Sorted(slices.Values(values))
+	return sorted[max(int(math.Ceil(p/100*float64(len(sorted))))-1, 0)]
+}
+
+func (s *series) median() float64 { return percentile(s.times, 50) }
+func (s *series) p99() float64    { return percentile(s.times, 99) }
+
+func printPercentiles(name string, times []float64) {
+	fmt.Printf("%-40s n=%-6d p50 %8.2f  p90 %8.2f  p99 %8.2f ms\n", name, len(times), percentile(times, 50), percentile(times, 90), percentile(times, 99))
+}
+
+// print shows the series, and each stage from the jobs' own timings.
+func (s *series) print() *series {
+	check(s.err)
+	printPercentiles(s.name, s.times)
+	for _, stage := range []struct {
+		name string
+		of   func(*pb.Timings) float64
+	}{
+		{"intake", (*pb.Timings).GetIntakeMs}, {"classifier", (*pb.Timings).GetClassifyMs}, {"queue", (*pb.Timings).GetQueueMs},
+		{"sandbox", (*pb.Timings).GetSandboxMs}, {"  the command itself", (*pb.Timings).GetCommandMs}, {"monitor", (*pb.Timings).GetMonitorMs},
+	} {
+		var times []float64
+		for _, t := range s.timings {
+			times = append(times, stage.of(t))
+		}
+		if len(times) > 0 {
+			printPercentiles("    "+stage.name, times)
+		}
+	}
+	return s
+}
+
+// paced runs the subjects in turn with a pause before each command, so that all
+// meet the same machine. The first rounds warm up and are not counted.
+func paced(ctx context.Context, warmUp, rounds int, pause time.Duration, subjects ...subject) []*series {
+	all := make([]*series, len(subjects))
+	for round := range warmUp + rounds {
+		for i, of := range subjects {
+			if round == 0 || round == warmUp {
+				all[i] = &series{name: of.name}
+			}
+			bus.Sleep(ctx, pause)
+			r := all[i].take(time.Now(), of)
+			check(cmp.Or(all[i].err, ctx.Err()))
+			if of.tidy != nil {
+				check(of.tidy(r))
+			}
+		}
+	}
+	for _, s := range all {
+		s.print()
+	}
+	return all
+}
+
+// closedLoop keeps one command of each subject going, and returns how many end in a second.
+func closedLoop(ctx context.Context, span time.Duration, subjects ...subject) (*series, float64) {
+	s, began := &series{name: subjects[0].name}, time.Now()
+	var loops sync.WaitGroup
+	for _, of := range subjects {
+		loops.Go(func() {
+			for more := true; more; more = time.Since(began) < span && ctx.Err() == nil {
+				s.take(time.Now(), of)
+			}
+		})
+	}
+	loops.Wait()
+	return s, float64(len(s.times)) / time.Since(began).Seconds()
+}
+
+// openLoop starts commands at seeded random moments, whether or not earlier
+// ones have ended, so that a stall counts against every command that it delays.
+func openLoop(ctx context.Context, rate float64, span time.Duration, subjects ...subject) *series {
+	s, began, random := &series{name: subjects[0].name}, time.Now(), rand.New(rand.NewPCG(1, 1))
+	var running sync.WaitGroup
+	for i, due := 0, began; due.Sub(began) < span && bus.Sleep(ctx, time.Until(due)); i++ {
+		at := due
+		running.Go(func() { s.take(at, subjects[i%len(subjects)]) })
+		due = due.Add(time.Duration(random.ExpFloat64() / rate * float64(time.Second)))
+	}
+	running.Wait()
+	return s
+}
