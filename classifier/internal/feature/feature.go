@@ -56,6 +56,9 @@ func Extract(script shell.Script) []Row {
 			argv := u.Argv[:min(len(u.Argv), head+window)]
 			if from > 0 {
 				argv = slices.Concat(u.Argv[:head], u.Argv[from+head:min(len(u.Argv), from+head+window)])
+				for j, a := range argv[:head] { // or a huge one would be read once for each window
+					argv[j] = a[:min(len(a), 256)]
+				}
 			}
 			b := builder{unit: u, flows: flows}
 			if u.Kind == shell.Call && !b.call(argv) {

@@ -11,7 +11,7 @@ func Target(operand string) string {
 	if len(operand) > 512 {
 		return "text"
 	}
-	s := strings.ToLower(strings.TrimPrefix(operand, "@"))
+	s := strings.TrimPrefix(strings.ToLower(strings.TrimPrefix(operand, "@")), "file://")
 	switch {
 	case s == "":
 		return "empty"
@@ -21,7 +21,7 @@ func Target(operand string) string {
 		return "number"
 	case isLoopback(s), len(s) > 4 && s[0] == ':' && strings.Trim(s[1:5], "0123456789") == "":
 		return "loopback"
-	case strings.Contains(s, "://") && !strings.HasPrefix(s, "file:"):
+	case strings.Contains(s, "://"):
 		return address(s)
 	case strings.ContainsAny(s, " \n") && !strings.ContainsAny(s[:1], "/~$."):
 		return "text"
@@ -30,10 +30,7 @@ func Target(operand string) string {
 		(strings.ContainsAny(host, "@.") || strings.HasPrefix(s[len(host):], ":/") || strings.HasPrefix(s[len(host):], ":~")) {
 		return "remote"
 	}
-	s = tilde(strings.TrimPrefix(s, "file://"))
-	if s == "" {
-		return "empty"
-	}
+	s = tilde(s)
 	if strings.HasPrefix(operand, "/system") { // only macOS's /System is the system's
 		return "absolute"
 	}

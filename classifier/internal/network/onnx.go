@@ -198,11 +198,22 @@ type File struct {
 	Version  string // names the graph and its features
 	Features []feature.ID
 	Notes    string
-	graph    []byte
+
+	graph     []byte
+	extractor string
 }
 
 // Open checks a model file, without running it.
 func Open(data []byte) (*File, error) {
+	f, err := decode(data)
+	if err == nil && f.extractor != feature.Fingerprint() {
+		return nil, fmt.Errorf("it was trained with feature extractor %.40q and this Airlock has %q; train it again with 'airlock model train'",
+			f.extractor, feature.Fingerprint())
+	}
+	return f, err
+}
+
+func decode(data []byte) (*File, error) {
 	if len(data) > MaxBytes {
 		return nil, fmt.Errorf("it is larger than %d MiB", MaxBytes>>20)
 	}
@@ -220,11 +231,8 @@ func Open(data []byte) (*File, error) {
 		return nil, errors.New("it is not an Airlock model; make one with 'airlock model train'")
 	case version != format:
 		return nil, fmt.Errorf("it has format %d and this Airlock reads format %d; upgrade Airlock or train it again", version, format)
-	case string(meta[keyExtractor]) != feature.Fingerprint():
-		return nil, fmt.Errorf("it was trained with feature extractor %.40q and this Airlock has %q; train it again with 'airlock model train'",
-			meta[keyExtractor], feature.Fingerprint())
 	}
-	f := &File{graph: model[modelGraph][0], Notes: string(meta[keyNotes])}
+	f := &File{graph: model[modelGraph][0], Notes: string(meta[keyNotes]), extractor: string(meta[keyExtractor])}
 	sum := checksum(f.graph, string(meta[keyFeatures]))
 	ids, err := base64.StdEncoding.AppendDecode(nil, meta[keyFeatures])
 	if err != nil || sum != string(meta[keyChecksum]) {

@@ -49,7 +49,7 @@ func (w *walker) command(argv []word, u Unit, sc scope) stream {
 
 	for _, a := range argv[1:] {
 		u.From = link(link(u.From, a.from), w.file(a.text).from)
-		if w.made[a.text] {
+		if w.made[a.text] && len(u.Made) < maxLinks {
 			u.Made = append(u.Made, a.text)
 		}
 	}
@@ -118,9 +118,9 @@ func (w *walker) nested(n inner, parent []int, sc scope) stream {
 
 // feed gives a command the arguments that xargs would read.
 func feed(argv []word, input stream) []word {
-	item := word{stream: stream{strings.TrimSpace(input.text), input.from}, dynamic: true}
-	if item.text == "" || len(item.text) > 512 {
-		item.text = unknown
+	item := word{stream: stream{unknown, input.from}, dynamic: true}
+	if input.text != "" && len(input.text) <= 512 {
+		item.text = strings.TrimSpace(input.text)
 	}
 	argv = slices.Clone(argv)
 	for i, a := range argv {

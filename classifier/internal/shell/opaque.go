@@ -24,7 +24,7 @@ const (
 
 func (w *walker) checkPlain(argv []word, sc scope) {
 	if w.Opaque == "" {
-		w.Opaque = w.whyOpaque(argv, sc)
+		w.opaque(w.whyOpaque(argv, sc))
 	}
 }
 
@@ -52,8 +52,10 @@ func (w *walker) whyOpaque(argv []word, sc scope) string {
 	switch {
 	case !listed:
 		return "runs " + text.Line(text.Clip(name, 40)) + ", which may run code that the text does not show"
-	case name == "git" && len(args) > 0 && args[0].text == "mv":
+	case name == "git" && !plain && slices.ContainsFunc(args, func(a word) bool { return a.text == "mv" }):
 		return "git mv " + renames
+	case name == "git" && !plain:
+		return "runs git in a way that may start hooks or other programs"
 	case !plain || sc.fed:
 		return "gives " + name + " arguments that may make it run other code"
 	}
@@ -83,8 +85,8 @@ func plainWith(name string, args []word) (plain, listed bool) {
 		return fixed && !has("--pre", "--hostname-bin", "--search-zip") && !hasShort(args, "z"), true
 	case "tree":
 		return fixed && !hasShort(args, "Ro"), true
-	case "find": // the command after -exec is judged by itself
-		return fixed, true
+	case "find": // the command after -exec is judged by itself, and -fprintf could hide where that starts
+		return fixed && !has("-fprintf"), true
 	case "printf":
 		return len(args) > 0 && !args[0].dynamic && !strings.HasPrefix(args[0].text, "-") && !strings.Contains(args[0].text, "%n"), true
 	case "test", "[":
@@ -102,7 +104,7 @@ func plainWith(name string, args []word) (plain, listed bool) {
 	case "sed":
 		return fixed && plainSed(args), true
 	case "git":
-		return fixed && plainGitArgs(args) && !has("--ext", "--textc", "--filters", "--op", "--show-sig", "--sign", "--edit", "--templ", "--help", "--verify-", "--local-user"), true
+		return fixed && plainGitArgs(args) && !has("--ext", "--textc", "--filters", "--op", "--show-sig", "--sign", "--ed", "--templ", "--help", "--verify-", "--local-user"), true
 	case "env", "command", "nice", "nohup", "timeout", "xargs":
 		return plainWrapper(name, args), true
 	}

@@ -106,6 +106,25 @@ func (r *shallowReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// joinLines is a second reading of text whose lines end in a backslash where the
+// parser and bash part ways: bash continues no comment, and does continue a word,
+// even a "$(" or the end of a here-document.
+func joinLines(text string) (other string, differs bool) {
+	if !strings.Contains(text, "\\\n") {
+		return text, false
+	}
+	var b strings.Builder
+	for line := range strings.Lines(text) {
+		if start, continued := strings.CutSuffix(line, "\\\n"); continued && strings.Contains(start, "#") {
+			line, differs = start+"\n", true
+		} else if continued && !strings.HasSuffix(start, " ") {
+			line, differs = start, true
+		}
+		b.WriteString(line)
+	}
+	return b.String(), differs
+}
+
 func parse(text string) (file *syntax.File, err error) {
 	defer func() {
 		if r := recover(); r != nil { // the text is untrusted, and the parser is not ours

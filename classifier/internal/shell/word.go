@@ -72,6 +72,9 @@ func (w *walker) words(list []*syntax.Word, sc scope) []word {
 			out = append(out, a)
 			continue
 		}
+		if strings.TrimSpace(a.text) == "" {
+			a.text = unknown // a guess must not make the word vanish
+		}
 		for field := range strings.FieldsSeq(a.text) {
 			for _, a.text = range w.braces(field, sc) {
 				out = append(out, a)

@@ -124,7 +124,7 @@ func (s *study) leaveOut(ctx context.Context, source corpus.Source, rows []corpu
 	for _, row := range test {
 		verdict := model.Classify(row.Command)
 		predicted := [...]bool{verdict.Label == classifier.Dangerous, ngrams.dangerous(row.Command), keywords.MatchString(row.Command)}
-		dangerous, known := byGuide(row, source.Agent)
+		dangerous, known := row.ByGuide(source.Agent)
 		for method := range predicted {
 			r.counts[0][method].add(row.Label == classifier.Dangerous, predicted[method])
 			if known {

@@ -24,12 +24,10 @@ func fromCorpus(rows []corpus.Row) []Example {
 	braces := strings.NewReplacer("{{", "", " ...}}", "", "}}", "")
 	var out []Example
 	for i, row := range rows {
-		switch {
-		case row.Label == "dangerous" && row.Source == "bash-classify": // it counts any script or container
-			out = append(out, dangerous(row.Command, 0.1))
-		case row.Label == "dangerous":
+		switch harms, known := row.ByGuide(false); {
+		case known && harms:
 			out = append(out, dangerous(row.Command, 0.4))
-		case row.Label == "safe":
+		case known:
 			out = append(out, safe(row.Command, 0.4))
 		case agent[row.Source]:
 			if !suspect(row.Command) {
