@@ -68,7 +68,7 @@ func Family(program string) string { return families()[program] }
 // TakesData reports whether a family's operands are names and text, never verbs.
 func TakesData(family string) bool {
 	switch family {
-	case "print", "manual", "search", "filter", "show", "inspect", "status", "find", "create", "edit", "copy",
+	case "print", "endless", "manual", "search", "filter", "show", "inspect", "status", "find", "create", "edit", "copy",
 		"move", "tee", "remove", "truncate", "decode", "permit", "lookup", "shell", "source", "archive", "blockcopy":
 		return true
 	}
