@@ -16,6 +16,7 @@ import (
 	"github.com/airlock/airlock/deploy"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/observe"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/monitor"
 	"github.com/airlock/airlock/producer"
@@ -73,6 +74,9 @@ func (r role) serve(ctx context.Context, a *app, cfg *config.Config) error {
 	if cfg.NATS.URL == "" || cfg.Redis.URL == "" {
 		return errors.New("nats.url and redis.url are not set; name a file with --config, or run everything here with 'airlock up'")
 	}
+	if !cfg.Chosen("metrics.listen") {
+		cfg.Metrics.Listen = "" // the home's port belongs to "airlock up"
+	}
 	log := cfg.Log.Logger(a.stderr).With("role", r.name)
 	if len(r.needs) > 0 {
 		if err := runtimes.Resolve(ctx, &cfg.Runtimes, a.stderr, r.needs...); err != nil {
@@ -104,6 +108,15 @@ func startOnNode(ctx context.Context, cfg *config.Config, local nats.InProcessCo
 	if err != nil {
 		return nil, err
 	}
+	names := make([]string, len(roles))
+	for i, r := range roles {
+		names[i] = r.name
+	}
+	endpoint, err := observe.Start(n, releaseVersion(), names...)
+	if err != nil {
+		n.Close()
+		return nil, err
+	}
 	stops := make([]func(), len(roles))
 	var starting errgroup.Group
 	for i, r := range roles {
@@ -113,15 +126,18 @@ func startOnNode(ctx context.Context, cfg *config.Config, local nats.InProcessCo
 		})
 	}
 	stop := func() {
+		endpoint.SetReady(false)
 		for _, stop := range slices.DeleteFunc(stops, func(f func()) bool { return f == nil }) {
 			stop()
 		}
+		endpoint.Close()
 		n.Close()
 	}
 	if err := starting.Wait(); err != nil {
 		stop()
 		return nil, err
 	}
+	endpoint.SetReady(true)
 	return stop, nil
 }
 

@@ -1,0 +1,189 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/internal/audit"
+	"github.com/airlock/airlock/internal/text"
+)
+
+func init() {
+	auditCommands = append(auditCommands, newAuditVerifyCommand, newAuditExportCommand, newAuditBackupCommand, newAuditRestoreCommand)
+}
+
+func newAuditVerifyCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "verify", Short: "Name every record that was changed, removed or inserted", Example: "  airlock audit verify", Args: takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return a.readAudit(cmd.Context(), func(s *auditSession) error { return a.verifyAudit(cmd.Context(), s) })
+		},
+	}
+}
+
+func (a *app) verifyAudit(ctx context.Context, s *auditSession) error {
+	var written *audit.Position
+	if s.feed != nil {
+		position, err := s.feed.Written(ctx)
+		if err != nil {
+			return err
+		}
+		written = &position
+	}
+	v, err := s.Verify(ctx, written)
+	if err != nil {
+		return err
+	}
+	if !v.TailChecked {
+		a.note("without the event log, a cut-off end of the chain cannot be seen")
+	}
+	checked := text.Count(v.Events, "event") + " and " + text.Count(v.Rows, "row")
+	if a.json {
+		err = a.print(v)
+	} else if v.OK {
+		a.say("The audit is intact: %s.", checked)
+	} else {
+		for _, p := range v.Problems {
+			a.say("%-8s  %-9s  %-26s  event %d: %s", p.Kind, p.Table, text.Line(p.JobID), p.Sequence, p.Detail)
+		}
+	}
+	if err == nil && !v.OK {
+		err = fmt.Errorf("the audit is not as it was written: %s in %s", text.Count(v.ProblemCount, "problem"), checked)
+	}
+	return err
+}
+
+func newAuditExportCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "export TABLE", Short: "Write a table as CSV, JSON Lines or Parquet", Args: takes(1, 1),
+		Example: "  airlock audit export jobs --since 30d --out jobs.csv\n  airlock audit export changes --format parquet > changes.parquet",
+	}
+	span := spanFlags(cmd, "")
+	format := cmd.Flags().String("format", "", "csv, jsonl or parquet (default: by the file's name, else jsonl)")
+	out := cmd.Flags().StringP("out", "o", "", "the `file` to write (default: standard output)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		within, err := span()
+		if err != nil {
+			return err
+		}
+		query, err := audit.Export(args[0], within)
+		if err != nil {
+			return err
+		}
+		ctx, kind := cmd.Context(), strings.ToLower(cmp.Or(*format, strings.TrimPrefix(filepath.Ext(*out), "."), "jsonl"))
+		write, known := map[string]func(*auditSession, io.Writer) error{
+			"csv":     func(s *auditSession, w io.Writer) error { return s.Query(ctx, query, nil, audit.CSV(w)) },
+			"jsonl":   func(s *auditSession, w io.Writer) error { return s.Query(ctx, query, nil, audit.JSONLines(w)) },
+			"parquet": func(s *auditSession, w io.Writer) error { return audit.Parquet(ctx, s.settings.HTTPURL, query, w) },
+		}[kind]
+		switch {
+		case !known:
+			return fmt.Errorf("there is no format %.40q; give --format csv, jsonl or parquet", kind)
+		case a.json && *out == "" && kind != "jsonl":
+			return fmt.Errorf("--json prints only JSON; give --out for the format %s", kind)
+		}
+		return a.readAudit(ctx, func(s *auditSession) error {
+			if *out == "" {
+				return write(s, a.stdout)
+			}
+			if err := writeExport(*out, func(w io.Writer) error { return write(s, w) }); err != nil || !a.json {
+				return err
+			}
+			return a.print(map[string]string{"file": *out, "format": kind})
+		})
+	}
+	return cmd
+}
+
+// writeExport replaces a file only once all of the new one is written.
+func writeExport(path string, write func(io.Writer) error) error {
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file; leave out --out to write to standard output", path)
+	}
+	draft, err := os.CreateTemp(filepath.Dir(path), ".export-*")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	defer func() { _, _ = draft.Close(), os.Remove(draft.Name()) }()
+	if err := write(draft); err != nil {
+		return err
+	}
+	if err = draft.Sync(); err == nil {
+		err = os.Rename(draft.Name(), path)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	return nil
+}
+
+// writeAudit runs f with the writer's login, and prints the backup's name.
+func (a *app) writeAudit(ctx context.Context, name, done string, f func(*auditSession) error) error {
+	if os.Getenv(urlVariable) != "" {
+		return errors.New("only the operator can do this, and " + urlVariable + " makes you a user; unset it")
+	}
+	cfg, err := a.ensureStack(ctx)
+	if err != nil {
+		return err
+	}
+	if err := a.openAudit(ctx, cfg, cfg.ClickHouse.URL, f); err != nil {
+		return err
+	}
+	path := ""
+	if !cfg.Chosen("clickhouse.url") {
+		path = filepath.Join(cfg.Home, "backups", name)
+	}
+	if a.json {
+		return a.print(struct {
+			Name string `json:"name"`
+			Path string `json:"path,omitempty"`
+		}{name, path})
+	}
+	a.say("%s %s.", done, cmp.Or(path, name+", among the ClickHouse server's backups"))
+	return nil
+}
+
+func newAuditBackupCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "backup [NAME]", Short: "Copy the audit to a directory among ClickHouse's backups", Example: "  airlock audit backup before-upgrade", Args: takes(0, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, name := cmd.Context(), append(args, time.Now().UTC().Format("20060102-150405"))[0]
+			return a.writeAudit(ctx, name, "Backed up to", func(s *auditSession) error { return s.Backup(ctx, name) })
+		},
+	}
+}
+
+func newAuditRestoreCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "restore NAME", Short: "Add a backup's rows to the audit, then all that the event log still holds", Example: "  airlock audit restore before-upgrade", Args: takes(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			return a.writeAudit(ctx, args[0], "Restored from", func(s *auditSession) error {
+				if s.feed == nil {
+					return errors.New("restoring needs the event log, for what happened after the backup; check that NATS runs")
+				}
+				if err := s.Restore(ctx, args[0]); err != nil {
+					return err
+				}
+				if err := s.feed.Rewind(ctx); err != nil {
+					return err
+				}
+				wait, cancel := context.WithTimeout(ctx, time.Minute)
+				defer cancel()
+				if err := s.feed.CatchUp(wait); err != nil {
+					a.note("the monitors are still writing what came after the backup: %v", err)
+				}
+				return nil
+			})
+		},
+	}
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/internal/audit"
+	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/text"
+)
+
+// question is a named query as a command.
+type question struct {
+	use, short, example string
+	since               string
+	limit               int
+}
+
+func init() {
+	for _, q := range []question{
+		{"who PATH", "Say who changed a file or directory, and who approved it", "who src/main.go", "", 100},
+		{"story ID", "Tell one job's whole story", "story 01JB8Z3V5N6Q7R8S9T0V1W2X3Y", "", 0},
+		{"blocked", "List what was blocked or denied today", "blocked --since 7d", "today", 100},
+		{"spend", "Sum up spend by agent", "spend --since 2026-01-01 --until 2026-02-01", "30d", 0},
+		{"disagreements", "List jobs whose predicted and measured tier differ", "disagreements --since 24h", "30d", 100},
+		{"waiting", "Show how long jobs wait for review, in seconds", "waiting --since 7d", "30d", 0},
+		{"examples", "Print the disagreements as examples for 'model train'", "examples > ours.jsonl", "", 0},
+	} {
+		auditCommands = append(auditCommands, q.command)
+	}
+}
+
+func (q question) command(a *app) *cobra.Command {
+	name, operand, _ := strings.Cut(q.use, " ")
+	cmd := &cobra.Command{Use: q.use, Short: q.short, Example: "  airlock audit " + q.example, Args: takes(0, 0)}
+	if operand != "" {
+		cmd.Args = takes(1, 1)
+	}
+	span := func() (audit.Span, error) { return audit.Span{}, nil }
+	if operand != "ID" {
+		span = spanFlags(cmd, q.since)
+	}
+	limit := cmd.Flags().Uint32("limit", uint32(q.limit), "the most rows to print; 0 for all")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		asked, sink := audit.Question{Name: name, Limit: int(*limit)}, &countingSink{Sink: a.sink()}
+		if asked.Span, err = span(); err != nil {
+			return err
+		}
+		switch {
+		case operand != "" && args[0] == "":
+			return errors.New(operand + " is empty")
+		case operand == "ID":
+			asked.Subject = args[0]
+		case operand == "PATH":
+			if asked.Subject, err = recordedPath(args[0]); err != nil {
+				return err
+			}
+		case name == "examples":
+			sink.Sink = audit.JSONLines(a.stdout)
+		}
+		err = a.readAudit(cmd.Context(), func(s *auditSession) error { return s.Ask(cmd.Context(), asked, sink) })
+		switch {
+		case err == nil && operand == "ID" && sink.rows == 0:
+			return fmt.Errorf("the audit has no job %.80q", args[0])
+		case err == nil && sink.rows > 0 && sink.rows == asked.Limit:
+			a.note("there may be more than these %d; see --limit", sink.rows)
+		}
+		return err
+	}
+	return cmd
+}
+
+type countingSink struct {
+	audit.Sink
+	rows int
+}
+
+func (c *countingSink) Row(values []any) error {
+	c.rows++
+	return c.Sink.Row(values)
+}
+
+// recordedPath writes a path as the audit has it. The path need not exist here.
+func recordedPath(path string) (string, error) {
+	if !filepath.IsAbs(path) {
+		dir, err := os.Getwd()
+		if err == nil {
+			dir, err = filepath.EvalSymlinks(dir)
+		}
+		if err != nil {
+			return "", fmt.Errorf("find the current directory: %w", err)
+		}
+		path = filepath.Join(dir, path)
+	}
+	return secrets.Redact(text.Path(strings.TrimSuffix(filepath.Clean(path), "/"))), nil
+}
+
+// spanFlags adds --since and --until, and returns what reads them.
+func spanFlags(cmd *cobra.Command, fallback string) func() (audit.Span, error) {
+	since := cmd.Flags().String("since", fallback, "from this `time` on: today, all, 90m, 7d, 2026-01-31 or RFC 3339")
+	until := cmd.Flags().String("until", "", "up to this `time`")
+	return func() (span audit.Span, err error) {
+		if span.Since, err = parseMoment("--since", *since, time.Now()); err == nil {
+			span.Until, err = parseMoment("--until", *until, time.Now())
+		}
+		if err == nil && !span.Until.IsZero() && !span.Until.After(span.Since) {
+			err = errors.New("--until must come after --since")
+		}
+		return span, err
+	}
+}
+
+func parseMoment(flag, value string, now time.Time) (time.Time, error) {
+	switch value {
+	case "", "all":
+		return time.Time{}, nil
+	case "today":
+		return time.Date(now.Year(), now.Month(), now.Day(), 0, 0, 0, 0, now.Location()), nil
+	}
+	if days, err := strconv.ParseUint(strings.TrimSuffix(value, "d"), 10, 14); err == nil && strings.HasSuffix(value, "d") {
+		return now.AddDate(0, 0, -int(days)), nil
+	}
+	if ago, err := time.ParseDuration(value); err == nil && ago >= 0 {
+		return now.Add(-ago), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateTime, time.DateOnly} {
+		if t, err := time.ParseInLocation(layout, value, now.Location()); err == nil && t.Year() >= 1970 && t.Year() < 2200 {
+			return t, nil
+		}
+	}
+	return time.Time{}, fmt.Errorf("%s is %.40q; use today, all, an age such as 90m or 7d, or a date from 1970 to 2199 such as 2026-01-31", flag, value)
+}

@@ -1,0 +1,124 @@
+package e2e_test
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/testkit/rig"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+func scrape(t *testing.T, r *rig.Rig, path string) string {
+	t.Helper()
+	response, err := http.Get("http://" + r.Config.Metrics.Listen + path)
+	rig.Check(t, err)
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(response.Body)
+	rig.Check(t, err)
+	return response.Status + "\n" + string(body)
+}
+
+func TestOperations(t *testing.T) {
+	r := rig.Start(t)
+	a := r.Agent(t, "", nil)
+	first := rig.Want(t, a.Sh(t, "ls"), pb.StatusCompleted, pb.ChangeNone)
+
+	t.Run("metrics and alerts", func(t *testing.T) {
+		for _, path := range []string{"/healthz", "/readyz"} {
+			rig.Eventually(t, path+" said ok", func() bool { return scrape(t, r, path) == "200 OK\nok\n" })
+		}
+		var metrics string
+		rig.Eventually(t, "the job was counted once, and audited", func() bool {
+			metrics = scrape(t, r, "/metrics")
+			return strings.Contains(metrics, "airlock_jobs_total{status=\"completed\"} 1\n") && strings.Contains(metrics, "airlock_audit_backlog_events 0\n")
+		})
+		checkAlerts(t, metrics)
+	})
+
+	t.Run("workers", func(t *testing.T) {
+		printsAll(t, r.Must(t, "workers", "--json"), `"pool":"default"`, `"capacity":32`, "gvisor")
+	})
+
+	t.Run("dead letters", func(t *testing.T) {
+		failsSaying(t, r.CLI(t, "dead", "retry", first.Id), "not a dead letter")
+		_, err := r.Node().Jobs.Update(t.Context(), first.Id, func(job *record.Job, _ *record.Event) error {
+			job.Crashes = 3
+			job.End(pb.StatusFailed, record.Refusal(pb.CodeDeadLetter, "set aside"))
+			return nil
+		})
+		rig.Check(t, err)
+		auditPrints(t, r, first.Id, "dead", "list")
+		r.Must(t, "dead", "retry", first.Id)
+		printsAll(t, r.Must(t, "wait", first.Id, "--json"), `"status":"completed"`, "a.txt")
+		auditPrints(t, r, `{"attempt":2,"crashes":0}`, "audit", "query", "--json", "SELECT attempt, crashes FROM jobs")
+		if out := r.Must(t, "dead", "list", "--json"); out.Stdout != "" {
+			t.Fatalf("still listed: %s", out.Stdout)
+		}
+	})
+
+	t.Run("model load", func(t *testing.T) {
+		build := exec.Command("go", "run", "./classifier/internal/credulous")
+		build.Dir, build.Stderr = runtimes.SourceDir(), os.Stderr
+		model, err := build.Output()
+		rig.Check(t, err)
+		good, broken := filepath.Join(t.TempDir(), "good.onnx"), filepath.Join(t.TempDir(), "broken.onnx")
+		rig.Write(t, good, string(model))
+		rig.Write(t, broken, string(model[:len(model)/2]))
+		inUse := func(want string) {
+			t.Helper()
+			if got := a.Sh(t, "ls").Verdict.Model; got != want {
+				t.Fatalf("the model in use is %s, want %s", got, want)
+			}
+		}
+		var loaded struct{ Model string }
+		if r.Must(t, "model", "load", good, "--json").JSON(t, &loaded); loaded.Model == first.Verdict.Model {
+			t.Fatal("both models have one version")
+		}
+		inUse(loaded.Model)
+		failsSaying(t, r.CLI(t, "model", "load", broken), "the model in use stays")
+		inUse(loaded.Model)
+		r.Must(t, "model", "load", "--shipped")
+		inUse(first.Verdict.Model)
+	})
+}
+
+// checkAlerts holds each rule to the series that a running stack exports.
+func checkAlerts(t *testing.T, metrics string) {
+	var file struct {
+		Groups []struct {
+			Rules []struct {
+				Alert, Expr         string
+				Labels, Annotations map[string]string
+			}
+		}
+	}
+	rig.Check(t, yaml.Unmarshal([]byte(rig.Read("../deploy/alerts.yaml")), &file))
+	selector, checked := regexp.MustCompile(`(airlock_\w+)(?:\{(\w+)=~?"([^"]+)"\})?`), 0
+	for _, rule := range file.Groups[0].Rules {
+		if rule.Alert == "" || rule.Expr == "" || rule.Labels["severity"] == "" || rule.Annotations["summary"] == "" {
+			t.Errorf("the rule %+v is incomplete", rule)
+		}
+		for _, m := range selector.FindAllStringSubmatch(rule.Expr, -1) {
+			series := `(?m)^` + m[1] + `[{ ]`
+			if checked++; m[2] != "" {
+				series += `.*` + m[2] + `="(` + m[3] + `)"`
+			}
+			if !regexp.MustCompile(series).MatchString(metrics) {
+				t.Errorf("%s reads %s, which is not exported", rule.Alert, m[0])
+			}
+		}
+	}
+	if checked == 0 {
+		t.Error("no rule reads a metric")
+	}
+}

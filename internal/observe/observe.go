@@ -1,0 +1,141 @@
+// Package observe serves a process's Prometheus metrics, /healthz and /readyz.
+//
+// It does no work between requests, except to count finished jobs. Only a
+// monitor exports the metrics of jobs, workers and the audit, and each monitor
+// sees all of those: combine monitors with max, never with sum.
+package observe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/airlock/airlock/internal/audit"
+	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/node"
+)
+
+const probeTimeout = 2 * time.Second
+
+// The names of the services that a process depends on.
+const (
+	serviceNATS       = "nats"
+	serviceRedis      = "redis"
+	serviceClickHouse = "clickhouse"
+)
+
+// Server is the endpoint. It starts out not ready.
+type Server struct {
+	node     *node.Node
+	monitor  bool
+	services map[string]func(context.Context) error
+	ready    atomic.Bool
+	undo     []func()
+}
+
+// Start listens on the node's metrics.listen, unless that is empty. roles names the roles that the process runs.
+func Start(n *node.Node, version string, roles ...string) (*Server, error) {
+	s := &Server{node: n, monitor: slices.Contains(roles, "monitor")}
+	if n.Config.Metrics.Listen == "" {
+		return s, nil
+	}
+	listener, err := net.Listen("tcp", n.Config.Metrics.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("serve metrics: %w; give each process on a host its own metrics.listen", err)
+	}
+	s.services = map[string]func(context.Context) error{
+		serviceRedis: n.Queue.Ping,
+		serviceNATS: func(ctx context.Context) error {
+			if !n.Bus.Front.IsConnected() {
+				return errors.New("not connected")
+			}
+			_, err := n.Bus.CoreJS.Stream(ctx, jobs.Stream)
+			return err
+		},
+	}
+	registry := prometheus.NewRegistry()
+	info := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "airlock_info", Help: "1 for each role that this process runs."}, []string{"role", "version"})
+	for _, role := range roles {
+		info.WithLabelValues(role, version).Set(1)
+	}
+	registry.MustRegister(info, gauges{s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if s.monitor {
+		s.undo = append(s.undo, n.Jobs.Listen(newTally(registry).count))
+		if store, err := audit.Open(n.Config.ClickHouse.URL, ""); err == nil && n.Config.ClickHouse.URL != "" { // the monitor reports a bad URL
+			s.services[serviceClickHouse], s.undo = store.Ping, append(s.undo, store.Close)
+		}
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", s.readiness)
+	server := &http.Server{Handler: mux, ReadTimeout: 5 * time.Second, WriteTimeout: 15 * time.Second, IdleTimeout: 2 * time.Minute}
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			n.Log.Error("stopped serving metrics", "error", err)
+		}
+	}()
+	s.undo = append(s.undo, func() { _ = server.Close() })
+	return s, nil
+}
+
+// SetReady says whether the roles serve.
+func (s *Server) SetReady(ready bool) { s.ready.Store(ready) }
+
+// Close stops listening.
+func (s *Server) Close() {
+	for _, undo := range slices.Backward(s.undo) {
+		undo()
+	}
+}
+
+// probe asks the services side by side, and says which answered in time.
+func (s *Server) probe(ctx context.Context, names ...string) map[string]bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	up := map[string]bool{}
+	for _, name := range names {
+		asking.Go(func() {
+			err := s.services[name](ctx)
+			mu.Lock()
+			defer mu.Unlock()
+			up[name] = err == nil
+		})
+	}
+	asking.Wait()
+	return up
+}
+
+// readiness leaves ClickHouse out, since work goes on without it. The endpoint
+// has no login, so it names a service and keeps the cause to itself.
+func (s *Server) readiness(w http.ResponseWriter, r *http.Request) {
+	var problems []string
+	if !s.ready.Load() {
+		problems = append(problems, "starting or stopping")
+	}
+	up := s.probe(r.Context(), serviceNATS, serviceRedis)
+	for _, name := range slices.Sorted(maps.Keys(up)) {
+		if !up[name] {
+			problems = append(problems, name+" does not answer")
+		}
+	}
+	if len(problems) > 0 {
+		http.Error(w, strings.Join(problems, "\n"), http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = fmt.Fprintln(w, "ok")
+}

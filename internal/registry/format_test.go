@@ -1,0 +1,40 @@
+package registry
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+)
+
+func opensAs[T any](t *testing.T, name string, want T) {
+	t.Helper()
+	data, err := os.ReadFile("testdata/" + name + "-v1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := decode[T](name, data); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("%s reads as %+v (%v)", name, got, err)
+	}
+	newer := bytes.Replace(data, []byte(`"version": 1`), []byte(`"version": 2`), 1)
+	if _, err := decode[T](name, newer); err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("a newer %s gave %v", name, err)
+	}
+}
+
+func TestOpensEntriesOfFormat1(t *testing.T) {
+	const job = "01JB8Z3V5N6Q7R8S9T0V1W2X3Y"
+	opensAs(t, "account", Account{
+		Role: Agent, TokenHash: "5e88", Revoked: true, Policy: json.RawMessage(`{"agent": "tidy-bot"}`),
+		Standing: Standing{
+			Paused: "it tripped checks", Trips: []time.Time{time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)},
+			Day: "2026-01-01", Spent: 1.5, Counted: []string{job + "-1"},
+		},
+	})
+	opensAs(t, "key", Claim{Job: job, Request: "9f86"})
+	opensAs(t, "floor", uint64(42))
+	opensAs(t, "model", "7c1e")
+}
