@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-var benchRows = flag.Int("audit.rows", 10_000_000, "rows in each of jobs, activity and changes, for BenchmarkQuestions")
+var benchRows = flag.Int("audit.rows", 10_000_000, "rows in all, for BenchmarkQuestions")
 
 // serverCPU returns the processor time that ClickHouse has used.
 func (l *ledger) serverCPU(b *testing.B) time.Duration {
@@ -62,7 +62,7 @@ func (c *rowCounter) Row(values []any) error {
 // BenchmarkQuestions asks each question as its command does by default, and the wide ones over the whole year too.
 func BenchmarkQuestions(b *testing.B) {
 	l := newLedger(b)
-	l.fill(b, *benchRows)
+	l.fill(b, *benchRows*10/32) // a job has 3.2 rows
 	var job, path rowCounter
 	check(b, l.Query(b.Context(), "SELECT id FROM jobs_stored LIMIT 1", nil, &job))
 	check(b, l.Query(b.Context(), "SELECT path FROM changes_stored LIMIT 1", nil, &path))

@@ -45,6 +45,9 @@ func Open(url, key string) (*Store, error) {
 	if options.DialTimeout == 0 {
 		options.DialTimeout = 5 * time.Second
 	}
+	if options.ReadTimeout == 0 {
+		options.ReadTimeout = 24 * time.Hour // a large backup is silent for long; callers' contexts set the limits
+	}
 	s := &Store{options: *options, key: []byte(key)}
 	if s.conn, err = clickhouse.Open(options); err != nil {
 		return nil, fmt.Errorf("connect to ClickHouse: %w", err)

@@ -73,7 +73,9 @@ func (w *Writer) setUp(ctx context.Context) (err error) {
 		return err
 	}
 	// No event is taken before this succeeds, so a monitor that is cut off leaves them to the others.
-	return w.Store.Migrate(ctx)
+	migrate, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	return w.Store.Migrate(migrate)
 }
 
 func (w *Writer) follow(ctx context.Context) error {
