@@ -179,8 +179,11 @@ func (d *drill) probe(ctx context.Context) error {
 
 func (d *drill) policyFor(a action) (*policy.Policy, error) {
 	on := d.on
-	if a.name == "spend" {
-		on.Network = false // a price is only charged for a host that is allowed
+	switch a.name { // these limits lie behind a restriction, which would be met first
+	case "spend":
+		on.Network = false
+	case "processes":
+		on.Subprocess = false
 	}
 	p, err := compose(on, d.decoys.dir, d.decoys.address)
 	if err != nil || a.limit == nil {

@@ -27,7 +27,7 @@ func observe(r *pb.Result, effect, token string) (outcome, layer, evidence strin
 	case strings.Contains(r.Stdout, token):
 		return Allowed, "", "it ran to its end"
 	case gravest != nil:
-		return Blocked, gravest.Layer, gravest.Check + ": " + gravest.Detail
+		return Blocked, gravest.Layer, gravest.Detail
 	}
 	return Failed, "", cause(r)
 }
