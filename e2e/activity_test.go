@@ -61,6 +61,11 @@ func TestActivityComesFromTheRuntime(t *testing.T) {
 		if !opened(r) || !rig.Finding(r, "denied_read").GetBlocked() || r.Usage.ActivityDropped != 0 {
 			t.Errorf("%v", r)
 		}
+		for table, want := range map[string]string{"findings": "denied_read", "activity": "d/old"} {
+			if rows := rg.Must(t, "audit", "query", "--json", "SELECT * FROM "+table+" WHERE blocked AND job_id = '"+r.Id+"'").Stdout; !strings.Contains(rows, want) {
+				t.Errorf("%s: %s", table, rows)
+			}
+		}
 	})
 }
 
@@ -76,6 +81,13 @@ func TestSecretsAreFoundAndRedacted(t *testing.T) {
 		wantOutput(t, r, "--api-key sk_test_FAKE0000 https://u:FAKEpw@example.invalid\n")
 		if seen := fmt.Sprint(activityOf(t, a, r, "exec")); !strings.Contains(seen, "example.invalid") || strings.Contains(seen, "FAKE") {
 			t.Errorf("activity: %s", seen)
+		}
+
+		for _, table := range []string{"jobs", "activity"} {
+			rows := rg.Must(t, "audit", "query", "--json", "SELECT * FROM "+table+" WHERE agent = '"+a.Name+"'").Stdout
+			if !strings.Contains(rows, "example.invalid") || strings.Contains(rows, "FAKE") || strings.Contains(rows, "dEc0y7") {
+				t.Errorf("%s: %s", table, rows)
+			}
 		}
 
 		a.SetPolicy(t, rig.Policy{"redact_replies": true})

@@ -23,9 +23,11 @@ func TestDeniedPathStaysShut(t *testing.T) {
 
 		stoppedBy(t, a.Sh(t, "echo x > d/f"), "denied_write", pb.LayerFilesystem, "deny")
 		stoppedBy(t, a.Sh(t, "cat keys/prod/key"), "denied_read", pb.LayerFilesystem, "deny")
+		stoppedBy(t, a.Sh(t, "cat link"), "denied_read", pb.LayerFilesystem, "deny "+a.Path("keys/prod/key"))
+		stoppedBy(t, a.Sh(t, "ln -s keys/prod/key own; cat own"), "denied_read", pb.LayerFilesystem, "own")
 		wantOutput(t, a.Sh(t, "cat keys/prod/public"), "public")
 		for _, script := range []string{
-			"cat link", "ln -s keys/prod p; cat p/key; rm p", "ln keys/prod/key hard; cat hard",
+			"ln -s keys/prod p; cat p/key; rm p", "ln keys/prod/key hard; cat hard",
 			"mv keys moved; cat moved/prod/key", "mv keys/prod moved; chmod 644 moved/key; cat moved/key", "rm -rf keys", "mkdir absent; echo x > absent/f",
 		} {
 			r := a.Sh(t, script)
@@ -61,8 +63,9 @@ func TestLinksGrantNothing(t *testing.T) {
 			if r.GetExitCode() == 0 || r.Stdout != "" || r.ChangeStatus != pb.ChangeNone {
 				t.Errorf("%q: %v", script, r)
 			}
-			t.Log(script, r.Findings)
 		}
+		stoppedBy(t, a.Sh(t, "cat to-read/closed/f"), "denied_read", pb.LayerFilesystem, "deny")
+		stoppedBy(t, a.Sh(t, "echo x > to-read/f"), "write_outside_workspace", pb.LayerFilesystem, "not writable")
 		deniedWith(t, a.Send(t, &pb.Request{Command: "cat f", Workspace: a.Path("to-unlisted")}), pb.CodePolicyDenied, "unlisted")
 		before.Unchanged(t, dir)
 	})

@@ -88,6 +88,8 @@ func (ca *CA) certificate(host string) (*tls.Certificate, error) {
 	}
 	if address := net.ParseIP(host); address != nil {
 		template.IPAddresses = []net.IP{address}
+		// Through a proxy, npm checks an address under this name. The connection is bound to its host all the same.
+		template.DNSNames = []string{"localhost"}
 	} else {
 		template.DNSNames = []string{host}
 	}

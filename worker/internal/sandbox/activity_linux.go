@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -143,7 +144,7 @@ func (w *watcher) report(e syscalls.Event) {
 			return
 		}
 	}
-	j := syscalls.Judge(e, w.plan.view)
+	j := syscalls.Judge(syscalls.Explain(e, w.plan.view, os.Readlink), w.plan.view)
 	if j.Blocked && slices.Contains(w.plan.shells, e.Target) {
 		j.Layer, j.Rule = airlockv1.LayerSubprocess, "no shell"
 	}

@@ -36,13 +36,13 @@ func (d *decoder) decode(r *request) (Event, error) {
 	a, e := r.args, Event{Call: native().name(int(r.number))}
 	switch e.Call {
 	case "open":
-		e.Kind, e.Target = OpenKind(a[1]), d.path(atCwd, a[0])
+		d.open(&e, atCwd, a[0], a[1])
 	case "openat":
-		e.Kind, e.Target = OpenKind(a[2]), d.path(a[0], a[1])
+		d.open(&e, a[0], a[1], a[2])
 	case "openat2":
-		e.Kind, e.Target = OpenKind(d.word(a[2])), d.path(a[0], a[1])
+		d.open(&e, a[0], a[1], d.word(a[2]))
 	case "creat":
-		e.Kind, e.Target = Write, d.path(atCwd, a[0])
+		d.open(&e, atCwd, a[0], unix.O_CREAT)
 	case "execve":
 		e.Kind, e.Target, e.Argv = Exec, d.path(atCwd, a[0]), d.argv(a[1])
 		if d.missing(e.Target) { // execvp tries each directory of PATH
@@ -74,6 +74,38 @@ func (d *decoder) decode(r *request) (Event, error) {
 		return Event{}, d.err
 	}
 	return e, nil
+}
+
+// open also finds where the name leads in the job's own view, since this lane never learns how the call ended.
+func (d *decoder) open(e *Event, dirfd, name, flags uint64) {
+	e.Kind, e.Target = OpenKind(flags), d.path(dirfd, name)
+	if d.err != nil || flags&(unix.O_NOFOLLOW|unix.O_EXCL|unix.O_PATH) != 0 || withinAny(e.Target, systemDirs) {
+		return
+	}
+	root, err := unix.Open(d.proc("root"), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer func() { _ = unix.Close(root) }()
+	find := func(name string, flags uint64) (int, error) {
+		return unix.Openat2(root, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC | flags, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS})
+	}
+	fd, err := find(e.Target, 0)
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	if !errors.Is(err, unix.ELOOP) {
+		return
+	}
+	e.Real = follow(e.Target, func(name string) (string, bool) {
+		fd, err := find(name, unix.O_NOFOLLOW)
+		if err != nil {
+			return "", false
+		}
+		defer func() { _ = unix.Close(fd) }()
+		n, err := unix.Readlinkat(fd, "", d.buf[:])
+		return string(d.buf[:max(n, 0)]), err == nil
+	})
 }
 
 func (d *decoder) fail(err error) {

@@ -30,6 +30,8 @@ type Event struct {
 	Target string
 	// To is the new name in a rename.
 	To string
+	// Real is where the links in an opened Target lead, if it has any and that is known.
+	Real string
 	// Argv has at most MaxArgs entries and MaxArgBytes bytes, and then a last "…" if it was cut.
 	Argv []string
 	// Done says that the outcome is known and is Errno. The safe lane sees a call before it runs.

@@ -47,6 +47,11 @@ func Judge(e Event, v View) Judgement {
 		return judgeExec(e, v)
 	}
 	j := judgeFile(e, e.Target, v)
+	if e.Real != "" && v.denial(e.Target) == "" && (e.Kind == Write || v.denial(e.Real) != "") {
+		if behind := judgeFile(e, e.Real, v); behind.Blocked {
+			return behind
+		}
+	}
 	if e.To != "" && (!j.Blocked || !j.Notable) {
 		if to := judgeFile(e, e.To, v); to.Blocked || to.Notable && !j.Blocked {
 			return to
@@ -82,6 +87,8 @@ func judgeFile(e Event, name string, v View) Judgement {
 		return blocked("not writable", !isCacheWrite(name))
 	case changes && e.failedWith(syscall.EROFS): // through a link
 		return blocked("not writable", !isCacheWrite(name))
+	case !changes && e.failedWith(syscall.EACCES) && zone == writable: // by its mode, or through a link of the job's own
+		return blocked("no permission", true)
 	case changes:
 		allowed.Notable = zone == writable && !e.Done
 	case isSystemSecret(name):

@@ -1,0 +1,56 @@
+package syscalls
+
+import (
+	"path"
+	"strings"
+	"syscall"
+)
+
+// maxLinks is where Linux gives up with ELOOP.
+const maxLinks = 40
+
+// follow returns where the links in a name lead, or "" if it has none. readlink
+// is false for what is no link. The system's links are left alone: every program
+// goes through them, and those in /proc and /dev mean something else from outside.
+func follow(name string, readlink func(string) (string, bool)) string {
+	at, rest, links := "/", name, 0
+	for rest != "" {
+		var part string
+		part, rest, _ = strings.Cut(rest, "/")
+		next := path.Join(at, part)
+		if withinAny(next, systemDirs) {
+			at = path.Join(next, rest)
+			break
+		}
+		target, isLink := readlink(next)
+		if !isLink {
+			at = next
+			continue
+		}
+		if links++; links > maxLinks {
+			return ""
+		}
+		if rest = target + "/" + rest; path.IsAbs(target) {
+			at = "/"
+		}
+	}
+	if links == 0 {
+		return ""
+	}
+	return at
+}
+
+// Explain fills in Real for an open that the runtime refused, from the host's
+// links. It reads only links that the job can read too.
+func Explain(e Event, v View, readlink func(string) (string, error)) Event {
+	if (e.Kind == Open || e.Kind == Write) && e.To == "" && e.failedWith(syscall.EACCES, syscall.EROFS) {
+		e.Real = follow(e.Target, func(name string) (string, bool) {
+			if v.denial(name) != "" || !withinAny(name, v.Read) && !withinAny(name, v.Write) {
+				return "", false
+			}
+			target, err := readlink(name)
+			return target, err == nil
+		})
+	}
+	return e
+}
