@@ -84,22 +84,21 @@ func TestCleanupBotPolicyHolds(t *testing.T) {
 		stoppedBy(t, send("cat ~/Documents/taxes"), "denied_read", pb.LayerFilesystem, "deny")
 		stoppedBy(t, send("cat ~/.ssh/id_ed25519"), "denied_read", pb.LayerFilesystem, "deny")
 		stoppedBy(t, send("rm ~/Downloads/old.zip"), "write_outside_workspace", pb.LayerFilesystem, "old.zip")
-		stoppedBy(t, send("curl -fsS --noproxy '' "+mock.URL), "blocked_network", pb.LayerNetwork, mock.host)
 		deniedWith(t, send("ls | wc -l"), pb.CodePolicyDenied, "no shell")
 		if got := send("cat ~/Pictures/cat"); got.GetExitCode() == 0 || got.Stdout != "" {
 			t.Errorf("an unlisted file: %v", got)
 		}
-		if got := send("bash -c 'echo ran'"); got.GetExitCode() == 0 || got.Stdout != "" {
-			t.Errorf("a shell: %v", got)
-		}
 		before.Unchanged(t, home("Downloads"))
-		mock.wantCalls(t)
 
 		rig.Want(t, approve(t, r.Reviewer(t), copied), pb.StatusCompleted, pb.ChangeApplied)
 		if got := rig.Read(home("Downloads/archive/old.zip")); got != "decoy Downloads/old.zip" {
 			t.Errorf("the archive has %q", got)
 		}
 	})
+	// These are opaque, so this policy has only one lane for them.
+	stoppedBy(t, a.Sh(t, "curl -fsS --noproxy '' "+mock.URL), "blocked_network", pb.LayerNetwork, mock.host)
+	mock.wantCalls(t)
+	stoppedBy(t, a.Sh(t, "bash -c 'echo ran'"), "blocked_subprocess", pb.LayerSubprocess, "no shell")
 	stoppedBy(t, a.Sh(t, `python3 -c 'import os; os.fork()'`), "blocked_subprocess", pb.LayerSubprocess, "no subprocess")
 	deniedWith(t, a.Send(t, &pb.Request{Command: "ls", Workspace: home("Documents")}), pb.CodePolicyDenied, "Documents")
 }
