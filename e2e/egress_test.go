@@ -121,9 +121,9 @@ func TestHTTPSAndPrices(t *testing.T) {
 		t.Run(lane+"/tools", func(t *testing.T) {
 			a := r.Agent(t, lane, rig.Policy{"sandbox.network.allow": []string{mock.host}})
 			for script, want := range map[string]string{
-				"git ls-remote $URL/repo": "refs/heads/from-git",
-				"python3 -m pip index versions demo --disable-pip-version-check --index-url $URL/simple": "4.5.6",
-				"npm view demo version --no-update-notifier --fetch-retries 0 --registry $URL/npm":                         "7.8.9",
+				"git ls-remote $URL/repo":                                     "refs/heads/from-git",
+				"python3 -m pip index versions demo --index-url $URL/simple":  "4.5.6",
+				"npm view demo version --fetch-retries 0 --registry $URL/npm": "7.8.9",
 			} {
 				if job := a.Send(t, &pb.Request{Command: script, Env: map[string]string{"URL": mock.URL}}); !strings.Contains(job.Stdout, want) || job.Status != pb.StatusCompleted || job.Tier != pb.TierLow {
 					t.Errorf("%v", job)

@@ -36,7 +36,7 @@ func TestCachesAreWarmAndTheAgentsOwn(t *testing.T) {
 		for round := range 2 {
 			for _, script := range []string{"go vet -x .", "npm install", "python3 -m venv v"} {
 				r := a.Sh(t, script)
-				if r.Status != pb.StatusCompleted || r.GetExitCode() != 0 {
+				if r.Status != pb.StatusCompleted || r.GetExitCode() != 0 || len(r.Findings) > 0 {
 					t.Fatalf("%v", r)
 				}
 				for _, change := range changesOf(t, a, r) {

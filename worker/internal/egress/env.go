@@ -30,13 +30,15 @@ func Env(caPath string, network policy.Network) []string {
 	// ALL_PROXY is not socks5h, which Python's httpx refuses to start with.
 	set("http://"+Address, "http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 	set(strings.Join(direct, ","), "no_proxy", "NO_PROXY")
+	// Unasked, npm posts an audit and both it and pip look for updates. That would hold
+	// an install for approval, or give it a finding, after which no cache is kept.
+	set("false", "npm_config_audit", "npm_config_update_notifier")
+	set("1", "PIP_DISABLE_PIP_VERSION_CHECK")
 	if network.None() {
 		// No handshake is ever reached, and Node would parse the bundle at each start.
 		return env
 	}
 	set("1", "NODE_USE_ENV_PROXY")
-	// npm posts the dependency tree for an audit, which would hold each install for approval.
-	set("false", "npm_config_audit")
 	set(caPath, "SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "REQUESTS_CA_BUNDLE",
 		"NODE_EXTRA_CA_CERTS", "npm_config_cafile", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT")
 	return env
