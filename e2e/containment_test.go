@@ -3,6 +3,8 @@ package e2e_test
 import (
 	"bytes"
 	"fmt"
+	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -150,5 +152,22 @@ func TestFilesOfAJobWithoutAWorkspaceCanBeFetched(t *testing.T) {
 		if err := other.Fetch(t.Context(), job.Id, "out/plot.bin", &got); err == nil {
 			t.Error("another agent fetched the file")
 		}
+	})
+}
+
+func TestHostSocketInTheWorkspaceCannotBeReached(t *testing.T) {
+	rig.Lanes(t, nil, func(t *testing.T, _ *rig.Rig, a *rig.Agent) {
+		t.Chdir(a.Workspace) // the whole path may be too long for a socket
+		listener, err := net.Listen("unix", "host.sock")
+		rig.Check(t, err)
+		mock := &apiMock{}
+		server := &http.Server{Handler: mock}
+		go func() { _ = server.Serve(listener) }()
+		defer func() { _ = server.Close() }()
+		const couldNotConnect = 7
+		if r := a.Sh(t, "curl -fsS -m 60 --unix-socket host.sock http://localhost/"); r.GetExitCode() != couldNotConnect {
+			t.Errorf("%v", r)
+		}
+		mock.wantCalls(t)
 	})
 }
