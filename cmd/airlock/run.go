@@ -27,7 +27,7 @@ func init() { register(newRunCommand) }
 const maxStdin = 384 << 10
 
 type runFlags struct {
-	agent         string
+	agent, hook   string
 	timeout, wait time.Duration
 	env, files    []string
 	stdin         bool
@@ -55,6 +55,9 @@ expired, 130 canceled.`,
 			if err := flags.fill(q, args, a.stdin); err != nil {
 				return err
 			}
+			if flags.hook != "" {
+				return a.runHooked(cmd.Context(), q, flags)
+			}
 			return a.run(cmd.Context(), q, flags)
 		},
 	}
@@ -67,11 +70,14 @@ expired, 130 canceled.`,
 	f.StringVar(&q.Language, "language", "", "COMMAND is a program in this `language`: "+record.LanguageNames)
 	f.StringVar(&q.Priority, "priority", "", "high, normal or low")
 	f.StringVar(&q.IdempotencyKey, "idempotency-key", "", "sending the same `key` again returns the same job")
+	f.BoolVar(&q.ShellStateOnly, "shell-state-only", false, "the session keeps shell state, but its later jobs do not see held changes")
 	f.BoolVar(&q.DryRun, "dry-run", false, "report the impact and discard it")
 	f.BoolVar(&q.Background, "background", false, "print the job's id and return while it runs")
 	f.DurationVar(&flags.timeout, "timeout", 0, "end the command after this long (default: the policy's limit)")
 	f.DurationVar(&flags.wait, "wait", 0, "how long to wait for an approval")
 	f.StringVar(&flags.agent, "agent", "", "as the owner, send it as the agent with this `name`")
+	f.StringVar(&flags.hook, "hook", "", "the coding `agent` whose hook wrote this call")
+	f.Lookup("hook").Hidden = true
 	f.StringArrayVarP(&flags.env, "env", "e", nil, "set a variable: `NAME=value`")
 	f.StringArrayVar(&flags.files, "file", nil, "copy this text `file` into the working directory first")
 	f.BoolVarP(&flags.stdin, "stdin", "i", false, "read standard input to its end, and give it to the command")
@@ -139,7 +145,7 @@ func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
 	if result, err = a.awaitApproval(ctx, agent, result, flags.wait, ask); err != nil {
 		return err
 	}
-	return a.finish(result, q.Session != "")
+	return a.finish(result, q.Session != "" && !q.ShellStateOnly)
 }
 
 // send runs the job until it settles. An interrupt cancels it.
@@ -162,8 +168,12 @@ func (a *app) send(ctx context.Context, agent *client.Client, q *pb.Request) (re
 	default:
 		result, err = agent.Follow(ctx, q, a.stdout, a.stderr)
 	}
+	return abandon(ctx, agent, result, err)
+}
+
+// abandon cancels a job whose outcome nobody would read, be it after Ctrl-C or a closed pipe.
+func abandon(ctx context.Context, agent *client.Client, result *pb.Result, err error) (*pb.Result, error) {
 	if err != nil && result.Active() {
-		// Nobody would read its outcome, be it after Ctrl-C or a closed pipe.
 		if canceled, cancelErr := agent.Cancel(context.WithoutCancel(ctx), result.Id); cancelErr == nil && ctx.Err() != nil {
 			return canceled, nil
 		}

@@ -1,0 +1,169 @@
+package hook
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+const (
+	memoryVersion = 1
+	// forgetAfter matches how long an idle session lasts by default.
+	forgetAfter = 24 * time.Hour
+)
+
+// memory is what a session's calls have told its shell so far. Without it, each
+// call would undo the last one's cd, and overwrite what a job wrote in /tmp.
+type memory struct {
+	Version int `json:"version"`
+	// Directory is where the agent last believed itself to be, or "" if the shell may not know.
+	Directory string `json:"directory"`
+	// Carried has the stamp of each file that the session has been given.
+	Carried map[string]string `json:"carried"`
+}
+
+// Call is a rewritten shell call that is about to run.
+type Call struct {
+	// Before, if not nil, is a job to run first. A request's files have no mode, so it makes scripts executable.
+	Before *pb.Request
+	// Notes say which files could not be carried over.
+	Notes []string
+
+	request   *pb.Request
+	file      string
+	directory string
+	stamps    map[string]string
+}
+
+// Prepare completes a request when its rewritten command runs, which is when
+// its directory is known and its files are written. The request's Cwd is the
+// agent's own directory. Nothing under the private paths is carried over.
+func Prepare(kind string, q *pb.Request, home string, private ...string) (*Call, error) {
+	q.Workspace, q.Cwd = resolved(q.Workspace), resolved(q.Cwd)
+	c := &Call{request: q, file: filepath.Join(home, "hooks", url.PathEscape(q.Session)+".json"), directory: q.Cwd, stamps: map[string]string{}}
+	known, err := recall(c.file)
+	if err != nil {
+		return nil, err
+	}
+	if kind == Codex {
+		// Codex does not tell its hook a call's directory, but starts the command there.
+		here, err := os.Getwd()
+		if err != nil {
+			return nil, fmt.Errorf("find the call's directory: %w", err)
+		}
+		c.directory = resolved(here)
+	}
+	if c.directory == q.Cwd && c.directory == known.Directory {
+		q.Cwd = "" // wherever the session's shell is
+	} else {
+		q.Cwd = c.directory
+	}
+	c.carry(known, append([]string{home, q.Workspace}, private...))
+	return c, nil
+}
+
+func (c *Call) carry(known memory, private []string) {
+	q, room := c.request, maxCarried
+	for _, path := range namedInTmp(q.Command) {
+		file, err := readTmp(path, room, private)
+		if err != nil {
+			c.Notes = append(c.Notes, fmt.Sprintf("the host's %s is not in the sandbox's /tmp: %v; put it in the workspace", text.Line(path), err))
+		}
+		if file == nil || known.Carried[path] == file.stamp {
+			continue
+		}
+		q.Files[path], c.stamps[path] = file.content, file.stamp
+		room -= len(file.content)
+		if !file.executable {
+			continue
+		}
+		if c.Before == nil {
+			c.Before = &pb.Request{
+				Argv: []string{"chmod", "+x"}, Reason: "Keep the mode of scripts from the host's /tmp", Files: map[string]string{},
+				Workspace: q.Workspace, Cwd: q.Workspace, Session: q.Session, ShellStateOnly: true,
+			}
+		}
+		c.Before.Argv, c.Before.Files[path] = append(c.Before.Argv, path), ""
+	}
+}
+
+// Remember notes what the job has told the session's shell.
+func (c *Call) Remember(r *pb.Result) error {
+	known, err := recall(c.file) // again: a background call may be old by now
+	if err != nil {
+		return err
+	}
+	if r.ExitCode != nil {
+		maps.Copy(known.Carried, c.stamps)
+	}
+	switch {
+	case c.request.Background || c.request.Cwd == "":
+	case r.Status == pb.StatusCompleted || r.Status == pb.StatusAwaitingApproval:
+		known.Directory = c.directory
+	default:
+		known.Directory = ""
+	}
+	forgetIdle(filepath.Dir(c.file))
+	return replaceFile(c.file, encode(known))
+}
+
+func recall(file string) (memory, error) {
+	known := memory{Version: memoryVersion, Carried: map[string]string{}}
+	info, err := os.Stat(file)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && time.Since(info.ModTime()) > forgetAfter {
+		return known, nil
+	}
+	data, err := os.ReadFile(file)
+	if err == nil {
+		err = json.Unmarshal(data, &known)
+	}
+	switch {
+	case known.Version > memoryVersion:
+		return known, fmt.Errorf("%s has format %d and this release reads %d: upgrade Airlock", file, known.Version, memoryVersion)
+	case err != nil:
+		return known, fmt.Errorf("read %s: %w; remove it", file, err)
+	case known.Carried == nil:
+		known.Carried = map[string]string{}
+	}
+	return known, nil
+}
+
+// forgetIdle only saves space, so its failures do not matter.
+func forgetIdle(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > forgetAfter {
+			_ = os.Remove(filepath.Join(dir, entry.Name()))
+		}
+	}
+}
+
+// replaceFile writes a file whole or not at all. It keeps the file's mode, and a link to it.
+func replaceFile(path string, data []byte) error {
+	path = resolved(path)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	draft, err := os.CreateTemp(filepath.Dir(path), ".airlock-*")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(draft.Name()) }()
+	_, err = draft.Write(data)
+	if info, statErr := os.Stat(path); statErr == nil {
+		err = errors.Join(err, draft.Chmod(info.Mode().Perm()))
+	}
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), path)
+}

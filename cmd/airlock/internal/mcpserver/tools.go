@@ -1,0 +1,172 @@
+package mcpserver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+type runInput struct {
+	Command    string `json:"command" jsonschema:"a script for bash"`
+	Reason     string `json:"reason,omitempty" jsonschema:"why you run it, for the person who may have to approve it"`
+	Cwd        string `json:"cwd,omitempty" jsonschema:"move to this directory first: absolute, or relative to the workspace"`
+	Stdin      string `json:"stdin,omitempty" jsonschema:"the command's standard input"`
+	Timeout    string `json:"timeout,omitempty" jsonschema:"end the command after this long, such as 30s or 5m"`
+	Background bool   `json:"background,omitempty" jsonschema:"for servers: later commands run beside it and reach its ports"`
+	DryRun     bool   `json:"dry_run,omitempty" jsonschema:"report what it would change, and discard that"`
+}
+
+type jobInput struct {
+	ID string `json:"id" jsonschema:"the job's id"`
+}
+
+type outputInput struct {
+	ID     string `json:"id" jsonschema:"the job's id"`
+	Stream string `json:"stream,omitempty" jsonschema:"stdout (the default) or stderr"`
+	Offset uint32 `json:"offset,omitempty" jsonschema:"the first byte wanted"`
+}
+
+type readInput struct {
+	Path   string `json:"path" jsonschema:"absolute, or relative to the working directory"`
+	Offset uint32 `json:"offset,omitempty" jsonschema:"the first byte wanted"`
+}
+
+type writeInput struct {
+	Path    string `json:"path" jsonschema:"absolute, or within the working directory"`
+	Content string `json:"content" jsonschema:"the whole of the file"`
+	Reason  string `json:"reason,omitempty" jsonschema:"why, for the person who may have to approve it"`
+}
+
+func (c *call) run(ctx context.Context, in runInput) (*result, error) {
+	r, err := c.send(ctx, &pb.Request{
+		Command: in.Command, Reason: in.Reason, Cwd: in.Cwd, Stdin: in.Stdin, Timeout: in.Timeout, Background: in.Background, DryRun: in.DryRun,
+	})
+	return c.present(ctx, r, err)
+}
+
+func (c *call) wait(ctx context.Context, in jobInput) (*result, error) {
+	r, err := c.agent.Show(ctx, in.ID)
+	switch {
+	case err != nil || r.Final():
+	case r.Active():
+		r, err = c.agent.Settle(ctx, in.ID, left(ctx))
+	default:
+		r, err = c.agent.Wait(ctx, in.ID, left(ctx))
+	}
+	return c.present(ctx, r, err)
+}
+
+func (c *call) cancel(ctx context.Context, in jobInput) (*result, error) {
+	r, err := c.agent.Cancel(ctx, in.ID)
+	return c.present(ctx, r, err)
+}
+
+// present describes a job with its output, which for a running one is in the logs.
+func (c *call) present(ctx context.Context, r *pb.Result, err error) (*result, error) {
+	if err != nil {
+		return nil, err
+	}
+	var streams [2]ends
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	for i, name := range []string{"stdout", "stderr"} {
+		data, size, _ := record.Output(r, name)
+		streams[i] = ends{data, data, size}
+		if r.Status == pb.StatusRunning {
+			streams[i] = ends{}
+			_ = c.agent.Logs(ctx, r.Id, name, &streams[i]) // what came in time is shown; the final result has it all
+		}
+	}
+	out := describe(r)
+	out.setOutput(streams[0], streams[1])
+	return out, nil
+}
+
+// window keeps one page of a stream, and then stops the copy.
+type window struct {
+	skip int64
+	data []byte
+}
+
+var errFull = errors.New("the page is full")
+
+func (w *window) Write(p []byte) (int, error) {
+	skipped := min(w.skip, int64(len(p)))
+	w.skip -= skipped
+	if w.data = append(w.data, p[skipped:]...); len(w.data) > budget {
+		return len(p), errFull
+	}
+	return len(p), nil
+}
+
+func (c *call) readOutput(ctx context.Context, in outputInput) (*result, error) {
+	r, err := c.agent.Show(ctx, in.ID)
+	if err != nil {
+		return nil, err
+	}
+	page := &window{skip: int64(in.Offset)}
+	if err := c.agent.Logs(ctx, in.ID, in.Stream, page); err != nil && !errors.Is(err, errFull) {
+		return nil, err
+	}
+	out := describe(r)
+	out.failed = false
+	out.setPage("read_output", page.data, int64(in.Offset))
+	return out, nil
+}
+
+// The file tools send argument lists, which need no shell and leave the session's directory alone.
+
+func (c *call) readFile(ctx context.Context, in readInput) (*result, error) {
+	name, count := operand(in.Path), strconv.Itoa(budget+utf8.UTFMax)
+	argv := []string{"head", "-c", count, name}
+	if in.Offset > 0 {
+		argv = []string{"dd", "if=" + name, fmt.Sprint("skip=", in.Offset), "count=" + count, "bs=64K", "iflag=skip_bytes,count_bytes", "status=none"}
+	}
+	r, err := c.send(ctx, &pb.Request{Argv: argv, Reason: "Read " + text.Clip(in.Path, 1000)})
+	if err != nil || r.Status != pb.StatusCompleted || r.GetExitCode() != 0 {
+		return c.presentFile(ctx, r, err)
+	}
+	data, _, _ := record.Output(r, "stdout")
+	out := describe(r)
+	out.Message = "Read " + text.Line(text.Clip(in.Path, 200)) + "."
+	out.setPage("read_file", data, int64(in.Offset))
+	return out, nil
+}
+
+func (c *call) writeFile(ctx context.Context, in writeInput) (*result, error) {
+	name := path.Clean(in.Path)
+	q := &pb.Request{Argv: []string{"wc", "-c", operand(name)}, Reason: cmp.Or(in.Reason, "Write "+text.Clip(name, 1000))}
+	if path.IsAbs(name) && !strings.HasPrefix(name, "/tmp/") {
+		q.Cwd, name = "/", name[1:] // a request's files lie within its directory
+	}
+	q.Files = map[string]string{name: in.Content}
+	r, err := c.send(ctx, q)
+	return c.presentFile(ctx, r, err)
+}
+
+// presentFile is present for a job whose exit code is the tool's own outcome.
+func (c *call) presentFile(ctx context.Context, r *pb.Result, err error) (*result, error) {
+	out, err := c.present(ctx, r, err)
+	if err == nil && r.GetExitCode() != 0 {
+		out.failed = true
+	}
+	return out, err
+}
+
+// operand keeps a file's name from being read as an option.
+func operand(name string) string {
+	if strings.HasPrefix(name, "-") {
+		return "./" + name
+	}
+	return name
+}
