@@ -6,6 +6,7 @@ vars:
   BUF: buf-v1.75.0
   GOLANGCI_LINT: golangci-lint-v2.15.0
   PROTOC_GEN_GO: protoc-gen-go-v1.36.12
+  TYPESCRIPT: typescript-7.0.2
   # The schema that releases are held to.
   SCHEMA: .ci/schema.binpb
 
@@ -56,12 +57,13 @@ tasks:
       - go run ./loadtest/bench {{.CLI_ARGS}}
 
   lint:
-    desc: Check format, code, the macOS build and the wire schema
-    deps: [tool:buf, tool:golangci-lint]
+    desc: Check format, code, the console's types, the macOS build and the wire schema
+    deps: [tool:buf, tool:golangci-lint, tool:typescript]
     cmds:
       - 'unformatted=$("$(go env GOROOT)/bin/gofmt" -l .); [ -z "$unformatted" ] || { echo "run gofmt -w on: $unformatted"; exit 1; }'
       - go vet -tags=install ./...
       - '"$TOOLS/{{.GOLANGCI_LINT}}/golangci-lint" run'
+      - '"$TOOLS/{{.TYPESCRIPT}}/node_modules/.bin/tsc" --checkJs --noEmit --strict --project monitor/internal/console'
       - GOOS=darwin GOARCH=arm64 CGO_ENABLED=0 go build -o /dev/null ./cmd/airlock
       - '"$TOOLS/{{.BUF}}/buf" lint'
       - '"$TOOLS/{{.BUF}}/buf" breaking --against {{.SCHEMA}}'
@@ -93,6 +95,14 @@ tasks:
     internal: true
     status: ['test -x "$TOOLS/{{.PROTOC_GEN_GO}}/protoc-gen-go"']
     cmd: GOBIN="$TOOLS/{{.PROTOC_GEN_GO}}" go install google.golang.org/protobuf/cmd/protoc-gen-go@{{trimPrefix "protoc-gen-go-" .PROTOC_GEN_GO}}
+
+  tool:typescript:
+    internal: true
+    status: ['test -x "$TOOLS/{{.TYPESCRIPT}}/node_modules/.bin/tsc"']
+    cmds:
+      - task: packages
+        vars: {NEED: "node:nodejs npm:npm"}
+      - npm install --prefix "$TOOLS/{{.TYPESCRIPT}}" --ignore-scripts --no-audit --no-fund typescript@{{trimPrefix "typescript-" .TYPESCRIPT}}
 
   # NEED is a list of PROGRAM:PACKAGE or PATH:PACKAGE.
   packages:

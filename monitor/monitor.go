@@ -14,6 +14,7 @@ import (
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/monitor/internal/console"
 )
 
 const monitors = "monitors" // the queue group
@@ -32,17 +33,17 @@ type monitor struct {
 	floor uint64
 }
 
-// Start runs a monitor until stop is called.
-func Start(ctx context.Context, n *node.Node) (stop func(), err error) {
+// Start runs a monitor until stop is called. The console runs drills with drill.
+func Start(ctx context.Context, n *node.Node, drill console.Drill) (stop func(), err error) {
 	m := &monitor{Node: n, group: node.NewGroup(ctx), sessions: map[session]time.Time{}, calls: map[string]int{}}
-	if err := m.start(); err != nil {
+	if err := m.start(drill); err != nil {
 		m.group.Stop()
 		return nil, fmt.Errorf("start the monitor: %w", err)
 	}
 	return m.group.Stop, nil
 }
 
-func (m *monitor) start() error {
+func (m *monitor) start(drill console.Drill) error {
 	// Monitors answer logins too, so that agents can submit while no producer runs.
 	stopLogins, err := m.Registry.ServeLogins(m.group.Context, m.Log)
 	if err != nil {
@@ -54,6 +55,9 @@ func (m *monitor) start() error {
 		return err
 	}
 	if err := m.startAudit(); err != nil {
+		return err
+	}
+	if err := m.startConsole(drill); err != nil {
 		return err
 	}
 	m.group.Every(time.Second, m.sweep)

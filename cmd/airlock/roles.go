@@ -18,7 +18,6 @@ import (
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/observe"
 	"github.com/airlock/airlock/internal/runtimes"
-	"github.com/airlock/airlock/monitor"
 	"github.com/airlock/airlock/producer"
 	"github.com/airlock/airlock/worker"
 )
@@ -35,7 +34,7 @@ type role struct {
 var roles = []role{
 	{"producer", "Take, classify and queue requests", []runtimes.Name{runtimes.ONNX}, startProducer},
 	{"worker", "Run jobs in sandboxes, and apply approved changes", []runtimes.Name{runtimes.Runsc, runtimes.Bwrap, runtimes.Guest}, worker.Start},
-	{"monitor", "Check runs for harm, keep the gate and write the audit", nil, monitor.Start},
+	{"monitor", "Check runs for harm, keep the gate and write the audit", nil, startMonitor},
 }
 
 func init() {

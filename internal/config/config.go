@@ -35,7 +35,7 @@ type Config struct {
 	Review     Review     `key:"review"`
 	Breaker    Breaker    `key:"breaker"`
 	Retention  Retention  `key:"retention"`
-	Console    Listener   `key:"console"`
+	Console    Console    `key:"console"`
 	Metrics    Listener   `key:"metrics"`
 	Log        Log        `key:"log"`
 	Runtimes   Runtimes   `key:"runtimes"`
@@ -130,6 +130,12 @@ type Retention struct {
 // "airlock up", which picks one.
 type Listener struct {
 	Listen string `key:"listen" is:"address"`
+}
+
+// Console is the console's Listener, with the address that people use behind a proxy.
+type Console struct {
+	Listen    string `key:"listen" is:"address"`
+	PublicURL string `key:"public_url" schemes:"http https"`
 }
 
 // Log shapes the roles' logs.

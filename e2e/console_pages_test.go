@@ -1,0 +1,265 @@
+package e2e_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+
+	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/internal/testkit/rig"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// consoleScene is what each test of the pages starts with: its own agent, and a reviewer who has logged in.
+type consoleScene struct {
+	browser
+	rig      *rig.Rig
+	agent    *rig.Agent
+	reviewer *rig.User
+}
+
+func (s consoleScene) hold(request *pb.Request) *pb.Result {
+	s.Helper()
+	return rig.Want(s, s.agent.Send(s, request), pb.StatusAwaitingApproval, pb.ChangeHeld)
+}
+
+func (s consoleScene) want(job *pb.Result, status, changes string) *pb.Result {
+	s.Helper()
+	now, err := s.agent.Show(s.Context(), job.Id)
+	rig.Check(s, err)
+	return rig.Want(s, now, status, changes)
+}
+
+// The tests share a browser, and have a stack to themselves, since a reviewer sees every agent's jobs.
+func TestConsolePages(t *testing.T) {
+	r := rig.Start(t)
+	tab := openBrowser(t, r)
+	for _, test := range []struct {
+		name string
+		run  func(consoleScene)
+	}{
+		{"login", consoleLogin}, {"approve and undo", consoleApprove}, {"reject on a phone", consoleReject}, {"batch", consoleBatch},
+		{"second approver", consoleSecondApprover}, {"hostile text", consoleHostileText}, {"many files", consoleManyFiles},
+		{"log and overview", consoleLogAndOverview}, {"drill", consoleDrill},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			s := consoleScene{tab.in(t), r, r.Agent(t, "", rig.Policy{"sandbox.filesystem.protected": []string{"**/d/old"}}), r.Reviewer(t)}
+			s.agent.Probe(t)
+			s.logIn(s.reviewer)
+			test.run(s)
+		})
+	}
+}
+
+func consoleLogin(s consoleScene) {
+	s.do(chromedp.Reload())
+	s.see(".person", s.reviewer.Name)
+	s.rig.Must(s, "user", "revoke", s.reviewer.Name)
+	s.see(".login", "was revoked")
+	s.tryLogin(s.agent.Name, tokenOf(s, s.agent.User))
+	s.see(".login", "is an agent")
+
+	link := strings.TrimPrefix(strings.TrimSpace(s.rig.Must(s, "console").Stdout), s.base+"/")
+	s.visit(link)
+	s.see(".person", registry.OwnerReviewer)
+	s.until(`!location.href.includes("link")`)
+	s.click("#logout", "")
+	s.see(".login", "")
+	s.visit(link)
+	s.see(".login", "used already")
+}
+
+func consoleApprove(s consoleScene) {
+	before := rig.Snapshot(s, s.agent.Workspace)
+	job := s.hold(&pb.Request{Command: "rm a.txt; echo fresh > b.txt; echo done", Reason: "Tidy up."})
+	s.review(job.Id)
+	s.see(".summary h1", "Deletes")
+	s.see(".summary", "Tidy up.")
+	s.see(".plus", "+fresh")
+	s.see("#progress", "2 changes")
+	s.press("f\r")
+	s.see(".caption", "a.txt")
+	s.see(".minus", "")
+	s.decide("a", "", "applied")
+	if s.want(job, pb.StatusCompleted, pb.ChangeApplied); rig.Read(s.agent.Path("b.txt")) != "fresh\n" {
+		s.Fatal("the change did not reach the workspace")
+	}
+	s.see(".calm", "All clear")
+	s.click(".toast a", "")
+	s.see(".plain", "done")
+	s.see(".activity li", "rm a.txt")
+	if n := s.count(".stages .track i"); n != 5 {
+		s.Errorf("%d stages have a time", n)
+	}
+	s.decide("u", "", "undone")
+	before.Unchanged(s, s.agent.Workspace)
+}
+
+func consoleReject(s consoleScene) {
+	job := s.hold(&pb.Request{Command: "rm a.txt # " + strings.Repeat("wide", 100)})
+	s.do(chromedp.EmulateViewport(375, 740))
+	defer s.do(chromedp.EmulateViewport(1280, 800))
+	s.visit("#/inbox")
+	s.click(".item", s.agent.Name)
+	s.see(".minus", "")
+	if s.count(".item") > 0 || evaluate[bool](s.browser, `[...document.querySelectorAll("html, .sheet, .top")].some((e) => e.scrollWidth > e.clientWidth)`) {
+		s.Error("the page does not fit a phone")
+	}
+	s.click("#reject", "")
+	s.enter("#comment", "keep it")
+	s.click("#confirm", "")
+	s.see(".toast", "Rejected")
+	if told := s.want(job, pb.StatusRejected, pb.ChangeDiscarded).Message; !strings.Contains(told, "keep it") {
+		s.Errorf("the agent is told %q", told)
+	}
+}
+
+func consoleBatch(s consoleScene) {
+	write := func(name string) *pb.Result {
+		return s.hold(&pb.Request{Command: "echo " + name + " > " + name, Session: "work"})
+	}
+	first, second := write("one"), write("two")
+	s.review(first.Id)
+	s.see(".plus", "+one")
+	s.see(".plus", "+two")
+	unseen := write("three")
+	s.see(".notice", "changed since you opened it")
+	s.decide("a", "", "2 jobs approved")
+	s.want(first, pb.StatusCompleted, pb.ChangeApplied)
+	s.want(second, pb.StatusCompleted, pb.ChangeApplied)
+	s.want(unseen, pb.StatusAwaitingApproval, pb.ChangeHeld)
+
+	write("four")
+	s.review(unseen.Id)
+	s.decide("r", "", "2 jobs rejected")
+	s.want(unseen, pb.StatusRejected, pb.ChangeDiscarded)
+}
+
+func consoleSecondApprover(s consoleScene) {
+	job := s.hold(&pb.Request{Command: "rm d/old"})
+	s.review(job.Id)
+	s.see(".actions", "Two people must approve")
+	s.decide("a", "", "second approval")
+	s.want(job, pb.StatusAwaitingApproval, pb.ChangeHeld)
+	s.click(".item", "1 of 2 approvals")
+	s.see(".actions", "You have approved")
+	if s.count("#approve") > 0 {
+		s.Error("the same person is offered a second approval")
+	}
+
+	s.logIn(s.rig.User(s, registry.Auditor))
+	s.review(job.Id)
+	if s.see(".actions", "can only read"); s.count(".actions button") > 0 {
+		s.Error("an auditor is offered a decision")
+	}
+	s.logIn(s.rig.Reviewer(s))
+	s.review(job.Id)
+	s.see(".actions", s.reviewer.Name+" has approved")
+	s.decide("a", "", "applied")
+	s.want(job, pb.StatusCompleted, pb.ChangeApplied)
+}
+
+func consoleHostileText(s consoleScene) {
+	const markup = `<img src=x onerror=alert(1)>`
+	const raw, shown = markup + "\u202egpj\x1b[2J\u200b", markup + `\u202egpj\x1b[2J\u200b`
+	job := s.hold(&pb.Request{Command: "echo '" + raw + "' | tee '" + raw + "\n.exe'", Reason: raw})
+	inert := func() {
+		s.Helper()
+		if s.count("main img") > 0 || evaluate[bool](s.browser, `/[\u202e\x1b\u200b]/.test(document.body.outerHTML)`) {
+			s.Errorf("text became markup, or kept a hidden character: %s", evaluate[string](s.browser, "document.body.outerHTML"))
+		}
+	}
+	s.review(job.Id)
+	for _, where := range []string{".item", ".command", ".prose", ".plus"} {
+		s.see(where, shown)
+	}
+	s.see(".row", shown+`\n.exe`)
+	inert()
+	s.press("o")
+	s.see(".plain", shown)
+	s.see(".activity li", shown)
+	inert()
+	s.decide("r", raw, shown)
+	inert()
+}
+
+// holdFiles holds a job that creates n files in each of some directories.
+func (s consoleScene) holdFiles(directories, n int) *pb.Result {
+	return s.hold(&pb.Request{Command: fmt.Sprintf(
+		`for d in $(seq -w %d); do mkdir -p big/$d; (cd big/$d; seq -w %d | xargs touch); done; echo end > big/last`, directories, n)})
+}
+
+func consoleManyFiles(s consoleScene) {
+	s.review(s.holdFiles(1, 2500).Id)
+	s.see("#progress", "2,503 changes")
+	s.click(".row", "+2,500")
+	s.see(".row", "0001")
+	s.press("f" + kb.End + "\r")
+	s.see(".row", "2500")
+	s.see(".plus", "+end")
+	if n := s.count(".row"); n > 100 {
+		s.Errorf("%d rows exist at once", n)
+	}
+	s.enter("#filter", "/1234")
+	s.see(".row", "big/1/1234")
+	s.press(kb.Escape)
+	s.decide("r", "", "Rejected")
+}
+
+func consoleLogAndOverview(s consoleScene) {
+	s.visit("#/log")
+	s.see("#connection", "Live")
+	s.agent.Sh(s, "cat a.txt; touch /usr/console-decoy")
+	s.see(".activity li:has(.good)", "cat a.txt")
+	s.see(".activity .blocked", "BLOCKEDfilesystemwrite/usr/console-decoy")
+
+	auditHas := func(list, text string) {
+		s.until(script(`window.found === %[2]s || !import("/js/api.js").then((api) => api.get("history/" + %[1]s)).then((rows) => { if (JSON.stringify(rows).includes(%[2]s)) window.found = %[2]s })`, list, text))
+	}
+	auditHas("activity", "/usr/console-decoy")
+	rejected := s.hold(&pb.Request{Command: "rm a.txt"})
+	_, err := s.reviewer.Reject(s.Context(), rejected.Id, "")
+	rig.Check(s, err)
+	auditHas("decided", rejected.Id)
+	s.press("3")
+	s.see(".brief", "console-decoy")
+	s.see(".bars", "blocked")
+	s.see("td", "gvisor")
+	s.until(`document.querySelectorAll(".plot:has(i)").length === 4 && Number(document.querySelector("#totals b").textContent) >= 3`)
+}
+
+func consoleDrill(s consoleScene) {
+	s.visit("#/sandbox")
+	s.click("#drill", "")
+	s.see("#tally.good", "2 allowed, 6 blocked")
+	s.click("#subprocess", "")
+	s.press("d")
+	s.see(".aside", "Lifted: subprocess")
+	s.see("#tally.good", "")
+	s.until(`/^[3-8] allowed/.test(document.querySelector("#tally").textContent) && ![...document.querySelectorAll("td")].some((e) => e.textContent === "subprocess")`)
+}
+
+// BenchmarkConsoleTree reviews a job that created 100,000 files.
+func BenchmarkConsoleTree(b *testing.B) {
+	r := rig.Start(b)
+	s := consoleScene{openBrowser(b, r), r, r.Agent(b, "", nil), r.Reviewer(b)}
+	s.logIn(s.reviewer)
+	job := s.holdFiles(100, 1000)
+	timed := func(unit string, step func()) {
+		start := time.Now()
+		step()
+		b.ReportMetric(float64(time.Since(start).Milliseconds()), unit)
+	}
+	for b.Loop() {
+		timed("ms/first-rows", func() { s.review(job.Id); s.see(".row", "big/") })
+		timed("ms/all-rows", func() { s.see("#progress", "100,102 changes") })
+		timed("ms/filter", func() { s.enter("#filter", "big"); s.see(".row", "big/001/0001") })
+		timed("ms/jump-to-end", func() { s.press(kb.Escape + "f" + kb.End); s.see(".row", "big/last") })
+		timed("ms/file-diff", func() { s.press("\r"); s.see(".plus", "+end") })
+		b.ReportMetric(float64(s.count(".row")), "rows-in-DOM")
+	}
+}

@@ -1,0 +1,78 @@
+// The sandbox's four layers, and the drill that tries them.
+
+import { stream } from "./api.js";
+import { fill, h } from "./dom.js";
+import { count } from "./format.js";
+import { bind } from "./keys.js";
+import { badge, card, empty, jobLink, outcome, problem, table } from "./parts.js";
+
+const layers = [
+  {
+    name: "network", title: "Network",
+    blocks: "Blocks every connection but those that the policy lists. The sandbox has only loopback, and its one way out is a proxy that logs each attempt.",
+    lifted: "The drill's own mock server is allowed.",
+  },
+  {
+    name: "filesystem", title: "Filesystem",
+    blocks: "Blocks reading and writing outside the policy's paths. Even there, writes land in a copy, and reach the real files only through the gate.",
+    lifted: "All the decoy files are open.",
+  },
+  {
+    name: "subprocess", title: "Subprocess",
+    blocks: "Blocks shells and child processes: the one program that was asked for runs, and can start no other.",
+    lifted: "The program may start others.",
+  },
+  {
+    name: "syscalls", title: "System calls",
+    blocks: "Blocks mounts, namespaces, tracing, BPF and kernel modules. Strict, as here, also blocks in-memory files and shared IPC.",
+    lifted: "The default filter replaces the strict one.",
+  },
+];
+
+/** @param {DrillRow[]} rows */
+const results = (rows) => table(["Action", "Risk", "Outcome", "Layer", "Evidence"], rows.map((row) => [
+  jobLink(row.job, row.action), badge(row.risk), [outcome(row.outcome), !row.ok && h("div", "deleted", `Should be ${row.expected}`)], row.layer || "–", h("span", "muted", row.evidence),
+]));
+
+/** @param {Visit} visit */
+export function sandboxPage({ who, signal }) {
+  const report = h("div", "stack", card("Drill", "", empty("Run the drill to see what these switches let through.")));
+  const button = h("button", { id: "drill", class: "primary", disabled: who.role !== "reviewer", click: run }, "Run the drill", h("kbd", "", "d"));
+  const switches = layers.map(({ name }) => h("input", { id: name, type: "checkbox", role: "switch", checked: true }));
+
+  async function run() {
+    const lift = switches.filter((input) => !input.checked).map((input) => input.id);
+    const setting = lift.length ? "Lifted: " + lift.join(", ") : "All restrictions on";
+    /** @type {DrillRow[]} */
+    const rows = [];
+    /** @param {import("./dom.js").Child} ending */
+    function draw(ending) {
+      const [register, others] = [rows.filter((row) => row.group === "register"), rows.filter((row) => row.group !== "register")];
+      fill(report, ending, register.length > 0 && card("Risk register", setting, results(register)), others.length > 0 && card("System call filter", "", results(others)));
+    }
+    const running = h("p", { class: "notice info", role: "status" }, "Running each action in a real sandbox…");
+    let ending = problem("the drill was cut short; run it again");
+    button.disabled = true;
+    draw(running);
+    await stream("drill", { lift }, signal, (/** @type {DrillLine} */ { row, summary, error }) => {
+      if (row) rows.push(row);
+      if (error) ending = problem(error);
+      if (summary) {
+        const verdict = summary.unexpected ? `${count(summary.unexpected, "row")} did not go as the policy says.` : "Every row went as the policy says.";
+        ending = h("p", { id: "tally", class: summary.unexpected ? "notice bad" : "notice good", role: "status" }, h("b", "", `${summary.allowed} allowed, ${summary.blocked} blocked. `), verdict);
+      }
+      draw(running);
+    }).catch((error) => (ending = problem(error)));
+    draw(ending);
+    button.disabled = false;
+  }
+
+  if (!button.disabled) bind(signal, "run the drill", { d: () => button.click() });
+  return h("main", "page", h("div", "sheet",
+    h("div", "toolbar", h("h1", "", "Sandbox"), button),
+    h("p", "muted", "The drill tries risky actions for real, on decoy files and a mock server of its own. The switches set only the drill's policy, never an agent's.",
+      button.disabled && " Only a reviewer can run it."),
+    h("div", "tiles layers", layers.map(({ title, blocks, lifted }, i) =>
+      h("label", "card", h("span", "line", h("b", "", title), switches[i]), h("span", "blocks", blocks), h("span", "lifted", "Lifted. " + lifted)))),
+    report));
+}

@@ -1,0 +1,137 @@
+// Package console serves the pages on which people review jobs, and the JSON
+// that those pages read.
+//
+// Invariants:
+//   - It decides nothing. Whatever concerns a job goes to [Options.Verb] under
+//     the person's own name, so roles and the gate hold as they do over NATS.
+//   - It keeps no session. A login is a signed ticket, checked against the
+//     registry on every request, so any monitor can serve any request and a
+//     revocation takes effect at once.
+//   - It never writes a user's text into HTML. The pages are static, and build
+//     their content from text nodes (assets/js/dom.js).
+package console
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"io"
+	"io/fs"
+	"math"
+	"net/http"
+	"strconv"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/audit"
+	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/wirejson"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+//go:embed assets
+var assets embed.FS
+
+// maxBody leaves room for the ids of the largest combined diff.
+const maxBody = 256 << 10
+
+// codeLoginRequired is the one refusal that the wire does not have.
+const codeLoginRequired = "login_required"
+
+// Options are what the console needs from its monitor.
+type Options struct {
+	*node.Node
+	// Verb serves one verb of airlock.v1.job for a user who has logged in.
+	Verb func(ctx context.Context, user, verb string, request *pb.JobRequest) (proto.Message, error)
+	// Audit feeds the charts and the history. It is nil where no ClickHouse is set.
+	Audit *audit.Store
+	Drill Drill
+}
+
+type console struct {
+	Options
+	tickets  tickets
+	failures *throttle
+	drilling chan struct{} // holds a token while a drill runs
+}
+
+// New returns the console's handler.
+func New(options Options) (http.Handler, error) {
+	c := &console{Options: options, tickets: newTickets(options.Config), failures: newThrottle(), drilling: make(chan struct{}, 1)}
+	pages, err := fs.Sub(assets, "assets")
+	if err != nil {
+		return nil, err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /", http.FileServerFS(pages))
+	mux.HandleFunc("POST /api/login", c.login)
+	mux.HandleFunc("POST /api/logout", c.logout)
+	mux.HandleFunc("GET /api/live", c.live)
+	mux.Handle("GET /api/me", c.api(me))
+	mux.Handle("GET /api/inbox", c.api(c.inbox))
+	mux.Handle("POST /api/job/{verb}", c.api(c.verb))
+	mux.Handle("GET /api/history/{list}", c.api(c.history))
+	mux.Handle("GET /api/charts/{span}", c.api(c.charts))
+	mux.Handle("GET /api/fleet", c.api(c.fleet))
+	mux.HandleFunc("POST /api/drill", c.drill)
+	return guard(options.Config.Console, mux)
+}
+
+// api makes a handler of an endpoint that needs a login.
+func (c *console) api(endpoint func(*http.Request, person) (any, error)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var answer any
+		who, err := c.identify(r)
+		if err == nil {
+			answer, err = endpoint(r, who)
+		}
+		respond(w, answer, err)
+	})
+}
+
+func readBody(r *http.Request) ([]byte, error) {
+	body, err := io.ReadAll(r.Body)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, record.Refusal(pb.CodeTooLarge, "the request is larger than %d bytes", maxBody)
+	}
+	return body, err
+}
+
+func respond(w http.ResponseWriter, answer any, err error) {
+	status := http.StatusOK
+	if refusal := record.AsRefusal(err); refusal != nil {
+		answer, status = refusal, statusOf(refusal.Code)
+		if refusal.RetryAfter != nil {
+			w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(*refusal.RetryAfter))))
+		}
+	}
+	body, err := wirejson.Marshal(answer)
+	if err != nil {
+		respond(w, nil, err)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // the browser has left
+}
+
+func statusOf(code string) int {
+	switch code {
+	case pb.CodeInvalidRequest:
+		return http.StatusBadRequest
+	case codeLoginRequired:
+		return http.StatusUnauthorized
+	case pb.CodeForbidden:
+		return http.StatusForbidden
+	case pb.CodeNotFound:
+		return http.StatusNotFound
+	case pb.CodeTooLarge:
+		return http.StatusRequestEntityTooLarge
+	case pb.CodeRateLimited:
+		return http.StatusTooManyRequests
+	case pb.CodeUnavailable:
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusConflict
+}

@@ -1,0 +1,90 @@
+package console
+
+import (
+	"encoding/json"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/airlock/airlock/internal/bus"
+)
+
+const (
+	livePeriod = 250 * time.Millisecond
+	// liveBurst bounds the allowed actions of one period, and as many blocked ones fit besides.
+	liveBurst = 100
+	liveIdle  = 8 // periods after which an empty frame keeps proxies from hanging up
+)
+
+// frame is one line of the live log.
+type frame struct {
+	Activity []json.RawMessage `json:"activity"`
+	Skipped  int               `json:"skipped"`
+}
+
+// feed collects the next frame. A flood of allowed actions cannot push out a blocked one.
+type feed struct {
+	mu    sync.Mutex
+	next  frame
+	taken map[bool]int
+}
+
+func (f *feed) add(data []byte) {
+	var action struct{ Blocked bool }
+	if json.Unmarshal(data, &action) != nil {
+		return // only workers publish here
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.taken[action.Blocked]++; f.taken[action.Blocked] > liveBurst {
+		f.next.Skipped++
+		return
+	}
+	f.next.Activity = append(f.next.Activity, data)
+}
+
+func (f *feed) take() frame {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	taken := f.next
+	f.next, f.taken = frame{Activity: []json.RawMessage{}}, map[bool]int{}
+	return taken
+}
+
+func newFeed() *feed {
+	f := &feed{}
+	f.take()
+	return f
+}
+
+// live streams what all jobs do, as JSON Lines, for as long as the login holds.
+func (c *console) live(w http.ResponseWriter, r *http.Request) {
+	if _, err := c.identify(r); err != nil {
+		respond(w, nil, err)
+		return
+	}
+	actions := newFeed()
+	sub, err := c.Bus.Front.Subscribe(bus.Activity+">", func(msg *nats.Msg) { actions.add(msg.Data) })
+	if err == nil {
+		defer func() { _ = sub.Unsubscribe() }()
+		err = c.Bus.Front.Flush()
+	}
+	if err != nil {
+		respond(w, nil, err)
+		return
+	}
+	out := newStream(w)
+	for idle := liveIdle; ; idle++ {
+		if next := actions.take(); len(next.Activity) > 0 || idle >= liveIdle {
+			if _, err := c.identify(r); err != nil || out.send(next) != nil {
+				return // the page asks again, and is then told why
+			}
+			idle = 0
+		}
+		if !bus.Sleep(r.Context(), livePeriod) {
+			return
+		}
+	}
+}

@@ -1,0 +1,66 @@
+// The JSON that the pages read: the parts of proto/airlock/v1 that they use, and the console's own.
+
+interface Person { name: string; role: string }
+
+interface Impact {
+  files_created: number; files_modified: number; files_renamed: number; files_deleted: number;
+  bytes_written: number; bytes_deleted: number; directories_created: number; directories_deleted: number;
+}
+
+interface Finding { check: string; severity: string; layer: string; blocked: boolean; detail: string }
+
+interface Approval {
+  kind: string; required: number; approvers: string[]; digest: string; expires_at?: string; gate: string; comment?: string;
+  requests: { method: string; host: string; port: number; path: string }[];
+}
+
+interface Job {
+  id: string; agent: string; status: string; change_status: string; message: string; command: string; reason: string;
+  workspace: string; session?: string; lane: string; lane_reason: string; tier: string; exit_code?: number;
+  submitted_at?: string; blocked_by?: string; stdout_bytes: number; stderr_bytes: number; unenforced: string[];
+  error?: { code: string; message: string };
+  verdict?: { label: string; score: number; tier: string; reasons: string[]; model: string };
+  impact?: Impact; findings: Finding[]; approval?: Approval;
+  usage?: { cpu_seconds: number; peak_memory_bytes: number; egress_bytes: number; spend: number; activity_dropped: number };
+  timings?: { intake_ms: number; classify_ms: number; queue_ms: number; sandbox_ms: number; monitor_ms: number; command_ms: number; cold: boolean };
+}
+
+interface JobRow { id: string; agent: string; command: string; status: string; change_status: string; tier: string; time: string }
+
+interface Inbox { batches: Job[][]; others: Job[]; unlisted: number }
+
+interface Change {
+  path: string; op: string; kind: string; old_path: string; size: number; old_size: number;
+  mode: number; old_mode: number; link_target: string; marks: string[];
+}
+
+interface ChangeList { changes: Change[]; total: number }
+
+interface Chunk { data: string; next: number; more: boolean }
+
+interface Activity {
+  job_id: string; agent: string; time?: string; kind: string; layer: string; blocked: boolean;
+  target: string; args: string[]; detail: string;
+}
+
+type Measure = "jobs" | "low" | "medium" | "high" | "critical" | "gvisor" | "namespace" | "spent" | "cpu" | "p50" | "p95";
+
+interface Charts {
+  start: number; step: number; columns: number;
+  total: Record<Measure, number>[];
+  series: Record<Measure | "column", number>[];
+  agents: { agent: string; jobs: number; spent: number }[];
+  findings: { check: string; found: number; stopped: number }[];
+}
+
+interface Fleet {
+  workers: { id: string; pool: string; lanes: string[]; running: number; capacity: number; sandboxes: number; draining: boolean; problem: string }[];
+  queues: { pool: string; lane: string; queued: number; running: number; held: number; oldest_ms: number }[];
+}
+
+interface DrillRow { group: string; action: string; risk: string; outcome: string; layer: string; evidence: string; expected: string; ok: boolean; job: string }
+
+interface DrillLine { row?: DrillRow; summary?: { allowed: number; blocked: number; unexpected: number }; error?: string }
+
+/** What a page is given. The signal ends its requests, timers and keys when the person leaves it. */
+interface Visit { who: Person; argument: string; signal: AbortSignal }
