@@ -3,10 +3,12 @@ package e2e_test
 import (
 	"crypto/hmac"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"os/exec"
 	"strings"
 	"sync"
@@ -52,7 +54,9 @@ func TestWhoMayApprove(t *testing.T) {
 
 	// A revoked reviewer can no longer approve, and no longer counts.
 	r.Must(t, "user", "revoke", first.Name)
-	wantCode(t, try(first, ""), pb.CodeForbidden)
+	if out := r.With(t, first.As, "approve", job.Id); out.Code == 0 || !strings.Contains(out.Stderr, "revoked") {
+		t.Fatalf("after revocation: %+v", out)
+	}
 	rig.Want(t, approve(t, second, job), pb.StatusAwaitingApproval, pb.ChangeHeld)
 	if rig.Read(a.Path("a.txt")) != "a\n" {
 		t.Fatal("it was applied early")
@@ -169,16 +173,20 @@ func TestRunAsksOnATerminal(t *testing.T) {
 	r := rig.Shared(t)
 	a := r.Agent(t, "", nil)
 	a.Probe(t)
-	cmd := r.Command(t.Context(), "run", "--agent", a.Name, "--", "rm a.txt")
+	cmd := r.Command(t.Context(), "run", "--agent", a.Name, "--", `rm a.txt; printf '\033[1;2r'`)
 	terminal, err := pty.Start(cmd)
 	rig.Check(t, err)
 	defer func() { _ = terminal.Close() }()
-	for screen := ""; !strings.Contains(screen, "AWAITING APPROVAL"); {
+	screen := ""
+	for !strings.Contains(screen, "AWAITING APPROVAL") {
 		buffer := make([]byte, 4096)
 		n, err := terminal.Read(buffer)
 		if screen += string(buffer[:n]); err != nil {
 			t.Fatalf("%v after %q", err, screen)
 		}
+	}
+	if _, after, _ := strings.Cut(screen, "\x1b[1;2r"); !strings.Contains(after, "\x1bc") {
+		t.Errorf("the job's output moved the margins, and the terminal was not reset: %q", screen)
 	}
 	if rig.Read(a.Path("a.txt")) != "a\n" {
 		t.Fatal("it was applied before the answer")
@@ -214,4 +222,39 @@ func TestWebhookIsSignedAndRetriedAndApprovalsExpire(t *testing.T) {
 		t.Errorf("%+v", out)
 	}
 	rig.Want(t, show(t, a.User, chained.Id), pb.StatusAwaitingApproval, pb.ChangeHeld) // a chain lives as long as its session
+}
+
+func TestCombinedDiffHidesNothingThatMayBeApplied(t *testing.T) {
+	r := rig.Shared(t)
+	a := r.Agent(t, "", nil)
+	a.Probe(t)
+	a.Sh(t, "echo first >> a.txt")
+	a.Sh(t, "echo second >> a.txt") // it does not build on the first
+	inSession(t, a, "echo interim > f")
+	inSession(t, a, "rm d/old")
+	inSession(t, a, "echo final > f")
+	out := r.With(t, func(cmd *exec.Cmd) { cmd.Stdin = strings.NewReader(strings.Repeat("details\nskip\n", 4)) }, "review", "--agent", a.Name)
+	for _, line := range []string{"+first", "+second", "+interim", "+final"} {
+		if !strings.Contains(out.Stdout, "\n"+line+"\n") {
+			t.Errorf("no diff showed %s:\n%s", line, out.Stdout)
+		}
+	}
+}
+
+func TestDirectorySwappedDuringTheJobConflicts(t *testing.T) {
+	r := rig.Shared(t)
+	a := r.Agent(t, "", nil)
+	rig.Write(t, a.Path("go"), "")
+	rig.Write(t, a.Path("e/old"), "another file\n")
+	output, done := make(signalWriter, 10), make(chan *pb.Result, 1)
+	go func() {
+		job, _ := a.Follow(t.Context(), &pb.Request{Command: "echo job >> d/old; echo edited; until grep -qs . go; do sleep 0.05; done"}, output, output)
+		done <- job
+	}()
+	<-output
+	rig.Check(t, errors.Join(os.Rename(a.Path("d"), a.Path("d.before")), os.Rename(a.Path("e"), a.Path("d"))))
+	rig.Write(t, a.Path("go"), "go\n")
+	if job := approve(t, r.Reviewer(t), <-done); job.ChangeStatus != pb.ChangeConflict || rig.Read(a.Path("d/old")) != "another file\n" {
+		t.Errorf("%v", job)
+	}
 }

@@ -165,9 +165,9 @@ func TestCredentialsReachOnlyTheirOwn(t *testing.T) {
 	}
 
 	r.Must(t, "user", "revoke", a.Name)
-	if refused := a.Sh(t, "ls"); refused.GetError().GetCode() != pb.CodeForbidden {
-		t.Errorf("after revocation: %v", refused)
-	}
+	rig.Eventually(t, "its open connection was closed", func() bool { return !nc.IsConnected() })
+	_, err = client.Connect(a.URL)
+	wantCode(t, err, pb.CodeForbidden)
 }
 
 func TestIdempotencyKeyReturnsTheSameJob(t *testing.T) {

@@ -92,6 +92,10 @@ func TestNetworkApprovalIsBoundToTheFilesSeen(t *testing.T) {
 	rig.Want(t, approve(t, reviewer, job), pb.StatusCompleted, pb.ChangeConflict)
 	origin.want(t, "Start", 0)
 
+	job = waitsForNetwork(t, a.Sh(t, "git push --force origin main"))
+	a.Sh(t, "git config --global push.followTags true")
+	rig.Want(t, approve(t, reviewer, job), pb.StatusCompleted, pb.ChangeConflict)
+
 	// Applying the held commit that the push already saw is no change.
 	commit := held(t, inSession(t, a, "echo b >> a.txt; git commit -qam Held"), pb.TierMedium)
 	push := waitsForNetwork(t, inSession(t, a, "git push --force origin main"))

@@ -33,7 +33,7 @@ func (m *monitor) decide(ctx context.Context, c call, seen *record.Job) (*record
 		case "undo":
 			details.Decisions, err = gate.Undo(job, vote)
 		default:
-			err = gate.Cancel(job)
+			details.Decisions, err = gate.Cancel(job, vote)
 		}
 		return err
 	})

@@ -12,6 +12,8 @@ import (
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/wirejson"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -93,4 +95,14 @@ func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
 		return &pb.Chunk{}, nil
 	}
 	return m.read(ctx, c, last, names, &pb.Chunk{})
+}
+
+// requestPage serves the request as JSON: all that the agent sent, where a result shows only the command's start.
+func requestPage(c call, job *record.Job) (proto.Message, error) {
+	data, err := wirejson.Marshal(job.Request)
+	if c.user.Role == registry.Auditor {
+		secrets.Mask(data)
+	}
+	rest := data[min(c.Offset, int64(len(data))):]
+	return record.NewChunk(rest[:min(len(rest), record.ChunkSize)], c.Offset, len(rest) > record.ChunkSize), err
 }

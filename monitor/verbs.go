@@ -19,7 +19,7 @@ const (
 	// maxCalls is how many verbs one user may have in progress.
 	maxCalls   = 1024
 	maxComment = 4 << 10
-	verbNames  = "show, wait, logs, diff, changes, activity, fetch, pending, cancel, approve, reject and undo"
+	verbNames  = "show, wait, request, logs, diff, changes, activity, fetch, pending, cancel, approve, reject and undo"
 )
 
 // call is one verb from a known user.
@@ -76,7 +76,7 @@ func (m *monitor) countCall(user string, by int) bool {
 // refused wraps a refusal in the message that the verb answers with.
 func refused(verb string, cause *pb.Error) proto.Message {
 	switch verb {
-	case "logs", "diff", "fetch":
+	case "logs", "diff", "fetch", "request":
 		return &pb.Chunk{Error: cause}
 	case "changes":
 		return &pb.ChangeList{Error: cause}
@@ -118,6 +118,8 @@ func (m *monitor) serve(ctx context.Context, user, verb string, request *pb.JobR
 	case "activity":
 		activity, err := m.Jobs.Activity(ctx, job.ID())
 		return &pb.ActivityList{Activity: activity}, err
+	case "request":
+		return requestPage(c, job)
 	case "logs":
 		return m.logs(ctx, c, job)
 	case "changes":
@@ -143,7 +145,7 @@ func (c call) permitted() error {
 		return record.Refusal(pb.CodeTooLarge, "comment has %d bytes and the limit is %d", len(c.Comment), maxComment)
 	}
 	switch c.verb {
-	case "show", "wait", "logs", "diff", "changes", "activity", "fetch", "pending":
+	case "show", "wait", "request", "logs", "diff", "changes", "activity", "fetch", "pending":
 	case "cancel":
 		if c.user.Role == registry.Auditor {
 			return forbid("%s is an auditor, and can only read", c.user.Name)

@@ -31,13 +31,14 @@ type producer struct {
 
 	mu       sync.Mutex
 	arriving map[string]int // requests between their arrival and the event log, by agent
+	deferred deferrals      // only onSubmit uses it
 	loaded   string         // the registry's version of the model in use
 }
 
 // Start serves both intake subjects until stop is called. With a nil model,
 // every command counts as dangerous.
 func Start(ctx context.Context, n *node.Node, model *classifier.Classifier) (stop func(), err error) {
-	p := &producer{Node: n, group: node.NewGroup(ctx), model: model, arriving: map[string]int{}}
+	p := &producer{Node: n, group: node.NewGroup(ctx), model: model, arriving: map[string]int{}, deferred: deferrals{}}
 	if err := p.start(ctx); err != nil {
 		p.group.Stop()
 		return nil, fmt.Errorf("start the producer: %w", err)

@@ -54,6 +54,11 @@ func (p *producer) onSubmit(m jetstream.Msg) {
 		return
 	}
 	in := &arrival{id: submissionID(meta), agent: strings.TrimPrefix(m.Subject(), bus.Submit), header: m.Headers(), body: m.Data(), at: time.Now()}
+	sequence := meta.Sequence.Stream
+	if p.deferred.behind(in.agent, sequence) {
+		p.postpone(m, in.agent, sequence, time.Second)
+		return
+	}
 	arrived, refusal := p.enter(in)
 	var job *record.Job
 	if refusal == nil {
@@ -63,7 +68,7 @@ func (p *producer) onSubmit(m jetstream.Msg) {
 	}
 	switch {
 	case refusal.GetRetryAfter() > 0:
-		_ = m.NakWithDelay(max(time.Duration(refusal.GetRetryAfter()*float64(time.Second)), time.Second))
+		p.postpone(m, in.agent, sequence, max(time.Duration(refusal.GetRetryAfter()*float64(time.Second)), time.Second))
 		return
 	case refusal != nil:
 		result := turnedAway(in, refusal)
@@ -73,6 +78,34 @@ func (p *producer) onSubmit(m jetstream.Msg) {
 		p.announce(job.Result) // a repeated key changes no state, yet its sender awaits a result
 	}
 	_ = m.Ack()
+}
+
+// deferrals are the submissions that were put back, by agent and sequence, each
+// with the time after which another producer must have taken it.
+type deferrals map[string]map[uint64]time.Time
+
+func (p *producer) postpone(m jetstream.Msg, agent string, sequence uint64, wait time.Duration) {
+	if p.deferred[agent] == nil {
+		p.deferred[agent] = map[uint64]time.Time{}
+	}
+	p.deferred[agent][sequence] = time.Now().Add(wait + 10*time.Second)
+	_ = m.NakWithDelay(wait) // or else it comes again when its time is up
+}
+
+// behind takes a submission off the list, and reports whether it would overtake an earlier one.
+func (d deferrals) behind(agent string, sequence uint64) bool {
+	delete(d[agent], sequence)
+	for earlier, until := range d[agent] {
+		if time.Now().After(until) {
+			delete(d[agent], earlier)
+		} else if earlier < sequence {
+			return true
+		}
+	}
+	if len(d[agent]) == 0 {
+		delete(d, agent)
+	}
+	return false
 }
 
 func (p *producer) announce(result *pb.Result) {

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -101,6 +103,10 @@ func (r *run) measure() error {
 		return nil
 	}
 	r.job.ChangeDigest = digest
+	if budget := r.Config.Retention.UndoBytes; result.Impact.BytesDeleted+result.Impact.BytesWritten > budget {
+		r.job.Notes = append(r.job.Notes, "it is larger than the undo budget of "+text.Bytes(budget)+", so do not count on undoing it")
+		result.NoUndo = proto.Bool(true)
+	}
 	return r.joinChain()
 }
 

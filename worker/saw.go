@@ -9,8 +9,10 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/airlock/airlock/internal/record"
@@ -63,6 +65,7 @@ func (r *run) fingerprint() (string, error) {
 	for _, root := range roots {
 		r.hashTree(sum, view.Before(), root)
 	}
+	hashStamps(sum, r.cache.Dir())
 	if r.session != nil {
 		r.hashTree(sum, os.DirFS(r.session.Tmp()), "/")
 		r.hashTree(sum, os.DirFS(r.session.Scratch()), "/")
@@ -103,6 +106,18 @@ func (r *run) hashTree(sum io.Writer, tree fs.FS, root string) {
 				_, _ = io.Copy(sum, file)
 				_ = file.Close()
 			}
+		}
+		return nil
+	})
+}
+
+// hashStamps writes each file's name and time of last change, which no job can
+// set. That serves for the caches, which are large and change only through jobs.
+func hashStamps(sum io.Writer, dir string) {
+	_ = filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+		if err == nil && !info.IsDir() {
+			stat, _ := info.Sys().(*syscall.Stat_t)
+			_, _ = fmt.Fprintf(sum, "%q %d %v\n", strings.TrimPrefix(path, dir), stat.Ino, stat.Ctim)
 		}
 		return nil
 	})

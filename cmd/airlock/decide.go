@@ -67,7 +67,7 @@ func (a *app) hintSecondPerson(r *pb.Result) {
 }
 
 func newApproveCommand(a *app) *cobra.Command {
-	var digest, comment string
+	var digest, comment, upTo string
 	var batch bool
 	var pick selection
 	cmd := &cobra.Command{
@@ -75,11 +75,13 @@ func newApproveCommand(a *app) *cobra.Command {
 		Long: `Approve jobs in the order given, and wait for each outcome. The exit code is 1
 after a refusal or a conflict. With --batch, approve every waiting job whose gate
 is "batch" (by default, the tier medium); graver ones must be named.`,
-		Example: "  airlock approve 01J…\n  airlock approve --digest sha256:… 01J…\n  airlock diff --session work && airlock approve --batch --session work",
+		Example: "  airlock approve 01J…\n  airlock approve --digest sha256:… 01J…\n  airlock diff --session work\n  airlock approve --batch --session work --up-to 01J…",
 	}
 	cmd.Flags().StringVar(&digest, "digest", "", "refuse unless the job still waits with this `digest`")
 	cmd.Flags().StringVarP(&comment, "comment", "m", "", "`words` for the audit")
 	cmd.Flags().BoolVar(&batch, "batch", false, "approve the waiting jobs that may be approved together")
+	cmd.Flags().StringVar(&upTo, "up-to", "", "with --batch, leave the jobs sent after the one with this `id`")
+	cmd.MarkFlagsMutuallyExclusive("batch", "digest")
 	pick.addFlags(cmd)
 	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
 		if batch == (len(ids) > 0) {
@@ -92,6 +94,13 @@ is "batch" (by default, the tier medium); graver ones must be named.`,
 		if err != nil {
 			return err
 		}
+		if upTo != "" {
+			last, err := c.Show(ctx, upTo)
+			if err != nil {
+				return err
+			}
+			waiting = slices.DeleteFunc(waiting, func(r *pb.Result) bool { return r.Id > last.Id })
+		}
 		if waiting = slices.DeleteFunc(waiting, func(r *pb.Result) bool { return !show.Batchable(r) }); len(waiting) == 0 {
 			a.note("no waiting job may be approved in a batch")
 		}
@@ -102,9 +111,13 @@ is "batch" (by default, the tier medium); graver ones must be named.`,
 // approveSeen approves jobs as they were listed, and not what they may have become.
 func (a *app) approveSeen(ctx context.Context, c *client.Client, seen []*pb.Result, comment string) error {
 	ids := show.IDs(seen)
-	return a.decideEach(ids, func(id string) (*pb.Result, error) {
+	err := a.decideEach(ids, func(id string) (*pb.Result, error) {
 		return c.Approve(ctx, id, seen[slices.Index(ids, id)].Approval.GetDigest(), comment)
 	})
+	if err != nil && len(ids) > 1 {
+		a.note("the batch did not apply as a whole, so the files may be in a state that its diff did not show; check the applied jobs with 'airlock diff', or undo them")
+	}
+	return err
 }
 
 func newRejectCommand(a *app) *cobra.Command {
@@ -117,11 +130,15 @@ func newRejectCommand(a *app) *cobra.Command {
 	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error { return a.reject(ctx, c, ids, comment) })
 }
 
-// reject goes from the newest job back, since rejecting one of a chain ends those after it.
-func (a *app) reject(ctx context.Context, c *client.Client, ids []string, comment string) error {
+// newestFirst orders jobs for ending them, since ending one of a chain ends those after it.
+func newestFirst(ids []string) []string {
 	slices.Sort(ids)
 	slices.Reverse(ids)
-	return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.Reject(ctx, id, comment) })
+	return ids
+}
+
+func (a *app) reject(ctx context.Context, c *client.Client, ids []string, comment string) error {
+	return a.decideEach(newestFirst(ids), func(id string) (*pb.Result, error) { return c.Reject(ctx, id, comment) })
 }
 
 func newUndoCommand(a *app) *cobra.Command {
@@ -134,7 +151,7 @@ func newUndoCommand(a *app) *cobra.Command {
 func newCancelCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "cancel ID...", Short: "End jobs that are queued, running or held", Args: takes(1, math.MaxInt), Example: "  airlock cancel 01J…"}
 	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
-		return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.Cancel(ctx, id) })
+		return a.decideEach(newestFirst(ids), func(id string) (*pb.Result, error) { return c.Cancel(ctx, id) })
 	})
 }
 
@@ -187,7 +204,7 @@ func (a *app) review(ctx context.Context, c *client.Client, pick selection) (fai
 }
 
 // askOwner puts a job that the owner has just sent to the owner as a reviewer.
-func (a *app) askOwner(ctx context.Context, held *pb.Result) (*pb.Result, error) {
+func (a *app) askOwner(ctx context.Context, held *pb.Result, guard *show.Guard) (*pb.Result, error) {
 	c, err := a.asReviewer(ctx)
 	if err != nil {
 		return nil, err
@@ -195,6 +212,7 @@ func (a *app) askOwner(ctx context.Context, held *pb.Result) (*pb.Result, error)
 	defer c.Close()
 	prompt := show.NewPrompt(c, a.stdin, a.stderr)
 	for {
+		guard.Restore(a.stdin, a.stderr)
 		switch answer, comment := prompt.Ask(ctx, []*pb.Result{held}); answer {
 		case show.No:
 			return c.Reject(ctx, held.Id, comment)
@@ -207,7 +225,7 @@ func (a *app) askOwner(ctx context.Context, held *pb.Result) (*pb.Result, error)
 				a.hintSecondPerson(r)
 				return r, nil
 			}
-			if err := a.printOutput(ctx, c, r); err != nil || r.Status != pb.StatusAwaitingApproval {
+			if err := a.guarded(guard).printOutput(ctx, c, r); err != nil || r.Status != pb.StatusAwaitingApproval {
 				return r, err
 			}
 			held = r
@@ -215,4 +233,11 @@ func (a *app) askOwner(ctx context.Context, held *pb.Result) (*pb.Result, error)
 			return held, nil
 		}
 	}
+}
+
+// guarded returns the app with its streams watched, for printing a job's output before a prompt.
+func (a *app) guarded(guard *show.Guard) *app {
+	watched := *a
+	watched.stdout, watched.stderr = guard.Watch(a.stdout), guard.Watch(a.stderr)
+	return &watched
 }

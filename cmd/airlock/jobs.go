@@ -96,7 +96,14 @@ func newShowCommand(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.printResult(r)
+		if err := a.printResult(r); err != nil || a.json {
+			return err
+		}
+		request, err := c.Request(ctx, r.Id)
+		if err == nil {
+			show.New(a.stdout).Request(r, request)
+		}
+		return err
 	})
 }
 
@@ -175,6 +182,7 @@ func newDiffCommand(a *app) *cobra.Command {
 			if ids = show.IDs(waiting); err != nil || len(ids) == 0 {
 				return err
 			}
+			defer a.note("this is up to job %s; give that to 'airlock approve --batch --up-to', so that no later job is approved unseen", ids[len(ids)-1])
 		}
 		switch {
 		case files:

@@ -134,7 +134,8 @@ func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
 		return err
 	}
 	defer agent.Close()
-	result, err := a.send(ctx, agent, q)
+	guard := &show.Guard{}
+	result, err := a.guarded(guard).send(ctx, agent, q)
 	if err != nil {
 		return err
 	}
@@ -142,7 +143,14 @@ func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
 		return a.started(result)
 	}
 	ask := flags.wait == 0 && q.Session == "" && !a.json && os.Getenv(urlVariable) == "" && show.Terminal(a.stdin) && show.Terminal(a.stderr)
-	if result, err = a.awaitApproval(ctx, agent, result, flags.wait, ask); err != nil {
+	switch {
+	case result.Status != pb.StatusAwaitingApproval:
+	case ask:
+		result, err = a.askOwner(ctx, result, guard)
+	case flags.wait > 0:
+		result, err = a.awaitApproval(ctx, agent, result, flags.wait)
+	}
+	if err != nil {
 		return err
 	}
 	return a.finish(result, q.Session != "" && !q.ShellStateOnly)
@@ -190,15 +198,8 @@ func (a *app) started(r *pb.Result) error {
 	return nil
 }
 
-// awaitApproval gives a held job its chance of a decision: from the person at
-// the terminal, or from any reviewer within the wait.
-func (a *app) awaitApproval(ctx context.Context, agent *client.Client, held *pb.Result, wait time.Duration, ask bool) (*pb.Result, error) {
-	if held.Status != pb.StatusAwaitingApproval || wait == 0 && !ask {
-		return held, nil
-	}
-	if ask {
-		return a.askOwner(ctx, held)
-	}
+// awaitApproval gives a held job its chance of a decision from any reviewer.
+func (a *app) awaitApproval(ctx context.Context, agent *client.Client, held *pb.Result, wait time.Duration) (*pb.Result, error) {
 	if !a.json {
 		a.note("%s Job %s.", text.Line(held.Message), held.Id)
 	}

@@ -51,3 +51,7 @@ func ValidName(s string) bool { return len(s) <= 64 && name.MatchString(s) }
 // ReloadModel is the core subject that makes producers look at the registry's
 // model. Each answers with its problem, or with nothing.
 const ReloadModel = "airlock.model.reload"
+
+// Revoked is the core subject that names a user who has just been revoked. An
+// embedded server then closes that user's connections.
+const Revoked = "airlock.revoked"

@@ -85,7 +85,11 @@ func completed(job *record.Job) []string {
 	ran := fmt.Sprintf("finished with exit code %d", r.GetExitCode())
 	switch r.ChangeStatus {
 	case pb.ChangeApplied:
-		return []string{ran + ", and its changes were applied", Effect(r), r.GetError().GetMessage(), harm(r)}
+		parts := []string{ran + ", and its changes were applied", Effect(r), r.GetError().GetMessage()}
+		if record.TierRank(r.Tier) < record.TierRank(pb.TierHigh) { // above that, the findings were what the gate decided on
+			parts = append(parts, harm(r))
+		}
+		return parts
 	case pb.ChangeUndone:
 		return []string{"its changes were applied and then undone"}
 	case pb.ChangeConflict:
@@ -125,6 +129,9 @@ func Effect(r *pb.Result) string {
 		}
 		if more := len(requests) - len(list); more > 0 {
 			list = append(list, text.Count(int64(more), "more request"))
+		}
+		if r.Approval.RepeatsWrites {
+			return "REPEATS the remote writes that it has already made, and sends " + strings.Join(list, ", ")
 		}
 		return "Sends " + strings.Join(list, ", ")
 	}

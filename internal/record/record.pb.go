@@ -426,7 +426,7 @@ func (x *Job) GetNotes() []string {
 // Decision is one row of the audit's approvals.
 type Decision struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// approve, reject, expire, undo, or auto where the policy decided.
+	// approve, reject, cancel, expire, undo, or auto where the policy decided.
 	Decision string `protobuf:"bytes,1,opt,name=decision,proto3" json:"decision,omitempty"`
 	// A reviewer's name, or "policy".
 	Reviewer string `protobuf:"bytes,2,opt,name=reviewer,proto3" json:"reviewer,omitempty"`

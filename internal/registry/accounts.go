@@ -140,6 +140,9 @@ func (r *Registry) Revoke(ctx context.Context, name string) error {
 		a.Revoked = true
 		return nil
 	})
+	if err == nil {
+		_, _ = r.bus.Core.Request(bus.Revoked, []byte(name), timeout) // nobody answers for an outside server
+	}
 	return err
 }
 

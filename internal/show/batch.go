@@ -9,17 +9,22 @@ import (
 
 // Batches groups waiting jobs, oldest first, into what a reviewer decides at
 // once: an agent's jobs with the gate "batch" in one session and workspace go
-// together, and every other job stands alone. Jobs that need nothing more from
+// together, up to a graver one of their chain, and every other job stands alone.
+// Jobs that need nothing more from
 // this reviewer are left out.
 func Batches(waiting []*pb.Result, reviewer string) [][]*pb.Result {
 	type group struct{ agent, session, workspace string }
 	var batches [][]*pb.Result
 	open := map[group]int{}
 	for _, r := range waiting {
+		g := group{r.Agent, r.GetSession(), r.Workspace}
+		if g.session != "" && !Batchable(r) && r.ChangeStatus != pb.ChangeDiscarded && r.ChangeStatus != pb.ChangeNone {
+			// The chain may end at this job, so the diff before it must stand by itself.
+			delete(open, g)
+		}
 		if r.ChangeStatus == pb.ChangeApproved || slices.Contains(r.Approval.GetApprovers(), reviewer) {
 			continue
 		}
-		g := group{r.Agent, r.GetSession(), r.Workspace}
 		if !Batchable(r) {
 			batches = append(batches, []*pb.Result{r})
 		} else if i, ok := open[g]; ok {

@@ -17,8 +17,12 @@ import (
 // listed is how many paths or activities `details` prints for one job.
 const listed = 200
 
+// width is how much of an agent's text the summary shows.
+const width = 400
+
 // Source has a job's details. The Go client is one.
 type Source interface {
+	Request(ctx context.Context, id string) (*pb.Request, error)
 	Changes(ctx context.Context, id string, offset int64) (*pb.ChangeList, error)
 	Activity(ctx context.Context, id string) ([]*pb.Activity, error)
 	Diff(ctx context.Context, w io.Writer, ids ...string) error
@@ -94,7 +98,6 @@ func (p *Prompt) read(ctx context.Context) (string, bool) {
 
 // summary clips the agent's words, so that they cannot push the impact off the screen.
 func (p *Prompt) summary(batch []*pb.Result) {
-	const width = 400
 	r, label := batch[0], func(s string) string { return p.styled(bold, s) }
 	p.line("")
 	if len(batch) > 1 {
@@ -103,18 +106,28 @@ func (p *Prompt) summary(batch []*pb.Result) {
 			p.line("          %s", text.Line(text.Clip(r.Command, width/4)))
 		}
 		p.line("%s %s, in all.", label("Impact:"), jobs.Impact(total(batch)))
+		for _, r := range batch {
+			p.warnings(r)
+		}
 		return
 	}
 	p.line("%s  %s wants to run: %s", label("AGENT:"), r.Agent, text.Line(text.Clip(r.Command, width)))
 	p.line("%s %s", label("Reason:"), cmp.Or(text.Line(text.Clip(r.Reason, width)), "(none given)"))
 	p.line("%s %s.", label("Impact:"), text.Line(jobs.Effect(r)))
+	p.warnings(r)
+	if a := r.Approval; a.GetRequired() > 1 {
+		p.line("%s   %s, so two people must approve; %d so far.", label("Tier:"), r.Tier, len(a.Approvers))
+	}
+}
+
+func (p *Prompt) warnings(r *pb.Result) {
 	for _, f := range r.Findings {
 		if worthAWarning(f) {
 			p.line("%s  %s", p.styled(red, "Found:"), text.Line(text.Clip(f.Detail, width)))
 		}
 	}
-	if a := r.Approval; a.GetRequired() > 1 {
-		p.line("%s   %s, so two people must approve; %d so far.", label("Tier:"), r.Tier, len(a.Approvers))
+	if r.GetNoUndo() {
+		p.line("%s   This is too large to be undone.", p.styled(red, "Undo:"))
 	}
 }
 
@@ -127,9 +140,11 @@ func (p *Prompt) details(ctx context.Context, batch []*pb.Result) error {
 	for _, r := range batch {
 		p.line("")
 		p.Result(r)
-		for _, request := range r.Approval.GetRequests() {
-			p.field("Opens", jobs.Request(request))
+		request, err := p.source.Request(ctx, r.Id)
+		if err != nil {
+			return err
 		}
+		p.Request(r, request)
 		changes, err := p.source.Changes(ctx, r.Id, 0)
 		if err != nil {
 			return err

@@ -6,7 +6,9 @@ package show
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -79,6 +82,12 @@ func (p Printer) Result(r *pb.Result) {
 	if r.ChangeStatus != pb.ChangeNone || r.Approval != nil {
 		p.field("Impact", jobs.Effect(r))
 	}
+	for _, request := range r.Approval.GetRequests() {
+		p.field("Opens", jobs.Request(request))
+	}
+	for _, request := range r.Approval.GetOpened() {
+		p.field("Open", jobs.Request(request))
+	}
 	for _, f := range r.Findings {
 		p.field("Finding", finding(f))
 	}
@@ -92,6 +101,21 @@ func (p Printer) Result(r *pb.Result) {
 	p.field("Unenforced", strings.Join(r.Unenforced, "; "))
 	p.field("Files", strings.Join(r.Files, ", "))
 	p.field("Message", r.Message)
+}
+
+// Request writes what a job was sent with, beyond what its result says.
+func (p Printer) Request(r *pb.Result, q *pb.Request) {
+	if whole := record.CommandLine(q); whole != r.Command {
+		p.field("In full", whole)
+	}
+	p.field("Directory", q.Cwd)
+	for _, name := range slices.Sorted(maps.Keys(q.Env)) {
+		p.field("Variable", name+"="+q.Env[name])
+	}
+	p.field("Input", string(record.Bytes(q.Stdin, q.StdinBase64)))
+	for _, name := range slices.Sorted(maps.Keys(q.Files)) {
+		p.field("File", name+": "+q.Files[name])
+	}
 }
 
 func finding(f *pb.Finding) string {

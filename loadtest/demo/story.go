@@ -52,7 +52,7 @@ func (d *demo) story() {
 	d.heading("ClickHouse has the record")
 	d.awaitAudit("SELECT count() AS n FROM jobs WHERE change_status = 'undone'")
 	d.query("SELECT command, label, lane, tier, status, change_status FROM jobs ORDER BY submitted_at")
-	d.query("SELECT job_id, decision, reviewer, tier FROM approvals ORDER BY time")
+	d.query("SELECT job_id, decision, reviewer, tier FROM approvals ORDER BY recorded_at")
 }
 
 func (d *demo) heading(title string) {

@@ -1,9 +1,12 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/record"
@@ -110,6 +113,16 @@ func (c *Client) Activity(ctx context.Context, id string) ([]*pb.Activity, error
 	page := &pb.ActivityList{}
 	err := c.page(ctx, "activity", &pb.JobRequest{Id: id}, page)
 	return page.Activity, err
+}
+
+// Request returns all that was sent for a job.
+func (c *Client) Request(ctx context.Context, id string) (*pb.Request, error) {
+	var data bytes.Buffer
+	if err := c.copy(ctx, "request", &pb.JobRequest{Id: id}, &data); err != nil {
+		return nil, err
+	}
+	request := &pb.Request{}
+	return request, protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data.Bytes(), request)
 }
 
 // Logs copies a job's "stdout" or "stderr" so far, byte for byte.

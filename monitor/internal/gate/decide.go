@@ -91,16 +91,19 @@ func Expire(job *record.Job, keepUntil, now time.Time) []*record.Decision {
 }
 
 // Cancel ends a job, or asks its worker to. Changes on their way to the files cannot be recalled.
-func Cancel(job *record.Job) error {
+func Cancel(job *record.Job, v Vote) (decisions []*record.Decision, err error) {
+	if job.Result.Status == pb.StatusAwaitingApproval {
+		job.DecidedAt, decisions = timestamppb.New(v.Now), decided(job, "cancel", v.Reviewer, v.Comment)
+	}
 	switch {
 	case job.Executing():
 		job.CancelRequested = true
 	case job.Result.Final(), job.Applicable():
-		return wrongState(job, "cancel")
+		return nil, wrongState(job, "cancel")
 	default:
 		job.End(pb.StatusCanceled, nil)
 	}
-	return nil
+	return decisions, nil
 }
 
 // Undo asks the job's pool to restore what it applied.

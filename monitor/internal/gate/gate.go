@@ -54,7 +54,7 @@ func Judge(job *record.Job, run Run) []*record.Decision {
 		if job.Unapplied() {
 			r.ChangeStatus = pb.ChangeDiscarded // the next run makes its own
 		}
-		return ask(job, run, &pb.Approval{Kind: pb.ApprovalNetwork, Requests: run.Asks, Digest: networkDigest(job, run.Asks)})
+		return ask(job, run, &pb.Approval{Kind: pb.ApprovalNetwork, Requests: run.Asks, Opened: job.Grants, RepeatsWrites: job.WroteNetwork, Digest: networkDigest(job, run.Asks)})
 	case job.Unapplied():
 		return ask(job, run, &pb.Approval{Kind: pb.ApprovalChanges, Digest: job.ChangeDigest})
 	default:

@@ -283,8 +283,10 @@ type Result struct {
 	// What a job without a workspace wrote; the verb `fetch` reads them.
 	Files []string `protobuf:"bytes,32,rep,name=files,proto3" json:"files,omitempty"`
 	// Why the job went to its lane.
-	LaneReason    string                 `protobuf:"bytes,33,opt,name=lane_reason,json=laneReason,proto3" json:"lane_reason,omitempty"`
-	SubmittedAt   *timestamppb.Timestamp `protobuf:"bytes,34,opt,name=submitted_at,json=submittedAt,proto3,oneof" json:"submitted_at,omitempty"`
+	LaneReason  string                 `protobuf:"bytes,33,opt,name=lane_reason,json=laneReason,proto3" json:"lane_reason,omitempty"`
+	SubmittedAt *timestamppb.Timestamp `protobuf:"bytes,34,opt,name=submitted_at,json=submittedAt,proto3,oneof" json:"submitted_at,omitempty"`
+	// Set if the change is too large for its undo data to be kept.
+	NoUndo        *bool `protobuf:"varint,35,opt,name=no_undo,json=noUndo,proto3,oneof" json:"no_undo,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -555,6 +557,13 @@ func (x *Result) GetSubmittedAt() *timestamppb.Timestamp {
 		return x.SubmittedAt
 	}
 	return nil
+}
+
+func (x *Result) GetNoUndo() bool {
+	if x != nil && x.NoUndo != nil {
+		return *x.NoUndo
+	}
+	return false
 }
 
 type Error struct {
@@ -900,7 +909,11 @@ type Approval struct {
 	// For the kind network: what approval opens.
 	Requests []*NetworkRequest `protobuf:"bytes,7,rep,name=requests,proto3" json:"requests,omitempty"`
 	// The last reviewer's words.
-	Comment       *string `protobuf:"bytes,8,opt,name=comment,proto3,oneof" json:"comment,omitempty"`
+	Comment *string `protobuf:"bytes,8,opt,name=comment,proto3,oneof" json:"comment,omitempty"`
+	// For the kind network: the job has written to the network already, and running it again does so again.
+	RepeatsWrites bool `protobuf:"varint,9,opt,name=repeats_writes,json=repeatsWrites,proto3" json:"repeats_writes,omitempty"`
+	// What earlier approvals opened, which stays open.
+	Opened        []*NetworkRequest `protobuf:"bytes,10,rep,name=opened,proto3" json:"opened,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -989,6 +1002,20 @@ func (x *Approval) GetComment() string {
 		return *x.Comment
 	}
 	return ""
+}
+
+func (x *Approval) GetRepeatsWrites() bool {
+	if x != nil {
+		return x.RepeatsWrites
+	}
+	return false
+}
+
+func (x *Approval) GetOpened() []*NetworkRequest {
+	if x != nil {
+		return x.Opened
+	}
+	return nil
 }
 
 // NetworkRequest is one remote effect. The method TCP stands for a plain connection.
@@ -1522,7 +1549,7 @@ type JobRequest struct {
 	Comment string `protobuf:"bytes,5,opt,name=comment,proto3" json:"comment,omitempty"`
 	// logs: stdout (the default) or stderr.
 	Stream string `protobuf:"bytes,6,opt,name=stream,proto3" json:"stream,omitempty"`
-	// logs, diff, fetch: the first byte wanted. changes, pending: the first entry.
+	// logs, diff, fetch, request: the first byte wanted. changes, pending: the first entry.
 	Offset int64 `protobuf:"varint,7,opt,name=offset,proto3" json:"offset,omitempty"`
 	// fetch: the file. diff: only this path.
 	Path string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
@@ -1915,7 +1942,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"FilesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcd\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf7\n" +
 	"\n" +
 	"\x06Result\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
@@ -1957,7 +1984,8 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x05files\x18  \x03(\tR\x05files\x12\x1f\n" +
 	"\vlane_reason\x18! \x01(\tR\n" +
 	"laneReason\x12B\n" +
-	"\fsubmitted_at\x18\" \x01(\v2\x1a.google.protobuf.TimestampH\vR\vsubmittedAt\x88\x01\x01B\b\n" +
+	"\fsubmitted_at\x18\" \x01(\v2\x1a.google.protobuf.TimestampH\vR\vsubmittedAt\x88\x01\x01\x12\x1c\n" +
+	"\ano_undo\x18# \x01(\bH\fR\x06noUndo\x88\x01\x01B\b\n" +
 	"\x06_errorB\n" +
 	"\n" +
 	"\b_verdictB\f\n" +
@@ -1973,7 +2001,9 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"\b_sessionB\x12\n" +
 	"\x10_idempotency_keyB\x0f\n" +
-	"\r_submitted_at\"k\n" +
+	"\r_submitted_atB\n" +
+	"\n" +
+	"\b_no_undo\"k\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12$\n" +
@@ -2001,7 +2031,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\bseverity\x18\x02 \x01(\tR\bseverity\x12\x14\n" +
 	"\x05layer\x18\x03 \x01(\tR\x05layer\x12\x18\n" +
 	"\ablocked\x18\x04 \x01(\bR\ablocked\x12\x16\n" +
-	"\x06detail\x18\x05 \x01(\tR\x06detail\"\xb6\x02\n" +
+	"\x06detail\x18\x05 \x01(\tR\x06detail\"\x91\x03\n" +
 	"\bApproval\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1a\n" +
 	"\brequired\x18\x02 \x01(\x05R\brequired\x12\x1c\n" +
@@ -2011,7 +2041,10 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"expires_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\texpiresAt\x88\x01\x01\x12\x12\n" +
 	"\x04gate\x18\x06 \x01(\tR\x04gate\x126\n" +
 	"\brequests\x18\a \x03(\v2\x1a.airlock.v1.NetworkRequestR\brequests\x12\x1d\n" +
-	"\acomment\x18\b \x01(\tH\x01R\acomment\x88\x01\x01B\r\n" +
+	"\acomment\x18\b \x01(\tH\x01R\acomment\x88\x01\x01\x12%\n" +
+	"\x0erepeats_writes\x18\t \x01(\bR\rrepeatsWrites\x122\n" +
+	"\x06opened\x18\n" +
+	" \x03(\v2\x1a.airlock.v1.NetworkRequestR\x06openedB\r\n" +
 	"\v_expires_atB\n" +
 	"\n" +
 	"\b_comment\"d\n" +
@@ -2153,19 +2186,20 @@ var file_proto_airlock_v1_airlock_proto_depIdxs = []int32{
 	19, // 9: airlock.v1.Result.submitted_at:type_name -> google.protobuf.Timestamp
 	19, // 10: airlock.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
 	7,  // 11: airlock.v1.Approval.requests:type_name -> airlock.v1.NetworkRequest
-	19, // 12: airlock.v1.Activity.time:type_name -> google.protobuf.Timestamp
-	2,  // 13: airlock.v1.Chunk.error:type_name -> airlock.v1.Error
-	2,  // 14: airlock.v1.ChangeList.error:type_name -> airlock.v1.Error
-	10, // 15: airlock.v1.ChangeList.changes:type_name -> airlock.v1.Change
-	2,  // 16: airlock.v1.ActivityList.error:type_name -> airlock.v1.Error
-	11, // 17: airlock.v1.ActivityList.activity:type_name -> airlock.v1.Activity
-	2,  // 18: airlock.v1.JobList.error:type_name -> airlock.v1.Error
-	1,  // 19: airlock.v1.JobList.jobs:type_name -> airlock.v1.Result
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	7,  // 12: airlock.v1.Approval.opened:type_name -> airlock.v1.NetworkRequest
+	19, // 13: airlock.v1.Activity.time:type_name -> google.protobuf.Timestamp
+	2,  // 14: airlock.v1.Chunk.error:type_name -> airlock.v1.Error
+	2,  // 15: airlock.v1.ChangeList.error:type_name -> airlock.v1.Error
+	10, // 16: airlock.v1.ChangeList.changes:type_name -> airlock.v1.Change
+	2,  // 17: airlock.v1.ActivityList.error:type_name -> airlock.v1.Error
+	11, // 18: airlock.v1.ActivityList.activity:type_name -> airlock.v1.Activity
+	2,  // 19: airlock.v1.JobList.error:type_name -> airlock.v1.Error
+	1,  // 20: airlock.v1.JobList.jobs:type_name -> airlock.v1.Result
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_proto_airlock_v1_airlock_proto_init() }

@@ -39,6 +39,8 @@ type openDir struct {
 	before seen
 	// rest has the names of an Emptied directory that the stream has not yet reached.
 	rest []string
+	// moved says that the host renamed this directory, or one above it, into place during the job.
+	moved bool
 }
 
 func (c *comparison) run() error {
@@ -117,7 +119,8 @@ func (c *comparison) record(p string, before seen) (*Record, error) {
 	if before.held {
 		r.Old.Ino, r.Old.CTime = 0, 0
 	} else {
-		r.Stale = before.Kind != tree.None && changedSince(before.Node, c.started)
+		moved := len(c.dirs) > 0 && c.dirs[len(c.dirs)-1].moved
+		r.Stale = before.Kind != tree.None && (moved || changedSince(before.Node, c.started))
 	}
 	c.part.Records = append(c.part.Records, r)
 	return r, c.spend(1, 0)
@@ -203,6 +206,12 @@ func (c *comparison) add(e upper.Entry) error {
 
 func (c *comparison) addDir(r *Record, before seen, opaque bool) (err error) {
 	dir := &openDir{record: r, before: before}
+	if len(c.dirs) > 0 {
+		// A rename leaves the files below untouched. It shows as a change to the
+		// directory but not to its entries, together with one to its parent's entries.
+		parent := c.dirs[len(c.dirs)-1]
+		dir.moved = parent.moved || r.Stale && before.MTime < c.started && !parent.before.held && parent.before.MTime >= c.started
+	}
 	c.dirs = append(c.dirs, dir)
 	if before.Kind != tree.Dir {
 		// A root that was missing is made only if something is put in it.

@@ -36,7 +36,8 @@ type span struct {
 // Diff writes sealed sets, oldest first, as one unified diff in git's style. If
 // only is not empty, it keeps to that path and what is below it; the path is as
 // a Change has it, or relative to the first root. Binary files, those over
-// 1 MiB and empty directories get a line each.
+// 1 MiB and empty directories get a line each. A set that did not build on the
+// ones before it starts a diff of its own.
 //
 // Names are quoted, but content is written as it is: escape it for a terminal.
 func (s *Store) Diff(w io.Writer, only string, names ...string) error {
@@ -52,10 +53,38 @@ func (s *Store) Diff(w io.Writer, only string, names ...string) error {
 				only = set.rawPath(only)
 			}
 		}
+		if !continues(spans, set) {
+			if err := writeSpans(w, spans, base, only); err != nil {
+				return err
+			}
+			clear(spans)
+		}
 		for _, part := range set.parts {
 			combine(spans, set, part)
 		}
 	}
+	return writeSpans(w, spans, base, only)
+}
+
+// continues reports whether a set starts from what the ones before it left. If
+// it does not, combining them would hide what the earlier ones write.
+func continues(spans map[string]*span, set *Set) bool {
+	for _, part := range set.parts {
+		for _, r := range part.Records {
+			sp := spans[part.Abs(r.Path)]
+			if sp == nil || r.Quiet {
+				continue
+			}
+			left, found := sp.new.Node, r.Old.Node
+			if left.Kind != found.Kind || left.Target != found.Target || left.Kind == tree.File && (left.Size != found.Size || left.MTime != found.MTime) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func writeSpans(w io.Writer, spans map[string]*span, base, only string) error {
 	parents := map[string]bool{}
 	for abs, sp := range spans {
 		if from := spans[sp.origin]; sp.old.Kind == tree.None && from != nil && from.new.Kind == tree.None && from.old.Kind == sp.new.Kind {

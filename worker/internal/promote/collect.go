@@ -37,8 +37,10 @@ func (p *Promoter) Collect(keep func(name string) bool, maxAge time.Duration, un
 		if !expired && h.setSize > 0 && !h.promoted.IsZero() {
 			receipt, err := p.read(receiptDir, h.name)
 			if errs = append(errs, err); receipt != nil && !receipt.Undoing {
-				undoBudgetBytes -= receipt.Bytes + h.setSize
-				over = undoBudgetBytes < 0
+				// A set that is too large to keep must not take the older ones with it.
+				if over = receipt.Bytes+h.setSize > undoBudgetBytes; !over {
+					undoBudgetBytes -= receipt.Bytes + h.setSize
+				}
 			}
 		}
 		if (expired || over) && !keep(h.name) {
