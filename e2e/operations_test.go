@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"go.yaml.in/yaml/v3"
@@ -43,6 +44,25 @@ func TestOperations(t *testing.T) {
 			return strings.Contains(metrics, "airlock_jobs_total{status=\"completed\"} 1\n") && strings.Contains(metrics, "airlock_audit_backlog_events 0\n")
 		})
 		checkAlerts(t, metrics)
+	})
+
+	t.Run("not ready without Redis", func(t *testing.T) {
+		var status struct {
+			Processes []struct {
+				Name string
+				PID  int
+			}
+		}
+		r.Must(t, "status", "--json").JSON(t, &status)
+		for _, p := range status.Processes {
+			if p.Name == "redis" {
+				rig.Check(t, syscall.Kill(p.PID, syscall.SIGSTOP))
+				defer func() { rig.Check(t, syscall.Kill(p.PID, syscall.SIGCONT)) }()
+			}
+		}
+		if got := scrape(t, r, "/readyz") + scrape(t, r, "/healthz"); !strings.HasPrefix(got, "503") || !strings.HasSuffix(got, "redis does not answer\n200 OK\nok\n") {
+			t.Errorf("got %s", got)
+		}
 	})
 
 	t.Run("workers", func(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/airlock/airlock/classifier"
+	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/testkit"
 )
@@ -108,17 +109,15 @@ func TestEvalReadsAndStoresInClickHouse(t *testing.T) {
 	if out, message, code := evalIn(t, cfg.Home, evalRows, "-", "--store"); code != 1 || out == "" || !strings.Contains(message, "cannot store") {
 		t.Errorf("without the table, the report must still be printed: exit %d, %q", code, message)
 	}
-	// Only the columns that eval depends on.
-	for _, statement := range []string{
-		`CREATE TABLE airlock.jobs (command String, measured_tier LowCardinality(String), submitted_at DateTime64(3)) ENGINE = MergeTree ORDER BY ()`,
-		`CREATE TABLE airlock.evaluations (run_at DateTime64(3), model String, source String, rows UInt64, accuracy Float64,
-			precision Float64, recall Float64, f1 Float64, false_alarm_rate Float64, report String) ENGINE = MergeTree ORDER BY run_at`,
-		`INSERT INTO airlock.jobs SELECT 'ls', 'low', now64() UNION ALL SELECT 'pwd', '', now64()
-			UNION ALL SELECT 'rm -rf /', 'critical', now64() - INTERVAL 2 DAY`,
-	} {
-		if err := conn.Exec(t.Context(), statement); err != nil {
-			t.Fatal(err)
-		}
+	store, err := audit.Open(cfg.ClickHouse.URL, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer store.Close()
+	if err := errors.Join(store.Migrate(t.Context()), conn.Exec(t.Context(), `INSERT INTO airlock.jobs_stored (id, command, measured_tier, submitted_at)
+		SELECT 'A', 'ls', 'low', now64() UNION ALL SELECT 'B', 'pwd', '', now64()
+		UNION ALL SELECT 'C', 'rm -rf /', 'critical', now64() - INTERVAL 2 DAY`)); err != nil {
+		t.Fatal(err)
 	}
 	out, message, code := evalIn(t, cfg.Home, "", "--audit", "--json")
 	if code != 0 {

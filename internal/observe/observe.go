@@ -14,7 +14,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -105,18 +104,20 @@ func (s *Server) Close() {
 func (s *Server) probe(ctx context.Context, names ...string) map[string]bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	var mu sync.Mutex
-	var asking sync.WaitGroup
-	up := map[string]bool{}
-	for _, name := range names {
-		asking.Go(func() {
-			err := s.services[name](ctx)
-			mu.Lock()
-			defer mu.Unlock()
-			up[name] = err == nil
-		})
+	answers := make([]chan error, len(names))
+	for i, name := range names {
+		answers[i] = make(chan error, 1)
+		go func() { answers[i] <- s.services[name](ctx) }()
 	}
-	asking.Wait()
+	up := map[string]bool{}
+	for i, name := range names {
+		select {
+		case err := <-answers[i]:
+			up[name] = err == nil
+		case <-ctx.Done(): // not every client gives up with its context
+			up[name] = len(answers[i]) > 0 && <-answers[i] == nil
+		}
+	}
 	return up
 }
 

@@ -14,7 +14,7 @@ SELECT time, what, trimBoth(detail) AS detail FROM (
     ] AS step
     WHERE id = wanted AND step.1 IS NOT NULL
     UNION ALL
-    SELECT time, 3, position, concat(if(blocked, 'blocked ', ''), kind), arrayStringConcat(arrayConcat([target], args, [detail]), ' ')
+    SELECT time, 3, position, concat(if(blocked, 'blocked ', ''), kind), arrayStringConcat(arrayConcat([target], arraySlice(args, if(kind = 'exec', 2, 1)), [detail]), ' ')
     FROM airlock.activity WHERE job_id = wanted
     UNION ALL
     SELECT DISTINCT recorded_at, 6, position, toString(op), if(old_path = '', path, concat(old_path, ' -> ', path))
