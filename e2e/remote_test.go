@@ -96,6 +96,10 @@ func TestNetworkApprovalIsBoundToTheFilesSeen(t *testing.T) {
 	a.Sh(t, "git config --global push.followTags true")
 	rig.Want(t, approve(t, reviewer, job), pb.StatusCompleted, pb.ChangeConflict)
 
+	job = waitsForNetwork(t, a.Sh(t, "git push --force origin main"))
+	a.SetPolicy(t, rig.Policy{"sandbox.network.ask": []string{origin.host}, "approvals.critical": "one"})
+	rig.Want(t, approve(t, reviewer, job), pb.StatusDenied, pb.ChangeNone)
+
 	// Applying the held commit that the push already saw is no change.
 	commit := held(t, inSession(t, a, "echo b >> a.txt; git commit -qam Held"), pb.TierMedium)
 	push := waitsForNetwork(t, inSession(t, a, "git push --force origin main"))

@@ -50,6 +50,7 @@ type run struct {
 
 	// What execute and measure leave.
 	activity capture.Activity
+	meter    *meter
 	draft    *changeset.Draft
 	read     map[string]bool   // the roots that the draft has
 	spools   map[string]string // by mount point
@@ -149,7 +150,34 @@ func (r *run) perform() {
 	}
 }
 
+// checkStanding refuses a job whose agent has lost the right to it while it waited.
+func (r *run) checkStanding() error {
+	const justAdmitted = 100 * time.Millisecond // the producer's own look is as good
+	if r.job.Attempt == 1 && time.Since(r.job.QueuedAt.AsTime()) < justAdmitted {
+		return nil
+	}
+	account, err := r.Registry.Account(r.ctx, r.agent)
+	if err != nil {
+		return err
+	}
+	current, err := r.Policies.Of(account)
+	switch {
+	case err != nil:
+		return err
+	case account.Revoked:
+		return record.Refusal(pb.CodeForbidden, "the credential of %s was revoked", r.agent)
+	case account.Paused != "":
+		return account.PausedRefusal()
+	case current.Version != r.job.PolicyVersion:
+		return record.Refusal(pb.CodePolicyDenied, "its agent's policy was replaced while it waited to run; send it again")
+	}
+	return nil
+}
+
 func (r *run) attempt() error {
+	if err := r.checkStanding(); err != nil {
+		return err
+	}
 	if err := r.setUp(); err != nil {
 		return err
 	}
@@ -178,7 +206,7 @@ func (r *run) fail(err error) {
 	switch refusal.Code {
 	case pb.CodeInvalidRequest, pb.CodeBadWorkspace:
 		status = pb.StatusInvalid
-	case pb.CodePolicyDenied, pb.CodeLaneUnavailable, pb.CodeBudgetExhausted:
+	case pb.CodePolicyDenied, pb.CodeForbidden, pb.CodeAgentPaused, pb.CodeLaneUnavailable, pb.CodeBudgetExhausted:
 		status = pb.StatusDenied
 	case pb.CodeConflict:
 		status, r.job.Result.ChangeStatus = pb.StatusCompleted, pb.ChangeConflict

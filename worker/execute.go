@@ -44,6 +44,7 @@ func (r *run) execute() error {
 	if err != nil {
 		return err
 	}
+	r.meter = meter
 	network := r.rules.Sandbox.Network
 	if r.job.Request.DryRun {
 		network = policy.Network{}

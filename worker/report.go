@@ -142,6 +142,9 @@ func (r *run) handBack() {
 // cleanUp releases whatever the run still holds. Each step does nothing if it was done before.
 func (r *run) cleanUp() {
 	r.outcome.Release(false)
+	if r.meter != nil {
+		r.meter.reported()
+	}
 	if r.draft != nil {
 		r.draft.Discard()
 	}

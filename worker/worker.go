@@ -46,6 +46,8 @@ type worker struct {
 	ca          *egress.CA
 	gitUser     session.GitUser // the host user's
 
+	purses sync.Map // *purse by agent, for those with a daily budget
+
 	mu       sync.Mutex
 	runs     map[string]*run // by name
 	draining bool
