@@ -134,8 +134,10 @@ func (a *app) runHooked(ctx context.Context, q *pb.Request, flags runFlags) erro
 	if flags.timeout > 0 {
 		flags.wait = max(min(flags.wait, flags.timeout-time.Since(began)), 0)
 	}
-	if r, err = a.awaitApproval(ctx, agent, r, flags.wait, false); err != nil {
-		return err
+	if r.Status == pb.StatusAwaitingApproval && flags.wait > 0 {
+		if r, err = a.awaitApproval(ctx, agent, r, flags.wait); err != nil {
+			return err
+		}
 	}
 	a.tellAgent(r, flags.hook)
 	if code := show.ExitCode(r, false); code != 0 {
