@@ -47,7 +47,8 @@ var cases = []struct {
 	settings []string
 }{
 	{"latency", (*bench).latency, nil},
-	{"throughput", (*bench).throughput, nil},
+	{"sustained-namespace", (*bench).sustainedNamespace, nil},
+	{"sustained-gvisor", (*bench).sustainedGVisor, nil},
 	{"open", (*bench).openLoop, nil},
 	{"cli", (*bench).cli, nil},
 	{"work", (*bench).realWork, nil},

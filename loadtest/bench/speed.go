@@ -49,15 +49,20 @@ func (b *bench) sustained(subjects ...subject) float64 {
 	return rate
 }
 
-func (b *bench) throughput() {
-	defer b.releaseRunsc()
+// overPeer returns Airlock's sustained rate as a multiple of a peer's.
+func (b *bench) overPeer(command func(agent) subject, peer subject) float64 {
 	const atOnce = 8
-	dir := b.newWorkspace(1)
-	many := func(peer subject) []subject { return slices.Repeat([]subject{peer}, atOnce) }
-	peer := b.sustained(many(b.bubblewrap("ls", dir, "ls", listing))...)
-	b.report.atLeast("Sustained ls, namespace lane, over bubblewrap", b.sustained(b.crowd(atOnce, agent.ls)...)/peer, 0.75, "×")
-	peer = b.sustained(many(b.runscDo("rm a.txt", dir, "rm a.txt", ""))...)
-	b.report.atLeast("Sustained rm a.txt, gVisor lane, over runsc do", b.sustained(b.crowd(atOnce, agent.rm)...)/peer, 3, "×")
+	theirs := b.sustained(slices.Repeat([]subject{peer}, atOnce)...)
+	return b.sustained(b.crowd(atOnce, command)...) / theirs
+}
+
+func (b *bench) sustainedNamespace() {
+	b.report.atLeast("Sustained ls, namespace lane, over bubblewrap", b.overPeer(agent.ls, b.bubblewrap("ls", b.newWorkspace(1), "ls", listing)), 0.75, "×")
+}
+
+func (b *bench) sustainedGVisor() {
+	defer b.releaseRunsc()
+	b.report.atLeast("Sustained rm a.txt, gVisor lane, over runsc do", b.overPeer(agent.rm, b.runscDo("rm a.txt", b.newWorkspace(1), "rm a.txt", "")), 3, "×")
 }
 
 func (b *bench) openLoop() {
