@@ -104,6 +104,9 @@ func (c *Classifier) Swap(data []byte) error {
 	if c == nil {
 		return errNoModel
 	}
+	if data == nil {
+		data = models.Classifier
+	}
 	file, err := network.Open(data)
 	if err != nil {
 		return refused(err)

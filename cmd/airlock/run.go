@@ -143,11 +143,9 @@ func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
 		return a.started(result)
 	}
 	ask := flags.wait == 0 && q.Session == "" && !a.json && os.Getenv(urlVariable) == "" && show.Terminal(a.stdin) && show.Terminal(a.stderr)
-	switch {
-	case result.Status != pb.StatusAwaitingApproval:
-	case ask:
+	if ask && result.Status == pb.StatusAwaitingApproval {
 		result, err = a.askOwner(ctx, result, guard)
-	case flags.wait > 0:
+	} else {
 		result, err = a.awaitApproval(ctx, agent, result, flags.wait)
 	}
 	if err != nil {
@@ -200,6 +198,9 @@ func (a *app) started(r *pb.Result) error {
 
 // awaitApproval gives a held job its chance of a decision from any reviewer.
 func (a *app) awaitApproval(ctx context.Context, agent *client.Client, held *pb.Result, wait time.Duration) (*pb.Result, error) {
+	if held.Status != pb.StatusAwaitingApproval || wait == 0 {
+		return held, nil
+	}
 	if !a.json {
 		a.note("%s Job %s.", text.Line(held.Message), held.Id)
 	}
