@@ -28,7 +28,11 @@ export function bind(signal, label, actions) {
 addEventListener("keydown", (event) => {
   const field = event.target instanceof HTMLInputElement && event.target.type !== "checkbox" ? event.target : null;
   if (document.querySelector("dialog[open]") || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (field) return void (event.key === "Escape" && field.blur());
+  if (field) {
+    if (event.key !== "Escape") return;
+    event.preventDefault(); // the browser would empty a filter, and tell nobody
+    return field.blur();
+  }
   const action = [...bindings].findLast(({ actions }) => Object.hasOwn(actions, event.key))?.actions[event.key];
   if (action) {
     event.preventDefault();
