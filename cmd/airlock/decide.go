@@ -83,10 +83,16 @@ is "batch" (by default, the tier medium); graver ones must be named.`,
 	cmd.Flags().StringVar(&upTo, "up-to", "", "with --batch, leave the jobs sent after the one with this `id`")
 	cmd.MarkFlagsMutuallyExclusive("batch", "digest")
 	pick.addFlags(cmd)
-	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
-		if batch == (len(ids) > 0) {
-			return errors.New("name the jobs to approve, or use --batch; 'airlock pending' lists them")
+	cmd.Args = func(_ *cobra.Command, ids []string) error {
+		switch {
+		case batch == (len(ids) > 0):
+			return errors.New("name the jobs to approve, which 'airlock pending' lists, or use --batch")
+		case !batch && (upTo != "" || pick != selection{}):
+			return errors.New("--agent, --session and --up-to narrow --batch, and not the jobs that you name")
 		}
+		return nil
+	}
+	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
 		if !batch {
 			return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.Approve(ctx, id, digest, comment) })
 		}

@@ -21,7 +21,7 @@ and the airlock.yaml that the roles share, with credentials generated for this
 installation. The default hosts are the services of deploy/compose.yaml.`,
 		Example: `  airlock deploy config deploy/site
   airlock deploy config site --nats n1,n2,n3 --redis db1 --clickhouse db2 --tls-dir /etc/airlock-tls`,
-		Args: cobra.ExactArgs(1),
+		Args: takes(1, 1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			names, err := site.Write(args[0])
 			if err != nil {
@@ -43,7 +43,5 @@ installation. The default hosts are the services of deploy/compose.yaml.`,
 	flags.StringVar(&site.Redis, "redis", "valkey", "the Redis or Valkey `host`")
 	flags.StringVar(&site.ClickHouse, "clickhouse", "clickhouse", "the ClickHouse `host`")
 	flags.StringVar(&site.TLSDir, "tls-dir", "", "use TLS for NATS, with ca.pem, cert.pem and key.pem in this `directory` on each machine")
-	cmd := &cobra.Command{Use: "deploy", Short: "Prepare an installation on several machines"}
-	cmd.AddCommand(generate)
-	return cmd
+	return parent("deploy", "Prepare an installation on several machines", generate)
 }

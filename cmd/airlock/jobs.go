@@ -34,16 +34,6 @@ func (a *app) following(cmd *cobra.Command, run func(ctx context.Context, c *cli
 	return cmd
 }
 
-// takes checks the number of arguments, and names what is missing.
-func takes(fewest, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < fewest || len(args) > most {
-			return errors.New("usage: " + cmd.UseLine())
-		}
-		return nil
-	}
-}
-
 func (a *app) printResult(r *pb.Result) error {
 	if a.json {
 		return a.print(r)

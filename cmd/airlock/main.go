@@ -69,24 +69,29 @@ var commands []func(*app) *cobra.Command
 func register(build ...func(*app) *cobra.Command) { commands = append(commands, build...) }
 
 func newRoot(a *app) *cobra.Command {
-	root := &cobra.Command{
-		Use:   "airlock",
-		Short: "Run an agent's commands in a sandbox, and approve what they changed",
-		Example: `  airlock run -- ls
+	root := parent("airlock", "Run an agent's commands in a sandbox, and approve what they changed")
+	root.Example = `  airlock run -- ls
   airlock run --reason "clean up" -- rm -rf old_project
-  airlock review`,
-		Version:       releaseVersion(),
-		SilenceUsage:  true,
-		SilenceErrors: true,
-	}
+  airlock review`
+	root.SilenceUsage, root.SilenceErrors = true, true
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print only JSON on standard output")
 	root.PersistentFlags().StringVar(&a.configFile, "config", os.Getenv("AIRLOCK_CONFIG"), "configuration `file` (default: the home's)")
-	root.SetFlagErrorFunc(func(c *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see '%s --help'", err, c.CommandPath())
-	})
+	wantVersion := root.Flags().BoolP("version", "v", false, "print the version") // cobra's own ignores --json
+	root.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case !*wantVersion:
+			return listCommands(cmd, args)
+		case a.json:
+			return a.print(map[string]string{"version": releaseVersion()})
+		}
+		a.say("airlock version %s", releaseVersion())
+		return nil
+	}
+	root.SetFlagErrorFunc(pointToHelp)
 	for _, build := range commands {
 		root.AddCommand(build(a))
 	}
+	explainArguments(root)
 	return root
 }
 

@@ -20,13 +20,8 @@ var modelCommands = []func(*app) *cobra.Command{newModelTrainCommand, newModelFe
 func init() { register(newModelCommand) }
 
 func newModelCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "model",
-		Short:   "Train and manage the classifier's model",
-		Example: "  airlock model train --examples ours.jsonl --out ours.onnx",
-		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	cmd := parent("model", "Train and manage the classifier's model")
+	cmd.Example = "  airlock model train --examples ours.jsonl --out ours.onnx\n  airlock model load ours.onnx"
 	for _, build := range modelCommands {
 		cmd.AddCommand(build(a))
 	}

@@ -22,13 +22,6 @@ func (a *app) operating(cmd *cobra.Command, run func(ctx context.Context, n *nod
 	return cmd
 }
 
-// parent makes a command that only holds others. A mistyped one is an error, not a help page.
-func parent(use, short string, children ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-	cmd.AddCommand(children...)
-	return cmd
-}
-
 func newUserCommand(a *app) *cobra.Command {
 	return parent("user", "Add, list and revoke agents, reviewers and auditors",
 		newUserAddCommand(a),

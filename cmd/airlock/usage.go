@@ -1,0 +1,69 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+// parent makes a command that only holds others. A mistyped one is an error,
+// not a help page. Its examples are the first of each child's.
+func parent(use, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: knownCommand, RunE: listCommands, SuggestionsMinimumDistance: 2}
+	var examples []string
+	for _, child := range children {
+		first, _, _ := strings.Cut(child.Example, "\n")
+		examples = append(examples, first)
+	}
+	cmd.Example = strings.Join(examples, "\n")
+	cmd.AddCommand(children...)
+	return cmd
+}
+
+func knownCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return fmt.Errorf("there is no command %.40q (did you mean %s?)", args[0], strings.Join(near, " or "))
+	}
+	return fmt.Errorf("there is no command %.40q", args[0])
+}
+
+func listCommands(cmd *cobra.Command, _ []string) error {
+	if asJSON, _ := cmd.Flags().GetBool("json"); asJSON { // the root gives every command that flag
+		return pointToHelp(cmd, errors.New("name a command"))
+	}
+	return cmd.Help()
+}
+
+// takes checks the number of arguments, and names what is missing.
+func takes(fewest, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < fewest || len(args) > most {
+			return errors.New("usage: " + cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+func pointToHelp(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
+}
+
+// explainArguments gives a next step to each refusal of arguments, by cmd and the commands beneath it.
+func explainArguments(cmd *cobra.Command) {
+	if check := cmd.Args; check != nil {
+		cmd.Args = func(cmd *cobra.Command, args []string) error {
+			if err := check(cmd, args); err != nil {
+				return pointToHelp(cmd, err)
+			}
+			return nil
+		}
+	}
+	for _, child := range cmd.Commands() {
+		explainArguments(child)
+	}
+}
