@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -23,8 +24,12 @@ import (
 
 func init() { register(newRunCommand) }
 
-// maxStdin leaves room for the rest of a request.
-const maxStdin = 384 << 10
+const (
+	// maxStdin leaves room for the rest of a request.
+	maxStdin = 384 << 10
+	// maxFile is all that a request holds.
+	maxFile = 512 << 10
+)
 
 type runFlags struct {
 	agent, hook   string
@@ -114,11 +119,13 @@ func (f runFlags) fill(q *pb.Request, args []string, stdin io.Reader) (err error
 		q.Env[name] = value
 	}
 	for _, path := range f.files {
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return err
+		name := filepath.Base(path)
+		if _, taken := q.Files[name]; taken {
+			return fmt.Errorf("--file names two files called %s, and one would replace the other; rename one", name)
 		}
-		q.Files[filepath.Base(path)] = string(data)
+		if q.Files[name], err = readText(path); err != nil {
+			return fmt.Errorf("--file: %w", err)
+		}
 	}
 	if f.stdin {
 		if q.StdinBase64, err = io.ReadAll(io.LimitReader(stdin, maxStdin+1)); len(q.StdinBase64) > maxStdin {
@@ -126,6 +133,24 @@ func (f runFlags) fill(q *pb.Request, args []string, stdin io.Reader) (err error
 		}
 	}
 	return err
+}
+
+func readText(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, maxFile+1))
+	switch {
+	case err != nil:
+		return "", err
+	case len(data) > maxFile:
+		return "", fmt.Errorf("%s has more than %d bytes; put it in the workspace", path, maxFile)
+	case !utf8.Valid(data):
+		return "", fmt.Errorf("%s is not UTF-8 text; put it in the workspace, or pass it with --stdin", path)
+	}
+	return string(data), nil
 }
 
 func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
