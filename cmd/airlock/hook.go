@@ -134,12 +134,10 @@ func (a *app) runHooked(ctx context.Context, q *pb.Request, flags runFlags) erro
 	if flags.timeout > 0 {
 		flags.wait = max(min(flags.wait, flags.timeout-time.Since(began)), 0)
 	}
-	if r.Status == pb.StatusAwaitingApproval && flags.wait > 0 {
-		if r, err = a.awaitApproval(ctx, agent, r, flags.wait); err != nil {
-			return err
-		}
+	if r, err = a.awaitApproval(ctx, agent, r, flags.wait); err != nil {
+		return err
 	}
-	a.tellAgent(r, flags.hook)
+	a.tellAgent(r, flags)
 	if code := show.ExitCode(r, false); code != 0 {
 		return &exitError{code: code}
 	}
@@ -164,7 +162,7 @@ func (a *app) prepareCall(q *pb.Request, kind string) (*hook.Call, error) {
 }
 
 // tellAgent writes for a model, which cannot decide on a job and need not hear of each routine edit.
-func (a *app) tellAgent(r *pb.Result, kind string) {
+func (a *app) tellAgent(r *pb.Result, flags runFlags) {
 	routine := proto.CloneOf(r)
 	if r.ChangeStatus == pb.ChangeApplied && r.Approval.GetRequired() == 0 {
 		routine.ChangeStatus = pb.ChangeNone
@@ -174,7 +172,9 @@ func (a *app) tellAgent(r *pb.Result, kind string) {
 		a.note("job %s is still waiting for approval. %s The real files are unchanged, and later commands do not see its changes. "+
 			"Do not send it again or work around it: ask the user to decide with 'airlock review' in their own terminal.", r.Id, text.Line(r.Message))
 	case r.Error.GetCode() == pb.CodePolicyDenied && r.ExitCode == nil:
-		a.note("%s If %s has no policy yet, the user can run 'airlock init %s'.", text.Line(r.Message), r.Agent, kind)
+		a.note("%s If %s has no policy yet, the user can run 'airlock init %s'.", text.Line(r.Message), r.Agent, flags.hook)
+	case r.GetLimit() == "timeout" && flags.timeout > 0:
+		a.note("%s This call allowed %s: within the policy's limit, a longer timeout or run_in_background gives it more.", text.Line(r.Message), flags.timeout)
 	case show.Remarkable(routine):
 		a.note("%s", text.Line(r.Message))
 	}
