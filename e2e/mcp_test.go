@@ -114,8 +114,10 @@ func TestMCPToolsShareASessionAndCannotApprove(t *testing.T) {
 			t.Fatalf("%+v", got)
 		}
 	}
-	if got := c.settle("write_file", toolArgs{"path": "/usr/airlock-test-decoy", "content": "x"}); !got.failed {
-		t.Fatalf("%+v", got)
+	for _, path := range []string{"/usr/airlock-test-decoy", "~/decoy"} {
+		if got := c.settle("write_file", toolArgs{"path": path, "content": "x"}); !got.failed {
+			t.Fatalf("%s: %+v", path, got)
+		}
 	}
 
 	_, err = r.Reviewer(t).Approve(t.Context(), written.ID, "", "")

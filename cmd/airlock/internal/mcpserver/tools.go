@@ -144,6 +144,10 @@ func (c *call) readFile(ctx context.Context, in readInput) (*result, error) {
 }
 
 func (c *call) writeFile(ctx context.Context, in writeInput) (*result, error) {
+	if first, _, _ := strings.Cut(in.Path, "/"); first == "~" {
+		// Taken as it is, it would make a directory that invites 'rm -r ~'.
+		return nil, record.Refusal(pb.CodeInvalidRequest, "write_file does not expand ~; give an absolute path, or one within the working directory")
+	}
 	name := path.Clean(in.Path)
 	q := &pb.Request{Argv: []string{"wc", "-c", operand(name)}, Reason: cmp.Or(in.Reason, "Write "+text.Clip(name, 1000))}
 	if path.IsAbs(name) && !strings.HasPrefix(name, "/tmp/") {
