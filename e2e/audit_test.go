@@ -48,7 +48,7 @@ func TestAuditFromTheCommandLine(t *testing.T) {
 
 	row := auditPrints(t, r, `"change_status":"applied"`, "audit", "query", "--json", "SELECT * FROM jobs")
 	printsAll(t, row, job.Id, `"exit_code":0`, `"measured_tier":"medium"`, `"files_created":1`, "--api-key")
-	story := r.Must(t, "audit", "story", job.Id)
+	story := r.Must(t, "audit", "story", strings.ToLower(job.Id))
 	printsAll(t, story, "submitted", "created", "by owner", "applied")
 	if strings.Count(row.Stdout, "\n") != 1 || strings.Contains(row.Stdout+story.Stdout, "FAKE") {
 		t.Fatalf("want one row and no secret:\n%s%s", row.Stdout, story.Stdout)

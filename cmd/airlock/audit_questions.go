@@ -57,7 +57,7 @@ func (q question) command(a *app) *cobra.Command {
 		case operand != "" && args[0] == "":
 			return errors.New(operand + " is empty")
 		case operand == "ID":
-			asked.Subject = args[0]
+			asked.Subject = strings.ToUpper(args[0])
 		case operand == "PATH":
 			if asked.Subject, err = recordedPath(args[0]); err != nil {
 				return err
@@ -91,15 +91,25 @@ func (c *countingSink) Row(values []any) error {
 func recordedPath(path string) (string, error) {
 	if !filepath.IsAbs(path) {
 		dir, err := os.Getwd()
-		if err == nil {
-			dir, err = filepath.EvalSymlinks(dir)
-		}
 		if err != nil {
 			return "", fmt.Errorf("find the current directory: %w", err)
 		}
-		path = filepath.Join(dir, path)
+		path = dir + "/" + path
 	}
-	return secrets.Redact(text.Path(strings.TrimSuffix(filepath.Clean(path), "/"))), nil
+	return secrets.Redact(text.Path(strings.TrimSuffix(realPath(path), "/"))), nil
+}
+
+// realPath follows the links above the last name, as far as they exist. That
+// name stays, since a link has a record of its own, unless a slash follows it.
+func realPath(path string) string {
+	above, name := filepath.Split(path)
+	if target, err := filepath.EvalSymlinks(above); err == nil {
+		return filepath.Join(target, name)
+	}
+	if above = strings.TrimRight(above, "/"); above == "" {
+		return path
+	}
+	return filepath.Join(realPath(above), name)
 }
 
 // spanFlags adds --since and --until, and returns what reads them.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -26,7 +27,7 @@ func newDeadCommand(a *app) *cobra.Command {
 }
 
 func (a *app) retryDeadLetter(ctx context.Context, n *node.Node, args []string) error {
-	job, err := n.Jobs.Update(ctx, args[0], func(job *record.Job, _ *record.Event) error {
+	job, err := n.Jobs.Update(ctx, strings.ToUpper(args[0]), func(job *record.Job, _ *record.Event) error {
 		if r := job.Result; r.Status != pb.StatusFailed || r.GetError().GetCode() != pb.CodeDeadLetter {
 			return record.Refusal(pb.CodeWrongState, "job %s is not a dead letter: its status is %s", r.Id, r.Status)
 		}
