@@ -1411,7 +1411,7 @@ type Activity struct {
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	Agent string                 `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3,oneof" json:"time,omitempty"`
-	// exec, open, write, delete, connect, request, syscall or limit.
+	// exec, open, write, delete, connect, request, admit, syscall or limit.
 	Kind string `protobuf:"bytes,4,opt,name=kind,proto3" json:"kind,omitempty"`
 	// As in a finding.
 	Layer   string `protobuf:"bytes,5,opt,name=layer,proto3" json:"layer,omitempty"`

@@ -51,7 +51,8 @@ type Config struct {
 	CA *CA
 	// Home is what ~ stands for in a credential's file.
 	Home string
-	// Activity gets each attempt when it ends, without job and agent. The
+	// Activity gets each attempt when it ends, without job and agent, and a
+	// KindAdmit before a write leaves or once a read has lasted a while. The
 	// target is the job's own text, and may hold secrets that the job knows.
 	Activity func(*pb.Activity)
 	// BeforeWrite is called before the first remote write leaves, and not again
@@ -70,7 +71,9 @@ type Proxy struct {
 	resolver *net.Resolver
 	// patience is how long a tunnel may stay silent before it counts as plain
 	// TCP, in which the server may be the one to speak first.
-	patience  time.Duration
+	patience time.Duration
+	// longRead is how long a read may last before it is announced.
+	longRead  time.Duration
 	transport func() *http.Transport
 
 	ctx     context.Context
@@ -90,7 +93,7 @@ type Proxy struct {
 
 // New makes a proxy. It starts nothing and makes no system call.
 func New(config Config) *Proxy {
-	p := &Proxy{config: config, rules: rules{network: config.Network}, patience: 5 * time.Second}
+	p := &Proxy{config: config, rules: rules{network: config.Network}, patience: 5 * time.Second, longRead: time.Second}
 	for _, grant := range config.Grants {
 		p.rules.grants = append(p.rules.grants, effect{grant.GetMethod(), target{grant.GetHost(), int(grant.GetPort())}, grant.GetPath()})
 	}
@@ -194,6 +197,8 @@ func blockedf(format string, args ...any) error { return &blocked{fmt.Sprintf(fo
 const (
 	kindConnect = "connect"
 	kindRequest = "request"
+	// KindAdmit announces an attempt that is under way. Its own event follows when it ends.
+	KindAdmit = "admit"
 )
 
 // attempt is one request or connection on its way into the log.
@@ -203,6 +208,7 @@ type attempt struct {
 	activity *pb.Activity
 	refusal  error
 	ended    bool
+	lasting  *time.Timer
 }
 
 func (p *Proxy) begin(kind, target string, args ...string) *attempt {
@@ -215,19 +221,37 @@ func loggable(s string) string { return text.Line(text.Clip(s, maxLoggedText)) }
 
 // admit is the last step before something leaves.
 func (a *attempt) admit(d decision) error {
-	if err := a.charge(0, 0, d.price); err != nil || !d.write {
+	if err := a.charge(0, 0, d.price); err != nil {
 		return err
 	}
 	p := a.proxy
 	p.calls.Lock()
 	defer p.calls.Unlock()
+	if !d.write {
+		a.lasting = time.AfterFunc(p.longRead, func() {
+			p.calls.Lock()
+			defer p.calls.Unlock()
+			a.announce()
+		})
+		return nil
+	}
 	if !p.wrote && p.config.BeforeWrite != nil {
 		if err := p.config.BeforeWrite(); err != nil {
 			return blockedf("the write could not be put on record first: %v", err)
 		}
 	}
 	p.wrote = true
+	a.announce()
 	return nil
+}
+
+// announce needs proxy.calls.
+func (a *attempt) announce() {
+	if p := a.proxy; p.config.Activity != nil && !p.done && !a.ended {
+		p.config.Activity(&pb.Activity{
+			Time: a.activity.Time, Kind: KindAdmit, Layer: pb.LayerNetwork, Target: a.activity.Target, Args: slices.Clone(a.activity.Args),
+		})
+	}
 }
 
 // charge counts bytes that are about to be passed on.
@@ -257,7 +281,9 @@ func (a *attempt) end(err error) {
 	p := a.proxy
 	p.calls.Lock()
 	defer p.calls.Unlock()
-	a.ended = true
+	if a.ended = true; a.lasting != nil {
+		a.lasting.Stop()
+	}
 	var refusal *blocked
 	if errors.As(a.refusal, &refusal) || errors.As(err, &refusal) {
 		a.activity.Blocked, a.activity.Detail = true, loggable(refusal.why)

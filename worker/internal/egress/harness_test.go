@@ -137,11 +137,20 @@ type job struct {
 	address  string
 	activity journal[*pb.Activity]
 	lookups  journal[string]
+	// admitted has the announcements, and activity the attempts that have ended.
+	admitted chan *pb.Activity
 }
 
 func newJob(t testing.TB, yaml string, config Config) *job {
-	j := new(job)
-	config.Network, config.CA, config.Activity = network(yaml), proxyCA, j.activity.add
+	j := &job{admitted: make(chan *pb.Activity, 16)}
+	config.Network, config.CA = network(yaml), proxyCA
+	config.Activity = func(a *pb.Activity) {
+		if a.GetKind() != KindAdmit {
+			j.activity.add(a)
+		} else if len(j.admitted) < cap(j.admitted) {
+			j.admitted <- a
+		}
+	}
 	j.Proxy = New(config)
 	j.resolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
 		near, far := net.Pipe()

@@ -251,3 +251,22 @@ func BenchmarkRequest(b *testing.B) {
 		})
 	}
 }
+
+func TestOpenRequestsAreAnnounced(t *testing.T) {
+	m := newMock(t, nil, func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(flusher{w}, "data: 1\n")
+		<-r.Context().Done()
+	})
+	j := newJob(t, m.listed("allow", "methods: [POST]"), Config{})
+	write := must(j.client().Post(m.url+"/write", "", nil))
+	equal(t, "announced by the time that the write is answered", len(j.admitted), 1)
+	read := must(j.client().Get(m.url + "/stream"))
+	for _, want := range []string{"POST " + m.url + "/write", "GET " + m.url + "/stream"} {
+		a := <-j.admitted
+		equal(t, "announcement", a.GetArgs()[0]+" "+a.GetTarget(), want)
+	}
+	equal(t, "ended", len(j.activity.all()), 0)
+	j.Close()
+	_, _ = write.Body.Close(), read.Body.Close()
+	equal(t, "ended after Close", len(j.activity.all()), 2)
+}

@@ -102,16 +102,18 @@ func specificity(h policy.Host, t target) int {
 	return 2 * score
 }
 
-// entries returns those that name the target, the closest first. An ask entry
-// overrides the allow entries that are no closer than it.
+// entries returns those of each list that name the target most closely, so that
+// a wider entry neither voids their paths nor lends methods to their credential.
+// An ask entry overrides the allow entries that are no closer than it.
 func (r rules) entries(t target) (allow, ask []policy.Host) {
 	closerThan := func(floor int, hosts []policy.Host) (found []policy.Host) {
 		for _, h := range hosts {
-			if specificity(h, t) > floor {
+			if score := specificity(h, t); score > floor {
+				found, floor = []policy.Host{h}, score
+			} else if score == floor && len(found) > 0 {
 				found = append(found, h)
 			}
 		}
-		slices.SortStableFunc(found, func(a, b policy.Host) int { return cmp.Compare(specificity(b, t), specificity(a, t)) })
 		return found
 	}
 	floor := -1

@@ -115,3 +115,12 @@ func TestBundle(t *testing.T) {
 	equal(t, "blocks: its own and the host's root", bytes.Count(bundle, []byte("-----BEGIN")), 2)
 	equal(t, "certificates", bytes.Count(bundle, []byte("BEGIN CERTIFICATE")), 2)
 }
+
+func TestOnlyTheClosestEntriesCount(t *testing.T) {
+	r := rules{network: network(`{allow: [{host: "*.example.test", methods: [DELETE]}, {host: api.example.test, paths: [/v1/**], credential: {env: K}}]}`)}
+	for line, passes := range map[string]bool{"GET api /v1/a": true, "GET api /admin": false, "DELETE api /v1/a": false, "DELETE www /a": true} {
+		words := strings.Fields(line)
+		d := r.decide(request{target: target{words[1] + ".example.test", 443}, methods: words[:1], path: urlPath{words[2], words[2], words[2]}})
+		equal(t, line, len(d.asks) == 0, passes)
+	}
+}

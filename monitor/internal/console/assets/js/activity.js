@@ -6,7 +6,7 @@ import { jobLink, outcome } from "./parts.js";
 
 /** @param {Activity} action */
 export function target({ kind, target, args }) {
-  if (kind === "request") return [...args, target].join(" ");
+  if (kind === "request" || kind === "admit") return [...args, target].join(" ");
   return [target, ...(kind === "exec" ? args.slice(1) : args)].join(" ");
 }
 
