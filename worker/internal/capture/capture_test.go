@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -57,5 +59,29 @@ func TestAFloodCannotHideABlockedAttempt(t *testing.T) {
 	events, recorded, dropped := activity.Close()
 	if dropped == 0 || int64(taken)+dropped != 10_000 || len(events) > 1000 || !events[recorded].Blocked {
 		t.Errorf("%d taken, %d dropped, %d kept", taken, dropped, len(events))
+	}
+}
+
+func TestABlockedFloodCannotHideADeniedRead(t *testing.T) {
+	var activity capture.Activity
+	open := func(target, rule string) {
+		activity.Add(&pb.Activity{Kind: "open", Layer: pb.LayerFilesystem, Blocked: true, Target: target, Detail: rule})
+		activity.Flush(func(_ int, batch []*pb.Activity) int { return len(batch) })
+	}
+	long := strings.Repeat("x", 4000)
+	for i := range 10_000 {
+		open(strconv.Itoa(i)+long, "not readable")
+		open("/w/d/same", "deny /w/d")
+	}
+	open("/w/.env", "deny /w/.env")
+	open("/w/d/other", "deny /w/d")
+	events, _, dropped := activity.Close()
+	if dropped == 0 || len(events) > 2000 {
+		t.Errorf("%d dropped, %d kept", dropped, len(events))
+	}
+	for _, target := range []string{"/w/.env", "/w/d/other"} {
+		if !slices.ContainsFunc(events, func(a *pb.Activity) bool { return a.Target == target }) {
+			t.Errorf("the checks do not get %s", target)
+		}
 	}
 }
