@@ -258,3 +258,25 @@ func BenchmarkUsage(b *testing.B) {
 		})
 	}
 }
+
+func TestPolledCPUKeepsWhatOrphansUsed(t *testing.T) {
+	const beyondAnyPID = 1 << 23
+	process := func(n int, own, children time.Duration) procStat {
+		return procStat{pid: beyondAnyPID + n, ownCPU: own, cpu: own + children}
+	}
+	var c polledCPU
+	want := func(used time.Duration, procs ...procStat) {
+		t.Helper()
+		if c.sample(procs); c.used != used {
+			t.Errorf("used %d, want %d", c.used, used)
+		}
+	}
+	want(11, process(0, 1, 0), process(1, 10, 0))
+	want(21, process(0, 1, 0), process(2, 10, 0)) // nobody waited for the first
+	want(21, process(0, 1, 10))                   // the second was waited for
+	c.reset()
+	want(7, process(0, 1, 17)) // a child that was never seen
+	if said := strings.Join(newHost("o").Unenforced(), ""); !strings.Contains(said, "cpu and spend") {
+		t.Errorf("a host without cgroups says %q", said)
+	}
+}

@@ -86,6 +86,9 @@ func (h *Host) Unenforced() []string {
 			out = append(out, fmt.Sprintf("The %s limit is polled, not enforced by a cgroup, so a job can briefly exceed it (%s): %s.", c[0], why, next))
 		}
 	}
+	if h.cpu == "" {
+		out = append(out, fmt.Sprintf("The cpu and spend limits are polled, so they miss the last 100 ms of each process that nobody waits for (%s): %s.", why, next))
+	}
 	if h.memory != "" && !h.v2 && !exists(h.memory, "memory.memsw.limit_in_bytes") {
 		out = append(out, "Swap does not count towards the memory limit: boot with swapaccount=1.")
 	}

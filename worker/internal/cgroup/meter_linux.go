@@ -13,9 +13,9 @@ type meter struct {
 	cpu, memory, peak, oomKills, processes, limitHits counter
 
 	cpuUnit  time.Duration
-	base     Usage         // the totals at the last reset
-	peakSeen int64         // since the last reset
-	cpuSeen  time.Duration // /proc forgets a child that nobody waited for; the total must not fall
+	base     Usage     // the totals at the last reset
+	peakSeen int64     // since the last reset
+	polled   polledCPU // where there is no cgroup to count it
 }
 
 func (g *Group) openMeter() error {
@@ -52,7 +52,8 @@ func (m *meter) close() {
 }
 
 // Usage reads what the group has used since the last Reset. It still works once the processes have
-// ended. Without a cgroup, CPU time has a grain of 10 ms and misses children that nobody waited for.
+// ended. Without a cgroup, CPU time has a grain of 10 ms, and a child that nobody waited for
+// counts only as far as a call saw it.
 func (g *Group) Usage() (Usage, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -63,7 +64,9 @@ func (g *Group) Usage() (Usage, error) {
 	m := &g.meter
 	m.peakSeen = max(m.peakSeen, u.Memory, u.PeakMemory)
 	u.PeakMemory = m.peakSeen
-	u.CPU -= m.base.CPU
+	if u.CPU -= m.base.CPU; g.cpu == "" {
+		u.CPU = m.polled.used
+	}
 	u.OOMKills -= m.base.OOMKills
 	u.ProcessLimitHits -= m.base.ProcessLimitHits
 	u.overMemory = g.memory == "" && g.limits.Memory > 0 && u.PeakMemory > g.limits.Memory
@@ -81,6 +84,7 @@ func (g *Group) Reset() error {
 	}
 	m := &g.meter
 	m.base, m.peakSeen = u, 0
+	m.polled.reset()
 	if m.peak.file != nil {
 		if _, err := m.peak.file.WriteAt([]byte("0"), 0); err != nil {
 			// This kernel cannot reset its mark, which would charge one job for another's peak.
@@ -110,10 +114,11 @@ func (g *Group) totals(withMemory bool) (Usage, error) {
 		return Usage{}, fmt.Errorf("read the cgroup's usage: %w", err)
 	}
 	if g.cpu == "" || g.memory == "" || g.pids == "" {
-		for _, s := range distinctProcesses(tree(g.roots)) {
-			if g.cpu == "" {
-				u.CPU += s.cpu
-			}
+		procs := distinctProcesses(tree(g.roots))
+		if g.cpu == "" {
+			m.polled.sample(procs)
+		}
+		for _, s := range procs {
 			if g.memory == "" && withMemory {
 				u.Memory += s.memory()
 			}
@@ -122,7 +127,5 @@ func (g *Group) totals(withMemory bool) (Usage, error) {
 			}
 		}
 	}
-	m.cpuSeen = max(m.cpuSeen, u.CPU)
-	u.CPU = m.cpuSeen
 	return u, nil
 }

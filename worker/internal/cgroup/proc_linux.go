@@ -17,6 +17,7 @@ type procStat struct {
 	pid, parent         int
 	zombie              bool
 	cpu                 time.Duration // with that of the children it has waited for
+	ownCPU              time.Duration
 	threads, start, rss int64
 }
 
@@ -39,6 +40,7 @@ func readStat(pid int) (procStat, error) {
 	return procStat{
 		pid: pid, parent: int(field(4)), zombie: f[0] == "Z" && field(20) <= 1,
 		cpu:     time.Duration(field(14)+field(15)+field(16)+field(17)) * tick,
+		ownCPU:  time.Duration(field(14)+field(15)) * tick,
 		threads: field(20), start: field(22), rss: field(24) * int64(os.Getpagesize()),
 	}, nil
 }
