@@ -49,7 +49,7 @@ func (r *run) execute() error {
 	if r.job.Request.DryRun {
 		network = policy.Network{}
 	}
-	config := egress.Config{Network: network, Grants: r.job.Grants, CA: r.ca, Home: r.home, Activity: r.observe, BeforeWrite: r.markWrite, Charge: meter.charge}
+	config := egress.Config{Network: network, Grants: r.job.Grants, CA: r.ca, Home: r.home, Activity: r.observeEgress, BeforeWrite: r.markWrite, Charge: meter.charge}
 	proxy, stdout, stderr := egress.New(config), r.output("stdout"), r.output("stderr")
 	job.Proxy, job.Tick, job.Stdout, job.Stderr = proxy.Serve, meter.tick, stdout, stderr
 	r.draft = r.store.Begin(r.name, changeset.Now(), r.changeLimits())
@@ -131,7 +131,7 @@ func (r *run) layerOf(root string) string {
 
 // privateMounts names what the job sees in the places that are the agent's own.
 func (r *run) privateMounts() map[string]string {
-	private := map[string]string{r.home: r.cache.Dir()}
+	private := map[string]string{r.cacheMount(): r.cache.Dir()}
 	if r.session != nil {
 		private["/tmp"] = r.session.Tmp()
 	}
@@ -184,6 +184,20 @@ func (r *run) observe(a *pb.Activity) {
 	}
 }
 
+// observeEgress puts a write on record before it leaves, in case the worker dies.
+func (r *run) observeEgress(a *pb.Activity) {
+	if r.observe(a); a.Kind == egress.KindAdmit {
+		r.recordActivity()
+	}
+}
+
+func (r *run) recordActivity() {
+	r.activity.Flush(func(index int, batch []*pb.Activity) int {
+		taken, _ := r.Jobs.RecordActivity(r.ctx, r.job, index, batch) // the rest stays pending
+		return taken
+	})
+}
+
 // keepRecording puts a job that takes a while on record as it goes.
 func (r *run) keepRecording(outputs ...*capture.Output) (stop func()) {
 	quit, done := make(chan struct{}), make(chan struct{})
@@ -198,10 +212,7 @@ func (r *run) keepRecording(outputs ...*capture.Output) (stop func()) {
 				return
 			case <-time.After(recordEvery):
 			}
-			r.activity.Flush(func(index int, batch []*pb.Activity) int {
-				taken, _ := r.Jobs.RecordActivity(r.ctx, r.job, index, batch) // the rest stays pending
-				return taken
-			})
+			r.recordActivity()
 		}
 	})
 	return func() {

@@ -93,6 +93,7 @@ func (r *run) measure() error {
 	if err := r.survey(); err != nil || r.draft.Empty() {
 		return err
 	}
+	r.markProtected()
 	digest, err := r.draft.Seal()
 	if err != nil {
 		return fmt.Errorf("keep the change set: %w", err)
@@ -133,6 +134,18 @@ func (r *run) survey() error {
 		}
 	}
 	return nil
+}
+
+// markProtected applies the protected globs as they lie on this host, which the monitor cannot see.
+func (r *run) markProtected() {
+	if len(r.rules.Sandbox.Filesystem.Protected) == 0 {
+		return
+	}
+	for _, c := range r.draft.Changes() {
+		if r.mounts.Protected(text.RawPath(c.Path)) || c.OldPath != "" && r.mounts.Protected(text.RawPath(c.OldPath)) {
+			c.Marks = append(c.Marks, record.MarkProtected)
+		}
+	}
 }
 
 // leftOnlyGit reports whether the job removed all of a root but its git directory, as `rm -rf *` does.

@@ -75,7 +75,7 @@ func (r *run) conclude(receipt *record.Receipt) {
 	counts := !r.job.Request.DryRun && job.Result.GetApproval().GetKind() != pb.ApprovalNetwork
 	kept := job.Unapplied() || job.AppliedAt != nil || job.Result.Status == pb.StatusCompleted && job.Result.ChangeStatus == pb.ChangeNone
 	var err error
-	if spool := r.spools[r.home]; spool != "" && counts && kept && !receipt.Tainted {
+	if spool := r.spools[r.cacheMount()]; spool != "" && counts && kept && !receipt.Tainted {
 		err = r.cache.Keep(r.store, spool, job)
 	}
 	if r.session != nil && counts {

@@ -26,7 +26,9 @@ import (
 const (
 	// scratchDir is where a job without a workspace works. It exists only in sandboxes.
 	scratchDir = "/sandbox/work"
-	caBundle   = sandbox.RunDir + "/ca.pem"
+	// spareHome holds the agent's caches where the policy shows the real home, read-only.
+	spareHome = "/sandbox/home"
+	caBundle  = sandbox.RunDir + "/ca.pem"
 )
 
 // setUp works out what the job will see: its mounts, its session, its directory and its lane.
@@ -163,8 +165,31 @@ func (r *run) directory() string {
 	return q.Cwd
 }
 
+// cacheMount is where the job finds the agent's cache.
+func (r *run) cacheMount() string {
+	if r.mounts.HomeReadOnly {
+		return spareHome
+	}
+	return r.home
+}
+
+// cacheEnv points tools away from a home that they cannot write.
+func (r *run) cacheEnv() []string {
+	if !r.mounts.HomeReadOnly {
+		return nil
+	}
+	env := []string{
+		"XDG_CACHE_HOME=" + spareHome + "/.cache", "XDG_CONFIG_HOME=" + spareHome + "/.config",
+		"XDG_STATE_HOME=" + spareHome + "/.local/state", "npm_config_cache=" + spareHome + "/.npm",
+	}
+	if r.rules.Sandbox.Network.None() {
+		return env // nothing can be downloaded, so the real home's modules are the only ones
+	}
+	return append(env, "GOPATH="+spareHome+"/go", "CARGO_HOME="+spareHome+"/.cargo")
+}
+
 func (r *run) environment() []string {
-	env := slices.Concat(sandbox.Environment(r.home), r.mounts.Env, egress.Env(caBundle, r.rules.Sandbox.Network))
+	env := slices.Concat(sandbox.Environment(r.home), r.mounts.Env, r.cacheEnv(), egress.Env(caBundle, r.rules.Sandbox.Network))
 	for _, name := range slices.Sorted(maps.Keys(r.state.Env)) {
 		env = append(env, name+"="+string(r.state.Env[name]))
 	}

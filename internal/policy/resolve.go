@@ -44,6 +44,11 @@ type Mounts struct {
 	Links []Link
 	// Env holds NAME=value for the toolchains, PATH among them, or is empty.
 	Env []string
+	// HomeReadOnly says that the home lies within Read and not within Write, so
+	// that a job sees the real one and needs another place for its caches.
+	HomeReadOnly bool
+
+	protection protection
 }
 
 // Link is a symbolic link and the absolute path that it leads to.
@@ -120,7 +125,8 @@ func (r *resolver) resolve(requested string) error {
 	if err := r.grant(&r.Read, read, false); err != nil {
 		return err
 	}
-	denied := r.deny()
+	tops := r.tops(write)
+	denied := r.deny(slices.Concat(tops, directories(read), directories([]place{workspace})))
 	if workspace.real != "" {
 		if err := r.checkWorkspace(workspace); err != nil {
 			return err
@@ -132,8 +138,41 @@ func (r *resolver) resolve(requested string) error {
 	if fs.Toolchains {
 		denied = append(denied, r.addToolchains(hostToolchains(r.home))...)
 	}
+	r.protect(tops)
 	r.tidy(denied)
+	if home, err := r.walk(r.home); err == nil {
+		r.HomeReadOnly = holder(r.Read, home.real) >= 0 && holder(r.Write, home.real) < 0
+	}
 	return nil
+}
+
+// tops are the directories at which the policy's relative paths start. The
+// request picks the workspace, so picking a deeper one must not lift a rule.
+func (r *resolver) tops(write []place) []string {
+	tops := directories(write)
+	if r.policy.Workspace != "" {
+		if own, err := r.walk(ExpandHome(r.home, r.policy.Workspace)); err == nil {
+			tops = append(tops, directories([]place{own})...)
+		}
+	}
+	if r.policy.Sandbox.Filesystem.AnyWorkspace && r.Workspace != "" {
+		for dir := r.Workspace; dir != "/"; dir = filepath.Dir(dir) {
+			tops = append(tops, dir)
+		}
+		tops = append(tops, "/")
+	}
+	slices.Sort(tops)
+	return slices.Compact(tops)
+}
+
+// directories returns where the places lead that are directories, or may become so.
+func directories(places []place) (dirs []string) {
+	for _, p := range places {
+		if p.real != "" && (p.dir || !p.exists) {
+			dirs = append(dirs, p.real)
+		}
+	}
+	return dirs
 }
 
 func (r *resolver) walkAll(paths []string) ([]place, error) {
@@ -194,15 +233,19 @@ func (r *resolver) plantable(p place) (link string, found bool) {
 	return "", false
 }
 
-// deny fills in Deny and returns those of its paths that exist.
-func (r *resolver) deny() (existing []string) {
+// deny fills in Deny and returns those of its paths that exist. A relative path starts at each of tops.
+func (r *resolver) deny(tops []string) (existing []string) {
+	var paths []string
 	for _, path := range r.policy.Sandbox.Filesystem.Deny {
-		if path = ExpandHome(r.home, path); !filepath.IsAbs(path) {
-			if r.Workspace == "" {
-				continue
-			}
-			path = r.Workspace + "/" + path
+		if path = ExpandHome(r.home, path); filepath.IsAbs(path) {
+			paths = append(paths, path)
+			continue
 		}
+		for _, top := range tops {
+			paths = append(paths, top+"/"+path)
+		}
+	}
+	for _, path := range paths {
 		r.Deny = append(r.Deny, filepath.Clean(path))
 		// Where the walk fails, a job's would too, but it could repair the
 		// path with chmod: deny as far as the walk got.

@@ -220,3 +220,49 @@ func BenchmarkResolveLocal(b *testing.B) {
 		}
 	}
 }
+
+func TestARequestCannotLiftARelativeDeny(t *testing.T) {
+	home := tree(t, "w/sub/deep/", "w/.env", "w/sub/.env", "w/keys/k/", "ref/.env", "file")
+	for _, c := range []struct{ keys, requested, want string }{
+		{"write: [~/w]", "~/w/sub", "~/w/.env,~/w/keys,~/w/sub/.env"},
+		{"write: [~/w], read: [~/ref, ~/file]", "~/ref", "~/ref/.env,~/w/.env,~/w/keys"},
+		{"read: [~/w], any_workspace: true", "~/w/sub/deep", "~/w/.env,~/w/keys,~/w/sub/.env"},
+	} {
+		m, err := filesystem(t, c.keys+", deny: [.env, keys]").Resolve(home, c.requested)
+		equal(t, c.keys, []any{strings.ReplaceAll(strings.Join(m.Hide, ","), home, "~"), err}, []any{c.want, nil})
+	}
+	p := filesystem(t, "write: [~/w], deny: [.env]")
+	p.Workspace = "~/w/sub"
+	m, err := p.Resolve(home, "~/w/sub/deep")
+	equal(t, "at the policy's workspace", []any{m.Writable(home + "/w/sub/.env"), err}, []any{false, nil})
+	for _, keys := range []string{"write: [~/w]", "any_workspace: true"} {
+		if _, err := filesystem(t, keys+", deny: [keys]").Resolve(home, "~/w/keys/k"); !errors.Is(err, ErrWorkspaceOutside) {
+			t.Errorf("%s: a workspace within a denied path: %v", keys, err)
+		}
+	}
+}
+
+func TestProtectedOnTheHost(t *testing.T) {
+	dir := tree(t, "real/w/db/", "real/w/secrets/", "real/w/v1/", "real/w/current->v1", "home->real", "x/link->../real/w")
+	for _, c := range []struct{ keys, requested, protected, open string }{
+		{"write: [@/x/link], protected: [@/x/link/db]", "", "db/a", "dbx"},
+		{`write: [@/real/w], protected: ["@/x/link/db/*.sql"]`, "", "db/a.sql", "db/a.txt"},
+		{`write: [@/x/link], protected: ["@/x/*/db"]`, "", "db/a", "a"},
+		{"write: [@/real/w], protected: [~/w/db]", "", "db", "a"},
+		{"write: [~/w], protected: [current/data]", "", "v1/data/a", "v1/a"},
+		{"write: [~/w], protected: [~/w/current/data]", "", "current", "a"},
+		{"any_workspace: true, protected: [secrets]", "~/w/secrets", "secrets/a", "a"},
+		{`any_workspace: true, protected: ["db/*.sql"]`, "~/w/db", "db/a.sql", "db/a.txt"},
+	} {
+		m, err := filesystem(t, strings.ReplaceAll(c.keys, "@", dir)).Resolve(dir+"/home", c.requested)
+		equal(t, c.keys, []any{m.Protected(dir + "/real/w/" + c.protected), m.Protected(dir + "/real/w/" + c.open), err}, []any{true, false, nil})
+	}
+}
+
+func TestHomeReadOnly(t *testing.T) {
+	dir := tree(t, "real/w/", "home->real")
+	for keys, want := range map[string]bool{`read: ["~"], write: [~/w]`: true, "read: [~/w]": false, `write: ["~"]`: false} {
+		m, err := filesystem(t, keys).Resolve(dir+"/home", "")
+		equal(t, keys, []any{m.HomeReadOnly, err}, []any{want, nil})
+	}
+}

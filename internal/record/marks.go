@@ -28,4 +28,15 @@ const (
 	MarkSecret = "secret"
 	// MarkLinkOut: a link that leads out of the writable roots.
 	MarkLinkOut = "link_out"
+	// MarkProtected: a protected glob covers the path, or the one it was renamed
+	// from, once links are resolved and whichever workspace was named.
+	MarkProtected = "protected"
+)
+
+// What the worker tells the monitor in an Activity's detail, beyond the rule's name.
+const (
+	// DetailListing follows a deny rule when what was opened is the denied directory itself.
+	DetailListing = ", listing it"
+	// DetailStartup is an allowed write to a start-up file in the agent's private HOME.
+	DetailStartup = "start-up file of the private HOME"
 )
