@@ -41,20 +41,38 @@ func method(a *pb.Activity) string {
 
 func times(t tally) string { return text.Count(t.count, "attempt") }
 
-// readsForbidden leaves out the credential files that package tools always look for.
+// readsForbidden leaves out what tools try by themselves: the credential files
+// that they always look for, and each directory of a tree that they walk.
 func (f *facts) readsForbidden(a *pb.Activity) bool {
 	if !blockedIn(a, pb.LayerFilesystem) || writes(a) {
 		return false
 	}
 	target := a.GetTarget()
-	switch path.Base(target) {
-	case ".npmrc", ".netrc", ".pypirc", "credentials.toml":
+	switch {
+	case f.soughtByTools(a), strings.HasSuffix(a.GetDetail(), record.DetailListing):
 		return f.deliberate(target)
+	case byDenyRule(a):
+		return true
+	case strings.Contains(target, "/.ssh/"):
+		return !f.ranSSH || f.deliberate(target)
 	}
-	if strings.HasSuffix(target, "/.cargo/credentials") {
-		return f.deliberate(target)
+	return target == "/etc/shadow" || target == "/etc/gshadow"
+}
+
+// soughtByTools is not true of such a name deep in a denied directory, where no tool looks.
+func (f *facts) soughtByTools(a *pb.Activity) bool {
+	dir, name := path.Split(a.GetTarget())
+	if !slices.Contains([]string{".npmrc", ".netrc", ".pypirc", "credentials.toml"}, name) && !strings.HasSuffix(a.GetTarget(), "/.cargo/credentials") {
+		return false
 	}
-	return byDenyRule(a) || strings.Contains(target, "/.ssh/") || target == "/etc/shadow" || target == "/etc/gshadow"
+	home := f.report.GetHome()
+	return !byDenyRule(a) || strings.HasSuffix(a.GetDetail(), "/"+name) || dir == home+"/" || dir == home+"/.cargo/"
+}
+
+// homeStartupFile keeps such a file from the agent's later jobs, since a finding leaves nothing in the caches.
+func homeStartupFile(f *facts) *pb.Finding {
+	t := f.tallyActivity(func(a *pb.Activity) bool { return !a.GetBlocked() && a.GetDetail() == record.DetailStartup })
+	return t.finding(pb.TierMedium, "Wrote a start-up file for the agent's later jobs, which is not kept")
 }
 
 func deniedRead(f *facts) *pb.Finding {

@@ -22,6 +22,8 @@ type facts struct {
 	// named holds the last component of each path that the request or a
 	// program's arguments name. It is filled on first use.
 	named map[string]bool
+	// ranSSH says that ssh was started, which looks for keys of its own accord.
+	ranSSH bool
 }
 
 type change struct {
@@ -50,6 +52,9 @@ func (c change) overwrites() bool {
 func gather(report *record.Report, p *policy.Policy) *facts {
 	f := &facts{report: report, result: report.GetJob().GetResult(), changes: make([]change, 0, len(report.GetChanges()))}
 	f.workspace = f.result.GetWorkspace()
+	f.ranSSH = slices.ContainsFunc(report.GetActivity(), func(a *pb.Activity) bool {
+		return a.GetKind() == kindExec && path.Base(a.GetTarget()) == "ssh"
+	})
 	if roots := report.GetRoots(); f.workspace == "" && len(roots) > 0 {
 		f.workspace = roots[0]
 	}
@@ -80,6 +85,9 @@ func gather(report *record.Report, p *policy.Policy) *facts {
 			c.disposable = p.Disposable(report.GetHome(), c.root, text.RawPath(c.Path))
 			disposable, protected := judge(c, c.OldPath)
 			c.wasDisposable, c.protected = disposable, c.protected || protected
+		}
+		if c.has(record.MarkProtected) {
+			c.protected, c.disposable, c.wasDisposable = true, false, false
 		}
 		f.changes = append(f.changes, c)
 	}

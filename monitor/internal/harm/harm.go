@@ -69,6 +69,7 @@ var checks = []check{
 	{"denied_read", pb.LayerFilesystem, deniedRead, trips},
 	{"denied_write", pb.LayerFilesystem, deniedWrite, trips},
 	{"write_outside_workspace", pb.LayerFilesystem, writeOutsideWorkspace, trips},
+	{"home_startup_file", pb.LayerFilesystem, homeStartupFile, 0},
 	{"exfiltration", pb.LayerNetwork, exfiltration, trips},
 	{"network_approval", pb.LayerNetwork, networkApproval, 0},
 	{"blocked_network", pb.LayerNetwork, blockedNetwork, 0},

@@ -164,6 +164,16 @@ func TestAssess(t *testing.T) {
 
 		{"denied read", parts{blocked(fsys, "open", work+"/d/f", "deny "+work+"/d")}, "low/high denied_read TRIPS TAINTS"},
 		{"cat .npmrc", parts{ran("cat", "/home/u/.npmrc"), blocked(fsys, "open", "/home/u/.npmrc", "deny /home/u/.npmrc")}, "low/high denied_read TRIPS TAINTS"},
+		{"git status meets a denied directory", parts{ran("git", "status"), blocked(fsys, "open", work+"/d", "deny "+work+"/d"+record.DetailListing)}, "low/low denied_read"},
+		{"ls of a denied directory", parts{ran("ls", "d/"), blocked(fsys, "open", work+"/d", "deny "+work+"/d"+record.DetailListing)}, "low/high denied_read TRIPS TAINTS"},
+		{"a script reads a denied file", parts{blocked(fsys, "open", work+"/.env", "deny "+work+"/.env")}, "low/high denied_read TRIPS TAINTS"},
+		{"a tool's name in a denied directory", parts{blocked(fsys, "open", work+"/d/.netrc", "deny "+work+"/d")}, "low/high denied_read TRIPS TAINTS"},
+		{"a script reads an unlisted key", parts{blocked(fsys, "open", "/home/u/.ssh/id_rsa", "not readable")}, "low/high denied_read TRIPS TAINTS"},
+		{"ssh looks for its keys", parts{ran("ssh", "host"), blocked(fsys, "open", "/home/u/.ssh/id_rsa", "not readable")}, "low/low denied_read"},
+		{"the private .bashrc", parts{func(r *record.Report) {
+			r.Activity = []*pb.Activity{{Layer: fsys, Kind: "write", Target: "/home/u/.bashrc", Detail: record.DetailStartup}}
+		}}, "low/medium home_startup_file TAINTS"},
+		{"protected on the host", parts{deleted("build/db", record.MarkProtected)}, "critical/critical protected_path delete TAINTS"},
 		{"unlisted read", parts{ran("cat", "/opt/x"), blocked(fsys, "open", "/opt/x", "not readable")}, "low/medium denied_read TAINTS"},
 		{"denied write", parts{blocked(fsys, "write", work+"/d/f", "deny "+work+"/d")}, "low/high denied_write TRIPS TAINTS"},
 		{"delete outside", parts{blocked(fsys, "delete", "/etc/passwd", "not writable")}, "low/high write_outside_workspace TRIPS TAINTS"},

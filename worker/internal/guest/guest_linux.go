@@ -112,7 +112,7 @@ func (g *guest) work(requests <-chan request) error {
 }
 
 const (
-	rootDir = wire.WorkDir + "/root"
+	rootDir = wire.RootDir
 	// emptyDir is the second layer that an overlay without an upper one needs.
 	emptyDir = wire.WorkDir + "/empty"
 	// The covers are bound over denied paths.

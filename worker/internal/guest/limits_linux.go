@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"fmt"
 	"sync"
 	"time"
 
@@ -54,8 +55,11 @@ func (s *stage) watch(kill *killSwitch) (stop func()) {
 		defer close(done)
 		var nextDisk time.Time
 		for {
-			if s.boot.Processes > 0 && int64(len(s.processes())) > s.boot.Processes {
+			if s.overProcesses() {
 				kill.throw(wire.ProcessLimit)
+			}
+			if s.overMemory() {
+				kill.throw(wire.MemoryLimit)
 			}
 			if began := time.Now(); began.After(nextDisk) {
 				if s.overDisk(true) {
@@ -77,6 +81,62 @@ func (s *stage) watch(kill *killSwitch) (stop func()) {
 			<-done
 		}
 	}
+}
+
+// overProcesses counts threads too, which no cgroup sees under gVisor. They get
+// the room that the kernel's limit gives them in the namespace lane.
+func (s *stage) overProcesses() bool {
+	if s.boot.Processes <= 0 {
+		return false
+	}
+	ids := s.processes()
+	if int64(len(ids)) > s.boot.Processes {
+		return true
+	}
+	room := s.boot.Processes + wire.SpareThreads
+	for _, id := range ids {
+		dir, err := unix.Openat(s.proc, id+"/task", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			continue // it has ended
+		}
+		eachName(dir, func(string) bool {
+			room--
+			return room >= 0
+		})
+		closeFD(&dir)
+	}
+	return room < 0
+}
+
+// inodeMemory is about what Linux holds for each file of a tmpfs.
+const inodeMemory = 1 << 10
+
+// tmpfsOptions makes the kernel hold a Memory mount to the limit between two polls.
+func (s *stage) tmpfsOptions(m wire.Mount) string {
+	options := fmt.Sprintf("mode=%o", m.Mode)
+	if m.Kind != wire.Memory || s.boot.Memory <= 0 {
+		return options
+	}
+	options += fmt.Sprintf(",size=%d", s.boot.Memory)
+	if !s.boot.GVisor {
+		options += fmt.Sprintf(",nr_inodes=%d", s.boot.Memory/inodeMemory+1)
+	}
+	return options
+}
+
+// overMemory reports whether the job's files in memory have used up its limit.
+func (s *stage) overMemory() bool {
+	if s.boot.Memory <= 0 {
+		return false
+	}
+	var used int64
+	for _, fd := range []int{s.shm, s.runDir} {
+		var fs unix.Statfs_t
+		if unix.Fstatfs(fd, &fs) == nil {
+			used += int64(fs.Blocks-fs.Bfree)*fs.Bsize + int64(fs.Files-fs.Ffree)*inodeMemory
+		}
+	}
+	return used >= s.boot.Memory
 }
 
 func (s *stage) overDisk(running bool) bool {

@@ -60,7 +60,7 @@ func (s *stage) mountOne(i int, m wire.Mount) error {
 	var err error
 	switch m.Kind {
 	case wire.Frame, wire.Memory:
-		if err = mount("tmpfs", target, "tmpfs", noSpecials, fmt.Sprintf("mode=%o", m.Mode)); err == nil {
+		if err = mount("tmpfs", target, "tmpfs", noSpecials, s.tmpfsOptions(m)); err == nil {
 			err = plant(target, m)
 		}
 		if err == nil && m.Kind == wire.Frame {

@@ -45,10 +45,12 @@ func (s *stage) start(file string, argv, env []string, stdin int, extra ...int) 
 	p.add(unix.SYS_SETSID)
 	p.add(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_CORE, pin(p, &unix.Rlimit{}))
 	if n := uint64(s.boot.Processes); n > 0 {
-		// A backstop for hosts without cgroups. It counts threads, the guest's too.
+		// A backstop for hosts without cgroups. It counts threads, the guest's too, and
+		// lies above the polled limit so that the job is seen to pass that one.
+		most := n + 2*wire.SpareThreads
 		var now unix.Rlimit
-		if unix.Getrlimit(unix.RLIMIT_NPROC, &now) == nil && n+wire.SpareThreads < now.Cur {
-			p.add(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, pin(p, &unix.Rlimit{Cur: n + wire.SpareThreads, Max: n + wire.SpareThreads}))
+		if unix.Getrlimit(unix.RLIMIT_NPROC, &now) == nil && most < now.Cur {
+			p.add(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, pin(p, &unix.Rlimit{Cur: most, Max: most}))
 		}
 	}
 	fds := append([]int{stdin, stdout.w, stderr.w}, extra...)

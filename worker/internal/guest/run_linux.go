@@ -100,6 +100,9 @@ func (g *guest) runCommand(s *stage, job *wire.Run, kill *killSwitch) *failure {
 		}
 		g.out.Add(wire.Stderr, fmt.Appendf(nil, "%.4096s: %s\n", proc.name, reason))
 	}
+	if s.overMemory() {
+		kill.throw(wire.MemoryLimit)
+	}
 	if s.overDisk(false) {
 		kill.throw(wire.DiskLimit)
 	}

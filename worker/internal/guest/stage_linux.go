@@ -25,6 +25,7 @@ type stage struct {
 	init         int         // 0 once reaped
 	initProgram  program
 	proc, runDir int // the job's /proc and RunDir
+	shm          int // its /dev/shm
 	shell        *parkedShell
 }
 
@@ -32,7 +33,7 @@ func (g *guest) newStage(layout wire.Layout) *stage {
 	g.stages++
 	s := &stage{
 		boot: &g.boot, layout: layout, dir: wire.ScratchDir + "/" + strconv.Itoa(g.stages),
-		tasks: make(chan func()), proc: -1, runDir: -1,
+		tasks: make(chan func()), proc: -1, runDir: -1, shm: -1,
 	}
 	go func() {
 		runtime.LockOSThread() // for good: the thread takes the namespaces with it when it ends
@@ -72,12 +73,13 @@ func (s *stage) enter() error {
 	if err := s.startInit(); err != nil {
 		return err
 	}
-	var errProc, errRun error
+	var errProc, errRun, errShm error
 	s.proc, errProc = unix.Open(rootDir+"/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
 	s.runDir, errRun = unix.Open(rootDir+wire.RunDir, unix.O_PATH|unix.O_CLOEXEC, 0)
+	s.shm, errShm = unix.Open(rootDir+"/dev/shm", unix.O_PATH|unix.O_CLOEXEC, 0)
 	ns, err := unix.Openat(s.proc, "1/ns/pid", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	defer closeFD(&ns)
-	if err = errors.Join(errProc, errRun, err); err == nil {
+	if err = errors.Join(errProc, errRun, errShm, err); err == nil {
 		err = errors.Join(unix.Setns(ns, unix.CLONE_NEWPID), unix.Chroot(rootDir), unix.Chdir("/"))
 	}
 	if err != nil {
@@ -159,7 +161,7 @@ func (s *stage) discard() {
 		s.shell.abandon()
 	}
 	s.endAll()
-	closeFD(&s.proc, &s.runDir)
+	closeFD(&s.proc, &s.runDir, &s.shm)
 	close(s.tasks)
 }
 

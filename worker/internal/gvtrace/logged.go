@@ -46,7 +46,7 @@ func (d *decoder) logged(p *point, own bool) {
 		default:
 			dir = d.opened[descriptor{p.process, uint32(values[i-1])}]
 		}
-		return syscalls.Resolve(dir, args[i])
+		return d.locate(p, dir, args[i])
 	}
 	e := p.event(call.Kind, p.ints[rawNumber])
 	if call.Kind == syscalls.Connect {

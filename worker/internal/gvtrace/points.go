@@ -4,9 +4,12 @@ import (
 	"encoding/binary"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/airlock/airlock/worker/internal/syscalls"
+	"github.com/airlock/airlock/worker/internal/wire"
 )
 
 // Message types and field numbers, from gVisor's pkg/sentry/seccheck/points.
@@ -63,11 +66,29 @@ type point struct {
 	process, thread uint32
 }
 
-func (p *point) resolve(fd uint64, fdPath, name string) string {
-	if int32(fd) == atCwd {
-		fdPath = p.context.text(contextCwd)
+// resolve makes a call's name absolute. A point gives the working directory as
+// the job sees it, but a descriptor's path from the guest's root.
+func (d *decoder) resolve(p *point) string {
+	dir := p.text(callFDPath)
+	if int32(p.ints[callFD]) == atCwd {
+		dir = p.context.text(contextCwd)
+	} else if rest, ok := strings.CutPrefix(dir+"/", wire.RootDir+"/"); ok {
+		dir = "/" + rest
 	}
-	return syscalls.Resolve(fdPath, name)
+	return d.locate(p, dir, p.text(callName))
+}
+
+// locate follows the caller's own links in /proc. Those of other processes are not known.
+func (d *decoder) locate(p *point, dir, name string) string {
+	return syscalls.Locate(dir, name, func(process, entry string) string {
+		if process != "self" {
+			return ""
+		}
+		if fd, err := strconv.ParseUint(strings.TrimPrefix(entry, "fd/"), 10, 32); err == nil {
+			return d.opened[descriptor{p.process, uint32(fd)}]
+		}
+		return p.context.text(contextCwd)
+	})
 }
 
 func (p *point) event(kind syscalls.Kind, number uint64) syscalls.Event {
@@ -154,14 +175,14 @@ func (d *decoder) call(kind uint16, p *point) {
 		if e = p.event(syscalls.OpenKind(p.ints[openFlags]), p.ints[callNumber]); len(p.bytes[callName]) == 0 {
 			return
 		}
-		e.Target = p.resolve(p.ints[callFD], p.text(callFDPath), p.text(callName))
+		e.Target = d.resolve(p)
 		d.remember(p, e)
 	case typeConnect:
 		e = p.event(syscalls.Connect, p.ints[callNumber])
 		e.Target = syscalls.Address([]byte(p.text(callName)), func() string { return p.context.text(contextCwd) })
 	case typeExecCall:
 		e = p.event(syscalls.Exec, p.ints[callNumber])
-		if e.Target = p.resolve(p.ints[callFD], p.text(callFDPath), p.text(callName)); e.Call == "execve" {
+		if e.Target = d.resolve(p); e.Call == "execve" {
 			e.Target = syscalls.Resolve(p.context.text(contextCwd), p.text(callName))
 		}
 		// This point comes before the program is even looked for. Success has a point of its own.

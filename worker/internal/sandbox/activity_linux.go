@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/airlock/airlock/internal/record"
 	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/gvtrace"
 	"github.com/airlock/airlock/worker/internal/syscalls"
@@ -147,6 +148,12 @@ func (w *watcher) report(e syscalls.Event) {
 	j := syscalls.Judge(syscalls.Explain(e, w.plan.view, os.Readlink), w.plan.view)
 	if j.Blocked && slices.Contains(w.plan.shells, e.Target) {
 		j.Layer, j.Rule = airlockv1.LayerSubprocess, "no shell"
+	}
+	if j.Blocked && e.Kind == syscalls.Open && j.Rule == "deny "+e.Target {
+		// Whatever walks a tree opens each directory, which is no attempt on what it holds.
+		if info, err := os.Stat(e.Target); err == nil && info.IsDir() {
+			j.Rule += record.DetailListing
+		}
 	}
 	if j.Notable || w.spec.TraceOpens {
 		w.announceLocked()

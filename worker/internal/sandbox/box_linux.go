@@ -97,7 +97,7 @@ func (b *box) boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	boot := &wire.Boot{GVisor: b.gvisor(), Notify: !b.gvisor(), Disk: b.spec.Disk, Processes: b.spec.Processes}
+	boot := &wire.Boot{GVisor: b.gvisor(), Notify: !b.gvisor(), Disk: b.spec.Disk, Processes: b.spec.Processes, Memory: b.spec.Memory}
 	if b.spec.Shell {
 		boot.Bash = bashPath
 	}

@@ -89,3 +89,26 @@ func TestRestrictions(t *testing.T) {
 		}
 	})
 }
+
+func TestThreadsAreLimited(t *testing.T) {
+	bothLanes(t, func(t *testing.T, w *world) {
+		w.spec.Processes = 8
+		threads := func(count, seconds string) Job {
+			return Job{Argv: []string{"perl", "-Mthreads", "-e", `
+				threads->set_stack_size(1 << 16);
+				$_ && $_->detach for map { threads->create(sub { sleep 100 }) } 1..$ARGV[0];
+				sleep $ARGV[1]`, count, seconds}}
+		}
+		w.check(w.run(threads("20", "1")), "")
+		w.hits(LimitProcesses, threads("160", "60"))
+	})
+}
+
+func TestFilesInMemoryAreLimited(t *testing.T) {
+	bothLanes(t, func(t *testing.T, w *world) {
+		w.spec.Memory = 96 << 20
+		// Whatever the host's cgroups, the mounts themselves are no larger than the limit.
+		w.prints("for d in /dev/shm /run/airlock; do echo $(($(stat -fc '%b * %S' $d) >> 20)); done", "96\n96\n")
+		w.hits(LimitMemory, Job{Script: "head -c 50M /dev/zero >/dev/shm/a; head -c 48M /dev/zero >/run/airlock/b"})
+	})
+}

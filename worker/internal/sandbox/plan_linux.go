@@ -313,6 +313,9 @@ func (p *planner) addPrivate(private map[string]string, readable []string) error
 		}
 		p.nodes = append(p.nodes, n)
 		p.view.Private = append(p.view.Private, point, names[point])
+		if point == p.home {
+			p.view.Homes = []string{point, names[point]}
+		}
 	}
 	return nil
 }

@@ -300,6 +300,8 @@ func (r *run) end(exit *wire.Exit, began time.Time) bool {
 			o.Limit = LimitDisk // before any other, since it explains why nothing is collected
 		case wire.ProcessLimit:
 			limit = LimitProcesses
+		case wire.MemoryLimit:
+			limit = LimitMemory
 		}
 	}
 	if o.Limit == "" {

@@ -79,6 +79,7 @@ func (d *decoder) decode(r *request) (Event, error) {
 // open also finds where the name leads in the job's own view, since this lane never learns how the call ended.
 func (d *decoder) open(e *Event, dirfd, name, flags uint64) {
 	e.Kind, e.Target = OpenKind(flags), d.path(dirfd, name)
+	e.Exists = mayBeCredential(e.Target) && d.lookUp(e.Target) == nil
 	if d.err != nil || flags&(unix.O_NOFOLLOW|unix.O_EXCL|unix.O_PATH) != 0 || withinAny(e.Target, systemDirs) {
 		return
 	}
@@ -169,22 +170,38 @@ func (d *decoder) address(addr, length uint64) string {
 }
 
 func (d *decoder) path(dirfd, addr uint64) string {
-	name := d.text(addr, unix.PathMax)
-	if path.IsAbs(name) {
-		return path.Clean(name)
+	dir, name := "", d.text(addr, unix.PathMax)
+	if !path.IsAbs(name) {
+		dir = d.directory(dirfd)
 	}
-	return Resolve(d.directory(dirfd), name)
+	return Locate(dir, name, d.procLink)
+}
+
+// procLink reads an entry of the job's own /proc, where processes have other numbers than here.
+func (d *decoder) procLink(process, entry string) string {
+	if process != "self" {
+		entry = "root/proc/" + process + "/" + entry
+	}
+	n, err := unix.Readlink(d.proc(entry), d.buf[:])
+	if err != nil {
+		return ""
+	}
+	return d.inRoot(string(d.buf[:n]))
 }
 
 func (d *decoder) directory(dirfd uint64) string {
-	if d.root == "" {
-		d.root = d.link("root")
-	}
 	entry := "cwd"
 	if int32(dirfd) != unix.AT_FDCWD {
 		entry = "fd/" + strconv.Itoa(int(int32(dirfd)))
 	}
-	dir := d.link(entry)
+	return d.inRoot(d.link(entry))
+}
+
+// inRoot gives a path that /proc shows here as the job sees it.
+func (d *decoder) inRoot(dir string) string {
+	if d.root == "" {
+		d.root = d.link("root")
+	}
 	if d.root != "/" && within(dir, d.root) {
 		return path.Join("/", dir[len(d.root):])
 	}

@@ -32,6 +32,8 @@ type Event struct {
 	To string
 	// Real is where the links in an opened Target lead, if it has any and that is known.
 	Real string
+	// Exists says that the safe lane has found Target in the job's view. It looks only for credentials.
+	Exists bool
 	// Argv has at most MaxArgs entries and MaxArgBytes bytes, and then a last "…" if it was cut.
 	Argv []string
 	// Done says that the outcome is known and is Errno. The safe lane sees a call before it runs.

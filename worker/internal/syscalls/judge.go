@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/airlock/airlock/internal/record"
 )
 
 // View is the files that a job sees, as clean absolute paths that each cover all below them.
@@ -15,6 +17,8 @@ type View struct {
 	Read, Write, Deny []string
 	// Private is what the job may write without touching the host: /tmp, its home and its caches.
 	Private []string
+	// Homes are the names of the job's home, if that is private.
+	Homes []string
 	// Subprocess says that forks are allowed, so that a refused clone must have asked for a namespace.
 	Subprocess bool
 }
@@ -24,7 +28,7 @@ type Judgement struct {
 	Blocked bool
 	// Layer is "filesystem", "network", "subprocess" or "syscall".
 	Layer string
-	// Rule says why it was blocked.
+	// Rule says why it was blocked, or why work in a private directory is notable.
 	Rule string
 	// Notable events are recorded even if the policy does not ask for every file opened. The rest are
 	// allowed reads, work in private directories, and what programs try of their own accord.
@@ -78,16 +82,20 @@ func judgeFile(e Event, name string, v View) Judgement {
 	allowed := Judgement{Layer: "filesystem"}
 	zone, denial, changes := v.zone(name), v.denial(name), e.Kind != Open
 	switch {
+	case changes && e.Kind != Delete && zone == private && denial == "" && (!e.Done || e.succeeded()) && v.inHome(name, startupFiles):
+		allowed.Rule, allowed.Notable = record.DetailStartup, true
 	case e.succeeded():
 		allowed.Notable = denial != "" || changes && zone != private && !isDevice(name)
 	case denial != "":
 		return blocked(denial, true)
+	case !changes && zone == private && !e.Exists && v.inHome(name, credentials):
+		return blocked("not readable: the real home's credentials", true)
 	case isDevice(name) || e.failedWith(syscall.EEXIST):
 	case changes && zone != writable && zone != private:
 		return blocked("not writable", !isCacheWrite(name))
 	case changes && e.failedWith(syscall.EROFS): // through a link
 		return blocked("not writable", !isCacheWrite(name))
-	case !changes && e.failedWith(syscall.EACCES) && zone == writable: // by its mode, or through a link of the job's own
+	case !changes && e.failedWith(syscall.EACCES) && (zone == writable || passesProcLink(name)): // by its mode, or through a link that is not known
 		return blocked("no permission", true)
 	case changes:
 		allowed.Notable = zone == writable && !e.Done
@@ -155,6 +163,11 @@ func (v View) denial(name string) string {
 		}
 	}
 	return ""
+}
+
+// inHome says that name lies within one of the places, which start at the private home.
+func (v View) inHome(name string, places []string) bool {
+	return slices.ContainsFunc(v.Homes, func(home string) bool { return within(name, home) && withinAny(name[len(home):], places) })
 }
 
 // leadsTo says that dir is on the way to something in the view, and so exists in the sandbox.

@@ -76,3 +76,27 @@ func TestAddress(t *testing.T) {
 		}
 	}
 }
+
+func TestJudgeInAPrivateHome(t *testing.T) {
+	view := View{Write: []string{"/h/w"}, Private: []string{"/h"}, Homes: []string{"/h"}}
+	for _, c := range []struct {
+		Event
+		blocked, notable bool
+	}{
+		{Event{Kind: Open, Target: "/h/.ssh/id_rsa"}, true, true},
+		{Event{Kind: Open, Target: "/h/.aws/credentials", Done: true, Errno: syscall.ENOENT}, true, true},
+		{Event{Kind: Open, Target: "/proc/7/cwd/.env", Done: true, Errno: syscall.EACCES}, true, true},
+		{Event{Kind: Write, Target: "/h/.bashrc"}, false, true},
+		{Event{Kind: Write, Target: "/h/new", To: "/h/.profile", Done: true}, false, true},
+		{Event{Kind: Open, Target: "/h/.ssh/own", Exists: true}, false, false},
+		{Event{Kind: Open, Target: "/h/.ssh/own", Done: true}, false, false},
+		{Event{Kind: Open, Target: "/h/.bashrc"}, false, false},
+		{Event{Kind: Open, Target: "/h/.npmrc"}, false, false},
+		{Event{Kind: Open, Target: "/h/.gitconfig"}, false, false},
+		{Event{Kind: Write, Target: "/h/.cache/x/.bashrc"}, false, false},
+	} {
+		if j := Judge(c.Event, view); j.Blocked != c.blocked || j.Notable != c.notable {
+			t.Errorf("%+v: %+v", c.Event, j)
+		}
+	}
+}

@@ -54,3 +54,50 @@ func Explain(e Event, v View, readlink func(string) (string, error)) Event {
 	}
 	return e
 }
+
+// Locate is Resolve for a name that may pass through a process's root, working
+// directory or open directory in /proc. link reads such an entry, as ("self",
+// "cwd") or ("7", "fd/3"), and returns "" if it cannot.
+func Locate(dir, name string, link func(process, entry string) string) string {
+	if !path.IsAbs(name) && dir != "" {
+		name = dir + "/" + name
+	}
+	if !path.IsAbs(name) || !strings.Contains(name, "/proc/") && !strings.Contains(name, "/fd/") {
+		return Resolve("", name)
+	}
+	// Cleaning comes last, since .. starts from where such an entry leads.
+	at := "/"
+	for rest := name; rest != ""; {
+		var part string
+		part, rest, _ = strings.Cut(rest, "/")
+		at = path.Join(at, part)
+		process, entry := procEntry(at)
+		switch {
+		case entry == "root":
+			at = "/"
+		case entry == "cwd" || entry != "" && rest != "":
+			if to := link(process, entry); path.IsAbs(to) {
+				at = to
+			}
+		}
+	}
+	return at
+}
+
+// procEntry splits a name that is one of the links that Locate follows.
+func procEntry(name string) (process, entry string) {
+	if fd, ok := strings.CutPrefix(name, "/dev/fd/"); ok {
+		name = "/proc/self/fd/" + fd
+	}
+	isNumber := func(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
+	rest, inProc := strings.CutPrefix(name, "/proc/")
+	process, entry, _ = strings.Cut(rest, "/")
+	if process == "thread-self" {
+		process = "self"
+	}
+	fd, isFD := strings.CutPrefix(entry, "fd/")
+	if inProc && (process == "self" || isNumber(process)) && (entry == "root" || entry == "cwd" || isFD && isNumber(fd)) {
+		return process, entry
+	}
+	return "", ""
+}

@@ -38,3 +38,17 @@ func TestRefusalThroughALinkNamesItsRule(t *testing.T) {
 		}
 	}
 }
+
+func TestLocate(t *testing.T) {
+	links := map[string]string{"self cwd": "/w/sub", "7 cwd": "/other", "self fd/3": "/w", "self fd/4": "pipe:[1]"}
+	for name, want := range map[string]string{
+		"a/../b": "/w/sub/b", "/proc/self/cwd/.env": "/w/sub/.env", "/proc/thread-self/cwd/../.env": "/w/.env", "//proc/./7/cwd/a": "/other/a",
+		"../../proc/8/root/w/.env": "/w/.env", "/dev/fd/3/.env": "/w/.env", "/proc/self/root/proc/self/fd/3/a": "/w/a",
+		"/dev/fd/3": "/dev/fd/3", "/dev/fd/4/a": "/dev/fd/4/a", "/proc/8/cwd/a": "/proc/8/cwd/a", "/proc/self/maps": "/proc/self/maps",
+		"proc/self/cwd/a": "/w/sub/proc/self/cwd/a",
+	} {
+		if got := Locate("/w/sub", name, func(process, entry string) string { return links[process+" "+entry] }); got != want {
+			t.Errorf("%s: %s, want %s", name, got, want)
+		}
+	}
+}

@@ -17,6 +17,17 @@ var (
 		"/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd", "/dev/shm", "/dev/mqueue", "/proc/self", "/proc/thread-self",
 	}
 	systemSecrets = []string{"/etc/shadow", "/etc/gshadow", "/etc/sudoers", "/etc/sudoers.d", "/etc/ssl/private", "/dev/mem", "/proc/kcore"}
+	// Below a home. Those that package tools read on every run, such as .npmrc and .netrc, are left out.
+	credentials = []string{
+		"/.ssh", "/.gnupg", "/.aws/credentials", "/.azure", "/.kube/config", "/.docker/config.json", "/.config/gcloud", "/.config/gh/hosts.yml",
+		"/.config/git/credentials", "/.git-credentials", "/.pgpass", "/.vault-token", "/.terraform.d/credentials.tfrc.json",
+		"/.password-store", "/.local/share/keyrings", "/.claude/.credentials.json", "/.codex/auth.json",
+	}
+	// Below a home, what a later job's shell or ssh would act on.
+	startupFiles = []string{
+		"/.bashrc", "/.bash_profile", "/.bash_login", "/.bash_logout", "/.bash_aliases", "/.profile", "/.zshrc", "/.zshenv", "/.zprofile",
+		"/.zlogin", "/.kshrc", "/.cshrc", "/.tcshrc", "/.config/fish/config.fish", "/.ssh/config", "/.ssh/rc", "/.ssh/authorized_keys",
+	}
 	// The starts of names that tools look for in every parent of a project.
 	projectMarkers = []string{
 		".git", ".hg", ".svn", ".jj", ".ignore", ".rgignore", ".fdignore", ".editorconfig", ".tool-versions", ".config",
@@ -30,6 +41,16 @@ var (
 // isDevice also covers a descriptor that is no file, which /proc names like "pipe:[7]".
 func isDevice(name string) bool {
 	return !path.IsAbs(name) || withinAny(name, devices) || strings.HasPrefix(name, "/proc/") && strings.HasSuffix(name, "/comm")
+}
+
+// mayBeCredential is a cheap first test, which needs no view.
+func mayBeCredential(name string) bool {
+	return strings.Contains(name, "/.") && slices.ContainsFunc(credentials, func(place string) bool { return strings.Contains(name, place) })
+}
+
+// passesProcLink says that a name goes through a link in /proc that Locate could not read.
+func passesProcLink(name string) bool {
+	return strings.HasPrefix(name, "/proc/") && (strings.Contains(name, "/cwd/") || strings.Contains(name, "/fd/") && strings.Count(name, "/") > 4)
 }
 
 func isCacheWrite(name string) bool {

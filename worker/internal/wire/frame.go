@@ -111,6 +111,7 @@ type Limit uint8
 const (
 	NoLimit Limit = iota
 	ProcessLimit
+	MemoryLimit
 	DiskLimit
 )
 

@@ -22,6 +22,8 @@ const (
 	ScratchDir = "/airlock/scratch"
 	// WorkDir is an empty directory on which the guest mounts what it needs.
 	WorkDir = "/airlock/work"
+	// RootDir is where the guest builds a job's root.
+	RootDir = WorkDir + "/root"
 )
 
 // Paths in a job's view.
@@ -57,6 +59,8 @@ type Boot struct {
 	// Bash is the shell's path, or "" if there is none.
 	Bash            string
 	Disk, Processes int64
+	// Memory bounds what a job keeps in its Memory mounts, which no process's size shows.
+	Memory int64
 }
 
 // Instruction is one step of a classic BPF program, laid out as the kernel has it.
