@@ -56,6 +56,14 @@ tasks:
       - task: build
       - go run ./loadtest/bench {{.CLI_ARGS}}
 
+  faults:
+    desc: Send 10,000 jobs through a cluster while its parts fail, and check the outcome (./task faults -- -seed 2)
+    deps: [build]
+    cmds:
+      - task: packages
+        vars: {NEED: "ip:iproute2"}
+      - go run ./loadtest/faults {{.CLI_ARGS}}
+
   lint:
     desc: Check format, code, the console's types, the macOS build and the wire schema
     deps: [tool:buf, tool:golangci-lint, tool:typescript]

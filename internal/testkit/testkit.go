@@ -1,5 +1,5 @@
-// Package testkit gives tests the real runtimes and programs. Only tests import
-// it. Whatever is missing is set up, and fails the test if it cannot be.
+// Package testkit gives tests the real runtimes and programs. Only tests and
+// loadtest import it. Whatever is missing is set up, and fails the test if it cannot be.
 package testkit
 
 import (
@@ -36,6 +36,9 @@ func Binary(t testing.TB) string {
 	}
 	return path
 }
+
+// Build is Binary for a program that is not a test.
+func Build() (string, error) { return buildBinary() }
 
 var buildBinary = sync.OnceValues(func() (string, error) {
 	bin := filepath.Join(runtimes.SourceDir(), "bin")
