@@ -103,7 +103,7 @@ func (s Site) render() (map[string]string, error) {
 		urls = append(urls, scheme+net.JoinHostPort(host, "4222"))
 		file := "nats.conf"
 		server := serverconf.NATS{
-			Name: fmt.Sprintf("nats-%d", i+1), Listen: "0.0.0.0:4222", StoreDir: "/data", Accounts: cfg.NATS, TLSDir: s.TLSDir,
+			Name: fmt.Sprintf("nats-%d", i+1), Listen: "0.0.0.0:4222", StoreDir: "/data", Accounts: cfg.NATS, TLSDir: s.TLSDir, Remote: true,
 		}
 		if len(s.NATS) > 1 {
 			file, server.Peers, server.RoutePassword, cfg.NATS.Replicas = server.Name+".conf", s.NATS, routePassword, 3

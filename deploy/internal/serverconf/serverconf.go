@@ -67,6 +67,8 @@ func NewSecrets() (config.Secrets, error) {
 type NATS struct {
 	Name, Listen, StoreDir string
 	Accounts               config.NATS
+	// Remote is set where the roles run on other machines.
+	Remote bool
 	// Peers are the hosts of a cluster, this one included, which log in to each other with RoutePassword.
 	Peers         []string
 	RoutePassword string
