@@ -14,6 +14,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/nats-io/nats.go"
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/airlock/airlock/internal/record"
 )
@@ -27,6 +28,9 @@ const (
 
 // Priorities are a request's priorities, the most urgent first.
 var Priorities = []string{"high", "normal", "low"}
+
+// go-redis would print each failed dial into the structured log. Callers get the same errors.
+func init() { logging.Disable() }
 
 // Queue is a connection to the queues.
 type Queue struct {
@@ -44,6 +48,7 @@ func Open(ctx context.Context, url string, core *nats.Conn) (*Queue, error) {
 	}
 	options.DisableIdentity, options.ContextTimeoutEnabled = true, true
 	options.DialTimeout, options.ReadTimeout, options.MaxRetries = time.Second, 2*time.Second, 1
+	options.DialerRetries = 1 // five would hold up a refusal, and the monitors' sweep, for 10 s
 	q := &Queue{options: options, core: core}
 	q.redis = q.newClient()
 	q.client = asynq.NewClientFromRedisClient(q.redis)
