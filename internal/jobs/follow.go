@@ -19,9 +19,13 @@ func (l *Log) Follow(ctx context.Context, floor uint64) error {
 	l.mu.Unlock()
 	caughtUp := make(chan struct{}, 1)
 	go func() {
+		var warned time.Time
 		for ctx.Err() == nil {
 			if err := l.follow(ctx, caughtUp); ctx.Err() == nil {
-				l.log.Warn("lost the event log; following it again", "error", err)
+				if time.Since(warned) > 10*time.Second { // an outage must not fill the disk with this
+					warned = time.Now()
+					l.log.Warn("lost the event log; following it again", "error", err)
+				}
 				bus.Sleep(ctx, 250*time.Millisecond)
 			}
 		}

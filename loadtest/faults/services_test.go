@@ -175,7 +175,8 @@ func TestWorkIsRefusedWhileTheEventLogsDiskIsFull(t *testing.T) {
 }
 
 func TestWorkIsRefusedWhileNATSHasNoMajority(t *testing.T) {
-	s := start(t, lab.Shape{NATS: 3})
+	// The clients stay on the server that is left, since no login can be checked without a majority.
+	s := start(t, lab.Shape{NATS: 3, Pinned: true})
 	lost := s.Of(lab.NATS)[1:]
 	s.refusedThenServed(func() {
 		lost[0].Kill()

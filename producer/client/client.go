@@ -47,11 +47,11 @@ func Connect(address string, options ...nats.Option) (*Client, error) {
 	nc, err := nats.Connect(address, append([]nats.Option{
 		nats.UserInfo(user, token), nats.CustomInboxPrefix(bus.InboxPrefix(user)),
 		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.IgnoreAuthErrorAbort(), nats.Timeout(5 * time.Second),
-		nats.PingInterval(3 * time.Second), // so that a silent server is left for another in seconds, not minutes
+		nats.PingInterval(3 * time.Second),                                // so that a silent server is left for another in seconds, not minutes
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // Follow fills what a slow reader misses
 	}, options...)...)
 	if errors.Is(err, nats.ErrAuthorization) {
-		return nil, record.Refusal(pb.CodeForbidden, "%s refused the credential of %s: the name or the token is wrong, or was revoked", u.Host, user)
+		return nil, record.Refusal(pb.CodeForbidden, "%s refused the credential of %s: the name or the token is wrong, or was revoked; if neither, Airlock cannot check logins at present", u.Host, user)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("connect to Airlock at %s: %w", u.Host, err)

@@ -28,6 +28,8 @@ import (
 type Shape struct {
 	NATS, Producers, Workers, Monitors int
 	ClickHouse                         bool
+	// Pinned has clients try the NATS servers in order, instead of at random.
+	Pinned bool
 	// DiskSize is the size of each Disk in bytes; 0 is 64 MiB.
 	DiskSize int64
 	// Settings are for every role, as key=value.

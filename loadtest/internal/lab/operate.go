@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/airlock/airlock/internal/audit"
@@ -45,8 +46,12 @@ func (c *Cluster) User(ctx context.Context, name, role string) (user *client.Cli
 		return nil, err
 	}
 	address := strings.ReplaceAll(c.Config.NATS.URL, "://", "://"+name+":"+token+"@")
+	options := bus.TLS(c.Config.NATS.CAFile, "", "")
+	if c.shape.Pinned {
+		options = append(options, nats.DontRandomize())
+	}
 	err = persist(ctx, "log in as "+name, func() (err error) {
-		user, err = client.Connect(address, bus.TLS(c.Config.NATS.CAFile, "", "")...)
+		user, err = client.Connect(address, options...)
 		return err
 	})
 	return user, err
