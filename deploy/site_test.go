@@ -20,15 +20,15 @@ import (
 	"github.com/nats-io/nats.go"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/airlock/airlock/deploy"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/serverconf"
 	"github.com/airlock/airlock/internal/testkit"
 )
 
-var composeSite = deploy.Site{NATS: []string{"nats"}, Redis: "valkey", ClickHouse: "clickhouse"}
+var composeSite = serverconf.Site{NATS: []string{"nats"}, Redis: "valkey", ClickHouse: "clickhouse"}
 
-func writeSite(t *testing.T, site deploy.Site) (string, *config.Config) {
+func writeSite(t *testing.T, site serverconf.Site) (string, *config.Config) {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "site")
 	_, err := site.Write(dir)
@@ -132,7 +132,7 @@ func TestSiteNATSServesOverTLS(t *testing.T) {
 }
 
 func TestSiteNATSClusterParses(t *testing.T) {
-	dir, cfg := writeSite(t, deploy.Site{NATS: []string{"n1", "192.0.2.2", "2001:db8::3"}, Redis: "r", ClickHouse: "c", TLSDir: loopbackCertificate(t)})
+	dir, cfg := writeSite(t, serverconf.Site{NATS: []string{"n1", "192.0.2.2", "2001:db8::3"}, Redis: "r", ClickHouse: "c", TLSDir: loopbackCertificate(t)})
 	if want := "tls://n1:4222,tls://192.0.2.2:4222,tls://[2001:db8::3]:4222"; cfg.NATS.URL != want || cfg.NATS.Replicas != 3 {
 		t.Errorf("the roles get %s with %d replicas", cfg.NATS.URL, cfg.NATS.Replicas)
 	}

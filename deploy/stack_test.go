@@ -23,8 +23,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/airlock/airlock/deploy"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/embedded"
 	"github.com/airlock/airlock/internal/testkit"
 )
 
@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 	if home == "" {
 		os.Exit(m.Run())
 	}
-	stack, err := deploy.Start(context.Background(), config.Default(home), slog.Default())
+	stack, err := embedded.Start(context.Background(), config.Default(home), slog.Default())
 	if err != nil {
 		panic(err)
 	}
@@ -62,7 +62,7 @@ func eventually(t *testing.T, check func() error) {
 	}
 }
 
-func pidOf(stack *deploy.Stack, name string) int {
+func pidOf(stack *embedded.Stack, name string) int {
 	for _, p := range stack.Processes() {
 		if p.Name == name {
 			return p.PID
@@ -155,7 +155,7 @@ func TestRestartKeepsDataAndFreePorts(t *testing.T) {
 	first := config.Default(home)
 	stack := testkit.Start(t, first)
 	store(t, first)
-	if _, err := deploy.Start(t.Context(), config.Default(home), slog.Default()); !errors.Is(err, deploy.ErrRunning) {
+	if _, err := embedded.Start(t.Context(), config.Default(home), slog.Default()); !errors.Is(err, embedded.ErrRunning) {
 		t.Fatalf("a second stack: %v", err)
 	}
 	children := stack.Processes()[1:]
@@ -225,7 +225,7 @@ func TestFailedStartNamesTheCauseAndFreesTheHome(t *testing.T) {
 	cfg := config.Default(t.TempDir())
 	cfg.Runtimes.ClickHouse = filepath.Join(t.TempDir(), "empty.so")
 	must(t, os.WriteFile(cfg.Runtimes.ClickHouse, nil, 0o600))
-	if _, err := deploy.Start(t.Context(), cfg, slog.Default()); err == nil || !strings.Contains(err.Error(), "empty.so") {
+	if _, err := embedded.Start(t.Context(), cfg, slog.Default()); err == nil || !strings.Contains(err.Error(), "empty.so") {
 		t.Fatalf("got %v", err)
 	}
 	testkit.Start(t, cfg, testkit.NoClickHouse)

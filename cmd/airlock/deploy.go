@@ -5,14 +5,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/airlock/airlock/deploy"
+	"github.com/airlock/airlock/internal/serverconf"
 	"github.com/airlock/airlock/internal/text"
 )
 
 func init() { register(newDeployCommand) }
 
 func newDeployCommand(a *app) *cobra.Command {
-	var site deploy.Site
+	var site serverconf.Site
 	generate := &cobra.Command{
 		Use:   "config DIR",
 		Short: "Generate credentials and the configuration of outside servers",

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/airlock/airlock/classifier"
-	"github.com/airlock/airlock/deploy"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/embedded"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/observe"
 	"github.com/airlock/airlock/internal/runtimes"
@@ -94,7 +94,7 @@ func (r role) serve(ctx context.Context, a *app, cfg *config.Config) error {
 }
 
 // startRoles starts the roles of "airlock up" and returns once they serve.
-func startRoles(ctx context.Context, _ *app, cfg *config.Config, stack *deploy.Stack, log *slog.Logger) (stop func(), err error) {
+func startRoles(ctx context.Context, _ *app, cfg *config.Config, stack *embedded.Stack, log *slog.Logger) (stop func(), err error) {
 	if !cfg.Chosen("worker.drain") {
 		cfg.Worker.Drain = 2 * time.Second // someone is waiting for their prompt
 	}

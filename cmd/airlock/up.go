@@ -14,9 +14,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/airlock/airlock/deploy"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/daemon"
+	"github.com/airlock/airlock/internal/embedded"
 )
 
 func init() { register(newUpCommand, newDownCommand, newStatusCommand) }
@@ -30,14 +30,14 @@ const (
 
 // stackStatus is what a running stack says of itself.
 type stackStatus struct {
-	Running           bool             `json:"running"`
-	Home              string           `json:"home"`
-	Version           string           `json:"version,omitempty"`
-	NATSURL           string           `json:"nats_url,omitempty"`
-	ClickHouseHTTPURL string           `json:"clickhouse_http_url,omitempty"`
-	ConsoleURL        string           `json:"console_url,omitempty"`
-	MetricsURL        string           `json:"metrics_url,omitempty"`
-	Processes         []deploy.Process `json:"processes"`
+	Running           bool               `json:"running"`
+	Home              string             `json:"home"`
+	Version           string             `json:"version,omitempty"`
+	NATSURL           string             `json:"nats_url,omitempty"`
+	ClickHouseHTTPURL string             `json:"clickhouse_http_url,omitempty"`
+	ConsoleURL        string             `json:"console_url,omitempty"`
+	MetricsURL        string             `json:"metrics_url,omitempty"`
+	Processes         []embedded.Process `json:"processes"`
 }
 
 func newUpCommand(a *app) *cobra.Command {
@@ -88,7 +88,7 @@ func (a *app) up(ctx context.Context, cfg *config.Config) (err error) {
 	defer func() { err = errors.Join(err, claim.Close()) }()
 
 	log := cfg.Log.Logger(a.stderr)
-	stack, err := deploy.Start(ctx, cfg, log)
+	stack, err := embedded.Start(ctx, cfg, log)
 	if err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func (a *app) detach(ctx context.Context, cfg *config.Config) (stackStatus, erro
 func queryStack(ctx context.Context, home string, timeout time.Duration) (stackStatus, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	status := stackStatus{Home: home, Processes: []deploy.Process{}}
+	status := stackStatus{Home: home, Processes: []embedded.Process{}}
 	err := daemon.Query(ctx, home, &status)
 	return status, err
 }
@@ -212,7 +212,7 @@ func newDownCommand(a *app) *cobra.Command {
 				a.note("stopped")
 			}
 			if a.json {
-				return a.print(stackStatus{Home: home, Processes: []deploy.Process{}})
+				return a.print(stackStatus{Home: home, Processes: []embedded.Process{}})
 			}
 			return nil
 		},

@@ -5,16 +5,16 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/airlock/airlock/deploy"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/embedded"
 )
 
 // NoClickHouse makes a stack quicker to start, for tests that do not touch the audit.
-const NoClickHouse = deploy.NoClickHouse
+const NoClickHouse = embedded.NoClickHouse
 
 // Stack starts NATS, Redis and ClickHouse in a new home, until the test ends.
 // No role runs, so only the two service logins can connect to NATS.
-func Stack(t testing.TB, options ...deploy.Option) *config.Config {
+func Stack(t testing.TB, options ...embedded.Option) *config.Config {
 	t.Helper()
 	cfg := config.Default(filepath.Join(t.TempDir(), "home"))
 	Start(t, cfg, options...)
@@ -23,10 +23,10 @@ func Stack(t testing.TB, options ...deploy.Option) *config.Config {
 
 // Start starts the stack of cfg's home, for a test that kills its processes,
 // or closes it and starts it again. It is closed when the test ends.
-func Start(t testing.TB, cfg *config.Config, options ...deploy.Option) *deploy.Stack {
+func Start(t testing.TB, cfg *config.Config, options ...embedded.Option) *embedded.Stack {
 	t.Helper()
 	log := slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
-	stack, err := deploy.Start(t.Context(), cfg, log, options...)
+	stack, err := embedded.Start(t.Context(), cfg, log, options...)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -18,10 +18,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/airlock/airlock/deploy"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/serverconf"
 )
 
 // Shape says what a cluster has besides one Redis.
@@ -87,7 +87,7 @@ func Start(ctx context.Context, shape Shape) (_ *Cluster, err error) {
 // lay makes the hosts, the disks and the configuration.
 func (c *Cluster) lay() (err error) {
 	counts := map[string]int{NATS: c.shape.NATS, Redis: 1, Producer: c.shape.Producers, Worker: c.shape.Workers, Monitor: c.shape.Monitors}
-	site := deploy.Site{ClickHouse: c.Address(), TLSDir: filepath.Join(c.dir, "tls")}
+	site := serverconf.Site{ClickHouse: c.Address(), TLSDir: filepath.Join(c.dir, "tls")}
 	if c.shape.ClickHouse {
 		counts[ClickHouse] = 1
 	}

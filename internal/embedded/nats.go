@@ -1,4 +1,4 @@
-package deploy
+package embedded
 
 import (
 	"context"
@@ -12,9 +12,9 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/airlock/airlock/deploy/internal/serverconf"
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/serverconf"
 )
 
 func (s *Stack) startNATS(ctx context.Context, cfg *config.Config, state *config.Stack, log *slog.Logger) error {

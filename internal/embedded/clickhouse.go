@@ -1,4 +1,4 @@
-package deploy
+package embedded
 
 import (
 	"context"
@@ -10,10 +10,10 @@ import (
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 
-	"github.com/airlock/airlock/deploy/internal/chdb"
-	"github.com/airlock/airlock/deploy/internal/child"
-	"github.com/airlock/airlock/deploy/internal/serverconf"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/embedded/chdb"
+	"github.com/airlock/airlock/internal/embedded/child"
+	"github.com/airlock/airlock/internal/serverconf"
 )
 
 func (s *Stack) startClickHouse(ctx context.Context, cfg *config.Config, state *config.Stack, log *slog.Logger) error {

@@ -1,4 +1,4 @@
-package deploy
+package embedded
 
 import (
 	"bufio"
@@ -12,9 +12,9 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/airlock/airlock/deploy/internal/child"
-	"github.com/airlock/airlock/deploy/internal/serverconf"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/embedded/child"
+	"github.com/airlock/airlock/internal/serverconf"
 )
 
 const (

@@ -1,4 +1,4 @@
-package deploy
+package serverconf
 
 import (
 	"crypto/rand"
@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/airlock/airlock/deploy/internal/serverconf"
 	"github.com/airlock/airlock/internal/config"
 )
 
@@ -73,7 +72,7 @@ func (s Site) Write(dir string) ([]string, error) {
 }
 
 func (s Site) render() (map[string]string, error) {
-	secrets, err := serverconf.NewSecrets()
+	secrets, err := NewSecrets()
 	if err != nil {
 		return nil, err
 	}
@@ -88,12 +87,12 @@ func (s Site) render() (map[string]string, error) {
 	if s.TLSDir != "" {
 		scheme, cfg.NATS.CAFile = "tls://", path.Join(s.TLSDir, "ca.pem")
 	}
-	clickhouse := serverconf.ClickHouse{
+	clickhouse := ClickHouse{
 		Writer: secrets.ClickHouseWriter, Reader: secrets.ClickHouseReader, BackupDir: "/var/lib/clickhouse/backups",
 	}
 	renderers := map[string]func() (string, error){
-		"airlock.yaml":         func() (string, error) { return serverconf.Airlock(cfg) },
-		"valkey.conf":          serverconf.Redis{Bind: "* -::*", Dir: "/data", Password: secrets.Redis}.Render,
+		"airlock.yaml":         func() (string, error) { return renderAirlock(cfg) },
+		"valkey.conf":          Redis{Bind: "* -::*", Dir: "/data", Password: secrets.Redis}.Render,
 		"clickhouse.xml":       clickhouse.RenderServer,
 		"clickhouse-users.xml": clickhouse.RenderUsers,
 	}
@@ -102,7 +101,7 @@ func (s Site) render() (map[string]string, error) {
 	for i, host := range s.NATS {
 		urls = append(urls, scheme+net.JoinHostPort(host, "4222"))
 		file := "nats.conf"
-		server := serverconf.NATS{
+		server := NATS{
 			Name: fmt.Sprintf("nats-%d", i+1), Listen: "0.0.0.0:4222", StoreDir: "/data", Accounts: cfg.NATS, TLSDir: s.TLSDir, Remote: true,
 		}
 		if len(s.NATS) > 1 {

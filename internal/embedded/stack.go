@@ -1,11 +1,10 @@
-// Package deploy runs the services that Airlock needs on one machine, and
-// writes the configuration for running them on many.
+// Package embedded runs the services that Airlock needs on one machine.
 //
 // A home has at most one stack: NATS with JetStream in this process, and Redis
 // and ClickHouse as children that are restarted when they die and never outlive
 // this process. Everything listens on loopback or a private socket, behind
 // generated credentials. Nothing that a killed stack leaves behind stops the next.
-package deploy
+package embedded
 
 import (
 	"context"
@@ -24,11 +23,11 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/airlock/airlock/deploy/internal/child"
-	"github.com/airlock/airlock/deploy/internal/serverconf"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/embedded/child"
 	"github.com/airlock/airlock/internal/lockfile"
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/serverconf"
 )
 
 // ErrRunning says that the home already has a stack.

@@ -1,4 +1,5 @@
-// Package serverconf writes the configuration of NATS, Redis and ClickHouse.
+// Package serverconf writes the configuration of NATS, Redis and ClickHouse,
+// and that of a whole [Site] of outside servers.
 // One template serves a home's own stack and an outside server alike, so that
 // the accounts and grants that the tests run against are the ones deployed.
 package serverconf
@@ -79,8 +80,8 @@ type NATS struct {
 // Render returns nats.conf.
 func (n NATS) Render() (string, error) { return render("nats.conf", n) }
 
-// Airlock renders airlock.yaml, the file that the roles share.
-func Airlock(cfg *config.Config) (string, error) { return render("airlock.yaml", cfg) }
+// renderAirlock returns airlock.yaml, the file that the roles share.
+func renderAirlock(cfg *config.Config) (string, error) { return render("airlock.yaml", cfg) }
 
 // Redis describes a Redis or Valkey server, on Socket if that is set and otherwise on TCP.
 type Redis struct {
