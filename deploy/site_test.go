@@ -177,7 +177,12 @@ func TestSiteClickHouseLoginsMatch(t *testing.T) {
 		Reader string `xml:"users>auditor>password_sha256_hex"`
 	}
 	must(t, xml.Unmarshal(read(t, dir, "clickhouse-users.xml"), &users))
-	must(t, xml.Unmarshal(read(t, dir, "clickhouse.xml"), new(struct{})))
+	var server struct {
+		Listen []string `xml:"listen_host"`
+	}
+	if must(t, xml.Unmarshal(read(t, dir, "clickhouse.xml"), &server)); !slices.Contains(server.Listen, "0.0.0.0") {
+		t.Errorf("other machines cannot reach a server that listens on %q", server.Listen)
+	}
 	hash := func(dsn string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(passwordOf(t, dsn)))) }
 	if users.Default.Remove == "" || users.Writer != hash(cfg.ClickHouse.URL) || users.Reader != hash(cfg.ClickHouse.ReaderURL) {
 		t.Errorf("got %+v", users)

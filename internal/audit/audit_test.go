@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"archive/zip"
 	"bytes"
 	"fmt"
 	"os"
@@ -119,7 +120,8 @@ func TestAudit(t *testing.T) {
 		test func(*testing.T, *ledger)
 	}{
 		{"fixture", testFixture}, {"secrets", testSecrets}, {"tampering", testTampering}, {"retention", testRetention},
-		{"questions", testQuestions}, {"formats", testFormats}, {"restore", testRestore}, {"newer schema", testNewerSchema},
+		{"questions", testQuestions}, {"formats", testFormats}, {"restore", testRestore}, {"backup fixture", testBackupFixture},
+		{"newer schema", testNewerSchema},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			l.empty(t)
@@ -280,9 +282,41 @@ func testRestore(t *testing.T, l *ledger) {
 	}
 }
 
+// The backup has a row in each sealed table with every column set, so it holds all of the seals' encoding too.
+func testBackupFixture(t *testing.T, l *ledger) {
+	archive, err := zip.OpenReader("testdata/backup-v2.zip")
+	check(t, err)
+	defer func() { _ = archive.Close() }()
+	check(t, os.CopyFS(l.cfg.Home+"/backups/fixture", archive))
+	check(t, l.Restore(t.Context(), "fixture"))
+	l.at.Sequence = 2 // the first has expired
+	l.wantProblems(t)
+	const sql = `SELECT id, command, status, reviewer, path, target, check
+		FROM jobs, approvals, changes, activity, findings`
+	if got, want := l.json(t, sql), `{"id":"J","command":"command","status":"status","reviewer":"reviewer","path":"path","target":"target","check":"check"}`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func testNewerSchema(t *testing.T, l *ledger) {
 	l.exec(t, "INSERT INTO goose_db_version (version_id, is_applied) SELECT 999, 1")
 	if err := l.Migrate(t.Context()); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %v", err)
+	}
+	check(t, l.Backup(t.Context(), "newer"))
+
+	// An outside server starts like this, with the logins and no database.
+	l.exec(t, "DROP DATABASE airlock SYNC")
+	fresh, err := Open(l.cfg.ClickHouse.URL, "fixture")
+	check(t, err)
+	defer fresh.Close()
+	check(t, fresh.Migrate(t.Context()))
+	tables := l.json(t, "SHOW TABLES FROM airlock")
+	if err := fresh.Restore(t.Context(), "newer"); err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("the backup of a newer release gave %v", err)
+	}
+	check(t, fresh.Migrate(t.Context()))
+	if after := l.json(t, "SHOW TABLES FROM airlock"); after != tables || !strings.Contains(tables, "jobs_stored") {
+		t.Errorf("the tables were %s, and are %s", tables, after)
 	}
 }

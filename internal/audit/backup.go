@@ -2,6 +2,8 @@ package audit
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 
 	"github.com/airlock/airlock/internal/bus"
@@ -14,8 +16,21 @@ func (s *Store) Backup(ctx context.Context, name string) error {
 
 // Restore adds a backup's rows to the audit and removes nothing. A row that is
 // there already stays one row, and a job keeps the later of its two states.
+// It refuses the backup of a newer release, whose schema version would stop every monitor.
 func (s *Store) Restore(ctx context.Context, name string) error {
-	return s.transfer(ctx, "restore the audit from", name,
+	const what = "restore the audit from"
+	peek := "airlock.restoring_" + rand.Text()
+	if err := s.transfer(ctx, what, name, "RESTORE TABLE "+versionTable+" AS "+peek+" FROM File(?)"); err != nil {
+		return err
+	}
+	version, err := s.schemaIn(ctx, peek)
+	if err = errors.Join(err, s.conn.Exec(context.WithoutCancel(ctx), "DROP TABLE "+peek+" SYNC")); err != nil {
+		return fmt.Errorf("read the schema version of the backup %s: %w", name, err)
+	}
+	if version > ownSchema() {
+		return fmt.Errorf("the backup %s has schema %d and this release reads %d: upgrade Airlock", name, version, ownSchema())
+	}
+	return s.transfer(ctx, what, name,
 		"RESTORE DATABASE airlock FROM File(?) SETTINGS allow_non_empty_tables = 1, allow_different_database_def = 1, allow_different_table_def = 1")
 }
 

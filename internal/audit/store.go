@@ -27,6 +27,11 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
+const (
+	pingTimeout  = 10 * time.Second
+	versionTable = "airlock.goose_db_version"
+)
+
 // Store is one login's connection to the audit.
 type Store struct {
 	conn    clickhouse.Conn
@@ -60,7 +65,7 @@ func (s *Store) Close() { _ = s.conn.Close() } // nothing is buffered
 
 // Ping reports whether ClickHouse answers and accepts the login.
 func (s *Store) Ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
 	if err := s.conn.Ping(ctx); err != nil {
 		return fmt.Errorf("cannot reach the audit: %w", err)
@@ -68,9 +73,34 @@ func (s *Store) Ping(ctx context.Context) error {
 	return nil
 }
 
-// Migrate brings the schema up to this release's, and refuses a newer one.
+// createDatabase makes the database unless it exists, which needs no right to
+// make one. A login that names a missing database is refused, so it has its own.
+func (s *Store) createDatabase(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	options := s.options
+	options.Auth.Database = "system"
+	conn, err := clickhouse.Open(&options)
+	if err != nil {
+		return fmt.Errorf("connect to ClickHouse: %w", err)
+	}
+	defer func() { _ = conn.Close() }()
+	var exists uint8
+	if err := conn.QueryRow(ctx, "EXISTS DATABASE airlock").Scan(&exists); err != nil {
+		return fmt.Errorf("cannot reach the audit: %w", err)
+	}
+	if exists == 1 {
+		return nil
+	}
+	if err := conn.Exec(ctx, "CREATE DATABASE IF NOT EXISTS airlock ENGINE = Atomic"); err != nil {
+		return fmt.Errorf("create the database airlock: %w", err)
+	}
+	return nil
+}
+
+// Migrate makes the database and brings its schema up to this release's. It refuses a newer one.
 func (s *Store) Migrate(ctx context.Context) error {
-	if err := s.Ping(ctx); err != nil {
+	if err := s.createDatabase(ctx); err != nil {
 		return err
 	}
 	options := s.options
@@ -98,16 +128,22 @@ func (s *Store) Migrate(ctx context.Context) error {
 	return nil
 }
 
+// ownSchema returns the version that this release writes. Migrations count from 1, without gaps.
+func ownSchema() int64 {
+	files, _ := migrations.ReadDir("migrations") // they are embedded
+	return int64(len(files))
+}
+
+// schemaIn returns the version in goose's table, or in a copy of it.
+func (s *Store) schemaIn(ctx context.Context, table string) (version int64, err error) {
+	err = s.conn.QueryRow(ctx, "SELECT max(version_id) FROM "+table).Scan(&version)
+	return version, err
+}
+
 // AwaitSchema waits until a monitor has made this release's tables.
 func (s *Store) AwaitSchema(ctx context.Context) error {
-	files, err := migrations.ReadDir("migrations")
-	if err != nil {
-		return err
-	}
 	for {
-		var version int64
-		err := s.conn.QueryRow(ctx, "SELECT max(version_id) FROM airlock.goose_db_version").Scan(&version)
-		if err == nil && version >= int64(len(files)) {
+		if version, err := s.schemaIn(ctx, versionTable); err == nil && version >= ownSchema() {
 			return nil
 		}
 		if !bus.Sleep(ctx, 50*time.Millisecond) {

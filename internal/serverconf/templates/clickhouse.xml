@@ -4,5 +4,10 @@
 {{- if .Embedded}}
   <users_config>users.xml</users_config>
   <mark_cache_size>134217728</mark_cache_size>
+{{- else}}
+  <!-- ClickHouse's packages listen on loopback alone, and the monitors run elsewhere. -->
+  <listen_host>::</listen_host>
+  <listen_host>0.0.0.0</listen_host>
+  <listen_try>1</listen_try>
 {{- end}}
 </clickhouse>
