@@ -167,6 +167,27 @@ func TestHooksCannotApproveOrReadCredentials(t *testing.T) {
 	wantParts(t, out.Stderr, "not an agent")
 }
 
+func TestHooksTellAnAgentThatCallsAirlockToAskItsUser(t *testing.T) {
+	h := newHooked(t, "claude-code")
+	h.SetPolicy(t, rig.Policy{"sandbox.filesystem.read": []string{testkit.Binary(t)}})
+	job := rig.Want(t, h.Sh(t, "rm -r d"), pb.StatusAwaitingApproval, pb.ChangeHeld)
+	out := h.in(".", testkit.Binary(t)+" approve "+job.Id)
+	if out.Code != 1 || strings.Contains(out.Stderr, "fetching") || rig.Read(h.Path("d/old")) != "old\n" {
+		t.Fatalf("%+v", out)
+	}
+	wantParts(t, out.Stderr, "inside an Airlock sandbox", "ask the user")
+}
+
+func TestHooksInstalledByHandSayWhatIsMissing(t *testing.T) {
+	r := rig.Shared(t)
+	h := &hooked{&rig.Agent{User: r.User(t, "agent"), Workspace: rig.Repository(t)}, t, r, "codex", "0s"}
+	out := h.in(".", "echo hi")
+	if out.Code != 126 || out.Stdout != "" {
+		t.Fatalf("%+v", out)
+	}
+	wantParts(t, out.Stderr, "'airlock init codex --agent "+h.Name+"'")
+}
+
 func TestHooksRunInTheBackground(t *testing.T) {
 	h := newHooked(t, "claude-code")
 	server := h.r.Command(t.Context())

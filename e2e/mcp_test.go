@@ -186,3 +186,11 @@ func TestMCPRefusesAReviewersCredential(t *testing.T) {
 	rig.Check(t, err)
 	rig.Want(t, job, pb.StatusAwaitingApproval, pb.ChangeHeld)
 }
+
+func TestMCPSaysWhenItHasNoWorkspace(t *testing.T) {
+	r := rig.Shared(t)
+	got := startMCP(t, r, r.User(t, "agent")).settle("write_file", toolArgs{"path": "f", "content": "x"})
+	if got.failed || !strings.Contains(got.Next, "--workspace") {
+		t.Fatalf("%+v", got)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/url"
 	"os"
@@ -34,7 +35,11 @@ func (a *app) asReviewer(ctx context.Context) (*client.Client, error) {
 
 func (a *app) connect(ctx context.Context, login func(config.Owner) (name, token string)) (*client.Client, error) {
 	if address := os.Getenv(urlVariable); address != "" {
-		return client.Connect(address, bus.TLS(os.Getenv("AIRLOCK_NATS_CA_FILE"), os.Getenv("AIRLOCK_NATS_CERT_FILE"), os.Getenv("AIRLOCK_NATS_KEY_FILE"))...)
+		c, err := client.Connect(address, bus.TLS(os.Getenv("AIRLOCK_NATS_CA_FILE"), os.Getenv("AIRLOCK_NATS_CERT_FILE"), os.Getenv("AIRLOCK_NATS_KEY_FILE"))...)
+		if err != nil {
+			return nil, fmt.Errorf("%w; check %s, or unset it to use this machine's stack", err, urlVariable)
+		}
+		return c, nil
 	}
 	cfg, err := a.ensureStack(ctx)
 	if err != nil {

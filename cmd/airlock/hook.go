@@ -15,6 +15,7 @@ import (
 
 	"github.com/airlock/airlock/cmd/airlock/internal/hook"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/text"
@@ -171,8 +172,13 @@ func (a *app) tellAgent(r *pb.Result, flags runFlags) {
 	case r.Status == pb.StatusAwaitingApproval:
 		a.note("job %s is still waiting for approval. %s The real files are unchanged, and later commands do not see its changes. "+
 			"Do not send it again or work around it: ask the user to decide with 'airlock review' in their own terminal.", r.Id, text.Line(r.Message))
-	case r.Error.GetCode() == pb.CodePolicyDenied && r.ExitCode == nil:
-		a.note("%s If %s has no policy yet, the user can run 'airlock init %s'.", text.Line(r.Message), r.Agent, flags.hook)
+	case strings.HasPrefix(r.Error.GetMessage(), policy.ErrWorkspaceOutside.Error()):
+		setUp := "airlock init " + flags.hook
+		if r.Agent != flags.hook {
+			setUp += " --agent " + r.Agent
+		}
+		a.note("%s Every command here will be denied, so ask the user for help: in their own terminal, '%s' gives an agent without a policy the coding preset.",
+			text.Line(r.Message), setUp)
 	case r.GetLimit() == "timeout" && flags.timeout > 0:
 		a.note("%s This call allowed %s: within the policy's limit, a longer timeout or run_in_background gives it more.", text.Line(r.Message), flags.timeout)
 	case show.Remarkable(routine):

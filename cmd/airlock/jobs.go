@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 	"math"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,6 +25,10 @@ func init() {
 
 // following makes a command that runs with a connection, as the user or as the home's reviewer.
 func (a *app) following(cmd *cobra.Command, run func(ctx context.Context, c *client.Client, args []string) error) *cobra.Command {
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	if strings.Contains(cmd.Use, " ID") {
+		cmd.ValidArgsFunction = a.completeID
+	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		c, err := a.asReviewer(cmd.Context())
 		if err != nil {
@@ -32,6 +38,23 @@ func (a *app) following(cmd *cobra.Command, run func(ctx context.Context, c *cli
 		return run(cmd.Context(), c, args)
 	}
 	return cmd
+}
+
+// completeID offers the jobs that wait for approval. It starts no stack, and offers nothing after any failure.
+func (a *app) completeID(cmd *cobra.Command, given []string, _ string) (ids []cobra.Completion, _ cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
+	defer cancel()
+	a.noStart = true
+	if c, err := a.asReviewer(ctx); err == nil {
+		defer c.Close()
+		waiting, _ := c.Pending(ctx)
+		for _, r := range waiting {
+			if !slices.Contains(given, r.Id) {
+				ids = append(ids, cobra.CompletionWithDesc(r.Id, text.Line(text.Clip(r.Command, 60))))
+			}
+		}
+	}
+	return ids, cobra.ShellCompDirectiveNoFileComp
 }
 
 func (a *app) printResult(r *pb.Result) error {
@@ -169,8 +192,12 @@ func newDiffCommand(a *app) *cobra.Command {
 				return errors.New("name a job, or pick the waiting ones with --session or --agent")
 			}
 			waiting, err := pick.pending(ctx, c)
-			if ids = show.IDs(waiting); err != nil || len(ids) == 0 {
+			if err != nil {
 				return err
+			}
+			if ids = show.IDs(waiting); len(ids) == 0 {
+				a.note("no such job waits for approval; see 'airlock pending'")
+				return nil
 			}
 			defer a.note("this is up to job %s; give that to 'airlock approve --batch --up-to', so that no later job is approved unseen", ids[len(ids)-1])
 		}

@@ -27,6 +27,8 @@ type app struct {
 	stdout, stderr io.Writer
 	json           bool
 	configFile     string
+	// noStart keeps a command from starting the stack.
+	noStart bool
 }
 
 // print writes v as one line of JSON.
@@ -88,9 +90,11 @@ func newRoot(a *app) *cobra.Command {
 		return nil
 	}
 	root.SetFlagErrorFunc(pointToHelp)
+	root.PersistentPreRunE = refuseNegativeTimes
 	for _, build := range commands {
 		root.AddCommand(build(a))
 	}
+	groupCommands(root)
 	explainArguments(root)
 	return root
 }

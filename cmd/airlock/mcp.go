@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/oklog/ulid/v2"
@@ -33,10 +31,8 @@ MCP client. They work in one session, as an agent, and none of them can approve.
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			cfg.DefaultWorkspace, _ = os.Getwd() // without one, the policy's default serves
-			if cfg.Workspace != "" && !strings.HasPrefix(cfg.Workspace, "~") {
-				if cfg.Workspace, err = filepath.Abs(cfg.Workspace); err != nil {
-					return err
-				}
+			if cfg.Workspace, err = workspacePath(cfg.Workspace); err != nil {
+				return err
 			}
 			cfg.Session = cmp.Or(cfg.Session, "mcp-"+ulid.Make().String())
 			cfg.Connect = func(ctx context.Context) (*client.Client, error) { return a.asAgentOnly(ctx, agent) }

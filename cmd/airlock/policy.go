@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -59,10 +58,8 @@ func newPresetCommand(a *app) *cobra.Command {
 		Use: "preset " + strings.Join(policy.PresetNames(), "|") + " AGENT", Short: "Print a policy to start from", Args: takes(2, 2), ValidArgs: policy.PresetNames(),
 		Example: "  airlock policy preset coding my-agent --workspace ~/project > my-agent.yaml",
 		RunE: func(_ *cobra.Command, args []string) (err error) {
-			if workspace != "" && !strings.HasPrefix(workspace, "~") {
-				if workspace, err = filepath.Abs(workspace); err != nil {
-					return err
-				}
+			if workspace, err = workspacePath(workspace); err != nil {
+				return err
 			}
 			data, err := policy.Preset(args[0], args[1], workspace)
 			if err != nil {

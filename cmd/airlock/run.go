@@ -105,10 +105,9 @@ func (f runFlags) fill(q *pb.Request, args []string, stdin io.Reader) (err error
 	}
 	if q.Workspace == "" {
 		q.DefaultWorkspace, _ = os.Getwd() // without one, the policy's default serves
-	} else if !strings.HasPrefix(q.Workspace, "~") {
-		if q.Workspace, err = filepath.Abs(q.Workspace); err != nil {
-			return err
-		}
+	}
+	if q.Workspace, err = workspacePath(q.Workspace); err != nil {
+		return err
 	}
 	q.Env, q.Files = map[string]string{}, map[string]string{}
 	for _, entry := range f.env {
@@ -133,6 +132,14 @@ func (f runFlags) fill(q *pb.Request, args []string, stdin io.Reader) (err error
 		}
 	}
 	return err
+}
+
+// workspacePath makes a --workspace absolute. It leaves ~, which is the home of the worker's user.
+func workspacePath(dir string) (string, error) {
+	if dir == "" || dir == "~" || strings.HasPrefix(dir, "~/") {
+		return dir, nil
+	}
+	return filepath.Abs(dir)
 }
 
 func readText(path string) (string, error) {
@@ -256,6 +263,8 @@ func (a *app) finish(r *pb.Result, inSession bool) error {
 		a.note("%s Decide with 'airlock review', or 'airlock approve %s'.", text.Line(r.Message), r.Id)
 	case r.ChangeStatus == pb.ChangeApplied:
 		a.note("%s Undo with 'airlock undo %s'.", text.Line(r.Message), r.Id)
+	case len(r.Files) > 0:
+		a.note("%s It had no workspace that the policy of %s permits, so your files are untouched; see 'airlock show %s' and 'airlock fetch %[3]s PATH'.", text.Line(r.Message), r.Agent, r.Id)
 	case show.Remarkable(r):
 		a.note("%s", text.Line(r.Message))
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -104,7 +105,7 @@ func (a *app) up(ctx context.Context, cfg *config.Config) (err error) {
 			Running: true, Home: cfg.Home, Version: releaseVersion(),
 			NATSURL:           cfg.NATS.URL,
 			ClickHouseHTTPURL: cfg.ClickHouse.HTTPURL,
-			ConsoleURL:        "http://" + cfg.Console.Listen,
+			ConsoleURL:        cmp.Or(strings.TrimSuffix(cfg.Console.PublicURL, "/"), "http://"+cfg.Console.Listen),
 			MetricsURL:        "http://" + cfg.Metrics.Listen + "/metrics",
 			Processes:         stack.Processes(),
 		}
@@ -122,7 +123,7 @@ func (a *app) announce(status stackStatus) error {
 	if a.json {
 		return a.print(status)
 	}
-	a.note("ready: NATS at %s, console at %s", status.NATSURL, status.ConsoleURL)
+	a.note("ready: NATS at %s, console at %s ('airlock console' logs you in)", status.NATSURL, status.ConsoleURL)
 	return nil
 }
 
@@ -150,7 +151,7 @@ func (a *app) ensureStack(ctx context.Context) (*config.Config, error) {
 // detach returns the status of the home's stack, which it starts if none runs.
 func (a *app) detach(ctx context.Context, cfg *config.Config) (stackStatus, error) {
 	status, err := queryStack(ctx, cfg.Home, startTimeout)
-	if !errors.Is(err, daemon.ErrNotRunning) {
+	if a.noStart || !errors.Is(err, daemon.ErrNotRunning) {
 		return status, err
 	}
 	if err := a.setUpForStack(ctx, cfg); err != nil {

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,29 @@ func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 	cmd.Example = strings.Join(examples, "\n")
 	cmd.AddCommand(children...)
 	return cmd
+}
+
+// topics are the sections of the main help, in the order in which a newcomer needs them.
+var topics = []struct{ title, commands string }{
+	{"Run commands:", "run init mcp hook"},
+	{"Review:", "review console pending approve reject undo"},
+	{"Follow jobs:", "show wait logs diff fetch cancel watch"},
+	{"Policies and the record:", "policy user drill audit"},
+	{"The classifier:", "classify eval model"},
+	{"This machine:", "up down status setup doctor"},
+	{"Many machines:", "deploy producer worker monitor workers dead"},
+}
+
+// groupCommands puts the root's commands under their topics.
+func groupCommands(root *cobra.Command) {
+	for _, topic := range topics {
+		root.AddGroup(&cobra.Group{ID: topic.title, Title: topic.title})
+		for _, cmd := range root.Commands() {
+			if slices.Contains(strings.Fields(topic.commands), cmd.Name()) {
+				cmd.GroupID = topic.title
+			}
+		}
+	}
 }
 
 func knownCommand(cmd *cobra.Command, args []string) error {
@@ -47,6 +71,15 @@ func takes(fewest, most int) cobra.PositionalArgs {
 		}
 		return nil
 	}
+}
+
+func refuseNegativeTimes(cmd *cobra.Command, _ []string) error {
+	for _, name := range []string{"wait", "timeout"} {
+		if d, err := cmd.Flags().GetDuration(name); err == nil && d < 0 {
+			return cmd.FlagErrorFunc()(cmd, fmt.Errorf("--%s is %s, and cannot be negative", name, d))
+		}
+	}
+	return nil
 }
 
 func pointToHelp(cmd *cobra.Command, err error) error {

@@ -33,6 +33,14 @@ func TestEveryCommandHasAnExampleOfItself(t *testing.T) {
 	visit(newRoot(&app{}))
 }
 
+func TestEveryCommandHasATopic(t *testing.T) {
+	for _, cmd := range newRoot(&app{}).Commands() {
+		if cmd.GroupID == "" {
+			t.Errorf("%s is in no section of the help", cmd.Name())
+		}
+	}
+}
+
 func TestAMistakeFailsAndNamesTheNextStep(t *testing.T) {
 	for line, want := range map[string]string{
 		"reveiw":                  "did you mean review?); see 'airlock --help'",
@@ -44,6 +52,9 @@ func TestAMistakeFailsAndNamesTheNextStep(t *testing.T) {
 		"approve":                 "airlock pending",
 		"approve 01J --agent bot": "narrow --batch",
 		"approve 01J --up-to 01H": "narrow --batch",
+		"init codex --wait -5s":   "cannot be negative; see 'airlock init --help'",
+		"hook codex --wait -5s":   "blocked the command",
+		"wait 01J --timeout -1s":  "cannot be negative",
 	} {
 		if out, err := offline(t, strings.Fields(line)...); out != "" || err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: printed %q, and failed with %v", line, out, err)
@@ -53,12 +64,13 @@ func TestAMistakeFailsAndNamesTheNextStep(t *testing.T) {
 
 func TestVersionAndHelp(t *testing.T) {
 	for line, want := range map[string]string{
-		"--version":        "airlock version " + releaseVersion() + "\n",
-		"--version --json": `{"version":"` + releaseVersion() + `"}`,
-		"user":             "Add, list and revoke",
-		"help user":        "Add, list and revoke",
-		"completion bash":  "# bash completion",
-		"__complete rev":   "review\t",
+		"--version":         "airlock version " + releaseVersion() + "\n",
+		"--version --json":  `{"version":"` + releaseVersion() + `"}`,
+		"user":              "Add, list and revoke",
+		"help user":         "Add, list and revoke",
+		"completion bash":   "# bash completion",
+		"__complete rev":    "review\t",
+		"__complete show 0": ":4\n", // no file names, and no stack is started
 	} {
 		if out, err := offline(t, strings.Fields(line)...); err != nil || !strings.HasPrefix(out, want) {
 			t.Errorf("%s: printed %.200q, and failed with %v", line, out, err)

@@ -23,6 +23,9 @@ import (
 func (c *Client) Follow(ctx context.Context, request *pb.Request, stdout, stderr io.Writer) (*pb.Result, error) {
 	// Most jobs end within this wait, and then one round trip is all it takes.
 	const quick = 100 * time.Millisecond
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	request = proto.CloneOf(request)
 	request.Wait = quick.String()
 	result, err := c.Run(context.WithoutCancel(ctx), request) // without the id, the caller could not cancel the job

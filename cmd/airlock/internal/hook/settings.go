@@ -63,7 +63,7 @@ func (h Hook) merge(old []byte) ([]byte, error) {
 	source := bytes.TrimRight(bus.TrimBOM(old), " \t\r\n")
 	var syntax *json.SyntaxError
 	if err := json.Unmarshal(source, new(json.RawMessage)); len(source) > 0 && errors.As(err, &syntax) {
-		return nil, fmt.Errorf("line %d is not valid JSON (%w); mend it and try again", 1+bytes.Count(source[:syntax.Offset], []byte("\n")), err)
+		return nil, fmt.Errorf("line %d is not valid JSON (%w); the agent reads UTF-8 without comments or trailing commas, so mend it and try again", 1+bytes.Count(source[:syntax.Offset], []byte("\n")), err)
 	}
 	settings, err := parseObject("the file", source)
 	if err != nil {

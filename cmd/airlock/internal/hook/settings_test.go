@@ -58,6 +58,7 @@ func TestMergeKeepsTheUsersSettings(t *testing.T) {
 func TestInstallLeavesABadFileAlone(t *testing.T) {
 	for content, cause := range map[string]string{
 		"{\n\"a\": 1,\n}":              "line 3",
+		"{\r\n// mine\r\n}":            "without comments",
 		`{"a": 1`:                      "line 1",
 		`{} {}`:                        "line 1",
 		`[]`:                           "must be a JSON object",

@@ -57,6 +57,8 @@ func describe(r *pb.Result) *result {
 	switch {
 	case r.Active():
 		out.Next = "Call wait with the id " + r.Id + ", or cancel to end the job."
+	case len(r.Files) > 0 && r.Status == pb.StatusCompleted:
+		out.Next = "This session has no workspace, so its files never reach the user's. If they should, ask the user to give 'airlock mcp' a --workspace that its policy permits."
 	case r.Status != pb.StatusAwaitingApproval:
 		out.failed = r.Status != pb.StatusCompleted && r.Status != pb.StatusCanceled || r.ChangeStatus == pb.ChangeConflict
 	case r.Approval.GetKind() == pb.ApprovalNetwork:
