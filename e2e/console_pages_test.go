@@ -11,6 +11,7 @@ import (
 
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/testkit/rig"
+	"github.com/airlock/airlock/internal/wirejson"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -44,7 +45,7 @@ func TestConsolePages(t *testing.T) {
 	}{
 		{"login", consoleLogin}, {"approve and undo", consoleApprove}, {"reject on a phone", consoleReject}, {"batch", consoleBatch},
 		{"second approver", consoleSecondApprover}, {"hostile text", consoleHostileText}, {"many files", consoleManyFiles},
-		{"log and overview", consoleLogAndOverview}, {"drill", consoleDrill},
+		{"whole request", consoleWholeRequest}, {"cautions", consoleCautions}, {"log and overview", consoleLogAndOverview}, {"drill", consoleDrill},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s := consoleScene{tab.in(t), r, r.Agent(t, "", rig.Policy{"sandbox.filesystem.protected": []string{"**/d/old"}}), r.Reviewer(t)}
@@ -187,6 +188,47 @@ func consoleHostileText(s consoleScene) {
 	inert()
 }
 
+func consoleWholeRequest(s consoleScene) {
+	job := s.hold(&pb.Request{
+		Command: "rm ../a.txt #" + strings.Repeat("é", 60_000) + "the end", Cwd: "d", Env: map[string]string{"TARGET": "production"},
+		StdinBase64: []byte("piped é"), Files: map[string]string{"/tmp/helper.sh": "echo helper"},
+	})
+	s.review(job.Id)
+	for _, text := range []string{"éthe end", "TARGET=production", "piped é", "/tmp/helper.sh", "echo helper"} {
+		s.see(".sent", text)
+	}
+	s.press("o")
+	s.see(".pane:has(.stages) .sent", "TARGET=production")
+	s.decide("r", "", "Rejected")
+}
+
+// consoleCautions draws jobs in the wire's form, which would take a remote host or gigabytes to bring about.
+func consoleCautions(s consoleScene) {
+	request := func(path string) []*pb.NetworkRequest {
+		return []*pb.NetworkRequest{{Method: "POST", Host: "example.invalid", Port: 443, Path: path}}
+	}
+	for caution, job := range map[string]*pb.Result{
+		"too large to be undone": {NoUndo: new(true), Approval: &pb.Approval{Kind: pb.ApprovalChanges}},
+		"repeats those writes":   {Approval: &pb.Approval{Kind: pb.ApprovalNetwork, RepeatsWrites: true, Requests: request("/ship"), Opened: request("/pay")}},
+	} {
+		job.Status, job.Approval.Required = pb.StatusAwaitingApproval, 1
+		wire, err := wirejson.Marshal(job)
+		rig.Check(s, err)
+		s.visit("#/sandbox")
+		evaluate[bool](s.browser, script(`Promise.all([import("/js/review.js"), import("/js/decide.js")]).then(([{ summary, requests }, { actions }]) => {
+			const jobs = [JSON.parse(%s)];
+			return !document.querySelector("main").replaceChildren(summary(jobs), requests(jobs), actions(jobs, { role: "reviewer" }, AbortSignal.abort(), () => {}));
+		})`, string(wire)))
+		s.see(".summary .notice", caution)
+		for _, opened := range job.Approval.Opened {
+			s.see("tr", opened.Path+"approved earlier")
+		}
+		s.click("#approve", "")
+		s.see("dialog .notice", caution)
+		s.click("dialog button", "Back")
+	}
+}
+
 // holdFiles holds a job that creates n files in each of some directories.
 func (s consoleScene) holdFiles(directories, n int) *pb.Result {
 	return s.hold(&pb.Request{Command: fmt.Sprintf(
@@ -234,6 +276,7 @@ func consoleLogAndOverview(s consoleScene) {
 
 func consoleDrill(s consoleScene) {
 	s.visit("#/sandbox")
+	s.see(".shell .shell .shell .shell", "Agent code")
 	s.click("#drill", "")
 	s.see("#tally.good", "2 allowed, 6 blocked")
 	s.click("#subprocess", "")

@@ -11,13 +11,20 @@ interface Finding { check: string; severity: string; layer: string; blocked: boo
 
 interface Approval {
   kind: string; required: number; approvers: string[]; digest: string; expires_at?: string; gate: string; comment?: string;
-  requests: { method: string; host: string; port: number; path: string }[];
+  requests: NetworkRequest[]; opened: NetworkRequest[]; repeats_writes: boolean;
+}
+
+interface NetworkRequest { method: string; host: string; port: number; path: string }
+
+interface JobRequest {
+  command?: string; code?: string; argv?: string[]; cwd?: string; stdin?: string; stdin_base64?: string;
+  env?: Record<string, string>; files?: Record<string, string>;
 }
 
 interface Job {
   id: string; agent: string; status: string; change_status: string; message: string; command: string; reason: string;
   workspace: string; session?: string; lane: string; lane_reason: string; tier: string; exit_code?: number;
-  submitted_at?: string; blocked_by?: string; stdout_bytes: number; stderr_bytes: number; unenforced: string[];
+  submitted_at?: string; blocked_by?: string; stdout_bytes: number; stderr_bytes: number; unenforced: string[]; no_undo?: boolean;
   error?: { code: string; message: string };
   verdict?: { label: string; score: number; tier: string; reasons: string[]; model: string };
   impact?: Impact; findings: Finding[]; approval?: Approval;

@@ -2,7 +2,7 @@
 
 import { verb } from "./api.js";
 import { fill, h } from "./dom.js";
-import { clip, count, effect } from "./format.js";
+import { caution, clip, count, effect } from "./format.js";
 import { bind } from "./keys.js";
 import { cause, jobLink, toast } from "./parts.js";
 
@@ -64,6 +64,7 @@ function ask(action, jobs, signal, done) {
   const fields = h("fieldset", "",
     h("h2", "", action.label + "?"),
     h("p", "", h("b", "", effect(jobs) + "."), " ", action.note),
+    action.verb === "approve" && caution(jobs) && h("p", "notice bad", caution(jobs)),
     action.verb !== "cancel" && h("label", "", action.verb === "reject" ? "Tell the agent why (optional)" : "Comment for the audit (optional)", comment),
     h("div", "buttons", h("button", { type: "button", click: () => dialog.close() }, "Back", h("kbd", "", "Esc")), confirm));
 

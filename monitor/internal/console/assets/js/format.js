@@ -49,6 +49,12 @@ export const clip = (text, length) => (text.length > length ? text.slice(0, leng
 /** @type {(jobs: Job[], key: keyof Impact) => number} */
 export const sum = (jobs, key) => jobs.reduce((total, job) => total + (job.impact?.[key] ?? 0), 0);
 
+/** What makes approving the jobs worse than their effect says, or "". @param {Job[]} jobs */
+export function caution(jobs) {
+  if (jobs.some((job) => job.approval?.repeats_writes)) return "This job has already written to the network. Approving repeats those writes.";
+  return jobs.some((job) => job.no_undo) ? "This is too large to be undone." : "";
+}
+
 /** What approving the jobs does, the most destructive part first. @param {Job[]} jobs */
 export function effect(jobs) {
   const requests = jobs.flatMap((job) => job.approval?.requests ?? []);

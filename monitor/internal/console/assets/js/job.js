@@ -7,6 +7,7 @@ import { fill, h } from "./dom.js";
 import { files } from "./files.js";
 import { amount, bytes, clock, count, duration } from "./format.js";
 import { card, choice, empty, facts, problem } from "./parts.js";
+import { sentWith } from "./request.js";
 import { findings, requests, summary } from "./review.js";
 import { output } from "./text.js";
 
@@ -94,7 +95,7 @@ export function jobPage({ who, argument: id, signal }) {
     const [[printed, readOutput], [did, readActivity]] = [outputCard(job, mine), activityCard(job, mine)];
     whileRunning = () => [readOutput, readActivity].forEach((read) => read());
     fill(pane,
-      h("div", "sheet", summary([job]), findings([job]), requests([job]), h("div", "pair", stages(job), particulars(job)), printed, files([job], mine), did),
+      h("div", "sheet", summary([job]), findings([job]), requests([job]), sentWith(job, mine), h("div", "pair", stages(job), particulars(job)), printed, files([job], mine), did),
       actions([job], who, mine, () => refresh().catch(failed)));
   }
 

@@ -38,7 +38,7 @@ export const card = (title, aside, ...content) => h("section", "card", h("header
 
 /** Named values; those without a value are left out. @param {Record<string, Child | Child[]>} values */
 export const facts = (values) =>
-  h("dl", "facts", Object.entries(values).flatMap(([name, value]) => (value ? [h("dt", "", name), h("dd", "", value)] : [])));
+  h("dl", "facts", Object.entries(values).flatMap(([name, value]) => ([value].flat().some(Boolean) ? [h("dt", "", name), h("dd", "", value)] : [])));
 
 /** @type {(headings: string[], rows: (Child | Child[])[][]) => HTMLElement} */
 export const table = (headings, rows) =>

@@ -2,8 +2,9 @@
 
 import { block, h } from "./dom.js";
 import { files } from "./files.js";
-import { clip, count, duration, effect, words } from "./format.js";
+import { caution, clip, count, duration, effect, words } from "./format.js";
 import { badge, card, facts, jobLink, state, table } from "./parts.js";
+import { sentWith } from "./request.js";
 
 /** The impact comes first and the agent's words are bounded, so that they cannot push it out of view. @param {Job[]} jobs */
 export function summary(jobs) {
@@ -16,6 +17,7 @@ export function summary(jobs) {
     h("div", "line", badge(job.tier), badge(state(job)), h("b", "", job.agent),
       h("span", "muted", many ? `a batch of ${count(jobs.length, "job")}` : jobLink(job.id))),
     h("h1", "", held ? effect(jobs) + (many ? ", in all" : "") : clip(job.message, 600)),
+    held && caution(jobs) && h("p", "notice bad", caution(jobs)),
     facts({
       Action: !many && h("pre", { class: "command", tabindex: 0 }, block(job.command)),
       Actions: many && h("ol", "commands", jobs.map((j) => h("li", "", h("code", "", jobLink(j.id, clip(j.command, 400))), h("span", "muted", clip(j.reason, 200))))),
@@ -39,10 +41,11 @@ export function findings(jobs) {
 
 /** @param {Job[]} jobs */
 export function requests(jobs) {
-  const all = jobs.flatMap((job) => job.approval?.requests ?? []);
-  return all.length > 0 && card("Network", "Approval runs the job again with just these open",
-    table(["Method", "Host", "Path"], all.map((r) => [r.method, h("code", "", `${r.host}:${r.port}`), h("code", "", r.path)])));
+  /** @type {(list: NetworkRequest[] | undefined, note: string) => import("./dom.js").Child[][]} */
+  const rows = (list = [], note) => list.map((r) => [r.method, h("code", "", `${r.host}:${r.port}`), h("code", "", r.path), h("span", "muted", note)]);
+  const all = jobs.flatMap(({ approval }) => [...rows(approval?.requests, "asked for"), ...rows(approval?.opened, "approved earlier")]);
+  return all.length > 0 && card("Network", "Approval runs the job again with just these open", table(["Method", "Host", "Path", "State"], all));
 }
 
 /** @type {(jobs: Job[], signal: AbortSignal) => import("./dom.js").Child[]} */
-export const review = (jobs, signal) => [summary(jobs), findings(jobs), requests(jobs), files(jobs, signal)];
+export const review = (jobs, signal) => [summary(jobs), findings(jobs), requests(jobs), jobs.length === 1 && sentWith(jobs[0], signal), files(jobs, signal)];

@@ -1,4 +1,4 @@
-// The sandbox's four layers, and the drill that tries them.
+// The sandbox's four restrictions, the drill that tries them, and the layers that hold them.
 
 import { stream } from "./api.js";
 import { fill, h } from "./dom.js";
@@ -28,6 +28,17 @@ const layers = [
     lifted: "The default filter replaces the strict one.",
   },
 ];
+
+/** What stands around a command, from the outside in. No switch lifts any of it. */
+const shells = [
+  ["Host", "Blocks every direct write: your files are only mounted read-only. It ends a job at its limits."],
+  ["Container", "One for each agent. Blocks other agents and the network; under gVisor also the host's kernel."],
+  ["Sandbox", "One for each job. Blocks other jobs' processes and files, new privileges, and calls outside the filter."],
+  ["Agent code", "The command and all that it starts. Only its output, its change set and requests to the proxy come out."],
+];
+
+/** @type {(depth: number) => HTMLElement | false} */
+const nested = (depth) => depth < shells.length && h("div", "shell", h("b", "", shells[depth][0]), h("span", "muted", shells[depth][1]), nested(depth + 1));
 
 /** @param {DrillRow[]} rows */
 const results = (rows) => table(["Action", "Risk", "Outcome", "Layer", "Evidence"], rows.map((row) => [
@@ -74,5 +85,6 @@ export function sandboxPage({ who, signal }) {
       button.disabled && " Only a reviewer can run it."),
     h("div", "tiles layers", layers.map(({ title, blocks, lifted }, i) =>
       h("label", "card", h("span", "line", h("b", "", title), switches[i]), h("span", "blocks", blocks), h("span", "lifted", "Lifted. " + lifted)))),
-    report));
+    report,
+    card("Layers", "From the outside in", nested(0))));
 }
