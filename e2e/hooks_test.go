@@ -253,3 +253,18 @@ func TestHooksAreInstalledByInit(t *testing.T) {
 	}
 	wantParts(t, rig.Read(done.Settings), " hook codex ", "|| exit 2")
 }
+
+func TestHooksCannotReplaceTheirOwnProgram(t *testing.T) {
+	r := rig.Shared(t)
+	a := r.Agent(t, "", nil)
+	a.Probe(t)
+	decoy, name := a.Path("tools/airlock"), r.User(t, "agent").Name
+	setUpWith(t, a.Workspace, "install", "-D", testkit.Binary(t), decoy)
+	if out := r.With(t, instead(t, []string{decoy, "init", "codex", "--agent", name}, "CODEX_HOME="+t.TempDir())); out.Code != 0 {
+		t.Fatalf("%+v", out)
+	}
+	h := &hooked{&rig.Agent{User: &rig.User{Name: name}, Workspace: a.Workspace}, t, r, "codex", "0s"}
+	if out := h.in(".", "echo decoy > tools/new; mv tools/new tools/airlock"); out.Code != 75 || !strings.Contains(out.Stderr, "two approvals") {
+		t.Fatalf("%+v", out)
+	}
+}

@@ -71,19 +71,23 @@ func (a *app) install(ctx context.Context, h hook.Hook, project bool) (done inst
 		return done, err
 	}
 	done.Policy = "kept"
-	anywhere := false
+	anywhere, protected := false, false
 	if os.Getenv(urlVariable) == "" { // otherwise the policy is the operator's affair
 		done.Agent = cmp.Or(h.Agent, h.Kind)
-		err = a.asOperator(ctx, func(n *node.Node) (err error) {
-			anywhere, err = ensurePolicy(ctx, n, &done)
+		err = a.asOperator(ctx, func(n *node.Node) error {
+			p, err := ensurePolicy(ctx, n, h, &done)
+			if err == nil {
+				home, _ := os.UserHomeDir() // without one, no glob under ~ matches
+				anywhere, protected = p.Sandbox.Filesystem.AnyWorkspace, p.Protected(home, root, h.Program)
+			}
 			return err
 		})
 		if err != nil {
 			return done, err
 		}
 	}
-	if h.Exposed(root) {
-		a.note("warning: %s lies within this project, where a command could replace it; install it elsewhere and run init again", text.Line(h.Program))
+	if h.Exposed(root) && !protected {
+		a.note("warning: %s lies within this project, where a command could replace it; list it under protected in the policy, or install it elsewhere and run init again", text.Line(h.Program))
 	}
 	if anywhere {
 		if root, err = os.MkdirTemp("", "airlock-self-test-"); err != nil {
@@ -99,26 +103,32 @@ func (a *app) install(ctx context.Context, h hook.Hook, project bool) (done inst
 	return done, err
 }
 
-// ensurePolicy installs the coding preset for an agent without a policy, and says whether the agent may name any workspace.
-func ensurePolicy(ctx context.Context, n *node.Node, done *installation) (anywhere bool, err error) {
+// ensurePolicy returns the agent's policy. An agent without one gets the coding
+// preset, with Airlock's own programs protected: the preset applies edits at
+// once, and the next call would run an edited hook on the host.
+func ensurePolicy(ctx context.Context, n *node.Node, h hook.Hook, done *installation) (*policy.Policy, error) {
 	account, err := n.Registry.Account(ctx, done.Agent)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
-	source := []byte(account.Policy)
-	if len(source) == 0 {
-		if source, err = policy.Preset("coding", done.Agent, ""); err != nil {
-			return false, err
-		}
+	name := "the policy of " + done.Agent
+	if len(account.Policy) > 0 {
+		return policy.Parse(name, account.Policy)
 	}
-	p, err := policy.Parse("the policy of "+done.Agent, source)
+	source, err := policy.Preset("coding", done.Agent, "")
 	if err != nil {
-		return false, err
+		return nil, err
 	}
-	if len(account.Policy) == 0 {
-		done.Policy, err = "installed", n.Registry.SetPolicy(ctx, p)
+	p, err := policy.Parse(name, source)
+	if err != nil {
+		return nil, err
 	}
-	return p.Sandbox.Filesystem.AnyWorkspace, err
+	p.Sandbox.Filesystem.Protected = append(p.Sandbox.Filesystem.Protected, h.ProgramGlobs()...)
+	if p, err = policy.Parse(name, p.Canonical()); err != nil {
+		return nil, err
+	}
+	done.Policy = "installed"
+	return p, n.Registry.SetPolicy(ctx, p)
 }
 
 func (a *app) printInstallation(h hook.Hook, done installation) error {

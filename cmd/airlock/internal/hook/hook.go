@@ -15,6 +15,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -196,6 +197,17 @@ func ProjectRoot(dir string) string {
 
 // Exposed reports whether a job in the workspace could replace the program.
 func (h Hook) Exposed(workspace string) bool { return within(resolved(h.Program), resolved(workspace)) }
+
+var globMeta = regexp.MustCompile(`[*?\[\]{}\\]`)
+
+// ProgramGlobs match the program, and what it runs from its own directory.
+func (h Hook) ProgramGlobs() (globs []string) {
+	dir, name := filepath.Split(resolved(h.Program))
+	for _, name := range []string{name, "airlock-guest", "runtimes"} {
+		globs = append(globs, globMeta.ReplaceAllString(dir+name, `\$0`))
+	}
+	return globs
+}
 
 func within(path, dir string) bool {
 	rel, err := filepath.Rel(dir, path)

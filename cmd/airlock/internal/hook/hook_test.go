@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/airlock/airlock/internal/policy"
 )
 
 func TestMain(m *testing.M) {
@@ -108,6 +110,17 @@ func TestRewriteRefusesWhatItCannotRead(t *testing.T) {
 	} {
 		if out, err := (Hook{Kind: Codex}).Rewrite(strings.NewReader(input)); len(out) > 0 || err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%.80q: got %q, %v", input, out, err)
+		}
+	}
+}
+
+func TestProgramGlobsMatchJustThePrograms(t *testing.T) {
+	const dir = "/opt/[a] {b,c}*/"
+	p, err := policy.Parse("test", encode(fields{"agent": "a", "sandbox": fields{"filesystem": fields{"protected": Hook{Program: dir + "airlock"}.ProgramGlobs()}}}))
+	check(t, err)
+	for path, want := range map[string]bool{dir + "airlock": true, dir + "airlock-guest": true, dir + "runtimes/gvisor/runsc": true, dir + "other": false, "/opt/a b/airlock": false} {
+		if p.Protected("/home", "/opt", path) != want {
+			t.Errorf("%s: protected is not %v", path, want)
 		}
 	}
 }
