@@ -60,6 +60,7 @@ func (m *monitor) start(drill console.Drill) error {
 	if err := m.startConsole(drill); err != nil {
 		return err
 	}
+	m.group.Every(time.Second, m.sweepRuns)
 	m.group.Every(time.Second, m.sweep)
 	m.group.Every(10*time.Second, m.saveFloor)
 	if err := m.group.Subscribe(m.Bus.Core, bus.Report, monitors, m.onReport); err != nil {

@@ -14,18 +14,24 @@ import (
 // overdue is how long a step may take before the sweep looks into it.
 const overdue = 2 * time.Second
 
-// sweep compares the open jobs with the workers and the queue, and repeats
+// sweepRuns takes jobs from workers that are gone. It is apart from sweep, so
+// that neither a long backlog nor a silent Redis delays it.
+func (m *monitor) sweepRuns(ctx context.Context) {
+	for _, job := range m.Jobs.Select((*record.Job).Executing) {
+		m.checkWorker(ctx, job)
+	}
+}
+
+// sweep compares the other open jobs with the queue and the clock, and repeats
 // whichever step a failure has dropped. The usual path never waits for it.
 func (m *monitor) sweep(ctx context.Context) {
 	taken := map[string]time.Time{}
 	queueUp := m.sweepTurns(ctx) == nil // a dead Redis must not slow the rest down
-	for _, job := range m.Jobs.Select(func(*record.Job) bool { return true }) {
+	for _, job := range m.Jobs.Select(func(job *record.Job) bool { return !job.Executing() }) {
 		late := queueUp && time.Since(job.Since) > overdue
 		switch {
-		case job.Executing():
-			m.checkWorker(ctx, job)
 		case job.Queued() && late:
-			m.restore(ctx, job, taken)
+			queueUp = m.restore(ctx, job, taken) || m.Queue.Ping(ctx) == nil
 		case gate.Due(job.Job, time.Now()):
 			m.expire(ctx, job.ID())
 		case job.After != "" && job.Unapplied() && !m.Jobs.Peek(job.After).Unapplied():
@@ -51,20 +57,21 @@ func (m *monitor) checkWorker(ctx context.Context, seen jobs.Seen) {
 	})
 }
 
-// restore puts a queued job back into the queue if it is missing there.
-func (m *monitor) restore(ctx context.Context, seen jobs.Seen, taken map[string]time.Time) {
+// restore puts a queued job back into the queue if it is missing there. It
+// returns false if the queue gave an error.
+func (m *monitor) restore(ctx context.Context, seen jobs.Seen, taken map[string]time.Time) bool {
 	if seen.Worker != "" && m.Fleet.Dead(seen.Worker, seen.Since) {
 		m.amend(ctx, seen.ID(), func(job *record.Job, _ *record.Event) bool {
 			current := job.Revision == seen.Revision
 			job.Requeue() // for any worker of its pool
 			return current
 		})
-		return
+		return true
 	}
 	rules, err := m.Policies.Parse(seen.Policy)
 	if err != nil {
 		m.warn(ctx, "restore a queued job", seen.ID(), err)
-		return
+		return true
 	}
 	since, known := m.taken[seen.Run()]
 	if !known {
@@ -75,6 +82,7 @@ func (m *monitor) restore(ctx context.Context, seen jobs.Seen, taken map[string]
 		taken[seen.Run()] = since
 	}
 	m.warn(ctx, "restore a queued job", seen.ID(), err)
+	return err == nil
 }
 
 // sweepTurns ends the turns of runs that are over, whose workers did not get to it.
