@@ -21,10 +21,14 @@ import (
 
 func TestMain(m *testing.M) {
 	lab.Enter()
-	// The tests mostly wait for a silence to be noticed, so more of them than cores can run at once.
-	_ = flag.Set("test.parallel", "6") // a flag on the command line still wins
+	_ = flag.Set("test.parallel", "100") // a flag on the command line still wins
 	os.Exit(m.Run())
 }
+
+// sites bounds the clusters that run beside the fault run. Their tests mostly
+// wait for a silence to be noticed, so there can be more than cores. Go's own
+// bound would do, but it could leave the fault run, the longest, for last.
+var sites = make(chan struct{}, 4)
 
 const (
 	namespaceLane = "isolation: trust_classifier"
@@ -43,6 +47,8 @@ type site struct {
 func start(t *testing.T, shape lab.Shape) *site {
 	t.Helper()
 	t.Parallel()
+	sites <- struct{}{}
+	t.Cleanup(func() { <-sites })
 	ctx, cancel := context.WithTimeout(context.Background(), 3*rig.Patience)
 	t.Cleanup(cancel)
 	shape.NATS, shape.Producers, shape.Workers, shape.Monitors = max(shape.NATS, 1), max(shape.Producers, 1), max(shape.Workers, 1), max(shape.Monitors, 1)

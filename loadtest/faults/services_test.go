@@ -20,7 +20,7 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func TestSubmissionWaitsForAProducer(t *testing.T) {
+func TestSubmissionWaitsForAProducerAndRunsOnceHoweverLong(t *testing.T) {
 	s := start(t, lab.Shape{})
 	producer := s.first(lab.Producer)
 	rig.Check(t, producer.Stop(s.ctx))
@@ -31,13 +31,27 @@ func TestSubmissionWaitsForAProducer(t *testing.T) {
 	ids := make(chan string, 16)
 	_, err = late.Results("late", func(r *pb.Result) { ids <- r.Id })
 	rig.Check(t, err)
-	rig.Check(t, late.Submit(s.ctx, &pb.Request{Command: "echo once >> count"}))
+	// It outlasts every timer after which NATS, the queue or a monitor would hand work out again.
+	request := &pb.Request{Command: "echo once >> count; sleep 45", IdempotencyKey: "count", Wait: "0s"}
+	if r, err := late.Run(s.ctx, request); err == nil {
+		t.Fatalf("with no producer, run gave %v", r)
+	}
+	rig.Check(t, late.Submit(s.ctx, request))
 	rig.Check(t, producer.Start(s.ctx))
+	var id string
 	select {
-	case id := <-ids:
-		s.appliedOnce(id, "count")
+	case id = <-ids:
 	case <-s.ctx.Done():
 		t.Fatal("the submission never became a job")
+	}
+	s.running(id, 1)
+	rig.Check(t, late.Submit(s.ctx, request))
+	if again := s.accept(request).Id; again != id {
+		t.Errorf("the key of job %s made job %s", id, again)
+	}
+	s.appliedOnce(id, "count")
+	if job, err := s.Node.Jobs.Get(s.ctx, id); job.GetAttempt() != 1 || s.accept(request).Id != id {
+		t.Errorf("it ran again: %v, %v", job, err)
 	}
 }
 
@@ -101,6 +115,9 @@ func TestOpenJobsAreQueuedAgainAfterRedisLosesItsData(t *testing.T) {
 		ids[key] = s.send(key, "")
 	}
 	redis.Kill()
+	if r, err := s.agent.Run(s.ctx, &pb.Request{Command: "true"}); r.GetId() != "" || r.GetError().GetCode() != pb.CodeUnavailable {
+		t.Fatalf("without Redis: %v, %v", r, err)
+	}
 	rig.Check(t, redis.Wipe())
 	rig.Check(t, redis.Start(s.ctx))
 	rig.Check(t, worker.Start(s.ctx))

@@ -54,6 +54,9 @@ func TestDeadWorkersJobRunsAgainUnlessItWroteToTheNetwork(t *testing.T) {
 	if r.Error.GetCode() != pb.CodeWorkerLost || l.writes.Load() != 1 || s.file("written") != "<missing>" {
 		t.Fatalf("after %d writes: %v", l.writes.Load(), r)
 	}
+	if !strings.Contains(s.first(lab.Monitor).Log(), `"job":"`+writer+`"`) {
+		t.Error("the monitor's log does not name the job")
+	}
 }
 
 func TestWorkerThatComesBackCannotApplyItsStaleRun(t *testing.T) {
