@@ -121,7 +121,7 @@ func spanFlags(cmd *cobra.Command, fallback string) func() (audit.Span, error) {
 			span.Until, err = parseMoment("--until", *until, time.Now())
 		}
 		if err == nil && !span.Until.IsZero() && !span.Until.After(span.Since) {
-			err = errors.New("--until must come after --since")
+			err = fmt.Errorf("--until must come after --since, which is %q; give an earlier --since, or --since all", *since)
 		}
 		return span, err
 	}

@@ -37,7 +37,7 @@ func (s Span) covers(column string) string {
 func Parquet(ctx context.Context, httpURL, query string, w io.Writer) error {
 	address, err := url.Parse(httpURL)
 	if err != nil || address.Host == "" {
-		return errors.New("exporting Parquet needs clickhouse.http_url, in the form http://USER:PASSWORD@HOST:PORT")
+		return errors.New("exporting Parquet needs clickhouse.http_url or AIRLOCK_CLICKHOUSE_HTTP_URL, in the form http://USER:PASSWORD@HOST:PORT")
 	}
 	// The answer is complete before its first byte is sent, so an error cannot end up inside the file.
 	address.RawQuery = "wait_end_of_query=1"

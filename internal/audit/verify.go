@@ -55,7 +55,7 @@ type verifier struct {
 // tail goes unseen, and an event on its way may count as missing.
 func (s *Store) Verify(ctx context.Context, written *Position) (*Verification, error) {
 	if len(s.key) == 0 {
-		return nil, errors.New("verifying needs the key that seals the audit; set clickhouse.chain_key")
+		return nil, errors.New("verifying needs the key that seals the audit; set clickhouse.chain_key or AIRLOCK_CLICKHOUSE_CHAIN_KEY")
 	}
 	v := &verifier{store: s, written: written, before: time.Unix(0, 0), dropped: map[uint64]uint64{}}
 	v.TailChecked, v.Problems = written != nil, []Problem{}
