@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/airlock/airlock/internal/testkit"
 	"github.com/airlock/airlock/internal/testkit/rig"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -56,5 +57,22 @@ func TestFollowSendsNothingOnceItsContextHasEnded(t *testing.T) {
 	job, err := rig.Shared(t).Agent(t, "", nil).Follow(ended, &pb.Request{Command: "true"}, io.Discard, io.Discard)
 	if job != nil || !errors.Is(err, context.Canceled) {
 		t.Fatalf("%v, %v", job, err)
+	}
+}
+
+func TestASystemThatCannotRunSandboxesIsToldSoInOneLine(t *testing.T) {
+	// The limit belongs to the new user namespace, and goes with it.
+	const limited = `echo 0 > /proc/sys/user/max_user_namespaces && exec "$0" run -- true`
+	for want, change := range map[string]func(*exec.Cmd){
+		"user.max_user_namespaces": instead(t, []string{"unshare", "--map-root-user", "sh", "-c", limited, testkit.Binary(t)}),
+		"airlock doctor":           instead(t, []string{testkit.Binary(t), "run", "--", "true"}, "AIRLOCK_RUNTIMES_BWRAP=/bin/false", "AIRLOCK_RUNTIMES_RUNSC=/bin/false"),
+	} {
+		r := rig.New(t, t.TempDir())
+		t.Cleanup(func() { rig.Check(t, r.Down()) })
+		out := r.With(t, change)
+		if out.Code != 125 || strings.Count(out.Stderr, "\n") != 1 {
+			t.Errorf("%+v", out)
+		}
+		wantParts(t, out.Stderr, "this system cannot run the sandboxes", want)
 	}
 }

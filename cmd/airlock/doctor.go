@@ -62,7 +62,7 @@ func newDoctorCommand(a *app) *cobra.Command {
 }
 
 func (a *app) diagnose(ctx context.Context) []check {
-	if err := needLinux(); err != nil {
+	if err := checkSystem(); err != nil {
 		return []check{{"system", checkFail, err.Error()}}
 	}
 	checks := []check{{"system", checkOK, fmt.Sprintf("%s/%s, as user %d", runtime.GOOS, runtime.GOARCH, os.Geteuid())}}

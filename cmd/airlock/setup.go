@@ -1,11 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"runtime"
 
 	"github.com/spf13/cobra"
@@ -73,21 +70,11 @@ func needLinux() error {
 	return nil
 }
 
-// inSandbox recognises a job by its first process. It only spares an agent that
-// calls airlock a pointless set-up: the sandbox is what keeps it from the stack.
-func inSandbox() bool {
-	first, _ := os.ReadFile("/proc/1/cmdline")
-	return bytes.HasPrefix(first, []byte("/airlock/guest\x00"))
-}
-
 // setUpForStack fills in cfg.Runtimes. It lets the stack start without the
 // model or without one lane, because the roles then fail closed and say why.
 func (a *app) setUpForStack(ctx context.Context, cfg *config.Config) error {
-	if err := needLinux(); err != nil {
+	if err := checkSystem(); err != nil {
 		return err
-	}
-	if inSandbox() {
-		return errors.New("this runs inside an Airlock sandbox, from which no stack can be reached or started; ask the user to run it in their own terminal")
 	}
 	var wanted []runtimes.Name
 	for _, name := range runtimes.All() {

@@ -174,7 +174,18 @@ func (a *app) detach(ctx context.Context, cfg *config.Config) (stackStatus, erro
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	err = daemon.Detach(ctx, cfg.Home, cmd, &status)
-	return status, err
+	return status, lastWords(err, cfg.Home)
+}
+
+// lastWords cuts the log that a failed start quotes down to the error with which the stack exited, if it gave one.
+func lastWords(err error, home string) error {
+	if err == nil {
+		return nil
+	}
+	if _, cause, found := strings.Cut(err.Error(), "\nairlock: "); found {
+		return fmt.Errorf("the stack did not start: %s (the log is %s)", strings.TrimSpace(cause), daemon.LogFile(home))
+	}
+	return err
 }
 
 func queryStack(ctx context.Context, home string, timeout time.Duration) (stackStatus, error) {
