@@ -68,3 +68,14 @@ func TestCheckFailsInEachWay(t *testing.T) {
 		})
 	}
 }
+
+func TestReportTellsCausesApart(t *testing.T) {
+	var e Evidence
+	for _, message := range []string{"write a: no space", "write b: no space", "read c: unavailable"} {
+		e.Rows = append(e.Rows, Row{Outcome: Outcome{"failed", "none"}, Error: "sandbox_failed", Message: message})
+	}
+	var r Report
+	if r.sum(e); len(r.Outcomes) != 2 || r.Outcomes["failed, changes none, sandbox_failed: no space"] != 2 {
+		t.Errorf("got %v", r.Outcomes)
+	}
+}

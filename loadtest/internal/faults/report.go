@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // Step is one fault as it happened.
@@ -22,7 +24,7 @@ type Report struct {
 	Jobs    int     `json:"jobs"`
 	Seconds float64 `json:"seconds"`
 	Steps   []Step  `json:"steps"`
-	// Outcomes counts the audit's rows by status, change status and error. Causes has one message for each error.
+	// Outcomes counts the audit's rows by status, change status, error and innermost cause. Causes has one whole message for each.
 	Outcomes map[string]int    `json:"outcomes"`
 	Causes   map[string]string `json:"causes"`
 	Lanes    map[string]int    `json:"lanes"`
@@ -45,6 +47,10 @@ func (r *Report) sum(e Evidence) {
 		outcome := row.Status + ", changes " + row.Changes
 		if row.Error != "" {
 			outcome += ", " + row.Error
+			// One code has many causes, and the expected one must not hide the rest.
+			if at := strings.LastIndex(row.Message, ": "); at >= 0 && row.Error != pb.CodeDeadLetter {
+				outcome += row.Message[at:]
+			}
 			r.Causes[outcome] = row.Message
 		}
 		r.Outcomes[outcome]++
