@@ -211,6 +211,16 @@ func TestStoredSets(t *testing.T) {
 	wantErr(t, err, fs.ErrNotExist)
 	_, _, err = w.Changes("other", 0, 0)
 	wantErr(t, err, changeset.ErrNotFound)
+
+	// Paging keeps the set decoded, which must not outlive its file.
+	page, _, err = w.Changes("job", 2, 1)
+	ot.Check(t, err)
+	equal(t, w.brief(page), "created file sparse")
+	_, err = w.run(ot.Remove("a.txt")).Seal()
+	ot.Check(t, err)
+	page, _, err = w.Changes("job", 0, 1)
+	ot.Check(t, err)
+	equal(t, w.brief(page), "deleted file a.txt")
 }
 
 func TestChangedSince(t *testing.T) {

@@ -14,7 +14,6 @@ import (
 	"slices"
 
 	"github.com/airlock/airlock/internal/text"
-	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
@@ -152,23 +151,6 @@ func (m *manifest) rawPath(p string) string {
 		return path.Clean(p)
 	}
 	return path.Join(m.base, p)
-}
-
-// Changes returns up to limit of a sealed set's changes from offset on, and
-// how many it has in all. A limit of zero or less means all.
-func (s *Store) Changes(name string, offset, limit int) (page []*airlockv1.Change, total int, err error) {
-	set, err := s.Load(name)
-	if err != nil {
-		return nil, 0, err
-	}
-	defer set.Close()
-	for c := range set.changes() {
-		if total >= offset && (limit <= 0 || len(page) < limit) {
-			page = append(page, c.wire())
-		}
-		total++
-	}
-	return page, total, nil
 }
 
 // File is a file's content as a job left it.

@@ -47,7 +47,10 @@ const (
 )
 
 // Store is a directory of change sets. Any number of goroutines and processes may share one.
-type Store struct{ dir string }
+type Store struct {
+	dir    string
+	listed listing
+}
 
 // Open opens the store in dir, which it creates if need be.
 func Open(dir string) (*Store, error) {
