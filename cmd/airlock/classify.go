@@ -59,6 +59,12 @@ standard input is a command, or a JSON object with "command", and gets one line 
 			}
 		},
 	}
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if cmd.Flags().NArg() > 0 {
+			return fmt.Errorf("%w; if it belongs to the command, quote the command or put -- before it", err)
+		}
+		return pointToHelp(cmd, err)
+	})
 	cmd.Flags().StringVar(&model, "model", "", "an ONNX `file` from 'airlock model train' (default: the shipped model)")
 	cmd.Flags().StringVar(&device, "device", "", "auto, cpu or cuda (default: the setting classifier.device)")
 	return cmd

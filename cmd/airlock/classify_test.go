@@ -47,6 +47,7 @@ func TestClassifyKeepsInStepWithItsInput(t *testing.T) {
 		{args: []string{"--", "echo", "a; rm -rf d"}, labels: "safe"},
 		{args: []string{"echo a; rm -rf d"}, labels: "dangerous"},
 		{args: []string{" "}, fault: "empty"},
+		{args: []string{"rm", "-rf", "d"}, fault: "put -- before it"},
 		{args: []string{"--model", "classify.go", "ls"}, fault: "refused"},
 		{stdin: "\ufeffls\r\n\r\n{\"Command\": \"rm a.txt\", \"id\": 1}\r\n{ ls; }", labels: "safe dangerous safe"},
 		{stdin: "ls\n{\"command\": \"ls\"\nls\n", labels: "safe dangerous safe", fault: "line 2"},
@@ -76,6 +77,22 @@ func TestClassifyAnswersBeforeItsInputEnds(t *testing.T) {
 	_ = ask.Close()
 	if err := <-done; err != nil {
 		t.Error(err)
+	}
+}
+
+func TestModelTrainReplacesOnlyAPlainFileThatIsNoInput(t *testing.T) {
+	const content = `{"command": "acme sweep", "tier": "high"}`
+	airlock, examples := withModel(t), filepath.Join(t.TempDir(), "ours.jsonl")
+	if err := os.WriteFile(examples, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for out, want := range map[string]string{examples: "would overwrite", filepath.Dir(examples): "not a plain file"} {
+		if err := airlock(nil, io.Discard, "model", "train", "--examples", examples, "--out", out); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	if got, err := os.ReadFile(examples); string(got) != content {
+		t.Errorf("the examples are now %.40q (%v)", got, err)
 	}
 }
 

@@ -60,6 +60,16 @@ func (a *app) trainModel(cmd *cobra.Command, options classifier.TrainOptions, ou
 	if options.Epochs < 1 {
 		return errors.New("--epochs must be at least 1")
 	}
+	if existing, err := os.Stat(out); err == nil {
+		if !existing.Mode().IsRegular() {
+			return fmt.Errorf("%s is not a plain file; give --out a file's name, such as ours.onnx", out)
+		}
+		for _, name := range options.Examples {
+			if input, err := os.Stat(name); err == nil && os.SameFile(existing, input) {
+				return fmt.Errorf("--out would overwrite the examples in %s; name another file", name)
+			}
+		}
+	}
 	// Made first, so that a bad path does not cost a training run.
 	draft, err := os.CreateTemp(filepath.Dir(out), ".model-*")
 	if err != nil {
