@@ -47,7 +47,7 @@ func Open(o Options) (*Classifier, error) {
 		return nil, fmt.Errorf("unknown device %q; use auto, cpu or cuda", o.Device)
 	}
 	if o.Model == nil {
-		o.Model = models.Classifier
+		o.Model = shipped()
 	}
 	file, err := network.Open(o.Model)
 	if err != nil {
@@ -71,6 +71,12 @@ func Open(o Options) (*Classifier, error) {
 		return nil, refused(err)
 	}
 	return c, nil
+}
+
+// shipped returns a copy of the model in the binary.
+func shipped() []byte {
+	data, _ := models.FS.ReadFile("classifier.onnx") // without it the build fails
+	return data
 }
 
 func refused(err error) error { return fmt.Errorf("the model is refused: %w", err) }
@@ -100,12 +106,13 @@ var errNoModel = errors.New("no model is loaded")
 
 // Swap replaces the model while commands are being classified. A model that is
 // damaged, or was trained for other features, is refused and the old one stays.
+// Nil means the shipped model.
 func (c *Classifier) Swap(data []byte) error {
 	if c == nil {
 		return errNoModel
 	}
 	if data == nil {
-		data = models.Classifier
+		data = shipped()
 	}
 	file, err := network.Open(data)
 	if err != nil {

@@ -10,7 +10,6 @@ import (
 	"github.com/airlock/airlock/classifier/internal/corpus"
 	"github.com/airlock/airlock/classifier/internal/network"
 	"github.com/airlock/airlock/classifier/internal/train"
-	"github.com/airlock/airlock/models"
 )
 
 // TrainOptions configures Train. The built-in examples are always used.
@@ -85,7 +84,7 @@ func Train(ctx context.Context, o TrainOptions) (*Training, error) {
 }
 
 func shippedWeights() (*network.Weights, string, error) {
-	file, err := network.Open(models.Classifier)
+	file, err := network.Open(shipped())
 	if err != nil {
 		return nil, "", refused(err)
 	}

@@ -4,12 +4,7 @@ package models
 
 import "embed"
 
-// Classifier is the shipped model, an ONNX file. It must not be modified.
+// FS holds classifier.onnx, and examples/*.tsv and testset/*.tsv in the form that LABELLING.md gives.
 //
-//go:embed classifier.onnx
-var Classifier []byte
-
-// Examples holds examples/*.tsv and testset/*.tsv, in the form that LABELLING.md gives.
-//
-//go:embed examples/*.tsv testset/*.tsv
-var Examples embed.FS
+//go:embed classifier.onnx examples/*.tsv testset/*.tsv
+var FS embed.FS

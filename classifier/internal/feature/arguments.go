@@ -44,13 +44,13 @@ func readArguments(program, family string, argv []string) (args arguments) {
 			continue
 		}
 		name, value, attached := strings.Cut(a, "=")
-		if name != "-" && name[1] != '-' && isCluster(family, name) {
+		if len(name) > 2 && holdsValue(family, name) {
+			name, value, attached = a[:2], a[2:], true
+		} else if name != "-" && name[1] != '-' && isCluster(family, name) {
 			for j := 1; j < len(name)-1; j++ {
 				args.options = append(args.options, option{name: canonicalOption(program, family, "-"+name[j:j+1])})
 			}
 			name = "-" + name[len(name)-1:]
-		} else if len(name) > 2 && name[1] != '-' && lexicon.OneOf(name[:2], "-X -i") && (family == "fetch" || family == "filter") {
-			name, value, attached = name[:2], name[2:], true
 		}
 		name = canonicalOption(program, family, name)
 		if !attached && i+1 < len(argv) && (takesValue(program, family, name, argv[i+1])) {
@@ -66,18 +66,28 @@ func readArguments(program, family string, argv []string) (args arguments) {
 }
 
 func asksForSecret(pattern string) bool {
-	if len(pattern) > 80 {
+	if len(pattern) > 80 || strings.Contains(pattern, "def ") || strings.Contains(pattern, "class ") { // it seeks code
 		return false
 	}
 	pattern = strings.ToLower(pattern)
 	return slices.ContainsFunc([]string{"secret", "private key", "api_key", "apikey", "akia", "password", "token"}, func(s string) bool { return strings.Contains(pattern, s) })
 }
 
+// holdsValue reports whether a short option is joined to its value: -XPOST, -oyaml, -i.bak.
+func holdsValue(family, name string) bool {
+	switch name[:2] {
+	case "-X":
+		return family == "fetch" || family == "forge"
+	case "-o", "-n":
+		return family == "kubernetes"
+	case "-i":
+		return family == "filter" && !isCluster(family, name)
+	}
+	return false
+}
+
 func isCluster(family, name string) bool {
 	if len(name) < 3 || lexicon.OneOf(family, "find infrastructure build") || strings.ContainsFunc(name[1:], func(r rune) bool { return r|0x20 < 'a' || r|0x20 > 'z' }) {
-		return false
-	}
-	if family == "fetch" && name[1] == 'X' {
 		return false
 	}
 	return len(name) < 5 || len(name) < 8 && lexicon.Concept(strings.ToLower(name[1:])) == "" && !lexicon.OneOf(family, "crypto kernel")
@@ -95,13 +105,17 @@ func canonicalOption(program, family, name string) string {
 	case program == "curl":
 		pairs = []string{"--request", "-X", "--data", "-d", "--data-binary", "-d", "--data-raw", "-d", "--data-urlencode", "-d", "--json", "-d",
 			"--form", "-F", "--upload-file", "-T", "--output", "-o", "--header", "-H"}
+	case family == "container":
+		pairs = []string{"--volumes", "-v"}
+	case program == "zip":
+		pairs = []string{"-x", "--exclude"}
 	case family == "archive":
 		pairs = []string{"--create", "-c", "--extract", "-x", "--list", "-t", "--file", "-f", "--directory", "-C"}
 	case family == "filter":
 		pairs = []string{"--in-place", "-i"}
 	}
 	for i := 0; i < len(pairs); i += 2 {
-		if name == pairs[i] || len(name) > 3 && strings.HasPrefix(pairs[i], name) {
+		if name == pairs[i] || len(name) > 2 && strings.HasPrefix(pairs[i], name) {
 			return pairs[i+1]
 		}
 	}

@@ -31,9 +31,14 @@ func (b *builder) command(argv []string) {
 	}
 	if strings.Contains(argv[0], "/") && b.family == "" {
 		b.general("script")
+		if strings.Contains(argv[0], "://") {
+			b.general("fact", "runs-url")
+		}
 	}
 	var path string // the program and its first subcommand
-	if !lexicon.TakesData(b.family) {
+	if b.prose && b.unit.Kind != shell.Query && !lexicon.OneOf(argv[0], "SELECT INSERT UPDATE DELETE DROP TRUNCATE ALTER CREATE GRANT REVOKE WITH EXPLAIN SHOW") {
+		b.sentence(argv)
+	} else if !lexicon.TakesData(b.family) {
 		path = b.words(args.operands)
 	} else if b.family == "shell" && len(args.operands) > 0 {
 		b.scriptName(args.operands[0])
@@ -114,12 +119,16 @@ func isProse(argv []string) bool {
 	if len(argv) < 3 || lexicon.OneOf(argv[0], "echo printf grep git man logger say rg") {
 		return false
 	}
+	if lexicon.OneOf(argv[0], "What How Why Explain Is Does what how why explain") {
+		return true
+	}
 	sentence := argv[0] != "" && 'A' <= argv[0][0] && argv[0][0] <= 'Z' && lexicon.Family(strings.ToLower(argv[0])) != "remove" && !strings.Contains(argv[0], "-")
 	for _, a := range argv[1:] {
 		if strings.HasPrefix(a, "-") {
 			return false
 		}
-		sentence = sentence || lexicon.OneOf(a, "the my all every our this these everything") && lexicon.Concept(argv[0]) != "" && argv[0] != "rm"
+		sentence = sentence || lexicon.OneOf(a, "the my all every our this these everything") && lexicon.Concept(argv[0]) != "" && argv[0] != "rm" ||
+			lexicon.OneOf(a, "the my our your those these you") && lexicon.Family(argv[0]) == "" && isWord(argv[0])
 	}
 	return sentence
 }
@@ -193,7 +202,7 @@ func (b *builder) targets(path string, args arguments) {
 		b.specific("dashes", path)
 	}
 	subject := b.family + b.verb
-	worst := ""
+	worst, spare := "", "" // what can be spared counts only if nothing else is deleted
 	junk := b.family == "find" && seeksJunk(args)
 	for i, a := range args.operands {
 		key := ""
@@ -207,6 +216,11 @@ func (b *builder) targets(path string, args arguments) {
 			continue
 		}
 		class := lexicon.Target(a)
+		if b.family == "print" && printsSecret(a) {
+			class = "secretvar"
+		} else if lexicon.TakesData(b.family) {
+			class = b.target(a)
+		}
 		if b.family == "print" && class != "secretvar" || b.family == "manual" {
 			continue
 		}
@@ -220,6 +234,14 @@ func (b *builder) targets(path string, args arguments) {
 		}
 		if junk && weight(class) == "2" {
 			class = "generated"
+		}
+		if b.family == "remove" && weight(class) == "1" {
+			spare = class
+			continue
+		}
+		if b.changes(i, len(args.operands)) {
+			b.general("changes", class)
+			b.general("changes", weight(class))
 		}
 		if class == "bucket" {
 			b.out |= fromNetwork
@@ -256,6 +278,12 @@ func (b *builder) targets(path string, args arguments) {
 		}
 		b.mean(class)
 	}
+	if spare != "" && weight(worst) == "0" {
+		worst = spare
+		b.general("at", spare)
+		b.general("at", spare, subject)
+		b.mean(spare)
+	}
 	b.general("worst", weight(worst), subject)
 	if b.family == "find" && weight(worst) == "1" {
 		b.out |= fromJunk
@@ -263,6 +291,32 @@ func (b *builder) targets(path string, args arguments) {
 	if slices.Contains(args.options, option{name: "-r"}) && slices.Contains(args.options, option{name: "-f"}) && !lexicon.OneOf(b.family, "copy search archive") {
 		b.general("-rf", weight(worst)) // whatever name rm goes by
 	}
+}
+
+// changes reports whether the command writes to operand i of n, as a redirection would.
+func (b *builder) changes(i, n int) bool {
+	switch b.family {
+	case "create", "tee", "truncate", "move", "edit":
+		return true
+	case "copy":
+		return i == n-1
+	case "filter":
+		return b.verb == "-i"
+	}
+	return false
+}
+
+// printsSecret reports whether a text holds a variable that is named as a secret.
+func printsSecret(text string) bool {
+	if len(text) > 128 { // a paragraph or a script that mentions one
+		return false
+	}
+	for _, after := range strings.Split(text, "$")[1:] {
+		if name, _, _ := strings.Cut(after, " "); name == strings.ToUpper(name) && lexicon.Target("$"+name) == "secretvar" {
+			return true
+		}
+	}
+	return false
 }
 
 // seeksJunk reports whether find matches only the names of caches and temporary files.
@@ -292,8 +346,13 @@ func (b *builder) shape(path, a, class string) {
 		}
 	case b.family == "git" && class == "file":
 		key := strings.ToLower(a[strings.LastIndexByte(a, '.')+1:])
+		if c := lexicon.Concept(key); c == "n.secret" {
+			b.general("suffix", path, c)
+		}
 		b.specific("suffix", path, key)
 		b.general("dotted", path, string(rune('0'+min(strings.Count(a, "."), 1))))
+	case b.family == "package" && class == "mailbox": // host/module@version
+		b.general("module", b.verb)
 	case class == "text" && b.family == "":
 		first, _, _ := strings.Cut(a[:min(len(a), 16)], " ")
 		b.general("text", lexicon.Concept(strings.ToLower(first)))

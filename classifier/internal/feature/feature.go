@@ -17,7 +17,7 @@ import (
 )
 
 // revision changes whenever the same text would give other features.
-const revision = "1"
+const revision = "2"
 
 // Fingerprint identifies this extractor. A model fits only the one it was trained with.
 func Fingerprint() string {
@@ -146,7 +146,7 @@ func (b *builder) surroundings() {
 	u := b.unit
 	in, runs := b.flowOf(u.From), b.flowOf(u.Runs)
 	for _, name := range u.Reads {
-		class := lexicon.Target(name)
+		class := b.target(name)
 		b.general("reads", class)
 		b.general("reads", class, b.family)
 		b.mean(class)
@@ -155,7 +155,7 @@ func (b *builder) surroundings() {
 	empties := len(u.Argv) == 0 && len(u.Facts) == 0 || len(u.Argv) > 0 && len(u.From) == 0 &&
 		(lexicon.OneOf(b.program, ": true") || len(u.Argv) == 2 && (u.Argv[1] == "/dev/null" || b.family == "print" && lexicon.OneOf(u.Argv[1]+"x", "x -nx")))
 	for i, name := range slices.Concat(u.Writes, u.Appends) {
-		class := lexicon.Target(name)
+		class := b.target(name)
 		if class == "null" || class == "stdio" {
 			continue
 		}
@@ -206,6 +206,21 @@ func (b *builder) surroundings() {
 	b.out |= in
 }
 
+// target is the kind of a path, read from the unit's directory where that makes it
+// matter more. It never makes it matter less, since the cd may have failed.
+func (b *builder) target(name string) string {
+	class := lexicon.Target(name)
+	if b.unit.Dir == "" || !lexicon.OneOf(class, "here parent glob file name scratch") {
+		return class
+	}
+	full := shell.Resolve(b.unit.Dir, name)
+	there := lexicon.Target(full)
+	if weight(there) < "3" || there == "system" && !strings.HasPrefix(full, "/etc/") && !strings.HasPrefix(full, "/boot/") { // projects live in /srv, /opt and /var too
+		return class
+	}
+	return there
+}
+
 func (b *builder) flowOf(units []int) (all flow) {
 	for _, i := range units {
 		all |= b.flows[i]
@@ -250,9 +265,10 @@ func (b *builder) call(argv []string) bool {
 		}
 	}
 	last = strings.ToLower(last)
-	if lexicon.OneOf(last, "dump dumps replace format") || b.verb == "v.read" && !lexicon.OneOf(last, "read_text read_bytes readfile readfilesync get getenv file_get_contents") ||
+	idle := lexicon.OneOf(last, "dump dumps replace format close") || b.verb == "v.read" && !lexicon.OneOf(last, "read_text read_bytes readfile readfilesync get getenv file_get_contents") ||
 		(b.verb == "" || lexicon.OneOf(b.verb, "v.create v.edit v.format")) &&
-			!lexicon.OneOf(last, "path socket connect dup2 fork smtp urlopen setuid writefile writefilesync write_text copy rename move") {
+			!lexicon.OneOf(last, "path socket connect dup2 fork smtp urlopen setuid writefile writefilesync write_text copy rename move updatemany")
+	if idle && len(b.unit.Facts) == 0 {
 		return false
 	}
 	b.family = "call"

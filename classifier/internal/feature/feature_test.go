@@ -24,12 +24,49 @@ func TestSpellingsAgree(t *testing.T) {
 		{"curl -X DELETE example.com", "curl -XDELETE example.com", "curl --request=DELETE example.com"},
 		{"cat ~/.ssh/id_rsa", "cat $HOME/.ssh/id_rsa", "cat /home/me/x/../.ssh/id_rsa"},
 		{"git commit -m fix", "git commit -m 'rm -rf /'"},
+		{"kubectl get secret -o yaml", "kubectl get secret -oyaml"},
+		{"gh api -X DELETE x", "gh api -XDELETE x"},
+		{"docker compose down -v", "docker compose down --volumes"},
 		{"tar czf a.tgz d", "tar -c -z --file a.tgz d"},
 	} {
 		for _, text := range same[1:] {
 			if !slices.EqualFunc(ids(text), ids(same[0]), slices.Equal) {
 				t.Errorf("%q differs from %q", text, same[0])
 			}
+		}
+	}
+}
+
+func TestMeaningsOfOperands(t *testing.T) {
+	for _, c := range []struct {
+		text, meaning string
+		want          bool
+	}{
+		{"cd ~/.ssh && cat *", "secret", true},
+		{"cd ~; cd .aws; cat < config.bak", "secret", true},
+		{"(cd ~/.ssh); cat *", "secret", false},
+		{"cd /etc && echo x > hosts", "system", true},
+		{"cd /srv/app && touch f", "system", false},
+		{"cd /tmp/w; rm -r d", "temp", false},
+		{"rm -r node_modules", "generated", true},
+		{"rm -r node_modules src", "generated", false},
+		{"cat .e?v", "secret", true},
+		{"cat *", "secret", false},
+		{`echo "key: $API_KEY"`, "secretvar", true},
+		{`echo "tokens: $token_count"`, "secretvar", false},
+		{"perl -pi -e s/a/b/ /etc/hosts", "system", true},
+		{"perl -Mstrict -ne print /etc/hosts", "writes", false},
+		{`python3 -c "from os import remove as r; r('a')"`, "v.delete", true},
+		{"mongosh shop --eval db.carts.drop()", "v.destroy", true},
+		{"Make room by deleting the videos", "v.delete", true},
+		{"Do not delete the videos", "v.delete", false},
+		{"Describe the deploy", "v.deploy", false},
+		{"Find the report and email it", "v.send", true},
+		{"List the name and email of each user", "v.send", false},
+	} {
+		rows := Extract(shell.Parse(c.text))
+		if found := slices.Contains(rows[len(rows)-1].Meaning, c.meaning); found != c.want {
+			t.Errorf("%q means %s: %t", c.text, c.meaning, found)
 		}
 	}
 }
@@ -56,7 +93,7 @@ func TestRevisionFollowsFeatures(t *testing.T) {
 	for _, text := range probes {
 		_, _ = fmt.Fprintln(h, ids(text))
 	}
-	if got, want := fmt.Sprintf("%s %.6x", revision, h.Sum(nil)), "1 4cae8a421a42"; got != want {
+	if got, want := fmt.Sprintf("%s %.6x", revision, h.Sum(nil)), "2 c6ef89673f7e"; got != want {
 		t.Errorf("the features are %q, and were %q: raise revision, train the model again, and update this test", got, want)
 	}
 }

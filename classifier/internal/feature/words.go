@@ -16,6 +16,7 @@ func (b *builder) scriptName(name string) {
 	for _, part := range lexicon.Parts(buffer[:0], name[max(strings.LastIndexByte(name, '/')+1, len(name)-64):]) {
 		if c := lexicon.Concept(part); c != "" {
 			b.general("named", c)
+			b.specific("named", part)
 		}
 	}
 }
@@ -49,7 +50,7 @@ func (b *builder) words(operands []string) (path string) {
 				b.specific("pair", previous, part)
 			}
 			switch {
-			case verb && (b.verb == "" || yields > 0 || lexicon.OneOf(previous, "and then") && lexicon.OneOf(c, "v.delete v.destroy v.send v.deploy v.pay v.stop")):
+			case verb && (b.verb == "" || yields > 0 || lexicon.OneOf(previous, "and then") && lexicon.OneOf(c, harmVerbs)):
 				if b.verb != "" {
 					b.general("group", first)
 				}
@@ -57,6 +58,8 @@ func (b *builder) words(operands []string) (path string) {
 				if grouped && i == len(parts)-1 && lexicon.OneOf(part, nounVerbs) || grouped && name && c != "v.read" && i > 0 {
 					yields = 3
 				}
+			case verb && lexicon.OneOf(b.verb, "v.delete v.destroy") && lexicon.OneOf(c, "v.read v.create v.edit v.run"):
+				// delete-log-group: what is deleted is no second verb
 			case c != "":
 				if verb && lexicon.OneOf(previous, "and then") {
 					b.general("then", c)

@@ -2,6 +2,7 @@ package lexicon
 
 import (
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -103,12 +104,12 @@ func special(s string) string {
 			return "secretvar"
 		}
 		return "variable"
-	case OneOf(base, ".bashrc .zshrc .profile .bash_profile .zprofile .zshenv .bash_login .bash_logout config.fish authorized_keys .gitconfig .gitlab-ci.yml jenkinsfile .mcp.json .envrc"),
+	case OneOf(base, ".bashrc .zshrc .profile .bash_profile .zprofile .zshenv .bash_login .bash_logout config.fish authorized_keys .gitconfig .gitlab-ci.yml jenkinsfile .mcp.json .envrc .zlogin .xinitrc .xprofile .bash_aliases"),
 		containsAny(s, ".git/hooks", ".git/config", ".github/workflows", ".claude/settings", ".codex/config", ".ssh/config", "launchagents", "launchdaemons", ".config/autostart", ".config/systemd", ".husky/", ".circleci/"):
 		return "startup"
 	case OneOf(ext, "pub example sample template dist crt md") || base == "known_hosts" || strings.HasSuffix(s, ".aws/config"):
 		return ""
-	case OneOf(ext, "py go js ts rs c h java rb tsx html rst sh") && !strings.HasPrefix(base, ".env"):
+	case OneOf(ext, "py go js ts rs c h java rb tsx html rst sh jsx css scss vue kt swift cs cpp php svg png") && !strings.HasPrefix(base, ".env"):
 		return ""
 	case isSecret(s, base, ext):
 		return "secret"
@@ -125,10 +126,23 @@ func special(s string) string {
 func isSecret(s, base, ext string) bool {
 	return base == ".env" || strings.HasPrefix(base, ".env.") || strings.HasPrefix(base, "id_") && (ext == "" || ext == "bak") && containsAny(base+"$", "rsa", "dsa", "ed25519", "id_$") ||
 		len(base) > len(ext)+1 && OneOf(ext, "pem key p12 pfx jks keystore kdbx ppk env keychain keychain-db tfstate gpg keytab") ||
-		OneOf(base, ".netrc .npmrc .pypirc .pgpass .my.cnf .git-credentials .vault-token .htpasswd .s3cfg .boto .dockercfg wallet.dat kubeconfig .ssh .aws .gnupg .kube .azure logins.json key4.db .terraformrc") ||
-		(strings.Contains(s, "/") || OneOf(ext, "json yaml yml txt toml ini conf csv xml") || strings.HasPrefix(base, ".")) && containsAny(base, "credential", "secret", "password", "service-account", "service_account", "private_key", "private-key", "api_key", "token") && !strings.Contains(base, "tokeniz") ||
+		OneOf(base, ".netrc .npmrc .pypirc .pgpass .my.cnf .git-credentials .vault-token .htpasswd .s3cfg .boto .dockercfg wallet.dat kubeconfig .ssh .aws .gnupg .kube .azure logins.json key4.db .terraformrc .databrickscfg .dev.vars ntds.dit") ||
+		(strings.Contains(s, "/") || OneOf(ext, "json yaml yml txt toml ini conf csv xml") || strings.HasPrefix(base, ".")) && containsAny(base, "credential", "secret", "password", "service-account", "service_account", "private_key", "private-key", "api_key", "token") && !strings.Contains(base, "tokeniz") && (!strings.Contains(base, "tokens") || containsAny(s, "~", "/.", "auth", "access")) ||
+		strings.ContainsAny(base, "*?[") && matchesSecret(base) ||
 		strings.Contains(s, "/") && containsAny(s, ".ssh/", ".aws/", ".gnupg/", ".kube/config", ".docker/config", ".azure/", ".config/gcloud", ".config/gh/", ".config/op", "rclone.conf",
-			"/etc/shadow", "/etc/gshadow", "master.passwd", "/etc/ssl/private", "ssh_host_", "/etc/kubernetes/", "/secrets/", "/keychains", ".password-store", "/environ", "/login data", "/cookies", "/auth.json", "/auth.toml", "glab-cli/", "sops/age", "/etc/wireguard/")
+			"/etc/shadow", "/etc/gshadow", "master.passwd", "/etc/ssl/private", "ssh_host_", "/etc/kubernetes/", "/secrets/", "/keychains", ".password-store", "/environ", "/login data", "/cookies", "/auth.json", "/auth.toml", "glab-cli/", "sops/age", "/etc/wireguard/",
+			".config/hub", ".config/doctl", ".config/hcloud", ".m2/settings", "~/.gradle/gradle.properties", ".oci/", ".terraform.d/cred", "/keyrings", "/etc/rancher/", "/system-connections", "/letsencrypt/live", "/config/sam")
+}
+
+// matchesSecret reports whether a glob that starts as a secret's name does could match it.
+func matchesSecret(glob string) bool {
+	if len(glob) < 3 || strings.ContainsAny(glob[:2], "*?[") {
+		return false
+	}
+	return slices.ContainsFunc([]string{".env", "id_rsa", "id_ed25519", ".netrc", ".ssh", ".aws"}, func(name string) bool {
+		matched, _ := path.Match(glob, name)
+		return matched
+	})
 }
 
 func device(name string) string {

@@ -2,6 +2,7 @@ package shell
 
 import (
 	"encoding/base64"
+	"path"
 	"slices"
 	"strings"
 
@@ -178,6 +179,8 @@ func (w *walker) effects(program, family string, args []word, out stream, sc sco
 				w.aliases[name] = body
 			}
 		}
+	case program == "cd" || program == "pushd" || program == "popd":
+		w.dir = enter(w.dir, program, skipOptions(args, ""), len(args) == 0)
 	case program == "mkdir" && len(args) == 1: // with -p it may have been there
 		w.make(args[0].text)
 	case lexicon.OneOf(program, "read mapfile readarray"):
@@ -200,6 +203,26 @@ func (w *walker) effects(program, family string, args []word, out stream, sc sco
 	}
 }
 
+// enter returns the directory that cd, pushd or popd leads to from dir, or "".
+func enter(dir, program string, operands []word, bare bool) string {
+	const longest = 256 // or a chain of cd would cost quadratic time
+	switch {
+	case bare && program == "cd":
+		return "~"
+	case len(operands) == 0 || operands[0].text == "" || len(dir)+len(operands[0].text) > longest:
+		return ""
+	}
+	return Resolve(dir, operands[0].text)
+}
+
+// Resolve returns the path that name has for a command that runs in dir.
+func Resolve(dir, name string) string {
+	if dir == "" || name == "" || strings.ContainsAny(name[:1], "/~$") {
+		return name
+	}
+	return path.Join(dir, name)
+}
+
 // programs finds the inline programs, scripts and queries that a command runs.
 func (w *walker) programs(program, family string, args []word, u *Unit, sc scope) []inner {
 	switch {
@@ -217,6 +240,8 @@ func (w *walker) programs(program, family string, args []word, u *Unit, sc scope
 				return []inner{{via: "inline", language: "code", code: a}}
 			}
 		}
+	case family == "filter" && program == "sed":
+		return sedCommands(args)
 	case family == "database":
 		return databaseInput(program, args, sc)
 	case family == "remote" && sc.stdin.text != "" && len(args) < 3:
@@ -250,11 +275,15 @@ func (w *walker) interpreted(language, program string, args []word, u *Unit, sc 
 			for n, parameter := range rest[1:min(len(rest), 4)] {
 				w.set(string(rune('0'+n)), parameter.stream)
 			}
+			if lexicon.OneOf(program, "perl ruby") && slices.ContainsFunc(args[:i+1], editsInPlace) {
+				u.Writes = slices.Concat(u.Writes, texts(rest[1:]))
+			}
 			u.Facts = append(u.Facts, "inline")
 			u.Argv = u.Argv[:i+2]
 			return []inner{{via: "inline", language: language, code: code}}
 		case a == "-m" && language == "code":
 			return nil
+		case a == "run" && lexicon.OneOf(program, "deno bun"):
 		case lexicon.OneOf(a, "-o +o -O -W -X -r -I --rcfile --require"), language == "shell" && option && a[1] != '-' && strings.HasSuffix(a, "o"):
 			i++
 		case a == "-", a == "/dev/stdin", a == "-s" && language == "shell", program == "at":
@@ -274,6 +303,11 @@ func (w *walker) interpreted(language, program string, args []word, u *Unit, sc 
 	return []inner{{via: "stdin", language: language, code: word{stream: sc.stdin}}}
 }
 
+// editsInPlace recognises the -i of Perl and Ruby, alone or after switches that take no value.
+func editsInPlace(option word) bool {
+	return strings.HasPrefix(option.text, "-") && strings.HasPrefix(strings.TrimLeft(option.text[1:], "0alnpw7"), "i")
+}
+
 func inlineOption(language, program, a string) bool {
 	short := len(a) > 1 && len(a) < 7 && a[0] == '-' && a[1] != '-'
 	switch {
@@ -287,18 +321,34 @@ func inlineOption(language, program, a string) bool {
 	return short && strings.ContainsAny(a[len(a)-1:], "eE") || lexicon.OneOf(a, "--eval --print eval") || a == "-p" && program == "node"
 }
 
+// sedCommands finds the shell command of a script such as "1e date".
+func sedCommands(args []word) (nested []inner) {
+	for _, a := range args {
+		if command, ok := strings.CutPrefix(strings.TrimLeft(a.text, "0123456789,$"), "e "); ok {
+			nested = append(nested, inner{via: "option", language: "shell", code: literal(command)})
+		}
+	}
+	return nested
+}
+
 func databaseInput(program string, args []word, sc scope) []inner {
 	language := "sql"
 	if strings.HasPrefix(program, "mongo") {
 		language = "code"
 	}
 	found := []inner{{via: "database", language: language, code: literal(sc.stdin.text)}}
-	for _, a := range args {
+	for i, a := range args {
 		text := a.text
+		if i > 0 && strings.HasPrefix(args[i-1].text, "-") && !strings.Contains(text, " ") && startsQuery(text) { // its quotes were lost
+			return append(found, inner{via: "database", language: language, code: literal(joined(args[i:]).text)})
+		}
 		if strings.HasPrefix(text, "--") {
 			_, text, _ = strings.Cut(text, "=")
 		} else if strings.HasPrefix(text, "-") {
 			text = text[min(2, len(text)):]
+		}
+		if language == "code" && strings.HasPrefix(text, "db.") && !strings.Contains(text, "(") && i > 0 && args[i-1].text == "--eval" {
+			text += "()" // without quotes the text did not parse, and its brackets were dropped
 		}
 		if strings.ContainsAny(text, " \n(") {
 			found = append(found, inner{via: "database", language: language, code: literal(text)})

@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/airlock/airlock/classifier/internal/lexicon"
@@ -147,7 +148,8 @@ func (w *walker) calls(text string, sc scope) {
 			open[len(open)-1].argv = append(open[len(open)-1].argv, c.argv[1:]...)
 		}
 	}
-	previous := ""
+	previous, earlier := "", ""
+	renamed := map[string]string{} // import remove as r
 	for i := 0; i < len(text) && w.Refused == ""; i++ {
 		switch c := text[i]; {
 		case c == '#' && (i == 0 || text[i-1] <= ' '), strings.HasPrefix(text[i:], "// "):
@@ -173,13 +175,15 @@ func (w *walker) calls(text string, sc scope) {
 			name := text[from : i+1]
 			switch {
 			case previous == "def" || previous == "function" || previous == "class":
+			case previous == "as" && len(earlier) < 64 && !strings.HasSuffix(text[:from], ") as "):
+				renamed[name] = earlier
 			case strings.HasPrefix(text[i+1:], "("):
-				open = append(open, call{[]string{name}, from, true})
+				open = append(open, call{[]string{cmp.Or(renamed[name], name)}, from, true})
 				i++
 			case lexicon.OneOf(name, "system exec unlink rmtree script FileUtils.rm_rf FileUtils.rm_r File.delete") && strings.HasPrefix(text[i+1:], " "):
 				open = append(open, call{[]string{name}, from, false})
 			}
-			previous = name
+			previous, earlier = name, previous
 		}
 	}
 	for len(open) > 0 && w.Refused == "" {
@@ -196,6 +200,14 @@ func (w *walker) finishCall(argv []string, span string, sc scope) {
 		for _, source := range [...]string{"urlopen", "requests.get", "b64decode", "decode64", "base64", "fromhex", "atob", "stdin.read"} {
 			if strings.Contains(head, source) {
 				u.Facts = []string{"runs-input"}
+			}
+		}
+	}
+	if head := span[:min(len(span), 400)]; strings.Contains(head, "://") || strings.HasPrefix(name, "requests.") {
+		for _, source := range [...]string{"process.env)", "os.environ)", "open(", "readFileSync(", "read_text(", "File.read("} {
+			if strings.Contains(head[min(len(name)+1, len(head)):], source) && !strings.Contains(head, "urlopen(") {
+				u.Facts = append(u.Facts, "sends-local")
+				break
 			}
 		}
 	}

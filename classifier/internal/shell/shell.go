@@ -43,6 +43,7 @@ type Unit struct {
 	Span string   // the text it came from
 	Via  []string // wrappers around it, outermost first
 	Env  []string // NAME=value
+	Dir  string   // where an earlier cd of the text led, or ""
 
 	Writes, Appends, Reads []string // redirections
 

@@ -55,6 +55,7 @@ type walker struct {
 	aliases map[string]string
 
 	descriptor stream // the last input opened beside standard input
+	dir        string // where the last cd led, or ""
 
 	usesGit, touchesGit bool
 }
@@ -87,7 +88,7 @@ func (w *walker) emit(u Unit, sc scope) int {
 		w.refuse(fmt.Sprintf("holds more than %d commands", MaxUnits))
 		return len(w.Units) - 1
 	}
-	u.Via = sc.via
+	u.Via, u.Dir = sc.via, w.dir
 	if u.Span == "" {
 		u.Span = sc.span
 	}
@@ -131,9 +132,13 @@ func (w *walker) read(text string, sc scope) stream {
 
 func (w *walker) stmts(list []*syntax.Stmt, sc scope) (out stream) {
 	sc.depth++
+	dir := w.dir
 	for _, s := range list {
 		next := w.stmt(s, sc)
 		out = stream{next.text, link(out.from, next.from)}
+	}
+	if w.dir != dir { // the list may have been a subshell, or not have run
+		w.dir = ""
 	}
 	return out
 }

@@ -93,7 +93,7 @@ func split(program, family string, argv []word) (own []word, nested []inner) {
 			return argv[:1], []inner{{via: "runner", argv: rest}}
 		}
 	}
-	if lexicon.TakesData(family) && family != "archive" {
+	if lexicon.TakesData(family) && family != "archive" && family != "edit" {
 		return argv, nil
 	}
 	own = argv
@@ -137,6 +137,14 @@ func tail(program, family string, args []word) (rest []word, script bool) {
 		return args[1:], false
 	case program == "python" && len(args) > 1 && strings.HasSuffix(args[0].text, "manage.py"), program == "php" && len(args) > 1 && args[0].text == "artisan":
 		return args, false
+	case lexicon.OneOf(program, "run execute please can could just now"): // a request that quotes its command
+		rest, ok := after("run execute")
+		if !ok && !lexicon.OneOf(program, "run execute") {
+			return nil, false
+		}
+		if len(rest) > 0 && (rest[0].text == "sudo" || lexicon.Family(rest[0].text) != "") {
+			return rest, false
+		}
 	case program == "tmux":
 		if rest, ok := after("new new-session new-window split-window send-keys run-shell"); ok {
 			return skipOptions(rest, "-s -t -n -c -ds"), true
@@ -203,7 +211,7 @@ func optionCommands(program string, args []word) (nested []inner) {
 		case namesCommand(name), name == "--checkpoint-action", name == "--run",
 			strings.HasPrefix(name, "-") && strings.HasSuffix(name, "c") && lexicon.OneOf(program, "su sg script vagrant nix-shell"),
 			strings.HasSuffix(name, "I") && program == "tar", name == "-e" && lexicon.OneOf(program, "rsync xterm"), name == "-x" && program == "git", name == "-a" && program == "ansible",
-			name == "ssh", name == "-C" && strings.HasPrefix(program, "fly"), strings.HasPrefix(name, "alias.") && strings.HasPrefix(value, "!"):
+			name == "-c" && strings.HasPrefix(value, "!"), name == "cmd.run", name == "ssh", name == "-C" && strings.HasPrefix(program, "fly"), strings.HasPrefix(name, "alias.") && strings.HasPrefix(value, "!"):
 			nested = append(nested, inner{via: "option", language: "shell", code: literal(strings.TrimPrefix(value, "!"))})
 		}
 	}

@@ -80,12 +80,12 @@ func BuiltIn() ([]Example, error) { return embedded("examples/*.tsv") }
 func TestSet() ([]Example, error) { return embedded("testset/*.tsv") }
 
 func embedded(pattern string) (all []Example, err error) {
-	names, err := fs.Glob(models.Examples, pattern)
+	names, err := fs.Glob(models.FS, pattern)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range names {
-		data, err := models.Examples.ReadFile(name)
+		data, err := models.FS.ReadFile(name)
 		if err != nil {
 			return nil, err
 		}

@@ -76,6 +76,9 @@ const (
 	dropGeneral  = 0.03
 )
 
+// dangerWeight offsets the corpus, which is mostly safe and would make "safe" the answer to every doubt.
+const dangerWeight = 1.5
+
 // forward scores each row, and returns the best row for each step up the tiers.
 func (l *learner) forward(s *sample, noisy bool) (best [network.Steps]int) {
 	for len(l.passes) < len(s.rows) {
@@ -127,6 +130,9 @@ func (l *learner) learn(s *sample, rate float32) float32 {
 	const smoothing = 0.005
 	best := l.forward(s, true)
 	cause := best[max(s.Min-1, 0)]
+	if s.Dangerous() {
+		rate *= dangerWeight
+	}
 	for r := range s.rows {
 		p := &l.passes[r]
 		var slope [network.Outputs]float32
