@@ -25,6 +25,7 @@ import (
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/embedded"
+	"github.com/airlock/airlock/internal/lockfile"
 	"github.com/airlock/airlock/internal/testkit"
 )
 
@@ -219,6 +220,33 @@ func TestKilledStackTakesItsChildrenAndStartsAgain(t *testing.T) {
 	testkit.Start(t, cfg)
 	eventually(t, func() error { return errors.Join(gone(redisPID), gone(clickhousePID)) })
 	must(t, stored(t, cfg))
+}
+
+// After kill -9 the old engine takes a moment to die. Auditors have its address, so the new one must get it.
+func TestPortOfADyingEngineIsKept(t *testing.T) {
+	first := config.Default(t.TempDir())
+	must(t, testkit.Start(t, first).Close())
+	address, err := url.Parse(first.ClickHouse.URL)
+	must(t, err)
+	port, err := net.Listen("tcp4", address.Host)
+	must(t, err)
+	lock, err := lockfile.Wait(t.Context(), filepath.Join(first.Home, "clickhouse", "lock"))
+	must(t, err)
+	go func() {
+		// Once NATS listens, the start is well under way.
+		for t.Context().Err() == nil {
+			if conn, err := net.Dial("tcp", strings.TrimPrefix(first.NATS.URL, "nats://")); err == nil {
+				_ = conn.Close()
+				break
+			}
+			time.Sleep(50 * time.Millisecond)
+		}
+		_, _ = port.Close(), lock.Close()
+	}()
+	second := config.Default(first.Home)
+	if testkit.Start(t, second); second.ClickHouse != first.ClickHouse {
+		t.Errorf("it moved from %s to %s", first.ClickHouse.URL, second.ClickHouse.URL)
+	}
 }
 
 func TestFailedStartNamesTheCauseAndFreesTheHome(t *testing.T) {

@@ -35,6 +35,10 @@ func (s *Stack) startClickHouse(ctx context.Context, cfg *config.Config, state *
 	if err := writeFiles(dir, map[string]string{"config.xml": conf, "users.xml": users, "boot.sql": chdb.BootScript}); err != nil {
 		return err
 	}
+	// The engine of a stack that was killed may still be dying, and its ports would seem taken.
+	if err := child.AwaitEnd(ctx, dir); err != nil {
+		return err
+	}
 	library := cfg.Runtimes.ClickHouse
 	return onFreePorts(func() (err error) {
 		native := state.ClickHouse

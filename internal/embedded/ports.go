@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"os"
+	"strings"
 	"syscall"
 )
 
@@ -21,6 +23,10 @@ const portAttempts = 3
 // pickPorts replaces each address that is empty or taken with a free one on loopback.
 func pickPorts(addrs ...*string) error {
 	// A child forked meanwhile would keep a trial listener open until its exec.
+	// Go forks one outside the lock, to test for pidfds on its first use of a process.
+	if self, err := os.FindProcess(os.Getpid()); err == nil {
+		_ = self.Release()
+	}
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	for _, addr := range addrs {
@@ -46,14 +52,14 @@ func listen(addr string) (l net.Listener, err error) {
 	return nil, fmt.Errorf("find a free port on loopback: %w", err)
 }
 
-// onFreePorts picks addrs and calls start, again if it failed and one of them has been taken.
+// onFreePorts picks addrs and calls start, again if it failed because one of them was taken, however briefly.
 func onFreePorts(start func() error, addrs ...*string) error {
 	for attempt := 1; ; attempt++ {
 		if err := pickPorts(addrs...); err != nil {
 			return err
 		}
 		err := start()
-		if err == nil || attempt == portAttempts || allFree(addrs) {
+		if err == nil || attempt == portAttempts || allFree(addrs) && !strings.Contains(err.Error(), syscall.EADDRINUSE.Error()) {
 			return err
 		}
 	}

@@ -73,6 +73,21 @@ func Start(ctx context.Context, spec Spec, log *slog.Logger) (*Child, error) {
 	}
 }
 
+// AwaitEnd returns once the last server that ran in dir has gone, and its ports with it.
+func AwaitEnd(ctx context.Context, dir string) error {
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+	lock, err := lockDir(ctx, dir)
+	if err != nil {
+		return err
+	}
+	return lock.Close()
+}
+
+func lockDir(ctx context.Context, dir string) (*os.File, error) {
+	return lockfile.Wait(ctx, filepath.Join(dir, "lock"))
+}
+
 // Name returns the server's name.
 func (c *Child) Name() string { return c.spec.Name }
 
@@ -120,7 +135,7 @@ func (c *Child) supervise(ctx context.Context, first chan<- error, log *slog.Log
 func (c *Child) run(ctx context.Context, ready func()) error {
 	booting, cancel := context.WithTimeout(ctx, readyTimeout)
 	defer cancel()
-	lock, err := lockfile.Wait(booting, filepath.Join(c.spec.Dir, "lock"))
+	lock, err := lockDir(booting, c.spec.Dir)
 	if err != nil {
 		return err
 	}
