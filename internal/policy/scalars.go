@@ -89,7 +89,7 @@ func validGlob(glob string) error {
 	case strings.HasPrefix(glob, "$"):
 		return errors.New("variables are not expanded; write ~ for the home directory")
 	case slices.Contains(strings.Split(glob, "/"), ".."):
-		return errors.New("write the glob without ..")
+		return errors.New("write the glob without a \"..\" part")
 	}
 	return nil
 }

@@ -149,7 +149,7 @@ func (r rules) decide(q request) decision {
 	}
 	allow = slices.DeleteFunc(allow, func(h policy.Host) bool { return !q.path.within(h.Paths) })
 	if d.why == "" && len(allow) == 0 && q.methods[0] != methodTCP {
-		d.why = "the policy does not list this path of " + q.target.String()
+		d.why = "the policy does not list this path of " + q.String()
 	}
 	for _, method := range q.methods {
 		read := method == "GET" || method == "HEAD" || method == "POST" && q.gitFetch
@@ -163,7 +163,7 @@ func (r rules) decide(q request) decision {
 		d.write = d.write || !read || !listed
 		if e := (effect{method, q.target, q.path.escaped}); !listed && !slices.Contains(r.grants, e) {
 			d.asks = append(d.asks, e)
-			d.why = cmp.Or(d.why, "the policy does not list "+method+" for "+q.target.String())
+			d.why = cmp.Or(d.why, "the policy does not list "+method+" for "+q.String())
 		}
 	}
 	if len(allow) > 0 {

@@ -23,10 +23,10 @@ var defaultPorts = map[string]int{"http": 80, "https": 443}
 
 // authority is the origin as a Host header has it.
 func (o origin) authority() string {
-	if full := o.target.String(); o.port == defaultPorts[o.scheme] {
+	if full := o.String(); o.port == defaultPorts[o.scheme] {
 		return full[:len(full)-len(fmt.Sprint(":", o.port))]
 	}
-	return o.target.String()
+	return o.String()
 }
 
 var discardLog = log.New(io.Discard, "", 0)
@@ -68,7 +68,7 @@ func (p *Proxy) serveHTTP(conn net.Conn, tunnel *origin) {
 	if unread {
 		where := "proxy"
 		if tunnel != nil {
-			where = tunnel.target.String()
+			where = tunnel.String()
 		}
 		p.begin(kindConnect, where).end(blockedf("not a valid HTTP request"))
 	}

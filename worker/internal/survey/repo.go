@@ -150,7 +150,7 @@ func (t touch) bookkeeping() bool {
 	switch {
 	case t.Op == pb.OpCreated || t.Kind == pb.KindDirectory || strings.HasSuffix(t.rel, ".lock") && t.Op != pb.OpRenamed:
 		return true
-	case t.Op == pb.OpRenamed && !(strings.Contains(t.from, ".git/") && strings.Contains(t.to, ".git/")):
+	case t.Op == pb.OpRenamed && (!strings.Contains(t.from, ".git/") || !strings.Contains(t.to, ".git/")):
 		return false
 	case first == "hooks":
 		return strings.HasSuffix(t.rel, ".sample")
