@@ -22,6 +22,8 @@ import (
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
+var defaultLocale = []string{"LC_CTYPE=C.UTF-8"}
+
 type guest struct {
 	boot    wire.Boot
 	out     *wire.Writer
@@ -43,7 +45,7 @@ func Serve() error {
 	if os.Getpid() != 1 {
 		return errors.New("this program only runs inside a sandbox; use airlock run")
 	}
-	runtime.GOMAXPROCS(2)
+	runtime.GOMAXPROCS(4) // with one always idle, Go leaves a thread in a system call alone
 	control := os.Stdin
 	decoder := gob.NewDecoder(control)
 	var first wire.Request
@@ -53,7 +55,7 @@ func Serve() error {
 	if first.Boot == nil {
 		return errors.New("the host's first request is not Boot")
 	}
-	g := &guest{boot: *first.Boot, out: wire.NewWriter(control), locale: []string{"LC_CTYPE=C.UTF-8"}, buf: make([]byte, 64<<10)}
+	g := &guest{boot: *first.Boot, out: wire.NewWriter(control), locale: defaultLocale, buf: make([]byte, 64<<10)}
 	g.removed = make(chan error, 1)
 	g.removed <- nil
 	if err := g.setUp(); err != nil {
@@ -97,15 +99,16 @@ func (g *guest) work(requests <-chan request) error {
 					return err
 				}
 			}
-			s = g.newStage(*r.Prepare)
+			s = g.newStage(*r.Prepare, r.Bare)
+			g.out.Add(wire.Staged, nil)
 		case r.Run != nil && s != nil && !s.used:
 			s.used = true
 			g.run(s, r.Run, r.kill)
-			if err := g.out.Flush(); err != nil {
-				return fmt.Errorf("answer the host: %w", err)
-			}
 		default:
 			return errors.New("the host sent a request out of turn")
+		}
+		if err := g.out.Flush(); err != nil {
+			return fmt.Errorf("answer the host: %w", err)
 		}
 	}
 	return nil
@@ -163,7 +166,23 @@ func (g *guest) checkScratch() error {
 		return err
 	}
 	if fs.Type != unix.OVERLAYFS_SUPER_MAGIC {
+		spread(wire.ScratchDir)
 		return nil
 	}
 	return mount("tmpfs", wire.ScratchDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=700")
+}
+
+// spread asks ext4 to put each new subdirectory in a block group of its own.
+// Without a journal it checks every inode freed there in the last seconds before
+// it hands out one, and stages free many. Other file systems refuse, at no loss.
+func spread(dir string) {
+	const topDir = 0x20000 // FS_TOPDIR_FL
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer closeFD(&fd)
+	if flags, err := unix.IoctlGetUint32(fd, unix.FS_IOC_GETFLAGS); err == nil {
+		_ = unix.IoctlSetPointerInt(fd, unix.FS_IOC_SETFLAGS, int(flags|topDir))
+	}
 }

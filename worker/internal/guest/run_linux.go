@@ -159,11 +159,15 @@ func (s *stage) launch(job *wire.Run) (proc *process, err error) {
 		}(stdin.w)
 	}
 	s.inside(func() {
-		file, argv, env := s.boot.Bash, job.Argv, job.Env
-		if job.Script == "" {
-			file = lookPath(argv[0], env)
-		} else if argv, env, err = shellCommand(job); err != nil {
-			return
+		file, argv, env := directCommand(job)
+		switch {
+		case job.Script == "":
+			file, argv, env = lookPath(job.Argv[0], job.Env), job.Argv, job.Env
+		case file == "":
+			file = s.boot.Bash
+			if argv, env, err = shellCommand(job); err != nil {
+				return
+			}
 		}
 		proc, err = s.start(file, argv, append(slices.Clip(env), "PWD="+job.Cwd), stdin.r)
 	})

@@ -3,9 +3,9 @@ package guest
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -29,7 +29,7 @@ type stage struct {
 	shell        *parkedShell
 }
 
-func (g *guest) newStage(layout wire.Layout) *stage {
+func (g *guest) newStage(layout wire.Layout, bare bool) *stage {
 	g.stages++
 	s := &stage{
 		boot: &g.boot, layout: layout, dir: wire.ScratchDir + "/" + strconv.Itoa(g.stages),
@@ -43,7 +43,7 @@ func (g *guest) newStage(layout wire.Layout) *stage {
 	}()
 	var shell *parkedShell
 	s.inside(func() {
-		if s.err = s.enter(); s.err == nil && s.boot.Bash != "" {
+		if s.err = s.enter(); s.err == nil && s.boot.Bash != "" && !bare {
 			shell, s.err = s.startParked(g.locale)
 		}
 	})
@@ -121,19 +121,31 @@ func (s *stage) startInit() error {
 	return nil
 }
 
+// boundingSet is the guest's, read by the first stage before it drops any. Such a set can only shrink.
+var boundingSet = sync.OnceValue(func() (set []uintptr) {
+	for c := uintptr(0); c < 64; c++ {
+		has, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, c, 0, 0, 0)
+		if errors.Is(err, unix.EINVAL) {
+			break // past the kernel's last capability
+		}
+		if has != 0 || err != nil {
+			set = append(set, c)
+		}
+	}
+	return set
+})
+
 // dropRights leaves the calling thread, and all that it starts, without capabilities.
 func dropRights(keepFileRights bool) error {
 	var keep uint32
 	if keepFileRights {
 		keep = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID
 	}
-	for c := uintptr(0); ; c++ {
+	for _, c := range boundingSet() {
 		if keep>>c&1 != 0 {
 			continue
 		}
-		if err := unix.Prctl(unix.PR_CAPBSET_DROP, c, 0, 0, 0); errors.Is(err, unix.EINVAL) {
-			break // past the kernel's last capability
-		} else if err != nil {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, c, 0, 0, 0); err != nil {
 			return err
 		}
 	}
@@ -170,10 +182,10 @@ func (s *stage) discard() {
 func (g *guest) remove(s *stage) error {
 	err := <-g.removed
 	if err == nil && g.boot.GVisor {
-		err = os.RemoveAll(s.dir)
+		err = removeStage(s.dir)
 		g.removed <- nil
 	} else if err == nil {
-		go func() { g.removed <- os.RemoveAll(s.dir) }()
+		go func() { g.removed <- removeStage(s.dir) }()
 	}
 	if err != nil {
 		return fmt.Errorf("remove an earlier job's files: %w", err)

@@ -106,11 +106,11 @@ func (w *watcher) expectParkedShell() {
 	w.parked++
 }
 
-// startJob directs events to a job, or to nobody if it is nil.
-func (w *watcher) startJob(spec *Spec, job *Job, plan *plan) {
+// startJob directs events to a job, or to nobody if it is nil. A direct job may have no shell to announce.
+func (w *watcher) startJob(spec *Spec, job *Job, plan *plan, direct bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.spec, w.job, w.plan, w.announced, w.sawShell = spec, job, plan, false, false
+	w.spec, w.job, w.plan, w.announced, w.sawShell = spec, job, plan, direct, direct
 }
 
 func (w *watcher) announce() {

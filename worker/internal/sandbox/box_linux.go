@@ -47,6 +47,7 @@ type box struct {
 	complaint tail
 
 	idleSince time.Time // guarded by Pool.mu
+	wanted    func()    // likewise; tells a stage that waits for a slot to leave its making to the job
 	watcher   watcher
 
 	sending sync.Mutex
@@ -197,16 +198,26 @@ func (b *box) send(r wire.Request) error {
 	return b.encoder.Encode(r)
 }
 
-// prepare has the guest make the next job's stage, unless the one that it has will do.
-func (b *box) prepare(p *plan) error {
-	if p.sameStage(b.prepared) {
-		return nil
-	}
-	b.prepared = p
-	if b.spec.Shell {
+// prepare has the guest make the next job's stage, with a parked shell unless it is to be bare.
+func (b *box) prepare(ctx context.Context, p *plan, bare bool) error {
+	b.prepared = nil
+	if b.spec.Shell && !bare {
 		b.watcher.expectParkedShell()
 	}
-	return b.send(wire.Request{Prepare: &p.layout})
+	defer context.AfterFunc(ctx, b.kill)()
+	err := errors.Join(b.control.SetReadDeadline(time.Now().Add(10*patience)), b.send(wire.Request{Prepare: &p.layout, Bare: bare}))
+	if err == nil {
+		var kind wire.Kind
+		if kind, _, err = b.frames.Next(); err == nil && kind != wire.Staged {
+			err = wire.ErrMalformed
+		}
+	}
+	if err != nil {
+		b.kill() // it may be out of step with the host
+		return err
+	}
+	b.prepared = p
+	return nil
 }
 
 // explain adds what the runtime said to the error of a broken connection.

@@ -18,14 +18,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/cgroup"
 )
 
 const (
 	// maxJobs retires a sandbox, so that nothing in it grows for ever.
 	maxJobs = 1000
-	// readyAfter is about how long a guest needs to make a stage.
-	readyAfter = 40 * time.Millisecond
 )
 
 // Pool keeps sandboxes ready. It is safe for concurrent use.
@@ -37,7 +36,8 @@ type Pool struct {
 	etc     etcCache
 	mounts  mountTable
 	owners  owners
-	booting chan struct{} // bounds the sandboxes that start at once
+	booting chan struct{}     // bounds the sandboxes that start at once
+	starts  map[string]starts // by lane
 
 	ctx  context.Context // ends with Close
 	stop context.CancelFunc
@@ -77,6 +77,10 @@ func NewPool(config Config) (*Pool, error) {
 		config: config, dir: filepath.Join(config.Dir, "live"), lock: lock,
 		cgroups: cgroup.Open(fmt.Sprintf("%.6x", sha256.Sum256([]byte(config.Dir)))),
 		booting: make(chan struct{}, 2*runtime.NumCPU()),
+		starts: map[string]starts{
+			airlockv1.LaneNamespace: newStarts(2*runtime.NumCPU(), 20*time.Millisecond),
+			airlockv1.LaneGVisor:    newStarts(runtime.NumCPU()/2, 50*time.Millisecond), // a program and its kernel take a core each
+		},
 	}
 	p.etc = etcCache{dir: p.dir, made: map[etcKey]string{}}
 	if err := p.sweep(); err != nil {
@@ -178,7 +182,7 @@ func (p *Pool) newBox(w *wish, plan *plan) *box {
 	id := strings.ToLower(rand.Text()[:10])
 	b := &box{
 		pool: p, spec: &w.spec, key: w.key, lane: plan.lane, id: id, dir: filepath.Join(p.dir, id),
-		sources: plan.sources, busy: make(chan struct{}, 1),
+		sources: plan.sources, busy: make(chan struct{}, 1), wanted: func() {},
 	}
 	b.busy <- struct{}{}
 	p.size++
@@ -191,7 +195,7 @@ func (p *Pool) newBox(w *wish, plan *plan) *box {
 			b.bootErr = b.boot(p.ctx)
 		}
 		if b.bootErr == nil {
-			b.bootErr = b.prepare(plan)
+			b.bootErr = b.prepare(p.ctx, plan, false)
 		}
 	}()
 	return b
@@ -208,7 +212,7 @@ func (p *Pool) take(w *wish, plan *plan, fresh bool) (b *box, isNew bool, err er
 	// Of those that are ready take the latest, so that spare ones grow idle and go.
 	best := -1
 	for i, b := range p.idle {
-		if b.key == w.key && (best < 0 || time.Since(b.idleSince) > readyAfter && len(b.busy) == 0) {
+		if b.key == w.key && (best < 0 || len(b.busy) == 0) {
 			best = i
 		}
 	}
@@ -216,6 +220,7 @@ func (p *Pool) take(w *wish, plan *plan, fresh bool) (b *box, isNew bool, err er
 		return p.newBox(w, plan), true, nil
 	}
 	b = p.idle[best]
+	b.wanted()
 	p.idle = slices.Delete(p.idle, best, best+1)
 	return b, false, nil
 }
@@ -233,11 +238,19 @@ func (p *Pool) release(b *box, w *wish, reusable bool) {
 		p.retire(b)
 		return
 	}
+	unwanted, wanted := context.WithCancel(p.ctx)
+	b.wanted = wanted
 	p.park(b)
 	go func() {
 		defer func() { <-b.busy }()
+		defer wanted()
+		leave := p.starts[b.lane].enter(unwanted.Done())
+		if leave == nil {
+			return
+		}
+		defer leave()
 		if plan, err := p.plan(w); err == nil && b.serves(w, plan) {
-			_ = b.prepare(plan) // the next job finds a broken sandbox, and takes another
+			_ = b.prepare(p.ctx, plan, false) // the next job finds a broken sandbox, and takes another
 		}
 	}()
 }

@@ -130,10 +130,18 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 	r.outcome = Outcome{Lane: r.lane, ExitCode: exitKilled, Unenforced: r.pool.cgroups.Unenforced()}
 	links := r.tunnel.startJob(r.job, request)
 	defer links.end()
-	r.watcher.startJob(r.spec, r.job, r.plan)
-	defer r.watcher.startJob(nil, nil, nil)
+	if leave := r.pool.starts[r.lane].enter(ctx.Done()); leave != nil {
+		defer leave()
+	}
 	r.jobs++
-	err := r.prepare(r.plan)
+	var err error
+	if request.Direct = nil; !r.plan.sameStage(r.prepared) {
+		// No shell is ahead of this job, so one is started only if it is needed.
+		request.Direct = request.PlainWords()
+		err = r.prepare(r.pool.ctx, r.plan, true)
+	}
+	r.watcher.startJob(r.spec, r.job, r.plan, request.Direct != nil)
+	defer r.watcher.startJob(nil, nil, nil, false)
 	if r.prepared = nil; err == nil {
 		err = errors.Join(r.group.Reset(), r.control.SetReadDeadline(time.Now().Add(patience)), r.send(wire.Request{Run: request}))
 	}

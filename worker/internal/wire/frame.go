@@ -30,6 +30,8 @@ const (
 	Done
 	// Failed holds a Cause and a sentence. The command has not run.
 	Failed
+	// Staged says that a Prepare is done. If it failed, the Run will say why.
+	Staged
 )
 
 // Causes of a Failed frame.
@@ -91,7 +93,7 @@ func (r *Reader) Next() (Kind, []byte, error) {
 		return 0, nil, err
 	}
 	kind, size := Kind(header[0]), binary.BigEndian.Uint32(header[1:])
-	if kind < Ready || kind > Failed || size > MaxFrame {
+	if kind < Ready || kind > Staged || size > MaxFrame {
 		return 0, nil, fmt.Errorf("%w: a frame of type %d and %d bytes", ErrMalformed, kind, size)
 	}
 	if int(size) > cap(r.buf) {

@@ -6,13 +6,13 @@
 // so that a stalled connection never holds up a job's output.
 //
 // The first Request is Boot, which the guest answers with Ready. Each Run needs
-// a Prepare before it, and is answered by
+// a Prepare before it, which is answered by Staged. A Run is answered by
 //
 //	Failed | Started (Stdout | Stderr)* (Failed | Exited State? (Upper Data* End)* Done)
 package wire
 
 // Version changes with any change to this package. The host and the guest must agree on it.
-const Version = 1
+const Version = 2
 
 // Paths in the guest's own view, which no job sees.
 const (
@@ -32,7 +32,7 @@ const (
 	StateFile = RunDir + "/.state"
 )
 
-// ParkedScript starts the -c argument of the shell that each Prepare starts.
+// ParkedScript starts the -c argument of the shell that a Prepare starts.
 const ParkedScript = `eval "$BASH_EXECUTION_STRING"`
 
 // SpareThreads is the room above Boot.Processes for the guest and for threads.
@@ -41,11 +41,13 @@ const SpareThreads = 128
 // ListenerFD is the guest's descriptor over which seccomp listeners go to the host.
 const ListenerFD = 3
 
-// Request has one field set.
+// Request has one field set, apart from Bare.
 type Request struct {
 	Boot    *Boot
 	Prepare *Layout
-	Run     *Run
+	// Bare goes with Prepare: no shell is to be started ahead.
+	Bare bool
+	Run  *Run
 	// Kill ends the last Run, if it has not ended.
 	Kill bool
 }
@@ -150,4 +152,6 @@ type Run struct {
 	// ProxyPort, if not zero, and Ports are tunnelled to the host.
 	ProxyPort uint16
 	Ports     []uint16
+	// Direct holds the PlainWords of a Script that may run without a shell.
+	Direct []string
 }

@@ -1,0 +1,42 @@
+package guest
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// removeStage deletes a stage's directory. Most of it is a few empty
+// directories, for which os.RemoveAll makes twice the system calls.
+func removeStage(dir string) error {
+	const levels = 4
+	if removeShallow(unix.AT_FDCWD, dir, levels) {
+		return nil
+	}
+	return os.RemoveAll(dir)
+}
+
+// removeShallow follows no link, and reports whether it removed everything.
+func removeShallow(parent int, name string, levels int) bool {
+	switch err := unix.Unlinkat(parent, name, unix.AT_REMOVEDIR); {
+	case errors.Is(err, unix.ENOTDIR):
+		return unix.Unlinkat(parent, name, 0) == nil
+	case !errors.Is(err, unix.ENOTEMPTY) || levels == 0:
+		return err == nil
+	}
+	dir, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer closeFD(&dir)
+	buf := make([]byte, 1024) // one read: a larger directory is left to os.RemoveAll
+	n, _ := unix.ReadDirent(dir, buf)
+	_, _, names := unix.ParseDirent(buf[:max(n, 0)], -1, nil)
+	for _, name := range names {
+		if !removeShallow(dir, name, levels-1) {
+			return false
+		}
+	}
+	return unix.Unlinkat(parent, name, unix.AT_REMOVEDIR) == nil
+}
