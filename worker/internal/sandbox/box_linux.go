@@ -39,6 +39,7 @@ type box struct {
 	bootedAt  time.Time
 	prepared  *plan
 	jobs      int
+	pace      pace
 	group     *cgroup.Group
 	exited    chan struct{}
 	control   net.Conn

@@ -140,6 +140,9 @@ func (b *box) runscCommand(traceFlags []string) (*exec.Cmd, error) {
 		"--gofer-network-namespace=new",      // the shared one would leave a mount on the host
 		"--systrap-disable-syscall-patching", // few programs live long enough to repay it
 	}, traceFlags...)
+	if !b.pace.spins {
+		args = append(args, "--systrap-disable-fast-path")
+	}
 	if os.Geteuid() != 0 {
 		args = append(args, "--rootless")
 	}

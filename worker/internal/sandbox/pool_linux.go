@@ -36,8 +36,8 @@ type Pool struct {
 	etc     etcCache
 	mounts  mountTable
 	owners  owners
-	booting chan struct{}     // bounds the sandboxes that start at once
-	starts  map[string]starts // by lane
+	booting chan struct{}      // bounds the sandboxes that start at once
+	starts  map[string]*starts // by lane
 
 	ctx  context.Context // ends with Close
 	stop context.CancelFunc
@@ -77,9 +77,9 @@ func NewPool(config Config) (*Pool, error) {
 		config: config, dir: filepath.Join(config.Dir, "live"), lock: lock,
 		cgroups: cgroup.Open(fmt.Sprintf("%.6x", sha256.Sum256([]byte(config.Dir)))),
 		booting: make(chan struct{}, 2*runtime.NumCPU()),
-		starts: map[string]starts{
+		starts: map[string]*starts{
 			airlockv1.LaneNamespace: newStarts(2*runtime.NumCPU(), 20*time.Millisecond),
-			airlockv1.LaneGVisor:    newStarts(runtime.NumCPU()/2, 50*time.Millisecond), // a program and its kernel take a core each
+			airlockv1.LaneGVisor:    newStarts(runtime.NumCPU(), 80*time.Millisecond),
 		},
 	}
 	p.etc = etcCache{dir: p.dir, made: map[etcKey]string{}}
@@ -184,6 +184,7 @@ func (p *Pool) newBox(w *wish, plan *plan) *box {
 		pool: p, spec: &w.spec, key: w.key, lane: plan.lane, id: id, dir: filepath.Join(p.dir, id),
 		sources: plan.sources, busy: make(chan struct{}, 1), wanted: func() {},
 	}
+	b.pace.spins = b.gvisor() && !p.starts[b.lane].crowded()
 	b.busy <- struct{}{}
 	p.size++
 	p.work.Add(1)
@@ -230,7 +231,7 @@ func (p *Pool) release(b *box, w *wish, reusable bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	open := p.ctx.Err() == nil
-	if !open || !reusable || !w.spec.Reuse || b.jobs >= maxJobs {
+	if !open || !reusable || !w.spec.Reuse || b.jobs >= maxJobs || b.pace.outdated() {
 		if open {
 			p.work.Go(func() { p.warm(w) })
 		}
@@ -244,7 +245,7 @@ func (p *Pool) release(b *box, w *wish, reusable bool) {
 	go func() {
 		defer func() { <-b.busy }()
 		defer wanted()
-		leave := p.starts[b.lane].enter(unwanted.Done())
+		leave := p.starts[b.lane].enter(unwanted, b.pace.slots())
 		if leave == nil {
 			return
 		}

@@ -130,8 +130,12 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 	r.outcome = Outcome{Lane: r.lane, ExitCode: exitKilled, Unenforced: r.pool.cgroups.Unenforced()}
 	links := r.tunnel.startJob(r.job, request)
 	defer links.end()
-	if leave := r.pool.starts[r.lane].enter(ctx.Done()); leave != nil {
+	starts := r.pool.starts[r.lane]
+	if leave := starts.enter(ctx, r.pace.slots()); leave != nil {
 		defer leave()
+	}
+	if r.gvisor() {
+		r.pace.note(starts.crowded())
 	}
 	r.jobs++
 	var err error

@@ -1,34 +1,66 @@
 package sandbox
 
 import (
+	"context"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // starts bounds how many sandboxes of a lane are making a stage or starting a
-// command. That work only needs the CPU, and it gets dearer when it is crowded:
-// gVisor's threads spin while they wait for each other.
+// command. That work only needs the CPU, and it gets dearer when it is crowded.
 type starts struct {
-	slots chan struct{}
-	// hold is about how long a short command needs. A longer one goes on without its slot.
-	hold time.Duration
+	slots *semaphore.Weighted
+	size  int64
+	// hold is about how long a short command needs. A longer one goes on without its slots.
+	hold    time.Duration
+	waiting atomic.Int64
 }
 
-func newStarts(slots int, hold time.Duration) starts {
-	return starts{make(chan struct{}, max(slots, 1)), hold}
+func newStarts(slots int, hold time.Duration) *starts {
+	return &starts{slots: semaphore.NewWeighted(int64(slots)), size: int64(slots), hold: hold}
 }
 
-// enter waits for a slot, in order of arrival. It returns nil if giveUp closes first.
-func (s starts) enter(giveUp <-chan struct{}) (leave func()) {
-	select {
-	case s.slots <- struct{}{}:
-	case <-giveUp:
+// enter waits for n slots, in order of arrival. It returns nil if ctx ends first.
+func (s *starts) enter(ctx context.Context, n int64) (leave func()) {
+	n = min(n, s.size)
+	s.waiting.Add(1)
+	defer s.waiting.Add(-1)
+	if s.slots.Acquire(ctx, n) != nil {
 		return nil
 	}
-	free := sync.OnceFunc(func() { <-s.slots })
+	free := sync.OnceFunc(func() { s.slots.Release(n) })
 	timer := time.AfterFunc(s.hold, free)
 	return func() {
 		timer.Stop()
 		free()
 	}
 }
+
+func (s *starts) crowded() bool { return s.waiting.Load() > 0 }
+
+// pace is how a gVisor sandbox waits. One that spins answers a system call
+// sooner, but its program and its kernel take a core each. That is fixed at its
+// start, so a sandbox is replaced once the load has stopped suiting it.
+type pace struct {
+	spins  bool
+	misfit int // jobs in a row that the other pace would have suited
+}
+
+func (p *pace) slots() int64 {
+	if p.spins {
+		return 2
+	}
+	return 1
+}
+
+func (p *pace) note(crowded bool) {
+	if p.misfit++; crowded != p.spins {
+		p.misfit = 0
+	}
+}
+
+// outdated is quick to stop the spinning, which slows everyone, and slow to bring it back.
+func (p *pace) outdated() bool { return p.spins && p.misfit >= 3 || p.misfit >= 50 }
