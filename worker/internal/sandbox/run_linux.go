@@ -102,7 +102,7 @@ func (p *Pool) acquire(ctx context.Context, w *wish, fresh bool) (*box, *plan, e
 		case b.bootErr == nil && b.serves(w, plan):
 			return b, plan, nil
 		case b.bootErr != nil && isNew:
-			err = fmt.Errorf("%w in the %s lane (airlock doctor may say why): %w", ErrUnavailable, b.lane, b.bootErr)
+			err = fmt.Errorf("%w in the %s lane: %w", ErrUnavailable, b.lane, b.bootErr)
 		case tries == 3:
 			err = fmt.Errorf("%w: the paths to mount keep changing; try again", ErrUnavailable)
 		}
