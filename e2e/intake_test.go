@@ -184,6 +184,11 @@ func TestIdempotencyKeyReturnsTheSameJob(t *testing.T) {
 			t.Errorf("count holds %q", got)
 		}
 		rig.Want(t, a.Send(t, &pb.Request{Command: "ls", IdempotencyKey: "once"}), pb.StatusInvalid, pb.ChangeNone)
+
+		// The job ran, so a later rule must not make a repeat look refused.
+		a.SetPolicy(t, rig.Policy{"rules": []any{map[string]any{"match": "sleep", "deny": true}}})
+		rig.Want(t, a.Send(t, &pb.Request{Command: request.Command}), pb.StatusDenied, pb.ChangeNone)
+		rig.Want(t, a.Send(t, request), pb.StatusCompleted, pb.ChangeApplied)
 	})
 }
 

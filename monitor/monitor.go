@@ -50,6 +50,9 @@ func (m *monitor) start(drill console.Drill) error {
 		return err
 	}
 	m.group.OnStop(stopLogins)
+	if err := m.Registry.RetainKeys(m.group.Context); err != nil {
+		return err
+	}
 	m.group.OnStop(m.Jobs.Listen(m.onChange))
 	if err := m.startWebhook(); err != nil {
 		return err

@@ -83,9 +83,15 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 		p.plan(job, account, rules)
 	}
 	// A refusal does not use up the key, so the request can be sent again once its cause is gone.
-	if job.Queued() && request.IdempotencyKey != "" {
+	switch {
+	case invalid != nil || request.IdempotencyKey == "":
+	case job.Queued():
 		if err := p.claimKey(ctx, job); err != nil {
 			return nil, err
+		}
+	default:
+		if first, err := p.firstOf(ctx, job); first != nil || err != nil {
+			return first, err
 		}
 	}
 	job.Result.Timings.IntakeMs = max(record.Milliseconds(time.Since(in.at))-job.Result.Timings.ClassifyMs, 0)
@@ -175,15 +181,38 @@ func (p *producer) place(job *record.Job) *pb.Error {
 	return nil
 }
 
-// claimKey gives the job the id that its idempotency key is bound to.
-func (p *producer) claimKey(ctx context.Context, job *record.Job) error {
+func claimOf(job *record.Job) (registry.Claim, error) {
 	asked := proto.CloneOf(job.Request)
 	asked.Wait, asked.Reason, asked.Priority = "", "", ""
 	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(asked)
+	return registry.Claim{Job: job.ID(), Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
+}
+
+// firstOf returns the job that a refused request repeats, if any. That one may
+// have run, so its sender must not be told that it was refused.
+func (p *producer) firstOf(ctx context.Context, job *record.Job) (*record.Job, error) {
+	mine, err := claimOf(job)
+	if err != nil {
+		return nil, err
+	}
+	claim, err := p.Registry.Key(ctx, job.Agent(), job.Request.IdempotencyKey)
+	if err != nil || claim.Request != mine.Request {
+		return nil, err
+	}
+	first, err := p.Jobs.Get(ctx, claim.Job)
+	if jobs.IsNotFound(err) {
+		return nil, nil
+	}
+	return first, err
+}
+
+// claimKey gives the job the id that its idempotency key is bound to.
+func (p *producer) claimKey(ctx context.Context, job *record.Job) error {
+	asked := job.Request
+	mine, err := claimOf(job)
 	if err != nil {
 		return err
 	}
-	mine := registry.Claim{Job: job.ID(), Request: fmt.Sprintf("%x", sha256.Sum256(data))}
 	claim, err := p.Registry.ClaimKey(ctx, job.Agent(), asked.IdempotencyKey, mine)
 	if err != nil {
 		return err

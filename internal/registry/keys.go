@@ -4,6 +4,10 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/airlock/airlock/internal/bus"
 )
 
 const keyPrefix = "airlock.keys."
@@ -15,10 +19,32 @@ type Claim struct {
 	Request string `json:"request"`
 }
 
+func keySubject(agent, key string) string {
+	return fmt.Sprintf("%s%s.%x", keyPrefix, agent, sha256.Sum256([]byte(key)))
+}
+
+// Key returns what an agent's idempotency key is bound to, which is nothing if it is free.
+func (r *Registry) Key(ctx context.Context, agent, key string) (Claim, error) {
+	claim, _, err := read[Claim](ctx, r.keys, keySubject(agent, key))
+	return claim, err
+}
+
+// RetainKeys makes keys last as long as jobs now do. One that outlived its job would run it again.
+func (r *Registry) RetainKeys(ctx context.Context) error {
+	cfg, age := r.keys.CachedInfo().Config, r.cfg.Retention.Jobs
+	if cfg.MaxAge == age {
+		return nil
+	}
+	cfg.MaxAge, cfg.Duplicates = age, min(cfg.Duplicates, age)
+	_, err := bus.Persist(ctx, "set how long idempotency keys are kept", func(ctx context.Context) (jetstream.Stream, error) {
+		return r.bus.CoreJS.UpdateStream(ctx, cfg)
+	})
+	return err
+}
+
 // ClaimKey binds an agent's idempotency key if it is free, and returns what it is bound to.
 func (r *Registry) ClaimKey(ctx context.Context, agent, key string, claim Claim) (Claim, error) {
-	subject := fmt.Sprintf("%s%s.%x", keyPrefix, agent, sha256.Sum256([]byte(key)))
-	return update(ctx, r, r.keys, subject, func(stored *Claim) error {
+	return update(ctx, r, r.keys, keySubject(agent, key), func(stored *Claim) error {
 		if stored.Job != "" {
 			return errKeep
 		}
