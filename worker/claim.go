@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/jobs"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/queue"
@@ -150,13 +151,20 @@ func (r *run) perform() {
 	}
 }
 
+// account reads the agent's standing. An election in NATS must not fail an accepted job.
+func (r *run) account() (registry.Account, error) {
+	return bus.Persist(r.ctx, "read the agent's account", func(ctx context.Context) (registry.Account, error) {
+		return r.Registry.Account(ctx, r.agent)
+	})
+}
+
 // checkStanding refuses a job whose agent has lost the right to it while it waited.
 func (r *run) checkStanding() error {
 	const justAdmitted = 100 * time.Millisecond // the producer's own look is as good
 	if r.job.Attempt == 1 && time.Since(r.job.QueuedAt.AsTime()) < justAdmitted {
 		return nil
 	}
-	account, err := r.Registry.Account(r.ctx, r.agent)
+	account, err := r.account()
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ package worker
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"maps"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/jobs"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
@@ -83,11 +85,13 @@ func (r *run) lookup(link session.Link) (*record.Job, error) {
 	if job := r.Jobs.Peek(link.Job); job.Unapplied() {
 		return job, nil
 	}
-	job, err := r.Jobs.Get(r.ctx, link.Job)
-	if jobs.IsNotFound(err) {
-		return nil, nil
-	}
-	return job, err
+	return bus.Persist(r.ctx, "look an earlier job up", func(ctx context.Context) (*record.Job, error) {
+		job, err := r.Jobs.Get(ctx, link.Job)
+		if jobs.IsNotFound(err) {
+			return nil, nil
+		}
+		return job, err
+	})
 }
 
 func (r *run) enterSession() (err error) {

@@ -57,7 +57,7 @@ func (r *run) newMeter() (*meter, error) {
 	m.mu.Lock()
 	reported := m.total - m.unreported // before the registry is read, so that no spend is missed
 	m.mu.Unlock()
-	account, err := r.Registry.Account(r.ctx, r.agent)
+	account, err := r.account()
 	if err != nil {
 		return nil, err
 	}

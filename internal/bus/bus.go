@@ -90,7 +90,7 @@ func (b *Bus) Stream(ctx context.Context, js jetstream.JetStream, cfg jetstream.
 	})
 }
 
-// Persist repeats a start-up step while a cluster may be electing its leaders.
+// Persist repeats a step while a cluster may be electing its leaders.
 func Persist[T any](ctx context.Context, what string, step func(context.Context) (T, error)) (T, error) {
 	deadline := time.Now().Add(30 * time.Second)
 	for {
