@@ -25,13 +25,20 @@ func (m *monitor) sweepRuns(ctx context.Context) {
 // sweep compares the other open jobs with the queue and the clock, and repeats
 // whichever step a failure has dropped. The usual path never waits for it.
 func (m *monitor) sweep(ctx context.Context) {
-	taken := map[string]time.Time{}
+	taken, lines := map[string]time.Time{}, map[string]map[string]bool{}
+	// One look at an agent's line settles most of a backlog.
+	inLine := func(job jobs.Seen) bool {
+		if lines[job.Agent()] == nil {
+			lines[job.Agent()], _ = m.Queue.Waiting(ctx, job.Agent()) // restore meets the same error
+		}
+		return job.Worker == "" && lines[job.Agent()][job.Run()]
+	}
 	queueUp := m.sweepTurns(ctx) == nil // a dead Redis must not slow the rest down
 	for _, job := range m.Jobs.Select(func(job *record.Job) bool { return !job.Executing() }) {
 		late := queueUp && time.Since(job.Since) > overdue
 		switch {
 		case job.Queued() && late:
-			queueUp = m.restore(ctx, job, taken) || m.Queue.Ping(ctx) == nil
+			queueUp = inLine(job) || m.restore(ctx, job, taken) || m.Queue.Ping(ctx) == nil
 		case gate.Due(job.Job, time.Now()):
 			m.expire(ctx, job.ID())
 		case job.After != "" && job.Unapplied() && !m.Jobs.Peek(job.After).Unapplied():

@@ -22,6 +22,8 @@ const agentsKey = "airlock:v1:agents"
 
 func activeKey(agent string) string { return "airlock:v1:active:" + agent }
 
+func waitingKey(agent string) string { return "airlock:v1:waiting:" + agent }
+
 // turn changes an agent's line, and returns the entries whose turn has come.
 // An entry is "run|session|queue"; run names sort by time.
 var turn = redis.NewScript(`
@@ -55,7 +57,7 @@ if count == 0 then redis.call("HDEL", agents, agent) end
 return admitted`)
 
 func (q *Queue) turn(ctx context.Context, op, agent, run string, more ...any) error {
-	keys := []string{activeKey(agent), "airlock:v1:waiting:" + agent, agentsKey}
+	keys := []string{activeKey(agent), waitingKey(agent), agentsKey}
 	admitted, err := turn.Run(ctx, q.redis, keys, append([]any{op, agent, run}, more...)...).StringSlice()
 	if err != nil {
 		return fmt.Errorf("%s the line of %s: %w", op, agent, err)
@@ -99,6 +101,20 @@ func (q *Queue) Turns(ctx context.Context) (map[string][]string, error) {
 		}
 	}
 	return turns, nil
+}
+
+// Waiting returns the runs in an agent's line that are behind one whose turn it is.
+func (q *Queue) Waiting(ctx context.Context, agent string) (map[string]bool, error) {
+	waiting := map[string]bool{}
+	if active, err := q.redis.HLen(ctx, activeKey(agent)).Result(); err != nil || active == 0 {
+		return waiting, err
+	}
+	entries, err := q.redis.ZRange(ctx, waitingKey(agent), 0, -1).Result()
+	for _, entry := range entries {
+		run, _, _ := strings.Cut(entry, "|")
+		waiting[run] = true
+	}
+	return waiting, err
 }
 
 // JobOf returns the id in a run's name.
