@@ -29,12 +29,12 @@ func (w *worker) onRead(msg *nats.Msg) {
 		err := w.Bus.Answer(w.group.Context, msg, read, func() (proto.Message, error) {
 			page, err := w.readPage(read)
 			if errors.Is(err, fs.ErrNotExist) || errors.Is(err, changeset.ErrNotFound) {
-				gone := "it is no longer kept"
+				gone := "the job's " + read.Verb + " can no longer be read; see the retention settings"
 				if read.Verb == "fetch" {
 					gone = fmt.Sprintf("the job wrote no file %q, or it is no longer kept", read.Request.GetPath())
 				}
 				// Every kind of page has its error in the same field.
-				return &pb.Chunk{Error: record.Refusal(pb.CodeNotFound, "cannot read the %s: %s", read.Verb, gone)}, nil
+				return &pb.Chunk{Error: record.Refusal(pb.CodeNotFound, "%s", gone)}, nil
 			}
 			return page, err
 		})

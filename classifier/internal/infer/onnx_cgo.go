@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 
 	ort "github.com/yalue/onnxruntime_go"
@@ -55,6 +56,10 @@ func New(model []byte, device string) (*Session, error) {
 	}
 	if device == CUDA {
 		if err := useCUDA(options); err != nil {
+			// What comes before the cause is a C++ signature.
+			if _, cause, ok := strings.Cut(err.Error(), " with error: "); ok {
+				err = errors.New("ONNX Runtime cannot load its CUDA provider: " + strings.TrimSpace(cause))
+			}
 			return nil, err
 		}
 	}
