@@ -136,13 +136,14 @@ func (r *run) survey() error {
 	return nil
 }
 
-// markProtected applies the protected globs as they lie on this host, which the monitor cannot see.
+// markProtected marks what only this host can tell: where the protected globs lead, and Airlock's own programs.
 func (r *run) markProtected() {
-	if len(r.rules.Sandbox.Filesystem.Protected) == 0 {
-		return
+	protected := func(path string) bool {
+		path = text.RawPath(path)
+		return path != "" && (slices.Contains(r.programs, path) || r.mounts.Protected(path))
 	}
 	for _, c := range r.draft.Changes() {
-		if r.mounts.Protected(text.RawPath(c.Path)) || c.OldPath != "" && r.mounts.Protected(text.RawPath(c.OldPath)) {
+		if protected(c.Path) || protected(c.OldPath) {
 			c.Marks = append(c.Marks, record.MarkProtected)
 		}
 	}

@@ -38,6 +38,7 @@ type worker struct {
 	home        string   // what ~ stands for
 	data        string   // the pool's directory
 	hidden      []string // Airlock's own state, which no job may see
+	programs    []string // what Airlock runs on the host, which is protected under every policy
 	lanes       []string
 	laneProblem string
 	sandboxes   *sandbox.Pool
@@ -91,15 +92,23 @@ func (w *worker) openData(context.Context) (err error) {
 		return err
 	}
 	own := []string{cfg.Home, w.data, cfg.Worker.RunDir, cfg.File, cfg.NATS.KeyFile, runtimes.CacheDir(), filepath.Join(w.home, ".local/state/airlock")}
-	for _, path := range own {
-		if resolved, err := filepath.EvalSymlinks(path); err == nil && path != "" {
-			w.hidden = append(w.hidden, resolved)
-		}
-	}
+	self, _ := os.Executable() // an empty path is passed over
+	use := cfg.Runtimes
+	w.hidden, w.programs = existing(own...), existing(self, use.Guest, use.Runsc, use.Bwrap, use.ONNX, use.Redis, use.ClickHouse)
 	if w.promoter, err = promote.New(w.store); err != nil {
 		return err
 	}
 	return w.promoter.Recover()
+}
+
+// existing returns those paths that exist, free of links.
+func existing(paths ...string) (found []string) {
+	for _, path := range paths {
+		if resolved, err := filepath.EvalSymlinks(path); err == nil && path != "" {
+			found = append(found, resolved)
+		}
+	}
+	return found
 }
 
 func (w *worker) logDir() string               { return filepath.Join(w.data, "logs") }

@@ -29,7 +29,8 @@ const (
 	// MarkLinkOut: a link that leads out of the writable roots.
 	MarkLinkOut = "link_out"
 	// MarkProtected: a protected glob covers the path, or the one it was renamed
-	// from, once links are resolved and whichever workspace was named.
+	// from, once links are resolved and whichever workspace was named; or
+	// the path is one of Airlock's own programs.
 	MarkProtected = "protected"
 )
 
