@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -29,9 +30,12 @@ func (r *Registry) Key(ctx context.Context, agent, key string) (Claim, error) {
 	return claim, err
 }
 
+// keyAge is that of jobs, within what a stream allows.
+func (r *Registry) keyAge() time.Duration { return max(r.cfg.Retention.Jobs, time.Second) }
+
 // RetainKeys makes keys last as long as jobs now do. One that outlived its job would run it again.
 func (r *Registry) RetainKeys(ctx context.Context) error {
-	cfg, age := r.keys.CachedInfo().Config, r.cfg.Retention.Jobs
+	cfg, age := r.keys.CachedInfo().Config, r.keyAge()
 	if cfg.MaxAge == age {
 		return nil
 	}

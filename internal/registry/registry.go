@@ -40,7 +40,7 @@ func Open(ctx context.Context, b *bus.Bus, cfg *config.Config) (*Registry, error
 	if err != nil {
 		return nil, err
 	}
-	r.keys, err = b.Stream(ctx, b.CoreJS, jetstream.StreamConfig{Name: "AIRLOCK_KEYS", Subjects: []string{keyPrefix + ">"}, MaxAge: cfg.Retention.Jobs})
+	r.keys, err = b.Stream(ctx, b.CoreJS, jetstream.StreamConfig{Name: "AIRLOCK_KEYS", Subjects: []string{keyPrefix + ">"}, MaxAge: r.keyAge()})
 	return r, err
 }
 
