@@ -15,6 +15,7 @@ import (
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
@@ -75,7 +76,7 @@ func (r *run) runSandbox(job sandbox.Job) (err error) {
 	if r.outcome.Cold && len(r.lanes) > 1 && spec.Reuse {
 		// An agent that starts work here will soon need the other lane too.
 		spec.Lane = r.lanes[1-slices.Index(r.lanes, spec.Lane)]
-		r.sandboxes.WarmFor(spec, job.Layers, job.Private)
+		r.sandboxes.Expect(spec, job.Layers, job.Private)
 	}
 	return err
 }
@@ -93,7 +94,7 @@ func (r *run) sandboxJob() (job sandbox.Job, err error) {
 		Script: q.Command, Argv: q.Argv, Cwd: r.cwd, Env: r.env, Stdin: record.Bytes(q.Stdin, q.StdinBase64),
 		Files: map[string][]byte{}, Timeout: min(timeout, limits.Timeout), CPU: limits.CPU, Output: limits.Output,
 		Layers: map[string]string{}, Private: r.privateMounts(), CaptureState: r.session != nil && !q.Background,
-		Collect: r.collect, Activity: r.observe, Peers: r.peers(),
+		Collect: r.collect, Activity: r.observe, Peers: r.peers(), Urgent: q.Priority == queue.Priorities[0],
 	}
 	for name, content := range q.Files {
 		job.Files[filepath.Clean(name)] = []byte(content)

@@ -94,7 +94,8 @@ func (w *worker) openData(context.Context) (err error) {
 	own := []string{cfg.Home, w.data, cfg.Worker.RunDir, cfg.File, cfg.NATS.KeyFile, runtimes.CacheDir(), filepath.Join(w.home, ".local/state/airlock")}
 	self, _ := os.Executable() // an empty path is passed over
 	use := cfg.Runtimes
-	w.hidden, w.programs = existing(own...), existing(self, use.Guest, use.Runsc, use.Bwrap, use.ONNX, use.Redis, use.ClickHouse)
+	helpers, _ := filepath.Glob(filepath.Join(filepath.Dir(use.Runsc), "gvisor-bin", "*"))
+	w.hidden, w.programs = existing(own...), existing(append(helpers, self, use.Guest, use.Runsc, use.Bwrap, use.ONNX, use.Redis, use.ClickHouse)...)
 	if w.promoter, err = promote.New(w.store); err != nil {
 		return err
 	}

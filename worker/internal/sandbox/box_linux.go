@@ -48,6 +48,7 @@ type box struct {
 	complaint tail
 
 	idleSince time.Time // guarded by Pool.mu
+	used      bool      // likewise
 	wanted    func()    // likewise; tells a stage that waits for a slot to leave its making to the job
 	watcher   watcher
 
@@ -58,8 +59,8 @@ type box struct {
 func (b *box) gvisor() bool { return b.lane == airlockv1.LaneGVisor }
 
 // overhead is roughly the memory of an idle sandbox.
-func (b *box) overhead() int64 {
-	if b.gvisor() {
+func overhead(lane string) int64 {
+	if lane == airlockv1.LaneGVisor {
 		return 48 << 20
 	}
 	return 16 << 20
@@ -67,7 +68,7 @@ func (b *box) overhead() int64 {
 
 func (b *box) limits() (l cgroup.Limits) {
 	if b.spec.Memory > 0 {
-		l.Memory = b.spec.Memory + b.overhead()
+		l.Memory = b.spec.Memory + overhead(b.lane)
 	}
 	// The guest counts the job's processes. This stops a flood between two counts.
 	if n := b.spec.Processes; n > 0 && b.gvisor() {
@@ -206,7 +207,7 @@ func (b *box) prepare(ctx context.Context, p *plan, bare bool) error {
 		b.watcher.expectParkedShell()
 	}
 	defer context.AfterFunc(ctx, b.kill)()
-	err := errors.Join(b.control.SetReadDeadline(time.Now().Add(10*patience)), b.send(wire.Request{Prepare: &p.layout, Bare: bare}))
+	err := errors.Join(b.control.SetReadDeadline(time.Now().Add(2*patience)), b.send(wire.Request{Prepare: &p.layout, Bare: bare}))
 	if err == nil {
 		var kind wire.Kind
 		if kind, _, err = b.frames.Next(); err == nil && kind != wire.Staged {

@@ -129,10 +129,15 @@ func (p *Pool) Size() int {
 
 // Warm starts a sandbox for spec in the background, unless one is idle. If it
 // fails to start, the next job tries again and reports the reason.
-func (p *Pool) Warm(spec Spec) { p.WarmFor(spec, nil, nil) }
+func (p *Pool) Warm(spec Spec) { p.warmSoon(spec, nil, nil, false) }
 
-// WarmFor is Warm for a next job with these Job.Layers and Job.Private.
-func (p *Pool) WarmFor(spec Spec, layers, private map[string]string) {
+// Expect is Warm for a job, with these Job.Layers and Job.Private, that may
+// never come. It does nothing if that would push another sandbox out.
+func (p *Pool) Expect(spec Spec, layers, private map[string]string) {
+	p.warmSoon(spec, layers, private, true)
+}
+
+func (p *Pool) warmSoon(spec Spec, layers, private map[string]string, guess bool) {
 	if spec.check() != nil {
 		return
 	}
@@ -140,20 +145,29 @@ func (p *Pool) WarmFor(spec Spec, layers, private map[string]string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() == nil {
-		p.work.Go(func() { p.warm(w) })
+		p.work.Go(func() { p.warm(w, guess) })
 	}
 }
 
-func (p *Pool) warm(w *wish) {
+func (p *Pool) warm(w *wish, guess bool) {
 	plan, err := p.plan(w)
 	if err != nil {
 		return
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.ctx.Err() == nil && !slices.ContainsFunc(p.idle, func(b *box) bool { return b.serves(w, plan) }) {
+	fits := !guess || p.idleMemory()+overhead(plan.lane) <= p.config.MemoryBudget
+	if p.ctx.Err() == nil && fits && !slices.ContainsFunc(p.idle, func(b *box) bool { return b.serves(w, plan) }) {
 		p.park(p.newBox(w, plan))
 	}
+}
+
+// idleMemory needs p.mu.
+func (p *Pool) idleMemory() (total int64) {
+	for _, b := range p.idle {
+		total += overhead(b.lane)
+	}
+	return total
 }
 
 func (p *Pool) plan(w *wish) (*plan, error) {
@@ -184,19 +198,21 @@ func (p *Pool) newBox(w *wish, plan *plan) *box {
 		pool: p, spec: &w.spec, key: w.key, lane: plan.lane, id: id, dir: filepath.Join(p.dir, id),
 		sources: plan.sources, busy: make(chan struct{}, 1), wanted: func() {},
 	}
-	b.pace.spins = b.gvisor() && !p.starts[b.lane].crowded()
+	b.pace.spins = b.gvisor() && p.starts[b.lane].calm()
 	b.busy <- struct{}{}
 	p.size++
 	p.work.Add(1)
 	go func() {
 		defer func() { <-b.busy }()
 		p.booting <- struct{}{}
-		defer func() { <-p.booting }()
 		if b.bootErr = p.ctx.Err(); b.bootErr == nil {
 			b.bootErr = b.boot(p.ctx)
 		}
-		if b.bootErr == nil {
-			b.bootErr = b.prepare(p.ctx, plan, false)
+		if <-p.booting; b.bootErr != nil {
+			return
+		}
+		if err := b.prepare(p.ctx, plan, false); err != nil {
+			b.bootErr = b.explain(err)
 		}
 	}()
 	return b
@@ -233,14 +249,14 @@ func (p *Pool) release(b *box, w *wish, reusable bool) {
 	open := p.ctx.Err() == nil
 	if !open || !reusable || !w.spec.Reuse || b.jobs >= maxJobs || b.pace.outdated() {
 		if open {
-			p.work.Go(func() { p.warm(w) })
+			p.work.Go(func() { p.warm(w, false) })
 		}
 		<-b.busy
 		p.retire(b)
 		return
 	}
 	unwanted, wanted := context.WithCancel(p.ctx)
-	b.wanted = wanted
+	b.wanted, b.used = wanted, true
 	p.park(b)
 	go func() {
 		defer func() { <-b.busy }()
@@ -256,19 +272,21 @@ func (p *Pool) release(b *box, w *wish, reusable bool) {
 	}()
 }
 
-// park adds an idle sandbox, and retires the longest idle beyond the budget. p.mu must be held.
+// park adds an idle sandbox, and retires others beyond the budget: first those
+// that no job has used, and of each kind the longest idle. p.mu must be held.
 func (p *Pool) park(b *box) {
 	b.idleSince = time.Now()
 	p.idle = append(p.idle, b)
-	var total int64
-	for _, b := range p.idle {
-		total += b.overhead()
+	excess := p.idleMemory() - p.config.MemoryBudget
+	for _, used := range []bool{false, true} {
+		p.evict(func(old *box) bool {
+			goes := excess > 0 && old != b && old.used == used
+			if goes {
+				excess -= overhead(old.lane)
+			}
+			return goes
+		})
 	}
-	p.evict(func(old *box) bool {
-		over := total > p.config.MemoryBudget && old != b
-		total -= old.overhead()
-		return over
-	})
 }
 
 // evict retires the idle sandboxes that match. p.mu must be held.
@@ -276,6 +294,7 @@ func (p *Pool) evict(match func(*box) bool) {
 	p.idle = slices.DeleteFunc(p.idle, func(b *box) bool {
 		gone := match(b)
 		if gone {
+			b.wanted()
 			p.retire(b)
 		}
 		return gone

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // eventually waits for what gives no signal.
@@ -206,5 +208,28 @@ func TestProbe(t *testing.T) {
 	}
 	if left, err := os.ReadDir(config.Dir); err != nil || len(left) != 0 {
 		t.Errorf("left %v, %v", left, err)
+	}
+}
+
+func TestBudgetKeepsTheSandboxesInUse(t *testing.T) {
+	w := newWorld(t, airlockv1.LaneNamespace)
+	w.pool.config.MemoryBudget = 2 * overhead(w.spec.Lane)
+	idle := func() (agents []string) {
+		w.pool.mu.Lock()
+		defer w.pool.mu.Unlock()
+		for _, b := range w.pool.idle {
+			agents = append(agents, b.spec.Agent)
+		}
+		return agents
+	}
+	for _, step := range []struct{ agent, want string }{{"a", "a"}, {"guess", "a guess"}, {"b", "a b"}, {"guess", "a b"}, {"c", "b c"}} {
+		if w.spec.Agent = step.agent; step.agent == "guess" {
+			w.pool.warm(newWish(w.spec, nil, nil), true)
+		} else {
+			w.prints("echo 1", "1\n")
+		}
+		if got := strings.Join(idle(), " "); got != step.want {
+			t.Fatalf("after %s the pool has %s, want %s", step.agent, got, step.want)
+		}
 	}
 }

@@ -130,19 +130,13 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 	r.outcome = Outcome{Lane: r.lane, ExitCode: exitKilled, Unenforced: r.pool.cgroups.Unenforced()}
 	links := r.tunnel.startJob(r.job, request)
 	defer links.end()
-	starts := r.pool.starts[r.lane]
-	if leave := starts.enter(ctx, r.pace.slots()); leave != nil {
-		defer leave()
-	}
-	if r.gvisor() {
-		r.pace.note(starts.crowded())
-	}
+	leave := r.awaitSlot(ctx)
+	defer leave()
 	r.jobs++
-	var err error
-	if request.Direct = nil; !r.plan.sameStage(r.prepared) {
-		// No shell is ahead of this job, so one is started only if it is needed.
-		request.Direct = request.PlainWords()
-		err = r.prepare(r.pool.ctx, r.plan, true)
+	err := r.stage(ctx, request)
+	if ctx.Err() != nil {
+		r.outcome.Canceled = true
+		return r.outcome, nil
 	}
 	r.watcher.startJob(r.spec, r.job, r.plan, request.Direct != nil)
 	defer r.watcher.startJob(nil, nil, nil, false)
@@ -206,6 +200,34 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 		return Outcome{}, fmt.Errorf("the sandbox ended during the job: %w", r.explain(err))
 	}
 	return outcome, nil
+}
+
+// awaitSlot returns at once for an urgent job, and when ctx ends.
+func (r *run) awaitSlot(ctx context.Context) (leave func()) {
+	starts := r.pool.starts[r.lane]
+	if !r.job.Urgent {
+		leave = starts.enter(ctx, r.pace.slots())
+	}
+	if leave == nil {
+		return func() {}
+	}
+	if r.gvisor() {
+		r.pace.note(starts.crowded())
+	}
+	return leave
+}
+
+// stage makes the job's stage if none is ready. That one has no parked shell,
+// so a shell is started only if the command needs one.
+func (r *run) stage(ctx context.Context, request *wire.Run) error {
+	if request.Direct = nil; r.plan.sameStage(r.prepared) || ctx.Err() != nil {
+		return nil
+	}
+	request.Direct = request.PlainWords()
+	defer context.AfterFunc(r.pool.ctx, r.kill)()
+	err := r.prepare(ctx, r.plan, true)
+	r.watcher.flush(false) // what a discarded shell did is not this job's
+	return err
 }
 
 func (r *run) notStarted(err error) error {

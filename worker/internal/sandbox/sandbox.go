@@ -148,6 +148,8 @@ type Job struct {
 	Peers []Peer
 	// OnStart gets this job as a Peer, once it runs.
 	OnStart func(Peer)
+	// Urgent lets the job start ahead of those that wait for the CPU.
+	Urgent bool
 }
 
 // Peer is a running job's loopback. Once the job has ended it has no ports.

@@ -15,8 +15,9 @@ type starts struct {
 	slots *semaphore.Weighted
 	size  int64
 	// hold is about how long a short command needs. A longer one goes on without its slots.
-	hold    time.Duration
-	waiting atomic.Int64
+	hold time.Duration
+	// waited is when a start last ended a wait for slots, in Unix nanoseconds.
+	waiting, waited atomic.Int64
 }
 
 func newStarts(slots int, hold time.Duration) *starts {
@@ -26,10 +27,13 @@ func newStarts(slots int, hold time.Duration) *starts {
 // enter waits for n slots, in order of arrival. It returns nil if ctx ends first.
 func (s *starts) enter(ctx context.Context, n int64) (leave func()) {
 	n = min(n, s.size)
-	s.waiting.Add(1)
-	defer s.waiting.Add(-1)
-	if s.slots.Acquire(ctx, n) != nil {
-		return nil
+	if !s.slots.TryAcquire(n) {
+		s.waiting.Add(1)
+		err := s.slots.Acquire(ctx, n)
+		s.waited.Store(time.Now().UnixNano())
+		if s.waiting.Add(-1); err != nil {
+			return nil
+		}
 	}
 	free := sync.OnceFunc(func() { s.slots.Release(n) })
 	timer := time.AfterFunc(s.hold, free)
@@ -40,6 +44,11 @@ func (s *starts) enter(ctx context.Context, n int64) (leave func()) {
 }
 
 func (s *starts) crowded() bool { return s.waiting.Load() > 0 }
+
+// calm reports whether nothing has had to wait of late.
+func (s *starts) calm() bool {
+	return !s.crowded() && time.Since(time.Unix(0, s.waited.Load())) > 2*time.Second
+}
 
 // pace is how a gVisor sandbox waits. One that spins answers a system call
 // sooner, but its program and its kernel take a core each. That is fixed at its

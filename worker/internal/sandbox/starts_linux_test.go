@@ -74,3 +74,18 @@ func TestPlainCommandsWithoutAParkedShell(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyUrgentJobsPassAFullLane(t *testing.T) {
+	bothLanes(t, func(t *testing.T, w *world) {
+		w.prints("true", "")
+		full := w.pool.starts[w.spec.Lane]
+		w.must(full.slots.Acquire(t.Context(), full.size))
+		w.check(w.run(Job{Script: "echo 1", Urgent: true}), "1\n")
+
+		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		defer cancel()
+		if r, err := w.try(ctx, Job{Script: "echo 2"}); err != nil || !r.Canceled || r.stdout != "" || len(r.activity) > 0 {
+			t.Errorf("%+v, %v", r, err)
+		}
+	})
+}
