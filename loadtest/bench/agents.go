@@ -7,19 +7,20 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // Only the limits that a benchmark would reach differ from the defaults.
-const policy = `sandbox:
+const policy = `limits:
+  rate: 1000000/m
+  output: 2GiB
+sandbox:
   filesystem:
     write: [%q]
     toolchains: %t
-limits:
-  rate: 1000000/m
-  output: 2GiB
 `
 
 // listing is what `ls` prints in a workspace from newWorkspace.
@@ -46,10 +47,10 @@ type agent struct {
 	workspace string
 }
 
-// newAgent adds an agent that has sent nothing yet.
-func (b *bench) newAgent(workspace string, toolchains bool) agent {
+// newAgent adds an agent that has sent nothing yet. More lines may follow its policy.
+func (b *bench) newAgent(workspace string, toolchains bool, more ...string) agent {
 	b.agents++
-	return agent{must(b.Agent(b.ctx, fmt.Sprint("agent-", b.agents), fmt.Sprintf(policy, workspace, toolchains))), b, workspace}
+	return agent{must(b.Agent(b.ctx, fmt.Sprint("agent-", b.agents), fmt.Sprintf(policy, workspace, toolchains)+strings.Join(more, "\n"))), b, workspace}
 }
 
 // probed returns the agent after a harmless write has stayed in its sandbox.
@@ -69,7 +70,7 @@ func (a agent) runs(name string, request *pb.Request, right func(*pb.Result) boo
 		name: name,
 		do: func() (*pb.Result, error) {
 			r, err := a.Run(ctx, request)
-			if err == nil && (r.ExitCode == nil || r.GetExitCode() != 0 || r.Error != nil || r.Limit != nil || !right(r)) {
+			if err == nil && (r.ExitCode == nil || r.GetExitCode() != 0 || r.Error != nil || r.Limit != nil || r.GetUsage().GetActivityDropped() > 0 || !right(r)) {
 				err = fmt.Errorf("a wrong reply: %.2000v", r)
 			}
 			return r, err
@@ -89,7 +90,8 @@ func (a agent) ls() subject {
 
 func (a agent) rm() subject {
 	return a.runs("Airlock, rm a.txt, gVisor lane", &pb.Request{Command: "rm a.txt"}, func(r *pb.Result) bool {
-		return r.Lane == pb.LaneGVisor && r.ChangeStatus == pb.ChangeHeld && r.Impact.FilesDeleted == 1
+		_, gone := os.Lstat(filepath.Join(a.workspace, "a.txt"))
+		return gone == nil && r.Lane == pb.LaneGVisor && r.ChangeStatus == pb.ChangeHeld && r.Impact.FilesDeleted == 1
 	})
 }
 

@@ -3,11 +3,13 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,35 +72,49 @@ type footprint struct {
 	processes, descriptors, mounts, cgroups int
 }
 
+// cgroupsOf returns the stack's cgroups, which share a name with those of its
+// live sandboxes, and their members, which may have left its family.
+func cgroupsOf(pids []int) (count int, members []int) {
+	prefix := ""
+	for _, p := range pids {
+		prefix = cmp.Or(prefix, regexp.MustCompile(`airlock\.\w+\.`).FindString(proc(p, "cgroup")))
+	}
+	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && prefix != "" && entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {
+			count++
+			listed, _ := os.ReadFile(path + "/cgroup.procs")
+			for member := range strings.FieldsSeq(string(listed)) {
+				members = append(members, must(strconv.Atoi(member)))
+			}
+		}
+		return nil
+	})
+	return count, members
+}
+
 func measure(pid int) (f footprint) {
 	pids, threads := family(pid)
+	cgroups, members := cgroupsOf(pids)
+	pids = slices.Compact(slices.Sorted(slices.Values(append(pids, members...))))
 	for _, p := range pids {
 		f.memory += megabytes(proc(p, "smaps_rollup"), "Pss")
 		open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p))
 		f.descriptors += len(open)
 	}
+	namespaces := map[string]bool{}
 	for _, thread := range threads {
 		var ran time.Duration
 		stat, _ := os.ReadFile(thread + "/schedstat")
 		_, _ = fmt.Sscan(string(stat), &ran)
 		f.cpu += ran
-	}
-	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && strings.Contains(path, "airlock") && holdsOnly(path, pids) {
-			f.cgroups++
+		if namespace, err := os.Readlink(thread + "/ns/mnt"); err == nil && !namespaces[namespace] {
+			namespaces[namespace] = true
+			mounts, _ := os.ReadFile(thread + "/mountinfo")
+			f.mounts += strings.Count(string(mounts), "\n")
 		}
-		return nil
-	})
-	f.own, f.processes, f.mounts = megabytes(proc(pid, "status"), "RssAnon"), len(pids), strings.Count(proc(pid, "mountinfo"), "\n")
+	}
+	f.own, f.processes, f.cgroups = megabytes(proc(pid, "status"), "RssAnon"), len(pids), cgroups
 	return f
-}
-
-// holdsOnly is false for another stack's cgroup. An empty one may be a leak, so it counts.
-func holdsOnly(cgroup string, pids []int) bool {
-	members, _ := os.ReadFile(cgroup + "/cgroup.procs")
-	first, _, _ := strings.Cut(string(members), "\n")
-	pid, err := strconv.Atoi(first)
-	return err != nil || slices.Contains(pids, pid)
 }
 
 // growth returns by how many megabytes the airlock process grew at most while f ran.
@@ -142,29 +158,4 @@ func (b *bench) output() {
 	flood := a.runs("1 GB of output", &pb.Request{Command: "yes 'a line of output, as a build might print it' | head -c 1000000000"},
 		func(r *pb.Result) bool { return r.StdoutBytes == 1e9 })
 	b.report.atMost("1 GB of output, growth of the airlock process", b.growth(func() { paced(b.ctx, 0, 1, 0, flood) }), 100, "MB")
-}
-
-// soakTest keeps a mixed load going, and looks at the stack at rest twenty times.
-func (b *bench) soakTest() {
-	const looks, rate = 20, 10
-	var mix []subject
-	for _, s := range slices.Concat(b.crowd(4, agent.ls), b.crowd(1, agent.rm)) {
-		mix = append(mix, subject{name: s.name, do: func() (*pb.Result, error) {
-			r, err := s.do()
-			if err == nil {
-				err = s.tidy(r)
-			}
-			return r, err
-		}})
-	}
-	pid, jobs := b.pid(), 0
-	fmt.Println("minute    jobs  airlock MB  stack MB  processes  descriptors  mounts  cgroups")
-	for look, began := 0, time.Now(); look < looks && b.ctx.Err() == nil; look++ {
-		s := openLoop(b.ctx, rate, b.soak/looks, mix...)
-		check(s.err)
-		jobs += len(s.times)
-		bus.Sleep(b.ctx, time.Second)
-		f := measure(pid)
-		fmt.Printf("%6.1f %7d %11.0f %9.0f %10d %12d %7d %8d\n", time.Since(began).Minutes(), jobs, f.own, f.memory, f.processes, f.descriptors, f.mounts, f.cgroups)
-	}
 }

@@ -71,6 +71,9 @@ func printPercentiles(name string, times []float64) {
 func (s *series) print() *series {
 	check(s.err)
 	printPercentiles(s.name, s.times)
+	if cold := slices.DeleteFunc(slices.Clone(s.timings), func(t *pb.Timings) bool { return !t.Cold }); len(cold) > 0 {
+		fmt.Printf("    %d waited for a new sandbox\n", len(cold))
+	}
 	for _, stage := range []struct {
 		name string
 		of   func(*pb.Timings) float64
@@ -89,21 +92,27 @@ func (s *series) print() *series {
 	return s
 }
 
-// paced runs the subjects in turn with a pause before each command, so that all
-// meet the same machine. The first rounds warm up and are not counted.
+// paced runs each subject with a pause before every command. They take turns
+// in blocks, so that all meet the same machine. The first commands warm up and are not counted.
 func paced(ctx context.Context, warmUp, rounds int, pause time.Duration, subjects ...subject) []*series {
-	all := make([]*series, len(subjects))
-	for round := range warmUp + rounds {
-		for i, of := range subjects {
-			if round == 0 || round == warmUp {
-				all[i] = &series{name: of.name}
-			}
+	run := func(s *series, of subject, times int) {
+		for range times {
 			bus.Sleep(ctx, pause)
-			r := all[i].take(time.Now(), of)
-			check(cmp.Or(all[i].err, ctx.Err()))
+			r := s.take(time.Now(), of)
+			check(cmp.Or(s.err, ctx.Err()))
 			if of.tidy != nil {
 				check(of.tidy(r))
 			}
+		}
+	}
+	var all []*series
+	for _, of := range subjects {
+		run(&series{}, of, warmUp)
+		all = append(all, &series{name: of.name})
+	}
+	for done, block := 0, max(rounds/10, 1); done < rounds; done += block {
+		for i, of := range subjects {
+			run(all[i], of, min(block, rounds-done))
 		}
 	}
 	for _, s := range all {

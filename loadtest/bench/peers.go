@@ -25,7 +25,7 @@ func (b *bench) process(name, dir, want string, argv ...string) subject {
 		ctx, cancel := context.WithTimeout(b.ctx, 10*time.Minute)
 		defer cancel()
 		cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-		cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + filepath.Join(b.Dir, "peer"), "LANG=C.UTF-8"}
+		cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + filepath.Join(b.Dir, "peer"), "LC_CTYPE=C.UTF-8"}
 		out, err := cmd.CombinedOutput()
 		if err != nil || string(out) != want {
 			return nil, fmt.Errorf("it printed %q: %v", out, err)
@@ -45,12 +45,16 @@ func (b *bench) bubblewrap(label, dir, script, want string) subject {
 
 // runscDo keeps writes in an overlay, which a harmless one shows first.
 func (b *bench) runscDo(label, dir, script, want string) subject {
+	return b.runscDoWith(nil, label, dir, script, want)
+}
+
+func (b *bench) runscDoWith(flags []string, label, dir, script, want string) subject {
 	state := filepath.Join(b.Dir, "runsc")
 	argv := []string{must(runtimes.Ensure(b.ctx, runtimes.Runsc, nil)), "--root=" + state, "--platform=systrap", "--network=none", "--ignore-cgroups"}
 	if os.Geteuid() != 0 {
 		argv = append(argv, "--rootless")
 	}
-	argv = slices.Clip(append(argv, "do", "-quiet", "bash", "-c"))
+	argv = slices.Clip(slices.Concat(argv, flags, []string{"do", "-quiet", "bash", "-c"}))
 	must(b.process("runsc do", dir, "", append(argv, "touch probe")...).do())
 	if _, err := os.Lstat(filepath.Join(dir, "probe")); err == nil {
 		check(errors.New("runsc do wrote to the real files"))

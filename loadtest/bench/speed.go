@@ -42,17 +42,20 @@ func (b *bench) latency() {
 
 // sustained returns the jobs a second of subjects that run side by side, after a warm-up.
 func (b *bench) sustained(subjects ...subject) float64 {
-	closedLoop(b.ctx, b.span/5, subjects...)
+	closedLoop(b.ctx, b.span/2, subjects...)
 	s, rate := closedLoop(b.ctx, b.span, subjects...)
 	s.print()
 	fmt.Printf("    %.0f jobs/s, %d at a time\n", rate, len(subjects))
 	return rate
 }
 
-// overPeer returns Airlock's sustained rate as a multiple of a peer's.
-func (b *bench) overPeer(command func(agent) subject, peer subject) float64 {
+// overPeer returns Airlock's sustained rate as a multiple of the best peer's.
+func (b *bench) overPeer(command func(agent) subject, peers ...subject) float64 {
 	const atOnce = 8
-	theirs := b.sustained(slices.Repeat([]subject{peer}, atOnce)...)
+	theirs := 0.0
+	for _, peer := range peers {
+		theirs = max(theirs, b.sustained(slices.Repeat([]subject{peer}, atOnce)...))
+	}
 	return b.sustained(b.crowd(atOnce, command)...) / theirs
 }
 
@@ -62,7 +65,9 @@ func (b *bench) sustainedNamespace() {
 
 func (b *bench) sustainedGVisor() {
 	defer b.releaseRunsc()
-	b.report.atLeast("Sustained rm a.txt, gVisor lane, over runsc do", b.overPeer(agent.rm, b.runscDo("rm a.txt", b.newWorkspace(1), "rm a.txt", "")), 3, "×")
+	dir := b.newWorkspace(1)
+	calm := b.runscDoWith([]string{"--systrap-disable-fast-path"}, "not spinning, rm a.txt", dir, "rm a.txt", "")
+	b.report.atLeast("Sustained rm a.txt, gVisor lane, over runsc do", b.overPeer(agent.rm, b.runscDo("rm a.txt", dir, "rm a.txt", ""), calm), 3, "×")
 }
 
 func (b *bench) openLoop() {

@@ -69,6 +69,6 @@ func (b *bench) scale() {
 	}
 	var removals []*series
 	grew := b.growth(func() { removals = paced(b.ctx, 0, 3, time.Second, remove(10_000), remove(100_000)) })
-	fmt.Printf("The airlock process grew by at most %.0f MB.\n", grew)
+	b.report.atMost("Deleting 100,000 files, growth of the airlock process", grew, 500, "MB")
 	b.report.atMost("Deleting 100,000 files, over 10,000", removals[1].median()/removals[0].median(), 12, "×")
 }
