@@ -38,6 +38,7 @@ type Pool struct {
 	owners  owners
 	booting chan struct{}      // bounds the sandboxes that start at once
 	starts  map[string]*starts // by lane
+	shares  sync.Map           // *starts by lane and agent
 
 	ctx  context.Context // ends with Close
 	stop context.CancelFunc
@@ -261,7 +262,7 @@ func (p *Pool) release(b *box, w *wish, reusable bool) {
 	go func() {
 		defer func() { <-b.busy }()
 		defer wanted()
-		leave := p.starts[b.lane].enter(unwanted, b.pace.slots())
+		leave := p.enter(unwanted, b)
 		if leave == nil {
 			return
 		}
@@ -326,6 +327,7 @@ func (p *Pool) retireIdle() {
 		case <-p.ctx.Done():
 			return
 		case <-ticker.C:
+			p.shares.Clear() // at worst an agent gets one start too many
 			p.mu.Lock()
 			p.evict(func(b *box) bool { return time.Since(b.idleSince) > p.config.IdleTimeout })
 			p.mu.Unlock()

@@ -204,15 +204,14 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 
 // awaitSlot returns at once for an urgent job, and when ctx ends.
 func (r *run) awaitSlot(ctx context.Context) (leave func()) {
-	starts := r.pool.starts[r.lane]
 	if !r.job.Urgent {
-		leave = starts.enter(ctx, r.pace.slots())
+		leave = r.pool.enter(ctx, r.box)
 	}
 	if leave == nil {
 		return func() {}
 	}
 	if r.gvisor() {
-		r.pace.note(starts.crowded())
+		r.pace.note(r.pool.starts[r.lane].crowded())
 	}
 	return leave
 }

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,6 +41,26 @@ func (s *starts) enter(ctx context.Context, n int64) (leave func()) {
 	return func() {
 		timer.Stop()
 		free()
+	}
+}
+
+// enter waits for a sandbox's turn to use the CPU. One agent has at most half
+// the cores' worth of starts, so that its flood leaves room for the others.
+func (p *Pool) enter(ctx context.Context, b *box) (leave func()) {
+	lane := p.starts[b.lane]
+	own, _ := p.shares.LoadOrStore(b.lane+" "+b.spec.Agent, newStarts(max(runtime.NumCPU()/2, 1), lane.hold))
+	leaveOwn := own.(*starts).enter(ctx, 1)
+	if leaveOwn == nil {
+		return nil
+	}
+	leaveLane := lane.enter(ctx, b.pace.slots())
+	if leaveLane == nil {
+		leaveOwn()
+		return nil
+	}
+	return func() {
+		leaveLane()
+		leaveOwn()
 	}
 }
 
