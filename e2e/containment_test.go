@@ -153,6 +153,9 @@ func TestFilesOfAJobWithoutAWorkspaceCanBeFetched(t *testing.T) {
 			t.Error("another agent fetched the file")
 		}
 	})
+	if job := a.Send(t, &pb.Request{Command: "echo x > f", Session: "s"}); job.Impact.FilesCreated != 1 || job.Impact.FilesModified != 0 {
+		t.Errorf("the first job of a session: %v", job)
+	}
 }
 
 func TestHostSocketInTheWorkspaceCannotBeReached(t *testing.T) {

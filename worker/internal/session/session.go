@@ -92,7 +92,7 @@ func (s Session) create() error {
 	if err := os.Chmod(s.Tmp(), 0o777|fs.ModeSticky); err != nil {
 		return err
 	}
-	return os.MkdirAll(s.Scratch(), 0o755)
+	return os.MkdirAll(s.Scratch(), 0o700) // as a job sees it, or its first would seem to change the mode
 }
 
 func (s Session) read() (state State, stored []byte, err error) {
