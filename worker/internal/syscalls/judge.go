@@ -119,6 +119,7 @@ func judgeConnect(e Event, v View) Judgement {
 		}
 		// getaddrinfo connects to port 0 or 65535 to rank addresses.
 		allowed.Notable = to.Port() != proxyPort && to.Port() != 0 && to.Port() != 65535
+		allowed.Rule = "the sandbox's own loopback"
 		return allowed
 	}
 	switch zone := v.zone(e.Target); {
