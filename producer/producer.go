@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/oklog/ulid/v2"
 
 	"github.com/airlock/airlock/classifier"
@@ -26,8 +27,9 @@ import (
 
 type producer struct {
 	*node.Node
-	group *node.Group
-	model *classifier.Classifier
+	group       *node.Group
+	model       *classifier.Classifier
+	submissions jetstream.Stream
 
 	mu       sync.Mutex
 	arriving map[string]int // requests between their arrival and the event log, by agent

@@ -3,6 +3,7 @@ package producer
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"strings"
 	"time"
 
@@ -18,6 +19,9 @@ import (
 // maxSubmitted is how many of one agent's submissions may wait for a producer.
 const maxSubmitted = 10_000
 
+// ackWait is how long a producer may keep a submission before another gets it.
+const ackWait = 10 * time.Second
+
 // serveSubmissions turns the durable intake's messages into jobs.
 func (p *producer) serveSubmissions(ctx context.Context) error {
 	stream, err := p.Bus.Stream(ctx, p.Bus.FrontJS, jetstream.StreamConfig{
@@ -30,8 +34,9 @@ func (p *producer) serveSubmissions(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	p.submissions = stream
 	consumer, err := bus.Persist(ctx, "read the submissions", func(ctx context.Context) (jetstream.Consumer, error) {
-		return stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: "producers", AckWait: 10 * time.Second, MaxAckPending: -1})
+		return stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: "producers", AckWait: ackWait, MaxAckPending: -1})
 	})
 	if err != nil {
 		return err
@@ -55,8 +60,8 @@ func (p *producer) onSubmit(m jetstream.Msg) {
 	}
 	in := &arrival{id: submissionID(meta), agent: strings.TrimPrefix(m.Subject(), bus.Submit), header: m.Headers(), body: m.Data(), at: time.Now()}
 	sequence := meta.Sequence.Stream
-	if p.deferred.behind(in.agent, sequence) {
-		p.postpone(m, in.agent, sequence, time.Second)
+	if wait := p.deferred.behind(in.agent, sequence, in.at, p.taken); wait > 0 {
+		p.postpone(m, in.agent, sequence, wait)
 		return
 	}
 	arrived, refusal := p.enter(in)
@@ -81,31 +86,49 @@ func (p *producer) onSubmit(m jetstream.Msg) {
 }
 
 // deferrals are the submissions that were put back, by agent and sequence, each
-// with the time after which another producer must have taken it.
+// with the time at which it comes again, to this producer or another.
 type deferrals map[string]map[uint64]time.Time
 
 func (p *producer) postpone(m jetstream.Msg, agent string, sequence uint64, wait time.Duration) {
 	if p.deferred[agent] == nil {
 		p.deferred[agent] = map[uint64]time.Time{}
 	}
-	p.deferred[agent][sequence] = time.Now().Add(wait + 10*time.Second)
+	p.deferred[agent][sequence] = time.Now().Add(wait)
 	_ = m.NakWithDelay(wait) // or else it comes again when its time is up
 }
 
-// behind takes a submission off the list, and reports whether it would overtake an earlier one.
-func (d deferrals) behind(agent string, sequence uint64) bool {
+// behind takes a submission off the list, and returns how long it must wait so
+// as not to overtake an earlier one. That is no longer than they wait, or a
+// steady flow of submissions would keep the delay alive. taken reports whether
+// a submission has left the stream.
+func (d deferrals) behind(agent string, sequence uint64, now time.Time, taken func(uint64) bool) (wait time.Duration) {
+	const soon = 20 * time.Millisecond
 	delete(d[agent], sequence)
-	for earlier, until := range d[agent] {
-		if time.Now().After(until) {
+	for earlier, due := range d[agent] {
+		switch {
+		case now.After(due.Add(ackWait)):
 			delete(d[agent], earlier)
-		} else if earlier < sequence {
-			return true
+		case earlier > sequence:
+		case due.After(now):
+			wait = max(wait, due.Sub(now))
+		case wait > 0:
+		case taken(earlier):
+			delete(d[agent], earlier)
+		default:
+			wait = soon
 		}
 	}
 	if len(d[agent]) == 0 {
 		delete(d, agent)
 	}
-	return false
+	return wait
+}
+
+func (p *producer) taken(sequence uint64) bool {
+	ctx, cancel := context.WithTimeout(p.group.Context, time.Second)
+	defer cancel()
+	_, err := p.submissions.GetMsg(ctx, sequence)
+	return errors.Is(err, jetstream.ErrMsgNotFound)
 }
 
 func (p *producer) announce(result *pb.Result) {
