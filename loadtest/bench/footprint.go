@@ -67,7 +67,7 @@ func family(pid int) (pids []int, threads []string) {
 
 // footprint is what the whole stack holds. Memory is proportional, so shared pages count once.
 type footprint struct {
-	memory, own                             float64
+	memory, mapped, own                     float64 // mapped is the part of memory that is files
 	cpu                                     time.Duration
 	processes, descriptors, mounts, cgroups int
 }
@@ -97,7 +97,9 @@ func measure(pid int) (f footprint) {
 	cgroups, members := cgroupsOf(pids)
 	pids = slices.Compact(slices.Sorted(slices.Values(append(pids, members...))))
 	for _, p := range pids {
-		f.memory += megabytes(proc(p, "smaps_rollup"), "Pss")
+		pages := proc(p, "smaps_rollup")
+		f.memory += megabytes(pages, "Pss")
+		f.mapped += megabytes(pages, "Pss_File")
 		open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p))
 		f.descriptors += len(open)
 	}
@@ -147,7 +149,7 @@ func (b *bench) idle() {
 	before, began := measure(pid), time.Now()
 	bus.Sleep(b.ctx, 2*b.span)
 	after := measure(pid)
-	fmt.Printf("%d processes, with a sandbox ready in each lane\n", after.processes)
+	fmt.Printf("%d processes, with a sandbox ready in each lane; %.0f MB of their memory is mapped files\n", after.processes, after.mapped)
 	b.report.atMost("Idle stack, CPU", 100*(after.cpu-before.cpu).Seconds()/time.Since(began).Seconds(), 2, "% of a core")
 	b.report.atMost("Idle stack, memory", after.memory, 500, "MB")
 }
