@@ -128,17 +128,10 @@ func (p *Pool) Size() int {
 	return p.size
 }
 
-// Warm starts a sandbox for spec in the background, unless one is idle. If it
-// fails to start, the next job tries again and reports the reason.
-func (p *Pool) Warm(spec Spec) { p.warmSoon(spec, nil, nil, false) }
-
-// Expect is Warm for a job, with these Job.Layers and Job.Private, that may
-// never come. It does nothing if that would push another sandbox out.
+// Expect starts a sandbox in the background for a job, with these Job.Layers and
+// Job.Private, that may never come. It does nothing if one is idle, or if that would
+// push another out. If it fails to start, the next job tries again and reports the reason.
 func (p *Pool) Expect(spec Spec, layers, private map[string]string) {
-	p.warmSoon(spec, layers, private, true)
-}
-
-func (p *Pool) warmSoon(spec Spec, layers, private map[string]string, guess bool) {
 	if spec.check() != nil {
 		return
 	}
@@ -146,7 +139,7 @@ func (p *Pool) warmSoon(spec Spec, layers, private map[string]string, guess bool
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() == nil {
-		p.work.Go(func() { p.warm(w, guess) })
+		p.work.Go(func() { p.warm(w, true) })
 	}
 }
 

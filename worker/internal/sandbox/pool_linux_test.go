@@ -78,12 +78,12 @@ func TestReuse(t *testing.T) {
 			return b
 		}
 		w.pool.config.MemoryBudget = 1
-		w.pool.Warm(w.spec)
+		w.pool.warm(newWish(w.spec, nil, nil), false)
 		if first, second, third := runIn(true), runIn(false), runIn(true); first != second || second == third {
 			t.Errorf("sandboxes %s, %s, %s", first.id, second.id, third.id)
 		}
 		w.spec.Reuse = false
-		w.pool.Warm(w.spec)
+		w.pool.warm(newWish(w.spec, nil, nil), false)
 		if first, second := runIn(true), runIn(true); first == second {
 			t.Error("used again without Reuse")
 		}
