@@ -208,17 +208,17 @@ func (p *producer) firstOf(ctx context.Context, job *record.Job) (*record.Job, e
 
 // claimKey gives the job the id that its idempotency key is bound to.
 func (p *producer) claimKey(ctx context.Context, job *record.Job) error {
-	asked := job.Request
+	key := job.Request.IdempotencyKey
 	mine, err := claimOf(job)
 	if err != nil {
 		return err
 	}
-	claim, err := p.Registry.ClaimKey(ctx, job.Agent(), asked.IdempotencyKey, mine)
+	claim, err := p.Registry.ClaimKey(ctx, job.Agent(), key, mine)
 	if err != nil {
 		return err
 	}
 	if claim.Request != mine.Request {
-		return record.Refusal(pb.CodeInvalidRequest, "the idempotency_key %q belongs to job %s, which asked for something else; use a new key", asked.IdempotencyKey, claim.Job)
+		return record.Refusal(pb.CodeInvalidRequest, "the idempotency_key %q belongs to job %s, which asked for something else; use a new key", key, claim.Job)
 	}
 	job.Result.Id = claim.Job
 	return nil

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -75,9 +74,9 @@ type footprint struct {
 // cgroupsOf returns the stack's cgroups, which share a name with those of its
 // live sandboxes, and their members, which may have left its family.
 func cgroupsOf(pids []int) (count int, members []int) {
-	prefix := ""
-	for _, p := range pids {
-		prefix = cmp.Or(prefix, regexp.MustCompile(`airlock\.\w+\.`).FindString(proc(p, "cgroup")))
+	prefix, name := "", regexp.MustCompile(`airlock\.\w+\.`)
+	for i := 0; i < len(pids) && prefix == ""; i++ {
+		prefix = name.FindString(proc(pids[i], "cgroup"))
 	}
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && prefix != "" && entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {

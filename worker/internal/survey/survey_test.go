@@ -198,8 +198,8 @@ func TestWhatGitRunsLater(t *testing.T) {
 		l.write("later/objects/x", "")
 		l.write("later/refs/x", "")
 	})
-	l.write(".git/config", clean+"[include]\npath = ../shared\n[core]\nhooksPath = tools\n")
-	l.expect("included file", program, func() { l.write("shared", "[core]\npager = x\n") })
+	l.write(".git/config", clean+"[include]\npath = ../included\n[core]\nhooksPath = tools\n")
+	l.expect("included file", program, func() { l.write("included", "[core]\npager = x\n") })
 	l.expect("hooksPath", hook, func() { l.write("tools/pre-push", "x") })
 	l.expect("a plain setting beside old programs", "", func() { l.git("config", "user.name", "me") })
 }
