@@ -22,6 +22,10 @@ const (
 	MarkGitProgram = "git_program"
 	// MarkTracked: git tracked the path before the job, so it is not disposable.
 	MarkTracked = "tracked"
+	// MarkDisposable: the path is build output that nobody would miss.
+	MarkDisposable = "disposable"
+	// MarkInGit: after the job, git still has the content that the change replaces or deletes.
+	MarkInGit = "in_git"
 	// MarkBlanked: a file that had content now has only white space or zeros.
 	MarkBlanked = "blanked"
 	// MarkSecret: the file holds a credential that it did not hold before.
