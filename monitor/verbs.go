@@ -51,8 +51,8 @@ func (m *monitor) onVerb(msg *nats.Msg) {
 	m.group.Go(func() {
 		defer m.countCall(user, -1)
 		request := &pb.JobRequest{}
-		if bus.Plain(msg.Header, msg.Data) {
-			request.Id = strings.TrimSpace(string(bus.TrimBOM(msg.Data)))
+		if id, plain := bus.Plain(msg.Header, msg.Data); plain {
+			request.Id = strings.TrimSpace(id)
 		} else if err := bus.Decode(msg.Header, msg.Data, request); err != nil {
 			respond(nil, record.Refusal(pb.CodeInvalidRequest, "%v", err))
 			return

@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
 
@@ -34,17 +33,16 @@ func invalid(format string, args ...any) *pb.Error {
 // only enough to show in the audit what was sent.
 func readRequest(header nats.Header, body []byte) (*pb.Request, *pb.Error) {
 	q, refusal := &pb.Request{}, (*pb.Error)(nil)
+	command, plain := bus.Plain(header, body)
 	switch {
 	case len(body) > maxRequest:
 		refusal = record.Refusal(pb.CodeTooLarge, "the request has %d bytes and the limit is %d; put large input in a file in the workspace", len(body), maxRequest)
-	case !bus.Plain(header, body):
+	case !plain:
 		if err := bus.Decode(header, body, q); err != nil {
 			refusal = invalid("%v", err)
 		}
-	case !utf8.Valid(body):
-		refusal = invalid("the command is not UTF-8 text; for protobuf, set the header Content-Type: %s", bus.Protobuf)
 	default:
-		q.Command = plainCommand(string(bus.TrimBOM(body)))
+		q.Command = plainCommand(command)
 	}
 	if refusal == nil {
 		refusal = validate(q)

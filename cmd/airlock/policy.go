@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -18,11 +19,12 @@ import (
 func init() { register(newPolicyCommand) }
 
 func newPolicyCommand(a *app) *cobra.Command {
+	var encoding text.Encoding
 	add := &cobra.Command{
 		Use: "add FILE", Short: "Install an agent's policy; it is in force when this returns", Args: takes(1, 1),
 		Example: "  airlock policy add cleanup-bot.json\n  airlock policy preset coding my-agent | airlock policy add -",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			p, err := a.readPolicy(args[0])
+			p, err := a.readPolicy(args[0], encoding)
 			if err == nil {
 				err = a.asOperator(cmd.Context(), func(n *node.Node) error { return n.Registry.SetPolicy(cmd.Context(), p) })
 			}
@@ -35,7 +37,7 @@ func newPolicyCommand(a *app) *cobra.Command {
 	check := &cobra.Command{
 		Use: "check FILE", Short: "Validate a policy without installing it", Args: takes(1, 1), Example: "  airlock policy check cleanup-bot.json",
 		RunE: func(_ *cobra.Command, args []string) error {
-			p, err := a.readPolicy(args[0])
+			p, err := a.readPolicy(args[0], encoding)
 			if err != nil {
 				return err
 			}
@@ -49,6 +51,7 @@ func newPolicyCommand(a *app) *cobra.Command {
 		Use: "schema", Short: "Print the JSON Schema of a policy", Args: cobra.NoArgs, Example: "  airlock policy schema > policy.schema.json",
 		RunE: func(*cobra.Command, []string) error { return a.printJSON(policy.Schema()) },
 	}
+	encodingFlag(&encoding, add, check)
 	return parent("policy", "Install, check and print policies", add, check, showInForce, schema, newPresetCommand(a))
 }
 
@@ -80,7 +83,7 @@ func newPresetCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func (a *app) readPolicy(name string) (*policy.Policy, error) {
+func (a *app) readPolicy(name string, encoding text.Encoding) (*policy.Policy, error) {
 	source := a.stdin
 	if name != "-" {
 		file, err := os.Open(name)
@@ -90,9 +93,12 @@ func (a *app) readPolicy(name string) (*policy.Policy, error) {
 		defer func() { _ = file.Close() }()
 		source = file
 	}
-	data, err := io.ReadAll(io.LimitReader(source, policy.MaxSize+1))
+	data, err := io.ReadAll(io.LimitReader(encoding.Reader(source), policy.MaxSize+1))
 	if err != nil {
 		return nil, err
+	}
+	if err := text.Check(1, data); err != nil && len(data) <= policy.MaxSize { // the limit may have cut a character
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return policy.Parse(name, data)
 }

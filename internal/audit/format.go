@@ -111,16 +111,11 @@ func (c csvRows) Row(values []any) error {
 	cells := make([]string, len(values))
 	for i, value := range values {
 		cells[i] = cell(value)
-		if s, isText := value.(string); isText && formula(s) {
-			cells[i] = "'" + s
+		if s, isText := value.(string); isText {
+			cells[i] = text.Cell(s)
 		}
 	}
 	return c.w.Write(cells)
-}
-
-func formula(s string) bool {
-	trimmed := strings.TrimSpace(s)
-	return trimmed != "" && (strings.ContainsRune("=+-@＝＋－＠", []rune(text.Clip(trimmed, 4))[0]) || s[0] == '\t' || s[0] == '\r')
 }
 
 func (c csvRows) Flush() error {

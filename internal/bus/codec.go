@@ -29,12 +29,16 @@ func IsProtobuf(h nats.Header) bool {
 	return false
 }
 
-// TrimBOM removes a leading UTF-8 byte order mark.
-func TrimBOM(body []byte) []byte { return bytes.TrimPrefix(body, []byte("\xef\xbb\xbf")) }
-
-// Plain reports whether a user's message is text rather than a structure.
-func Plain(h nats.Header, body []byte) bool {
-	return !IsProtobuf(h) && !bytes.HasPrefix(bytes.TrimSpace(TrimBOM(body)), []byte("{"))
+// Plain returns a user's message if it is text rather than a structure. Any other is for Decode.
+func Plain(h nats.Header, body []byte) (string, bool) {
+	if IsProtobuf(h) {
+		return "", false
+	}
+	decoded, err := text.Decode(body)
+	if err != nil || bytes.HasPrefix(bytes.TrimSpace(decoded), []byte("{")) {
+		return "", false
+	}
+	return string(decoded), true
 }
 
 var protoPrefix = regexp.MustCompile(`^proto:[\s\x{a0}]*`)
@@ -45,7 +49,10 @@ func Decode(h nats.Header, body []byte, into proto.Message) error {
 	if IsProtobuf(h) {
 		kind, err = "protobuf", proto.Unmarshal(body, into)
 	} else {
-		err = protojson.Unmarshal(bytes.TrimSpace(TrimBOM(body)), into)
+		if body, err = text.Decode(body); err != nil {
+			return fmt.Errorf("the request, %w; for protobuf, set the header Content-Type: %s", err, Protobuf)
+		}
+		err = protojson.Unmarshal(bytes.TrimSpace(body), into)
 	}
 	if err != nil {
 		cause := text.Clip(protoPrefix.ReplaceAllString(err.Error(), ""), 300)

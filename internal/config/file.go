@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/airlock/airlock/internal/text"
 )
 
 const (
@@ -41,6 +43,10 @@ func (c *Config) readFile(file string) error {
 // decode walks the document itself, so that a value means the same in the
 // file, in a variable and in a flag, and every error has a line.
 func (c *Config) decode(data []byte, dir string) error {
+	data, err := text.Decode(data)
+	if err != nil {
+		return err
+	}
 	var doc, extra yaml.Node
 	dec := yaml.NewDecoder(bytes.NewReader(data))
 	if err := dec.Decode(&doc); errors.Is(err, io.EOF) {

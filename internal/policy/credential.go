@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/airlock/airlock/internal/text"
 )
 
 // Credential says where the worker finds a secret and how the proxy sends it.
@@ -30,7 +32,13 @@ func (c *Credential) Load(home string) (string, error) {
 		if err != nil || !ok {
 			return "", fmt.Errorf("%s cannot be read", source)
 		}
-		secret = strings.TrimPrefix(string(data), "\ufeff")
+		if len(data) > maxSecret { // checked before decoding, which can shorten a file that was cut
+			return "", fmt.Errorf("%s must hold one line of less than 16 KB", source)
+		}
+		if data, err = text.Decode(data); err != nil {
+			return "", fmt.Errorf("%s: %w", source, err)
+		}
+		secret = string(data)
 	}
 	switch secret = strings.TrimSpace(secret); {
 	case secret == "":

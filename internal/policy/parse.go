@@ -10,10 +10,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
 
 	"github.com/airlock/airlock/internal/text"
 )
@@ -118,23 +116,9 @@ func parseTree(filename string, data []byte) (*yaml.Node, *Error) {
 	if len(data) > MaxSize {
 		return nil, tooLarge()
 	}
-	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) {
-		decoded, err := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(data)
-		if err != nil {
-			return nil, faultAt(0, "not valid UTF-16 (%v); save it as UTF-8", err)
-		}
-		data = decoded
-	}
-	data = bytes.TrimPrefix(data, []byte("\xef\xbb\xbf"))
-	if !utf8.Valid(data) {
-		line := 1
-		for row := range bytes.Lines(data) {
-			if !utf8.Valid(row) {
-				break
-			}
-			line++
-		}
-		return nil, faultAt(line, "not UTF-8 text; save the file as UTF-8")
+	data, err := text.Decode(data)
+	if bad, ok := errors.AsType[*text.NotTextError](err); ok {
+		return nil, faultAt(bad.Line, "%s", bad.Problem)
 	}
 	// YAML readers reject some valid JSON, such as surrogate pairs, so JSON gets its own.
 	if json.Valid(data) {

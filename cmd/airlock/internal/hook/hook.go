@@ -20,7 +20,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
 )
@@ -102,7 +101,10 @@ func readCall(input io.Reader) (c call, err error) {
 	if len(data) > maxInput {
 		return c, fmt.Errorf("the call has more than %d bytes", maxInput)
 	}
-	switch err := json.Unmarshal(bus.TrimBOM(data), &c); {
+	if data, err = text.Decode(data); err != nil {
+		return c, fmt.Errorf("standard input, %w", err)
+	}
+	switch err := json.Unmarshal(data, &c); {
 	case err != nil:
 		return c, fmt.Errorf("standard input is not the JSON of a %s call: %w", event, err)
 	case c.Event != "" && c.Event != event:

@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/text"
 )
 
 // hookSeconds is how long the agent waits for the hook, which only rewrites.
@@ -58,9 +58,13 @@ func (h Hook) Install(file string, write bool) (changed bool, err error) {
 var firstIndent = regexp.MustCompile(`\n([ \t]+)"`)
 
 // merge keeps every value, the order of keys, the indent and the line ends. It
-// drops a BOM, with which a strict reader would load no hook at all.
+// writes UTF-8 without a BOM, since a strict reader would otherwise load no hook at all.
 func (h Hook) merge(old []byte) ([]byte, error) {
-	source := bytes.TrimRight(bus.TrimBOM(old), " \t\r\n")
+	old, err := text.Decode(old)
+	if err != nil {
+		return nil, err
+	}
+	source := bytes.TrimRight(old, " \t\r\n")
 	var syntax *json.SyntaxError
 	if err := json.Unmarshal(source, new(json.RawMessage)); len(source) > 0 && errors.As(err, &syntax) {
 		return nil, fmt.Errorf("line %d is not valid JSON (%w); the agent reads UTF-8 without comments or trailing commas, so mend it and try again", 1+bytes.Count(source[:syntax.Offset], []byte("\n")), err)
