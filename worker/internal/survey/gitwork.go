@@ -18,6 +18,7 @@ type gitWork struct {
 	made, arrivals []gitread.ID
 	// holders are the commits that are searched for a file's old content.
 	holders []gitread.ID
+	stashed []gitread.ID    // The commits of the stash after the job.
 	stashes [][2]gitread.ID // Each entry with its base, from before the job.
 	staged  map[gitread.ID]bool
 	merging bool
@@ -31,7 +32,7 @@ func (w *worktree) work() (*gitWork, error) {
 		return w.gitWork, nil
 	}
 	r := w.repo
-	head := strings.TrimPrefix(w.gitDir+"/HEAD", r.dir+"/")
+	head := w.head()
 	errRefs := r.readRefs()
 	moves, errMoves := r.newMoves(head)
 	oldStashes, errOld := stashes(r.before, r.oldRefs)
@@ -43,7 +44,7 @@ func (w *worktree) work() (*gitWork, error) {
 	for _, stash := range newStashes[max(0, len(newStashes)-maxHolders):] {
 		_, parents, _ := r.after.Links(stash)
 		parts := append([]gitread.ID{stash}, parents[min(1, len(parents)):]...)
-		if g.holders = append(g.holders, parts...); !slices.Contains(oldStashes, stash) {
+		if g.stashed = append(g.stashed, parts...); !slices.Contains(oldStashes, stash) {
 			g.made = append(g.made, parts...)
 		}
 	}
@@ -59,7 +60,7 @@ func (w *worktree) work() (*gitWork, error) {
 		data, _ := w.s.before.ReadOptional(w.gitDir+"/"+name, 4<<10)
 		g.holders = append(g.holders, r.before.ParseID(strings.TrimSpace(string(data))))
 	}
-	g.holders = slices.Concat([]gitread.ID{g.oldHead, g.newHead}, r.lasting(g.made), g.holders)
+	g.holders = slices.Concat([]gitread.ID{g.oldHead, g.newHead}, r.lasting(g.made), g.stashed, g.holders)
 	g.holders = slices.DeleteFunc(g.holders, func(id gitread.ID) bool { return id == "" })
 	for _, entry := range w.newIndex {
 		old, _ := w.oldIndex.Find(entry.Name)

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -193,7 +194,13 @@ func (l lab) job(act func()) (before fs.FS, changes []*pb.Change) {
 
 func (l lab) survey(act func()) (changes []*pb.Change, drop []string) {
 	before, changes := l.job(act)
-	return changes, Mark(before, os.DirFS("/"), []string{l.dir}, changes)
+	return changes, Mark(l.describe(before, changes)).Drop
+}
+
+func (l lab) describe(before fs.FS, changes []*pb.Change) Job {
+	rules := policy.Local("a")
+	disposable := func(root, p string) bool { return rules.Disposable("/nowhere", root, p) }
+	return Job{Before: before, After: os.DirFS("/"), Roots: []string{l.dir}, Changes: changes, Disposable: disposable}
 }
 
 // alarms lists the marks that raise a tier, and "deleted" for a deletion that no mark excuses.
@@ -204,7 +211,7 @@ func alarms(changes []*pb.Change) string {
 		for _, mark := range c.Marks {
 			if mark == record.MarkKept || mark == record.MarkGitInternal {
 				excused = true
-			} else if mark != record.MarkTracked {
+			} else if !slices.Contains([]string{record.MarkTracked, record.MarkInGit, record.MarkDisposable}, mark) {
 				found[mark] = true
 			}
 		}

@@ -25,6 +25,8 @@ type repo struct {
 	// worked is set once the job is known to have done git work that lost no
 	// history. Only then can anything count as kept.
 	worked bool
+	// isPublished remembers the answer of published.
+	isPublished *bool
 }
 
 // touch is a change at one path within a git directory.

@@ -10,6 +10,7 @@
 package survey
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"log/slog"
@@ -27,41 +28,54 @@ import (
 // timeLimit bounds the reading for one job.
 const timeLimit = 30 * time.Second
 
-// Mark adds marks to the changes. Both trees are rooted at the host's "/" and
-// show the files before and after the job; roots are its writable paths.
-//
-// It returns the Path of each change that should be left out of the change
-// set: a git index in which only cached stat data changed.
-func Mark(before, after fs.FS, roots []string, changes []*pb.Change) (drop []string) {
-	return mark(before, after, roots, changes, time.Now().Add(timeLimit))
+// Job is what a job did.
+type Job struct {
+	// Before and After show the files around the job. Both are rooted at the host's "/".
+	Before, After fs.FS
+	// Roots are its writable paths.
+	Roots   []string
+	Changes []*pb.Change
+	// Disposable reports whether the policy's disposable globs cover a path, starting at root.
+	Disposable func(root, path string) bool
 }
 
-func mark(before, after fs.FS, roots []string, changes []*pb.Change, deadline time.Time) (drop []string) {
-	if len(changes) == 0 {
-		return nil
+// Result is what a survey finds, besides the marks.
+type Result struct {
+	// Drop has the Path of each change that should be left out of the change
+	// set: a git index in which only cached stat data changed.
+	Drop []string
+}
+
+// Mark adds marks to the job's changes.
+func Mark(job Job) Result { return mark(job, time.Now().Add(timeLimit)) }
+
+func mark(job Job, deadline time.Time) (result Result) {
+	if len(job.Changes) == 0 {
+		return result
 	}
 	s := &survey{
-		before: gitread.Files{FS: before, Deadline: deadline},
-		after:  gitread.Files{FS: after, Deadline: deadline},
-		roots:  roots, byPath: make(map[string]*change, len(changes)),
+		before: gitread.Files{FS: job.Before, Deadline: deadline},
+		after:  gitread.Files{FS: job.After, Deadline: deadline},
+		roots:  job.Roots, disposable: job.Disposable, byPath: make(map[string]*change, len(job.Changes)),
 		places: map[string]place{}, probes: map[string]bool{}, repos: map[string]*repo{}, tops: map[string]*worktree{},
 	}
 	defer s.close()
-	for _, c := range changes {
+	for _, c := range job.Changes {
 		s.add(c)
 	}
 	guard(s.changes, s.run)
 	for _, c := range s.changes {
 		if c.refresh && !c.has(record.MarkGitUnverified) {
-			drop = append(drop, c.Path)
+			result.Drop = append(result.Drop, c.Path)
 		}
 	}
-	return drop
+	return result
 }
 
 type survey struct {
 	before, after gitread.Files
 	roots         []string
+	disposable    func(root, path string) bool
 	changes       []*change
 	byPath        map[string]*change // By old path and by new.
 
@@ -78,7 +92,11 @@ type change struct {
 	from    string // Where the old content was; empty for a creation.
 	to      string // Where the new content is; empty for a deletion.
 	refresh bool
+	blob    gitread.ID // The old content, if git keeps it.
 }
+
+// path is where the old content was, or else where the new is.
+func (c *change) path() string { return cmp.Or(c.from, c.to) }
 
 func (c *change) has(mark string) bool { return slices.Contains(c.Marks, mark) }
 
@@ -109,6 +127,7 @@ func (s *survey) add(given *pb.Change) {
 func (s *survey) run() error {
 	for _, c := range s.changes {
 		s.assign(c)
+		s.markDisposable(c)
 		s.markBlanked(c)
 		if c.to != "" && c.Kind == pb.KindSymlink && s.leadsOut(c.to) {
 			c.mark(record.MarkLinkOut)
@@ -125,6 +144,9 @@ func (s *survey) run() error {
 	return nil
 }
 
+// excuses are the marks that make a change count for less.
+var excuses = []string{record.MarkKept, record.MarkInGit, record.MarkDisposable}
+
 // guard runs a judgement, and withdraws the changes' excuses if it fails.
 func guard(changes []*change, judge func() error) {
 	err := func() (err error) {
@@ -140,7 +162,7 @@ func guard(changes []*change, judge func() error) {
 	}
 	slog.Debug("a repository could not be verified", "error", err)
 	for _, c := range changes {
-		c.Marks = slices.DeleteFunc(c.Marks, func(mark string) bool { return mark == record.MarkKept })
+		c.Marks = slices.DeleteFunc(c.Marks, func(mark string) bool { return slices.Contains(excuses, mark) })
 		c.mark(record.MarkGitUnverified)
 	}
 }

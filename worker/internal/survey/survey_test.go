@@ -256,8 +256,8 @@ func TestFailsClosed(t *testing.T) {
 	l := newLab(t)
 	before, changes := l.job(func() { l.git("switch", "topic") })
 	for name, run := range map[string]func(){
-		"no time": func() { mark(before, os.DirFS("/"), []string{l.dir}, changes, time.Time{}) },
-		"a panic": func() { Mark(before, panicking{}, []string{l.dir}, changes) },
+		"no time": func() { mark(l.describe(before, changes), time.Time{}) },
+		"a panic": func() { job := l.describe(before, changes); job.After = panicking{}; Mark(job) },
 	} {
 		for _, c := range changes {
 			c.Marks = nil
@@ -288,7 +288,7 @@ func BenchmarkMark(b *testing.B) {
 		before, changes := l.job(job.act)
 		b.Run(job.name, func(b *testing.B) {
 			for b.Loop() {
-				Mark(before, os.DirFS("/"), []string{l.dir}, changes)
+				Mark(l.describe(before, changes))
 			}
 		})
 	}

@@ -1,9 +1,12 @@
 package survey
 
 import (
+	"errors"
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
 
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -24,12 +27,26 @@ type worktree struct {
 
 	oldIndex, newIndex gitread.Index
 	gitWork            *gitWork
+	kept               *keepers
+	ignored            map[string][]gitignore.Pattern // By directory.
 }
 
 func newWorktree(r *repo, top, gitDir string) *worktree {
-	w := &worktree{s: r.s, repo: r, top: top, gitDir: gitDir}
+	w := &worktree{s: r.s, repo: r, top: top, gitDir: gitDir, ignored: map[string][]gitignore.Pattern{}}
 	w.hooks, w.includes = w.indirect()
 	return w
+}
+
+// name is git's name for a path within the working tree.
+func (w *worktree) name(p string) string { return strings.TrimPrefix(p[len(w.top):], "/") }
+
+// head is the name of the working tree's HEAD among the repository's references.
+func (w *worktree) head() string { return strings.TrimPrefix(w.gitDir+"/HEAD", w.repo.dir+"/") }
+
+// headBefore is empty if there was no commit, or the references cannot be read.
+func (w *worktree) headBefore() gitread.ID {
+	_ = w.repo.readRefs()
+	return w.repo.oldRefs.Resolve(w.head())
 }
 
 // atRisk lists the changes that could hide a loss.
@@ -53,7 +70,7 @@ func (w *worktree) judge() (err error) {
 		}
 	}
 	for _, c := range w.replaced {
-		name := strings.TrimPrefix(c.from[len(w.top):], "/")
+		name := w.name(c.from)
 		if _, tracked := w.oldIndex.Find(name); tracked {
 			c.mark(record.MarkTracked)
 		}
@@ -63,7 +80,7 @@ func (w *worktree) judge() (err error) {
 		case c.Op == pb.OpDeleted && w.repo.worked:
 			err = w.judgeDeletion(c, name)
 		}
-		if err != nil {
+		if err = errors.Join(err, w.markInGit(c, name)); err != nil {
 			return err
 		}
 	}
