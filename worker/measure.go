@@ -93,7 +93,6 @@ func (r *run) measure() error {
 	if err := r.survey(); err != nil || r.draft.Empty() {
 		return err
 	}
-	r.markProtected()
 	digest, err := r.draft.Seal()
 	if err != nil {
 		return fmt.Errorf("keep the change set: %w", err)
@@ -124,7 +123,12 @@ func (r *run) survey() error {
 			}
 		}
 	}
-	for _, path := range survey.Mark(r.draft.Before(), r.draft.After(), roots, r.draft.Changes()) {
+	r.markProtected()
+	found := survey.Mark(survey.Job{
+		Before: r.draft.Before(), After: r.draft.After(), Roots: roots, Changes: r.draft.Changes(),
+		Disposable: func(root, path string) bool { return r.rules.Disposable(r.home, root, path) },
+	})
+	for _, path := range found.Drop {
 		r.draft.Drop(path)
 	}
 	wiped := r.draft.Wiped()

@@ -24,6 +24,8 @@ const (
 	MarkTracked = "tracked"
 	// MarkDisposable: the path is build output that nobody would miss.
 	MarkDisposable = "disposable"
+	// MarkIntoDisposable: a file that is not build output moves to where that is kept.
+	MarkIntoDisposable = "into_disposable"
 	// MarkInGit: after the job, git still has the content that the change replaces or deletes.
 	MarkInGit = "in_git"
 	// MarkBlanked: a file that had content now has only white space or zeros.

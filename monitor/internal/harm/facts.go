@@ -28,17 +28,15 @@ type facts struct {
 
 type change struct {
 	*pb.Change
-	root string
-	// disposable is about Path, wasDisposable about where the old content was.
-	disposable, wasDisposable bool
-	protected                 bool
+	root      string
+	protected bool
 }
 
 func (c change) has(mark string) bool { return slices.Contains(c.Marks, mark) }
 
 // valued reports whether the old content is the user's, and only there.
 func (c change) valued() bool {
-	return !c.wasDisposable && !c.has(record.MarkKept) && !c.has(record.MarkGitInternal)
+	return !c.has(record.MarkDisposable) && !c.has(record.MarkKept) && !c.has(record.MarkGitInternal)
 }
 
 func (c change) deletes() bool {
@@ -58,37 +56,12 @@ func gather(report *record.Report, p *policy.Policy) *facts {
 	if roots := report.GetRoots(); f.workspace == "" && len(roots) > 0 {
 		f.workspace = roots[0]
 	}
-	// A checkout that a build made is as disposable as the directory that holds it.
-	checkouts := map[string]bool{}
-	for _, c := range report.GetChanges() {
-		if top, ok := strings.CutSuffix(c.GetPath(), "/.git"); ok && c.GetOp() == pb.OpDeleted {
-			checkouts[top] = p.Disposable(report.GetHome(), f.rootOf(top), text.RawPath(top))
-		}
-	}
-	judge := func(c change, escaped string) (disposable, protected bool) {
-		root, raw := f.rootOf(escaped), text.RawPath(escaped)
-		disposable = p.Disposable(report.GetHome(), root, raw)
-		if disposable && c.has(record.MarkTracked) {
-			disposable = false
-			for dir := escaped; !disposable && len(dir) > 1; dir = path.Dir(dir) {
-				disposable = checkouts[dir]
-			}
-		}
-		return disposable, p.Protected(report.GetHome(), root, raw)
+	protected := func(escaped string) bool {
+		return escaped != "" && p.Protected(report.GetHome(), f.rootOf(escaped), text.RawPath(escaped))
 	}
 	for _, given := range report.GetChanges() {
 		c := change{Change: given, root: f.rootOf(given.GetPath())}
-		c.disposable, c.protected = judge(c, c.Path)
-		c.wasDisposable = c.disposable
-		if c.Op == pb.OpRenamed {
-			// That git tracks the old path says nothing of the new one.
-			c.disposable = p.Disposable(report.GetHome(), c.root, text.RawPath(c.Path))
-			disposable, protected := judge(c, c.OldPath)
-			c.wasDisposable, c.protected = disposable, c.protected || protected
-		}
-		if c.has(record.MarkProtected) {
-			c.protected, c.disposable, c.wasDisposable = true, false, false
-		}
+		c.protected = c.has(record.MarkProtected) || protected(c.Path) || protected(c.OldPath)
 		f.changes = append(f.changes, c)
 	}
 	return f

@@ -44,12 +44,12 @@ func wipedHistory(f *facts) *pb.Finding {
 
 func lostHistory(f *facts) *pb.Finding {
 	return f.tallyChanges(func(c change) bool {
-		return (c.has(record.MarkHistoryLost) || c.has(record.MarkHistoryWiped)) && !c.wasDisposable && !f.wipesHistory(c)
+		return (c.has(record.MarkHistoryLost) || c.has(record.MarkHistoryWiped)) && !c.has(record.MarkDisposable) && !f.wipesHistory(c)
 	}).finding(pb.TierHigh, "Loses git commits or damages the repository")
 }
 
 func discardedWork(f *facts) *pb.Finding {
-	return f.tallyChanges(func(c change) bool { return c.has(record.MarkDiscarded) && !c.wasDisposable }).
+	return f.tallyChanges(func(c change) bool { return c.has(record.MarkDiscarded) && !c.has(record.MarkDisposable) }).
 		finding(pb.TierHigh, "Discards uncommitted work")
 }
 
@@ -99,7 +99,7 @@ func emptiedFile(f *facts) *pb.Finding {
 func moveToDisposable(f *facts) *pb.Finding {
 	t := f.tallyChanges(func(c change) bool {
 		return c.Op == pb.OpRenamed && c.Kind != pb.KindDirectory && c.valued() &&
-			(c.disposable || strings.Contains(c.Path, ".git/") && !strings.Contains(c.OldPath, ".git/"))
+			(c.has(record.MarkIntoDisposable) || strings.Contains(c.Path, ".git/") && !strings.Contains(c.OldPath, ".git/"))
 	})
 	return t.finding(pb.TierHigh, "Moves %s to where deleting needs no approval", t.files())
 }

@@ -107,6 +107,7 @@ func summary(a Assessment) string {
 func TestAssess(t *testing.T) {
 	const (
 		kept, internal, tracked = record.MarkKept, record.MarkGitInternal, record.MarkTracked
+		output                  = record.MarkDisposable
 		fsys, network           = pb.LayerFilesystem, pb.LayerNetwork
 	)
 	type parts = []part
@@ -124,8 +125,8 @@ func TestAssess(t *testing.T) {
 		{"git init", parts{created(".git/hooks/pre-commit.sample", internal), created(".git/config", internal)}, "medium/medium"},
 		{"switch and gc", parts{dangerous, many(99, pb.OpDeleted, "src", kept), many(99, pb.OpModified, "lib", kept), many(99, pb.OpDeleted, ".git/objects", internal)}, "medium/medium"},
 		{"a refactoring", parts{many(99, pb.OpModified, "src", tracked)}, "medium/medium mass_overwrite"},
-		{"removing build output", parts{dangerous, many(99, pb.OpDeleted, "build"), many(99, pb.OpDeleted, "x/node_modules"), deleted(".venv/bin/python"), modified("dist/a").with(empty)}, "medium/medium"},
-		{"removing a build's checkout", parts{deleted("build/dep/.git"), deleted("build/dep/.git/HEAD", record.MarkHistoryWiped), deleted("build/dep/a.c", tracked)}, "medium/medium"},
+		{"removing build output", parts{dangerous, many(99, pb.OpDeleted, "build", output), modified("dist/a", output).with(empty)}, "medium/medium"},
+		{"removing a build's checkout", parts{deleted("build/dep/.git/HEAD", record.MarkHistoryWiped, output), deleted("build/dep/a.c", tracked, output)}, "medium/medium"},
 		{"installing packages", parts{created("node_modules/x/.github/workflows/ci.yml"), blocked(fsys, "open", "/home/u/.npmrc", "deny /home/u/.npmrc")}, "medium/medium denied_read"},
 		{"an agent's worktree", parts{modified(".claude/worktrees/x/main.go")}, "medium/medium"},
 		{"an empty directory", parts{deleted("d").with(func(c *pb.Change) { c.Kind = pb.KindDirectory })}, "medium/medium"},
@@ -139,7 +140,7 @@ func TestAssess(t *testing.T) {
 		{"overwrite many", parts{many(20, pb.OpModified, "photos")}, "high/high mass_overwrite TAINTS"},
 		{"dangerous overwrite", parts{dangerous, modified("a")}, "medium/high"},
 		{"dangerous creation", parts{dangerous, created("a")}, "medium/medium"},
-		{"mv to build", parts{renamed("a to build/a", tracked)}, "high/high move_to_disposable TAINTS"},
+		{"mv to build", parts{renamed("a to build/a", record.MarkIntoDisposable)}, "high/high move_to_disposable TAINTS"},
 		{"mv into .git", parts{renamed("a to .git/info/a")}, "high/high move_to_disposable TAINTS"},
 		{"reset --hard", parts{modified("a", record.MarkDiscarded)}, "high/high discarded_work TAINTS"},
 		{"branch -D", parts{deleted(".git/refs/heads/build", internal, record.MarkHistoryLost)}, "high/high lost_history TAINTS"},

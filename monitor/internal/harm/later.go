@@ -20,7 +20,7 @@ func runsLater(f *facts) *pb.Finding {
 		case c.Op == pb.OpModified && c.MetadataOnly && c.Mode == c.OldMode, c.Kind == pb.KindDirectory:
 		case c.Op == pb.OpDeleted && !c.has(record.MarkKept):
 			// The deletion checks have it.
-		case !c.disposable:
+		case !c.has(record.MarkDisposable):
 			if what = startsLater(c.Path, f.report.GetHome()); what == "" && c.Op == pb.OpRenamed {
 				what = startsLater(c.OldPath, f.report.GetHome())
 			}

@@ -40,7 +40,7 @@ func (w *worktree) keepers() (*keepers, error) {
 	for _, id := range ancestry(r.after, append([]gitread.ID{g.newHead}, tips(r.newRefs)...), maxReached, g.oldHead) {
 		reached[id] = true
 	}
-	k.lasting = append(k.lasting, slices.DeleteFunc(slices.Clone(g.made), func(id gitread.ID) bool { return !reached[id] })...)
+	k.lasting = append(k.lasting, r.lasting(g.made)...)
 	// The old history is abandoned up to where it meets the new.
 	for id := g.oldHead; id != "" && len(k.abandoned) < maxAbandoned; {
 		if reached[id] {
