@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // meter holds a group's counters. One without a file reads as zero.
@@ -16,6 +18,7 @@ type meter struct {
 	base     Usage     // the totals at the last reset
 	peakSeen int64     // since the last reset
 	polled   polledCPU // where there is no cgroup to count it
+	backing  string    // see CountMemoryFile
 }
 
 func (g *Group) openMeter() error {
@@ -118,14 +121,46 @@ func (g *Group) totals(withMemory bool) (Usage, error) {
 		if g.cpu == "" {
 			m.polled.sample(procs)
 		}
+		if g.memory == "" && withMemory {
+			u.Memory = m.polledMemory(procs)
+		}
 		for _, s := range procs {
-			if g.memory == "" && withMemory {
-				u.Memory += s.memory()
-			}
 			if g.pids == "" {
 				u.Processes += s.threads
 			}
 		}
 	}
 	return u, nil
+}
+
+// CountMemoryFile makes a group without a cgroup count the memfd of that name,
+// which one of its processes must have open. gVisor keeps a job's memory in such
+// a file, and the processes' own sizes show only the pages that are mapped just now.
+func (g *Group) CountMemoryFile(name string) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.memory != "" {
+		return nil
+	}
+	for _, s := range tree(g.roots) {
+		if path, ok := s.memoryFile(name); ok {
+			g.meter.backing = path
+			return nil
+		}
+	}
+	return fmt.Errorf("the memory limit cannot be kept: no process of the sandbox has the memory file %s", name)
+}
+
+func (m *meter) polledMemory(procs []procStat) int64 {
+	var private, shared int64
+	for _, s := range procs {
+		total, mapped := s.memory()
+		private += total - mapped
+		shared += mapped
+	}
+	var file unix.Stat_t
+	if m.backing != "" && unix.Stat(m.backing, &file) == nil {
+		shared = max(shared, file.Blocks*512)
+	}
+	return private + shared
 }

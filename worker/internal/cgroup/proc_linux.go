@@ -45,12 +45,28 @@ func readStat(pid int) (procStat, error) {
 	}, nil
 }
 
-// memory prefers the proportional size, which counts a shared page once across a tree.
-func (s procStat) memory() int64 {
-	if kib, ok := valueOf(words(procDir(s.pid), "smaps_rollup"), "Pss:"); ok {
-		return kib << 10
+// memory returns the process's proportional size, which counts a page that
+// several map once across a tree, and how much of that is shared memory.
+func (s procStat) memory() (total, shared int64) {
+	rollup := words(procDir(s.pid), "smaps_rollup")
+	total, ok := valueOf(rollup, "Pss:")
+	if !ok {
+		return s.rss, 0
 	}
-	return s.rss
+	shared, _ = valueOf(rollup, "Pss_Shmem:")
+	return total << 10, shared << 10
+}
+
+// memoryFile returns the path in /proc of the memfd with that name, if the process has it open.
+func (s procStat) memoryFile(name string) (string, bool) {
+	dir := procDir(s.pid) + "/fd/"
+	for _, fd := range numberedEntries(dir) {
+		path := dir + strconv.Itoa(fd)
+		if target, _ := os.Readlink(path); target == "/memfd:"+name+" (deleted)" {
+			return path, true
+		}
+	}
+	return "", false
 }
 
 var kernelListsChildren = sync.OnceValue(func() bool { return exists("/proc/thread-self", "children") })

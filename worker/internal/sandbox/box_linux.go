@@ -123,6 +123,9 @@ func (b *box) boot(ctx context.Context) error {
 		return fmt.Errorf("%s is of another version of Airlock; install the two programs together", b.pool.config.Guest)
 	}
 	b.bootedAt = time.Now()
+	if b.gvisor() {
+		return b.group.CountMemoryFile("runsc-memory")
+	}
 	return nil
 }
 
