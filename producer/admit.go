@@ -138,7 +138,7 @@ func (p *producer) plan(job *record.Job, account registry.Account, rules *regist
 	verdict := p.model.Classify(line)
 	r.Timings.ClassifyMs = record.Milliseconds(time.Since(began))
 	r.Verdict = wireVerdict(verdict)
-	r.Lane, r.LaneReason = route(verdict, q, rules.Sandbox.Isolation)
+	route(job, verdict, rules.Sandbox.Isolation)
 	files := rules.Sandbox.Filesystem
 	if q.Workspace != "" || q.Session != "" || rules.Workspace != "" || len(files.Read) > 0 || files.AnyWorkspace {
 		job.Pool = rules.Pool

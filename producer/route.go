@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/classifier"
+	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
@@ -15,33 +16,22 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// doubtful is the score from which a safe label is not trusted with the lighter lane.
-const doubtful = 0.25
-
-// route picks a job's lane. It decides what the job costs, never what it may do.
-func route(v classifier.Verdict, q *pb.Request, isolation string) (lane, reason string) {
-	opaque := v.Opaque
-	for _, name := range slices.Sorted(maps.Keys(q.Env)) {
-		if shell.RedirectsPrograms(name) {
-			opaque = "the request sets " + name
-		}
+// route picks a job's lane from what its request shows, and notes what the worker must still look at.
+func route(job *record.Job, v classifier.Verdict, isolation string) {
+	q := job.Request
+	facts := lane.Facts{
+		Isolation: isolation, Dangerous: v.Label != pb.LabelSafe, Score: v.Score,
+		Opaque: wireText(v.Opaque), Variables: slices.Collect(maps.Keys(q.Env)),
 	}
-	if q.Code != "" {
-		opaque = "it is a program"
-	}
+	dirs, known := lane.GitDirs(record.CommandLine(q), v.Commands)
 	switch {
-	case isolation == policy.IsolationGVisor:
-		return pb.LaneGVisor, "the policy runs every job under gVisor"
-	case v.Label != pb.LabelSafe:
-		return pb.LaneGVisor, "labelled dangerous"
-	case v.Score >= doubtful:
-		return pb.LaneGVisor, "labelled safe, but with doubt"
-	case opaque == "":
-		return pb.LaneNamespace, "labelled safe, and its text shows all that it runs"
-	case isolation == policy.IsolationTrustClassifier:
-		return pb.LaneNamespace, "labelled safe, and the policy trusts the classifier"
+	case q.Code != "":
+		facts.Opaque = "it is a program"
+	case !known && facts.Opaque == "":
+		facts.Opaque = "runs git in a directory that the text does not show"
 	}
-	return pb.LaneGVisor, "labelled safe, but opaque: " + wireText(opaque)
+	job.GitDirs = dirs
+	job.Result.Lane, job.Result.LaneReason = lane.Decide(facts)
 }
 
 // refuse says why an agent may not run a valid request now, or returns nil.

@@ -2,6 +2,7 @@ package producer
 
 import (
 	"bytes"
+	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -12,26 +13,24 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func TestRoute(t *testing.T) {
-	safe, opaque := classifier.Verdict{Label: "safe"}, classifier.Verdict{Label: "safe", Opaque: "a script"}
-	var noModel *classifier.Classifier
-	for name, c := range map[string]struct {
-		verdict   classifier.Verdict
-		request   *pb.Request
-		isolation string
-		want      string
-	}{
-		"plain":                 {safe, &pb.Request{Env: map[string]string{"TZ": "UTC"}}, policy.IsolationAuto, pb.LaneNamespace},
-		"no model":              {noModel.Classify("ls"), &pb.Request{}, policy.IsolationTrustClassifier, pb.LaneGVisor},
-		"doubtful":              {classifier.Verdict{Label: "safe", Score: 0.4}, &pb.Request{}, policy.IsolationTrustClassifier, pb.LaneGVisor},
-		"opaque":                {opaque, &pb.Request{}, policy.IsolationAuto, pb.LaneGVisor},
-		"opaque, but trusted":   {opaque, &pb.Request{}, policy.IsolationTrustClassifier, pb.LaneNamespace},
-		"preloads a library":    {safe, &pb.Request{Env: map[string]string{"LD_PRELOAD": "x"}}, policy.IsolationAuto, pb.LaneGVisor},
-		"code":                  {safe, &pb.Request{Code: "ls", Language: "bash"}, policy.IsolationAuto, pb.LaneGVisor},
-		"always, by the policy": {safe, &pb.Request{}, policy.IsolationGVisor, pb.LaneGVisor},
+func TestRouteReadsTheParsedCommand(t *testing.T) {
+	var parser *classifier.Classifier // without a model it still parses
+	const hidden = "gvisor"
+	for command, want := range map[string]string{
+		"echo git; cd sub": "", `g\it status`: ".", "command '/usr/bin/git' log | head": ".", "cd sub && git status": ". sub", "cd /w; git diff": ". /w",
+		"cd a; cd b; git status": hidden, "ln -s a b; cd b; git status": hidden, `cd "$d"; git status`: hidden, "cd; git status": hidden,
+		"cd ~/a; git status": hidden, "while cd a; do git status; done": hidden, "cd $(cat f); git log": hidden, "make": hidden,
 	} {
-		if lane, reason := route(c.verdict, c.request, c.isolation); lane != c.want {
-			t.Errorf("%s: %s, because %s", name, lane, reason)
+		verdict := parser.Classify(command)
+		verdict.Label, verdict.Score = classifier.Safe, 0
+		job := &record.Job{Request: &pb.Request{Command: command}, Result: &pb.Result{}}
+		route(job, verdict, policy.IsolationAuto)
+		got := strings.Join(job.GitDirs, " ")
+		if job.Result.Lane != pb.LaneNamespace {
+			got = job.Result.Lane
+		}
+		if got != want {
+			t.Errorf("%s: %q, want %q", command, got, want)
 		}
 	}
 }

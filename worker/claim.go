@@ -39,15 +39,16 @@ type run struct {
 	rules  *registry.Policy
 
 	// What setUp finds.
-	mounts  policy.Mounts
-	denied  []string
-	roots   []string
-	cache   session.Cache
-	session *session.Session
-	state   session.State
-	layer   string // the session's held changes, or ""
-	cwd     string
-	env     []string
+	mounts   policy.Mounts
+	denied   []string
+	roots    []string
+	cache    session.Cache
+	homeView *session.CacheView
+	session  *session.Session
+	state    session.State
+	layer    string // the session's held changes, or ""
+	cwd      string
+	env      []string
 
 	// What execute and measure leave.
 	activity capture.Activity

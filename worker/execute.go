@@ -114,6 +114,9 @@ func (r *run) sandboxJob() (job sandbox.Job, err error) {
 			job.Layers[root] = layer
 		}
 	}
+	if r.homeView.Layer != "" && !r.mounts.Writable(r.cacheMount()) {
+		job.Layers[r.cacheMount()] = r.homeView.Layer
+	}
 	if q.Background && r.session != nil {
 		job.OnStart = r.serveSession
 	}

@@ -75,8 +75,9 @@ func (r *run) conclude(receipt *record.Receipt) {
 	counts := !r.job.Request.DryRun && job.Result.GetApproval().GetKind() != pb.ApprovalNetwork
 	kept := job.Unapplied() || job.AppliedAt != nil || job.Result.Status == pb.StatusCompleted && job.Result.ChangeStatus == pb.ChangeNone
 	var err error
+	r.homeView.Close()
 	if spool := r.spools[r.cacheMount()]; spool != "" && counts && kept && !receipt.Tainted {
-		err = r.cache.Keep(r.store, spool, job)
+		err = r.cache.Keep(r.ctx, r.store.SpoolFile(spool), job, r.lookup)
 	}
 	if r.session != nil && counts {
 		err = errors.Join(err, r.leaveSession())
@@ -92,7 +93,7 @@ func (r *run) leaveSession() error {
 	var err error
 	for mount, dir := range map[string]string{"/tmp": r.session.Tmp(), scratchDir: r.session.Scratch()} {
 		if spool := r.spools[mount]; spool != "" {
-			err = errors.Join(err, r.store.Merge(spool, dir, r.rules.Limits.Disk))
+			err = errors.Join(err, changeset.Merge(r.store.SpoolFile(spool), dir, r.rules.Limits.Disk))
 		}
 	}
 	if r.job.Request.Background || r.job.Result.ExitCode == nil {
@@ -142,6 +143,7 @@ func (r *run) handBack() {
 // cleanUp releases whatever the run still holds. Each step does nothing if it was done before.
 func (r *run) cleanUp() {
 	r.outcome.Release(false)
+	r.homeView.Close()
 	if r.meter != nil {
 		r.meter.reported()
 	}

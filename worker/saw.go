@@ -65,7 +65,11 @@ func (r *run) fingerprint() (string, error) {
 	for _, root := range roots {
 		r.hashTree(sum, view.Before(), root)
 	}
-	hashStamps(sum, r.cache.Dir())
+	if version := r.cache.Version(); version != "" {
+		_, _ = fmt.Fprintln(sum, version)
+	} else {
+		hashStamps(sum, r.cache.Dir())
+	}
 	if r.session != nil {
 		r.hashTree(sum, os.DirFS(r.session.Tmp()), "/")
 		r.hashTree(sum, os.DirFS(r.session.Scratch()), "/")

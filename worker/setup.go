@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,13 +15,11 @@ import (
 	"github.com/airlock/airlock/internal/jobs"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
-	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/egress"
 	"github.com/airlock/airlock/worker/internal/sandbox"
 	"github.com/airlock/airlock/worker/internal/session"
-	"github.com/airlock/airlock/worker/internal/survey"
 )
 
 const (
@@ -40,7 +37,7 @@ func (r *run) setUp() (err error) {
 	}
 	r.awaitSettling()
 	r.cache = session.CacheOf(r.agentDir(r.agent))
-	if err := r.cache.Prepare(r.lookup); err != nil {
+	if r.homeView, err = r.cache.Open(r.ctx, r.lookup); err != nil {
 		return err
 	}
 	r.cache.Introduce(r.committer())
@@ -201,44 +198,6 @@ func (r *run) environment() []string {
 		env = append(env, name+"="+r.job.Request.Env[name])
 	}
 	return env
-}
-
-// confirmLane moves a job to gVisor for what only a worker can see: state that
-// makes a plain command run other code.
-func (r *run) confirmLane() error {
-	result := r.job.Result
-	if result.Lane == pb.LaneNamespace && r.rules.Sandbox.Isolation != policy.IsolationTrustClassifier {
-		if why := r.hiddenPrograms(); why != "" {
-			result.Lane, result.LaneReason = pb.LaneGVisor, "labelled safe, but opaque: "+why
-		}
-	}
-	if !slices.Contains(r.lanes, result.Lane) {
-		return record.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which does not work on its worker (%s)", r.laneProblem)
-	}
-	return nil
-}
-
-func (r *run) hiddenPrograms() string {
-	for name := range r.state.Env {
-		if shell.RedirectsPrograms(name) {
-			return "the session sets " + text.Line(name)
-		}
-	}
-	if !strings.Contains(record.CommandLine(r.job.Request), "git") {
-		return ""
-	}
-	if r.cache.ConfiguresGit(r.committer()) {
-		return "the agent has changed git's settings"
-	}
-	for _, name := range []string{"config", "hooks"} {
-		if _, err := os.Lstat(filepath.Join(r.layer, r.workspace(), ".git", name)); err == nil && r.layer != "" {
-			return "the session has changed the repository's git settings"
-		}
-	}
-	if !r.report.Scratch && survey.NamesProgram(os.DirFS("/"), r.cwd) {
-		return "the repository's git settings name a program"
-	}
-	return ""
 }
 
 func (r *run) spec() sandbox.Spec {

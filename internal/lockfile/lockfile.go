@@ -1,4 +1,4 @@
-// Package lockfile takes exclusive locks between processes. The kernel drops a
+// Package lockfile takes locks between processes. The kernel drops a
 // lock when its holder dies, so none is ever stale. Lock files are never
 // removed: that would let two processes lock two files of one name.
 package lockfile
@@ -16,12 +16,14 @@ import (
 var ErrHeld = errors.New("the lock is held")
 
 // Try takes the lock or returns ErrHeld. Closing the file releases it.
-func Try(path string) (*os.File, error) {
+func Try(path string) (*os.File, error) { return try(path, syscall.LOCK_EX) }
+
+func try(path string, how int) (*os.File, error) {
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+	if err := syscall.Flock(int(f.Fd()), how|syscall.LOCK_NB); err != nil {
 		_ = f.Close()
 		if errors.Is(err, syscall.EWOULDBLOCK) {
 			return nil, ErrHeld
@@ -34,8 +36,17 @@ func Try(path string) (*os.File, error) {
 // Wait takes the lock, waiting until ctx ends. It polls, because a blocked
 // flock cannot be canceled.
 func Wait(ctx context.Context, path string) (*os.File, error) {
+	return wait(ctx, path, syscall.LOCK_EX)
+}
+
+// Share is Wait for a lock that others may share too. It keeps Try and Wait out.
+func Share(ctx context.Context, path string) (*os.File, error) {
+	return wait(ctx, path, syscall.LOCK_SH)
+}
+
+func wait(ctx context.Context, path string, how int) (*os.File, error) {
 	for {
-		if f, err := Try(path); !errors.Is(err, ErrHeld) {
+		if f, err := try(path, how); !errors.Is(err, ErrHeld) {
 			return f, err
 		}
 		select {

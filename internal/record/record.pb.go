@@ -10,13 +10,14 @@
 package record
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	v1 "github.com/airlock/airlock/proto/airlock/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -192,7 +193,9 @@ type Job struct {
 	// Set once reviewers' webhook has been told of the current wait.
 	Notified bool `protobuf:"varint,28,opt,name=notified,proto3" json:"notified,omitempty"`
 	// Things the agent should know, such as an ended background process.
-	Notes         []string `protobuf:"bytes,13,rep,name=notes,proto3" json:"notes,omitempty"`
+	Notes []string `protobuf:"bytes,13,rep,name=notes,proto3" json:"notes,omitempty"`
+	// Where the command may run git, whose settings there can name a program.
+	GitDirs       []string `protobuf:"bytes,40,rep,name=git_dirs,json=gitDirs,proto3" json:"git_dirs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -419,6 +422,13 @@ func (x *Job) GetNotified() bool {
 func (x *Job) GetNotes() []string {
 	if x != nil {
 		return x.Notes
+	}
+	return nil
+}
+
+func (x *Job) GetGitDirs() []string {
+	if x != nil {
+		return x.GitDirs
 	}
 	return nil
 }
@@ -916,7 +926,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bfindings\x18\b \x03(\v2\x13.airlock.v1.FindingR\bfindings\x126\n" +
 	"\tdecisions\x18\t \x03(\v2\x18.airlock.record.DecisionR\tdecisions\x12\x18\n" +
 	"\aattempt\x18\n" +
-	" \x01(\rR\aattempt\"\xc0\b\n" +
+	" \x01(\rR\aattempt\"\xdb\b\n" +
 	"\x03Job\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.airlock.v1.RequestR\arequest\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.airlock.v1.ResultR\x06result\x12\x16\n" +
@@ -952,7 +962,8 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"finishedAt\x12\x1a\n" +
 	"\brevision\x18\x1b \x01(\x04R\brevision\x12\x1a\n" +
 	"\bnotified\x18\x1c \x01(\bR\bnotified\x12\x14\n" +
-	"\x05notes\x18\r \x03(\tR\x05notes\"\x9c\x01\n" +
+	"\x05notes\x18\r \x03(\tR\x05notes\x12\x19\n" +
+	"\bgit_dirs\x18( \x03(\tR\agitDirs\"\x9c\x01\n" +
 	"\bDecision\x12\x1a\n" +
 	"\bdecision\x18\x01 \x01(\tR\bdecision\x12\x1a\n" +
 	"\breviewer\x18\x02 \x01(\tR\breviewer\x12\x12\n" +

@@ -72,17 +72,3 @@ func isBraces(part syntax.WordPart) bool {
 	_, ok := part.(*syntax.BraceExp)
 	return ok
 }
-
-// RedirectsPrograms reports whether an environment variable can make a plain
-// command run code that its text does not show.
-func RedirectsPrograms(name string) bool {
-	switch name {
-	case "PATH", "BASH_ENV", "ENV", "SHELLOPTS", "BASHOPTS", "PS4", "IFS", "PAGER", "EDITOR", "VISUAL", "SHELL", "HOME",
-		"XDG_CONFIG_HOME", "GCONV_PATH", "LOCPATH", "GLIBC_TUNABLES", "TAR_OPTIONS", "LESSOPEN", "LESSCLOSE", "MANPAGER", "RIPGREP_CONFIG_PATH":
-		return true
-	}
-	if strings.HasPrefix(name, "GIT_AUTHOR_") || strings.HasPrefix(name, "GIT_COMMITTER_") {
-		return false
-	}
-	return strings.HasPrefix(name, "LD_") || strings.HasPrefix(name, "GIT_") || strings.HasPrefix(name, "BASH_FUNC_")
-}

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/airlock/airlock/classifier/internal/lexicon"
+	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/text"
 )
 
@@ -93,7 +94,7 @@ func plainWith(name string, args []word) (plain, listed bool) {
 		return plainTest(args), true
 	case "read", "unset":
 		return fixed && !slices.ContainsFunc(args, func(a word) bool {
-			return a.text != "-r" && (strings.ContainsAny(a.text, "[-") || steersPrograms(a.text))
+			return a.text != "-r" && (strings.ContainsAny(a.text, "[-") || lane.Steers(a.text))
 		}), true
 	case "wait":
 		return len(args) == 0, true
@@ -210,27 +211,8 @@ func plainSed(args []word) bool {
 	return !slices.ContainsFunc(scripts, func(s word) bool { return s.pattern || len(s.text) > 1024 || !sedScript().MatchString(s.text) })
 }
 
-// steersPrograms reports whether a variable can change what a plain program,
-// or the shell itself, runs.
-func steersPrograms(name string) bool {
-	if strings.HasPrefix(name, "GIT_AUTHOR_") || strings.HasPrefix(name, "GIT_COMMITTER_") {
-		return false
-	}
-	for _, prefix := range [...]string{"BASH", "LD_", "DYLD_", "GIT_", "XDG_", "SSH_", "LESS", "GLIBC_", "GNUPG", "SHELL", "PS", "HIST", "TEXTDOMAIN"} {
-		if strings.HasPrefix(name, prefix) {
-			return true
-		}
-	}
-	for _, suffix := range [...]string{"PATH", "PAGER", "EDITOR", "_OPTIONS", "_COMMAND", "IGNORE", "RANDOM"} {
-		if strings.HasSuffix(name, suffix) {
-			return true
-		}
-	}
-	return lexicon.OneOf(name, "ENV HOME VISUAL POSIXLY_CORRECT OPTIND SECONDS MAILCHECK")
-}
-
 func (w *walker) checkVariable(name string) {
-	if steersPrograms(name) {
+	if lane.Steers(name) {
 		w.opaque("sets " + text.Line(text.Clip(name, 40)) + ", which changes what runs")
 	}
 }

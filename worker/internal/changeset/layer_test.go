@@ -51,12 +51,12 @@ func TestMergeGivesWhatTheJobSaw(t *testing.T) {
 		w := newWorld(t, ot.Write("readonly/f", ""), ot.Chmod("readonly", 0o555), ot.Write("gone/f", ""), ot.Chmod("gone", 0o555))
 		start := w.spool("idle")
 		w.spool("dropped", ot.Remove("d"))
-		ot.Check(t, errors.Join(w.DropSpool("dropped"), w.Merge("dropped", w.ws, 0), w.Merge("idle", w.ws, 0)))
+		ot.Check(t, errors.Join(w.DropSpool("dropped"), changeset.Merge(w.SpoolFile("dropped"), w.ws, 0), changeset.Merge(w.SpoolFile("idle"), w.ws, 0)))
 		ot.Equal(t, "without a spool", ot.Look(t, w.ws).WithoutDirTimes(), start.WithoutDirTimes())
 
 		want := w.spool("job", ot.Remove("d"), ot.Write("d/new", "n"), ot.Remove("a.txt"), ot.Grow("a.txt/sparse", 1<<20, "end"), ot.Remove("gone"),
 			ot.Write("readonly/g", "g"), ot.Link("readonly/g", "link"), ot.Symlink("\xff", "/"), ot.Write(".airlock-building", "mine"))
-		ot.Check(t, w.Merge("job", w.ws, 1<<20))
+		ot.Check(t, changeset.Merge(w.SpoolFile("job"), w.ws, 1<<20))
 		ot.Equal(t, "merged", ot.Look(t, w.ws).WithoutDirTimes(), want.WithoutDirTimes())
 	})
 }
@@ -66,7 +66,7 @@ func TestMergeFollowsNoLinkAndDropsSetuid(t *testing.T) {
 	want := ot.Do(t, w.dir, ot.Write("outside/decoy", "safe"))["outside/decoy"]
 	w.spool("links", ot.Symlink("dir", w.dir+"/outside"), ot.Symlink("file", w.dir+"/outside/decoy"))
 	w.spool("writes", ot.Write("dir/decoy", "x"), ot.Write("file", "x"), ot.Chmod("file", 0o4755))
-	ot.Check(t, errors.Join(w.Merge("links", w.ws, 0), w.Merge("writes", w.ws, 0)))
+	ot.Check(t, errors.Join(changeset.Merge(w.SpoolFile("links"), w.ws, 0), changeset.Merge(w.SpoolFile("writes"), w.ws, 0)))
 	equal(t, ot.Look(t, w.dir+"/outside")["decoy"], want)
 	equal(t, ot.Look(t, w.ws)["file"].Mode, 0o755)
 }
@@ -79,7 +79,7 @@ func TestMergesTakeTurns(t *testing.T) {
 	var group sync.WaitGroup
 	for i := range 8 {
 		group.Go(func() {
-			if err := w.Merge(fmt.Sprint(i/2), w.ws, 2<<20); err != nil {
+			if err := changeset.Merge(w.SpoolFile(fmt.Sprint(i/2)), w.ws, 2<<20); err != nil {
 				t.Error(err)
 			}
 		})
@@ -94,13 +94,13 @@ func TestPrivateStateIsBounded(t *testing.T) {
 	_, err := w.Spool("job", bytes.NewReader(ot.Job{Root: w.ws, Ops: []ot.Op{big}}.Run(t).Stream), changeset.Limits{Bytes: 100_000})
 	wantErr(t, err, changeset.ErrLimit)
 	w.spool("job", big)
-	wantErr(t, w.Merge("job", w.ws, 100_000), changeset.ErrOverBudget)
+	wantErr(t, changeset.Merge(w.SpoolFile("job"), w.ws, 100_000), changeset.ErrOverBudget)
 	equal(t, names(ot.Look(t, w.ws)), ".")
 }
 
 func TestAMergeThatWasCutOffIsThrownAway(t *testing.T) {
 	w := newWorld(t)
 	w.spool("job", ot.Write("new", ""))
-	ot.Check(t, errors.Join(os.WriteFile(w.ws+".lock", []byte("v1 -1\n"), 0o600), w.Merge("job", w.ws, 0)))
+	ot.Check(t, errors.Join(os.WriteFile(w.ws+".lock", []byte("v1 -1\n"), 0o600), changeset.Merge(w.SpoolFile("job"), w.ws, 0)))
 	equal(t, names(ot.Look(t, w.ws)), ". new")
 }

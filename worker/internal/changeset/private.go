@@ -21,7 +21,7 @@ import (
 var ErrOverBudget = errors.New("it outgrew its budget and was emptied")
 
 // Spool keeps the stream of a job's private state, such as its HOME or /tmp,
-// until [Store.Merge] or [Store.DropSpool]. It reports whether the job changed
+// until [Merge] or [Store.DropSpool]. It reports whether the job changed
 // anything there; if not, it does no I/O. A spool is neither hashed nor synced.
 func (s *Store) Spool(name string, stream io.Reader, limits Limits) (bool, error) {
 	file, err := s.path(spoolDir, name)
@@ -97,6 +97,9 @@ func copyExtents(w io.WriterAt, in *upper.Reader, b *budget) error {
 // DropSpool deletes a spool, if it is there.
 func (s *Store) DropSpool(name string) error { return s.remove(spoolDir, name) }
 
+// SpoolFile returns the path of a spool, for [Merge] and [Lay]. The caller may rename it.
+func (s *Store) SpoolFile(name string) string { return filepath.Join(s.dir, spoolDir, name) }
+
 // Merge does to the plain directory dir what the spooled job did to its view of
 // it, and deletes the spool. Without a spool it does nothing. It never follows
 // a link, drops setuid and setgid from files, and gives all to dir's owner.
@@ -105,18 +108,35 @@ func (s *Store) DropSpool(name string) error { return s.remove(spoolDir, name) }
 // Half a cache is worse than none. So dir is emptied if the merge fails or an
 // earlier one was cut off, and also, with [ErrOverBudget], if dir now takes
 // more than budgetBytes. A budget of zero means no bound.
-func (s *Store) Merge(name, dir string, budgetBytes int64) (err error) {
-	file, err := s.path(spoolDir, name)
-	if err != nil {
-		return err
-	}
-	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
+func Merge(spoolFile, dir string, budgetBytes int64) error {
+	if _, err := os.Stat(spoolFile); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err := merge(file, filepath.Clean(dir), budgetBytes); err != nil {
+	if err := merge(spoolFile, filepath.Clean(dir), budgetBytes); err != nil {
 		return fmt.Errorf("update %s: %w", dir, err)
 	}
 	return nil
+}
+
+// Lay adds a spool to an overlayfs layer, so that the layer over dir shows what
+// [Merge] would make of dir. It changes neither dir nor the spool.
+func Lay(spoolFile, layerDir, dir string) error {
+	spool, err := os.Open(spoolFile)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = spool.Close() }()
+	below, err := tree.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer below.Close()
+	layer, err := openBuilder(layerDir)
+	if err != nil {
+		return err
+	}
+	spent := newBudget(Limits{Entries: 1 << 30})
+	return errors.Join(layer.replay(upper.NewReader(spool), &spent, below), layer.finish())
 }
 
 // The lock file holds an upper bound on the directory's size, so that most
@@ -162,7 +182,7 @@ func merge(file, dir string, budgetBytes int64) (err error) {
 		return err
 	}
 	spent := newBudget(Limits{Entries: 1 << 30})
-	err = b.replay(upper.NewReader(spool), &spent)
+	err = b.replay(upper.NewReader(spool), &spent, nil)
 	size += spent.bytes + int64(spent.entries)*blockSize
 	if err == nil && (unknown != nil || budgetBytes > 0 && size > budgetBytes) {
 		if size, err = b.Usage("."); err == nil && budgetBytes > 0 && size > budgetBytes {
@@ -178,8 +198,11 @@ func merge(file, dir string, budgetBytes int64) (err error) {
 	return errors.Join(err, b.finish(), note(size))
 }
 
-func (b *builder) replay(in *upper.Reader, spent *budget) error {
+// replay builds a plain directory or, if below is set, a layer to lie over that.
+func (b *builder) replay(in *upper.Reader, spent *budget, below *tree.Tree) error {
 	top, err := b.Lstat(".")
+	// merged has the layer's directories through which something below shows.
+	merged := map[string]bool{".": below != nil}
 	for err == nil {
 		var e upper.Entry
 		if e, err = in.Next(); errors.Is(err, io.EOF) {
@@ -196,9 +219,17 @@ func (b *builder) replay(in *upper.Reader, spent *budget) error {
 		case upper.Dir:
 			// What an ordinary user cannot list, it could not measure.
 			n.Mode = e.Mode | 0o500
-			err = b.dir(e.Path, n, e.Opaque)
+			if merged[tree.Parent(e.Path)] {
+				merged[e.Path], err = b.layerDir(e, n, below)
+			} else {
+				err = b.dir(e.Path, n, e.Opaque)
+			}
 		case upper.Whiteout:
-			err = b.RemoveAll(e.Path)
+			if merged[tree.Parent(e.Path)] {
+				err = b.put(e.Path, tree.Node{Whiteout: true, UID: top.UID, GID: top.GID}, nil)
+			} else {
+				err = b.RemoveAll(e.Path) // overlayfs would list a whiteout in a directory that it does not merge
+			}
 		case upper.Hardlink:
 			err = b.link(e.Target, e.Path)
 		default:
@@ -206,4 +237,18 @@ func (b *builder) replay(in *upper.Reader, spent *budget) error {
 		}
 	}
 	return err
+}
+
+// layerDir makes a directory of a layer, and reports whether the one below shows through it.
+func (b *builder) layerDir(e upper.Entry, n tree.Node, below *tree.Tree) (merged bool, err error) {
+	own, ownErr := b.Lstat(e.Path)
+	under, underErr := below.Lstat(e.Path)
+	if err := errors.Join(ownErr, underErr, b.dir(e.Path, n, e.Opaque)); err != nil || under.Kind != tree.Dir {
+		return false, err
+	}
+	if e.Opaque || own.Kind != tree.None && own.Kind != tree.Dir {
+		return false, b.SetOpaque(e.Path)
+	}
+	opaque, err := b.Opaque(e.Path)
+	return !opaque, err
 }

@@ -103,7 +103,7 @@ func makePlan(h host, spec *Spec, layers, private map[string]string) (*plan, err
 		return nil, err
 	}
 	readable := p.addReadable()
-	if err := p.addPrivate(private, readable); err != nil {
+	if err := p.addPrivate(private, layers, readable); err != nil {
 		return nil, err
 	}
 	slices.SortStableFunc(p.nodes, func(a, b *node) int { return cmp.Compare(a.place(), b.place()) })
@@ -289,7 +289,7 @@ func (p *planner) show(name, from string) {
 	}
 }
 
-func (p *planner) addPrivate(private map[string]string, readable []string) error {
+func (p *planner) addPrivate(private, layers map[string]string, readable []string) error {
 	names := map[string]string{"/tmp": "/tmp", p.home: p.spec.Home}
 	for name := range private {
 		if name != p.spec.Home {
@@ -309,6 +309,12 @@ func (p *planner) addPrivate(private map[string]string, readable []string) error
 			n.Kind, n.name = wire.Overlay, names[point]
 			if err := p.setLayer(n, dir); err != nil {
 				return err
+			}
+			if layer := layers[n.name]; layer != "" {
+				n.Source, n.Layer = n.Layer, ""
+				if err := p.setLayer(n, layer); err != nil {
+					return err
+				}
 			}
 		}
 		p.nodes = append(p.nodes, n)

@@ -124,8 +124,8 @@ type Job struct {
 	Output       int64
 	// Stdout and Stderr get the exact bytes as they come. An error from either ends the job.
 	Stdout, Stderr io.Writer
-	// Layers maps a writable root to a directory under Spec.StateDir that lies
-	// over it, in overlayfs form. It must not change while the job runs.
+	// Layers maps a writable root or a Private mount to a directory under Spec.StateDir
+	// that lies over it, in overlayfs form. It must not change while the job runs.
 	Layers map[string]string
 	// Private maps a mount point to the directory under Spec.StateDir that it
 	// starts as, or to "" for an empty one. HOME and /tmp are always private,

@@ -1,72 +1,272 @@
 package session
 
 import (
+	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+	"time"
 
+	"github.com/airlock/airlock/internal/lockfile"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/worker/internal/changeset"
 )
 
-// cacheBudget is the size past which an agent's caches start afresh.
-const cacheBudget = 20 << 30
+const (
+	// cacheBudget is the size past which an agent's caches start afresh.
+	cacheBudget = 20 << 30
+	// undecided ends the name of an addition whose job may yet be discarded.
+	undecided = ".held"
+)
 
-// Cache is the directory that an agent's jobs see as HOME.
+// Cache is what an agent's jobs see as HOME.
 //
-// A held job's additions go in at once, so that the agent's next build is warm.
-// The job is noted, and if its changes are then not applied the whole cache is
-// emptied: nothing of a rejected job stays.
+// It never changes under a running job. What a job adds waits in a file of its
+// own, and later jobs see those additions as a layer over the directory. They
+// are merged in order, once no job runs and their own jobs' changes are applied.
+// So a held job's build warms the next one, and rejecting it drops only its file.
+//
+// Lock order: the additions' lock, then the readers', then a layer's. A running
+// job shares the last two.
 type Cache struct{ agentDir string }
 
 // CacheOf returns the cache in an agent's directory.
 func CacheOf(agentDir string) Cache { return Cache{agentDir} }
 
-// Dir is the cache's directory.
+// Dir is the directory that additions are merged into.
 func (c Cache) Dir() string { return filepath.Join(c.agentDir, "home") }
-
-func (c Cache) notes() string { return filepath.Join(c.agentDir, "undecided") }
-
-// Keep merges what a job left in HOME, from the named spool.
-func (c Cache) Keep(store *changeset.Store, spool string, job *record.Job) error {
-	if job.Unapplied() {
-		if err := os.WriteFile(filepath.Join(c.notes(), job.ID()), nil, 0o600); err != nil {
-			return err
-		}
-	}
-	return store.Merge(spool, c.Dir(), cacheBudget)
-}
-
-// Prepare makes the cache on first use, and empties it if a noted job has been discarded.
-func (c Cache) Prepare(lookup Lookup) error {
-	notes, err := os.ReadDir(c.notes())
-	if errors.Is(err, fs.ErrNotExist) {
-		return errors.Join(os.MkdirAll(c.Dir(), 0o700), os.MkdirAll(c.Empty(), 0o755), os.MkdirAll(c.notes(), 0o700))
-	}
-	for _, note := range notes {
-		job, err := lookup(Link{Job: note.Name()})
-		if err == nil && job.Unapplied() {
-			continue
-		}
-		if err == nil && job.GetAppliedAt() == nil {
-			err = c.empty()
-		}
-		if err != nil {
-			return err
-		}
-		_ = os.Remove(filepath.Join(c.notes(), note.Name())) // another job may have been first
-	}
-	return err
-}
-
-func (c Cache) empty() error {
-	entries, err := os.ReadDir(c.Dir())
-	for _, entry := range entries {
-		err = errors.Join(err, changeset.RemoveAll(filepath.Join(c.Dir(), entry.Name())))
-	}
-	return err
-}
 
 // Empty is a directory of the agent's that stays empty.
 func (c Cache) Empty() string { return filepath.Join(c.agentDir, "empty") }
+
+func (c Cache) additions() string   { return filepath.Join(c.agentDir, "additions") }
+func (c Cache) layers() string      { return filepath.Join(c.agentDir, "layers") }
+func (c Cache) readersLock() string { return filepath.Join(c.agentDir, "readers.lock") }
+func (c Cache) versionFile() string { return filepath.Join(c.agentDir, "home.version") }
+
+// Version changes whenever the cache's content does. It is "" until a job has added something.
+func (c Cache) Version() string {
+	version, _ := os.ReadFile(c.versionFile())
+	return string(version)
+}
+
+func (c Cache) changed() error {
+	return os.WriteFile(c.versionFile(), fmt.Append(nil, time.Now().UnixNano()), 0o600)
+}
+
+// CacheView is the cache as one job sees it. It stays the same until it is closed.
+type CacheView struct {
+	// Dir is the cache's directory, and Layer lies over it unless it is "".
+	Dir, Layer string
+	locks      []*os.File
+}
+
+// Close lets the cache change again. It may be called more than once, and on nil.
+func (v *CacheView) Close() {
+	if v == nil {
+		return
+	}
+	for _, lock := range v.locks {
+		_ = lock.Close()
+	}
+	v.locks = nil
+}
+
+func (v *CacheView) share(ctx context.Context, path string) error {
+	lock, err := lockfile.Share(ctx, path)
+	if err == nil {
+		v.locks = append(v.locks, lock)
+	}
+	return err
+}
+
+// Open returns the cache for a job, and makes it on first use.
+func (c Cache) Open(ctx context.Context, lookup Lookup) (*CacheView, error) {
+	waiting, err := os.ReadDir(c.additions())
+	if errors.Is(err, fs.ErrNotExist) {
+		err = errors.Join(os.MkdirAll(c.Dir(), 0o700), os.MkdirAll(c.Empty(), 0o755), os.MkdirAll(c.additions(), 0o700))
+	}
+	view := &CacheView{Dir: c.Dir()}
+	switch {
+	case err != nil:
+	case len(waiting) == 0:
+		err = view.share(ctx, c.readersLock())
+	default:
+		err = c.openLayered(ctx, view, lookup)
+	}
+	if err != nil {
+		view.Close()
+		return nil, fmt.Errorf("open the agent's cache: %w", err)
+	}
+	return view, nil
+}
+
+func (c Cache) openLayered(ctx context.Context, view *CacheView, lookup Lookup) error {
+	lock, err := lockfile.Wait(ctx, c.additions()+".lock")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	waiting, err := c.settle(lookup)
+	if err != nil {
+		return err
+	}
+	if err := view.share(ctx, c.readersLock()); err != nil || len(waiting) == 0 {
+		return err
+	}
+	if view.Layer, err = c.layer(waiting); err != nil || view.Layer == "" {
+		return err
+	}
+	return view.share(ctx, layerLock(view.Layer))
+}
+
+// Keep takes what a job left in HOME, from its spool. The job's view must be closed.
+func (c Cache) Keep(ctx context.Context, spoolFile string, job *record.Job, lookup Lookup) error {
+	lock, err := lockfile.Wait(ctx, c.additions()+".lock")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	name := fmt.Sprintf("%020d-%s", time.Now().UnixNano(), job.ID())
+	if job.Unapplied() {
+		name += undecided
+	}
+	if err := errors.Join(os.Rename(spoolFile, filepath.Join(c.additions(), name)), c.changed()); err != nil {
+		return err
+	}
+	_, err = c.settle(lookup)
+	return err
+}
+
+// settle drops the additions of discarded jobs, merges those that it can, and
+// returns the names of the rest in order. It needs the additions' lock.
+func (c Cache) settle(lookup Lookup) (waiting []string, err error) {
+	entries, err := os.ReadDir(c.additions())
+	if err != nil {
+		return nil, err
+	}
+	room := int64(cacheBudget)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			room -= info.Size()
+		}
+		name, err := c.decide(entry.Name(), room >= 0, lookup)
+		if err != nil {
+			return nil, err
+		}
+		if name != "" {
+			waiting = append(waiting, name)
+		}
+	}
+	alone, err := lockfile.Try(c.readersLock())
+	if err != nil {
+		return waiting, nil // a job is running, and a later one will merge them
+	}
+	defer func() { _ = alone.Close() }()
+	if len(waiting) == 0 || !strings.HasSuffix(waiting[0], undecided) {
+		if err := changeset.RemoveAll(c.layers()); err != nil {
+			return nil, err
+		}
+	}
+	for ; len(waiting) > 0 && !strings.HasSuffix(waiting[0], undecided); waiting = waiting[1:] {
+		if changeset.Merge(filepath.Join(c.additions(), waiting[0]), c.Dir(), cacheBudget) != nil {
+			err = c.changed() // the cache has been emptied, and work goes on
+		}
+	}
+	return waiting, err
+}
+
+// decide returns an addition's name from now on, or "" if it is dropped.
+func (c Cache) decide(name string, fits bool, lookup Lookup) (string, error) {
+	kept, held := strings.CutSuffix(name, undecided)
+	file := filepath.Join(c.additions(), name)
+	if held && fits {
+		_, id, _ := strings.Cut(kept, "-")
+		job, err := lookup(Link{Job: id})
+		if err != nil || job.Unapplied() {
+			return name, err
+		}
+		if job.GetAppliedAt() != nil {
+			return kept, os.Rename(file, filepath.Join(c.additions(), kept))
+		}
+	}
+	if held || !fits {
+		return "", errors.Join(os.Remove(file), c.changed())
+	}
+	return name, nil
+}
+
+// A layer is a directory layers/SLOT/DIGEST, named after the additions that it
+// shows. Jobs that need the same additions share it. One that no job uses is
+// extended, so that an addition is written once for each slot and not for each job.
+
+func layerLock(layer string) string { return filepath.Dir(layer) + ".lock" }
+
+// layer returns a layer that shows just these additions. It needs the additions' lock.
+func (c Cache) layer(names []string) (string, error) {
+	digests := make([]string, len(names)) // of each prefix
+	sum := sha256.New()
+	_, _ = sum.Write([]byte(bootID())) // a layer is not synced
+	for i, name := range names {
+		_, _ = sum.Write([]byte(strings.TrimSuffix(name, undecided)))
+		digests[i] = fmt.Sprintf("%.12x", sum.Sum(nil))
+	}
+	wanted := digests[len(names)-1]
+	slots, _ := os.ReadDir(c.layers()) // missing until the first layer
+	for _, slot := range slots {
+		layer := filepath.Join(c.layers(), slot.Name(), wanted)
+		if _, err := os.Stat(layer); err == nil {
+			return layer, nil
+		}
+	}
+	slot, err := c.freeSlot()
+	if err != nil {
+		return "", err
+	}
+	unfinished, shown := filepath.Join(slot, "unfinished"), 0
+	if old, _ := os.ReadDir(slot); len(old) > 0 {
+		if shown = slices.Index(digests, old[0].Name()) + 1; shown > 0 {
+			err = os.Rename(filepath.Join(slot, old[0].Name()), unfinished)
+		} else {
+			err = changeset.RemoveAll(slot)
+		}
+	}
+	err = errors.Join(err, os.MkdirAll(unfinished, 0o700))
+	for i := shown; i < len(names) && err == nil; i++ {
+		if err = changeset.Lay(filepath.Join(c.additions(), names[i]), unfinished, c.Dir()); err != nil {
+			// An addition that a crash cut short must not fail every later job.
+			err = errors.Join(os.Remove(filepath.Join(c.additions(), names[i])), changeset.RemoveAll(slot), c.changed())
+			if names = slices.Delete(names, i, i+1); err != nil || len(names) == 0 {
+				return "", err
+			}
+			return c.layer(names)
+		}
+	}
+	if err != nil {
+		return "", err
+	}
+	layer := filepath.Join(slot, wanted)
+	return layer, os.Rename(unfinished, layer)
+}
+
+// freeSlot returns the first slot whose layer no job uses.
+func (c Cache) freeSlot() (string, error) {
+	if err := os.MkdirAll(c.layers(), 0o700); err != nil {
+		return "", err
+	}
+	for n := 0; ; n++ {
+		slot := filepath.Join(c.layers(), fmt.Sprint(n))
+		lock, err := lockfile.Try(slot + ".lock")
+		if err == nil {
+			return slot, lock.Close()
+		}
+		if !errors.Is(err, lockfile.ErrHeld) {
+			return "", err
+		}
+	}
+}

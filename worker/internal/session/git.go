@@ -56,8 +56,14 @@ func (c Cache) Introduce(u GitUser) {
 }
 
 // ConfiguresGit reports whether the cache has git settings beyond those of Introduce.
-func (c Cache) ConfiguresGit(u GitUser) bool {
-	root, err := os.OpenRoot(c.Dir())
+func (v *CacheView) ConfiguresGit(u GitUser) bool {
+	for _, name := range []string{".gitconfig", gitSettings} {
+		// A link on the way could lead anywhere once it is in the sandbox.
+		if _, err := os.Lstat(filepath.Join(v.Layer, name)); v.Layer != "" && (err == nil || linked(v.Layer, filepath.Dir(name))) {
+			return true
+		}
+	}
+	root, err := os.OpenRoot(v.Dir)
 	if err != nil {
 		return true
 	}
@@ -72,4 +78,13 @@ func (c Cache) ConfiguresGit(u GitUser) bool {
 	defer func() { _ = file.Close() }()
 	data, _ := io.ReadAll(io.LimitReader(file, 4096))
 	return !bytes.Equal(data, u.settings())
+}
+
+// linked reports whether a path below dir is a link, or lies beyond one.
+func linked(dir, name string) bool {
+	if name == "." {
+		return false
+	}
+	_, err := os.Readlink(filepath.Join(dir, name))
+	return err == nil || linked(dir, filepath.Dir(name))
 }
