@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"slices"
 	"time"
 
@@ -116,14 +117,42 @@ func (c *comparison) record(p string, before seen) (*Record, error) {
 		return nil, fmt.Errorf("%s is a mount point, which cannot be changed through its parent; list it as a writable path of its own", c.part.Abs(p))
 	}
 	r := &Record{Path: p, Old: State{Node: before.Node}}
-	if before.held {
+	parent := &openDir{}
+	if len(c.dirs) > 0 {
+		parent = c.dirs[len(c.dirs)-1]
+	}
+	switch {
+	case before.held:
 		r.Old.Ino, r.Old.CTime = 0, 0
-	} else {
-		moved := len(c.dirs) > 0 && c.dirs[len(c.dirs)-1].moved
-		r.Stale = before.Kind != tree.None && (moved || changedSince(before.Node, c.started))
+	case before.missing:
+		r.Stale = c.lost(p, parent.before, parent.moved)
+	case before.Kind != tree.None:
+		// An entry that came or went has a record of its own, if it matters.
+		r.Stale = parent.moved || changedSince(before.Node, c.started) && !c.view.census.onlyEntriesChanged(p, before.Node)
 	}
 	c.part.Records = append(c.part.Records, r)
 	return r, c.spend(1, 0)
+}
+
+// lost reports whether the host, which has nothing at p, had something there when the job started.
+func (c *comparison) lost(p string, parent seen, moved bool) bool {
+	if p == "." {
+		return c.view.census != nil
+	}
+	return (moved || c.mayHaveLost(parent)) && c.view.census.had(c.view.host, tree.Parent(p))[path.Base(p)]
+}
+
+func (c *comparison) mayHaveLost(dir seen) bool {
+	return dir.hosted && (dir.held || changedSince(dir.Node, c.started))
+}
+
+// listAll lists a directory that the job removed, with the names that the host has taken from it since.
+func (c *comparison) listAll(dir seen, p string) ([]string, error) {
+	names, err := c.view.list(dir, p)
+	if c.mayHaveLost(dir) {
+		names = c.view.census.withLost(c.view.host, p, names)
+	}
+	return names, err
 }
 
 func (c *comparison) deleteChildren(dir seen, p string, names []string) error {
@@ -134,6 +163,8 @@ func (c *comparison) deleteChildren(dir seen, p string, names []string) error {
 			if _, err = c.record(child, before); err == nil {
 				err = c.deleteBelow(before, child)
 			}
+		} else if err == nil && before.missing && c.lost(child, dir, false) {
+			c.part.Records = append(c.part.Records, &Record{Path: child, Stale: true})
 		}
 		if err != nil {
 			return err
@@ -146,7 +177,7 @@ func (c *comparison) deleteBelow(dir seen, p string) error {
 	if dir.Kind != tree.Dir {
 		return nil
 	}
-	names, err := c.view.list(dir, p)
+	names, err := c.listAll(dir, p)
 	if err != nil {
 		return err
 	}
@@ -196,7 +227,7 @@ func (c *comparison) add(e upper.Entry) error {
 	if r.Old.Kind == tree.File && r.New.Kind == tree.File && r.Old.Size == r.New.Size {
 		c.hashOld(r)
 	}
-	r.Quiet = sameContent(&r.Old, &r.New) && r.Old.Mode == r.New.Mode && r.Old.MTime == r.New.MTime
+	r.Quiet = sameContent(&r.Old, &r.New) && r.Old.Mode == r.New.Mode && r.Old.MTime == r.New.MTime && !r.Lost()
 	if r.Quiet && r.Group == 0 && (!parent.record.Emptied || r.New.Kind == tree.None) {
 		c.pack.rewind(mark)
 		c.part.Records = c.part.Records[:len(c.part.Records)-1]
@@ -222,12 +253,12 @@ func (c *comparison) addDir(r *Record, before seen, opaque bool) (err error) {
 	// entries too, so only one that was set on purpose is a change.
 	const slack = 1e9
 	recent := r.New.MTime >= c.started-slack && r.New.MTime <= time.Now().UnixNano()+slack
-	if r.New.MTime < c.started && (r.Path == "." || r.Stale) {
+	if r.New.MTime < c.started && (r.Path == "." || r.Stale || !before.held && changedSince(before.Node, c.started)) {
 		r.New.MTime = r.Old.MTime
 	}
 	r.Quiet = r.New.Mode == r.Old.Mode && (recent || r.New.MTime == r.Old.MTime)
 	if r.Emptied = opaque; opaque {
-		dir.rest, err = c.view.list(before, r.Path)
+		dir.rest, err = c.listAll(before, r.Path)
 	}
 	// An entry that the host adds to a directory that stays is no conflict.
 	r.Stale = r.Stale && !r.Quiet

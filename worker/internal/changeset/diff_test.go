@@ -109,7 +109,7 @@ func TestTheFirstSetFormat(t *testing.T) {
 
 	ot.Check(t, os.WriteFile(file, fixture[:len(fixture)/2], 0o600))
 	wantErr(t, w.Stack(w.layer, "job"), changeset.ErrCorrupt)
-	fixture[len(fixture)-1]++
+	fixture[len(fixture)-1] = 0xff
 	ot.Check(t, os.WriteFile(file, fixture, 0o600))
 	wantErr(t, w.Stack(w.layer, "job"), changeset.ErrVersion)
 }

@@ -66,7 +66,9 @@ type Draft struct {
 	manifest
 	budget
 	views []*view
-	pack  pack
+	// censuses are by the path of the root.
+	censuses map[string]*census
+	pack     pack
 	// groups counts the hard link groups, and keptBytes the old content kept for diffs.
 	groups    int
 	keptBytes int64
@@ -81,7 +83,7 @@ type Draft struct {
 func (s *Store) Begin(name string, startedAt time.Time, limits Limits) *Draft {
 	return &Draft{
 		store: s, started: startedAt.UnixNano(), manifest: manifest{name: name}, budget: newBudget(limits),
-		pack: pack{dir: filepath.Join(s.dir, tempDir)}, err: CheckName(name),
+		pack: pack{dir: filepath.Join(s.dir, tempDir)}, err: CheckName(name), censuses: map[string]*census{},
 	}
 }
 
@@ -100,7 +102,7 @@ func (d *Draft) Read(root Root, stream io.Reader) error {
 		d.err = fmt.Errorf("the root %s is not absolute, or was read before", root.Path)
 		return d.err
 	}
-	v := &view{Root: root}
+	v := &view{Root: root, census: d.censuses[root.Path]}
 	if d.views = append(d.views, v); d.base == "" {
 		d.base = root.Path
 	}
@@ -234,6 +236,7 @@ func (d *Draft) Seal() (digest string, err error) {
 	for c, w := range d.shown {
 		*c.ownMarks() = w.GetMarks()
 	}
+	d.checkouts = d.findCheckouts()
 	data, digest := d.encode()
 	if err := d.write(data); err != nil {
 		return "", fmt.Errorf("store change set %s: %w", d.name, err)
@@ -284,6 +287,10 @@ func (d *Draft) end() {
 	for _, v := range d.views {
 		v.close()
 	}
+	for _, c := range d.censuses {
+		c.close()
+	}
+	clear(d.censuses)
 	d.pack.discard()
 	d.views, d.err = nil, fmt.Errorf("the draft has ended: %w", fs.ErrClosed)
 }

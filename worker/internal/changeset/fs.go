@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -20,8 +21,8 @@ import (
 // roots there is only the way to them, so a link that leads out is dangling.
 // FIFOs and devices are listed but never opened. Files are io.ReaderAt and io.Seeker.
 type FS struct {
-	draft *Draft
-	after bool
+	draft          *Draft
+	after, atStart bool
 }
 
 var _ interface {
@@ -32,6 +33,9 @@ var _ interface {
 
 // Before returns the roots as the job found them.
 func (d *Draft) Before() FS { return FS{draft: d} }
+
+// AtStart is Before, but for a git index that the host has replaced since [Draft.Watch]: it shows the one from then.
+func (d *Draft) AtStart() FS { return FS{draft: d, atStart: true} }
 
 // After returns the roots as the job left them.
 func (d *Draft) After() FS { return FS{draft: d, after: true} }
@@ -46,6 +50,8 @@ type place struct {
 	before seen
 	// record is set where the job's state replaces before.
 	record *Record
+	// pinned is set where an earlier file replaces before.
+	pinned *os.File
 }
 
 func (f FS) part(v *view) *Part {
@@ -71,6 +77,12 @@ func (f FS) enter(parent place, abs string) (p place, err error) {
 		p.before.Node = tree.Node{Kind: tree.Dir, Mode: 0o555}
 	}
 	p.node = p.before.Node
+	if f.atStart && p.node.Kind == tree.File && !p.before.held {
+		file := p.view.census.index(p.rel)
+		if about, err := file.Stat(); err == nil {
+			p.pinned, p.node.Size = file, about.Size()
+		}
+	}
 	if p.record = f.part(p.view).Record(p.rel); p.record != nil {
 		p.node = p.record.New.Node
 	} else if parent.node.Kind == tree.Dir && parent.record != nil && parent.record.made() {
@@ -211,6 +223,8 @@ func (f FS) Open(name string) (fs.File, error) {
 			return &openedDir{about, entries}, err
 		case p.node.Kind != tree.File:
 			return nil, fs.ErrInvalid
+		case p.pinned != nil:
+			return openedFile{io.NewSectionReader(p.pinned, 0, p.node.Size), io.NopCloser(nil), about}, nil
 		case p.record != nil:
 			return openedFile{p.record.New.content(lockedPack{f.draft}), io.NopCloser(nil), about}, nil
 		}

@@ -51,6 +51,9 @@ func (r *Record) gone() bool { return r.Old.Kind != tree.None && r.Old.Kind != r
 // made reports whether something is at the path that was not before.
 func (r *Record) made() bool { return r.New.Kind != tree.None && r.Old.Kind != r.New.Kind }
 
+// Lost reports whether the host deleted or renamed the path while the job ran.
+func (r *Record) Lost() bool { return r.Stale && r.Old.Kind == tree.None }
+
 // Part is what a set does to one root.
 type Part struct {
 	// Path is the root as the job knew it, and Real the same free of links.
@@ -104,14 +107,16 @@ func comparePaths(a, b string) int {
 type manifest struct {
 	name string
 	// base is the first root read, changed or not. Diffs name paths from it.
-	base  string
-	parts []*Part
+	base      string
+	parts     []*Part
+	checkouts []Checkout
 }
 
 // codec reads or writes a manifest. One description of the fields serves both, so they cannot drift apart.
 type codec struct {
 	buf             []byte
 	reading, failed bool
+	version         byte
 }
 
 func number[T ~uint8 | ~uint32 | ~uint64 | ~int64 | ~int](c *codec, v *T) {
@@ -174,6 +179,14 @@ func (c *codec) manifest(m *manifest) {
 		c.text(&(*p).Path)
 		c.text(&(*p).Real)
 		list(c, &(*p).Records, c.record)
+	})
+	if c.version == 1 {
+		return
+	}
+	list(c, &m.checkouts, func(checkout *Checkout) {
+		c.text(&checkout.Top)
+		c.text(&checkout.Branch)
+		c.flags(&checkout.Held)
 	})
 }
 

@@ -53,7 +53,7 @@ func FuzzManifest(f *testing.F) {
 	f.Add(fixture[bytes.Index(fixture, []byte("\x03job")):])
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var m manifest
-		(&codec{buf: data, reading: true}).manifest(&m)
+		(&codec{buf: data, reading: true, version: 1}).manifest(&m)
 		for _, part := range m.parts {
 			if part.check(1<<20) != nil {
 				return

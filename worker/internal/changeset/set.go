@@ -21,12 +21,12 @@ import (
 // SHA-256 and length, the magic and the version.
 const (
 	setMagic    = "airlock-set"
-	setVersion  = 1
+	setVersion  = 2
 	trailerSize = int64(sha256.Size + 8 + len(setMagic) + 1)
 )
 
 func (m *manifest) encode() (data []byte, digest string) {
-	var c codec
+	c := codec{version: setVersion}
 	c.manifest(m)
 	sum := sha256.Sum256(c.buf)
 	data = binary.BigEndian.AppendUint64(append(c.buf, sum[:]...), uint64(len(c.buf)))
@@ -77,7 +77,7 @@ func (s *Set) decode(name string) error {
 	} else if !known || length > uint64(end) {
 		return fmt.Errorf("it does not end as a set does: %w", ErrCorrupt)
 	}
-	c := codec{buf: make([]byte, length), reading: true}
+	c := codec{buf: make([]byte, length), reading: true, version: version}
 	stored := end - int64(length)
 	if _, err := s.file.ReadAt(c.buf, stored); err != nil {
 		return err

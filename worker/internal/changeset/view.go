@@ -22,7 +22,9 @@ type Root struct {
 // view is a root as the job first saw it: the host's tree under the held layer, joined as overlayfs joins them.
 type view struct {
 	Root
-	real        string
+	real string
+	// census is nil if the root was not watched, or was missing.
+	census      *census
 	host, layer *tree.Tree
 	// lent has the layer's directories that were opened up to be read, with their modes.
 	lent map[string]uint32
@@ -33,6 +35,8 @@ type seen struct {
 	tree.Node
 	// held says that it comes from the layer, and hosted that the host's entry or entries show through.
 	held, hosted bool
+	// missing says that the host has nothing there, and that the layer would not hide it.
+	missing bool
 }
 
 // top opens the view if need be, and returns its root.
@@ -97,7 +101,7 @@ func (v *view) lookup(parent seen, p string) (seen, error) {
 		return seen{}, nil
 	}
 	n, err := v.host.Lstat(p)
-	return seen{Node: n, hosted: n.Kind != tree.None}, err
+	return seen{Node: n, hosted: n.Kind != tree.None, missing: n.Kind == tree.None}, err
 }
 
 func (v *view) heldDir(parent seen, p string, n tree.Node) (seen, error) {

@@ -16,6 +16,7 @@ const (
 	wasDeleted = "is missing: it was deleted in the meantime, or the job that makes it is not applied"
 	wasChanged = "was changed in the meantime, or an earlier job's change to it is not applied"
 	wasRaced   = "was changed while the job ran"
+	wasLost    = "was deleted or renamed while the job ran"
 	wasGained  = "is new in a directory that would be deleted"
 	isMounted  = "is a mount point now"
 )

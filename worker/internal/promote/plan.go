@@ -24,6 +24,7 @@ type root struct {
 	// work is the directory of slots.
 	work  *tree.Tree
 	swaps []*swap
+	meanwhile
 }
 
 // swap is a step with what the plan knew of it.
@@ -162,7 +163,7 @@ func (r *root) plan() error {
 func (r *root) check(rec *changeset.Record, have tree.Node, stays, quiet bool) error {
 	from, _ := r.ends(rec)
 	switch {
-	case quiet && stays && have.Kind == tree.Dir && !have.Mount, quiet && !stays && r.t.Undoing:
+	case r.loose[rec.Path], quiet && stays && have.Kind == tree.Dir && !have.Mount, quiet && !stays && r.t.Undoing:
 		return nil
 	case rec.Stale && !quiet && !r.t.Undoing:
 		return r.conflict(r.innermostStale(rec), wasRaced)
@@ -231,7 +232,7 @@ func locked(n tree.Node) bool {
 func (r *root) checkGains(dir string) error {
 	gained := ""
 	err := r.host.Each(dir, func(name string) bool {
-		if p := tree.Join(dir, name); r.part.Record(p) == nil {
+		if p := tree.Join(dir, name); r.part.Record(p) == nil && !r.mayGain(p) {
 			gained = p
 		}
 		return gained == ""

@@ -57,7 +57,7 @@ func (t *transaction) run() (err error) {
 		t.rolledBack = mark.Ctim.Nano()
 	}
 	t.checked = changeset.Now().UnixNano()
-	if err := each((*root).open, (*root).plan); err != nil {
+	if err := each((*root).open, (*root).guard, (*root).plan); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(t.path(undoDir, t.Name), 0o700); err != nil {
@@ -214,7 +214,7 @@ func (r *root) swapAll() error {
 		return err
 	}
 	for _, sw := range r.swaps {
-		switch err := r.swap(sw); {
+		switch err := r.yield(sw, r.swap(sw)); {
 		case errors.Is(err, fs.ErrExist):
 			return r.conflict(string(sw.Path), wasCreated)
 		case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ENOTDIR):
@@ -257,6 +257,9 @@ func (r *root) swap(sw *swap) (err error) {
 		return err
 	}
 	// The lock does not bind the host's own programs, so look again at what went out.
+	if err := r.checkClosed(sw, out); err != nil || r.loose[p] {
+		return err
+	}
 	got, err := r.work.Lstat(out)
 	if was := sw.checked; err == nil && (got.Ino != was.Ino || got.MTime != was.MTime || got.Size != was.Size) {
 		return r.conflict(p, wasChanged)

@@ -242,15 +242,20 @@ func (t *Tree) OpenFile(p string) (*os.File, error) {
 
 // Each calls visit with the names in a directory, in no order, until it returns false.
 func (t *Tree) Each(p string, visit func(name string) bool) error {
+	return t.EachEntry(p, func(name string, _ bool) bool { return visit(name) })
+}
+
+// EachEntry is Each that also tells which names are directories.
+func (t *Tree) EachEntry(p string, visit func(name string, isDir bool) bool) error {
 	f, err := t.open(p, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = f.Close() }()
 	for {
-		names, err := f.Readdirnames(256)
-		for _, name := range names {
-			if !visit(name) {
+		entries, err := f.ReadDir(256)
+		for _, entry := range entries {
+			if !visit(entry.Name(), entry.IsDir()) {
 				return nil
 			}
 		}

@@ -1,0 +1,141 @@
+//go:build linux
+
+package promote
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/worker/internal/changeset/tree"
+)
+
+// A file is replaced by a rename. A program that has the old one open would go
+// on writing to it, and all that it wrote would be lost.
+
+const (
+	// writerPatience is how long one transaction waits, in all, for files to be closed.
+	writerPatience = 100 * time.Millisecond
+	writerPause    = 10 * time.Millisecond
+)
+
+// Leases on these are the server's to give, so a refusal says nothing.
+var remoteFilesystems = []uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC}
+
+type fileID struct {
+	major, minor uint32
+	ino          uint64
+}
+
+// writers finds the files that a program has open for writing, or mapped shared and writable.
+type writers struct {
+	waited time.Duration
+	// pids has the writers that /proc shows. It is nil until a lease cannot tell.
+	pids map[fileID]string
+}
+
+// below returns a file at or below p that has a writer, and the reason of that conflict.
+func (w *writers) below(in *tree.Tree, p string) (found, reason string) {
+	_ = in.Walk(p, func(p string, n tree.Node) error { // the plan reports what cannot be read
+		if n.Kind == tree.File && w.has(in, p) {
+			found, reason = p, w.reason(in, p)
+			return fs.SkipAll
+		}
+		return nil
+	})
+	return found, reason
+}
+
+// has reports whether the file p has a writer that does not close it soon.
+func (w *writers) has(in *tree.Tree, p string) bool {
+	for {
+		open, known := leaseRefused(in, p)
+		if !known {
+			open = w.pid(in, p) != ""
+		}
+		if !open || w.waited >= writerPatience {
+			return open
+		}
+		time.Sleep(writerPause)
+		w.waited, w.pids = w.waited+writerPause, nil
+	}
+}
+
+func (w *writers) reason(in *tree.Tree, p string) string {
+	who := "a program"
+	if pid := w.pid(in, p); pid != "" {
+		name, _ := os.ReadFile("/proc/" + pid + "/comm") // it may have ended
+		who = fmt.Sprintf("%s (process %s)", text.Line(strings.TrimSpace(string(name))), pid)
+	}
+	return "is open for writing in " + who + " on the host, whose later writes would be lost; stop that program first, or use another file"
+}
+
+// leaseRefused asks the kernel, which grants a read lease only on a file that no process can write to.
+// It answers only the file's owner and root.
+func leaseRefused(in *tree.Tree, p string) (refused, known bool) {
+	file, err := in.OpenFile(p)
+	if err != nil {
+		return false, errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrInvalid)
+	}
+	defer func() { _ = file.Close() }()
+	fd := file.Fd()
+	if _, err = unix.FcntlInt(fd, unix.F_SETLEASE, unix.F_RDLCK); err == nil {
+		// Closing would not end it if a child that is being started shares the descriptor.
+		_, _ = unix.FcntlInt(fd, unix.F_SETLEASE, unix.F_UNLCK)
+		return false, true
+	}
+	var on unix.Statfs_t
+	refused = errors.Is(err, unix.EAGAIN) && unix.Fstatfs(int(fd), &on) == nil && !slices.Contains(remoteFilesystems, uint32(on.Type))
+	return refused, refused
+}
+
+// pid returns a writer of p among the processes that this user may look into, or "".
+func (w *writers) pid(in *tree.Tree, p string) string {
+	if w.pids == nil {
+		w.pids = map[fileID]string{}
+		processes, _ := filepath.Glob("/proc/[0-9]*") // the pattern is sound
+		for _, process := range processes {
+			for _, file := range writtenBy(process) {
+				if id, ok := identify(file); ok {
+					w.pids[id] = filepath.Base(process)
+				}
+			}
+		}
+	}
+	id, _ := identify(in.Path(p))
+	return w.pids[id]
+}
+
+// writtenBy returns paths to the files that a process can write to. It passes over what cannot be read.
+func writtenBy(process string) (files []string) {
+	descriptors, _ := os.ReadDir(process + "/fd")
+	for _, fd := range descriptors {
+		// The link has the mode that the file was opened with.
+		if link, err := fd.Info(); err == nil && link.Mode()&0o200 != 0 {
+			files = append(files, process+"/fd/"+fd.Name())
+		}
+	}
+	maps, _ := os.ReadFile(process + "/maps")
+	for line := range strings.Lines(string(maps)) {
+		_, rest, _ := strings.Cut(line, " ")
+		if _, file, ok := strings.Cut(rest, " /"); ok && rest[1] == 'w' && rest[3] == 's' {
+			files = append(files, process+"/root/"+strings.TrimSuffix(file, "\n"))
+		}
+	}
+	return files
+}
+
+func identify(file string) (fileID, bool) {
+	var st unix.Statx_t
+	// Another program's file may be on a server that does not answer.
+	err := unix.Statx(unix.AT_FDCWD, file, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st)
+	return fileID{st.Dev_major, st.Dev_minor, st.Ino}, err == nil
+}
