@@ -13,11 +13,12 @@ func TestRejectingAJobDropsOnlyWhatItAddedToTheCache(t *testing.T) {
 		wantOutput(t, a.Sh(t, "cd; mkdir -p c/d c/e; for f in kept gone d/old e/old; do echo 0 > c/$f; done"), "")
 		rejected := held(t, a.Sh(t, "touch f; cd ~/c; echo 1 > kept; echo 1 > first; rm -r gone d e; mkdir d"), pb.TierMedium)
 		approved := held(t, a.Sh(t, "touch g; cd ~/c; echo 2 > second"), pb.TierMedium)
-		wantOutput(t, a.Sh(t, "cd ~/c; mkdir e n; touch n/x; echo 3 > third"), "")
+		again := held(t, a.Sh(t, "touch h; mkdir ~/c/e"), pb.TierMedium)
+		wantOutput(t, a.Sh(t, "cd ~/c; mkdir n; touch n/x; echo 3 > third"), "")
 		wantOutput(t, a.Sh(t, "cd ~/c; rm n/x"), "")
 		wantOutput(t, a.Sh(t, list+"; ls -A c/n"), "c/first:1\nc/kept:1\nc/second:2\nc/third:3\n")
 
-		r.Must(t, "reject", rejected.Id)
+		r.Must(t, "reject", rejected.Id, again.Id)
 		const after = "c/d/old:0\nc/e/old:0\nc/gone:0\nc/kept:0\nc/second:2\nc/third:3\n"
 		wantOutput(t, a.Sh(t, list), after)
 		r.Must(t, "approve", approved.Id)

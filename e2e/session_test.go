@@ -116,14 +116,6 @@ func TestBackgroundServerIsReachedByItsSession(t *testing.T) {
 	}
 }
 
-func TestRejectedJobLeavesNothingInTheCaches(t *testing.T) {
-	rig.Lanes(t, nil, func(t *testing.T, r *rig.Rig, a *rig.Agent) {
-		job := held(t, a.Sh(t, "mkdir -p ~/.cache; echo warm > ~/.cache/x; touch f"), pb.TierMedium)
-		wantOutput(t, a.Sh(t, "cat ~/.cache/x"), "warm\n")
-		r.Must(t, "reject", job.Id)
-		wantOutput(t, a.Sh(t, "cat ~/.cache/x 2>/dev/null; true"), "")
-	})
-}
 
 func codingAgent(t testing.TB, r *rig.Rig) *rig.Agent {
 	t.Helper()
