@@ -28,9 +28,10 @@ type monitor struct {
 	calls    map[string]int        // verbs in progress, by user
 
 	// Only the periodic chores use these.
-	taken map[string]time.Time // runs whose task a worker took while the job stayed queued
-	over  map[string]bool      // runs that still had their turn after they ended
-	floor uint64
+	taken    map[string]time.Time // runs whose task a worker took while the job stayed queued
+	over     map[string]bool      // runs that still had their turn after they ended
+	unserved map[string]time.Time // queued runs, and since when no worker could take them
+	floor    uint64
 }
 
 // Start runs a monitor until stop is called. The console runs drills with drill.
@@ -65,6 +66,7 @@ func (m *monitor) start(drill console.Drill) error {
 	}
 	m.group.Every(time.Second, m.sweepRuns)
 	m.group.Every(time.Second, m.sweep)
+	m.group.Every(time.Second, m.sweepStalled)
 	m.group.Every(10*time.Second, m.saveFloor)
 	if err := m.group.Subscribe(m.Bus.Core, bus.Report, monitors, m.onReport); err != nil {
 		return err

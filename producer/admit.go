@@ -1,6 +1,7 @@
 package producer
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -150,7 +151,7 @@ func (p *producer) plan(job *record.Job, account registry.Account, rules *regist
 		refusal = record.Refusal(pb.CodePolicyDenied, "the policy's rule %s forbids this command", rule)
 	}
 	if refusal == nil {
-		refusal = p.place(job)
+		refusal = cmp.Or(p.checkHeld(r.Agent), p.place(job))
 	}
 	if refusal != nil {
 		job.End(pb.StatusDenied, refusal)

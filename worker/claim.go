@@ -5,6 +5,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"syscall"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -58,6 +59,7 @@ type run struct {
 	spools   map[string]string // by mount point
 	overflow bool              // it wrote more than can be kept
 	outcome  sandbox.Outcome
+	stored   storage
 
 	// For the agent's other runs, under worker.mu.
 	server   *server       // set once a background job runs
@@ -140,6 +142,7 @@ func (r *run) perform() {
 	defer r.cleanUp()
 	if err := r.attempt(); err != nil {
 		r.fail(err)
+		r.giveRoomBack()
 	}
 	r.job.RanAt = timestamppb.Now()
 	result.Timings.SandboxMs = record.Milliseconds(time.Since(began))
@@ -187,6 +190,9 @@ func (r *run) attempt() error {
 	if err := r.checkStanding(); err != nil {
 		return err
 	}
+	if err := r.checkRoom(); err != nil {
+		return err
+	}
 	if err := r.setUp(); err != nil {
 		return err
 	}
@@ -205,6 +211,8 @@ func (r *run) fail(err error) {
 	var cwd *sandbox.CwdError
 	switch {
 	case errors.As(err, &refusal):
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		refusal = diskFull(r.tightest())
 	case errors.As(err, &cwd), errors.Is(err, sandbox.ErrBadJob):
 		refusal = record.Refusal(pb.CodeInvalidRequest, "%v", err)
 	default:
@@ -215,7 +223,7 @@ func (r *run) fail(err error) {
 	switch refusal.Code {
 	case pb.CodeInvalidRequest, pb.CodeBadWorkspace:
 		status = pb.StatusInvalid
-	case pb.CodePolicyDenied, pb.CodeForbidden, pb.CodeAgentPaused, pb.CodeLaneUnavailable, pb.CodeBudgetExhausted:
+	case pb.CodePolicyDenied, pb.CodeForbidden, pb.CodeAgentPaused, pb.CodeLaneUnavailable, pb.CodeBudgetExhausted, pb.CodeQuotaExceeded:
 		status = pb.StatusDenied
 	case pb.CodeConflict:
 		status, r.job.Result.ChangeStatus = pb.StatusCompleted, pb.ChangeConflict

@@ -11,7 +11,6 @@ import (
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/queue"
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/worker/internal/session"
 )
 
@@ -25,7 +24,7 @@ func (w *worker) collectGarbage() {
 			continue // the view may be missing open jobs
 		}
 		open := func(name string) bool { return w.Jobs.Peek(queue.JobOf(name)) != nil }
-		if err := errors.Join(w.promoter.Collect(open, keep.Undo, keep.UndoBytes), w.collectLogs(open), w.collectSessions()); err != nil {
+		if err := errors.Join(w.promoter.Collect(open, keep.Undo, keep.UndoBytes), w.collectLogs(open), w.collectAgents()); err != nil {
 			w.Log.Warn("could not remove all old data", "error", err)
 		}
 	}
@@ -45,12 +44,11 @@ func (w *worker) collectLogs(open func(name string) bool) error {
 	return err
 }
 
-func (w *worker) collectSessions() (err error) {
-	agents, _ := os.ReadDir(w.agentDir("")) // missing until the first job
-	for _, agent := range agents {
-		err = errors.Join(err, session.Collect(w.agentDir(agent.Name()), w.Config.Review.SessionIdle, func(name string) bool {
-			return len(w.Jobs.Select(func(j *record.Job) bool { return j.Agent() == agent.Name() && j.Request.GetSession() == name })) > 0
-		}))
+func (w *worker) collectAgents() (err error) {
+	for _, agent := range w.agents() {
+		inUse := func(name string) bool { return w.sessionInUse(agent, name) }
+		err = errors.Join(err, session.Collect(w.agentDir(agent), w.Config.Review.SessionIdle, inUse))
+		w.forgetCollected(agent)
 	}
 	return err
 }

@@ -56,7 +56,8 @@ func (r *run) execute() error {
 	r.draft = r.store.Begin(r.name, changeset.Now(), r.changeLimits())
 
 	stopRecording := r.keepRecording(stdout, stderr)
-	err = r.runSandbox(job)
+	r.boundStorage(&job)
+	err = r.explainStorage(r.runSandbox(job))
 	proxy.Close()
 	stopRecording()
 

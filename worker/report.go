@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/jobs"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -37,8 +36,7 @@ func (r *run) joinChain() error {
 	return err
 }
 
-// send hands the run to a monitor, for as long as it takes to find one. It
-// returns nil if the worker stopped first.
+// send hands the run to a monitor. It returns nil if none took it.
 func (r *run) send() *record.Receipt {
 	var dropped int64
 	r.report.Activity, r.report.Recorded, dropped = r.activity.Close()
@@ -50,19 +48,7 @@ func (r *run) send() *record.Receipt {
 		r.settling = make(chan struct{})
 		r.mu.Unlock()
 	}
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		receipt := &record.Receipt{}
-		err := r.Bus.Call(r.ctx, bus.Report, 5*time.Second, r.report, receipt)
-		if err == nil {
-			return receipt
-		}
-		if pause == 10*time.Millisecond {
-			r.Log.Warn("no monitor has taken a report yet", "job", r.job.ID(), "error", err)
-		}
-		if !bus.Sleep(r.ctx, pause) {
-			return nil
-		}
-	}
+	return r.deliver()
 }
 
 // conclude does what follows from the monitor's word.
@@ -71,6 +57,7 @@ func (r *run) conclude(receipt *record.Receipt) {
 	if job.Applicable() {
 		job = cmp.Or(r.promoteJob(job), job) // the queue would bring it back here
 	}
+	r.stored.applied = job.AppliedAt != nil
 	// A job that waits for the network will start over from the same state.
 	counts := !r.job.Request.DryRun && job.Result.GetApproval().GetKind() != pb.ApprovalNetwork
 	kept := job.Unapplied() || job.AppliedAt != nil || job.Result.Status == pb.StatusCompleted && job.Result.ChangeStatus == pb.ChangeNone
@@ -124,6 +111,7 @@ func (r *run) leaveSession() error {
 // handBack gives up a job because the worker is stopping. If that cannot be
 // recorded, a monitor does the same once the worker is gone.
 func (r *run) handBack() {
+	r.countSpend()
 	ctx, cancel := context.WithTimeout(r.group.Context, 5*time.Second)
 	defer cancel()
 	job, err := r.Jobs.Update(ctx, r.job.ID(), func(job *record.Job, details *record.Event) error {
@@ -140,13 +128,18 @@ func (r *run) handBack() {
 	}
 }
 
-// cleanUp releases whatever the run still holds. Each step does nothing if it was done before.
 func (r *run) cleanUp() {
-	r.outcome.Release(false)
-	r.homeView.Close()
 	if r.meter != nil {
 		r.meter.reported()
 	}
+	r.release()
+	r.homeView.Close()
+	r.enterInLedger()
+}
+
+// release frees what the run holds on disk. Each step does nothing if it was done before.
+func (r *run) release() {
+	r.outcome.Release(false)
 	if r.draft != nil {
 		r.draft.Discard()
 	}

@@ -210,6 +210,6 @@ func (r *run) spec() sandbox.Spec {
 		Lane: r.job.Result.Lane, Agent: r.agent, Read: r.mounts.Read, Write: r.mounts.Write, Deny: r.denied, Links: links,
 		Home: r.home, StateDir: r.agentDir(r.agent), Shell: box.Shell, Subprocess: box.Subprocess,
 		StrictSyscalls: box.Syscalls == policy.SyscallsStrict, Reuse: box.Reuse, TraceOpens: box.TraceOpens,
-		Memory: limits.Memory, Disk: limits.Disk, Processes: int64(limits.Processes),
+		Memory: limits.Memory, Disk: r.diskLimit(), Processes: int64(limits.Processes),
 	}
 }

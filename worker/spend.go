@@ -128,3 +128,14 @@ func (m *meter) usage(final sandbox.Usage) *pb.Usage {
 	m.advance(final)
 	return &pb.Usage{CpuSeconds: record.Milliseconds(final.CPU) / 1000, PeakMemoryBytes: final.PeakMemory, EgressBytes: m.bytes, Spend: m.spent}
 }
+
+// countSpend adds a run that no monitor will see to its agent's day.
+func (r *run) countSpend() {
+	spend := r.job.Result.GetUsage().GetSpend()
+	if spend == 0 {
+		return
+	}
+	if _, err := r.Registry.Count(r.group.Context, r.agent, r.name, spend, false); err != nil {
+		r.Log.Warn("could not count a run's spend", "job", r.job.ID(), "spend", spend, "error", err)
+	}
+}

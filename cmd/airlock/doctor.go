@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"log/slog"
 	"os"
 	"runtime"
 
@@ -11,6 +13,8 @@ import (
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/daemon"
+	"github.com/airlock/airlock/internal/disk"
+	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/text"
 )
@@ -36,8 +40,9 @@ func newDoctorCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Say what this host can and cannot enforce",
-		Long: `Check the runtimes and try both sandboxes. Nothing is installed. The exit code is
-1 if a check fails; a warning is something that Airlock can run without.`,
+		Long: `Check the runtimes, write to the disk and the stack, and try both sandboxes.
+Nothing is installed. The exit code is 1 if a check fails; a warning is
+something that Airlock can run without.`,
 		Example: `  airlock doctor
   airlock doctor --json | jq 'select(.status != "ok")'`,
 		Args: cobra.NoArgs,
@@ -73,7 +78,27 @@ func (a *app) diagnose(ctx context.Context) []check {
 	for _, name := range runtimes.All() {
 		checks = append(checks, checkRuntime(cfg, name))
 	}
-	return append(append(checks, checkStack(ctx, cfg)), probeSandboxes(ctx, cfg)...)
+	checks = append(checks, checkDisk(cfg), checkStack(ctx, cfg))
+	return append(checks, probeSandboxes(ctx, cfg)...)
+}
+
+// checkDisk writes to each of Airlock's directories that exists.
+func checkDisk(cfg *config.Config) check {
+	found := check{"disk", checkOK, "nothing is stored yet"}
+	for _, dir := range []string{cfg.Worker.RunDir, cfg.Worker.DataDir, cfg.Home} {
+		if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err := disk.Check(dir); err != nil {
+			return check{"disk", checkFail, err.Error() + "; no job runs until there is space to write"}
+		}
+		if space := disk.Of(dir); space.Room() < 0 {
+			found = check{"disk", checkWarn, fmt.Sprintf("%s has %s; free some, or jobs that write will fail", dir, space)}
+		} else if found.Status == checkOK {
+			found.Detail = space.String()
+		}
+	}
+	return found
 }
 
 // checkRuntime also fills in the runtime's path, for the probes.
@@ -96,6 +121,8 @@ func checkRuntime(cfg *config.Config, name runtimes.Name) check {
 
 func checkStack(ctx context.Context, cfg *config.Config) check {
 	switch status, err := queryStack(ctx, cfg.Home, statusTimeout); {
+	case cfg.Chosen("nats.url"):
+		return checkServices(ctx, cfg, "NATS and Redis take writes")
 	case errors.Is(err, daemon.ErrNotRunning):
 		return check{"stack", checkOK, "not running in " + cfg.Home}
 	case err != nil:
@@ -103,5 +130,20 @@ func checkStack(ctx context.Context, cfg *config.Config) check {
 	case status.Version != releaseVersion():
 		return check{"stack", checkWarn, fmt.Sprintf("runs version %s, and this is %s; restart it with 'airlock down' and 'airlock up'", status.Version, releaseVersion())}
 	}
-	return check{"stack", checkOK, "running in " + cfg.Home}
+	return checkServices(ctx, cfg, "running in "+cfg.Home)
+}
+
+// checkServices writes to NATS and Redis. fine is the detail if that works.
+func checkServices(ctx context.Context, cfg *config.Config, fine string) check {
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	n, err := node.Connect(ctx, cfg, slog.New(slog.DiscardHandler))
+	if err == nil {
+		defer n.Close()
+		err = errors.Join(n.Registry.TryWrite(ctx), n.Queue.TryWrite(ctx))
+	}
+	if err != nil {
+		return check{"stack", checkFail, err.Error() + "; check that the server runs and that its disk has space"}
+	}
+	return check{"stack", checkOK, fine}
 }

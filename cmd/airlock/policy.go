@@ -25,13 +25,15 @@ func newPolicyCommand(a *app) *cobra.Command {
 		Example: "  airlock policy add cleanup-bot.json\n  airlock policy preset coding my-agent | airlock policy add -",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			p, err := a.readPolicy(args[0], encoding)
-			if err == nil {
-				err = a.asOperator(cmd.Context(), func(n *node.Node) error { return n.Registry.SetPolicy(cmd.Context(), p) })
-			}
 			if err != nil {
 				return err
 			}
-			return a.printPolicy(p, "is in force")
+			return a.asOperator(cmd.Context(), func(n *node.Node) error {
+				if err := n.Registry.SetPolicy(cmd.Context(), p); err != nil {
+					return err
+				}
+				return a.printPolicy(p, "is in force", poolWarnings(cmd.Context(), n, p.Pool)...)
+			})
 		},
 	}
 	check := &cobra.Command{
@@ -103,9 +105,10 @@ func (a *app) readPolicy(name string, encoding text.Encoding) (*policy.Policy, e
 	return policy.Parse(name, data)
 }
 
-func (a *app) printPolicy(p *policy.Policy, state string) error {
+func (a *app) printPolicy(p *policy.Policy, state string, more ...string) error {
 	home, _ := os.UserHomeDir() // without one, paths under ~ get no warnings
 	warnings := append([]string{}, p.Warnings(home)...)
+	warnings = append(warnings, more...)
 	if a.json {
 		return a.print(map[string]any{"agent": p.Agent, "version": p.Version(), "warnings": warnings})
 	}

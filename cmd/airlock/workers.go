@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,15 +18,35 @@ func newWorkersCommand(a *app) *cobra.Command {
 	return a.operating(cmd, a.listWorkers)
 }
 
+// rollCall is how long workers get to answer the roll, which connecting has called.
+const rollCall = 2 * time.Second
+
+// awaitWorker reports whether a worker of the pool, or of any for "", answers the roll.
+func awaitWorker(ctx context.Context, n *node.Node, pool string) bool {
+	ctx, cancel := context.WithTimeout(ctx, rollCall)
+	defer cancel()
+	for len(n.Fleet.Workers(pool)) == 0 {
+		if !bus.Sleep(ctx, 5*time.Millisecond) {
+			return false
+		}
+	}
+	return true
+}
+
+// poolWarnings warns of a pool that no worker has.
+func poolWarnings(ctx context.Context, n *node.Node, pool string) []string {
+	if awaitWorker(ctx, n, pool) {
+		return nil
+	}
+	return []string{fmt.Sprintf("no worker is in the pool %q, so the agent's jobs will wait and then expire; see 'airlock workers'", pool)}
+}
+
 func (a *app) listWorkers(ctx context.Context, n *node.Node, _ []string) error {
-	// Connecting called the roll. Nothing says how many will answer, so silence gets longer.
-	for range 8 {
-		if !bus.Sleep(ctx, 300*time.Millisecond) {
-			return ctx.Err()
-		}
-		if len(n.Fleet.Workers("")) > 0 {
-			break
-		}
+	if awaitWorker(ctx, n, "") {
+		bus.Sleep(ctx, 300*time.Millisecond) // for the others, since nothing says how many there are
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
 	workers, sink := n.Fleet.Workers(""), a.sink()
 	if len(workers) == 0 {

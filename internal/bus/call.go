@@ -20,12 +20,20 @@ const (
 	inlineLimit = 900 << 10
 )
 
+// ErrRefused marks the error of a request that could not be encoded, or that
+// the other stage answered with an error, as opposed to one that got no answer.
+var ErrRefused = errors.New("refused")
+
+type refused struct{ error }
+
+func (refused) Is(target error) bool { return target == ErrRefused }
+
 // Call sends a request to another stage and reads its reply. A request too
 // large for one message goes through the object store. The wait grows with its size.
 func (b *Bus) Call(ctx context.Context, subject string, wait time.Duration, request, reply proto.Message) error {
 	data, err := proto.Marshal(request)
 	if err != nil {
-		return fmt.Errorf("encode a request to %s: %w", subject, err)
+		return refused{fmt.Errorf("encode a request to %s: %w", subject, err)}
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait+time.Duration(len(data)>>20)*time.Second)
 	defer cancel()
@@ -48,7 +56,7 @@ func (b *Bus) Call(ctx context.Context, subject string, wait time.Duration, requ
 		return err
 	}
 	if answer.Header.Get(errorHeader) != "" {
-		return errors.New(string(answer.Data))
+		return refused{errors.New(string(answer.Data))}
 	}
 	return proto.Unmarshal(answer.Data, reply)
 }

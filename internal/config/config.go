@@ -75,10 +75,13 @@ type ClickHouse struct {
 	ChainKey  string `key:"chain_key"` // keys the audit's hash chain
 }
 
-// Producer bounds the jobs that may wait, in all and for one agent.
+// Producer bounds the jobs that may wait, in all and for one agent, and how long they stay queued.
 type Producer struct {
-	Backlog      int `key:"backlog" is:"positive"`
-	AgentBacklog int `key:"agent_backlog" is:"positive"`
+	Backlog        int           `key:"backlog" is:"positive"`
+	AgentBacklog   int           `key:"agent_backlog" is:"positive"`
+	AgentHeld      int           `key:"agent_held" is:"positive"` // awaiting approval
+	QueueExpiry    time.Duration `key:"queue_expiry" is:"positive"`
+	UnservedExpiry time.Duration `key:"unserved_expiry" is:"positive"` // while no worker could take the job
 }
 
 // Classifier says where the model runs.
@@ -94,6 +97,7 @@ type Worker struct {
 	Capacity     int           `key:"capacity" is:"positive"`
 	MemoryBudget int64         `key:"memory_budget"` // zero leaves it to the worker
 	Drain        time.Duration `key:"drain"`
+	ReportExpiry time.Duration `key:"report_expiry" is:"positive"`
 }
 
 // Prices turn use into spend.
@@ -119,11 +123,12 @@ type Breaker struct {
 
 // Retention says how long each kind of data is kept.
 type Retention struct {
-	Jobs      time.Duration `key:"jobs" is:"positive"` // the event log
-	Output    time.Duration `key:"output" is:"positive"`
-	Undo      time.Duration `key:"undo" is:"positive"`
-	UndoBytes int64         `key:"undo_bytes"`
-	Audit     time.Duration `key:"audit" is:"positive"`
+	Jobs       time.Duration `key:"jobs" is:"positive"` // the event log
+	Output     time.Duration `key:"output" is:"positive"`
+	Undo       time.Duration `key:"undo" is:"positive"`
+	UndoBytes  int64         `key:"undo_bytes"`
+	AgentBytes int64         `key:"agent_bytes" is:"positive"` // unapplied change sets, output and sessions
+	Audit      time.Duration `key:"audit" is:"positive"`
 }
 
 // Listener is an HTTP endpoint. An empty address turns it off, except under
@@ -182,18 +187,19 @@ func Default(home string) *Config {
 	return &Config{
 		Home:       home,
 		NATS:       NATS{FrontUser: "airlock-front", CoreUser: "airlock-core", Replicas: 1},
-		Producer:   Producer{Backlog: 10000, AgentBacklog: 256},
+		Producer:   Producer{Backlog: 10000, AgentBacklog: 256, AgentHeld: 1000, QueueExpiry: day, UnservedExpiry: 10 * time.Minute},
 		Classifier: Classifier{Device: "auto"},
 		Worker: Worker{
-			Pool:     "default",
-			DataDir:  filepath.Join(home, "pool"),
-			RunDir:   filepath.Join(home, "sandboxes"),
-			Capacity: 32,
-			Drain:    30 * time.Second,
+			Pool:         "default",
+			DataDir:      filepath.Join(home, "pool"),
+			RunDir:       filepath.Join(home, "sandboxes"),
+			Capacity:     32,
+			Drain:        30 * time.Second,
+			ReportExpiry: time.Hour,
 		},
 		Review:    Review{Expiry: day, SessionIdle: day},
 		Breaker:   Breaker{Trips: 10, Window: 10 * time.Minute},
-		Retention: Retention{Jobs: 7 * day, Output: 7 * day, Undo: 7 * day, UndoBytes: 10 << 30, Audit: 365 * day},
+		Retention: Retention{Jobs: 7 * day, Output: 7 * day, Undo: 7 * day, UndoBytes: 10 << 30, AgentBytes: 20 << 30, Audit: 365 * day},
 		Log:       Log{Level: "info", Format: "text"},
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -18,10 +19,11 @@ import (
 )
 
 func (s *Stack) startNATS(ctx context.Context, cfg *config.Config, state *config.Stack, log *slog.Logger) error {
+	trouble := make(chan struct{}, 1)
 	err := onFreePorts(func() (err error) {
 		s.nats, err = runNATS(ctx, serverconf.NATS{
 			Name: "airlock", Listen: state.NATS, StoreDir: filepath.Join(cfg.Home, "nats"), Accounts: cfg.NATS,
-		}, log)
+		}, trouble, log)
 		return err
 	}, &state.NATS)
 	if err == nil {
@@ -29,6 +31,14 @@ func (s *Stack) startNATS(ctx context.Context, cfg *config.Config, state *config
 	}
 	if err != nil {
 		return fmt.Errorf("start NATS: %w", err)
+	}
+	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var watching sync.WaitGroup
+	settings := *s.nats.JetStreamConfig()
+	watching.Go(func() { keepStoring(life, s.nats, settings, trouble, log) })
+	s.stopWatching = func() {
+		cancel()
+		watching.Wait()
 	}
 	return nil
 }
@@ -53,7 +63,7 @@ func (s *Stack) kickRevoked(cfg config.NATS) error {
 	return err
 }
 
-func runNATS(ctx context.Context, spec serverconf.NATS, log *slog.Logger) (*server.Server, error) {
+func runNATS(ctx context.Context, spec serverconf.NATS, trouble chan<- struct{}, log *slog.Logger) (*server.Server, error) {
 	conf, err := spec.Render()
 	if err != nil {
 		return nil, err
@@ -62,13 +72,15 @@ func runNATS(ctx context.Context, spec serverconf.NATS, log *slog.Logger) (*serv
 	if err := opts.ProcessConfigString(conf); err != nil {
 		return nil, err
 	}
+	// The default follows what is free at the start, and would outlast a disk that was nearly full then.
+	opts.JetStreamMaxStore = 1 << 50
 	srv, err := server.NewServer(opts)
 	if err != nil {
 		return nil, err
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	srv.SetLogger(natsLog{log.With("process", "nats"), fail}, false, false)
+	srv.SetLogger(natsLog{log.With("process", "nats"), fail, trouble}, false, false)
 	srv.Start()
 	for ctx.Err() == nil {
 		if srv.ReadyForConnections(25*time.Millisecond) && ctx.Err() == nil {
@@ -82,14 +94,22 @@ func runNATS(ctx context.Context, spec serverconf.NATS, log *slog.Logger) (*serv
 
 // natsLog turns the server's fatal errors, which would exit, into a failed start.
 type natsLog struct {
-	log  *slog.Logger
-	fail context.CancelCauseFunc
+	log     *slog.Logger
+	fail    context.CancelCauseFunc
+	trouble chan<- struct{}
 }
 
 func (l natsLog) Noticef(format string, v ...any) { l.log.Debug(fmt.Sprintf(format, v...)) }
-func (l natsLog) Errorf(format string, v ...any)  { l.log.Error(fmt.Sprintf(format, v...)) }
 func (natsLog) Debugf(string, ...any)             {}
 func (natsLog) Tracef(string, ...any)             {}
+
+func (l natsLog) Errorf(format string, v ...any) {
+	l.log.Error(fmt.Sprintf(format, v...))
+	select {
+	case l.trouble <- struct{}{}:
+	default:
+	}
+}
 
 func (l natsLog) Warnf(format string, v ...any) {
 	// The passwords are random and lie in the same private home; bcrypt would only slow each login.

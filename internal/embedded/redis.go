@@ -3,6 +3,7 @@ package embedded
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -53,7 +54,16 @@ func (s *Stack) startRedis(ctx context.Context, cfg *config.Config, state *confi
 			return func() { _ = cmd.Process.Signal(syscall.SIGTERM) }, start(cmd)
 		},
 		Ready: func(ctx context.Context) error { return pingRedis(ctx, socket, password) },
+		Reset: func() error { return dropRedisData(dir) },
 	}, log)
+	return err
+}
+
+// dropRedisData loses nothing: monitors rebuild the queue from the event log.
+func dropRedisData(dir string) (err error) {
+	for _, name := range []string{"appendonlydir", "appendonly.aof", "dump.rdb"} {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(dir, name)))
+	}
 	return err
 }
 

@@ -47,12 +47,13 @@ type Process struct {
 
 // Stack is a home's running services.
 type Stack struct {
-	lock       *os.File
-	nats       *server.Server
-	redis      *child.Child
-	redisDir   *os.File // keeps the short name of a long socket path valid
-	clickhouse *child.Child
-	closing    sync.Once
+	lock         *os.File
+	nats         *server.Server
+	stopWatching func() // ends keepStoring
+	redis        *child.Child
+	redisDir     *os.File // keeps the short name of a long socket path valid
+	clickhouse   *child.Child
+	closing      sync.Once
 }
 
 // Start starts the stack of cfg.Home and returns once every service answers;
@@ -171,6 +172,9 @@ func (s *Stack) Close() (err error) {
 		var stopping sync.WaitGroup
 		for _, c := range s.children() {
 			stopping.Go(c.Stop)
+		}
+		if s.stopWatching != nil {
+			s.stopWatching()
 		}
 		if s.nats != nil {
 			s.nats.Shutdown()

@@ -51,6 +51,9 @@ func describe(job *record.Job) []string {
 		}
 		return []string{"rejected, so nothing was applied", cause}
 	case pb.StatusExpired:
+		if cause != "" {
+			return []string{"expired before it ran: " + cause}
+		}
 		return []string{"nobody approved it in time, so nothing was applied", "send it again if it is still needed"}
 	case pb.StatusCanceled:
 		return []string{"canceled", cause, discarded}

@@ -24,6 +24,7 @@ type View struct {
 	position  uint64         // the last event that came through Follow
 	active    map[string]int // queued and running jobs, by agent
 	total     int
+	awaiting  map[string]int // jobs awaiting approval, by agent
 	watchers  map[string][]chan *record.Job
 	listeners []*func(*record.Job)
 }
@@ -42,7 +43,10 @@ type Seen struct {
 }
 
 func newView() *View {
-	return &View{entries: map[string]*entry{}, active: map[string]int{}, watchers: map[string][]chan *record.Job{}}
+	return &View{
+		entries: map[string]*entry{}, active: map[string]int{}, awaiting: map[string]int{},
+		watchers: map[string][]chan *record.Job{},
+	}
 }
 
 // apply takes in a state once, whether Put or Follow brings it first.
@@ -98,13 +102,25 @@ func DropOutput(r *pb.Result) {
 }
 
 func (v *View) count(job *record.Job, by int) {
-	if !job.Result.Active() {
+	counts := v.awaiting
+	switch {
+	case job.Result.Active():
+		counts = v.active
+		v.total += by
+	case job.Result.Status != pb.StatusAwaitingApproval:
 		return
 	}
-	v.total += by
-	if v.active[job.Agent()] += by; v.active[job.Agent()] == 0 {
-		delete(v.active, job.Agent())
+	counts[job.Agent()] += by
+	if counts[job.Agent()] == 0 {
+		delete(counts, job.Agent())
 	}
+}
+
+// Awaiting counts an agent's jobs that await approval, their own or an earlier job's.
+func (v *View) Awaiting(agent string) int {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.awaiting[agent]
 }
 
 // Backlog counts the queued and running jobs of one agent, and of all.

@@ -22,7 +22,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/airlock/airlock/internal/audit"
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/disk"
 	"github.com/airlock/airlock/internal/node"
 )
 
@@ -33,13 +33,21 @@ const (
 	serviceNATS       = "nats"
 	serviceRedis      = "redis"
 	serviceClickHouse = "clickhouse"
+	serviceDisk       = "disk"
 )
+
+var complaints = map[string]string{
+	serviceNATS:  "nats does not answer",
+	serviceRedis: "redis does not answer",
+	serviceDisk:  "the disk is full, or cannot be written",
+}
 
 // Server is the endpoint. It starts out not ready.
 type Server struct {
 	node     *node.Node
 	monitor  bool
 	services map[string]func(context.Context) error
+	needed   []string // for readiness
 	ready    atomic.Bool
 	undo     []func()
 }
@@ -55,14 +63,20 @@ func Start(n *node.Node, version string, roles ...string) (*Server, error) {
 		return nil, fmt.Errorf("serve metrics: %w; give each process on a host its own metrics.listen", err)
 	}
 	s.services = map[string]func(context.Context) error{
-		serviceRedis: n.Queue.Ping,
+		serviceRedis: n.Queue.TryWrite,
 		serviceNATS: func(ctx context.Context) error {
 			if !n.Bus.Front.IsConnected() {
 				return errors.New("not connected")
 			}
-			_, err := n.Bus.CoreJS.Stream(ctx, jobs.Stream)
-			return err
+			return n.Registry.TryWrite(ctx)
 		},
+	}
+	s.needed = []string{serviceNATS, serviceRedis}
+	if slices.Contains(roles, "worker") {
+		s.needed = append(s.needed, serviceDisk)
+		s.services[serviceDisk] = func(context.Context) error {
+			return errors.Join(disk.Check(n.Config.Worker.DataDir), disk.Check(n.Config.Worker.RunDir))
+		}
 	}
 	registry := prometheus.NewRegistry()
 	info := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "airlock_info", Help: "1 for each role that this process runs."}, []string{"role", "version"})
@@ -100,7 +114,7 @@ func (s *Server) Close() {
 	}
 }
 
-// probe asks the services side by side, and says which answered in time.
+// probe asks the services side by side, all but ClickHouse with a write, and says which answered in time.
 func (s *Server) probe(ctx context.Context, names ...string) map[string]bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -128,10 +142,10 @@ func (s *Server) readiness(w http.ResponseWriter, r *http.Request) {
 	if !s.ready.Load() {
 		problems = append(problems, "starting or stopping")
 	}
-	up := s.probe(r.Context(), serviceNATS, serviceRedis)
+	up := s.probe(r.Context(), s.needed...)
 	for _, name := range slices.Sorted(maps.Keys(up)) {
 		if !up[name] {
-			problems = append(problems, name+" does not answer")
+			problems = append(problems, complaints[name])
 		}
 	}
 	if len(problems) > 0 {

@@ -75,12 +75,29 @@ func (q *Queue) Join(ctx context.Context, job *record.Job, atOnce int) error {
 	if session != "" {
 		rank = slices.Index(Priorities, "normal") // a session's jobs keep their order
 	}
-	return q.turn(ctx, "join", job.Agent(), job.Run(), job.Run()+"|"+session+"|"+queueOf(job), rank, max(atOnce, 1))
+	return q.turn(ctx, "join", job.Agent(), job.Run(), entryOf(job), rank, max(atOnce, 1))
 }
 
 // Leave ends a run's turn.
 func (q *Queue) Leave(ctx context.Context, agent, run string) error {
 	return q.turn(ctx, "leave", agent, run)
+}
+
+// Withdraw removes the place and the task of a job that ended while it was
+// queued. No worker may ever come to clear them.
+func (q *Queue) Withdraw(ctx context.Context, job *record.Job) error {
+	if err := q.redis.ZRem(ctx, waitingKey(job.Agent()), entryOf(job)).Err(); err != nil {
+		return err
+	}
+	err := asynq.NewInspectorFromRedisClient(q.redis).DeleteTask(queueOf(job), job.Run())
+	if errors.Is(err, asynq.ErrTaskNotFound) || errors.Is(err, asynq.ErrQueueNotFound) {
+		err = nil
+	}
+	return errors.Join(err, q.Leave(ctx, job.Agent(), job.Run()))
+}
+
+func entryOf(job *record.Job) string {
+	return job.Run() + "|" + job.GetRequest().GetSession() + "|" + queueOf(job)
 }
 
 // Detach lets the session's next job start while this run goes on.

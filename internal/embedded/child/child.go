@@ -32,6 +32,8 @@ const (
 	maxLogSize   = 8 << 20
 )
 
+var errNeverReady = errors.New("before it was ready")
+
 // Spec says how to run a server.
 type Spec struct {
 	Name string
@@ -43,6 +45,9 @@ type Spec struct {
 	Launch func(log *os.File, start func(*exec.Cmd) error) (stop func(), err error)
 	// Ready returns nil once the server answers.
 	Ready func(context.Context) error
+	// Reset, if set, removes the server's data. It is called when a process ends
+	// before it is ready, as one does that cannot read its data, and another is then tried.
+	Reset func() error
 }
 
 // Child is a supervised server.
@@ -107,14 +112,21 @@ func (c *Child) supervise(ctx context.Context, first chan<- error, log *slog.Log
 
 	served := false
 	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
-		err := c.run(ctx, func() {
+		ready := func() {
 			if served {
 				log.Info("restarted", "pid", c.PID())
 			} else {
 				first <- nil
 			}
 			served, backoff = true, minBackoff
-		})
+		}
+		err := c.run(ctx, ready)
+		if errors.Is(err, errNeverReady) && c.spec.Reset != nil && ctx.Err() == nil {
+			log.Warn("could not start; trying again without its data", "error", err, "log", c.logFile())
+			if err = c.spec.Reset(); err == nil {
+				err = c.run(ctx, ready)
+			}
+		}
 		if !served {
 			first <- err
 			return
@@ -175,13 +187,17 @@ func (c *Child) run(ctx context.Context, ready func()) error {
 		}
 	}()
 
-	if err := c.await(booting); err == nil {
+	unready := c.await(booting)
+	if unready == nil {
 		ready()
 	} else if errors.Is(booting.Err(), context.DeadlineExceeded) {
-		return fmt.Errorf("not ready after %s: %w", readyTimeout, err)
+		return fmt.Errorf("not ready after %s: %w", readyTimeout, unready)
 	}
 	select {
 	case <-exited:
+		if unready != nil {
+			return fmt.Errorf("it ended with %s %w", cmd.ProcessState, errNeverReady)
+		}
 		return fmt.Errorf("it ended with %s", cmd.ProcessState)
 	case <-ctx.Done():
 		return ctx.Err()

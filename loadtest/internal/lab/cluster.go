@@ -108,10 +108,10 @@ func (c *Cluster) lay() (err error) {
 		}
 	}
 	size := cmp.Or(c.shape.DiskSize, 64<<20)
-	if c.Volume, err = newDisk(filepath.Join(c.dir, "volume"), size); err != nil {
+	if c.Volume, err = NewDisk(filepath.Join(c.dir, "volume"), size); err != nil {
 		return err
 	}
-	if c.Store, err = newDisk(c.Of(NATS)[0].Dir, size); err != nil {
+	if c.Store, err = NewDisk(c.Of(NATS)[0].Dir, size); err != nil {
 		return err
 	}
 	if _, err := site.Write(c.siteFile("")); err != nil {
@@ -235,7 +235,7 @@ func (c *Cluster) Close() error {
 	}
 	for _, d := range []*Disk{c.Volume, c.Store} {
 		if d != nil {
-			err = errors.Join(err, d.close())
+			err = errors.Join(err, d.Close())
 		}
 	}
 	// ClickHouse's engine may still be dying; Enter removes whatever this leaves.

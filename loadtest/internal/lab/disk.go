@@ -18,7 +18,8 @@ type Disk struct {
 	ballast *os.File
 }
 
-func newDisk(dir string, size int64) (*Disk, error) {
+// NewDisk mounts a disk at dir. Only a program that has called [Enter] may.
+func NewDisk(dir string, size int64) (*Disk, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
@@ -48,6 +49,7 @@ func (d *Disk) Free() error {
 	return errors.Join(err, d.ballast.Truncate(0))
 }
 
-func (d *Disk) close() error {
+// Close unmounts the disk.
+func (d *Disk) Close() error {
 	return errors.Join(d.ballast.Close(), unix.Unmount(d.Dir, unix.MNT_DETACH))
 }

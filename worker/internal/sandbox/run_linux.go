@@ -236,6 +236,7 @@ func (r *run) notStarted(err error) error {
 // supervise watches the limits until stop is called. Nothing runs for a job that ends before the first tick.
 func (r *run) supervise(links *jobLinks) (stop func()) {
 	quit, done := make(chan struct{}), make(chan struct{})
+	stopWatching := r.watchReserve()
 	var timeout *time.Timer
 	if r.job.Timeout > 0 {
 		timeout = time.AfterFunc(r.job.Timeout, func() { r.stop(LimitTimeout) })
@@ -261,6 +262,7 @@ func (r *run) supervise(links *jobLinks) (stop func()) {
 		}
 	})
 	return sync.OnceFunc(func() {
+		stopWatching()
 		if timeout != nil {
 			timeout.Stop()
 		}

@@ -1,0 +1,134 @@
+//go:build linux
+
+package worker
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/queue"
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/changeset/tree"
+	"github.com/airlock/airlock/worker/internal/share"
+)
+
+// idleSession is how long a session must have been unused before it may go to make room.
+const idleSession = time.Hour
+
+func (w *worker) ledger(agent string) share.Ledger {
+	return share.Of(filepath.Join(w.data, "shares"), agent)
+}
+
+// trim removes what the agent no longer needs, down to the target, and returns what it then keeps.
+func (w *worker) trim(agent string, target func(kept int64) int64) int64 {
+	list := func() []share.Item { return append(w.runItems(agent), w.sessionItems(agent)...) }
+	before, after, err := w.ledger(agent).Trim(w.group.Context, list, target)
+	if err != nil {
+		w.Log.Warn("could not make room in an agent's share", "agent", agent, "error", err)
+	}
+	if after < before {
+		w.Log.Info("removed an agent's oldest unneeded data", "agent", agent, "bytes", before-after)
+	}
+	return after
+}
+
+func (w *worker) agents() (names []string) {
+	entries, _ := os.ReadDir(w.agentDir("")) // missing until the first job
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+// runFiles describes what is stored of a run: its output, and its change set.
+func (w *worker) runFiles(run string) (logs []share.Item, set share.Item) {
+	for _, stream := range []string{"stdout", "stderr"} {
+		path := w.logFile(run, stream)
+		if item := fileItem(path, func() error { return removeFile(path) }); item.Bytes > 0 {
+			logs = append(logs, item)
+		}
+	}
+	return logs, fileItem(filepath.Join(w.store.Dir(), "sets", run), func() error { return w.store.Remove(run) })
+}
+
+func fileItem(path string, remove func() error) share.Item {
+	const block = 4096
+	info, err := os.Stat(path)
+	if err != nil {
+		return share.Item{}
+	}
+	return share.Item{Bytes: max(info.Size(), block), Used: info.ModTime(), Remove: remove}
+}
+
+func removeFile(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// runItems lists the agent's output and change sets. A set that an apply has
+// touched belongs to the undo data, which has a budget of its own.
+func (w *worker) runItems(agent string) (items []share.Item) {
+	ledger := w.ledger(agent)
+	for _, run := range ledger.Runs() {
+		own, set := w.runFiles(run)
+		job, err := w.Jobs.Peek(queue.JobOf(run)), error(nil)
+		if job == nil && (len(own) > 0 || set.Bytes > 0) {
+			job, err = w.Jobs.Get(w.group.Context, queue.JobOf(run))
+		}
+		if set.Bytes > 0 && job.GetAppliedAt() == nil && job.GetResult().GetChangeStatus() != pb.ChangeFailed {
+			own = append(own, set)
+		}
+		needed := job != nil && job.Open() || err != nil && !jobs.IsNotFound(err)
+		for _, item := range own {
+			if needed {
+				item.Remove = nil
+			}
+			items = append(items, item)
+		}
+		if len(own) == 0 {
+			ledger.Forget(run)
+		}
+	}
+	return items
+}
+
+func (w *worker) sessionItems(agent string) (items []share.Item) {
+	sessions, err := tree.Open(filepath.Join(w.agentDir(agent), "sessions"))
+	if err != nil {
+		return nil
+	}
+	defer sessions.Close()
+	names, _ := sessions.List(".") // missing until the first
+	for _, name := range names {
+		size, _ := sessions.Usage(name) // a job may change it meanwhile; what was seen counts
+		node, _ := sessions.Lstat(name)
+		item := share.Item{Bytes: size, Used: time.Unix(0, node.MTime), Session: true}
+		if time.Since(item.Used) > idleSession && !w.sessionInUse(agent, name) {
+			item.Remove = func() error { return changeset.RemoveAll(sessions.Path(name)) }
+		}
+		items = append(items, item)
+	}
+	return items
+}
+
+func (w *worker) sessionInUse(agent, name string) bool {
+	return len(w.Jobs.Select(func(j *record.Job) bool { return j.Agent() == agent && j.Request.GetSession() == name })) > 0
+}
+
+// forgetCollected takes the runs whose files have been removed by age off the agent's ledger.
+func (w *worker) forgetCollected(agent string) {
+	ledger := w.ledger(agent)
+	for _, run := range ledger.Runs() {
+		if logs, set := w.runFiles(run); len(logs) == 0 && set.Bytes == 0 {
+			ledger.Forget(run)
+		}
+	}
+}
