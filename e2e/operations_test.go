@@ -13,6 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/testkit/rig"
@@ -73,7 +74,7 @@ func TestOperations(t *testing.T) {
 		failsSaying(t, r.CLI(t, "dead", "retry", first.Id), "not a dead letter")
 		_, err := r.Node().Jobs.Update(t.Context(), first.Id, func(job *record.Job, _ *record.Event) error {
 			job.Crashes = 3
-			job.End(pb.StatusFailed, record.Refusal(pb.CodeDeadLetter, "set aside"))
+			job.End(pb.StatusFailed, protocol.Refusal(pb.CodeDeadLetter, "set aside"))
 			return nil
 		})
 		rig.Check(t, err)

@@ -14,7 +14,7 @@ import (
 
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/monitor/internal/console"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -69,7 +69,7 @@ func (m *monitor) startConsole(drill console.Drill) (err error) {
 // serveCounted is serve under the bound on a user's requests, which NATS and the console share.
 func (m *monitor) serveCounted(ctx context.Context, user, verb string, request *pb.JobRequest) (proto.Message, error) {
 	if !m.countCall(user, 1) {
-		return nil, record.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls)
+		return nil, protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls)
 	}
 	defer m.countCall(user, -1)
 	return m.serve(ctx, user, verb, request)

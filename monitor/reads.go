@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/secrets"
@@ -32,7 +33,7 @@ func (m *monitor) read(ctx context.Context, c call, job *record.Job, names []str
 	read := &record.Read{Verb: c.verb, Request: c.JobRequest, Names: names, Redact: redact, Running: job.Executing()}
 	err = m.Bus.Call(ctx, bus.PoolReads(job.Pool), time.Minute, read, page)
 	if errors.Is(err, nats.ErrNoResponders) {
-		return nil, record.Retryable(pb.CodeUnavailable, time.Second, "job %s keeps its files in the pool %q, where no worker runs", job.ID(), job.Pool)
+		return nil, protocol.Retryable(pb.CodeUnavailable, time.Second, "job %s keeps its files in the pool %q, where no worker runs", job.ID(), job.Pool)
 	}
 	return page, err
 }
@@ -42,11 +43,11 @@ func (m *monitor) logs(ctx context.Context, c call, job *record.Job) (proto.Mess
 		c.Stream = "stdout"
 	}
 	if c.Stream != "stdout" && c.Stream != "stderr" {
-		return nil, record.Refusal(pb.CodeInvalidRequest, "stream is %.40q; use stdout or stderr", c.Stream)
+		return nil, protocol.Refusal(pb.CodeInvalidRequest, "stream is %.40q; use stdout or stderr", c.Stream)
 	}
-	data, _, whole := record.Output(job.Result, c.Stream)
+	data, _, whole := protocol.OutputOf(job.Result, c.Stream)
 	if whole && !job.Executing() {
-		return record.NewChunk(data[min(c.Offset, int64(len(data))):], c.Offset, false), nil
+		return protocol.NewChunk(data[min(c.Offset, int64(len(data))):], c.Offset, false), nil
 	}
 	return m.read(ctx, c, job, []string{job.Run()}, &pb.Chunk{})
 }
@@ -60,7 +61,7 @@ func (m *monitor) changes(ctx context.Context, c call, job *record.Job) (proto.M
 
 func (m *monitor) fetch(ctx context.Context, c call, job *record.Job) (proto.Message, error) {
 	if job.ChangeSet == "" {
-		return nil, record.Refusal(pb.CodeNotFound, "job %s wrote no files", job.ID())
+		return nil, protocol.Refusal(pb.CodeNotFound, "job %s wrote no files", job.ID())
 	}
 	if !path.IsAbs(c.Path) {
 		c.Path = path.Join(job.Result.Workspace, c.Path)
@@ -74,7 +75,7 @@ func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
 		ids = append([]string{c.Id}, ids...)
 	}
 	if len(ids) > maxCombined {
-		return nil, record.Refusal(pb.CodeTooLarge, "a diff combines at most %d jobs", maxCombined)
+		return nil, protocol.Refusal(pb.CodeTooLarge, "a diff combines at most %d jobs", maxCombined)
 	}
 	var last *record.Job
 	var names []string
@@ -87,7 +88,7 @@ func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
 			continue
 		}
 		if last != nil && last.Pool != job.Pool {
-			return nil, record.Refusal(pb.CodeInvalidRequest, "jobs %s and %s ran in different pools, so their diffs cannot be combined", last.ID(), id)
+			return nil, protocol.Refusal(pb.CodeInvalidRequest, "jobs %s and %s ran in different pools, so their diffs cannot be combined", last.ID(), id)
 		}
 		last, names = job, append(names, job.ChangeSet)
 	}
@@ -104,5 +105,5 @@ func requestPage(c call, job *record.Job) (proto.Message, error) {
 		secrets.Mask(data)
 	}
 	rest := data[min(c.Offset, int64(len(data))):]
-	return record.NewChunk(rest[:min(len(rest), record.ChunkSize)], c.Offset, len(rest) > record.ChunkSize), err
+	return protocol.NewChunk(rest[:min(len(rest), protocol.ChunkSize)], c.Offset, len(rest) > protocol.ChunkSize), err
 }

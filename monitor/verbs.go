@@ -10,6 +10,7 @@ import (
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -31,21 +32,21 @@ type call struct {
 }
 
 func (m *monitor) onVerb(msg *nats.Msg) {
-	user, verb, _ := strings.Cut(strings.TrimPrefix(msg.Subject, bus.Job), ".")
-	if msg.Reply != "" && !bus.OwnsReply(user, msg.Reply) {
-		m.Log.Warn("dropped a request whose reply subject is not the sender's", "user", user, "inbox_prefix", bus.InboxPrefix(user))
+	user, verb, _ := strings.Cut(strings.TrimPrefix(msg.Subject, protocol.Job), ".")
+	if msg.Reply != "" && !protocol.OwnsReply(user, msg.Reply) {
+		m.Log.Warn("dropped a request whose reply subject is not the sender's", "user", user, "inbox_prefix", protocol.InboxPrefix(user))
 		return
 	}
 	respond := func(reply proto.Message, err error) {
 		if err != nil {
-			reply = refused(verb, record.AsRefusal(err))
+			reply = refused(verb, protocol.AsRefusal(err))
 		}
 		if err := bus.Respond(msg, reply); err != nil {
 			m.Log.Warn("could not reply", "user", user, "verb", verb, "error", err)
 		}
 	}
 	if !m.countCall(user, 1) {
-		respond(nil, record.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls))
+		respond(nil, protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls))
 		return
 	}
 	m.group.Go(func() {
@@ -54,7 +55,7 @@ func (m *monitor) onVerb(msg *nats.Msg) {
 		if id, plain := bus.Plain(msg.Header, msg.Data); plain {
 			request.Id = strings.TrimSpace(id)
 		} else if err := bus.Decode(msg.Header, msg.Data, request); err != nil {
-			respond(nil, record.Refusal(pb.CodeInvalidRequest, "%v", err))
+			respond(nil, protocol.Refusal(pb.CodeInvalidRequest, "%v", err))
 			return
 		}
 		respond(m.serve(m.group.Context, user, verb, request))
@@ -95,7 +96,7 @@ func (m *monitor) serve(ctx context.Context, user, verb string, request *pb.JobR
 	if c.user, err = m.Registry.Account(ctx, user); err != nil {
 		return nil, err
 	}
-	if c.wait, err = record.Wait(request.Wait); err != nil {
+	if c.wait, err = protocol.Wait(request.Wait); err != nil {
 		return nil, err
 	}
 	if err := c.permitted(); err != nil {
@@ -135,14 +136,14 @@ func (m *monitor) serve(ctx context.Context, user, verb string, request *pb.JobR
 }
 
 func (c call) permitted() error {
-	forbid := func(format string, args ...any) error { return record.Refusal(pb.CodeForbidden, format, args...) }
+	forbid := func(format string, args ...any) error { return protocol.Refusal(pb.CodeForbidden, format, args...) }
 	switch {
 	case c.user.Revoked:
 		return forbid("the credential of %s was revoked", c.user.Name)
 	case c.Offset < 0:
-		return record.Refusal(pb.CodeInvalidRequest, "offset must not be negative")
+		return protocol.Refusal(pb.CodeInvalidRequest, "offset must not be negative")
 	case len(c.Comment) > maxComment:
-		return record.Refusal(pb.CodeTooLarge, "comment has %d bytes and the limit is %d", len(c.Comment), maxComment)
+		return protocol.Refusal(pb.CodeTooLarge, "comment has %d bytes and the limit is %d", len(c.Comment), maxComment)
 	}
 	switch c.verb {
 	case "show", "wait", "request", "logs", "diff", "changes", "activity", "fetch", "pending":
@@ -155,7 +156,7 @@ func (c call) permitted() error {
 			return forbid("only a reviewer can %s, and %s is an %s", c.verb, c.user.Name, c.user.Role)
 		}
 	default:
-		return record.Refusal(pb.CodeInvalidRequest, "there is no verb %.40q; there are %s", c.verb, verbNames)
+		return protocol.Refusal(pb.CodeInvalidRequest, "there is no verb %.40q; there are %s", c.verb, verbNames)
 	}
 	return nil
 }
@@ -167,7 +168,7 @@ func (c call) sees(job *record.Job) bool {
 
 func (m *monitor) find(ctx context.Context, c call, id string) (*record.Job, error) {
 	if id == "" {
-		return nil, record.Refusal(pb.CodeInvalidRequest, `%s needs a job's id, as in {"id": "01J…"}`, c.verb)
+		return nil, protocol.Refusal(pb.CodeInvalidRequest, `%s needs a job's id, as in {"id": "01J…"}`, c.verb)
 	}
 	job, err := m.Jobs.Get(ctx, strings.ToUpper(id))
 	if err == nil && !c.sees(job) {

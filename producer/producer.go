@@ -21,6 +21,7 @@ import (
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/jobs"
 	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -60,14 +61,14 @@ func (p *producer) start(ctx context.Context) error {
 	if err := p.serveSubmissions(ctx); err != nil {
 		return err
 	}
-	return p.group.Subscribe(p.Bus.Front, bus.Run+"*", "producers", p.onRun)
+	return p.group.Subscribe(p.Bus.Front, protocol.Run+"*", "producers", p.onRun)
 }
 
 // onRun must not block: it sees every agent's requests, one at a time.
 func (p *producer) onRun(m *nats.Msg) {
-	in := &arrival{id: ulid.Make().String(), agent: strings.TrimPrefix(m.Subject, bus.Run), header: m.Header, body: m.Data, at: time.Now()}
-	if m.Reply != "" && !bus.OwnsReply(in.agent, m.Reply) {
-		p.Log.Warn("dropped a request whose reply subject is not the sender's", "agent", in.agent, "inbox_prefix", bus.InboxPrefix(in.agent))
+	in := &arrival{id: ulid.Make().String(), agent: strings.TrimPrefix(m.Subject, protocol.Run), header: m.Header, body: m.Data, at: time.Now()}
+	if m.Reply != "" && !protocol.OwnsReply(in.agent, m.Reply) {
+		p.Log.Warn("dropped a request whose reply subject is not the sender's", "agent", in.agent, "inbox_prefix", protocol.InboxPrefix(in.agent))
 		return
 	}
 	respond := func(result *pb.Result) {
@@ -84,7 +85,7 @@ func (p *producer) onRun(m *nats.Msg) {
 		job, err := p.admit(p.group.Context, in)
 		arrived()
 		if err != nil {
-			respond(turnedAway(in, record.AsRefusal(err)))
+			respond(turnedAway(in, protocol.AsRefusal(err)))
 			return
 		}
 		respond(p.Present(p.Jobs.Wait(p.group.Context, job, in.wait, jobs.Settled)))

@@ -9,6 +9,7 @@ import (
 	"github.com/airlock/airlock/classifier"
 	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/shell"
@@ -44,7 +45,7 @@ func refuse(q *pb.Request, account registry.Account, p *policy.Policy, now time.
 	}
 	if !p.Sandbox.Shell && q.Command != "" {
 		if _, err := shell.Split(q.Command, "/"); err != nil {
-			return record.Refusal(pb.CodePolicyDenied, "the policy allows no shell, and %v; send one program with plain arguments", err)
+			return protocol.Refusal(pb.CodePolicyDenied, "the policy allows no shell, and %v; send one program with plain arguments", err)
 		}
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/oklog/ulid/v2"
 
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/wirejson"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -25,7 +26,7 @@ const ackWait = 10 * time.Second
 // serveSubmissions turns the durable intake's messages into jobs.
 func (p *producer) serveSubmissions(ctx context.Context) error {
 	stream, err := p.Bus.Stream(ctx, p.Bus.FrontJS, jetstream.StreamConfig{
-		Name: "AIRLOCK_SUBMIT", Subjects: []string{bus.Submit + "*"}, Retention: jetstream.WorkQueuePolicy,
+		Name: "AIRLOCK_SUBMIT", Subjects: []string{protocol.Submit + "*"}, Retention: jetstream.WorkQueuePolicy,
 		MaxMsgsPerSubject: maxSubmitted, Discard: jetstream.DiscardNew, DiscardNewPerSubject: true,
 		// Message ids span the stream, so one agent's could suppress another's.
 		// The window is the least there is; idempotency_key does this job.
@@ -58,7 +59,7 @@ func (p *producer) onSubmit(m jetstream.Msg) {
 		p.Log.Error("a submission has no position", "error", err)
 		return
 	}
-	in := &arrival{id: submissionID(meta), agent: strings.TrimPrefix(m.Subject(), bus.Submit), header: m.Headers(), body: m.Data(), at: time.Now()}
+	in := &arrival{id: submissionID(meta), agent: strings.TrimPrefix(m.Subject(), protocol.Submit), header: m.Headers(), body: m.Data(), at: time.Now()}
 	sequence := meta.Sequence.Stream
 	if wait := p.deferred.behind(in.agent, sequence, in.at, p.taken); wait > 0 {
 		p.postpone(m, in.agent, sequence, wait)
@@ -69,7 +70,7 @@ func (p *producer) onSubmit(m jetstream.Msg) {
 	if refusal == nil {
 		job, err = p.admit(p.group.Context, in)
 		arrived()
-		refusal = record.AsRefusal(err)
+		refusal = protocol.AsRefusal(err)
 	}
 	switch {
 	case refusal.GetRetryAfter() > 0:
@@ -134,7 +135,7 @@ func (p *producer) taken(sequence uint64) bool {
 func (p *producer) announce(result *pb.Result) {
 	data, err := wirejson.Marshal(result)
 	if err == nil {
-		err = p.Bus.Front.Publish(bus.Result+result.Agent+"."+result.Id, data)
+		err = p.Bus.Front.Publish(protocol.Result+result.Agent+"."+result.Id, data)
 	}
 	if err != nil {
 		p.Log.Warn("could not announce a result", "job", result.Id, "error", err)

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/lane"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/survey"
@@ -27,7 +27,7 @@ func (r *run) confirmLane() error {
 		}
 	}
 	if !slices.Contains(r.lanes, result.Lane) {
-		return record.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which does not work on its worker (%s)", r.laneProblem)
+		return protocol.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which does not work on its worker (%s)", r.laneProblem)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -88,7 +89,7 @@ func (r *run) measure() error {
 	}
 	if path := r.draft.Covers(r.denied); path != "" {
 		r.observe(&pb.Activity{Kind: "write", Layer: pb.LayerFilesystem, Blocked: true, Target: text.Path(path), Detail: "deny " + text.Path(path)})
-		return record.Refusal(pb.CodePolicyDenied, "it changed, moved or removed %s, which the policy denies, so none of its changes can be applied", text.Line(path))
+		return protocol.Refusal(pb.CodePolicyDenied, "it changed, moved or removed %s, which the policy denies, so none of its changes can be applied", text.Line(path))
 	}
 	if err := r.survey(); err != nil || r.draft.Empty() {
 		return err

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/promote"
@@ -67,10 +68,10 @@ func applied(job *record.Job, err error) bool {
 		job.End(pb.StatusCompleted, nil)
 	case errors.As(err, &conflict):
 		r.ChangeStatus = pb.ChangeConflict
-		job.End(pb.StatusCompleted, record.Refusal(pb.CodeConflict, "%s %s", conflict.Path, conflict.Reason))
+		job.End(pb.StatusCompleted, protocol.Refusal(pb.CodeConflict, "%s %s", conflict.Path, conflict.Reason))
 	default:
 		r.ChangeStatus = pb.ChangeFailed
-		job.End(pb.StatusFailed, record.Refusal(pb.CodeApplyFailed, "its changes could not be applied, and none was: %v", err))
+		job.End(pb.StatusFailed, protocol.Refusal(pb.CodeApplyFailed, "its changes could not be applied, and none was: %v", err))
 	}
 	return true
 }
@@ -87,9 +88,9 @@ func undone(job *record.Job, err error) bool {
 	case err == nil:
 		r.ChangeStatus, r.Error = pb.ChangeUndone, nil
 	case errors.As(err, &conflict):
-		r.Error = record.Refusal(pb.CodeConflict, "it could not be undone: %s %s", conflict.Path, conflict.Reason)
+		r.Error = protocol.Refusal(pb.CodeConflict, "it could not be undone: %s %s", conflict.Path, conflict.Reason)
 	default:
-		r.Error = record.Refusal(pb.CodeUndoFailed, "it could not be undone: %v", err)
+		r.Error = protocol.Refusal(pb.CodeUndoFailed, "it could not be undone: %v", err)
 	}
 	return true
 }

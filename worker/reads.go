@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/secrets"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -34,7 +35,7 @@ func (w *worker) onRead(msg *nats.Msg) {
 					gone = fmt.Sprintf("the job wrote no file %q, or it is no longer kept", read.Request.GetPath())
 				}
 				// Every kind of page has its error in the same field.
-				return &pb.Chunk{Error: record.Refusal(pb.CodeNotFound, "%s", gone)}, nil
+				return &pb.Chunk{Error: protocol.Refusal(pb.CodeNotFound, "%s", gone)}, nil
 			}
 			return page, err
 		})
@@ -75,7 +76,7 @@ func (w *worker) changesPage(name string, offset int) (*pb.ChangeList, error) {
 	page, size := &pb.ChangeList{Total: int64(total)}, 0
 	for _, change := range changes {
 		page.Changes = append(page.Changes, change)
-		if size += proto.Size(change); size > record.ChunkSize {
+		if size += proto.Size(change); size > protocol.ChunkSize {
 			break
 		}
 	}
@@ -114,7 +115,7 @@ func fileChunk(path string, read *record.Read) (*pb.Chunk, error) {
 
 func chunk(file io.ReaderAt, size int64, read *record.Read) (*pb.Chunk, error) {
 	offset := min(read.Request.GetOffset(), size)
-	end := min(offset+record.ChunkSize, size)
+	end := min(offset+protocol.ChunkSize, size)
 	from, to := offset, end
 	if read.Redact {
 		from, to = max(offset-secrets.Context, 0), min(end+secrets.Context, size)
@@ -131,5 +132,5 @@ func chunk(file io.ReaderAt, size int64, read *record.Read) (*pb.Chunk, error) {
 		end = max(from+int64(bytes.LastIndexByte(data, '\n'))+1, offset)
 		size = end
 	}
-	return record.NewChunk(data[offset-from:end-from], offset, end < size), nil
+	return protocol.NewChunk(data[offset-from:end-from], offset, end < size), nil
 }

@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
 )
@@ -43,7 +43,7 @@ func (r *run) checkSaw() error {
 	}
 	now, err := r.fingerprint()
 	if err == nil && now != r.job.Saw {
-		return record.Refusal(pb.CodeConflict, "its files or its session changed after it asked for the network, so the approval no longer fits and nothing was sent")
+		return protocol.Refusal(pb.CodeConflict, "its files or its session changed after it asked for the network, so the approval no longer fits and nothing was sent")
 	}
 	return err
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/lockfile"
 	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/worker/internal/changeset"
@@ -75,8 +76,8 @@ func newID() string {
 
 func (w *worker) openData(context.Context) (err error) {
 	cfg := w.Config
-	if !bus.ValidName(cfg.Worker.Pool) {
-		return fmt.Errorf("worker.pool is %q; use %s", cfg.Worker.Pool, bus.NameRule)
+	if !protocol.ValidName(cfg.Worker.Pool) {
+		return fmt.Errorf("worker.pool is %q; use %s", cfg.Worker.Pool, protocol.NameRule)
 	}
 	if w.home, err = os.UserHomeDir(); err != nil {
 		return fmt.Errorf("find the home directory, which ~ in a policy stands for: %w", err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -29,7 +30,7 @@ func newDeadCommand(a *app) *cobra.Command {
 func (a *app) retryDeadLetter(ctx context.Context, n *node.Node, args []string) error {
 	job, err := n.Jobs.Update(ctx, strings.ToUpper(args[0]), func(job *record.Job, _ *record.Event) error {
 		if r := job.Result; r.Status != pb.StatusFailed || r.GetError().GetCode() != pb.CodeDeadLetter {
-			return record.Refusal(pb.CodeWrongState, "job %s is not a dead letter: its status is %s", r.Id, r.Status)
+			return protocol.Refusal(pb.CodeWrongState, "job %s is not a dead letter: its status is %s", r.Id, r.Status)
 		}
 		job.Crashes = 0
 		job.Requeue()

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/producer/client"
@@ -45,7 +45,7 @@ func (a *app) decideEach(ids []string, decide func(id string) (*pb.Result, error
 		case err != nil:
 			a.note("%s", text.Line(err.Error()))
 			if a.json {
-				refusal := record.AsRefusal(err)
+				refusal := protocol.AsRefusal(err)
 				_ = a.print(&pb.Result{Id: text.Line(id), Status: pb.StatusInvalid, ChangeStatus: pb.ChangeNone, Error: refusal, Message: refusal.Message}) // it fails anyway
 			}
 		case a.json:
@@ -62,7 +62,7 @@ func (a *app) decideEach(ids []string, decide func(id string) (*pb.Result, error
 
 func (a *app) hintSecondPerson(r *pb.Result) {
 	if approval := r.Approval; r.Status == pb.StatusAwaitingApproval && len(approval.GetApprovers()) == 1 && approval.Required > 1 {
-		a.note("another reviewer must approve it too. %s", record.LoneReviewer)
+		a.note("another reviewer must approve it too. %s", protocol.LoneReviewer)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/producer/client"
@@ -86,7 +86,7 @@ func (a *app) printBytes(copyTo func(io.Writer) error) error {
 	if err := copyTo(&all); err != nil {
 		return err
 	}
-	return a.print(record.NewChunk(all.Bytes(), 0, false))
+	return a.print(protocol.NewChunk(all.Bytes(), 0, false))
 }
 
 func (a *app) printOutput(ctx context.Context, c *client.Client, r *pb.Result) error {
@@ -171,8 +171,8 @@ func newLogsCommand(a *app) *cobra.Command {
 			StdoutBase64 []byte `json:"stdout_base64,omitempty"`
 			StderrBase64 []byte `json:"stderr_base64,omitempty"`
 		}{ID: args[0]}
-		logs.Stdout, logs.StdoutBase64 = record.Text(stdout.Bytes())
-		logs.Stderr, logs.StderrBase64 = record.Text(stderr.Bytes())
+		logs.Stdout, logs.StdoutBase64 = protocol.Text(stdout.Bytes())
+		logs.Stderr, logs.StderrBase64 = protocol.Text(stderr.Bytes())
 		return a.print(logs)
 	})
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/cmd/airlock/internal/mcpserver"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -60,5 +60,5 @@ func (a *app) asAgentOnly(ctx context.Context, name string) (*client.Client, err
 		return c, nil
 	}
 	c.Close()
-	return nil, cmp.Or[error](err, record.Refusal(pb.CodeForbidden, "%s names %s, who is not an agent; hooks and MCP take only an agent's credential", urlVariable, c.User()))
+	return nil, cmp.Or[error](err, protocol.Refusal(pb.CodeForbidden, "%s names %s, who is not an agent; hooks and MCP take only an agent's credential", urlVariable, c.User()))
 }

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/protocol"
 )
 
 // Backup copies the audit to a new directory of that name among ClickHouse's backups. Monitors may go on writing.
@@ -35,8 +35,8 @@ func (s *Store) Restore(ctx context.Context, name string) error {
 }
 
 func (s *Store) transfer(ctx context.Context, what, name, statement string) error {
-	if !bus.ValidName(name) {
-		return fmt.Errorf("%.80q cannot name a backup; use %s", name, bus.NameRule)
+	if !protocol.ValidName(name) {
+		return fmt.Errorf("%.80q cannot name a backup; use %s", name, protocol.NameRule)
 	}
 	if err := s.conn.Exec(ctx, statement, name); err != nil {
 		return fmt.Errorf("%s %s: %w", what, name, err)

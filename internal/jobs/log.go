@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/wirejson"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -42,11 +43,11 @@ var (
 
 // NotFound is the refusal for an id that is unknown, or another agent's.
 func NotFound(id string) *pb.Error {
-	return record.Refusal(pb.CodeNotFound, "there is no job %.80q; older jobs are only in the audit", id)
+	return protocol.Refusal(pb.CodeNotFound, "there is no job %.80q; older jobs are only in the audit", id)
 }
 
 // IsNotFound reports whether err came from NotFound.
-func IsNotFound(err error) bool { return record.AsRefusal(err).GetCode() == pb.CodeNotFound }
+func IsNotFound(err error) bool { return protocol.AsRefusal(err).GetCode() == pb.CodeNotFound }
 
 // Log reads and writes jobs.
 type Log struct {
@@ -93,7 +94,7 @@ func decodeJob(data []byte, revision uint64) (*record.Job, error) {
 
 // Get returns a job's latest state, from the log's leader.
 func (l *Log) Get(ctx context.Context, id string) (*record.Job, error) {
-	if !bus.ValidName(id) {
+	if !protocol.ValidName(id) {
 		return nil, NotFound(id)
 	}
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
@@ -131,7 +132,7 @@ func (l *Log) Put(ctx context.Context, job *record.Job, details *record.Event) e
 	l.apply(event.Job, false)
 	data, err := wirejson.Marshal(job.Result)
 	if err == nil {
-		err = l.bus.Front.Publish(bus.Result+job.Agent()+"."+job.ID(), data)
+		err = l.bus.Front.Publish(protocol.Result+job.Agent()+"."+job.ID(), data)
 	}
 	if err != nil {
 		l.log.Warn("could not announce a result", "job", job.ID(), "error", err)

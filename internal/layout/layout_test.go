@@ -17,17 +17,27 @@ const module = "github.com/airlock/airlock/"
 
 // mayImport lists what each top directory may import besides itself. Tests may import anything.
 var mayImport = map[string][]string{
-	"proto":      {},
-	"models":     {},
-	"internal":   {"proto"},
-	"classifier": {"internal", "proto", "models"},
-	"producer":   {"internal", "proto", "classifier"},
-	"worker":     {"internal", "proto"},
-	"monitor":    {"internal", "proto"},
-	"deploy":     {"internal", "proto"},
-	"cmd":        {"internal", "proto", "models", "classifier", "producer", "worker", "monitor", "deploy"},
-	"loadtest":   {"internal", "proto", "models", "classifier", "producer", "worker", "monitor", "deploy"},
-	"examples":   {"proto", "producer/client"},
+	"proto":       {},
+	"models":      {},
+	"internal":    {"proto"},
+	"classifier":  {"internal", "proto", "models"},
+	"producer":    {"internal", "proto", "classifier"},
+	"worker":      {"internal", "proto"},
+	"monitor":     {"internal", "proto"},
+	"deploy":      {"internal", "proto"},
+	"server":      {"internal", "proto", "classifier", "producer", "worker", "monitor"},
+	"integration": {"internal", "proto", "producer/client"},
+	"cmd":         {"internal", "proto", "models", "classifier", "producer", "worker", "monitor", "deploy", "server", "integration"},
+	"loadtest":    {"internal", "proto", "models", "classifier", "producer", "worker", "monitor", "deploy"},
+	"examples":    {"proto", "producer/client", "server"},
+}
+
+// onlyImports lists all that these packages may import, so that a program that uses the client stays small.
+var onlyImports = map[string][]string{
+	"producer/client":   {"proto/airlock/v1", "internal/protocol"},
+	"internal/protocol": {"proto/airlock/v1", "internal/text", "internal/wirejson"},
+	"internal/text":     {},
+	"internal/wirejson": {},
 }
 
 func within(pkg, dir string) bool { return pkg == dir || strings.HasPrefix(pkg, dir+"/") }
@@ -36,6 +46,8 @@ func allowed(from, to string) bool {
 	const testkit = "internal/testkit"
 	top, _, _ := strings.Cut(from, "/")
 	switch {
+	case onlyImports[from] != nil:
+		return slices.Contains(onlyImports[from], to)
 	case within(from, testkit):
 		return true
 	case within(to, testkit):
@@ -57,6 +69,8 @@ func TestRules(t *testing.T) {
 		{"internal/jobs", "producer", false},
 		{"proto/airlock/v1", "internal/text", false},
 		{"worker", "internal/testkit", false},
+		{"producer/client", "internal/config", false},
+		{"internal/protocol", "internal/shell", false},
 		{"unlisted", "internal/text", false},
 	} {
 		if got := allowed(c.from, c.to); got != c.want {

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -82,7 +83,7 @@ func (x *Job) Abandon() {
 	case x.CancelRequested:
 		x.End(pb.StatusCanceled, nil)
 	case x.WroteNetwork:
-		x.End(pb.StatusInterrupted, Refusal(pb.CodeWorkerLost,
+		x.End(pb.StatusInterrupted, protocol.Refusal(pb.CodeWorkerLost,
 			"its worker stopped after it had written to the network, so it is not run again; check the remote side before you resend it"))
 	default:
 		x.Requeue()

@@ -2,8 +2,10 @@ package record
 
 import (
 	"strings"
-	"time"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/shell"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -54,23 +56,9 @@ func CommandLine(q *pb.Request) string {
 	return language.Argv[0] + " " + flag + " " + shell.Quote(q.Code)
 }
 
-// MaxWait bounds how long one request may wait for a job.
-const MaxWait = time.Hour
-
-// Duration reads a request's field such as "30s". An empty one gives the fallback.
-func Duration(field, value string, fallback time.Duration) (time.Duration, error) {
-	if value == "" {
-		return fallback, nil
-	}
-	d, err := time.ParseDuration(value)
-	if err != nil || d < 0 {
-		return 0, Refusal(pb.CodeInvalidRequest, `%s is %.40q, which is not a duration such as "30s" or "10m"`, field, value)
-	}
-	return d, nil
-}
-
-// Wait reads a request's wait, which is a minute unless it says otherwise.
-func Wait(value string) (time.Duration, error) {
-	d, err := Duration("wait", value, time.Minute)
-	return min(d, MaxWait), err
+// Redacted returns a copy of an activity with its secrets hidden.
+func Redacted(a *pb.Activity) *pb.Activity {
+	a = proto.CloneOf(a)
+	a.Target, a.Args, a.Detail = secrets.Redact(a.Target), secrets.RedactArgs(a.Args), secrets.Redact(a.Detail)
+	return a
 }

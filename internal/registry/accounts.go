@@ -15,7 +15,7 @@ import (
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/policy"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -58,8 +58,8 @@ func (a *Account) identify(name string) {
 }
 
 func checkName(name string) error {
-	if !bus.ValidName(name) {
-		return record.Refusal(pb.CodeInvalidRequest, "the name %.80q is not valid: use %s", name, bus.NameRule)
+	if !protocol.ValidName(name) {
+		return protocol.Refusal(pb.CodeInvalidRequest, "the name %.80q is not valid: use %s", name, protocol.NameRule)
 	}
 	return nil
 }
@@ -171,7 +171,7 @@ func (r *Registry) Authenticate(ctx context.Context, name, token string) (Accoun
 		account.Role == Agent && is(hashToken(r.cfg.Owner.AgentToken)) ||
 		name == OwnerReviewer && is(hashToken(r.cfg.Owner.ReviewerToken))
 	if !valid || account.Revoked {
-		return Account{}, record.Refusal(pb.CodeForbidden, "the name or the token is wrong, or was revoked")
+		return Account{}, protocol.Refusal(pb.CodeForbidden, "the name or the token is wrong, or was revoked")
 	}
 	return account, nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/protocol"
 )
 
 // frontAccount is the NATS account in which users land.
@@ -62,12 +62,12 @@ func (r *Registry) login(ctx context.Context, issuer nkeys.KeyPair, token string
 // subjects that hold its name.
 func permissions(a Account) jwt.Permissions {
 	var p jwt.Permissions
-	p.Pub.Allow.Add(bus.Job + a.Name + ".*")
+	p.Pub.Allow.Add(protocol.Job + a.Name + ".*")
 	watched := ">"
 	if a.Role == Agent {
-		p.Pub.Allow.Add(bus.Run+a.Name, bus.Submit+a.Name)
+		p.Pub.Allow.Add(protocol.Run+a.Name, protocol.Submit+a.Name)
 		watched = a.Name + ".>"
 	}
-	p.Sub.Allow.Add(bus.InboxPrefix(a.Name)+".>", bus.Result+watched, bus.Output+watched, bus.Activity+watched)
+	p.Sub.Allow.Add(protocol.InboxPrefix(a.Name)+".>", protocol.Result+watched, protocol.Output+watched, protocol.Activity+watched)
 	return p
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -78,7 +78,7 @@ func (r *Registry) Forgive(ctx context.Context, agent string) error {
 
 // PausedRefusal is what a paused agent is told.
 func (a Account) PausedRefusal() *pb.Error {
-	return record.Refusal(pb.CodeAgentPaused, "%s is paused because %s; an operator can run 'airlock user resume %[1]s'", a.Name, a.Paused)
+	return protocol.Refusal(pb.CodeAgentPaused, "%s is paused because %s; an operator can run 'airlock user resume %[1]s'", a.Name, a.Paused)
 }
 
 // OverBudget refuses an agent that has spent its daily budget. Zero is no budget.
@@ -87,5 +87,5 @@ func (a Account) OverBudget(budget float64, now time.Time) *pb.Error {
 		return nil
 	}
 	tomorrow := now.UTC().Truncate(24 * time.Hour).Add(24 * time.Hour)
-	return record.Retryable(pb.CodeBudgetExhausted, tomorrow.Sub(now), "%s has spent its daily budget of %g; it starts afresh at midnight UTC", a.Name, budget)
+	return protocol.Retryable(pb.CodeBudgetExhausted, tomorrow.Sub(now), "%s has spent its daily budget of %g; it starts afresh at midnight UTC", a.Name, budget)
 }

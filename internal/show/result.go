@@ -16,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
@@ -112,7 +113,7 @@ func (p Printer) Request(r *pb.Result, q *pb.Request) {
 	for _, name := range slices.Sorted(maps.Keys(q.Env)) {
 		p.field("Variable", name+"="+q.Env[name])
 	}
-	p.field("Input", string(record.Bytes(q.Stdin, q.StdinBase64)))
+	p.field("Input", string(protocol.Bytes(q.Stdin, q.StdinBase64)))
 	for _, name := range slices.Sorted(maps.Keys(q.Files)) {
 		p.field("File", name+": "+q.Files[name])
 	}

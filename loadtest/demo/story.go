@@ -12,6 +12,7 @@ import (
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -79,7 +80,7 @@ func (d *demo) send(command, reason string) *pb.Result {
 	if t.GetCold() {
 		cold = ", booted for this job"
 	}
-	stage(1, "intake", t.GetIntakeMs(), "%s%s, job %s", bus.Run, r.Agent, r.Id)
+	stage(1, "intake", t.GetIntakeMs(), "%s%s, job %s", protocol.Run, r.Agent, r.Id)
 	stage(2, "classifier", t.GetClassifyMs(), "%s (score %.2f) %s", v.GetLabel(), v.GetScore(), strings.Join(v.GetReasons(), "; "))
 	stage(3, "queue", t.GetQueueMs(), "%s lane: %s", r.Lane, r.LaneReason)
 	stage(4, "sandbox", t.GetSandboxMs(), "exit code %d, output %s%s", r.GetExitCode(), strconv.Quote(r.Stdout+r.Stderr), cold)

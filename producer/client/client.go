@@ -16,8 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/airlock/airlock/internal/bus"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -41,17 +40,17 @@ func Connect(address string, options ...nats.Option) (*Client, error) {
 	}
 	user := u.User.Username()
 	token, _ := u.User.Password()
-	if !bus.ValidName(user) {
-		return nil, fmt.Errorf("the name %q is not valid: use %s", user, bus.NameRule)
+	if !protocol.ValidName(user) {
+		return nil, fmt.Errorf("the name %q is not valid: use %s", user, protocol.NameRule)
 	}
 	nc, err := nats.Connect(address, append([]nats.Option{
-		nats.UserInfo(user, token), nats.CustomInboxPrefix(bus.InboxPrefix(user)),
+		nats.UserInfo(user, token), nats.CustomInboxPrefix(protocol.InboxPrefix(user)),
 		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.IgnoreAuthErrorAbort(), nats.Timeout(5 * time.Second),
 		nats.PingInterval(3 * time.Second),                                // so that a silent server is left for another in seconds, not minutes
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // Follow fills what a slow reader misses
 	}, options...)...)
 	if errors.Is(err, nats.ErrAuthorization) {
-		return nil, record.Refusal(pb.CodeForbidden, "%s refused the credential of %s: the name or the token is wrong, or was revoked; if neither, Airlock cannot check logins at present", u.Host, user)
+		return nil, protocol.Refusal(pb.CodeForbidden, "%s refused the credential of %s: the name or the token is wrong, or was revoked; if neither, Airlock cannot check logins at present", u.Host, user)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("connect to Airlock at %s: %w", u.Host, err)
@@ -68,9 +67,9 @@ func (c *Client) Close() { c.nc.Close() }
 // Run sends a request and returns its result: final, waiting for approval, or
 // still active after the request's wait.
 func (c *Client) Run(ctx context.Context, request *pb.Request) (*pb.Result, error) {
-	wait, _ := record.Wait(request.Wait) // the producer refuses a bad one
+	wait, _ := protocol.Wait(request.Wait) // the producer refuses a bad one
 	result := &pb.Result{}
-	if err := c.call(ctx, bus.Run+c.user, wait, request, result); err != nil {
+	if err := c.call(ctx, protocol.Run+c.user, wait, request, result); err != nil {
 		return nil, err
 	}
 	return result, nil
@@ -79,7 +78,7 @@ func (c *Client) Run(ctx context.Context, request *pb.Request) (*pb.Result, erro
 // Submit stores a request durably, even while no producer runs. Its results
 // arrive through Results; set an idempotency key to recognise them.
 func (c *Client) Submit(ctx context.Context, request *pb.Request) error {
-	reply, err := c.request(ctx, bus.Submit+c.user, 0, request)
+	reply, err := c.request(ctx, protocol.Submit+c.user, 0, request)
 	if err != nil {
 		return err
 	}
@@ -90,7 +89,7 @@ func (c *Client) Submit(ctx context.Context, request *pb.Request) error {
 		return fmt.Errorf("read the acknowledgement: %w", err)
 	}
 	if ack.Error != nil {
-		return record.Retryable(pb.CodeBacklogFull, 5*time.Second, "the request was not stored: %s", ack.Error.Description)
+		return protocol.Retryable(pb.CodeBacklogFull, 5*time.Second, "the request was not stored: %s", ack.Error.Description)
 	}
 	return nil
 }
@@ -98,20 +97,20 @@ func (c *Client) Submit(ctx context.Context, request *pb.Request) error {
 func (c *Client) request(ctx context.Context, subject string, wait time.Duration, request proto.Message) (*nats.Msg, error) {
 	data, err := proto.Marshal(request)
 	if err != nil {
-		return nil, record.Refusal(pb.CodeInvalidRequest, "the request cannot be sent; its text must be UTF-8: %v", err)
+		return nil, protocol.Refusal(pb.CodeInvalidRequest, "the request cannot be sent; its text must be UTF-8: %v", err)
 	}
 	bounded, cancel := context.WithTimeout(ctx, wait+patience)
 	defer cancel()
-	reply, err := c.nc.RequestMsgWithContext(bounded, &nats.Msg{Subject: subject, Data: data, Header: nats.Header{"Content-Type": {bus.Protobuf}}})
+	reply, err := c.nc.RequestMsgWithContext(bounded, &nats.Msg{Subject: subject, Data: data, Header: nats.Header{"Content-Type": {protocol.Protobuf}}})
 	switch {
 	case err == nil, ctx.Err() != nil:
 		return reply, err
 	case errors.Is(err, nats.ErrMaxPayload):
-		return nil, record.Refusal(pb.CodeTooLarge, "the request has %d bytes, more than one message holds", len(data))
+		return nil, protocol.Refusal(pb.CodeTooLarge, "the request has %d bytes, more than one message holds", len(data))
 	case errors.Is(err, nats.ErrNoResponders):
-		return nil, record.Retryable(pb.CodeUnavailable, time.Second, "nothing serves %s; check that Airlock's producer and monitor run", subject)
+		return nil, protocol.Retryable(pb.CodeUnavailable, time.Second, "nothing serves %s; check that Airlock's producer and monitor run", subject)
 	}
-	return nil, record.Retryable(pb.CodeUnavailable, time.Second, "no answer on %s: %v", subject, err)
+	return nil, protocol.Retryable(pb.CodeUnavailable, time.Second, "no answer on %s: %v", subject, err)
 }
 
 func (c *Client) call(ctx context.Context, subject string, wait time.Duration, request, reply proto.Message) error {

@@ -12,8 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/airlock/airlock/internal/bus"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -41,7 +40,7 @@ func (c *Client) Follow(ctx context.Context, request *pb.Request, stdout, stderr
 		result = settled
 	}
 	for _, s := range []*stream{streams["stdout"], streams["stderr"]} {
-		data, size, whole := record.Output(result, s.name)
+		data, size, whole := protocol.OutputOf(result, s.name)
 		switch {
 		case s.at >= size:
 		case whole:
@@ -86,7 +85,7 @@ func (c *Client) catchUp(ctx context.Context, id string, s *stream) error {
 // each has its offset and gaps are filled from the logs.
 func (c *Client) live(ctx context.Context, job *pb.Result, streams map[string]*stream) (*pb.Result, error) {
 	messages := make(chan *nats.Msg, 256)
-	sub, err := c.nc.ChanSubscribe(bus.Output+job.Agent+"."+job.Id, messages)
+	sub, err := c.nc.ChanSubscribe(protocol.Output+job.Agent+"."+job.Id, messages)
 	if err != nil {
 		return nil, err
 	}
@@ -112,8 +111,8 @@ func (c *Client) live(ctx context.Context, job *pb.Result, streams map[string]*s
 			pause = min(2*pause, 2*time.Second)
 			poll.Reset(pause)
 		case m := <-messages:
-			s := streams[m.Header.Get(bus.HeaderStream)]
-			offset, err := strconv.ParseInt(m.Header.Get(bus.HeaderOffset), 10, 64)
+			s := streams[m.Header.Get(protocol.HeaderStream)]
+			offset, err := strconv.ParseInt(m.Header.Get(protocol.HeaderOffset), 10, 64)
 			if s == nil || err != nil {
 				continue
 			}
@@ -130,12 +129,12 @@ func (c *Client) live(ctx context.Context, job *pb.Result, streams map[string]*s
 // Results calls f with each change of state of an agent's jobs, until stop is
 // called. Reviewers and auditors may pass "*" for every agent.
 func (c *Client) Results(agent string, f func(*pb.Result)) (stop func(), err error) {
-	return listen(c, bus.Result+agent+".*", f)
+	return listen(c, protocol.Result+agent+".*", f)
 }
 
 // Watch is Results for activity: what jobs do and try, as it happens.
 func (c *Client) Watch(agent string, f func(*pb.Activity)) (stop func(), err error) {
-	return listen(c, bus.Activity+agent+".*", f)
+	return listen(c, protocol.Activity+agent+".*", f)
 }
 
 func listen[T any, M interface {
@@ -153,7 +152,7 @@ func listen[T any, M interface {
 	stop = func() { _ = sub.Unsubscribe() }
 	if err = c.nc.Flush(); err == nil {
 		if last := c.nc.LastError(); last != nil && strings.Contains(last.Error(), strconv.Quote(subject)) {
-			err = record.Refusal(pb.CodeForbidden, "%s may not listen to %s", c.user, subject)
+			err = protocol.Refusal(pb.CodeForbidden, "%s may not listen to %s", c.user, subject)
 		}
 	}
 	if err != nil {

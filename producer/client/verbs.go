@@ -8,15 +8,14 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/airlock/airlock/internal/bus"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // outcomeWait is how long a decision waits for its outcome.
 const outcomeWait = 10 * time.Minute
 
-func (c *Client) subject(verb string) string { return bus.Job + c.user + "." + verb }
+func (c *Client) subject(verb string) string { return protocol.Job + c.user + "." + verb }
 
 // job runs a verb that answers with a result. A refusal of the verb comes as
 // a result without an id.
@@ -59,8 +58,14 @@ func (c *Client) wait(ctx context.Context, request *pb.JobRequest, limit time.Du
 			return result, nil
 		case err == nil:
 			answered = time.Now()
-		case over || record.AsRefusal(err).RetryAfter == nil || time.Since(answered) > outage || !bus.Sleep(ctx, 250*time.Millisecond):
+		case over || protocol.AsRefusal(err).RetryAfter == nil || time.Since(answered) > outage:
 			return nil, err
+		default:
+			select {
+			case <-time.After(250 * time.Millisecond):
+			case <-ctx.Done():
+				return nil, err
+			}
 		}
 	}
 }
@@ -146,7 +151,7 @@ func (c *Client) copy(ctx context.Context, verb string, request *pb.JobRequest, 
 		if err := c.page(ctx, verb, request, chunk); err != nil {
 			return err
 		}
-		data := record.Bytes(chunk.Data, chunk.DataBase64)
+		data := protocol.Bytes(chunk.Data, chunk.DataBase64)
 		if len(data) == 0 {
 			return nil
 		}
@@ -157,7 +162,7 @@ func (c *Client) copy(ctx context.Context, verb string, request *pb.JobRequest, 
 	}
 }
 
-func (c *Client) page(ctx context.Context, verb string, request *pb.JobRequest, page record.Page) error {
+func (c *Client) page(ctx context.Context, verb string, request *pb.JobRequest, page protocol.Page) error {
 	if err := c.call(ctx, c.subject(verb), time.Minute, request, page); err != nil {
 		return err
 	}

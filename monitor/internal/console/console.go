@@ -25,7 +25,7 @@ import (
 
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/node"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/wirejson"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -93,14 +93,14 @@ func (c *console) api(endpoint func(*http.Request, person) (any, error)) http.Ha
 func readBody(r *http.Request) ([]byte, error) {
 	body, err := io.ReadAll(r.Body)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, record.Refusal(pb.CodeTooLarge, "the request is larger than %d bytes", maxBody)
+		return nil, protocol.Refusal(pb.CodeTooLarge, "the request is larger than %d bytes", maxBody)
 	}
 	return body, err
 }
 
 func respond(w http.ResponseWriter, answer any, err error) {
 	status := http.StatusOK
-	if refusal := record.AsRefusal(err); refusal != nil {
+	if refusal := protocol.AsRefusal(err); refusal != nil {
 		answer, status = refusal, statusOf(refusal.Code)
 		if refusal.RetryAfter != nil {
 			w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(*refusal.RetryAfter))))

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/drill"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/registry"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -39,7 +39,7 @@ func (c *console) admitDrill(r *http.Request) (on drill.Switches, err error) {
 		return on, err
 	}
 	if who.Role != registry.Reviewer {
-		return on, record.Refusal(pb.CodeForbidden, "a drill runs jobs, and %s is an %s, who can only read", who.Name, who.Role)
+		return on, protocol.Refusal(pb.CodeForbidden, "a drill runs jobs, and %s is an %s, who can only read", who.Name, who.Role)
 	}
 	var request struct {
 		Lift []string `json:"lift"`
@@ -50,7 +50,7 @@ func (c *console) admitDrill(r *http.Request) (on drill.Switches, err error) {
 	on = drill.AllOn()
 	for _, name := range request.Lift {
 		if err := on.Lift(name); err != nil {
-			return on, record.Refusal(pb.CodeInvalidRequest, "%.300v", err)
+			return on, protocol.Refusal(pb.CodeInvalidRequest, "%.300v", err)
 		}
 	}
 	select {
@@ -58,6 +58,6 @@ func (c *console) admitDrill(r *http.Request) (on drill.Switches, err error) {
 		c.Log.Info("running a drill", "user", who.Name, "lifted", request.Lift)
 		return on, nil
 	default:
-		return on, record.Retryable(pb.CodeRateLimited, 5*time.Second, "a drill is running already; try again when it has ended")
+		return on, protocol.Retryable(pb.CodeRateLimited, 5*time.Second, "a drill is running already; try again when it has ended")
 	}
 }

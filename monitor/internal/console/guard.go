@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -46,9 +46,9 @@ func guard(settings config.Console, next http.Handler) (http.Handler, error) {
 		}
 		switch {
 		case !knownHost(r.Host, names):
-			respond(w, nil, record.Refusal(pb.CodeForbidden, "the console does not answer to the name %.100q; if that name is yours, set console.public_url", r.Host))
+			respond(w, nil, protocol.Refusal(pb.CodeForbidden, "the console does not answer to the name %.100q; if that name is yours, set console.public_url", r.Host))
 		case origins.Check(r) != nil:
-			respond(w, nil, record.Refusal(pb.CodeForbidden, "the request comes from another site; behind a proxy, set console.public_url"))
+			respond(w, nil, protocol.Refusal(pb.CodeForbidden, "the request comes from another site; behind a proxy, set console.public_url"))
 		default:
 			r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 			next.ServeHTTP(w, r)

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/airlock/airlock/internal/bus"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/wirejson"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -21,14 +21,14 @@ func (c *console) verb(r *http.Request, who person) (any, error) {
 	}
 	verb, request := r.PathValue("verb"), &pb.JobRequest{}
 	if err := bus.Decode(nil, body, request); err != nil {
-		return nil, record.Refusal(pb.CodeInvalidRequest, "%v", err)
+		return nil, protocol.Refusal(pb.CodeInvalidRequest, "%v", err)
 	}
 	// A page can be hours old, so here the gate may not fill the digest in.
 	if verb == "approve" && request.Digest == "" {
-		return nil, record.Refusal(pb.CodeInvalidRequest, "an approval must name the digest that was shown")
+		return nil, protocol.Refusal(pb.CodeInvalidRequest, "an approval must name the digest that was shown")
 	}
 	answer, err := c.Verb(r.Context(), who.Name, verb, request)
-	if page, ok := answer.(record.Page); ok && err == nil && page.GetError() != nil {
+	if page, ok := answer.(protocol.Page); ok && err == nil && page.GetError() != nil {
 		if _, isJob := answer.(*pb.Result); !isJob { // a job's error is part of its state
 			err = page.GetError()
 		}

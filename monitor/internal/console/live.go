@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/protocol"
 )
 
 const (
@@ -66,7 +67,7 @@ func (c *console) live(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	actions := newFeed()
-	sub, err := c.Bus.Front.Subscribe(bus.Activity+">", func(msg *nats.Msg) { actions.add(msg.Data) })
+	sub, err := c.Bus.Front.Subscribe(protocol.Activity+">", func(msg *nats.Msg) { actions.add(msg.Data) })
 	if err == nil {
 		defer func() { _ = sub.Unsubscribe() }()
 		err = c.Bus.Front.Flush()

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -66,7 +66,7 @@ func decodeJSON(r *http.Request, into any) error {
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(into); err != nil {
-		return record.Refusal(pb.CodeInvalidRequest, "the request is not valid: %.200v", err)
+		return protocol.Refusal(pb.CodeInvalidRequest, "the request is not valid: %.200v", err)
 	}
 	return nil
 }
@@ -95,7 +95,7 @@ func (c *console) admit(r *http.Request) (person, error) {
 	address, _, _ := net.SplitHostPort(r.RemoteAddr) // net/http always sets both
 	forgive, wait := c.failures.charge(address, name, time.Now())
 	if wait > 0 {
-		return person{}, record.Retryable(pb.CodeRateLimited, wait, "too many failed logins; try again in %s", wait.Truncate(time.Second)+time.Second)
+		return person{}, protocol.Retryable(pb.CodeRateLimited, wait, "too many failed logins; try again in %s", wait.Truncate(time.Second)+time.Second)
 	}
 	var account registry.Account
 	var err error
@@ -105,7 +105,7 @@ func (c *console) admit(r *http.Request) (person, error) {
 		account, err = c.Registry.Authenticate(r.Context(), name, strings.TrimSpace(given.Token))
 	}
 	if err == nil && account.Role == registry.Agent {
-		err = record.Refusal(pb.CodeForbidden, "%s is an agent, and the console is for reviewers and auditors", name)
+		err = protocol.Refusal(pb.CodeForbidden, "%s is an agent, and the console is for reviewers and auditors", name)
 	}
 	if err != nil {
 		c.Log.Warn("refused a login to the console", "user", name, "from", r.RemoteAddr, "error", err)
@@ -117,7 +117,7 @@ func (c *console) admit(r *http.Request) (person, error) {
 
 // redeem uses up a link. The registry's claim makes that hold on every monitor.
 func (c *console) redeem(ctx context.Context, link string) (registry.Account, error) {
-	spent := record.Refusal(pb.CodeForbidden, "this link has expired or was used already; run 'airlock console' for a new one")
+	spent := protocol.Refusal(pb.CodeForbidden, "this link has expired or was used already; run 'airlock console' for a new one")
 	name, ok := c.tickets.open(forLink, link, time.Now())
 	if !ok {
 		return registry.Account{}, spent
@@ -157,11 +157,11 @@ func (c *console) identify(r *http.Request) (person, error) {
 			return person{}, err
 		}
 		if account.Revoked || account.Role == registry.Agent {
-			return person{}, record.Refusal(codeLoginRequired, "the credential of %s was revoked", name)
+			return person{}, protocol.Refusal(codeLoginRequired, "the credential of %s was revoked", name)
 		}
 		return person{account.Name, account.Role}, nil
 	}
-	return person{}, record.Refusal(codeLoginRequired, "your login has ended; log in again")
+	return person{}, protocol.Refusal(codeLoginRequired, "your login has ended; log in again")
 }
 
 func me(_ *http.Request, who person) (any, error) { return who, nil }

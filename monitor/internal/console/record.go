@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -66,7 +66,7 @@ func (t *table) Row(values []any) error {
 
 func (c *console) query(ctx context.Context, sql string, parameters map[string]string) ([]map[string]any, error) {
 	if c.Audit == nil {
-		return nil, record.Refusal(pb.CodeUnavailable, "this monitor has no audit to read; set clickhouse.url")
+		return nil, protocol.Refusal(pb.CodeUnavailable, "this monitor has no audit to read; set clickhouse.url")
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
@@ -78,7 +78,7 @@ func (c *console) query(ctx context.Context, sql string, parameters map[string]s
 func (c *console) history(r *http.Request, _ person) (any, error) {
 	sql, ok := histories[r.PathValue("list")]
 	if !ok {
-		return nil, record.Refusal(pb.CodeNotFound, "there is no such history; there are jobs, decided and activity")
+		return nil, protocol.Refusal(pb.CodeNotFound, "there is no such history; there are jobs, decided and activity")
 	}
 	return c.query(r.Context(), sql, nil)
 }
@@ -86,7 +86,7 @@ func (c *console) history(r *http.Request, _ person) (any, error) {
 func (c *console) charts(r *http.Request, _ person) (any, error) {
 	span, ok := spans[r.PathValue("span")]
 	if !ok {
-		return nil, record.Refusal(pb.CodeNotFound, "there is no such span; there are 1h, 24h, 7d and 30d")
+		return nil, protocol.Refusal(pb.CodeNotFound, "there is no such span; there are 1h, 24h, 7d and 30d")
 	}
 	start, step := time.Now().Truncate(span.step).Add(-time.Duration(span.columns-1)*span.step).Unix(), int64(span.step.Seconds())
 	parameters := map[string]string{"start": strconv.FormatInt(start, 10), "step": strconv.FormatInt(step, 10)}

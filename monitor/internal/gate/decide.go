@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -22,18 +23,18 @@ type Vote struct {
 
 func wrongState(job *record.Job, verb string) error {
 	r := job.Result
-	return record.Refusal(pb.CodeWrongState, "cannot %s job %s: its status is %s and its changes are %s", verb, r.Id, r.Status, r.ChangeStatus)
+	return protocol.Refusal(pb.CodeWrongState, "cannot %s job %s: its status is %s and its changes are %s", verb, r.Id, r.Status, r.ChangeStatus)
 }
 
 func (v Vote) check(job *record.Job, verb string) error {
 	approval := job.Result.GetApproval()
 	switch {
 	case v.Reviewer == job.Agent():
-		return record.Refusal(pb.CodeForbidden, "%s sent job %s, so someone else must decide on it", v.Reviewer, job.ID())
+		return protocol.Refusal(pb.CodeForbidden, "%s sent job %s, so someone else must decide on it", v.Reviewer, job.ID())
 	case job.Result.Status != pb.StatusAwaitingApproval:
 		return wrongState(job, verb)
 	case v.Digest != "" && v.Digest != approval.Digest:
-		return record.Refusal(pb.CodeDigestMismatch, "job %s waits with the digest %s, not the one that you reviewed; look at it again", job.ID(), approval.Digest)
+		return protocol.Refusal(pb.CodeDigestMismatch, "job %s waits with the digest %s, not the one that you reviewed; look at it again", job.ID(), approval.Digest)
 	}
 	if v.Comment != "" {
 		approval.Comment = &v.Comment
@@ -48,10 +49,10 @@ func Approve(job *record.Job, v Vote) ([]*record.Decision, error) {
 	}
 	approval := job.Result.Approval
 	if !job.Held() {
-		return nil, record.Refusal(pb.CodeAlreadyApproved, "job %s is approved already, and waits for job %s", job.ID(), job.After)
+		return nil, protocol.Refusal(pb.CodeAlreadyApproved, "job %s is approved already, and waits for job %s", job.ID(), job.After)
 	}
 	if slices.Contains(approval.Approvers, v.Reviewer) {
-		return nil, record.Refusal(pb.CodeAlreadyApproved, "%s has approved job %s already, and it needs a second person. %s", v.Reviewer, job.ID(), record.LoneReviewer)
+		return nil, protocol.Refusal(pb.CodeAlreadyApproved, "%s has approved job %s already, and it needs a second person. %s", v.Reviewer, job.ID(), protocol.LoneReviewer)
 	}
 	approval.Approvers = append(approval.Approvers, v.Reviewer)
 	decisions := decided(job, "approve", v.Reviewer, v.Comment)
@@ -122,7 +123,7 @@ const maxCrashes = 3
 func Orphan(job *record.Job) {
 	job.Crashes++
 	if job.Abandon(); job.Queued() && job.Crashes >= maxCrashes {
-		job.End(pb.StatusFailed, record.Refusal(pb.CodeDeadLetter,
+		job.End(pb.StatusFailed, protocol.Refusal(pb.CodeDeadLetter,
 			"%d workers died while running it, so it was set aside; an operator can run 'airlock dead retry %s'", job.Crashes, job.ID()))
 	}
 }

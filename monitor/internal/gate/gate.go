@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -71,7 +72,7 @@ func ask(job *record.Job, run Run, approval *pb.Approval) []*record.Decision {
 	}
 	switch approval.Gate {
 	case policy.GateDeny:
-		job.End(pb.StatusDenied, record.Refusal(pb.CodePolicyDenied, "the policy denies every job of the tier %s", r.Tier))
+		job.End(pb.StatusDenied, protocol.Refusal(pb.CodePolicyDenied, "the policy denies every job of the tier %s", r.Tier))
 		return decided(job, "reject", registry.PolicyReviewer, "")
 	case policy.GateAuto:
 		decisions := decided(job, "auto", registry.PolicyReviewer, "")
@@ -110,7 +111,7 @@ func Follow(job, earlier *record.Job) bool {
 		return false
 	}
 	if earlier.GetAppliedAt() == nil {
-		job.End(pb.StatusRejected, record.Refusal(pb.CodeEarlierDiscarded, "it built on job %s, whose changes were not applied", job.After))
+		job.End(pb.StatusRejected, protocol.Refusal(pb.CodeEarlierDiscarded, "it built on job %s, whose changes were not applied", job.After))
 		return true
 	}
 	job.After, r.BlockedBy = "", nil

@@ -11,7 +11,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -80,7 +80,7 @@ func (c *call) present(ctx context.Context, r *pb.Result, err error) (*result, e
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	for i, name := range []string{"stdout", "stderr"} {
-		data, size, _ := record.Output(r, name)
+		data, size, _ := protocol.OutputOf(r, name)
 		streams[i] = ends{data, data, size}
 		if r.Status == pb.StatusRunning {
 			streams[i] = ends{}
@@ -136,7 +136,7 @@ func (c *call) readFile(ctx context.Context, in readInput) (*result, error) {
 	if err != nil || r.Status != pb.StatusCompleted || r.GetExitCode() != 0 {
 		return c.presentFile(ctx, r, err)
 	}
-	data, _, _ := record.Output(r, "stdout")
+	data, _, _ := protocol.OutputOf(r, "stdout")
 	out := describe(r)
 	out.Message = "Read " + text.Line(text.Clip(in.Path, 200)) + "."
 	out.setPage("read_file", data, int64(in.Offset))
@@ -146,7 +146,7 @@ func (c *call) readFile(ctx context.Context, in readInput) (*result, error) {
 func (c *call) writeFile(ctx context.Context, in writeInput) (*result, error) {
 	if first, _, _ := strings.Cut(in.Path, "/"); first == "~" {
 		// Taken as it is, it would make a directory that invites 'rm -r ~'.
-		return nil, record.Refusal(pb.CodeInvalidRequest, "write_file does not expand ~; give an absolute path, or one within the working directory")
+		return nil, protocol.Refusal(pb.CodeInvalidRequest, "write_file does not expand ~; give an absolute path, or one within the working directory")
 	}
 	name := path.Clean(in.Path)
 	q := &pb.Request{Argv: []string{"wc", "-c", operand(name)}, Reason: cmp.Or(in.Reason, "Write "+text.Clip(name, 1000))}

@@ -1,4 +1,4 @@
-package record
+package protocol
 
 import (
 	"strings"
@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/airlock/airlock/internal/secrets"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -26,9 +25,9 @@ func Bytes(text string, exact []byte) []byte {
 	return []byte(text)
 }
 
-// Output returns what a result holds of "stdout" or "stderr", how much the
+// OutputOf returns what a result holds of "stdout" or "stderr", how much the
 // command wrote there, and whether that is all of it.
-func Output(r *pb.Result, stream string) (data []byte, size int64, whole bool) {
+func OutputOf(r *pb.Result, stream string) (data []byte, size int64, whole bool) {
 	if stream == "stderr" {
 		return Bytes(r.Stderr, r.StderrBase64), r.StderrBytes, r.StderrOmitted == 0
 	}
@@ -55,11 +54,4 @@ func NewChunk(data []byte, offset int64, more bool) *pb.Chunk {
 type Page interface {
 	proto.Message
 	GetError() *pb.Error
-}
-
-// Redacted returns a copy of an activity with its secrets hidden.
-func Redacted(a *pb.Activity) *pb.Activity {
-	a = proto.CloneOf(a)
-	a.Target, a.Args, a.Detail = secrets.Redact(a.Target), secrets.RedactArgs(a.Args), secrets.Redact(a.Detail)
-	return a
 }

@@ -1,0 +1,28 @@
+package protocol
+
+import (
+	"time"
+
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// MaxWait bounds how long one request may wait for a job.
+const MaxWait = time.Hour
+
+// Duration reads a request's field such as "30s". An empty one gives the fallback.
+func Duration(field, value string, fallback time.Duration) (time.Duration, error) {
+	if value == "" {
+		return fallback, nil
+	}
+	d, err := time.ParseDuration(value)
+	if err != nil || d < 0 {
+		return 0, Refusal(pb.CodeInvalidRequest, `%s is %.40q, which is not a duration such as "30s" or "10m"`, field, value)
+	}
+	return d, nil
+}
+
+// Wait reads a request's wait, which is a minute unless it says otherwise.
+func Wait(value string) (time.Duration, error) {
+	d, err := Duration("wait", value, time.Minute)
+	return min(d, MaxWait), err
+}
