@@ -6,9 +6,8 @@ import (
 	"sync"
 	"time"
 
-	store "github.com/airlock/airlock/internal/audit"
+	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/bus"
-	"github.com/airlock/airlock/monitor/internal/audit"
 )
 
 // startAudit starts the writer and retention. It succeeds without ClickHouse.
@@ -21,7 +20,7 @@ func (m *monitor) startAudit() error {
 	if settings.ChainKey == "" {
 		return errors.New("clickhouse.chain_key is not set; give every monitor the same secret, which seals the audit")
 	}
-	s, err := store.Open(settings.URL, settings.ChainKey)
+	s, err := audit.Open(settings.URL, settings.ChainKey)
 	if err != nil {
 		return err
 	}
@@ -46,11 +45,11 @@ func (m *monitor) startAudit() error {
 }
 
 // retain drops what the event log and the audit need no longer keep.
-func (m *monitor) retain(ctx context.Context, s *store.Store) {
+func (m *monitor) retain(ctx context.Context, s *audit.Store) {
 	work, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	now, keep := time.Now(), m.Config.Retention
-	err := errors.Join(m.Jobs.Trim(work, now.Add(-keep.Jobs), store.ConsumerName), s.Expire(work, now.Add(-keep.Audit)))
+	err := errors.Join(m.Jobs.Trim(work, now.Add(-keep.Jobs), audit.ConsumerName), s.Expire(work, now.Add(-keep.Audit)))
 	if err != nil && ctx.Err() == nil {
 		m.Log.Warn("could not drop expired records yet", "error", err)
 	}

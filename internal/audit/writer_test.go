@@ -15,13 +15,12 @@ import (
 	"github.com/oklog/ulid/v2"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	store "github.com/airlock/airlock/internal/audit"
+	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/jobs"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/testkit"
-	"github.com/airlock/airlock/monitor/internal/audit"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -30,7 +29,7 @@ type rig struct {
 	cfg        *config.Config
 	bus        *bus.Bus
 	jobs       *jobs.Log
-	store      *store.Store
+	store      *audit.Store
 	log        *slog.Logger
 	clickhouse int
 	unlinked   int // links that name no event before them
@@ -53,7 +52,7 @@ func newRig(t testing.TB) *rig {
 	r.bus = must(bus.Connect(r.cfg, nil, r.log))
 	t.Cleanup(r.bus.Close)
 	r.jobs = must(jobs.Open(t.Context(), r.bus, r.log))
-	r.store = must(store.Open(r.cfg.ClickHouse.URL, r.cfg.ClickHouse.ChainKey))
+	r.store = must(audit.Open(r.cfg.ClickHouse.URL, r.cfg.ClickHouse.ChainKey))
 	t.Cleanup(r.store.Close)
 	return r
 }
@@ -93,14 +92,14 @@ func (r *rig) expect(n int) {
 	r.t.Helper()
 	ctx, cancel := context.WithTimeout(r.t.Context(), 2*time.Minute)
 	defer cancel()
-	feed := must(store.OpenFeed(ctx, r.bus.CoreJS))
+	feed := must(audit.OpenFeed(ctx, r.bus.CoreJS))
 	if err := feed.CatchUp(ctx); err != nil {
 		r.t.Fatal(err)
 	}
 	var got strings.Builder
 	err := r.store.Query(ctx, `SELECT count() AS jobs, countIf(status = 'completed') AS done,
 		(SELECT count() FROM activity) AS execs, (SELECT count() FROM changes) AS paths,
-		(SELECT count() FROM chain FINAL WHERE empty(previous)) AS unlinked FROM jobs`, nil, store.JSONLines(&got))
+		(SELECT count() FROM chain FINAL WHERE empty(previous)) AS unlinked FROM jobs`, nil, audit.JSONLines(&got))
 	if want := fmt.Sprintf(`{"jobs":%d,"done":%d,"execs":%d,"paths":%d,"unlinked":%d}`+"\n", n, n, 2*n, n, r.unlinked); err != nil || got.String() != want {
 		r.t.Fatalf("got %s (%v), want %s", &got, err, want)
 	}
@@ -116,7 +115,7 @@ func TestTwoMonitorsAndRedeliveryWriteEachRowOnce(t *testing.T) {
 	r.monitor()
 	r.run(150)
 	r.expect(200)
-	if err := must(store.OpenFeed(t.Context(), r.bus.CoreJS)).Rewind(t.Context()); err != nil {
+	if err := must(audit.OpenFeed(t.Context(), r.bus.CoreJS)).Rewind(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	r.run(1)
@@ -145,14 +144,14 @@ func TestRestoreIsCompletedFromTheEventLog(t *testing.T) {
 		t.Fatal(err)
 	}
 	// From here on, only the backup has the first ten events.
-	feed := must(store.OpenFeed(ctx, r.bus.CoreJS))
+	feed := must(audit.OpenFeed(ctx, r.bus.CoreJS))
 	r.run(3)
 	r.expect(8)
 	if err := feed.Stream.Purge(ctx, jetstream.WithPurgeSequence(11)); err != nil {
 		t.Fatal(err)
 	}
 	for _, table := range []string{"jobs_stored", "activity_stored", "changes_stored", "chain"} {
-		if err := r.store.Query(ctx, "TRUNCATE TABLE "+table, nil, store.Table(t.Output())); err != nil {
+		if err := r.store.Query(ctx, "TRUNCATE TABLE "+table, nil, audit.Table(t.Output())); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -175,7 +174,7 @@ func BenchmarkWriter(b *testing.B) {
 		}
 		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 	}
-	feed, before := must(store.OpenFeed(b.Context(), r.bus.CoreJS)), cpu()
+	feed, before := must(audit.OpenFeed(b.Context(), r.bus.CoreJS)), cpu()
 	b.ResetTimer()
 	r.monitor()
 	if err := feed.CatchUp(b.Context()); err != nil {

@@ -1,8 +1,3 @@
-// Package audit carries the event log into ClickHouse.
-//
-// All monitors pull from one durable consumer. An event is acknowledged only
-// after its rows are on disk, and writing it twice changes nothing, so any
-// monitor may stop at any point. While ClickHouse is down, events wait in the log.
 package audit
 
 import (
@@ -15,7 +10,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	store "github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/bus"
 )
 
@@ -33,13 +27,17 @@ const (
 	retryAfter   = 500 * time.Millisecond
 )
 
-// Writer is one monitor's part in writing the audit.
+// Writer is one monitor's part in carrying the event log into ClickHouse.
+//
+// All monitors pull from one durable consumer. An event is acknowledged only
+// after its rows are on disk, and writing it twice changes nothing, so any
+// monitor may stop at any point. While ClickHouse is down, events wait in the log.
 type Writer struct {
-	Store *store.Store
+	Store *Store
 	JS    jetstream.JetStream
 	Log   *slog.Logger
 
-	feed    *store.Feed
+	feed    *Feed
 	failing bool
 	// The event last seen, which is nearly always the one that the next links to.
 	lastSequence uint64
@@ -69,7 +67,7 @@ func (w *Writer) Run(ctx context.Context, tried func()) {
 func (w *Writer) setUp(ctx context.Context) (err error) {
 	open, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	if w.feed, err = store.OpenFeed(open, w.JS); err != nil {
+	if w.feed, err = OpenFeed(open, w.JS); err != nil {
 		return err
 	}
 	// No event is taken before this succeeds, so a monitor that is cut off leaves them to the others.
@@ -126,7 +124,7 @@ func (w *Writer) write(ctx context.Context, first jetstream.Msg) (full bool, err
 	msgs, full := w.gather(first)
 	batch, readable := w.Store.NewBatch(), make([]jetstream.Msg, 0, len(msgs))
 	for i, msg := range msgs {
-		var entry store.Entry
+		var entry Entry
 		if entry, err = w.entry(work, msg); err != nil {
 			readable = append(readable, msgs[i:]...)
 			break
@@ -171,12 +169,12 @@ func (w *Writer) gather(first jetstream.Msg) (msgs []jetstream.Msg, full bool) {
 	return msgs, true
 }
 
-func (w *Writer) entry(ctx context.Context, msg jetstream.Msg) (store.Entry, error) {
+func (w *Writer) entry(ctx context.Context, msg jetstream.Msg) (Entry, error) {
 	meta, err := msg.Metadata()
 	if err != nil {
-		return store.Entry{}, fmt.Errorf("read an event's place in the log: %w", err)
+		return Entry{}, fmt.Errorf("read an event's place in the log: %w", err)
 	}
-	entry := store.Entry{Log: w.feed.Log, Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Data: msg.Data()}
+	entry := Entry{Log: w.feed.Log, Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Data: msg.Data()}
 	if entry.Sequence == 1 {
 		w.lastSequence, w.lastData = 0, nil
 	}
