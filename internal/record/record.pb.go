@@ -10,14 +10,13 @@
 package record
 
 import (
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
-
 	v1 "github.com/airlock/airlock/proto/airlock/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
 )
 
 const (
@@ -195,7 +194,9 @@ type Job struct {
 	// Things the agent should know, such as an ended background process.
 	Notes []string `protobuf:"bytes,13,rep,name=notes,proto3" json:"notes,omitempty"`
 	// Where the command may run git, whose settings there can name a program.
-	GitDirs       []string `protobuf:"bytes,40,rep,name=git_dirs,json=gitDirs,proto3" json:"git_dirs,omitempty"`
+	GitDirs []string `protobuf:"bytes,40,rep,name=git_dirs,json=gitDirs,proto3" json:"git_dirs,omitempty"`
+	// The last request to undo it.
+	Undo          *Undo `protobuf:"bytes,50,opt,name=undo,proto3" json:"undo,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -433,6 +434,92 @@ func (x *Job) GetGitDirs() []string {
 	return nil
 }
 
+func (x *Job) GetUndo() *Undo {
+	if x != nil {
+		return x.Undo
+	}
+	return nil
+}
+
+// Undo is a request to undo a job, with the fields of a JobRequest.
+type Undo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Counts the job's requests, so that none is carried out twice.
+	Round     uint32 `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
+	Path      string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	Force     bool   `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	Displaced bool   `protobuf:"varint,4,opt,name=displaced,proto3" json:"displaced,omitempty"`
+	// What a request that succeeded did, a sentence each.
+	Outcome       []string `protobuf:"bytes,5,rep,name=outcome,proto3" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Undo) Reset() {
+	*x = Undo{}
+	mi := &file_internal_record_record_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Undo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Undo) ProtoMessage() {}
+
+func (x *Undo) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_record_record_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Undo.ProtoReflect.Descriptor instead.
+func (*Undo) Descriptor() ([]byte, []int) {
+	return file_internal_record_record_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Undo) GetRound() uint32 {
+	if x != nil {
+		return x.Round
+	}
+	return 0
+}
+
+func (x *Undo) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Undo) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *Undo) GetDisplaced() bool {
+	if x != nil {
+		return x.Displaced
+	}
+	return false
+}
+
+func (x *Undo) GetOutcome() []string {
+	if x != nil {
+		return x.Outcome
+	}
+	return nil
+}
+
 // Decision is one row of the audit's approvals.
 type Decision struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -451,7 +538,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_internal_record_record_proto_msgTypes[2]
+	mi := &file_internal_record_record_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -463,7 +550,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[2]
+	mi := &file_internal_record_record_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -476,7 +563,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{2}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Decision) GetDecision() string {
@@ -550,7 +637,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_internal_record_record_proto_msgTypes[3]
+	mi := &file_internal_record_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -562,7 +649,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[3]
+	mi := &file_internal_record_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -575,7 +662,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{3}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Report) GetJob() *Job {
@@ -670,7 +757,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_internal_record_record_proto_msgTypes[4]
+	mi := &file_internal_record_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +769,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[4]
+	mi := &file_internal_record_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +782,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Receipt) GetJob() *Job {
@@ -738,7 +825,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_internal_record_record_proto_msgTypes[5]
+	mi := &file_internal_record_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +837,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[5]
+	mi := &file_internal_record_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +850,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{5}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Node) GetId() string {
@@ -840,14 +927,16 @@ type Read struct {
 	// Mask secrets.
 	Redact bool `protobuf:"varint,4,opt,name=redact,proto3" json:"redact,omitempty"`
 	// The run is still going, so it may have no log yet.
-	Running       bool `protobuf:"varint,5,opt,name=running,proto3" json:"running,omitempty"`
+	Running bool `protobuf:"varint,5,opt,name=running,proto3" json:"running,omitempty"`
+	// For a fetch of what was before: the round of the job's last undo.
+	UndoRound     uint32 `protobuf:"varint,20,opt,name=undo_round,json=undoRound,proto3" json:"undo_round,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_internal_record_record_proto_msgTypes[6]
+	mi := &file_internal_record_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +948,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[6]
+	mi := &file_internal_record_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +961,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{6}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Read) GetVerb() string {
@@ -910,6 +999,13 @@ func (x *Read) GetRunning() bool {
 	return false
 }
 
+func (x *Read) GetUndoRound() uint32 {
+	if x != nil {
+		return x.UndoRound
+	}
+	return 0
+}
+
 var File_internal_record_record_proto protoreflect.FileDescriptor
 
 const file_internal_record_record_proto_rawDesc = "" +
@@ -926,7 +1022,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bfindings\x18\b \x03(\v2\x13.airlock.v1.FindingR\bfindings\x126\n" +
 	"\tdecisions\x18\t \x03(\v2\x18.airlock.record.DecisionR\tdecisions\x12\x18\n" +
 	"\aattempt\x18\n" +
-	" \x01(\rR\aattempt\"\xdb\b\n" +
+	" \x01(\rR\aattempt\"\x85\t\n" +
 	"\x03Job\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.airlock.v1.RequestR\arequest\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.airlock.v1.ResultR\x06result\x12\x16\n" +
@@ -963,7 +1059,14 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\brevision\x18\x1b \x01(\x04R\brevision\x12\x1a\n" +
 	"\bnotified\x18\x1c \x01(\bR\bnotified\x12\x14\n" +
 	"\x05notes\x18\r \x03(\tR\x05notes\x12\x19\n" +
-	"\bgit_dirs\x18( \x03(\tR\agitDirs\"\x9c\x01\n" +
+	"\bgit_dirs\x18( \x03(\tR\agitDirs\x12(\n" +
+	"\x04undo\x182 \x01(\v2\x14.airlock.record.UndoR\x04undo\"~\n" +
+	"\x04Undo\x12\x14\n" +
+	"\x05round\x18\x01 \x01(\rR\x05round\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x14\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\x12\x1c\n" +
+	"\tdisplaced\x18\x04 \x01(\bR\tdisplaced\x12\x18\n" +
+	"\aoutcome\x18\x05 \x03(\tR\aoutcome\"\x9c\x01\n" +
 	"\bDecision\x12\x1a\n" +
 	"\bdecision\x18\x01 \x01(\tR\bdecision\x12\x1a\n" +
 	"\breviewer\x18\x02 \x01(\tR\breviewer\x12\x12\n" +
@@ -1000,13 +1103,15 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bdraining\x18\x06 \x01(\bR\bdraining\x12\x12\n" +
 	"\x04gone\x18\a \x01(\bR\x04gone\x12!\n" +
 	"\flane_problem\x18\b \x01(\tR\vlaneProblem\x12\x1c\n" +
-	"\tsandboxes\x18\t \x01(\x05R\tsandboxes\"\x94\x01\n" +
+	"\tsandboxes\x18\t \x01(\x05R\tsandboxes\"\xb3\x01\n" +
 	"\x04Read\x12\x12\n" +
 	"\x04verb\x18\x01 \x01(\tR\x04verb\x120\n" +
 	"\arequest\x18\x02 \x01(\v2\x16.airlock.v1.JobRequestR\arequest\x12\x14\n" +
 	"\x05names\x18\x03 \x03(\tR\x05names\x12\x16\n" +
 	"\x06redact\x18\x04 \x01(\bR\x06redact\x12\x18\n" +
-	"\arunning\x18\x05 \x01(\bR\arunningB1Z/github.com/airlock/airlock/internal/recordb\x06proto3"
+	"\arunning\x18\x05 \x01(\bR\arunning\x12\x1d\n" +
+	"\n" +
+	"undo_round\x18\x14 \x01(\rR\tundoRoundB1Z/github.com/airlock/airlock/internal/recordb\x06proto3"
 
 var (
 	file_internal_record_record_proto_rawDescOnce sync.Once
@@ -1020,52 +1125,54 @@ func file_internal_record_record_proto_rawDescGZIP() []byte {
 	return file_internal_record_record_proto_rawDescData
 }
 
-var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_internal_record_record_proto_goTypes = []any{
 	(*Event)(nil),                 // 0: airlock.record.Event
 	(*Job)(nil),                   // 1: airlock.record.Job
-	(*Decision)(nil),              // 2: airlock.record.Decision
-	(*Report)(nil),                // 3: airlock.record.Report
-	(*Receipt)(nil),               // 4: airlock.record.Receipt
-	(*Node)(nil),                  // 5: airlock.record.Node
-	(*Read)(nil),                  // 6: airlock.record.Read
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
-	(*v1.Activity)(nil),           // 8: airlock.v1.Activity
-	(*v1.Change)(nil),             // 9: airlock.v1.Change
-	(*v1.Finding)(nil),            // 10: airlock.v1.Finding
-	(*v1.Request)(nil),            // 11: airlock.v1.Request
-	(*v1.Result)(nil),             // 12: airlock.v1.Result
-	(*v1.NetworkRequest)(nil),     // 13: airlock.v1.NetworkRequest
-	(*v1.JobRequest)(nil),         // 14: airlock.v1.JobRequest
+	(*Undo)(nil),                  // 2: airlock.record.Undo
+	(*Decision)(nil),              // 3: airlock.record.Decision
+	(*Report)(nil),                // 4: airlock.record.Report
+	(*Receipt)(nil),               // 5: airlock.record.Receipt
+	(*Node)(nil),                  // 6: airlock.record.Node
+	(*Read)(nil),                  // 7: airlock.record.Read
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*v1.Activity)(nil),           // 9: airlock.v1.Activity
+	(*v1.Change)(nil),             // 10: airlock.v1.Change
+	(*v1.Finding)(nil),            // 11: airlock.v1.Finding
+	(*v1.Request)(nil),            // 12: airlock.v1.Request
+	(*v1.Result)(nil),             // 13: airlock.v1.Result
+	(*v1.NetworkRequest)(nil),     // 14: airlock.v1.NetworkRequest
+	(*v1.JobRequest)(nil),         // 15: airlock.v1.JobRequest
 }
 var file_internal_record_record_proto_depIdxs = []int32{
-	7,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
+	8,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: airlock.record.Event.job:type_name -> airlock.record.Job
-	8,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
-	9,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
-	10, // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
-	2,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
-	11, // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
-	12, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
-	13, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
-	7,  // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
-	7,  // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
-	7,  // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
-	7,  // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
-	7,  // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
-	7,  // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
-	7,  // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
-	1,  // 16: airlock.record.Report.job:type_name -> airlock.record.Job
-	9,  // 17: airlock.record.Report.changes:type_name -> airlock.v1.Change
-	8,  // 18: airlock.record.Report.activity:type_name -> airlock.v1.Activity
-	13, // 19: airlock.record.Report.asks:type_name -> airlock.v1.NetworkRequest
-	1,  // 20: airlock.record.Receipt.job:type_name -> airlock.record.Job
-	14, // 21: airlock.record.Read.request:type_name -> airlock.v1.JobRequest
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	9,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
+	10, // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
+	11, // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
+	3,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
+	12, // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
+	13, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
+	14, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
+	8,  // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
+	8,  // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
+	8,  // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
+	8,  // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
+	8,  // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
+	8,  // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
+	8,  // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
+	2,  // 16: airlock.record.Job.undo:type_name -> airlock.record.Undo
+	1,  // 17: airlock.record.Report.job:type_name -> airlock.record.Job
+	10, // 18: airlock.record.Report.changes:type_name -> airlock.v1.Change
+	9,  // 19: airlock.record.Report.activity:type_name -> airlock.v1.Activity
+	14, // 20: airlock.record.Report.asks:type_name -> airlock.v1.NetworkRequest
+	1,  // 21: airlock.record.Receipt.job:type_name -> airlock.record.Job
+	15, // 22: airlock.record.Read.request:type_name -> airlock.v1.JobRequest
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_internal_record_record_proto_init() }
@@ -1079,7 +1186,7 @@ func file_internal_record_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_record_record_proto_rawDesc), len(file_internal_record_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -285,7 +285,7 @@ type Result struct {
 	// Why the job went to its lane.
 	LaneReason  string                 `protobuf:"bytes,33,opt,name=lane_reason,json=laneReason,proto3" json:"lane_reason,omitempty"`
 	SubmittedAt *timestamppb.Timestamp `protobuf:"bytes,34,opt,name=submitted_at,json=submittedAt,proto3,oneof" json:"submitted_at,omitempty"`
-	// Set if the change is too large for its undo data to be kept.
+	// Set if there is no room to keep the change's undo data. Only a person can then let it be applied.
 	NoUndo        *bool `protobuf:"varint,35,opt,name=no_undo,json=noUndo,proto3,oneof" json:"no_undo,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1551,10 +1551,16 @@ type JobRequest struct {
 	Stream string `protobuf:"bytes,6,opt,name=stream,proto3" json:"stream,omitempty"`
 	// logs, diff, fetch, request: the first byte wanted. changes, pending: the first entry.
 	Offset int64 `protobuf:"varint,7,opt,name=offset,proto3" json:"offset,omitempty"`
-	// fetch: the file. diff: only this path.
+	// fetch: the file. diff, undo: only this path.
 	Path string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
 	// diff: several jobs, oldest first, as one combined diff.
-	Ids           []string `protobuf:"bytes,9,rep,name=ids,proto3" json:"ids,omitempty"`
+	Ids []string `protobuf:"bytes,9,rep,name=ids,proto3" json:"ids,omitempty"`
+	// fetch: the file as it was before the job.
+	Before bool `protobuf:"varint,10,opt,name=before,proto3" json:"before,omitempty"`
+	// undo: go over later changes, and set them aside.
+	Force bool `protobuf:"varint,11,opt,name=force,proto3" json:"force,omitempty"`
+	// undo: bring back what the job's last undo set aside.
+	Displaced     bool `protobuf:"varint,12,opt,name=displaced,proto3" json:"displaced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1650,6 +1656,27 @@ func (x *JobRequest) GetIds() []string {
 		return x.Ids
 	}
 	return nil
+}
+
+func (x *JobRequest) GetBefore() bool {
+	if x != nil {
+		return x.Before
+	}
+	return false
+}
+
+func (x *JobRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *JobRequest) GetDisplaced() bool {
+	if x != nil {
+		return x.Displaced
+	}
+	return false
 }
 
 // Chunk is a page of output, of a diff or of a file.
@@ -2101,7 +2128,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"bytes_sent\x18\n" +
 	" \x01(\x03R\tbytesSent\x12%\n" +
 	"\x0ebytes_received\x18\v \x01(\x03R\rbytesReceivedB\a\n" +
-	"\x05_time\"\xd7\x01\n" +
+	"\x05_time\"\xa3\x02\n" +
 	"\n" +
 	"JobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -2113,7 +2140,11 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x06stream\x18\x06 \x01(\tR\x06stream\x12\x16\n" +
 	"\x06offset\x18\a \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04path\x18\b \x01(\tR\x04path\x12\x10\n" +
-	"\x03ids\x18\t \x03(\tR\x03ids\"\x9c\x01\n" +
+	"\x03ids\x18\t \x03(\tR\x03ids\x12\x16\n" +
+	"\x06before\x18\n" +
+	" \x01(\bR\x06before\x12\x14\n" +
+	"\x05force\x18\v \x01(\bR\x05force\x12\x1c\n" +
+	"\tdisplaced\x18\f \x01(\bR\tdisplaced\"\x9c\x01\n" +
 	"\x05Chunk\x12,\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\tR\x04data\x12\x1f\n" +
