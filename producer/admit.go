@@ -81,6 +81,7 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 		job.End(pb.StatusInvalid, invalid)
 	} else {
 		in.wait, _ = record.Wait(request.Wait) // readRequest has checked it
+		job.Withhold(rules.Denies)
 		p.plan(job, account, rules)
 	}
 	// A refusal does not use up the key, so the request can be sent again once its cause is gone.

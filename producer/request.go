@@ -30,26 +30,37 @@ func invalid(format string, args ...any) *pb.Error {
 }
 
 // readRequest decodes and checks a body. With a refusal, the request holds
-// only enough to show in the audit what was sent.
+// only its program, for the audit.
 func readRequest(header nats.Header, body []byte) (*pb.Request, *pb.Error) {
-	q, refusal := &pb.Request{}, (*pb.Error)(nil)
+	q, refusal := decodeRequest(header, body)
+	if refusal != nil {
+		return programOf(salvage(body, bus.IsProtobuf(header))), refusal
+	}
+	if refusal = validate(q); refusal == nil {
+		return q, nil
+	}
+	kept := programOf(q)
+	kept.IdempotencyKey = text.Clip(q.IdempotencyKey, maxKey)
+	return kept, refusal
+}
+
+func decodeRequest(header nats.Header, body []byte) (*pb.Request, *pb.Error) {
+	q := &pb.Request{}
 	command, plain := bus.Plain(header, body)
 	switch {
 	case len(body) > maxRequest:
-		refusal = record.Refusal(pb.CodeTooLarge, "the request has %d bytes and the limit is %d; put large input in a file in the workspace", len(body), maxRequest)
+		return nil, record.Refusal(pb.CodeTooLarge,
+			"the request has %d bytes and the limit is %d; put large input in a file in the workspace", len(body), maxRequest)
+	case !bus.IsProtobuf(header) && looksProtobuf(body):
+		return nil, invalid("the request is not text; for protobuf, set the header Content-Type: %s", bus.Protobuf)
 	case !plain:
 		if err := bus.Decode(header, body, q); err != nil {
-			refusal = invalid("%v", err)
+			return nil, invalid("%v", err)
 		}
+	case wrappedJSON.MatchString(command):
+		return nil, invalid(`the request is JSON within a list or a string; send one object, such as {"command": "ls"}`)
 	default:
 		q.Command = plainCommand(command)
-	}
-	if refusal == nil {
-		refusal = validate(q)
-	}
-	if refusal != nil {
-		sent := text.Block(string(body[:min(len(body), maxShort)]))
-		return &pb.Request{Command: sent, IdempotencyKey: text.Clip(q.IdempotencyKey, maxKey)}, refusal
 	}
 	return q, nil
 }
@@ -64,7 +75,9 @@ func plainCommand(s string) string {
 
 var (
 	variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
-	sessionName  = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:@-]*$`)
+	// nameStart ends at a name's first wrong character: in NAME=value, the rest is the value.
+	nameStart   = regexp.MustCompile(`(?s)^(\w*\W).+`)
+	sessionName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:@-]*$`)
 )
 
 func validate(q *pb.Request) *pb.Error {
@@ -130,7 +143,7 @@ func checkTexts(q *pb.Request) (refusal *pb.Error) {
 func checkOptions(q *pb.Request) *pb.Error {
 	for name := range q.Env {
 		if len(name) > maxKey || !variableName.MatchString(name) {
-			return invalid("%.80q in env is not a variable's name", name)
+			return invalid("%.80q in env is not a variable's name", nameStart.ReplaceAllString(name, "$1…"))
 		}
 	}
 	for name := range q.Files {

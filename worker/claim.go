@@ -53,6 +53,7 @@ type run struct {
 
 	// What execute and measure leave.
 	activity capture.Activity
+	masking  masking
 	meter    *meter
 	draft    *changeset.Draft
 	read     map[string]bool   // the roots that the draft has
@@ -144,6 +145,7 @@ func (r *run) perform() {
 		r.fail(err)
 		r.giveRoomBack()
 	}
+	r.maskReport()
 	r.job.RanAt = timestamppb.Now()
 	result.Timings.SandboxMs = record.Milliseconds(time.Since(began))
 	if errors.Is(context.Cause(r.ctx), errStopping) {
@@ -199,7 +201,12 @@ func (r *run) attempt() error {
 	if err := r.checkSaw(); err != nil {
 		return err
 	}
+	r.withholdDenied()
+	r.startMasking()
 	if err := r.execute(); err != nil {
+		return err
+	}
+	if err := r.checkWriteBack(); err != nil {
 		return err
 	}
 	return r.measure()

@@ -51,6 +51,7 @@ func (r *run) execute() error {
 		network = policy.Network{}
 	}
 	config := egress.Config{Network: network, Grants: r.job.Grants, CA: r.ca, Home: r.home, Activity: r.observeEgress, BeforeWrite: r.markWrite, Charge: meter.charge}
+	config.Mask = r.masking.text
 	proxy, stdout, stderr := egress.New(config), r.output("stdout"), r.output("stderr")
 	job.Proxy, job.Tick, job.Stdout, job.Stderr = proxy.Serve, meter.tick, stdout, stderr
 	r.draft = r.store.Begin(r.name, changeset.Now(), r.changeLimits())
@@ -159,7 +160,7 @@ func (r *run) output(stream string) *capture.Output {
 	if r.rules.RedactReplies {
 		live = nil // a secret may span two writes
 	}
-	return capture.NewOutput(r.logFile(r.name, stream), live)
+	return capture.NewOutput(r.logFile(r.name, stream), live, r.masking.current)
 }
 
 func (w *worker) logFile(run, stream string) string { return filepath.Join(w.logDir(), run+"."+stream) }
@@ -172,6 +173,9 @@ func (r *run) closeOutput(stdout, stderr *capture.Output) error {
 	result.Stderr, result.StderrBase64 = record.Text(errs.Data)
 	result.StdoutBytes, result.StdoutOmitted, result.StderrBytes, result.StderrOmitted = out.Size, out.Omitted, errs.Size, errs.Omitted
 	r.report.OutputSecrets = slices.Compact(slices.Sorted(slices.Values(append(out.Secrets, errs.Secrets...))))
+	if out.Masked || errs.Masked {
+		r.job.Notes = append(r.job.Notes, record.MaskedNote)
+	}
 	return errors.Join(outErr, errErr)
 }
 
@@ -181,6 +185,7 @@ func (r *run) observe(a *pb.Activity) {
 	if a.Time == nil {
 		a.Time = timestamppb.Now()
 	}
+	maskActivity(r.masking.current(), a)
 	if !r.activity.Add(a) {
 		return
 	}

@@ -128,7 +128,8 @@ func (r *run) resolve() (err error) {
 	}
 	r.mounts, err = r.rules.Resolve(r.home, requested)
 	if optional && errors.Is(err, policy.ErrWorkspaceOutside) {
-		r.mounts, err = r.rules.Resolve(r.home, "")
+		requested = ""
+		r.mounts, err = r.rules.Resolve(r.home, requested)
 	}
 	if errors.Is(err, policy.ErrWorkspaceOutside) {
 		return record.Refusal(pb.CodePolicyDenied, "%v", err)
@@ -141,6 +142,9 @@ func (r *run) resolve() (err error) {
 		if within(workspace, own) {
 			return record.Refusal(pb.CodePolicyDenied, "the workspace %s is Airlock's own state, which no job may see", workspace)
 		}
+	}
+	if r.mounts, err = denyBelow(r.rules.Policy, r.home, r.mounts, requested); err != nil {
+		return err
 	}
 	r.denied, r.roots = slices.Concat(r.mounts.Deny, r.hidden), sandbox.Roots(r.mounts.Write)
 	r.job.Result.Workspace, r.report.Scratch = text.Path(cmp.Or(workspace, scratchDir)), workspace == ""
@@ -182,6 +186,9 @@ func (r *run) cacheEnv() []string {
 	env := []string{
 		"XDG_CACHE_HOME=" + spareHome + "/.cache", "XDG_CONFIG_HOME=" + spareHome + "/.config",
 		"XDG_STATE_HOME=" + spareHome + "/.local/state", "npm_config_cache=" + spareHome + "/.npm",
+	}
+	if r.mounts.HomeShut {
+		env = append(env, "GIT_CONFIG_GLOBAL="+spareHome+"/.config/git/config")
 	}
 	if r.rules.Sandbox.Network.None() {
 		return env // nothing can be downloaded, so the real home's modules are the only ones

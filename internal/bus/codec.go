@@ -2,6 +2,7 @@ package bus
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -41,7 +42,19 @@ func Plain(h nats.Header, body []byte) (string, bool) {
 	return string(decoded), true
 }
 
-var protoPrefix = regexp.MustCompile(`^proto:[\s\x{a0}]*`)
+var (
+	// The decoder's errors quote the input, which may be a secret. These are the parts that cannot be.
+	errorPlace = regexp.MustCompile(`\(line \d+:\d+\)`)
+	errorCause = regexp.MustCompile(`(unknown|duplicate) field "[\w -]{1,40}"$|invalid value for \w+ field \w+|` +
+		`field [\w.]+ contains invalid UTF-8|(unknown|duplicate) field|duplicate map key|unexpected (token|character|EOF)|` +
+		`invalid (value|character|escape code|UTF-8)|cannot parse invalid wire-format data`)
+)
+
+// decodeFault says what is wrong with a message and where, without its content.
+func decodeFault(err error) string {
+	cause := cmp.Or(errorCause.FindString(err.Error()), "it cannot be decoded")
+	return strings.TrimSpace(cause + " " + errorPlace.FindString(err.Error()))
+}
 
 // Decode reads a user's JSON or protobuf message, and refuses unknown fields.
 func Decode(h nats.Header, body []byte, into proto.Message) error {
@@ -55,8 +68,7 @@ func Decode(h nats.Header, body []byte, into proto.Message) error {
 		err = protojson.Unmarshal(bytes.TrimSpace(body), into)
 	}
 	if err != nil {
-		cause := text.Clip(protoPrefix.ReplaceAllString(err.Error(), ""), 300)
-		return errors.New("the request is not valid " + kind + " for this subject: " + cause)
+		return errors.New("the request is not valid " + kind + " for this subject: " + decodeFault(err))
 	}
 	if unknown := into.ProtoReflect().GetUnknown(); len(unknown) > 0 {
 		number, _, _ := protowire.ConsumeTag(unknown)

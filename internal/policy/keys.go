@@ -7,9 +7,10 @@ import (
 
 func defaults() Policy {
 	return Policy{
-		format:  formatVersion,
-		Pool:    DefaultPool,
-		Sandbox: Sandbox{Shell: true, Subprocess: true, Reuse: true, Syscalls: SyscallsDefault, Isolation: IsolationAuto},
+		format:      formatVersion,
+		Pool:        DefaultPool,
+		MaskSecrets: true,
+		Sandbox:     Sandbox{Shell: true, Subprocess: true, Reuse: true, Syscalls: SyscallsDefault, Isolation: IsolationAuto},
 		Limits: Limits{
 			Timeout: 10 * time.Minute, CPU: 2 * time.Hour,
 			Memory: 2 << 30, Disk: 10 << 30, Output: 256 << 20, Processes: 1024,
@@ -44,8 +45,17 @@ var policyCodec = object(
 	key("limits", func(p *Policy) *Limits { return &p.Limits }, limitsCodec, "What a job and the agent may use."),
 	key("approvals", func(p *Policy) *Approvals { return &p.Approvals }, approvalsCodec, "The gate of each tier."),
 	key("redact_replies", func(p *Policy) *bool { return &p.RedactReplies }, boolean, "Redact secrets in the output that the agent gets. Default: false."),
+	key("mask_secrets", func(p *Policy) *bool { return &p.MaskSecrets }, onUnlessWritten, "Mask the values of secret files, such as .env, in what the agent gets. Default: true."),
 	key("$schema", func(*Policy) *string { return new(string) }, anyText, "For editors. Airlock ignores it."),
 )
+
+// onUnlessWritten is a boolean that the canonical form has only when it is false.
+var onUnlessWritten = codec[bool]{schema: boolean.schema, read: boolean.read, write: func(on bool) any {
+	if on {
+		return nil
+	}
+	return false
+}}
 
 var sandboxCodec = object(
 	func(_ value, s *Sandbox, given map[string]value) *Error {

@@ -57,6 +57,8 @@ type Policy struct {
 	Limits        Limits
 	Approvals     Approvals
 	RedactReplies bool
+	// MaskSecrets hides the values of the secret files that a job can read, in all that its agent is told.
+	MaskSecrets bool
 
 	format                int
 	protected, disposable globs
@@ -141,6 +143,7 @@ func (p *Policy) Gate(tier string) string {
 
 // Canonical returns the policy as one line of JSON with every default spelled
 // out, so that it keeps its meaning if a default changes. Parse reads it back.
+// A key that was added later is left out at its default, or every stored policy's Version would change.
 func (p *Policy) Canonical() []byte { return marshal(policyCodec.write(*p), "") }
 
 // Version is a short hash of Canonical. Comments and layout do not change it.

@@ -12,6 +12,8 @@ type protection struct {
 	home  string
 	// tops are where the relative globs start.
 	tops []string
+	// anywhere says that any directory can be the workspace, so that they start at each.
+	anywhere bool
 	// links lead to the roots, and so give a path the other names that a glob may use.
 	links []Link
 	// resolved are the anchored globs, each split at where its literal start leads.
@@ -26,7 +28,7 @@ type resolvedGlob struct {
 // Protected reports whether it is critical to change path, which is absolute,
 // clean and free of links. It covers what Policy.Protected cannot see without
 // the host's files: globs that are spelled through links, and a workspace that
-// was chosen below the place where a relative glob starts.
+// was chosen above or below the place where a relative glob starts.
 func (m Mounts) Protected(path string) bool {
 	p := &m.protection
 	if p.globs == nil {
@@ -42,6 +44,11 @@ func (m Mounts) Protected(path string) bool {
 			return true
 		}
 	}
+	for dir := path; p.anywhere && strings.Count(dir, "/") > 1; {
+		if dir = dir[:strings.LastIndexByte(dir, '/')]; p.globs.match(p.home, dir, path) {
+			return true
+		}
+	}
 	return slices.ContainsFunc(p.tops, func(top string) bool { return p.globs.match(p.home, top, path) })
 }
 
@@ -52,6 +59,7 @@ func (r *resolver) protect(tops []string) {
 	}
 	g := &r.policy.protected
 	r.protection = protection{globs: g, home: r.home, tops: tops, links: slices.Clone(r.Links)}
+	r.protection.anywhere = r.policy.Sandbox.Filesystem.AnyWorkspace
 	r.resolveGlobs("", g.absolute)
 	r.resolveGlobs(r.home, g.home)
 	for _, top := range tops {

@@ -44,9 +44,13 @@ type Mounts struct {
 	Links []Link
 	// Env holds NAME=value for the toolchains, PATH among them, or is empty.
 	Env []string
-	// HomeReadOnly says that the home lies within Read and not within Write, so
-	// that a job sees the real one and needs another place for its caches.
+	// HomeReadOnly says that a job sees the real home but cannot write its hidden
+	// files, so that it needs another place for its caches.
 	HomeReadOnly bool
+	// HomeShut says that the home's hidden files are in Deny, but for those that the policy lists.
+	HomeShut bool
+	// Listed are Write and Read without the toolchains: where the user's own files are.
+	Listed []string
 
 	protection protection
 }
@@ -69,17 +73,18 @@ func (m Mounts) Writable(path string) bool {
 }
 
 // Resolve turns the policy's paths into the host's for one job. home is what ~
-// stands for, and requested is the request's workspace or empty.
+// stands for, and requested is the request's workspace or empty. Relative
+// paths of deny also start at each directory of holding: see DeniedNames.
 //
 // A link in a writable directory may be the work of an earlier job, so it is
 // followed only to a place that the policy grants without it. Other links are
 // the operator's. Resolve costs one lstat for each distinct path component.
-func (p *Policy) Resolve(home, requested string) (Mounts, error) {
+func (p *Policy) Resolve(home, requested string, holding ...string) (Mounts, error) {
 	r := resolver{walker: walker{}, policy: p, home: home}
 	if !filepath.IsAbs(home) {
 		return Mounts{}, fmt.Errorf("%w: the worker's home directory %q is not absolute; set HOME", ErrBadPath, home)
 	}
-	if err := r.resolve(requested); err != nil {
+	if err := r.resolve(requested, holding); err != nil {
 		return Mounts{}, err
 	}
 	return r.Mounts, nil
@@ -94,7 +99,7 @@ type resolver struct {
 	open []string
 }
 
-func (r *resolver) resolve(requested string) error {
+func (r *resolver) resolve(requested string, holding []string) error {
 	fs := &r.policy.Sandbox.Filesystem
 	write, err := r.walkAll(fs.Write)
 	if err != nil {
@@ -126,7 +131,7 @@ func (r *resolver) resolve(requested string) error {
 		return err
 	}
 	tops := r.tops(write)
-	denied := r.deny(slices.Concat(tops, directories(read), directories([]place{workspace})))
+	denied := r.deny(slices.Concat(tops, holding, directories(read), directories([]place{workspace})))
 	if workspace.real != "" {
 		if err := r.checkWorkspace(workspace); err != nil {
 			return err
@@ -135,14 +140,19 @@ func (r *resolver) resolve(requested string) error {
 			r.addGitDirectories()
 		}
 	}
+	r.Listed = outermost(slices.Concat(r.Write, r.Read))
 	if fs.Toolchains {
 		denied = append(denied, r.addToolchains(hostToolchains(r.home))...)
 	}
+	if home, err := r.walk(r.home); err == nil {
+		r.HomeShut = r.opensHome(home.real, tops)
+		r.HomeReadOnly = r.HomeShut || holder(r.Read, home.real) >= 0
+		if r.HomeShut {
+			denied = append(denied, r.shutHome(home.real, r.needed(slices.Concat(write, read)))...)
+		}
+	}
 	r.protect(tops)
 	r.tidy(denied)
-	if home, err := r.walk(r.home); err == nil {
-		r.HomeReadOnly = holder(r.Read, home.real) >= 0 && holder(r.Write, home.real) < 0
-	}
 	return nil
 }
 

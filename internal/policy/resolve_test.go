@@ -261,7 +261,7 @@ func TestProtectedOnTheHost(t *testing.T) {
 
 func TestHomeReadOnly(t *testing.T) {
 	dir := tree(t, "real/w/", "home->real")
-	for keys, want := range map[string]bool{`read: ["~"], write: [~/w]`: true, "read: [~/w]": false, `write: ["~"]`: false} {
+	for keys, want := range map[string]bool{`read: ["~"], write: [~/w]`: true, "read: [~/w]": false, `write: ["~"]`: true} {
 		m, err := filesystem(t, keys).Resolve(dir+"/home", "")
 		equal(t, keys, []any{m.HomeReadOnly, err}, []any{want, nil})
 	}

@@ -5,6 +5,9 @@
 // a finding has a cost. Redact, RedactArgs and Mask also hide short tokens and
 // the values of secret-named flags, headers and variables.
 //
+// A Masker needs no shape: it hides the very values that Values has read from
+// a secret file, and leaves all other text exact.
+//
 // Redaction stops at a shell expansion, so `TOKEN=$(command)` still shows a
 // reader the command. Everything runs in time linear in its input.
 package secrets
@@ -78,14 +81,18 @@ func RedactArgs(args []string) []string {
 // Offsets and line breaks stay as they were. To mask one page of a log, pass
 // the page with Context bytes on each side and cut those off afterwards.
 func Mask(b []byte) []byte {
-	for _, secret := range spans(b) {
+	overwrite(b, spans(b))
+	return b
+}
+
+func overwrite(b []byte, found []span) {
+	for _, secret := range found {
 		for i := secret.start; i < secret.end; i++ {
 			if b[i] != '\n' && b[i] != '\r' {
 				b[i] = '*'
 			}
 		}
 	}
-	return b
 }
 
 // spans lists what redaction hides, in order and without overlap.

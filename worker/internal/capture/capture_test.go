@@ -11,6 +11,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/airlock/airlock/internal/secrets"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/capture"
 )
@@ -20,7 +21,7 @@ func TestOutputIsExactHoweverItIsCut(t *testing.T) {
 	for _, size := range []int{0, 1, 10922, 10923, 11000, 100_000} {
 		path, want := filepath.Join(t.TempDir(), "log"), []byte(strings.Repeat("€", size))
 		var live []byte
-		out := capture.NewOutput(path, func(offset int64, data []byte) { live = append(live[:offset], data...) })
+		out := capture.NewOutput(path, func(offset int64, data []byte) { live = append(live[:offset], data...) }, func() *secrets.Masker { return nil })
 		for rest := want; len(rest) > 0; {
 			n := min(len(rest), 1+random.IntN(40_000))
 			if _, err := out.Write(rest[:n]); err != nil {

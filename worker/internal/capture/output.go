@@ -1,5 +1,5 @@
 // Package capture keeps what a run says and does: its output, exact to the
-// byte, and its activity. Memory is bounded however much there is of either.
+// byte but for masked secrets, and its activity. Memory is bounded however much there is of either.
 package capture
 
 import (
@@ -23,8 +23,9 @@ const (
 // Output is one stream of a run. Most commands are brief and say little, so it
 // touches the disk only once it outgrows a result, or is told to Spill.
 type Output struct {
-	path string
-	live func(offset int64, data []byte)
+	path   string
+	live   func(offset int64, data []byte)
+	masker func() *secrets.Masker
 
 	mu         sync.Mutex
 	head, tail []byte
@@ -32,20 +33,31 @@ type Output struct {
 	spill      bool
 	file       *os.File
 	scanner    secrets.Scanner
+	stream     secrets.Stream
 }
 
 // NewOutput returns a stream whose log is the file at path. Each write is also
-// passed to live, unless that is nil.
-func NewOutput(path string, live func(offset int64, data []byte)) *Output {
-	return &Output{path: path, live: live}
+// passed to live, unless that is nil. What the current masker knows is kept nowhere.
+func NewOutput(path string, live func(offset int64, data []byte), masker func() *secrets.Masker) *Output {
+	return &Output{path: path, live: live, masker: masker}
 }
 
 func (o *Output) Write(p []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if err := o.keep(o.stream.Next(o.masker(), p)); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+func (o *Output) keep(p []byte) error {
+	if len(p) == 0 {
+		return nil
+	}
 	if o.spill || o.size+int64(len(p)) > 2*end {
 		if err := o.log(p); err != nil {
-			return 0, err
+			return err
 		}
 	}
 	_, _ = o.scanner.Write(p) // it never fails
@@ -57,7 +69,7 @@ func (o *Output) Write(p []byte) (int, error) {
 		o.live(o.size, p)
 	}
 	o.size += int64(len(p))
-	return len(p), nil
+	return nil
 }
 
 // log appends to the file. Until it is opened, head holds everything.
@@ -92,19 +104,22 @@ type Summary struct {
 	Size, Omitted int64
 	// Secrets are the kinds of credential seen anywhere in it.
 	Secrets []string
+	// Masked says that values of secret files were hidden in it.
+	Masked bool
 }
 
 // Close ends the stream. With mask set, secrets in the summary are overwritten.
 func (o *Output) Close(mask bool) (Summary, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	err := o.keep(o.stream.Flush(o.masker()))
 	head, tail := o.head, o.tail
 	o.head = nil // a late Spill finds nothing to write
 	if mask {
 		secrets.Mask(head)
 		secrets.Mask(tail)
 	}
-	s := Summary{Data: head, Size: o.size, Secrets: o.scanner.Kinds()}
+	s := Summary{Data: head, Size: o.size, Secrets: o.scanner.Kinds(), Masked: o.stream.Masked}
 	if o.size > 2*end {
 		cut, from := end, len(tail)-end
 		for cut > end-utf8.UTFMax && !utf8.RuneStart(head[cut]) {
@@ -118,9 +133,9 @@ func (o *Output) Close(mask bool) (Summary, error) {
 	}
 	switch {
 	case o.file == nil:
-		return s, nil
+		return s, err
 	case s.Omitted == 0:
-		return s, errors.Join(o.file.Close(), os.Remove(o.path))
+		return s, errors.Join(err, o.file.Close(), os.Remove(o.path))
 	}
-	return s, o.file.Close()
+	return s, errors.Join(err, o.file.Close())
 }

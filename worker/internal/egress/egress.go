@@ -47,6 +47,8 @@ type Config struct {
 	Network policy.Network
 	// Grants are the requests that approvals have opened.
 	Grants []*pb.NetworkRequest
+	// Mask, if not nil, hides the secrets in a path as they are hidden in Grants.
+	Mask func(string) string
 	// CA signs the certificates that the job sees. HTTPS needs it.
 	CA *CA
 	// Home is what ~ stands for in a credential's file.
@@ -93,7 +95,7 @@ type Proxy struct {
 
 // New makes a proxy. It starts nothing and makes no system call.
 func New(config Config) *Proxy {
-	p := &Proxy{config: config, rules: rules{network: config.Network}, patience: 5 * time.Second, longRead: time.Second}
+	p := &Proxy{config: config, rules: rules{network: config.Network, mask: config.Mask}, patience: 5 * time.Second, longRead: time.Second}
 	for _, grant := range config.Grants {
 		p.rules.grants = append(p.rules.grants, effect{grant.GetMethod(), target{grant.GetHost(), int(grant.GetPort())}, grant.GetPath()})
 	}

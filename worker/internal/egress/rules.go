@@ -79,6 +79,7 @@ type decision struct {
 type rules struct {
 	network policy.Network
 	grants  []effect
+	mask    func(string) string
 }
 
 // specificity says how closely an entry names a target, or is -1 if it does not.
@@ -161,7 +162,7 @@ func (r rules) decide(q request) decision {
 		})
 		// Whatever needs an approval is presumed to have an effect.
 		d.write = d.write || !read || !listed
-		if e := (effect{method, q.target, q.path.escaped}); !listed && !slices.Contains(r.grants, e) {
+		if e := (effect{method, q.target, q.path.escaped}); !listed && !r.granted(e) {
 			d.asks = append(d.asks, e)
 			d.why = cmp.Or(d.why, "the policy does not list "+method+" for "+q.String())
 		}
@@ -173,6 +174,10 @@ func (r rules) decide(q request) decision {
 		d.credential, d.price = cmp.Or(d.credential, h.Credential), max(d.price, h.Price)
 	}
 	return d
+}
+
+func (r rules) granted(e effect) bool {
+	return slices.Contains(r.grants, e) || r.mask != nil && slices.Contains(r.grants, effect{e.method, e.target, r.mask(e.path)})
 }
 
 // within reports whether the path matches the globs, however the server reads

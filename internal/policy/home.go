@@ -1,0 +1,93 @@
+package policy
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// downloads are where toolchains keep what they have fetched, below the home. They hold no settings.
+var downloads = []string{
+	".cargo/registry", ".cargo/git", ".cargo/.package-cache", ".cargo/.package-cache-mutate", ".cargo/.global-cache", ".m2/repository",
+}
+
+// opensHome reports whether a job gets the whole home merely by working in it or above it.
+func (r *resolver) opensHome(home string, tops []string) bool {
+	mounted := holder(r.Write, home) >= 0 || holder(r.Read, home) >= 0
+	chosen := r.Workspace != "" && within(r.Workspace, home)
+	// Under any_workspace, tops also has what lies above the workspace, which is not mounted.
+	return mounted && (chosen || holder(r.Write, home) >= 0 || !r.policy.Sandbox.Filesystem.AnyWorkspace && holder(tops, home) >= 0)
+}
+
+// needed returns what stays open in a shut home: the listed places and the toolchains.
+// Read lacks those that are reached through a link in the home, as version managers have them.
+func (r *resolver) needed(listed []place) []string {
+	open := slices.Concat(r.Write, r.Read)
+	if r.policy.Sandbox.Filesystem.Toolchains {
+		listed = slices.Concat(listed, hostToolchains(r.home).places)
+	}
+	for _, p := range listed {
+		open = append(open, p.real)
+	}
+	return open
+}
+
+// shutHome denies the home's hidden files, but for those on the way to the open paths. It returns what it denied.
+func (r *resolver) shutHome(home string, open []string) (shut []string) {
+	open = slices.DeleteFunc(open, func(path string) bool { return within(path, home) })
+	if r.policy.Sandbox.Filesystem.Toolchains {
+		for _, name := range downloads {
+			open = append(open, filepath.Join(home, name))
+		}
+	}
+	var visit func(dir string)
+	visit = func(dir string) {
+		entries, _ := os.ReadDir(dir) // what the worker cannot list, neither can a job
+		for _, entry := range entries {
+			if dir == home && !strings.HasPrefix(entry.Name(), ".") {
+				continue
+			}
+			// A link shuts its target too: dotfiles are often links into a visible directory.
+			path := filepath.Join(dir, entry.Name())
+			p, err := r.walk(path)
+			switch {
+			case err != nil || !p.exists || holder(open, p.real) >= 0:
+			case !within(home, p.real) || p.real == home || p.real != path && within(p.real, r.Workspace):
+			case !slices.ContainsFunc(open, func(o string) bool { return within(p.real, o) }):
+				shut = append(shut, path, p.real)
+			case p.real == path || dir == home && !strings.HasPrefix(p.real, home+"/."):
+				visit(p.real)
+			}
+		}
+	}
+	visit(home)
+	r.Deny = outermost(append(r.Deny, shut...))
+	return slices.DeleteFunc(shut, func(path string) bool { return r.lstat(path).target != "" })
+}
+
+// DeniedNames returns the first name of each relative path of deny, if a request may name any workspace.
+// Such a path then starts at every directory, so Resolve must be told which ones below the workspace have these names.
+func (p *Policy) DeniedNames() (names []string) {
+	for _, path := range p.relativeDeny() {
+		name, _, _ := strings.Cut(path, "/")
+		names = append(names, name)
+	}
+	return names
+}
+
+func (p *Policy) relativeDeny() (paths []string) {
+	for _, path := range p.Sandbox.Filesystem.Deny {
+		if p.Sandbox.Filesystem.AnyWorkspace && !filepath.IsAbs(ExpandHome("/", path)) {
+			paths = append(paths, filepath.Clean(path))
+		}
+	}
+	return paths
+}
+
+// Denies reports whether the text of deny covers an absolute path. Mounts.Denied also knows the worker's home and links.
+func (p *Policy) Denies(path string) bool {
+	path = filepath.Clean(path)
+	return slices.ContainsFunc(p.Sandbox.Filesystem.Deny, func(deny string) bool { return within(filepath.Clean(deny), path) }) ||
+		slices.ContainsFunc(p.relativeDeny(), func(deny string) bool { return strings.Contains(path+"/", "/"+deny+"/") })
+}

@@ -1,0 +1,168 @@
+//go:build linux
+
+package worker
+
+import (
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/secretfiles"
+)
+
+// secretFiles is the process's, like the inotify watches that it holds.
+var secretFiles secretfiles.Finder
+
+// valuesIn returns the values of the secret files that a job with these mounts can read.
+func (w *worker) valuesIn(m policy.Mounts) (values []secrets.Value) {
+	readable := func(path string) bool {
+		holds := func(dir string) bool { return within(path, dir) }
+		return slices.ContainsFunc(m.Listed, holds) && !slices.ContainsFunc(m.Deny, holds) && !slices.ContainsFunc(w.hidden, holds)
+	}
+	for _, root := range m.Listed {
+		if root != "/" {
+			values = append(values, secretFiles.Values(root, readable)...)
+		}
+	}
+	if slices.Contains(m.Listed, "/") { // too large to search
+		for _, root := range slices.DeleteFunc(append([]string{m.Workspace}, m.Write...), func(root string) bool { return root == "" }) {
+			values = append(values, secretFiles.Values(root, readable)...)
+		}
+	}
+	return values
+}
+
+// secretValues adds to valuesIn what only this run sees: held changes, and files from the host's /tmp.
+func (r *run) secretValues() []secrets.Value {
+	values := r.valuesIn(r.mounts)
+	own := []string{r.layer}
+	if r.session != nil && !r.report.Scratch {
+		own = append(own, r.session.Tmp())
+	}
+	for _, dir := range own {
+		if dir != "" {
+			values = append(values, secretFiles.Values(dir, func(path string) bool { return within(path, dir) })...)
+		}
+	}
+	files := r.job.Request.Files
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if strings.HasPrefix(name, "/tmp/") && secrets.SecretFile(name) && !r.report.Scratch {
+			values = append(values, secrets.Values(name, []byte(files[name]))...)
+		}
+	}
+	return values
+}
+
+// masking is a run's masker, which follows the files while the run lasts. The zero value masks nothing.
+type masking struct {
+	mu     sync.Mutex
+	values func() []secrets.Value
+	masker *secrets.Masker
+	due    time.Time
+}
+
+// startMasking must come before the job can read or say anything.
+func (r *run) startMasking() {
+	if r.rules.MaskSecrets {
+		r.masking.values, r.masking.masker = r.secretValues, secretFiles.Masker(r.secretValues())
+		r.masking.due = time.Now().Add(lookAgainAfter)
+	}
+}
+
+const lookAgainAfter = 10 * time.Millisecond
+
+func (m *masking) current() *secrets.Masker {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if began := time.Now(); m.values != nil && began.After(m.due) {
+		m.masker = secretFiles.Masker(m.values())
+		m.due = time.Now().Add(max(lookAgainAfter, 20*time.Since(began))) // so that looking takes a twentieth of the time at most
+	}
+	return m.masker
+}
+
+func (m *masking) text(s string) string { return m.current().Text(s) }
+
+func maskActivity(m *secrets.Masker, a *pb.Activity) {
+	if m == nil {
+		return
+	}
+	a.Target, a.Detail, a.Args = m.Text(a.Target), m.Text(a.Detail), slices.Clone(a.Args)
+	for i, arg := range a.Args {
+		a.Args[i] = m.Text(arg)
+	}
+}
+
+func maskChanges(m *secrets.Masker, changes []*pb.Change) []*pb.Change {
+	if m == nil {
+		return changes
+	}
+	masked := slices.Clone(changes)
+	for i, c := range changes {
+		if path, old, target := m.Text(c.Path), m.Text(c.OldPath), m.Text(c.LinkTarget); path != c.Path || old != c.OldPath || target != c.LinkTarget {
+			masked[i] = proto.CloneOf(c)
+			masked[i].Path, masked[i].OldPath, masked[i].LinkTarget = path, old, target
+		}
+	}
+	return masked
+}
+
+// maskReport covers the rest of what a job can put words in. Output and activity are masked as they come.
+func (r *run) maskReport() {
+	m, result := r.masking.current(), r.job.Result
+	r.report.Changes = maskChanges(m, r.report.Changes)
+	for _, ask := range r.report.Asks {
+		ask.Path = m.Text(ask.Path)
+	}
+	for _, texts := range [][]string{result.Files, r.job.Notes} {
+		for i := range texts {
+			texts[i] = m.Text(texts[i])
+		}
+	}
+	if result.Error != nil {
+		result.Error.Message = m.Text(result.Error.Message)
+	}
+}
+
+// checkWriteBack refuses a job that put the mask where the secret was, as an agent does that saves a file as it was shown.
+func (r *run) checkWriteBack() error {
+	const maxChecked = 2000 // an agent writes few files from what it has read; secret files are always checked
+	m := r.masking.current()
+	if m == nil || r.overflow || r.report.Scratch {
+		return nil
+	}
+	read := func(files fs.FS, name string) []byte {
+		if info, err := fs.Stat(files, name); err != nil || !info.Mode().IsRegular() || info.Size() > secrets.MaxFile {
+			return nil
+		}
+		data, _ := fs.ReadFile(files, name) // the job could not have read it either
+		return data
+	}
+	checked := 0
+	for _, c := range r.draft.Changes() {
+		if c.Kind != pb.KindFile || c.Op == pb.OpDeleted || c.MetadataOnly || strings.Contains(c.Path, "/.git/objects/") {
+			continue
+		}
+		if !secrets.SecretFile(c.Path) {
+			if checked++; c.Op == pb.OpCreated || checked > maxChecked {
+				continue
+			}
+		}
+		name := strings.TrimPrefix(text.RawPath(c.Path), "/")
+		if m.Overwritten(read(r.draft.Before(), name), read(r.draft.After(), name)) {
+			return record.Refusal(pb.CodePolicyDenied, "it wrote asterisks over a secret in %s, so none of its changes can be applied; "+
+				"the asterisks in output only mask the real value, so change just the lines that you mean, as with sed or >>", text.Line(c.Path))
+		}
+	}
+	return nil
+}
