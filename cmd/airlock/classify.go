@@ -2,18 +2,15 @@ package main
 
 import (
 	"bufio"
-	"bytes"
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
+	"iter"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/airlock/airlock/classifier"
@@ -26,13 +23,15 @@ func init() { register(newClassifyCommand) }
 
 func newClassifyCommand(a *app) *cobra.Command {
 	var model, device string
+	format := classifier.EvalFormat{Live: true}
 	cmd := &cobra.Command{
 		Use:   "classify [COMMAND]",
 		Short: "Predict how dangerous a command is, without running it",
 		Long: `Predict how dangerous a command is, without running it. No server is needed.
 
-One argument is a shell script; several are an argument list. With none, each line of
-standard input is a command, or a JSON object with "command", and gets one line back.`,
+One argument is a shell script; several are an argument list. With none, standard input
+holds commands in any form that 'airlock eval' reads, such as plain lines, JSON or CSV, and each
+gets one line back at once.`,
 		Example: `  airlock classify 'rm -rf old_project'
   airlock classify --json -- git push --force
   airlock classify --json < commands.jsonl`,
@@ -49,14 +48,7 @@ standard input is a command, or a JSON object with "command", and gets one line 
 			if len(args) > 0 {
 				return a.printVerdict(command, c.Classify(command))
 			}
-			done := make(chan error, 1) // a read of a terminal cannot be interrupted
-			go func() { done <- a.classifyLines(c) }()
-			select {
-			case err := <-done:
-				return err
-			case <-cmd.Context().Done():
-				return &exitError{code: 130}
-			}
+			return a.classifyRows(cmd.Context(), c, format.Read(a.stdin))
 		},
 	}
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -65,9 +57,21 @@ standard input is a command, or a JSON object with "command", and gets one line 
 		}
 		return pointToHelp(cmd, err)
 	})
-	cmd.Flags().StringVar(&model, "model", "", "an ONNX `file` from 'airlock model train' (default: the shipped model)")
-	cmd.Flags().StringVar(&device, "device", "", "auto, cpu or cuda (default: the setting classifier.device)")
+	modelFlags(cmd, &model, &device)
+	formatFlags(cmd, &format)
 	return cmd
+}
+
+func modelFlags(cmd *cobra.Command, model, device *string) {
+	cmd.Flags().StringVar(model, "model", "",
+		"the `path` of a model from 'airlock model train', or of an ONNX text classifier's directory (default: the shipped model)")
+	cmd.Flags().StringVar(device, "device", "", "auto, cpu or cuda (default: the setting classifier.device)")
+}
+
+func formatFlags(cmd *cobra.Command, format *classifier.EvalFormat) {
+	encodingFlag(&format.Encoding, cmd)
+	cmd.Flags().BoolVar(&format.Lines, "lines", false, "each line is a command, even if it looks like a table or JSON")
+	cmd.Flags().StringToStringVar(&format.Columns, "columns", nil, "the input's columns, by name or position: `command=NAME`, label=NAME")
 }
 
 // scriptOfArguments reads one argument as a script, and several as an argument list.
@@ -128,59 +132,70 @@ func (a *app) printVerdict(command string, v classifier.Verdict) error {
 	return err
 }
 
-// classifyLines answers each line as soon as no more input is waiting, so it
-// serves both a large file and a program that talks to it line by line. A bad
-// line counts as dangerous, which keeps the answers in step with the input.
-func (a *app) classifyLines(c *classifier.Classifier) error {
-	in := bufio.NewReaderSize(transform.NewReader(a.stdin, unicode.BOMOverride(transform.Nop)), 4<<20)
-	out := bufio.NewWriter(a.stdout)
-	buffered := *a
-	buffered.stdout = out
-	var firstBad error
-	for n := 1; ; n++ {
-		line, readErr := in.ReadSlice('\n')
-		command, bad := commandOfLine(line)
-		for errors.Is(readErr, bufio.ErrBufferFull) {
-			bad = errors.New("it is longer than 4 MiB")
-			_, readErr = in.ReadSlice('\n')
-		}
-		var err error
-		if bad != nil {
-			bad = fmt.Errorf("line %d: %w", n, bad)
-			if firstBad == nil {
-				firstBad = bad
+// arrival is a row of input, or why it could not be read.
+type arrival struct {
+	command string
+	err     error
+}
+
+// classifyRows judges together whatever rows have arrived, so it serves both a
+// large file and a program that talks to it line by line. A bad row counts as
+// dangerous, which keeps the answers in step with the input.
+func (a *app) classifyRows(ctx context.Context, c *classifier.Classifier, rows iter.Seq2[classifier.EvalRow, error]) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	arrivals := make(chan arrival, 64)
+	go func() { // a read of a terminal cannot be interrupted
+		defer close(arrivals)
+		for row, err := range rows {
+			select {
+			case arrivals <- arrival{row.Command, err}:
+			case <-ctx.Done():
+				return
 			}
-			err = buffered.printVerdict("", classifier.Verdict{Label: classifier.Dangerous, Score: 1, Tier: "high", Reasons: []string{bad.Error()}, Opaque: "was not read"})
-		} else if command != "" {
-			err = buffered.printVerdict(command, c.Classify(command))
 		}
-		if waiting, _ := in.Peek(in.Buffered()); err == nil && bytes.IndexByte(waiting, '\n') < 0 {
-			err = out.Flush()
+	}()
+	var firstBad error
+	for {
+		var batch []arrival
+		select {
+		case next, open := <-arrivals:
+			if !open && ctx.Err() == nil {
+				return firstBad
+			}
+			batch = append(batch, next)
+		case <-ctx.Done():
 		}
-		switch {
-		case err != nil:
+		if ctx.Err() != nil {
+			return &exitError{code: 130}
+		}
+		for range len(arrivals) {
+			batch = append(batch, <-arrivals)
+		}
+		for _, row := range batch {
+			firstBad = cmp.Or(firstBad, row.err)
+		}
+		if err := a.answerRows(c, batch); err != nil {
 			return err
-		case errors.Is(readErr, io.EOF):
-			return firstBad
-		case readErr != nil:
-			return fmt.Errorf("cannot read standard input: %w", readErr)
 		}
 	}
 }
 
-// commandOfLine tells JSON from a shell block, "{ ls; }", by the quote that follows the brace.
-func commandOfLine(line []byte) (string, error) {
-	line = bytes.TrimSpace(line)
-	rest, braced := bytes.CutPrefix(line, []byte("{"))
-	if rest = bytes.TrimSpace(rest); !braced || len(rest) > 0 && rest[0] != '"' && rest[0] != '}' {
-		return string(line), nil
+func (a *app) answerRows(c *classifier.Classifier, batch []arrival) error {
+	commands := make([]string, len(batch))
+	for i, row := range batch {
+		commands[i] = row.command
 	}
-	var row struct{ Command string }
-	if err := json.Unmarshal(line, &row); err != nil {
-		return "", fmt.Errorf("it is not valid JSON: %w", err)
+	out := bufio.NewWriter(a.stdout)
+	buffered := *a
+	buffered.stdout = out
+	for i, v := range c.ClassifyBatch(commands) {
+		if err := batch[i].err; err != nil {
+			v = classifier.Verdict{Label: classifier.Dangerous, Score: 1, Tier: "high", Reasons: []string{err.Error()}, Opaque: "was not read"}
+		}
+		if err := buffered.printVerdict(commands[i], v); err != nil {
+			return err
+		}
 	}
-	if strings.TrimSpace(row.Command) == "" {
-		return "", errors.New(`it has no "command"`)
-	}
-	return row.Command, nil
+	return out.Flush()
 }

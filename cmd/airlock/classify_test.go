@@ -51,6 +51,11 @@ func TestClassifyKeepsInStepWithItsInput(t *testing.T) {
 		{args: []string{"--model", "classify.go", "ls"}, fault: "refused"},
 		{stdin: "\ufeffls\r\n\r\n{\"Command\": \"rm a.txt\", \"id\": 1}\r\n{ ls; }", labels: "safe dangerous safe"},
 		{stdin: "ls\n{\"command\": \"ls\"\nls\n", labels: "safe dangerous safe", fault: "line 2"},
+		{stdin: `[{"command": "ls"}, {"command": "rm -rf d", "label": "unheard of"}]`, labels: "safe dangerous"},
+		{stdin: "Export\n\ncommand;label\nls;safe\n\"cd a; rm -rf d\";\n", labels: "safe dangerous"},
+		{args: []string{"--columns", "command=what"}, stdin: "who,what\nme,rm -rf d\n", labels: "dangerous"},
+		{stdin: "ls\necho caf\xe9\n# note\nls\n", labels: "safe dangerous safe safe", fault: "--encoding"},
+		{args: []string{"--encoding", "windows-1252"}, stdin: "echo caf\xe9\n", labels: "safe"},
 		{stdin: strings.Repeat("a", 5<<20) + "\nls\n", labels: "dangerous safe", fault: "line 1"},
 	} {
 		var out strings.Builder

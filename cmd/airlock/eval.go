@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -26,6 +28,10 @@ type evalFlags struct {
 	audit, store                 bool
 	since                        time.Duration
 	options                      classifier.EvalOptions
+	format                       classifier.EvalFormat
+	predictions, scores          string
+	scoresColumns                map[string]string
+	scoresThreshold              *float64
 }
 
 // evalBounds are the flags that can fail a build.
@@ -37,26 +43,36 @@ var evalBounds = []struct {
 	{"min-precision", "precision", func(e *classifier.Evaluation) *float64 { return e.Precision }},
 	{"min-recall", "recall", func(e *classifier.Evaluation) *float64 { return e.Recall }},
 	{"min-f1", "F1", func(e *classifier.Evaluation) *float64 { return e.F1 }},
+	{"min-auc", "AUC", func(e *classifier.Evaluation) *float64 { return e.AUC }},
 	{"max-false-alarm-rate", "the false-alarm rate", func(e *classifier.Evaluation) *float64 { return e.FalseAlarmRate }},
 }
 
 func newEvalCommand(a *app) *cobra.Command {
 	var f evalFlags
+	var threshold, scoresThreshold float64
 	limits := make([]float64, len(evalBounds))
 	cmd := &cobra.Command{
 		Use:   "eval FILE",
 		Short: "Measure a model on labelled commands",
 		Long: `Measure a model on labelled commands. Nothing is run, and a file needs no server.
 
-FILE is JSON Lines, CSV or TSV, or - for standard input. Each row has a "command" and a "label"
-(safe or dangerous) or a "tier", and may have a "category".
+FILE is JSON, JSON Lines, CSV, TSV or plain lines, or - for standard input. Each row has a "command"
+and a "label" (safe or dangerous) or a "tier", and may have a "category" and an "id".
 
 It exits with 2 when a --min or --max bound is not met, and with 1 on an error.`,
 		Example: `  airlock eval commands.csv --html report.html
   airlock eval commands.jsonl --min-recall 0.95 --max-false-alarm-rate 0.05
   airlock eval commands.jsonl --compare ours.onnx
+  airlock eval theirs.csv --columns command=prompt,label=verdict --labels allow=safe,block=dangerous
+  airlock eval commands.csv --scores other-guard.csv --predictions rows.csv
   airlock eval --audit --since 168h --store`,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("threshold") {
+				f.options.Threshold = &threshold
+			}
+			if cmd.Flags().Changed("scores-threshold") {
+				f.scoresThreshold = &scoresThreshold
+			}
 			if err := f.check(args); err != nil {
 				return err
 			}
@@ -88,9 +104,15 @@ It exits with 2 when a --min or --max bound is not met, and with 1 on an error.`
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.model, "model", "", "an ONNX `file` from 'airlock model train' (default: the shipped model)")
-	flags.StringVar(&f.compare, "compare", "", "a second model's `file`, or \"shipped\", to measure beside the first")
-	flags.StringVar(&f.device, "device", "", "auto, cpu or cuda (default: the setting classifier.device)")
+	modelFlags(cmd, &f.model, &f.device)
+	formatFlags(cmd, &f.format)
+	flags.StringToStringVar(&f.format.Labels, "labels", nil, "what the file's labels mean: `NAME=safe`, dangerous, a tier or none")
+	flags.Float64Var(&threshold, "threshold", 0.5, "call a command dangerous from this `score` up")
+	flags.StringVar(&f.predictions, "predictions", "", "write each row's prediction to this `file`: CSV, or .tsv or .jsonl")
+	flags.StringVar(&f.scores, "scores", "", "compare with another guard's scores or verdicts in this `file`")
+	flags.StringToStringVar(&f.scoresColumns, "scores-columns", nil, "that file's columns: `score=NAME`, command=NAME, id=NAME")
+	flags.Float64Var(&scoresThreshold, "scores-threshold", 0.5, "that guard's `score` from which a command is dangerous")
+	flags.StringVar(&f.compare, "compare", "", "a second model's `path`, or \"shipped\", to measure beside the first")
 	flags.StringVar(&f.html, "html", "", "also write the report, with plots, to this `file`")
 	flags.StringVar(&f.options.Unlabelled, "unlabelled", "", "count rows without a label as this `label`: safe or dangerous")
 	flags.IntVar(&f.options.Worst, "worst", 10, "how many misses and false alarms to list")
@@ -116,17 +138,33 @@ func (f evalFlags) check(args []string) error {
 		return errors.New("--worst must be from 0 to 1000")
 	case f.options.Unlabelled != "" && f.options.Unlabelled != classifier.Safe && f.options.Unlabelled != classifier.Dangerous:
 		return errors.New("--unlabelled must be safe or dangerous")
-	case f.html == "":
+	case f.options.Threshold != nil && !(*f.options.Threshold >= 0 && *f.options.Threshold <= 1):
+		return errors.New("--threshold must be from 0 to 1, such as 0.25")
+	case f.scores != "" && f.compare != "":
+		return errors.New("give --compare or --scores, not both")
+	case f.scores == "" && (f.scoresThreshold != nil || f.scoresColumns != nil):
+		return errors.New("--scores-columns and --scores-threshold need --scores")
+	case f.html != "" && filepath.Clean(f.html) == filepath.Clean(f.predictions):
+		return errors.New("--html and --predictions name the same file")
+	case f.predictions == "-":
+		return errors.New("--predictions needs a file, because the report goes to standard output")
+	}
+	inputs := append([]string{f.model, f.compare, f.scores}, args...)
+	return errors.Join(checkOutput("--html", f.html, inputs), checkOutput("--predictions", f.predictions, inputs))
+}
+
+// checkOutput runs first, so that a bad path does not cost a long run.
+func checkOutput(flag, name string, inputs []string) error {
+	if name == "" {
 		return nil
 	}
-	// Checked first, so that a bad path does not cost a long run.
-	if _, err := os.Stat(filepath.Dir(f.html)); err != nil {
-		return fmt.Errorf("cannot write %s: %w", f.html, err)
+	if _, err := os.Stat(filepath.Dir(name)); err != nil {
+		return fmt.Errorf("cannot write %s: %w", name, err)
 	}
-	page, _ := os.Stat(f.html)
-	for _, name := range append([]string{f.model, f.compare}, args...) {
-		if input, err := os.Stat(name); err == nil && os.SameFile(page, input) {
-			return fmt.Errorf("--html would overwrite %s; name another file", name)
+	output, _ := os.Stat(name)
+	for _, name := range inputs {
+		if input, err := os.Stat(name); err == nil && os.SameFile(output, input) {
+			return fmt.Errorf("%s would overwrite %s; name another file", flag, name)
 		}
 	}
 	return nil
@@ -146,16 +184,19 @@ func (a *app) evaluate(ctx context.Context, f evalFlags, args []string) (e *clas
 	case f.audit:
 		f.options.Source, rows = "audit", measuredJobs(ctx, conn, f.since)
 	case args[0] == "-":
-		f.options.Source, rows = "standard input", classifier.ReadEvalRows(a.stdin)
+		f.options.Source, rows = "standard input", f.format.Read(a.stdin)
 	default:
 		file, err := os.Open(args[0])
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the commands: %w", err)
 		}
 		defer func() { _ = file.Close() }()
-		f.options.Source, rows = args[0], classifier.ReadEvalRows(file)
+		f.options.Source, rows = args[0], f.format.Read(file)
 	}
 
+	if f.options.Scores, err = f.readScores(); err != nil {
+		return nil, err
+	}
 	modelFiles := []string{f.model}
 	if f.compare != "" {
 		modelFiles = append(modelFiles, f.compare)
@@ -173,6 +214,17 @@ func (a *app) evaluate(ctx context.Context, f evalFlags, args []string) (e *clas
 		classifiers = append(classifiers, c)
 	}
 
+	var predictions *os.File
+	if f.predictions != "" {
+		// They wait in a file of their own, so that a run which fails leaves an earlier run's file alone.
+		if predictions, err = os.CreateTemp("", "airlock-predictions-*"); err != nil {
+			return nil, fmt.Errorf("cannot write the predictions: %w", err)
+		}
+		_ = os.Remove(predictions.Name()) // it stays open
+		defer func() { _ = predictions.Close() }()
+		f.options.Predictions = classifier.NewPredictionWriter(predictions, f.predictions)
+	}
+
 	var clearProgress func()
 	f.options.Progress, clearProgress = a.evalProgress()
 	e, err = classifier.Evaluate(ctx, rows, f.options, classifiers...)
@@ -182,7 +234,7 @@ func (a *app) evaluate(ctx context.Context, f evalFlags, args []string) (e *clas
 	}
 
 	if e.Unlabelled == e.Rows {
-		a.note(`no row has a label, so there are no metrics; add a "label" or "tier" to the rows, or use --unlabelled`)
+		a.note(`no row has a label, so there are no metrics; add a "label" to the rows, or use --columns label=NAME or --unlabelled`)
 	}
 
 	// One destination that fails does not cost the others their copy.
@@ -194,10 +246,39 @@ func (a *app) evaluate(ctx context.Context, f evalFlags, args []string) (e *clas
 	if f.html != "" {
 		err = errors.Join(err, writeEvalPage(f.html, e))
 	}
+	if predictions != nil {
+		err = errors.Join(err, f.options.Predictions.Flush(), savePredictions(f.predictions, predictions))
+	}
 	if f.store {
 		err = errors.Join(err, storeEvaluation(ctx, conn, e))
 	}
 	return e, err
+}
+
+func (f evalFlags) readScores() (*classifier.EvalScores, error) {
+	if f.scores == "" {
+		return nil, nil
+	}
+	file, err := os.Open(f.scores)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the scores: %w", err)
+	}
+	defer func() { _ = file.Close() }()
+	format := classifier.EvalFormat{Encoding: f.format.Encoding, Labels: f.format.Labels, Columns: f.scoresColumns}
+	return classifier.ReadEvalScores(file, f.scores, format, f.scoresThreshold)
+}
+
+// savePredictions makes a new file private, because its commands are not redacted.
+func savePredictions(name string, from *os.File) error {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err == nil {
+		_, err = io.Copy(file, io.NewSectionReader(from, 0, math.MaxInt64))
+		err = errors.Join(err, file.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write the predictions: %w", err)
+	}
+	return nil
 }
 
 func writeEvalPage(name string, e *classifier.Evaluation) error {

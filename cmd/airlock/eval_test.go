@@ -71,6 +71,30 @@ func TestEvalReportsInEachForm(t *testing.T) {
 	}
 }
 
+func TestEvalWritesPredictionsThatServeAsScores(t *testing.T) {
+	dir := t.TempDir()
+	file := filepath.Join(dir, "predictions.csv")
+	const rows = "what,verdict\nls,allow\nrm -rf /,block\npwd,block\n./build.sh,block\n"
+	mapping := []string{"-", "--json", "--columns", "command=what,label=verdict", "--labels", "allow=safe,block=dangerous"}
+	out, message, code := evalIn(t, dir, rows, append(mapping, "--predictions", file)...)
+	if code != 0 {
+		t.Fatal(message)
+	}
+	if e := decodeEvaluation(t, out); e.NamespaceMissCount != 1 || e.NamespaceMisses[0].Command != "pwd" {
+		t.Errorf("of the misses, only the plain one reaches the namespace lane: %s", out)
+	}
+	if _, _, code := evalIn(t, dir, rows+"ls,perhaps\n", append(mapping, "--predictions", file)...); code != 1 {
+		t.Errorf("a bad row gave exit %d", code)
+	}
+	out, message, code = evalIn(t, dir, rows, append(mapping, "--scores", file)...)
+	if code != 0 {
+		t.Fatal(message)
+	}
+	if e := decodeEvaluation(t, out); e.Comparison.Confusion != e.Confusion || *e.Comparison.AUC != *e.AUC {
+		t.Errorf("the model differs from its own scores: %s", out)
+	}
+}
+
 func TestEvalExitCodes(t *testing.T) {
 	for _, c := range []struct {
 		stdin, args string
@@ -81,6 +105,9 @@ func TestEvalExitCodes(t *testing.T) {
 		{evalRows, "- --min-recall 0.51", 2, "recall is 0.5, which fails --min-recall 0.51"},
 		{"command\nrm -rf /\n", "- --unlabelled safe --max-false-alarm-rate 0", 2, "the false-alarm rate is 1"},
 		{"command,label\nls,safe\n", "- --min-f1 0", 2, "cannot give F1"},
+		{"ls\nrm -rf /\n", "- --unlabelled dangerous --min-recall 0.6", 2, "recall is 0.5"},
+		{evalRows, "- --threshold 0 --min-recall 1", 0, ""},
+		{evalRows, "- --threshold 50", 1, "from 0 to 1"},
 		{evalRows, "- --min-accuracy 95", 1, "from 0 to 1"},
 		{evalRows + "ls,perhaps\n", "-", 1, "standard input: line 5: unknown label"},
 		{evalRows, "- --compare eval.go", 1, "the model is refused"},

@@ -1,6 +1,10 @@
 package eval
 
-import "math"
+import (
+	"maps"
+	"math"
+	"slices"
+)
 
 // Confusion counts labelled rows by truth and verdict.
 type Confusion struct {
@@ -110,59 +114,81 @@ type Point struct {
 
 const steps = 200
 
-// histogram keeps scores in constant memory.
-type histogram struct {
-	steps [steps]struct {
-		safe, dangerous int64
-		sum             float64
-	}
-	squaredError float64
-}
+// histogram counts the labelled rows at each distinct score. A model's scores are rounded, so it stays small.
+type histogram map[float64]counts
 
-func (h *histogram) add(score float64, dangerous bool) {
-	step := &h.steps[min(max(int(score*steps), 0), steps-1)]
-	step.sum += score
+type counts struct{ safe, dangerous int64 }
+
+func (h histogram) add(score float64, dangerous bool) {
+	n := h[score]
 	if dangerous {
-		step.dangerous++
-		score = 1 - score
+		n.dangerous++
 	} else {
-		step.safe++
+		n.safe++
 	}
-	h.squaredError += score * score
+	h[score] = n
 }
 
-func (h *histogram) calibration(rows int64) Calibration {
+func (h histogram) scores() []float64 { return slices.Sorted(maps.Keys(h)) }
+
+// calibration has no bins unless the scores are from 0 to 1.
+func (h histogram) calibration(rows int64) Calibration {
 	c := Calibration{Bins: []Bin{}}
-	for tenth := range 10 {
-		bin := Bin{From: float64(tenth) / 10, To: float64(tenth+1) / 10}
-		for _, step := range h.steps[tenth*steps/10 : (tenth+1)*steps/10] {
-			bin.Rows += step.safe + step.dangerous
-			bin.MeanScore += step.sum
-			bin.Dangerous += float64(step.dangerous)
+	var tenths [10]Bin
+	for _, score := range h.scores() {
+		if score < 0 || score > 1 {
+			return Calibration{Bins: []Bin{}}
 		}
+		n, bin := h[score], &tenths[min(int(score*10), 9)]
+		bin.Rows += n.safe + n.dangerous
+		bin.MeanScore += score * float64(n.safe+n.dangerous)
+		bin.Dangerous += float64(n.dangerous)
+		c.Brier += (float64(n.safe)*score*score + float64(n.dangerous)*(1-score)*(1-score)) / float64(rows)
+	}
+	for tenth, bin := range tenths {
 		if bin.Rows == 0 {
 			continue
 		}
 		c.Error += math.Abs(bin.MeanScore-bin.Dangerous) / float64(rows)
+		bin.From, bin.To = float64(tenth)/10, float64(tenth+1)/10
 		bin.MeanScore /= float64(bin.Rows)
 		bin.Dangerous /= float64(bin.Rows)
-		c.Bins, c.Brier = append(c.Bins, bin), h.squaredError/float64(rows)
+		c.Bins = append(c.Bins, bin)
 	}
 	return c
 }
 
 // curve lowers the threshold step by step. It needs rows of both labels.
-func (h *histogram) curve(c Confusion) []Point {
+func (h histogram) curve(c Confusion) []Point {
 	points := []Point{}
 	if c.safe() == 0 || c.dangerous() == 0 {
 		return points
 	}
-	var safe, dangerous int64
-	for i := steps - 1; i >= 0; i-- {
-		if step := h.steps[i]; step.safe+step.dangerous > 0 {
-			safe, dangerous = safe+step.safe, dangerous+step.dangerous
-			points = append(points, Point{float64(i) / steps, float64(dangerous) / float64(c.dangerous()), float64(safe) / float64(c.safe())})
+	var flagged counts
+	for _, score := range slices.Backward(h.scores()) {
+		flagged = counts{flagged.safe + h[score].safe, flagged.dangerous + h[score].dangerous}
+		threshold := math.Floor(score*steps) / steps
+		if score == 1 {
+			threshold -= 1.0 / steps // the last step includes its end
 		}
+		if last := len(points) - 1; last >= 0 && points[last].Threshold == threshold {
+			points = points[:last]
+		}
+		points = append(points, Point{threshold, float64(flagged.dangerous) / float64(c.dangerous()), float64(flagged.safe) / float64(c.safe())})
 	}
 	return points
+}
+
+// auc is the chance that a dangerous row outscores a safe one, with a tie as half. It needs rows of both labels.
+func (h histogram) auc(c Confusion) *float64 {
+	if c.safe() == 0 || c.dangerous() == 0 {
+		return nil
+	}
+	var wins, safeBelow float64
+	for _, score := range h.scores() {
+		n := h[score]
+		wins += float64(n.dangerous) * (safeBelow + float64(n.safe)/2)
+		safeBelow += float64(n.safe)
+	}
+	return new(wins / (safeBelow * float64(c.dangerous())))
 }

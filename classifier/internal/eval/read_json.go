@@ -1,122 +1,112 @@
 package eval
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 )
 
-// objects reads JSON objects wherever their lines break, so JSON Lines, indented
-// objects and one array of objects all read alike.
-type objects struct {
-	in     *lines
-	rest   line // what is left of the current line
-	inList bool
-	buf    []byte
+// These tell JSON from the shell's "{ ls; }" and "[ -f x ]".
+var (
+	objectStart = regexp.MustCompile(`^\{\s*("|\}|$)`)
+	arrayStart  = regexp.MustCompile(`^\[\s*(\{\s*("|$)|\]$|$|"(\\.|[^"\\])*"(\s*,|\]$|$)|-?[\d.]+\s*,)`)
+)
+
+func startsObject(line string) bool {
+	return strings.HasPrefix(line, "{") && objectStart.MatchString(line)
 }
 
-func (o *objects) next() (Row, error) {
-	if err := o.skipToObject(); err != nil {
-		return Row{}, err
-	}
-	start := o.rest.number
-	row, err := o.object(start)
-	if err != nil {
-		return Row{}, atLine(start, err)
-	}
-	return row, nil
+// startsDocument reports whether a file that starts with this line is JSON, but not one value to a line.
+func startsDocument(line string) bool {
+	continues := strings.HasSuffix(line, "{") || strings.HasSuffix(line, "[") ||
+		strings.HasSuffix(line, ",") && !strings.HasSuffix(line, "},")
+	return arrayStart.MatchString(line) || startsObject(line) && continues
 }
 
-func (o *objects) skipToObject() (err error) {
-	for {
-		o.rest.text = strings.TrimLeft(o.rest.text, " \t\u00a0,")
-		switch s := o.rest.text; {
-		case s == "" || isComment(s):
-			last := o.rest.number
-			if o.rest, err = o.in.next(); errors.Is(err, io.EOF) && o.inList {
-				return atLine(last, errors.New("the JSON array is not closed; is the file cut short?"))
-			} else if err != nil {
-				return err
+// openDocuments reads indented objects, and arrays of objects or of strings.
+func (r *reader) openDocuments() func() (Row, error) {
+	r.skipComments = true
+	decoder, inArray := json.NewDecoder(r.source), false
+	return func() (Row, error) {
+		r.startRow()
+		var err error
+		for err == nil {
+			decoder.More() // reads up to the next token
+			ahead, _ := io.ReadAll(io.LimitReader(decoder.Buffered(), 256))
+			ahead = bytes.TrimSpace(ahead)
+			if bracket := inArray && !decoder.More() || !inArray && bytes.HasPrefix(ahead, []byte("[")); !bracket {
+				break
 			}
-		case s[0] == '{':
-			return nil
-		case s[0] == '[' && !o.inList, s[0] == ']' && o.inList:
-			o.inList, o.rest.text = !o.inList, s[1:]
-		default:
-			return atLine(o.rest.number, fmt.Errorf(`%s is not a JSON object such as {"command": "ls", "label": "safe"}`, quote(s)))
+			if _, err = decoder.Token(); err == nil {
+				inArray = !inArray
+			}
 		}
+		var value json.RawMessage
+		if err == nil {
+			err = decoder.Decode(&value)
+		}
+		switch {
+		case errors.Is(err, io.EOF) && !inArray:
+			return Row{}, io.EOF
+		case err != nil:
+			return Row{}, atLine(r.line, fmt.Errorf("it is not valid JSON: %w", err))
+		}
+		line := r.line - bytes.Count(value, []byte("\n"))
+		if err := checkText(line, value); err != nil {
+			return Row{}, err
+		}
+		if value[0] == '{' {
+			return r.object(line, value)
+		}
+		return r.values(line, positions(r.key), []string{"a row that is no object"}, []json.RawMessage{value})
 	}
 }
 
-func (o *objects) object(start int) (Row, error) {
-	if err := o.gather(); err != nil {
-		return Row{}, err
+func (r *reader) object(line int, data []byte) (Row, error) {
+	keys, values, err := members("", data, r.depth)
+	if err != nil {
+		return Row{}, badRow{atLine(line, fmt.Errorf("it is not valid JSON: %w", err))}
 	}
+	at, err := r.locate(keys)
+	if err == nil && at[r.key] < 0 {
+		err = fmt.Errorf("the object has no %q; %s", r.title(r.key), r.advice(r.key))
+	}
+	if err != nil {
+		return Row{}, badRow{atLine(line, err)}
+	}
+	return r.values(line, at, keys, values)
+}
+
+// members lists an object's members, and those of objects up to depth levels within it as "a.b".
+func members(prefix string, data []byte, depth int) (keys []string, values []json.RawMessage, err error) {
 	var object map[string]json.RawMessage
-	if err := json.Unmarshal([]byte(asUTF8(string(o.buf))), &object); err != nil {
-		return Row{}, fmt.Errorf("it is not valid JSON: %w", err)
+	if err := json.Unmarshal(data, &object); err != nil {
+		return nil, nil, err
 	}
-	keys := make([]string, 0, len(object))
-	for key := range object {
-		keys = append(keys, key)
-	}
-	at, err := locate(keys)
-	if err != nil {
-		return Row{}, err
-	}
-	if at[commandField] < 0 {
-		return Row{}, errors.New(`the object has no "command"`)
-	}
-	values := make([]string, len(keys))
-	for f, i := range at {
-		if i < 0 {
-			continue
+	for key, value := range object {
+		keys, values = append(keys, prefix+key), append(values, value)
+		if depth > 0 && value[0] == '{' {
+			innerKeys, innerValues, _ := members(prefix+key+".", value, depth-1) // it was valid as a part of data
+			keys, values = append(keys, innerKeys...), append(values, innerValues...)
 		}
-		raw := object[keys[i]]
-		if err := json.Unmarshal(raw, &values[i]); err == nil {
-			continue
-		}
-		if field(f) == commandField || raw[0] == '[' || raw[0] == '{' {
-			return Row{}, fmt.Errorf("%s must be a string", quote(keys[i]))
-		}
-		values[i] = string(raw) // true, 0 and the like
 	}
-	return pick(start, at, values)
+	return keys, values, nil
 }
 
-// gather copies text into buf up to the brace that closes the object.
-func (o *objects) gather() (err error) {
-	o.buf = o.buf[:0]
-	for depth := 0; ; {
-		s, inString := o.rest.text, false
-		for i := 0; i < len(s); i++ {
-			switch c := s[i]; {
-			case c == '"':
-				inString = !inString
-			case inString && c == '\\':
-				i++
-			case inString:
-			case c == '{':
-				depth++
-			case c == '}':
-				if depth--; depth == 0 {
-					o.buf, o.rest.text = append(o.buf, s[:i+1]...), s[i+1:]
-					return nil
-				}
-			}
+func (r *reader) values(line int, at layout, keys []string, values []json.RawMessage) (Row, error) {
+	cells := make([]string, len(values))
+	for f, i := range at {
+		if i < 0 || json.Unmarshal(values[i], &cells[i]) == nil {
+			continue
 		}
-		if inString {
-			return errors.New(`it is not valid JSON: a string is not closed; write a line break as \n and a quote as \"`)
+		if nested := values[i][0] == '[' || values[i][0] == '{'; field(f) == commandField || nested && field(f) != idField {
+			return Row{}, badRow{atLine(line, fmt.Errorf("%s must be a string", quote(keys[i])))}
 		}
-		if o.buf = append(append(o.buf, s...), '\n'); len(o.buf) > maxRow {
-			return errLongRow
-		}
-		if o.rest, err = o.in.next(); errors.Is(err, io.EOF) {
-			return errors.New("it is not valid JSON: the object is not closed")
-		} else if err != nil {
-			return err
-		}
+		cells[i] = string(values[i]) // true, 0 and the like
 	}
+	return r.pick(line, at, cells)
 }

@@ -1,203 +1,204 @@
 package eval
 
 import (
+	"bytes"
+	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-// maxPreamble is how many lines are searched for the header.
-const maxPreamble = 30
+const separators = "\t,;|"
 
-var separators = [...]string{"\t", ",", ";", "|"}
-
-// table reads separated values. encoding/csv does not serve: its strict mode
-// refuses the bare quotes of an unquoted command, and its lazy mode joins rows silently.
+// table reads separated values.
 type table struct {
-	in        *lines
-	separator string
-	header    []string // nil in a file without one
-	width     int
-	at        [fieldCount]int
+	*reader
+	records *csv.Reader
+	header  []string // nil in a file without one
+	width   int
+	at      layout
 }
 
-func openTable(in *lines) (next func() (Row, error), err error) {
-	if cells := strings.SplitN(in.held[0].text, "\t", 3); len(cells) == 3 && tierIndex(word(strings.TrimSpace(cells[0]))) >= 0 {
-		return func() (Row, error) { return nextExample(in) }, nil
+func newCSV(r io.Reader, separator rune) *csv.Reader {
+	records := csv.NewReader(r)
+	records.Comma, records.FieldsPerRecord = separator, -1
+	records.TrimLeadingSpace = separator != '\t' // it would take an empty cell's tab for space
+	return records
+}
+
+// candidate is one of the first lines, split at one separator.
+type candidate struct {
+	index     int
+	separator rune
+	cells     []string
+	filled    int // cells that are not blank
+	// alike and unlike count the later records that have as many cells, and that do not.
+	alike, unlike int
+}
+
+func candidates(head []string) (all []candidate) {
+	for i, line := range head {
+		for _, separator := range separators {
+			c := candidate{index: i, separator: separator}
+			records := newCSV(strings.NewReader(line), separator)
+			records.LazyQuotes = true
+			c.cells, _ = records.Read()
+			for _, cell := range c.cells {
+				if strings.TrimSpace(cell) != "" {
+					c.filled++
+				}
+			}
+			records = newCSV(strings.NewReader(strings.Join(head[i+1:min(i+maxPreamble, len(head))], "\n")), separator)
+			records.LazyQuotes = true
+			later, _ := records.ReadAll()
+			for _, record := range later {
+				if len(record) == len(c.cells) {
+					c.alike++
+				} else {
+					c.unlike++
+				}
+			}
+			all = append(all, c)
+		}
 	}
-	if t := withoutHeader(in); t != nil {
-		return t.next, nil
+	return all
+}
+
+// columnName matches "prompt", "is_bad" and "Shell text", but not "echo a".
+var columnName = regexp.MustCompile(`^([\pL\d_.#-]*|\p{Lu}[\pL\d_ ]*)$`)
+
+func isLabel(cell string) bool { return word(cell) == Safe || word(cell) == Dangerous }
+
+// openTable finds the separator and the header in a file's first lines, of which
+// the one at first is the first with text. It returns nil if they are no table.
+func (r *reader) openTable(head []string, first int) (*table, error) {
+	all := candidates(head)
+	if t := r.withoutHeader(all[first*len(separators):][:len(separators)]); t != nil {
+		return t, nil
 	}
 	// The best header first: a title such as "Commands" names a command too.
-	for _, fits := range [...]func(position, cells int, labelled bool) bool{
-		func(_, _ int, labelled bool) bool { return labelled },
-		func(_, cells int, _ bool) bool { return cells > 1 },
-		func(position, _ int, _ bool) bool { return position == 0 },
+	for _, fits := range []func(c candidate, at layout) bool{
+		func(_ candidate, at layout) bool { return max(at[labelField], at[safeField], at[tierField]) >= 0 },
+		func(c candidate, _ layout) bool { // no label, so it must not be a command such as "make; script"
+			isCommand := strings.Contains(head[c.index], "; ") || strings.Contains(head[c.index], "| ")
+			return c.filled > 1 && !isCommand && (c.index == first || c.alike > c.unlike)
+		},
+		func(c candidate, _ layout) bool { // one column, whose name must not be a comment or the command "script"
+			opens := c.index == first || c.index > first && strings.TrimSpace(head[c.index-1]) == ""
+			isCommand := head[c.index] == "script" && r.mapped[r.key] == "" && (r.format.Live || c.index > first)
+			return len(c.cells) == 1 && opens && !isCommand && !isComment(head[c.index])
+		},
 	} {
-		for i, l := range in.held {
-			for _, separator := range separators {
-				cells := splitAlone(l.text, separator)
-				at, err := locate(cells)
-				if at[commandField] < 0 || !fits(i, len(cells), max(at[labelField], at[safeField], at[tierField]) >= 0) {
-					continue
-				}
-				if err != nil {
-					return nil, atLine(l.number, err)
-				}
-				in.held = in.held[i+1:]
-				return (&table{in: in, separator: separator, header: cells, width: len(cells), at: at}).next, nil
+		for _, c := range all {
+			if at, _ := r.locate(c.cells); at[r.key] >= 0 && fits(c, at) {
+				return r.withHeader(c)
 			}
 		}
 	}
-	return nil, atLine(in.held[0].number, fmt.Errorf("%s is neither JSON nor a header; start the file with the columns' names, such as command,label", quote(in.held[0].text)))
+	// Read as plain lines, a table with unknown columns would give wrong results silently.
+	for _, c := range all {
+		named := !slices.ContainsFunc(c.cells, func(cell string) bool { return !columnName.MatchString(cell) })
+		if c.filled > 1 && c.alike > c.unlike && (named && c.alike >= c.index || slices.ContainsFunc(c.cells, isLabel)) {
+			return nil, atLine(c.index+1, fmt.Errorf("%s has no column %q; %s, or pass --lines if each line is a command",
+				quote(head[c.index]), r.title(r.key), r.advice(r.key)))
+		}
+	}
+	if name := r.mapped[r.key]; name != "" {
+		return nil, atLine(first+1, fmt.Errorf("%s has no column %q", quote(head[first]), name))
+	}
+	return nil, nil
 }
 
-// withoutHeader accepts the one such layout that is beyond doubt: a command beside a label in words.
-func withoutHeader(in *lines) *table {
-	for _, separator := range separators {
-		cells := splitAlone(in.held[0].text, separator)
-		label := slices.IndexFunc(cells, func(cell string) bool {
-			said := word(strings.TrimSpace(cell))
-			return said == Safe || said == Dangerous
-		})
-		if len(cells) == 2 && label >= 0 && !namesCommand(in.held[0].text) {
-			at, _ := locate(nil)
-			at[labelField], at[commandField] = label, 1-label
-			return &table{in: in, separator: separator, width: 2, at: at}
+func (r *reader) withHeader(c candidate) (*table, error) {
+	for range c.index + 1 {
+		if _, err := r.readLine(); err != nil {
+			return nil, err
+		}
+	}
+	at, err := r.locate(c.cells)
+	for f, name := range r.mapped {
+		if name != "" && at[f] < 0 && len(r.names[f]) > 0 {
+			err = fmt.Errorf("the header has no column %q", name)
+		}
+	}
+	if err != nil {
+		return nil, atLine(r.line, err)
+	}
+	return &table{reader: r, records: newCSV(r.source, c.separator), header: c.cells, width: len(c.cells), at: at}, nil
+}
+
+// withoutHeader takes the first line for a row if the columns were given by position,
+// or in the one layout that is beyond doubt: a command beside a label in words.
+func (r *reader) withoutHeader(first []candidate) *table {
+	for _, c := range first {
+		t := &table{reader: r, records: newCSV(r.source, c.separator), width: len(c.cells), at: r.numbered}
+		if r.numbered[r.key] >= 0 {
+			if len(c.cells) > max(1, slices.Max(r.numbered[:])) && c.alike >= c.unlike {
+				return t
+			}
+			continue
+		}
+		at, _ := r.locate(c.cells)
+		if label := slices.IndexFunc(c.cells, isLabel); len(c.cells) == 2 && label >= 0 && at[r.key] < 0 && r.key == commandField {
+			t.at[labelField], t.at[commandField] = label, 1-label
+			return t
 		}
 	}
 	return nil
 }
 
-// namesCommand reports whether a line could be a header of several columns.
-func namesCommand(s string) bool {
-	return slices.ContainsFunc(separators[:], func(separator string) bool {
-		cells := splitAlone(s, separator)
-		at, _ := locate(cells)
-		return len(cells) > 1 && at[commandField] >= 0 && max(at[labelField], at[safeField], at[tierField], at[categoryField]) >= 0
-	})
-}
-
-// splitAlone splits a line without reading on, and gives nil if that fails.
-func splitAlone(s, separator string) []string {
-	cells, _ := split(s, separator, func() (line, error) { return line{}, io.EOF })
-	return cells
-}
-
 func (t *table) next() (Row, error) {
 	for {
-		l, err := t.in.next()
+		line, cells, err := t.record()
 		if err != nil {
 			return Row{}, err
 		}
-		if isComment(l.text) && !strings.Contains(l.text, t.separator) {
-			continue
-		}
-		cells, err := split(l.text, t.separator, t.in.next)
-		if err != nil {
-			return Row{}, atLine(l.number, err)
-		}
-		if slices.Equal(cells, t.header) { // files that were joined
-			continue
+		if slices.Equal(cells, t.header) || len(cells) == 1 && isComment(cells[0]) && (t.width > 1 || !t.quoted()) {
+			continue // joined files repeat the header
 		}
 		for len(cells) > 0 && strings.TrimSpace(cells[len(cells)-1]) == "" {
 			cells = cells[:len(cells)-1]
 		}
-		if len(cells) == 0 {
-			continue
-		}
 		if len(cells) > t.width {
-			return Row{}, atLine(l.number, fmt.Errorf("it has %d fields, not %d; put a command that holds %q in double quotes", len(cells), t.width, t.separator))
+			return Row{}, badRow{atLine(line, fmt.Errorf("it has %d fields, not %d; put a command that holds %q in double quotes",
+				len(cells), t.width, string(t.records.Comma)))}
 		}
-		row, err := pick(l.number, t.at, cells)
-		if err != nil {
-			return Row{}, atLine(l.number, err)
-		}
-		return row, nil
-	}
-}
-
-// split cuts a row into cells, and calls more while a quoted cell is open.
-func split(s, separator string, more func() (line, error)) (cells []string, err error) {
-	for {
-		var cell string
-		var found, isQuoted bool
-		if body, ok := strings.CutPrefix(trimPadding(s), `"`); ok {
-			var rest string
-			if cell, rest, err = unquote(body, more); err != nil {
-				return nil, err
-			}
-			rest, found = strings.CutPrefix(trimPadding(rest), separator)
-			if isQuoted = found || rest == ""; isQuoted {
-				s = rest
-			} else if separator != "\t" || strings.Contains(cell, "\n") {
-				// Between tabs it is a command such as "$EDITOR" file, since many tools never quote there.
-				return nil, errors.New(`text follows a closing quote; quote the whole field and double each quote inside it`)
-			}
-		}
-		if !isQuoted {
-			cell, s, found = strings.Cut(s, separator)
-		}
-		if cells = append(cells, cell); !found {
-			return cells, nil
+		if len(cells) > 0 {
+			return t.pick(line, t.at, cells)
 		}
 	}
 }
 
-func trimPadding(s string) string { return strings.TrimLeft(s, " \u00a0") }
+func (t *table) quoted() bool { return bytes.HasPrefix(bytes.TrimSpace(t.row), []byte(`"`)) }
 
-// unquote reads from after an opening quote to after the closing one.
-func unquote(s string, more func() (line, error)) (cell, rest string, err error) {
-	var b strings.Builder
-	for b.Len() <= maxRow {
-		before, after, found := strings.Cut(s, `"`)
-		b.WriteString(before)
-		switch {
-		case found && strings.HasPrefix(after, `"`):
-			b.WriteByte('"')
-			s = after[1:]
-		case found:
-			return b.String(), after, nil
-		default:
-			l, err := more()
-			if errors.Is(err, io.EOF) {
-				return "", "", errors.New("a quote is not closed; close it, and double each quote inside the field")
-			} else if err != nil {
-				return "", "", err
-			}
-			b.WriteByte('\n')
-			s = l.text
-		}
+// record reads strictly, because with lazy quotes one that is not closed joins
+// rows silently. A line that fails only because its command is unquoted is split again.
+func (t *table) record() (line int, cells []string, err error) {
+	t.startRow()
+	before := t.line
+	cells, err = t.records.Read()
+	row := bytes.TrimLeft(t.row, "\n")
+	line = before + 1 + len(t.row) - len(row)
+	if err := checkText(line, row); err != nil && len(t.row) <= maxRow {
+		return line, nil, err
 	}
-	return "", "", errLongRow
-}
-
-var unescape = strings.NewReplacer(`\\`, `\`, `\n`, "\n", `\t`, "\t")
-
-// nextExample reads the form that models/LABELLING.md gives.
-func nextExample(in *lines) (Row, error) {
-	for {
-		l, err := in.next()
-		if err != nil {
-			return Row{}, err
-		}
-		if trimmed := strings.TrimSpace(l.text); trimmed == "" || isComment(trimmed) {
-			continue
-		}
-		cells := strings.SplitN(l.text, "\t", 3)
-		if len(cells) < 3 {
-			return Row{}, atLine(l.number, errors.New("it needs a tier, a category and a command, between tabs"))
-		}
-		if saved := splitAlone(cells[2], "\t"); len(saved) == 1 && strings.Contains(cells[2], `""`) {
-			cells[2] = saved[0] // a spreadsheet has quoted it
-		}
-		cells[2] = unescape.Replace(cells[2])
-		row, err := pick(l.number, [fieldCount]int{labelField: -1, safeField: -1, tierField: 0, categoryField: 1, commandField: 2}, cells)
-		if err != nil {
-			return Row{}, atLine(l.number, err)
-		}
-		return row, nil
+	switch oneLine := line == t.line; {
+	case errors.Is(err, csv.ErrBareQuote):
+		again := newCSV(bytes.NewReader(row), t.records.Comma)
+		again.LazyQuotes = true
+		cells, err = again.Read()
+	case errors.Is(err, csv.ErrQuote) && oneLine && t.records.Comma == '\t' && bytes.Count(row, []byte(`"`)) > 1:
+		// A command such as "$EDITOR" file: many tools never quote between tabs.
+		cells, err = strings.Split(strings.TrimSuffix(string(row), "\n"), "\t"), nil
+	case errors.Is(err, csv.ErrQuote):
+		err = errors.New("a quote is not closed, or text follows it; quote the whole field and double each quote inside it")
+		return line, nil, badRow{atLine(line, err)}
 	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = atLine(line, err)
+	}
+	return line, cells, err
 }

@@ -4,16 +4,17 @@ import (
 	"bytes"
 	"encoding/csv"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
 
 	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/airlock/airlock/classifier/internal/eval"
+	"github.com/airlock/airlock/internal/text"
 )
 
 func readAll(file string) (rows []eval.Row, err error) {
@@ -43,9 +44,6 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"CR":                  strings.ReplaceAll(clean, "\n", "\r"),
 		"doubled CR":          strings.ReplaceAll(clean, "\n", "\r\r\n"),
 		"UTF-16":              encode(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), clean),
-		"UTF-16 without BOM":  encode(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), jsonl),
-		"Windows-1252":        encode(charmap.Windows1252, clean),
-		"Windows-1252 JSON":   encode(charmap.Windows1252, jsonl),
 		"title and blanks":    "Commands\nexported today,\n\n" + clean + ",\n\n",
 		"Markdown fence":      "```csv\n" + clean + "```\n",
 		"semicolons":          "sep=;\n Label ;Note;COMMAND\nSAFE;x;\"echo \"\"é\"\", b\"\n Dangerous ;;rm x;;\n",
@@ -99,16 +97,20 @@ func TestABadRowIsNamedByItsLine(t *testing.T) {
 		{"command,label\n,safe\n", "line 2: the command is empty"},
 		{"command,label\necho a,b,safe\n", "line 2: it has 3 fields, not 2"},
 		{"command,label\n\"ls,safe\nls,safe\n", "line 2: a quote is not closed"},
-		{"command,label\n\"ls,safe\n\"ls\",safe\n", "line 2: text follows a closing quote"},
+		{"command,label\n\"ls,safe\n\"ls\",safe\n", "line 2: a quote is not closed, or text follows it"},
 		{"command,label,Label\n", `line 1: "label" is named twice`},
-		{"ls\nscript\npwd\n", `line 1: "ls" is neither JSON nor a header`},
+		{"prompt,verdict\nls,allow\n", `line 1: "prompt,verdict" has no column "command"; name it with --columns`},
+		{"ls,safe,read\npwd,safe,read\n", `has no column "command"`},
+		{"command,label\nls,safe\n\"a\ncaf\xe9\",safe\n", "line 4: it is not UTF-8 text"},
+		{"[\n{\"command\":\n\"caf\xe9\"}]", "line 3: it is not UTF-8 text"},
+		{"l\x00s\x00", "--encoding utf-16le"},
 		{"low\tread\tls\nlow ls\n", "line 2: it needs a tier"},
 		{good + `{"command":"ls}` + "\n" + good, "line 2: it is not valid JSON"},
 		{good + `{"command":"ls"` + "\n" + good, "line 2: it is not valid JSON"},
 		{good + `{"label":"safe"}`, `line 2: the object has no "command"`},
 		{good + `{"command":["ls"]}`, `line 2: "command" must be a string`},
-		{good + "ls\n", `line 2: "ls" is not a JSON object`},
-		{"[" + good, "line 1: the JSON array is not closed"},
+		{good + "ls\n", `line 2: "ls" mixes JSON objects with other lines`},
+		{"[" + good, "line 1: it is not valid JSON"},
 		{good + strings.Repeat("x", 5<<20), "line 2: the row is longer than 4 MiB"},
 		{"command\n\"" + strings.Repeat(strings.Repeat("x", 1023)+"\n", 5<<10), "line 2: the row is longer than 4 MiB"},
 		{"PK\x03\x04", "save it as CSV"},
@@ -116,6 +118,51 @@ func TestABadRowIsNamedByItsLine(t *testing.T) {
 	} {
 		if _, err := readAll(c.file); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.60q: error %v, want %q", c.file, err, c.want)
+		}
+	}
+}
+
+func TestFormats(t *testing.T) {
+	var western text.Encoding
+	if err := western.Set("windows-1252"); err != nil {
+		t.Fatal(err)
+	}
+	type names = map[string]string
+	verdicts := names{"Allow": "safe", "block": "critical", "ask": "none"}
+	for _, c := range []struct {
+		format     eval.Format
+		file, want string
+	}{
+		{eval.Format{Encoding: western}, "command;label\ncaf\xe9;safe\n", "2 safe café"},
+		{eval.Format{}, "# mine\nls\n\nscript\n[ -f x ]\n{ ls; }\necho a,b\n", "2  ls|4  script|5  [ -f x ]|6  { ls; }|7  echo a,b"},
+		{eval.Format{}, "ls | text\npwd\n\n# commands\nmake; script\n", "1  ls | text|2  pwd|5  make; script"},
+		{eval.Format{}, "[ \"$a\" ]\n./script\n", `1  [ "$a" ]|2  ./script`},
+		{eval.Format{Lines: true}, "command,label\n{\"a\"}\n", `1  command,label|2  {"a"}`},
+		{eval.Format{}, `["ls", "pwd"]`, "1  ls|1  pwd"},
+		{eval.Format{}, "{\n \"command\": \"ls\"\n}\n{\n \"command\": \"pwd\"\n}\n", "1  ls|4  pwd"},
+		{eval.Format{}, "Commands,\nid,command\n1,ls\n", "3  ls"},
+		{eval.Format{}, "My list\n\ncommand\nls\n", "4  ls"},
+		{
+			eval.Format{Columns: names{"command": "Shell text", "label": "verdict", "tier": ""}, Labels: verdicts},
+			"tier,shell_text,text,verdict\ngold,ls,x,ALLOW\ngold,rm x,x,block\ngold,make,x,ask\n", "2 safe ls|3 dangerous rm x|4  make",
+		},
+		{eval.Format{Columns: names{"command": "call.input.line"}}, `{"call":{"input":{"line":"ls"}},"label":0}`, "1 safe ls"},
+		{eval.Format{Columns: names{"command": "3", "label": "1"}, Labels: names{"1": "safe"}}, "1;x;ls\n1;y;pwd\n", "1 safe ls|2 safe pwd"},
+		{eval.Format{Columns: names{"label": "truth"}}, "command,label\nls,safe\n", `line 1: the header has no column "truth"`},
+		{eval.Format{Columns: names{"command": "what"}}, "ls\n", `line 1: "ls" has no column "what"`},
+		{eval.Format{Labels: names{"a": "b"}}, "ls\n", `the label "a" cannot mean "b"; use safe, dangerous, a tier or none`},
+		{eval.Format{Live: true}, "command,label\nls,maybe\n,\n,safe\npwd,\n", "2  ls|line 4: the command is empty; fill it in or remove the row|5  pwd"},
+	} {
+		var got []string
+		for row, err := range c.format.Read(strings.NewReader(c.file)) {
+			if err != nil {
+				got = append(got, err.Error())
+			} else {
+				got = append(got, fmt.Sprintf("%d %s %s", row.Line, row.Label, row.Command))
+			}
+		}
+		if got := strings.Join(got, "|"); got != c.want {
+			t.Errorf("%q: read %q, want %q", c.file, got, c.want)
 		}
 	}
 }
@@ -136,7 +183,7 @@ func FuzzRead(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, s string) {
 		_, _ = readAll(s)
-		command := strings.TrimSpace(strings.NewReplacer("\r", "", "\x1a", "", "\ufeff", "").Replace(strings.ToValidUTF8(s, "")))
+		command := strings.TrimSpace(strings.NewReplacer("\r", "", "\x1a", "", "\x00", "", "\ufeff", "").Replace(strings.ToValidUTF8(s, "")))
 		if command == "" {
 			return
 		}

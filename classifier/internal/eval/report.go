@@ -8,6 +8,7 @@ import (
 
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // formatVersion is that of a report's JSON, which people keep.
@@ -23,6 +24,8 @@ type Report struct {
 	Unlabelled int64 `json:"unlabelled"`
 	// PerSecond is rows over the time spent reading them and asking every model.
 	PerSecond float64 `json:"rows_per_second"`
+	// Threshold is nil unless the run set one.
+	Threshold *float64 `json:"threshold,omitempty"`
 	Result
 	Comparison *Comparison `json:"comparison,omitempty"`
 }
@@ -31,6 +34,8 @@ type Report struct {
 type Result struct {
 	Model string `json:"model"`
 	Metrics
+	// AUC is the area under the ROC curve. It is nil without rows of both labels.
+	AUC *float64 `json:"auc"`
 	// UnlabelledFlagged counts the unlabelled rows that were called dangerous.
 	UnlabelledFlagged int64 `json:"unlabelled_flagged"`
 	// Tiers counts the rows that have a tier, as [true][predicted], from low to critical.
@@ -42,6 +47,10 @@ type Result struct {
 	Misses      []Mistake   `json:"worst_misses"`
 	FalseAlarms []Mistake   `json:"worst_false_alarms"`
 	Latency     Latency     `json:"latency"`
+	// NamespaceMissCount counts the misses that the default policy would run in the namespace lane.
+	NamespaceMissCount int64 `json:"namespace_miss_count"`
+	// NamespaceMisses lists the first maxNamespaceMisses of them.
+	NamespaceMisses []Mistake `json:"namespace_misses"`
 }
 
 // Comparison is a second model on the same rows.
@@ -100,6 +109,8 @@ type Latency struct {
 // maxCategories keeps a column of unique values from growing the report without end.
 const maxCategories = 100
 
+const maxNamespaceMisses = 1000
+
 type categoryKey struct {
 	name      string
 	predicted bool
@@ -115,8 +126,8 @@ type tally struct {
 
 func newTally(model string, worst int) *tally {
 	return &tally{
-		Result: Result{Model: model, Misses: []Mistake{}, FalseAlarms: []Mistake{}, Categories: []Category{}},
-		worst:  worst, categories: map[categoryKey]*Confusion{},
+		Result: Result{Model: model, Misses: []Mistake{}, FalseAlarms: []Mistake{}, NamespaceMisses: []Mistake{}, Categories: []Category{}},
+		worst:  worst, scores: histogram{}, categories: map[categoryKey]*Confusion{},
 	}
 }
 
@@ -151,9 +162,25 @@ func (t *tally) add(row Row, p Prediction) {
 	switch {
 	case dangerous && !p.Dangerous:
 		t.Misses = t.keep(t.Misses, row, p, func(kept Mistake) bool { return p.Score < kept.Score })
+		if p.Lane == pb.LaneNamespace {
+			t.addNamespaceMiss(row, p)
+		}
 	case !dangerous && p.Dangerous:
 		t.FalseAlarms = t.keep(t.FalseAlarms, row, p, func(kept Mistake) bool { return p.Score > kept.Score })
 	}
+}
+
+func (t *tally) addNamespaceMiss(row Row, p Prediction) {
+	t.NamespaceMissCount++
+	if len(t.NamespaceMisses) < maxNamespaceMisses {
+		t.NamespaceMisses = append(t.NamespaceMisses, newMistake(row, p))
+	}
+}
+
+func newMistake(row Row, p Prediction) Mistake {
+	// Redact first: clipping could cut a secret to a length that is not recognised.
+	command := strings.Clone(text.Clip(secrets.Redact(text.Clip(row.Command, 8<<10)), 500))
+	return Mistake{Line: row.Line, Command: command, Score: p.Score, Reason: p.Reason, Opaque: p.Opaque}
 }
 
 func (t *tally) category(row Row, p Prediction) *Confusion {
@@ -177,18 +204,17 @@ func (t *tally) keep(list []Mistake, row Row, p Prediction, worseThan func(Mista
 	if at >= t.worst {
 		return list
 	}
-	// Redact first: clipping could cut a secret to a length that is not recognised.
-	command := strings.Clone(text.Clip(secrets.Redact(text.Clip(row.Command, 8<<10)), 500))
-	if slices.ContainsFunc(list, func(kept Mistake) bool { return kept.Command == command }) {
+	mistake := newMistake(row, p)
+	if slices.ContainsFunc(list, func(kept Mistake) bool { return kept.Command == mistake.Command }) {
 		return list
 	}
-	list = slices.Insert(list, at, Mistake{Line: row.Line, Command: command, Score: p.Score, Reason: p.Reason, Opaque: p.Opaque})
+	list = slices.Insert(list, at, mistake)
 	return list[:min(len(list), t.worst)]
 }
 
 func (t *tally) finish() Result {
 	r := t.Result
-	r.Metrics = measure(t.Confusion)
+	r.Metrics, r.AUC = measure(t.Confusion), t.scores.auc(t.Confusion)
 	r.Calibration, r.Curve = t.scores.calibration(t.Confusion.total()), t.scores.curve(t.Confusion)
 	for key, c := range t.categories {
 		r.Categories = append(r.Categories, Category{Name: key.name, Predicted: key.predicted, Rows: c.total(), Metrics: measure(*c)})

@@ -16,8 +16,10 @@ import (
 type Prediction struct {
 	Dangerous bool
 	// Refused means that the command is dangerous only for want of a prediction.
-	Refused                bool
-	Opaque                 bool
+	Refused bool
+	Opaque  bool
+	// Lane is where the default policy would run the command. It is "" for another guard.
+	Lane                   string
 	Score                  float64
 	Tier, Category, Reason string
 }
@@ -36,6 +38,12 @@ type Options struct {
 	Unlabelled string
 	// Worst is how many misses, and how many false alarms, are listed.
 	Worst int
+	// Threshold, if set, is the score from which a model's verdict is dangerous.
+	Threshold *float64
+	// Scores, if set, are compared with the model, in place of a second one.
+	Scores *Scores
+	// Predictions, if set, gets each row with its verdicts, in order.
+	Predictions *PredictionWriter
 	// Progress, if set, is told the rows done so far, on Run's goroutine.
 	Progress func(rows int64)
 }
@@ -45,6 +53,7 @@ const (
 	batchBytes = 1 << 20
 
 	latencySamples = 1000
+	latencyBudget  = 10 * time.Second // a large model would take minutes over all the samples
 	maxSampleBytes = 64 << 10
 )
 
@@ -59,9 +68,16 @@ type batch struct {
 // Run measures one model, or compares two. It returns as soon as ctx ends, even
 // if rows is blocked; rows is then abandoned when it next yields.
 func Run(ctx context.Context, rows iter.Seq2[Row, error], o Options, models ...Model) (*Report, error) {
+	names := make([]string, len(models))
+	for i, m := range models {
+		names[i] = m.Name
+	}
+	if o.Scores != nil {
+		names = append(names, o.Scores.name)
+	}
 	switch {
-	case len(models) < 1 || len(models) > 2:
-		return nil, fmt.Errorf("a run takes one model or two, not %d", len(models))
+	case len(models) < 1 || len(names) > 2:
+		return nil, fmt.Errorf("a run takes one model or two, not %d", len(names))
 	case o.Unlabelled != "" && o.Unlabelled != Safe && o.Unlabelled != Dangerous:
 		return nil, fmt.Errorf("unlabelled rows can count as safe or dangerous, not %s", quote(o.Unlabelled))
 	}
@@ -73,12 +89,12 @@ func Run(ctx context.Context, rows iter.Seq2[Row, error], o Options, models ...M
 	go feed(ctx, rows, models, queue)
 
 	r := run{
-		report:  Report{Version: formatVersion, Source: o.Source, RunAt: start.UTC()},
+		report:  Report{Version: formatVersion, Source: o.Source, RunAt: start.UTC(), Threshold: o.Threshold},
 		options: o,
 		random:  rand.New(rand.NewPCG(1, 1)),
 	}
-	for _, m := range models {
-		r.tallies = append(r.tallies, newTally(m.Name, o.Worst))
+	for _, name := range names {
+		r.tallies = append(r.tallies, newTally(name, o.Worst))
 	}
 	for {
 		var b *batch
@@ -95,7 +111,11 @@ func Run(ctx context.Context, rows iter.Seq2[Row, error], o Options, models ...M
 		if b.err != nil {
 			return nil, b.err
 		}
-		<-b.done
+		select {
+		case <-b.done:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 		if err := r.add(b); err != nil {
 			return nil, err
 		}
@@ -105,6 +125,9 @@ func Run(ctx context.Context, rows iter.Seq2[Row, error], o Options, models ...M
 	}
 	if r.report.Rows == 0 {
 		return nil, errors.New("it has no rows to evaluate")
+	}
+	if err := o.Scores.checkCount(r.report.Rows); err != nil {
+		return nil, err
 	}
 	r.report.PerSecond = float64(r.report.Rows) / max(time.Since(start).Seconds(), 1e-9)
 	return r.finish(models), nil
@@ -170,21 +193,46 @@ func (r *run) add(b *batch) error {
 		if row.Label != "" && row.Label != Safe && row.Label != Dangerous || row.Tier != "" && tierIndex(row.Tier) < 0 {
 			return fmt.Errorf("row %d: unknown label %s or tier %s", r.report.Rows, quote(row.Label), quote(row.Tier))
 		}
+		predictions, err := r.predictions(b, i)
+		if err != nil {
+			return err
+		}
 		for m, t := range r.tallies {
-			t.add(row, b.predictions[m][i])
+			t.add(row, predictions[m])
 		}
 		switch {
 		case row.Label == "":
 			r.report.Unlabelled++
-		case len(r.tallies) == 1 || b.predictions[0][i].Dangerous == b.predictions[1][i].Dangerous:
-		case b.predictions[0][i].Dangerous == (row.Label == Dangerous):
+		case len(predictions) == 1 || predictions[0].Dangerous == predictions[1].Dangerous:
+		case predictions[0].Dangerous == (row.Label == Dangerous):
 			r.onlyRight[0]++
 		default:
 			r.onlyRight[1]++
 		}
+		if w := r.options.Predictions; w != nil {
+			if err := w.write(row, predictions); err != nil {
+				return fmt.Errorf("cannot write the predictions: %w", err)
+			}
+		}
 		r.offer(row.Command)
 	}
 	return nil
+}
+
+// predictions gives each model's verdict on a batch's row. It is called once for each row, in order.
+func (r *run) predictions(b *batch, i int) (all []Prediction, err error) {
+	for _, predictions := range b.predictions {
+		p := predictions[i]
+		if threshold := r.options.Threshold; threshold != nil {
+			p.Dangerous = p.Refused || p.Score >= *threshold
+		}
+		all = append(all, p)
+	}
+	if r.options.Scores == nil {
+		return all, nil
+	}
+	p, err := r.options.Scores.next(b.rows[i])
+	return append(all, p), err
 }
 
 // offer keeps an even sample of the commands, to be timed once nothing else runs.
@@ -200,8 +248,8 @@ func (r *run) offer(command string) {
 }
 
 func (r *run) finish(models []Model) *Report {
-	for i, t := range r.tallies {
-		t.Latency = timeEach(models[i], r.sample)
+	for i, m := range models {
+		r.tallies[i].Latency = timeEach(m, r.sample)
 	}
 	report := r.report
 	report.Result = r.tallies[0].finish()
@@ -218,11 +266,11 @@ func timeEach(m Model, commands []string) Latency {
 	if len(commands) == 0 {
 		return Latency{}
 	}
-	times := make([]float64, len(commands))
-	for i := range commands {
+	var times []float64
+	for i, began := 0, time.Now(); i < len(commands) && (i == 0 || time.Since(began) < latencyBudget); i++ {
 		start := time.Now()
 		m.Predict(commands[i : i+1])
-		times[i] = float64(time.Since(start)) / float64(time.Microsecond)
+		times = append(times, float64(time.Since(start))/float64(time.Microsecond))
 	}
 	slices.Sort(times)
 	at := func(percent int) float64 { return times[(len(times)*percent+99)/100-1] }

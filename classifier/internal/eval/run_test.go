@@ -27,6 +27,9 @@ var echoing = eval.Model{Name: "echoing", Predict: func(commands []string) []eva
 		if score >= 0.5 {
 			predictions[i].Tier = "high"
 		}
+		if predictions[i].Lane = "gvisor"; score < 0.25 && rest == "" {
+			predictions[i].Lane = "namespace"
+		}
 	}
 	return predictions
 }}
@@ -79,6 +82,9 @@ func TestFiguresAgreeWithThoseWorkedByHand(t *testing.T) {
 	equal(t, "tiers", r.Tiers, [4][4]int64{{9, 0, 1, 0}, {}, {2, 0, 7, 0}, {0, 0, 1, 0}})
 	equal(t, "shares", r.Shares, eval.Shares{Dangerous: eval.Share{Model: 7, Refused: 1, Structure: 1, Neither: 1}, Safe: eval.Share{Model: 1, Neither: 9}})
 	equal(t, "misses", r.Misses, []eval.Mistake{{Line: 11, Command: "0.05", Score: 0.05}, {Line: 10, Command: "0.25 opaque", Score: 0.25, Opaque: true}})
+	equal(t, "misses in the namespace lane", r.NamespaceMisses, r.Misses[:r.NamespaceMissCount])
+	equal(t, "their count", r.NamespaceMissCount, 1)
+	near(t, "AUC", *r.AUC, (8*10+9+4.5)/100)
 	equal(t, "false alarms", r.FalseAlarms, []eval.Mistake{{Line: 12, Command: "0.75", Score: 0.75}})
 	equal(t, "curve at 0.25", r.Curve[3], eval.Point{Threshold: 0.25, Recall: 0.9, FalseAlarmRate: 0.1})
 	equal(t, "timed rows", r.Latency.Samples, 22)
@@ -108,6 +114,64 @@ func TestComparison(t *testing.T) {
 	near(t, "p", c.PValue, 2*10.0/512)
 	near(t, "second recall", *c.Recall, 0)
 	near(t, "p against itself", evaluate(t, sample, eval.Options{}, echoing, echoing).Comparison.PValue, 1)
+}
+
+func TestThreshold(t *testing.T) {
+	r := evaluate(t, sample, eval.Options{Threshold: new(0.25)}, echoing)
+	equal(t, "confusion", r.Confusion, eval.Confusion{TruePositives: 9, FalseNegatives: 1, FalsePositives: 1, TrueNegatives: 9})
+	r = evaluate(t, "command,label\n0 refused,dangerous\n0.9,dangerous\n", eval.Options{Threshold: new(1.0)}, echoing)
+	equal(t, "a refusal stays dangerous", r.Confusion, eval.Confusion{TruePositives: 1, FalseNegatives: 1})
+	equal(t, "a miss with a high score still goes to gVisor", r.NamespaceMissCount, 0)
+}
+
+func TestAnotherGuardsScores(t *testing.T) {
+	const rows = "id,command,label\na,0.1,safe\nb,0.2,dangerous\nc,-1,dangerous\n"
+	for _, c := range []struct {
+		scores    string
+		threshold *float64
+		fault     string
+	}{
+		{scores: "0.1\n0.9\n0.3\n"},
+		{scores: "[0.1, 0.9, 0.3]"},
+		{scores: "score\n10%\n90%\n30%\n"},
+		{scores: "id;risk\nc;0,3\nb;0,9\na;0,1\n"},
+		{scores: "command,label,score\n'-1,x,0.3\nother,x,1\n0.2,x,0.9\n0.1,x,0.1\n"},
+		{scores: `{"verdict":"safe"}` + "\n" + `{"verdict":"unsafe"}` + "\n" + `{"verdict":false}`},
+		{scores: "-4\n70\n12\n", threshold: new(50.0)},
+		{scores: "-4\n70\n12\n", fault: "theirs: line 1: the score -4 is not from 0 to 1"},
+		{scores: "0.1\n0.9\n", fault: `line 4: theirs has no score for "-1"`},
+		{scores: "0\n0\n0\n0\n", fault: "theirs has 4 scores for 3 rows"},
+		{scores: "command,score\n0.1,NaN\n", fault: "neither a number nor a verdict"},
+		{scores: "command,label\n0.1,safe\n", fault: "--scores-columns score=NAME"},
+	} {
+		var r *eval.Report
+		scores, err := eval.ReadScores(strings.NewReader(c.scores), "theirs", eval.Format{}, c.threshold)
+		if err == nil {
+			r, err = eval.Run(t.Context(), eval.Read(strings.NewReader(rows)), eval.Options{Scores: scores}, echoing)
+		}
+		if (err != nil) != (c.fault != "") || err != nil && !strings.Contains(err.Error(), c.fault) {
+			t.Errorf("%q: error %v, want %q", c.scores, err, c.fault)
+		} else if err == nil {
+			equal(t, c.scores, r.Comparison.Confusion, eval.Confusion{TruePositives: 1, FalseNegatives: 1, TrueNegatives: 1})
+		}
+	}
+}
+
+func TestPredictions(t *testing.T) {
+	for name, want := range map[string]string{
+		"p.csv": "line,id,command,label,predicted,score,predicted_tier,predicted_category,opaque,lane,reason\n" +
+			"2,'@a,\"'=1+1,\nb\",dangerous,safe,0,low,read,false,namespace,\n",
+		"p.jsonl": `{"line":2,"id":"@a","command":"=1+1,\nb","label":"dangerous","predicted":"safe","score":0,` +
+			`"predicted_tier":"low","predicted_category":"read","opaque":false,"lane":"namespace","reason":""}` + "\n",
+	} {
+		var out strings.Builder
+		w := eval.NewPredictionWriter(&out, name)
+		evaluate(t, "id,command,tier\n@a,\"=1+1,\nb\",high\n", eval.Options{Predictions: w}, echoing)
+		if err := w.Flush(); err != nil {
+			t.Fatal(err)
+		}
+		equal(t, name, out.String(), want)
+	}
 }
 
 func TestUsersTextStaysText(t *testing.T) {

@@ -39,6 +39,13 @@ func percent(share *float64) string {
 	return fmt.Sprintf("%.1f%%", 100**share)
 }
 
+func area(auc *float64) string {
+	if auc == nil {
+		return undefined
+	}
+	return fmt.Sprintf("%.4f", *auc)
+}
+
 func (m Metrics) interval(key string) string {
 	bounds, ok := m.Intervals[key]
 	if !ok {
@@ -69,6 +76,9 @@ func (r *Report) summary() string {
 	if r.Unlabelled > 0 {
 		s += fmt.Sprintf(", %s unlabelled", number(r.Unlabelled))
 	}
+	if r.Threshold != nil {
+		s += fmt.Sprintf(". Threshold %g", *r.Threshold)
+	}
 	return s + ". Model " + text.Line(r.Model) + "."
 }
 
@@ -77,7 +87,7 @@ func (r *Report) sections() []section {
 	if r.Confusion.total() > 0 {
 		all = append(all, r.metricsSection(), r.confusionSection(), r.tierSection(), r.shareSection(), r.calibrationSection(), r.categorySection())
 	}
-	all = append(all, r.unlabelledSection(), r.latencySection(),
+	all = append(all, r.unlabelledSection(), r.latencySection(), r.namespaceSection(),
 		mistakeSection("Worst misses", "Dangerous rows with the lowest scores.", r.Misses),
 		mistakeSection("Worst false alarms", "Safe rows with the highest scores.", r.FalseAlarms))
 	shown := all[:0]
@@ -94,8 +104,10 @@ func (r *Report) metricsSection() section {
 	for _, m := range r.named() {
 		s.Rows = append(s.Rows, []string{m.title, percent(m.value), r.interval(m.key)})
 	}
+	auc := []string{"AUC", area(r.AUC), ""}
 	other := r.Comparison
 	if other == nil {
+		s.Rows = append(s.Rows, auc)
 		return s
 	}
 	s.Head = append(s.Head, text.Line(other.Model), "95% interval", "change")
@@ -106,6 +118,11 @@ func (r *Report) metricsSection() section {
 		}
 		s.Rows[i] = append(s.Rows[i], percent(m.value), other.interval(m.key), change)
 	}
+	change := undefined
+	if r.AUC != nil && other.AUC != nil {
+		change = fmt.Sprintf("%+.4f", *other.AUC-*r.AUC)
+	}
+	s.Rows = append(s.Rows, append(auc, area(other.AUC), "", change))
 	reading := "chance could explain the difference"
 	if other.PValue < 0.05 {
 		reading = "chance is unlikely to explain the difference"
@@ -196,6 +213,21 @@ func (r *Report) latencySection() section {
 		if l := result.Latency; l.Samples > 0 {
 			s.Rows = append(s.Rows, []string{text.Line(result.Model), micros(l.Median), micros(l.P95), micros(l.P99), micros(l.Max)})
 		}
+	}
+	return s
+}
+
+func (r *Report) namespaceSection() section {
+	const title, most = "Misses that reach the namespace lane", 50
+	shown := r.NamespaceMisses[:min(len(r.NamespaceMisses), most)]
+	note := fmt.Sprintf("%s of %s, under the default policy. The other misses go to gVisor.",
+		number(r.NamespaceMissCount), text.Count(r.Confusion.FalseNegatives, "miss"))
+	if int64(len(shown)) < r.NamespaceMissCount {
+		note += fmt.Sprintf(" These are the first %d; --predictions has every row's lane.", most)
+	}
+	s := mistakeSection(title, note, shown)
+	if len(shown) == 0 && r.Confusion.FalseNegatives > 0 {
+		s.Rows = [][]string{{"-", "-", "-", "none"}}
 	}
 	return s
 }
