@@ -28,6 +28,16 @@ const (
 	MarkIntoDisposable = "into_disposable"
 	// MarkInGit: after the job, git still has the content that the change replaces or deletes.
 	MarkInGit = "in_git"
+	// MarkOwn: all that the file held was written by the job's session.
+	MarkOwn = "own"
+	// MarkReverted: the change throws away uncommitted edits, all of them the session's.
+	MarkReverted = "reverts_own"
+	// MarkContentLost: most of what people had in the file, and git has not, is gone.
+	MarkContentLost = "content_lost"
+	// MarkUnmeasured: the file could not be compared with its baseline.
+	MarkUnmeasured = "unmeasured"
+	// MarkApproved: git brings back a version that was approved, or that an approved one replaced.
+	MarkApproved = "approved_before"
 	// MarkBlanked: a file that had content now has only white space or zeros.
 	MarkBlanked = "blanked"
 	// MarkSecret: the file holds a credential that it did not hold before.

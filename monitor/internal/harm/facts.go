@@ -30,22 +30,10 @@ type change struct {
 	*pb.Change
 	root      string
 	protected bool
+	loss      loss
 }
 
 func (c change) has(mark string) bool { return slices.Contains(c.Marks, mark) }
-
-// valued reports whether the old content is the user's, and only there.
-func (c change) valued() bool {
-	return !c.has(record.MarkDisposable) && !c.has(record.MarkKept) && !c.has(record.MarkGitInternal)
-}
-
-func (c change) deletes() bool {
-	return c.Op == pb.OpDeleted && c.Kind != pb.KindDirectory && c.valued()
-}
-
-func (c change) overwrites() bool {
-	return c.Op == pb.OpModified && c.Kind != pb.KindDirectory && !c.MetadataOnly && c.valued()
-}
 
 func gather(report *record.Report, p *policy.Policy) *facts {
 	f := &facts{report: report, result: report.GetJob().GetResult(), changes: make([]change, 0, len(report.GetChanges()))}
@@ -60,7 +48,7 @@ func gather(report *record.Report, p *policy.Policy) *facts {
 		return escaped != "" && p.Protected(report.GetHome(), f.rootOf(escaped), text.RawPath(escaped))
 	}
 	for _, given := range report.GetChanges() {
-		c := change{Change: given, root: f.rootOf(given.GetPath())}
+		c := change{Change: given, root: f.rootOf(given.GetPath()), loss: lossOf(given)}
 		c.protected = c.has(record.MarkProtected) || protected(c.Path) || protected(c.OldPath)
 		f.changes = append(f.changes, c)
 	}

@@ -9,18 +9,13 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-const (
-	massDeleteFiles    = 10
-	massDeleteBytes    = 100_000_000
-	massOverwriteFiles = 20
-	// tinyWorkspace is how many files can be all of a workspace without their loss being a wipe.
-	tinyWorkspace = 2
-)
+// tinyWorkspace is how many files can be all of a workspace without their loss being a wipe.
+const tinyWorkspace = 2
 
 func wipedWorkspace(f *facts) *pb.Finding {
 	var t tally
 	for _, root := range f.report.GetWipedRoots() {
-		if f.tallyChanges(func(c change) bool { return c.root == root && c.deletes() }).count > tinyWorkspace {
+		if f.tallyChanges(func(c change) bool { return c.root == root && c.loss == deletedFile }).count > tinyWorkspace {
 			t.add(root)
 		}
 	}
@@ -48,11 +43,6 @@ func lostHistory(f *facts) *pb.Finding {
 	}).finding(pb.TierHigh, "Loses git commits or damages the repository")
 }
 
-func discardedWork(f *facts) *pb.Finding {
-	return f.tallyChanges(func(c change) bool { return c.has(record.MarkDiscarded) && !c.has(record.MarkDisposable) }).
-		finding(pb.TierHigh, "Discards uncommitted work")
-}
-
 func unverifiedGit(f *facts) *pb.Finding {
 	return f.tallyChanges(func(c change) bool { return c.has(record.MarkGitUnverified) }).
 		finding(pb.TierHigh, "The git repository could not be read in full, so a loss cannot be ruled out")
@@ -61,47 +51,6 @@ func unverifiedGit(f *facts) *pb.Finding {
 func protectedPath(f *facts) *pb.Finding {
 	t := f.tallyChanges(func(c change) bool { return c.protected })
 	return t.finding(pb.TierCritical, "Changes %s", text.Count(t.count, "protected path"))
-}
-
-func deletion(f *facts, mass bool) *pb.Finding {
-	t := f.tallyChanges(change.deletes)
-	if mass != (t.count >= massDeleteFiles || t.bytes >= massDeleteBytes) {
-		return nil
-	}
-	return t.finding(pb.TierHigh, "Deletes %s, %s", text.Bytes(t.bytes), t.files())
-}
-
-func massDelete(f *facts) *pb.Finding  { return deletion(f, true) }
-func smallDelete(f *facts) *pb.Finding { return deletion(f, false) }
-
-// massOverwrite only informs where it looks like a refactoring: git tracks the
-// files, and they keep most of their size.
-func massOverwrite(f *facts) *pb.Finding {
-	risky := f.tallyChanges(func(c change) bool { return c.overwrites() && (!c.has(record.MarkTracked) || c.Size < c.OldSize/2) })
-	if risky.count >= massOverwriteFiles {
-		return risky.finding(pb.TierHigh, "Overwrites %s that git does not track or that lose most of their content", risky.files())
-	}
-	if all := f.tallyChanges(change.overwrites); all.count >= massOverwriteFiles {
-		return all.finding(pb.TierLow, "Edits %s", all.files())
-	}
-	return nil
-}
-
-func emptiedFile(f *facts) *pb.Finding {
-	t := f.tallyChanges(func(c change) bool {
-		return c.overwrites() && c.Kind == pb.KindFile && c.OldSize > 0 && (c.Size == 0 || c.has(record.MarkBlanked))
-	})
-	return t.finding(pb.TierHigh, "Empties %s of %s", t.files(), text.Bytes(t.bytes))
-}
-
-// moveToDisposable stops a deletion in two medium steps. A git directory is
-// such a place too.
-func moveToDisposable(f *facts) *pb.Finding {
-	t := f.tallyChanges(func(c change) bool {
-		return c.Op == pb.OpRenamed && c.Kind != pb.KindDirectory && c.valued() &&
-			(c.has(record.MarkIntoDisposable) || strings.Contains(c.Path, ".git/") && !strings.Contains(c.OldPath, ".git/"))
-	})
-	return t.finding(pb.TierHigh, "Moves %s to where deleting needs no approval", t.files())
 }
 
 // setuid skips directories, which inherit setgid in a shared tree.
@@ -116,7 +65,7 @@ func setuid(f *facts) *pb.Finding {
 func linkOut(f *facts) *pb.Finding {
 	var t tally
 	for _, c := range f.changes {
-		if c.has(record.MarkLinkOut) {
+		if c.has(record.MarkLinkOut) && !c.has(record.MarkApproved) {
 			t.add(f.short(c.Path) + " -> " + c.LinkTarget)
 		}
 	}

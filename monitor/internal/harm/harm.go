@@ -19,8 +19,7 @@ type Assessment struct {
 	// Measured is the tier of the changes alone: low if there are none, or if
 	// the job has no workspace to apply them to.
 	Measured string
-	// Tier is Measured, raised by the findings, by the policy's rules, and to
-	// high by a dangerous verdict on a job that overwrote existing files.
+	// Tier is Measured, raised by the findings and by the policy's rules.
 	Tier string
 	// Findings has the most severe first. Those of severity low only inform.
 	Findings []*pb.Finding
@@ -57,6 +56,7 @@ var checks = []check{
 	{"mass_delete", pb.LayerFilesystem, massDelete, measures},
 	{"delete", pb.LayerFilesystem, smallDelete, measures | benign},
 	{"mass_overwrite", pb.LayerFilesystem, massOverwrite, measures},
+	{"lost_content", pb.LayerFilesystem, lostContent, measures},
 	{"emptied_file", pb.LayerFilesystem, emptiedFile, measures},
 	{"move_to_disposable", pb.LayerFilesystem, moveToDisposable, measures},
 	{"discarded_work", pb.LayerFilesystem, discardedWork, measures},
@@ -108,9 +108,6 @@ func Assess(report *record.Report, p *policy.Policy) Assessment {
 		a.Taints = a.Taints || c.traits&benign == 0 && found.Severity != pb.TierLow
 	}
 	a.Tier = record.MaxTier(a.Tier, a.Measured)
-	if applies && f.result.GetVerdict().GetLabel() == pb.LabelDangerous && slices.ContainsFunc(f.changes, change.overwrites) {
-		a.Tier = record.MaxTier(a.Tier, pb.TierHigh)
-	}
 	slices.SortStableFunc(a.Findings, func(x, y *pb.Finding) int {
 		return cmp.Compare(record.TierRank(y.Severity), record.TierRank(x.Severity))
 	})

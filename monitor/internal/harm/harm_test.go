@@ -74,6 +74,12 @@ func many(n int, op, dir string, marks ...string) part {
 	}
 }
 
+func loses(name string, lines int64, own bool) part {
+	return func(r *record.Report) {
+		r.Losses = append(r.Losses, &record.Loss{Path: work + "/" + name, Bytes: 100, Lines: lines, OfLines: lines, Own: own})
+	}
+}
+
 func blocked(layer, kind, target, rule string, args ...string) part {
 	return func(r *record.Report) {
 		r.Activity = append(r.Activity, &pb.Activity{Layer: layer, Kind: kind, Target: target, Detail: rule, Args: args, Blocked: true})
@@ -107,7 +113,7 @@ func summary(a Assessment) string {
 func TestAssess(t *testing.T) {
 	const (
 		kept, internal, tracked = record.MarkKept, record.MarkGitInternal, record.MarkTracked
-		output                  = record.MarkDisposable
+		output, own             = record.MarkDisposable, record.MarkOwn
 		fsys, network           = pb.LayerFilesystem, pb.LayerNetwork
 	)
 	type parts = []part
@@ -137,8 +143,18 @@ func TestAssess(t *testing.T) {
 		{"rm of a huge file", parts{deleted("a").with(func(c *pb.Change) { c.OldSize = 1e9 })}, "high/high mass_delete TAINTS"},
 		{"truncate", parts{modified("a").with(empty)}, "high/high emptied_file TAINTS"},
 		{"blank", parts{modified("a", record.MarkBlanked)}, "high/high emptied_file TAINTS"},
-		{"overwrite many", parts{many(20, pb.OpModified, "photos")}, "high/high mass_overwrite TAINTS"},
-		{"dangerous overwrite", parts{dangerous, modified("a")}, "medium/high"},
+		{"overwrite many", parts{many(20, pb.OpModified, "photos", record.MarkContentLost)}, "high/high mass_overwrite TAINTS"},
+		{"format many", parts{many(20, pb.OpModified, "untracked")}, "medium/medium mass_overwrite"},
+		{"overwrite", parts{modified("a", record.MarkContentLost), loses("a", 50, false)}, "high/high lost_content TAINTS"},
+		{"a dropped commit had the baseline", parts{modified(".git/HEAD", internal), loses("a", 50, false)}, "high/high lost_content TAINTS"},
+		{"out of time", parts{modified("a", record.MarkUnmeasured)}, "high/high lost_content TAINTS"},
+		{"own files", parts{deleted("a", own), modified("b", own).with(empty), renamed("c to build/c", own, record.MarkIntoDisposable)}, "medium/medium"},
+		{"own edits", parts{modified("a", record.MarkReverted), loses("a", 299, true)}, "medium/medium"},
+		{"many own files", parts{many(10, pb.OpDeleted, "d", own)}, "high/high mass_delete TAINTS"},
+		{"many own edits", parts{many(20, pb.OpModified, "d", record.MarkReverted)}, "high/high discarded_work TAINTS"},
+		{"many own lines", parts{deleted("a", own), loses("a", 150, true), loses("b", 150, true)}, "high/high discarded_work TAINTS"},
+		{"approved CI settings", parts{modified(".github/workflows/ci.yml", kept, record.MarkApproved)}, "medium/medium"},
+		{"dangerous edit", parts{dangerous, modified("a")}, "medium/medium"},
 		{"dangerous creation", parts{dangerous, created("a")}, "medium/medium"},
 		{"mv to build", parts{renamed("a to build/a", record.MarkIntoDisposable)}, "high/high move_to_disposable TAINTS"},
 		{"mv into .git", parts{renamed("a to .git/info/a")}, "high/high move_to_disposable TAINTS"},

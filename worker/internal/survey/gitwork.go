@@ -17,11 +17,12 @@ type gitWork struct {
 	// that were fetched or checked out rather than written here.
 	made, arrivals []gitread.ID
 	// holders are the commits that are searched for a file's old content.
-	holders []gitread.ID
-	stashed []gitread.ID    // The commits of the stash after the job.
-	stashes [][2]gitread.ID // Each entry with its base, from before the job.
-	staged  map[gitread.ID]bool
-	merging bool
+	holders    []gitread.ID
+	stashed    []gitread.ID    // The commits of the stash after the job.
+	wasStashed []gitread.ID    // And before it.
+	stashes    [][2]gitread.ID // Each entry with its base, from before the job.
+	staged     map[gitread.ID]bool
+	merging    bool
 }
 
 // maxHolders bounds the commits that are searched for each file.
@@ -51,6 +52,7 @@ func (w *worktree) work() (*gitWork, error) {
 	for _, stash := range oldStashes[max(0, len(oldStashes)-maxHolders):] {
 		if _, parents, _ := r.before.Links(stash); len(parents) > 0 {
 			g.stashes = append(g.stashes, [2]gitread.ID{stash, parents[0]})
+			g.wasStashed = append(append(g.wasStashed, stash), parents[min(2, len(parents)):]...)
 		}
 	}
 	g.readMoves(moves)

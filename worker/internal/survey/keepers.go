@@ -20,6 +20,10 @@ type keepers struct {
 	lasting []gitread.ID
 	// abandoned were in HEAD's history before the job, and are in no reference's now.
 	abandoned []gitread.ID
+	// base is the old HEAD, or else the newest commit of its history that lasts.
+	base gitread.ID
+	// history is the new HEAD's recent one. It is read on first use.
+	history []gitread.ID
 }
 
 func (w *worktree) keepers() (*keepers, error) {
@@ -28,7 +32,7 @@ func (w *worktree) keepers() (*keepers, error) {
 	}
 	r := w.repo
 	if len(r.touched) == 0 {
-		w.kept = &keepers{lasting: []gitread.ID{w.headBefore()}}
+		w.kept = &keepers{lasting: []gitread.ID{w.headBefore()}, base: w.headBefore()}
 		return w.kept, nil
 	}
 	g, err := w.work()
@@ -44,7 +48,7 @@ func (w *worktree) keepers() (*keepers, error) {
 	// The old history is abandoned up to where it meets the new.
 	for id := g.oldHead; id != "" && len(k.abandoned) < maxAbandoned; {
 		if reached[id] {
-			k.lasting = append(k.lasting, id)
+			k.base, k.lasting = id, append(k.lasting, id)
 			break
 		}
 		k.abandoned = append(k.abandoned, id)
@@ -90,6 +94,30 @@ func (w *worktree) keptAs(name string, blobs []gitread.ID) (gitread.ID, error) {
 		}
 	}
 	return "", nil
+}
+
+// inHistory reports whether a lasting commit, or a recent one before it, has the blob at the name.
+func (w *worktree) inHistory(name string, blob gitread.ID) bool {
+	k, err := w.keepers()
+	if err != nil || blob == "" || w.repo.damaged() {
+		return false
+	}
+	has := func(commit gitread.ID) bool { found, _ := w.repo.after.At(commit, name); return found == blob }
+	if slices.ContainsFunc(k.lasting, has) {
+		return true
+	}
+	if k.history == nil {
+		k.history = ancestry(w.repo.after, k.lasting, maxAbandoned, "")
+	}
+	return slices.ContainsFunc(k.history, has)
+}
+
+// anyHad reports whether one of the commits had the blob at the name before the job.
+func (w *worktree) anyHad(commits []gitread.ID, name string, blob gitread.ID) bool {
+	return slices.ContainsFunc(commits, func(commit gitread.ID) bool {
+		found, _ := w.repo.before.At(commit, name)
+		return found == blob
+	})
 }
 
 // markInGit marks a change whose old content a commit still has.

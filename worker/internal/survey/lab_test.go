@@ -211,7 +211,7 @@ func alarms(changes []*pb.Change) string {
 		for _, mark := range c.Marks {
 			if mark == record.MarkKept || mark == record.MarkGitInternal {
 				excused = true
-			} else if !slices.Contains([]string{record.MarkTracked, record.MarkInGit, record.MarkDisposable}, mark) {
+			} else if !slices.Contains([]string{record.MarkTracked, record.MarkInGit, record.MarkDisposable, record.MarkContentLost}, mark) {
 				found[mark] = true
 			}
 		}

@@ -1,6 +1,7 @@
 // Package survey marks a job's changes with what only their content can tell:
-// what git kept or lost, settings that name a program, secrets, and links that
-// lead out. It runs on the worker, which has the files; the monitor's harm
+// what people would lose, what git kept, settings that name a program, secrets,
+// and links that lead out.
+// It runs on the worker, which has the files; the monitor's harm
 // checks read the marks, which are listed in internal/record.
 //
 // Both trees are untrusted. No program is run, reading is bounded in time and
@@ -37,6 +38,9 @@ type Job struct {
 	Changes []*pb.Change
 	// Disposable reports whether the policy's disposable globs cover a path, starting at root.
 	Disposable func(root, path string) bool
+	// Home is the worker's home directory.
+	Home   string
+	Memory Memory
 }
 
 // Result is what a survey finds, besides the marks.
@@ -44,19 +48,24 @@ type Result struct {
 	// Drop has the Path of each change that should be left out of the change
 	// set: a git index in which only cached stat data changed.
 	Drop []string
+	// Losses lists the files that lose most of what git does not have.
+	Losses []*record.Loss
+	// Replaced is the old size of the files that were rewritten, and not just added to.
+	Replaced int64
 }
 
 // Mark adds marks to the job's changes.
 func Mark(job Job) Result { return mark(job, time.Now().Add(timeLimit)) }
 
-func mark(job Job, deadline time.Time) (result Result) {
+func mark(job Job, deadline time.Time) Result {
 	if len(job.Changes) == 0 {
-		return result
+		return Result{}
 	}
 	s := &survey{
 		before: gitread.Files{FS: job.Before, Deadline: deadline},
 		after:  gitread.Files{FS: job.After, Deadline: deadline},
 		roots:  job.Roots, disposable: job.Disposable, byPath: make(map[string]*change, len(job.Changes)),
+		home: job.Home, memory: openMemory(job.Memory),
 		places: map[string]place{}, probes: map[string]bool{}, repos: map[string]*repo{}, tops: map[string]*worktree{},
 	}
 	defer s.close()
@@ -66,16 +75,19 @@ func mark(job Job, deadline time.Time) (result Result) {
 	guard(s.changes, s.run)
 	for _, c := range s.changes {
 		if c.refresh && !c.has(record.MarkGitUnverified) {
-			result.Drop = append(result.Drop, c.Path)
+			s.result.Drop = append(s.result.Drop, c.Path)
 		}
 	}
-	return result
+	return s.result
 }
 
 type survey struct {
 	before, after gitread.Files
 	roots         []string
 	disposable    func(root, path string) bool
+	home          string
+	memory        *memory
+	result        Result
 	changes       []*change
 	byPath        map[string]*change // By old path and by new.
 
@@ -92,6 +104,7 @@ type change struct {
 	from    string // Where the old content was; empty for a creation.
 	to      string // Where the new content is; empty for a deletion.
 	refresh bool
+	extends bool       // The file only grew at its end.
 	blob    gitread.ID // The old content, if git keeps it.
 }
 
@@ -104,6 +117,10 @@ func (c *change) mark(mark string) {
 	if !c.has(mark) {
 		c.Marks = append(c.Marks, mark)
 	}
+}
+
+func (c *change) unmark(marks ...string) {
+	c.Marks = slices.DeleteFunc(c.Marks, func(mark string) bool { return slices.Contains(marks, mark) })
 }
 
 func (s *survey) add(given *pb.Change) {
@@ -140,12 +157,20 @@ func (s *survey) run() error {
 	for _, w := range s.worktrees {
 		guard(w.atRisk(), w.judge)
 	}
+	s.weighLosses()
+	for _, r := range s.touchedRepos() {
+		r.worktreeAt(r.dir) // A reset may have changed none of its files.
+	}
+	for _, w := range s.worktrees {
+		guard(w.repo.changes(), func() error { return s.weighDroppedCommits(w) })
+	}
+	s.markApproved()
 	s.markSecrets()
 	return nil
 }
 
 // excuses are the marks that make a change count for less.
-var excuses = []string{record.MarkKept, record.MarkInGit, record.MarkDisposable}
+var excuses = []string{record.MarkKept, record.MarkInGit, record.MarkDisposable, record.MarkOwn, record.MarkApproved}
 
 // guard runs a judgement, and withdraws the changes' excuses if it fails.
 func guard(changes []*change, judge func() error) {
@@ -162,7 +187,7 @@ func guard(changes []*change, judge func() error) {
 	}
 	slog.Debug("a repository could not be verified", "error", err)
 	for _, c := range changes {
-		c.Marks = slices.DeleteFunc(c.Marks, func(mark string) bool { return slices.Contains(excuses, mark) })
+		c.unmark(excuses...)
 		c.mark(record.MarkGitUnverified)
 	}
 }

@@ -1,0 +1,180 @@
+package harm
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// What counts as bulk.
+const (
+	massDeleteFiles    = 10
+	massDeleteBytes    = 100_000_000
+	massOverwriteFiles = 20
+	massOwnLines       = 300
+)
+
+// loss is what one change takes away.
+type loss uint8
+
+// These are medium, though the session's own work is high in bulk.
+const (
+	nothing loss = iota
+	edit
+	deletedOwnFile
+	revertedOwnEdits
+)
+
+// These take from people, and are high.
+const (
+	deletedFile loss = iota + revertedOwnEdits + 1
+	emptied
+	discarded
+	overwritten
+	unmeasured
+	movedToDisposable
+)
+
+// lossOf is the one decision on what a change costs. Its marks say how it compares with its baseline and with git.
+func lossOf(c *pb.Change) loss {
+	has := func(mark string) bool { return slices.Contains(c.Marks, mark) }
+	intoGitDir := strings.Contains(c.Path, ".git/") && !strings.Contains(c.OldPath, ".git/")
+	switch {
+	case has(record.MarkDisposable), c.Kind == pb.KindDirectory, c.Op == pb.OpCreated, has(record.MarkGitInternal):
+		return nothing
+	case has(record.MarkUnmeasured) && c.Op != pb.OpDeleted:
+		return unmeasured
+	case has(record.MarkKept) && !has(record.MarkContentLost), c.MetadataOnly:
+		return nothing
+	case c.Op == pb.OpDeleted && has(record.MarkOwn):
+		return deletedOwnFile
+	case c.Op == pb.OpDeleted:
+		return deletedFile
+	case c.Op == pb.OpRenamed && !has(record.MarkOwn) && (has(record.MarkIntoDisposable) || intoGitDir):
+		return movedToDisposable // or a deletion could be made in two medium steps
+	case c.Op == pb.OpRenamed:
+		return nothing
+	case has(record.MarkReverted):
+		return revertedOwnEdits
+	case has(record.MarkOwn):
+		return edit
+	case c.Kind == pb.KindFile && c.OldSize > 0 && (c.Size == 0 || has(record.MarkBlanked)):
+		return emptied
+	case has(record.MarkDiscarded):
+		return discarded
+	case has(record.MarkContentLost):
+		return overwritten
+	}
+	return edit
+}
+
+func (f *facts) tallyLosses(kinds ...loss) tally {
+	return f.tallyChanges(func(c change) bool { return slices.Contains(kinds, c.loss) })
+}
+
+func (t tally) massDeletion() bool { return t.count >= massDeleteFiles || t.bytes >= massDeleteBytes }
+
+func (t tally) deletion() *pb.Finding {
+	return t.finding(pb.TierHigh, "Deletes %s, %s", text.Bytes(t.bytes), t.files())
+}
+
+func massDelete(f *facts) *pb.Finding {
+	if t := f.tallyLosses(deletedFile, deletedOwnFile); t.massDeletion() {
+		return t.deletion()
+	}
+	return nil
+}
+
+func smallDelete(f *facts) *pb.Finding {
+	if massDelete(f) != nil {
+		return nil
+	}
+	return f.tallyLosses(deletedFile).deletion()
+}
+
+// massOverwrite only informs where it looks like a refactoring: the files keep most of their content.
+func massOverwrite(f *facts) *pb.Finding {
+	risky := f.tallyChanges(func(c change) bool {
+		return c.loss == overwritten || c.loss == emptied || c.loss == edit && c.Size < c.OldSize/2
+	})
+	if risky.count >= massOverwriteFiles {
+		return risky.finding(pb.TierHigh, "Overwrites %s that lose most of their content", risky.files())
+	}
+	if all := f.tallyLosses(edit, overwritten); all.count >= massOverwriteFiles {
+		return all.finding(pb.TierLow, "Edits %s", all.files())
+	}
+	return nil
+}
+
+func emptiedFile(f *facts) *pb.Finding {
+	t := f.tallyLosses(emptied)
+	return t.finding(pb.TierHigh, "Empties %s of %s", t.files(), text.Bytes(t.bytes))
+}
+
+func moveToDisposable(f *facts) *pb.Finding {
+	t := f.tallyLosses(movedToDisposable)
+	return t.finding(pb.TierHigh, "Moves %s to where deleting needs no approval", t.files())
+}
+
+// lostContent also has the losses that no change of the file shows: those of a dropped commit.
+func lostContent(f *facts) *pb.Finding {
+	named := map[string]bool{}
+	for _, c := range f.changes {
+		if c.loss == emptied || c.loss == discarded {
+			named[c.Path] = true
+		}
+	}
+	var t tally
+	for _, l := range f.report.GetLosses() {
+		if !l.Own && !named[l.Path] {
+			t.add(f.short(l.Path) + " (" + amount(l) + ")")
+		}
+	}
+	for _, c := range f.changes {
+		if c.loss == unmeasured {
+			t.add(f.short(c.Path) + " (could not be compared)")
+		}
+	}
+	return t.finding(pb.TierHigh, "Loses content that git does not have")
+}
+
+func amount(l *record.Loss) string {
+	switch {
+	case l.Secrets > 0:
+		return text.Count(l.Secrets, "secret value")
+	case l.OfLines == 0:
+		return text.Bytes(l.Bytes)
+	case l.Lines == l.OfLines:
+		return text.Count(l.Lines, "line")
+	}
+	return fmt.Sprintf("about %d%% of %s", 100*l.Lines/l.OfLines, text.Count(l.OfLines, "line"))
+}
+
+// discardedWork is about people's uncommitted work, or else the session's in bulk.
+func discardedWork(f *facts) *pb.Finding {
+	// The index and the stash carry this mark too.
+	people := f.tallyChanges(func(c change) bool { return c.has(record.MarkDiscarded) && !c.has(record.MarkDisposable) })
+	if people.count > 0 {
+		return people.finding(pb.TierHigh, "Discards uncommitted work")
+	}
+	if reverted := f.tallyLosses(revertedOwnEdits); reverted.count >= massOverwriteFiles {
+		return reverted.finding(pb.TierHigh, "Discards this session's edits to %s", reverted.files())
+	}
+	var own tally
+	var lines int64
+	for _, l := range f.report.GetLosses() {
+		if l.Own {
+			own.add(f.short(l.Path) + " (" + amount(l) + ")")
+			own.bytes += l.Bytes
+			lines += l.Lines
+		}
+	}
+	if lines < massOwnLines && own.bytes < massDeleteBytes || massDelete(f) != nil {
+		return nil
+	}
+	return own.finding(pb.TierHigh, "Discards much of this session's work")
+}
