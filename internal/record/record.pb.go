@@ -630,7 +630,9 @@ type Report struct {
 	// The roots in which nothing is left, though there was something.
 	WipedRoots []string `protobuf:"bytes,10,rep,name=wiped_roots,json=wipedRoots,proto3" json:"wiped_roots,omitempty"`
 	// The job had no workspace: its changes are files to fetch, never applied.
-	Scratch       bool `protobuf:"varint,11,opt,name=scratch,proto3" json:"scratch,omitempty"`
+	Scratch bool `protobuf:"varint,11,opt,name=scratch,proto3" json:"scratch,omitempty"`
+	// The files that lose most of what git does not have.
+	Losses        []*Loss `protobuf:"bytes,12,rep,name=losses,proto3" json:"losses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -742,6 +744,102 @@ func (x *Report) GetScratch() bool {
 	return false
 }
 
+func (x *Report) GetLosses() []*Loss {
+	if x != nil {
+		return x.Losses
+	}
+	return nil
+}
+
+// Loss is about how much of a file's content a job removes.
+type Loss struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in a Change.
+	Path  string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Bytes int64  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// Lines that are lost, of those that git does not have. Both are 0 for a binary file.
+	Lines   int64 `protobuf:"varint,3,opt,name=lines,proto3" json:"lines,omitempty"`
+	OfLines int64 `protobuf:"varint,4,opt,name=of_lines,json=ofLines,proto3" json:"of_lines,omitempty"`
+	// Secret values of a .env file.
+	Secrets int64 `protobuf:"varint,5,opt,name=secrets,proto3" json:"secrets,omitempty"`
+	// The content is the session's own work, not the baseline.
+	Own           bool `protobuf:"varint,6,opt,name=own,proto3" json:"own,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Loss) Reset() {
+	*x = Loss{}
+	mi := &file_internal_record_record_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Loss) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Loss) ProtoMessage() {}
+
+func (x *Loss) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_record_record_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Loss.ProtoReflect.Descriptor instead.
+func (*Loss) Descriptor() ([]byte, []int) {
+	return file_internal_record_record_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Loss) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Loss) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Loss) GetLines() int64 {
+	if x != nil {
+		return x.Lines
+	}
+	return 0
+}
+
+func (x *Loss) GetOfLines() int64 {
+	if x != nil {
+		return x.OfLines
+	}
+	return 0
+}
+
+func (x *Loss) GetSecrets() int64 {
+	if x != nil {
+		return x.Secrets
+	}
+	return 0
+}
+
+func (x *Loss) GetOwn() bool {
+	if x != nil {
+		return x.Own
+	}
+	return false
+}
+
 // Receipt is a monitor's answer to a report.
 type Receipt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -757,7 +855,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_internal_record_record_proto_msgTypes[5]
+	mi := &file_internal_record_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +867,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[5]
+	mi := &file_internal_record_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +880,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{5}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Receipt) GetJob() *Job {
@@ -825,7 +923,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_internal_record_record_proto_msgTypes[6]
+	mi := &file_internal_record_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +935,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[6]
+	mi := &file_internal_record_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +948,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{6}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Node) GetId() string {
@@ -936,7 +1034,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_internal_record_record_proto_msgTypes[7]
+	mi := &file_internal_record_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +1046,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[7]
+	mi := &file_internal_record_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +1059,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{7}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Read) GetVerb() string {
@@ -1073,7 +1171,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06digest\x18\x04 \x01(\tR\x06digest\x12\x12\n" +
 	"\x04tier\x18\x05 \x01(\tR\x04tier\x12\x18\n" +
-	"\acomment\x18\x06 \x01(\tR\acomment\"\x87\x03\n" +
+	"\acomment\x18\x06 \x01(\tR\acomment\"\xb5\x03\n" +
 	"\x06Report\x12%\n" +
 	"\x03job\x18\x01 \x01(\v2\x13.airlock.record.JobR\x03job\x12,\n" +
 	"\achanges\x18\x02 \x03(\v2\x12.airlock.v1.ChangeR\achanges\x120\n" +
@@ -1089,7 +1187,15 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\vwiped_roots\x18\n" +
 	" \x03(\tR\n" +
 	"wipedRoots\x12\x18\n" +
-	"\ascratch\x18\v \x01(\bR\ascratch\"f\n" +
+	"\ascratch\x18\v \x01(\bR\ascratch\x12,\n" +
+	"\x06losses\x18\f \x03(\v2\x14.airlock.record.LossR\x06losses\"\x8d\x01\n" +
+	"\x04Loss\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x14\n" +
+	"\x05lines\x18\x03 \x01(\x03R\x05lines\x12\x19\n" +
+	"\bof_lines\x18\x04 \x01(\x03R\aofLines\x12\x18\n" +
+	"\asecrets\x18\x05 \x01(\x03R\asecrets\x12\x10\n" +
+	"\x03own\x18\x06 \x01(\bR\x03own\"f\n" +
 	"\aReceipt\x12%\n" +
 	"\x03job\x18\x01 \x01(\v2\x13.airlock.record.JobR\x03job\x12\x18\n" +
 	"\atainted\x18\x02 \x01(\bR\atainted\x12\x1a\n" +
@@ -1125,54 +1231,56 @@ func file_internal_record_record_proto_rawDescGZIP() []byte {
 	return file_internal_record_record_proto_rawDescData
 }
 
-var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_internal_record_record_proto_goTypes = []any{
 	(*Event)(nil),                 // 0: airlock.record.Event
 	(*Job)(nil),                   // 1: airlock.record.Job
 	(*Undo)(nil),                  // 2: airlock.record.Undo
 	(*Decision)(nil),              // 3: airlock.record.Decision
 	(*Report)(nil),                // 4: airlock.record.Report
-	(*Receipt)(nil),               // 5: airlock.record.Receipt
-	(*Node)(nil),                  // 6: airlock.record.Node
-	(*Read)(nil),                  // 7: airlock.record.Read
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*v1.Activity)(nil),           // 9: airlock.v1.Activity
-	(*v1.Change)(nil),             // 10: airlock.v1.Change
-	(*v1.Finding)(nil),            // 11: airlock.v1.Finding
-	(*v1.Request)(nil),            // 12: airlock.v1.Request
-	(*v1.Result)(nil),             // 13: airlock.v1.Result
-	(*v1.NetworkRequest)(nil),     // 14: airlock.v1.NetworkRequest
-	(*v1.JobRequest)(nil),         // 15: airlock.v1.JobRequest
+	(*Loss)(nil),                  // 5: airlock.record.Loss
+	(*Receipt)(nil),               // 6: airlock.record.Receipt
+	(*Node)(nil),                  // 7: airlock.record.Node
+	(*Read)(nil),                  // 8: airlock.record.Read
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*v1.Activity)(nil),           // 10: airlock.v1.Activity
+	(*v1.Change)(nil),             // 11: airlock.v1.Change
+	(*v1.Finding)(nil),            // 12: airlock.v1.Finding
+	(*v1.Request)(nil),            // 13: airlock.v1.Request
+	(*v1.Result)(nil),             // 14: airlock.v1.Result
+	(*v1.NetworkRequest)(nil),     // 15: airlock.v1.NetworkRequest
+	(*v1.JobRequest)(nil),         // 16: airlock.v1.JobRequest
 }
 var file_internal_record_record_proto_depIdxs = []int32{
-	8,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
+	9,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: airlock.record.Event.job:type_name -> airlock.record.Job
-	9,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
-	10, // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
-	11, // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
+	10, // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
+	11, // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
+	12, // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
 	3,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
-	12, // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
-	13, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
-	14, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
-	8,  // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
-	8,  // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
-	8,  // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
-	8,  // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
-	8,  // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
-	8,  // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
-	8,  // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
+	13, // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
+	14, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
+	15, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
+	9,  // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
+	9,  // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
+	9,  // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
+	9,  // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
+	9,  // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
+	9,  // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
+	9,  // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
 	2,  // 16: airlock.record.Job.undo:type_name -> airlock.record.Undo
 	1,  // 17: airlock.record.Report.job:type_name -> airlock.record.Job
-	10, // 18: airlock.record.Report.changes:type_name -> airlock.v1.Change
-	9,  // 19: airlock.record.Report.activity:type_name -> airlock.v1.Activity
-	14, // 20: airlock.record.Report.asks:type_name -> airlock.v1.NetworkRequest
-	1,  // 21: airlock.record.Receipt.job:type_name -> airlock.record.Job
-	15, // 22: airlock.record.Read.request:type_name -> airlock.v1.JobRequest
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	11, // 18: airlock.record.Report.changes:type_name -> airlock.v1.Change
+	10, // 19: airlock.record.Report.activity:type_name -> airlock.v1.Activity
+	15, // 20: airlock.record.Report.asks:type_name -> airlock.v1.NetworkRequest
+	5,  // 21: airlock.record.Report.losses:type_name -> airlock.record.Loss
+	1,  // 22: airlock.record.Receipt.job:type_name -> airlock.record.Job
+	16, // 23: airlock.record.Read.request:type_name -> airlock.v1.JobRequest
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_internal_record_record_proto_init() }
@@ -1186,7 +1294,7 @@ func file_internal_record_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_record_record_proto_rawDesc), len(file_internal_record_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -727,8 +727,10 @@ type Impact struct {
 	BytesDeleted       int64                  `protobuf:"varint,6,opt,name=bytes_deleted,json=bytesDeleted,proto3" json:"bytes_deleted,omitempty"`
 	DirectoriesCreated int64                  `protobuf:"varint,7,opt,name=directories_created,json=directoriesCreated,proto3" json:"directories_created,omitempty"`
 	DirectoriesDeleted int64                  `protobuf:"varint,8,opt,name=directories_deleted,json=directoriesDeleted,proto3" json:"directories_deleted,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The old size of the files that were rewritten. Appending replaces nothing.
+	BytesReplaced int64 `protobuf:"varint,9,opt,name=bytes_replaced,json=bytesReplaced,proto3" json:"bytes_replaced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Impact) Reset() {
@@ -813,6 +815,13 @@ func (x *Impact) GetDirectoriesCreated() int64 {
 func (x *Impact) GetDirectoriesDeleted() int64 {
 	if x != nil {
 		return x.DirectoriesDeleted
+	}
+	return 0
+}
+
+func (x *Impact) GetBytesReplaced() int64 {
+	if x != nil {
+		return x.BytesReplaced
 	}
 	return 0
 }
@@ -2043,7 +2052,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x04tier\x18\x03 \x01(\tR\x04tier\x12\x18\n" +
 	"\areasons\x18\x04 \x03(\tR\areasons\x12\x1a\n" +
 	"\bcategory\x18\x05 \x01(\tR\bcategory\x12\x14\n" +
-	"\x05model\x18\x06 \x01(\tR\x05model\"\xca\x02\n" +
+	"\x05model\x18\x06 \x01(\tR\x05model\"\xf1\x02\n" +
 	"\x06Impact\x12#\n" +
 	"\rfiles_created\x18\x01 \x01(\x03R\ffilesCreated\x12%\n" +
 	"\x0efiles_modified\x18\x02 \x01(\x03R\rfilesModified\x12#\n" +
@@ -2052,7 +2061,8 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\rbytes_written\x18\x05 \x01(\x03R\fbytesWritten\x12#\n" +
 	"\rbytes_deleted\x18\x06 \x01(\x03R\fbytesDeleted\x12/\n" +
 	"\x13directories_created\x18\a \x01(\x03R\x12directoriesCreated\x12/\n" +
-	"\x13directories_deleted\x18\b \x01(\x03R\x12directoriesDeleted\"\x83\x01\n" +
+	"\x13directories_deleted\x18\b \x01(\x03R\x12directoriesDeleted\x12%\n" +
+	"\x0ebytes_replaced\x18\t \x01(\x03R\rbytesReplaced\"\x83\x01\n" +
 	"\aFinding\x12\x14\n" +
 	"\x05check\x18\x01 \x01(\tR\x05check\x12\x1a\n" +
 	"\bseverity\x18\x02 \x01(\tR\bseverity\x12\x14\n" +
