@@ -254,7 +254,7 @@ func TestDirectorySwappedDuringTheJobConflicts(t *testing.T) {
 	<-output
 	rig.Check(t, errors.Join(os.Rename(a.Path("d"), a.Path("d.before")), os.Rename(a.Path("e"), a.Path("d"))))
 	rig.Write(t, a.Path("go"), "go\n")
-	if job := approve(t, r.Reviewer(t), <-done); job.ChangeStatus != pb.ChangeConflict || rig.Read(a.Path("d/old")) != "another file\n" {
+	if job := <-done; job.ChangeStatus != pb.ChangeConflict || rig.Read(a.Path("d/old")) != "another file\n" {
 		t.Errorf("%v", job)
 	}
 }

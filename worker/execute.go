@@ -55,6 +55,9 @@ func (r *run) execute() error {
 	proxy, stdout, stderr := egress.New(config), r.output("stdout"), r.output("stderr")
 	job.Proxy, job.Tick, job.Stdout, job.Stderr = proxy.Serve, meter.tick, stdout, stderr
 	r.draft = r.store.Begin(r.name, changeset.Now(), r.changeLimits())
+	for _, root := range r.roots {
+		r.draft.Watch(root)
+	}
 
 	stopRecording := r.keepRecording(stdout, stderr)
 	r.boundStorage(&job)

@@ -98,6 +98,9 @@ func (r *run) measure() error {
 	if err != nil {
 		return fmt.Errorf("keep the change set: %w", err)
 	}
+	if err := r.checkHost(); err != nil {
+		return err
+	}
 	r.job.ChangeSet, r.report.Changes, result.Impact = r.name, r.draft.Changes(), r.draft.Impact()
 	if r.report.Scratch {
 		result.Files = writtenFiles(r.report.Changes)
@@ -124,6 +127,7 @@ func (r *run) survey() error {
 			}
 		}
 	}
+	r.dropRefreshedIndexes()
 	r.markProtected()
 	found := survey.Mark(survey.Job{
 		Before: r.draft.Before(), After: r.draft.After(), Roots: roots, Changes: r.draft.Changes(),
