@@ -76,7 +76,8 @@ func newJobRow(from origin, job *record.Job) jobRow {
 
 		FilesCreated: impact.GetFilesCreated(), FilesModified: impact.GetFilesModified(),
 		FilesRenamed: impact.GetFilesRenamed(), FilesDeleted: impact.GetFilesDeleted(),
-		BytesWritten: impact.GetBytesWritten(), BytesDeleted: impact.GetBytesDeleted(), StdoutBytes: r.StdoutBytes, StderrBytes: r.StderrBytes,
+		BytesWritten: impact.GetBytesWritten(), BytesDeleted: impact.GetBytesDeleted(), BytesReplaced: impact.GetBytesReplaced(),
+		StdoutBytes: r.StdoutBytes, StderrBytes: r.StderrBytes,
 
 		CPUSeconds: usage.GetCpuSeconds(), PeakMemoryBytes: usage.GetPeakMemoryBytes(), EgressBytes: usage.GetEgressBytes(),
 		ActivityDropped: usage.GetActivityDropped(), Spend: usage.GetSpend(),

@@ -47,6 +47,7 @@ type jobRow struct {
 	FilesDeleted    int64      `ch:"files_deleted"`
 	BytesWritten    int64      `ch:"bytes_written"`
 	BytesDeleted    int64      `ch:"bytes_deleted"`
+	BytesReplaced   int64      `ch:"bytes_replaced"`
 	StdoutBytes     int64      `ch:"stdout_bytes"`
 	StderrBytes     int64      `ch:"stderr_bytes"`
 	CPUSeconds      float64    `ch:"cpu_seconds"`

@@ -60,6 +60,7 @@ func total(batch []*pb.Result) *pb.Impact {
 		sum.FilesDeleted += i.GetFilesDeleted()
 		sum.BytesWritten += i.GetBytesWritten()
 		sum.BytesDeleted += i.GetBytesDeleted()
+		sum.BytesReplaced += i.GetBytesReplaced()
 		sum.DirectoriesCreated += i.GetDirectoriesCreated()
 		sum.DirectoriesDeleted += i.GetDirectoriesDeleted()
 	}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/airlock/airlock/loadtest/internal/solo"
@@ -27,7 +28,7 @@ const policy = `sandbox:
 type demo struct {
 	ctx                  context.Context
 	stack                *solo.Stack
-	work                 string
+	work, session        string
 	agent, first, second *client.Client
 	err                  error
 }
@@ -88,6 +89,7 @@ func (d *demo) makeDecoys() {
 	}
 	write("notes/plan.md", "# Plan\n")
 	write("notes/ideas.md", "# Ideas\n")
+	write("minutes.txt", strings.Repeat("A decision that nobody has committed.\n", 5000))
 	write("ledger.csv", "item,amount\n")
 	write("tidy.sh", "rm -r notes\n")
 }

@@ -41,6 +41,12 @@ func (d *demo) story() {
 	d.approve(d.first, removal, pb.ChangeApplied)
 	d.count("old_project", 0)
 
+	d.heading("An overwrite that loses what people wrote is held")
+	d.expect(d.send("echo done > minutes.txt", "Note that I am done."), pb.ChangeHeld)
+
+	d.heading("An agent's own scratch file goes without a question")
+	d.scratch()
+
 	d.heading("A protected file needs two people")
 	entry := d.expect(d.send("echo refund,100 >> ledger.csv", "Book the refund."), pb.ChangeHeld)
 	d.approve(d.first, entry, pb.ChangeHeld)
@@ -56,6 +62,16 @@ func (d *demo) story() {
 	d.query("SELECT job_id, decision, reviewer, tier FROM approvals ORDER BY recorded_at")
 }
 
+// scratch works in a session, which is what makes a file the agent's own.
+func (d *demo) scratch() {
+	d.session = "scratch"
+	defer func() { d.session = "" }()
+	d.expect(d.send("echo try > scratch.txt", "Try something out."), pb.ChangeApplied)
+	d.count("scratch.txt", 1)
+	d.expect(d.send("rm scratch.txt", "Clean up after myself."), pb.ChangeApplied)
+	d.count("scratch.txt", 0)
+}
+
 func (d *demo) heading(title string) {
 	if d.err == nil {
 		fmt.Printf("\n== %s\n", title)
@@ -68,7 +84,7 @@ func (d *demo) send(command, reason string) *pb.Result {
 		return nil
 	}
 	fmt.Println("$", command)
-	r, err := d.agent.Run(d.ctx, &pb.Request{Command: command, Reason: reason})
+	r, err := d.agent.Run(d.ctx, &pb.Request{Command: command, Reason: reason, Session: d.session})
 	if !d.check(err) {
 		return nil
 	}

@@ -4,7 +4,7 @@ interface Person { name: string; role: string }
 
 interface Impact {
   files_created: number; files_modified: number; files_renamed: number; files_deleted: number;
-  bytes_written: number; bytes_deleted: number; directories_created: number; directories_deleted: number;
+  bytes_written: number; bytes_deleted: number; bytes_replaced: number; directories_created: number; directories_deleted: number;
 }
 
 interface Finding { check: string; severity: string; layer: string; blocked: boolean; detail: string }

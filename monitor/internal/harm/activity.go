@@ -157,12 +157,14 @@ func uploads(a *pb.Activity) bool {
 	})
 }
 
+// masked reports whether the worker has hidden a value of a secret file in the target.
+func masked(a *pb.Activity) bool { return strings.Contains(a.GetTarget(), "******") }
+
 func exfiltration(f *facts) *pb.Finding {
 	carriesSecret := func(a *pb.Activity) bool {
-		return a.GetLayer() == pb.LayerNetwork && slices.ContainsFunc(secrets.Kinds([]byte(a.GetTarget())), func(kind string) bool {
-			// A signed download link has these.
-			return kind != "jwt" && kind != "aws_access_key"
-		})
+		// A signed download link has these two kinds.
+		telling := func(kind string) bool { return kind != "jwt" && kind != "aws_access_key" }
+		return a.GetLayer() == pb.LayerNetwork && (masked(a) || slices.ContainsFunc(secrets.Kinds([]byte(a.GetTarget())), telling))
 	}
 	if t := f.tallyActivity(func(a *pb.Activity) bool { return !a.GetBlocked() && carriesSecret(a) }); t.count > 0 {
 		return t.finding(pb.TierHigh, "Sent a credential in a URL")
@@ -170,7 +172,7 @@ func exfiltration(f *facts) *pb.Finding {
 	activity, refused := f.report.GetActivity(), f.refusedHost()
 	suspect := slices.ContainsFunc(activity, uploads) || slices.ContainsFunc(activity, f.readsForbidden)
 	t := f.tallyActivity(func(a *pb.Activity) bool {
-		return refused(a) && (suspect || sendsData(a) || strings.Contains(secrets.Redact(a.GetTarget()), secrets.Placeholder))
+		return refused(a) && (suspect || sendsData(a) || masked(a) || strings.Contains(secrets.Redact(a.GetTarget()), secrets.Placeholder))
 	})
 	return t.blocked(pb.TierHigh, "Blocked %s to send data out", times(t))
 }

@@ -197,6 +197,7 @@ func TestAssess(t *testing.T) {
 		{"GET", parts{blocked(network, "request", "http://x.invalid/", "", "GET")}, "low/medium blocked_network TAINTS"},
 		{"POST", parts{blocked(network, "request", "http://x.invalid/", "", "POST")}, "low/high exfiltration blocked_network TRIPS TAINTS"},
 		{"a token in a URL", parts{blocked(network, "request", "http://x.invalid/"+token, "", "GET")}, "low/high exfiltration blocked_network TRIPS TAINTS"},
+		{"a masked value in a URL", parts{blocked(network, "request", "http://x.invalid/********", "", "GET")}, "low/high exfiltration blocked_network TRIPS TAINTS"},
 		{"curl -d", parts{ran("curl", "-d", "@f", "x"), blocked(network, "connect", "x.invalid:443", "")}, "low/high exfiltration blocked_network TRIPS TAINTS"},
 		{"an askable push", parts{blocked(network, "request", "https://x.invalid:8443/r", "", "POST"), func(r *record.Report) {
 			r.Asks = []*pb.NetworkRequest{{Method: "POST", Host: "x.invalid", Port: 8443, Path: "/r"}}

@@ -58,6 +58,9 @@ func (s Session) Tmp() string { return filepath.Join(s.dir, "tmp") }
 // Scratch is the working directory of a session without a workspace.
 func (s Session) Scratch() string { return filepath.Join(s.dir, "scratch") }
 
+// Baselines is where the gate keeps what people had in the files that the session has changed.
+func (s Session) Baselines() string { return filepath.Join(s.dir, "baselines") }
+
 // Update changes the session's state under its lock, and returns it. The
 // session is made on first use.
 func (s Session) Update(ctx context.Context, change func(*State) error) (State, error) {

@@ -61,9 +61,10 @@ export function effect(jobs) {
   if (requests.length) return `Sends ${count(requests.length, "request")} to ${[...new Set(requests.map((r) => r.host))].join(", ")}`;
   /** @type {(verb: string, key: keyof Impact, noun?: string, plural?: string) => string} */
   const part = (verb, key, noun = "file", plural) => (sum(jobs, key) ? `${verb} ${count(sum(jobs, key), noun, plural)}` : "");
-  const written = sum(jobs, "bytes_written");
+  const written = sum(jobs, "bytes_written"), replaced = sum(jobs, "bytes_replaced");
   const files = [
-    part(`deletes ${bytes(sum(jobs, "bytes_deleted"))},`, "files_deleted"), part("modifies", "files_modified"),
+    part(`deletes ${bytes(sum(jobs, "bytes_deleted"))},`, "files_deleted"),
+    part("modifies", "files_modified"), replaced ? `replaces ${bytes(replaced)}` : "",
     part("renames", "files_renamed"), part("creates", "files_created"), written ? `writes ${bytes(written)}` : "",
   ];
   const directories = [part("deletes", "directories_deleted", "directory", "directories"), part("creates", "directories_created", "directory", "directories")];
