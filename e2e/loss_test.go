@@ -10,7 +10,7 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-var buildIsDisposable = rig.Policy{"sandbox.filesystem.disposable": []string{"./build"}}
+var codingLike = rig.Policy{"approvals.medium": "auto", "sandbox.filesystem.disposable": []string{"./build"}}
 
 func peoplesLines(n int) string {
 	var b strings.Builder
@@ -21,7 +21,7 @@ func peoplesLines(n int) string {
 }
 
 func TestTheGateAsksWhatPeopleWouldLose(t *testing.T) {
-	rig.Lanes(t, buildIsDisposable, func(t *testing.T, r *rig.Rig, a *rig.Agent) {
+	rig.Lanes(t, codingLike, func(t *testing.T, r *rig.Rig, a *rig.Agent) {
 		a.Probe(t)
 		reviewer := r.Reviewer(t)
 		send := func(command string) *pb.Result { return a.Send(t, &pb.Request{Command: command, Session: "s"}) }
@@ -86,7 +86,7 @@ func TestTheGateAsksWhatPeopleWouldLose(t *testing.T) {
 // A hook's session has no chain, and its baselines hold all the same.
 func TestAppliedJobsNeverTakeMostOfAFile(t *testing.T) {
 	r, random := rig.Shared(t), rand.New(rand.NewPCG(1, 1))
-	a := r.Agent(t, pb.LaneNamespace, nil)
+	a := r.Agent(t, pb.LaneNamespace, codingLike)
 	a.Probe(t)
 	for _, stateOnly := range []bool{false, true} {
 		name := fmt.Sprint("notes-", stateOnly)

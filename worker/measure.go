@@ -101,7 +101,8 @@ func (r *run) measure() error {
 	if err := r.checkHost(); err != nil {
 		return err
 	}
-	r.job.ChangeSet, r.report.Changes, result.Impact = r.name, r.draft.Changes(), r.draft.Impact()
+	r.job.ChangeSet, r.report.Changes = r.name, r.draft.Changes()
+	proto.Merge(result.Impact, r.draft.Impact())
 	if r.report.Scratch {
 		result.Files = writtenFiles(r.report.Changes)
 		return nil
@@ -132,7 +133,9 @@ func (r *run) survey() error {
 	found := survey.Mark(survey.Job{
 		Before: r.draft.Before(), After: r.draft.After(), Roots: roots, Changes: r.draft.Changes(),
 		Disposable: func(root, path string) bool { return r.rules.Disposable(r.home, root, path) },
+		Home:       r.home, Memory: r.memory(),
 	})
+	r.report.Losses, r.job.Result.Impact.BytesReplaced = found.Losses, found.Replaced
 	for _, path := range found.Drop {
 		r.draft.Drop(path)
 	}
