@@ -177,7 +177,7 @@ func (r *run) closeOutput(stdout, stderr *capture.Output) error {
 	result.StdoutBytes, result.StdoutOmitted, result.StderrBytes, result.StderrOmitted = out.Size, out.Omitted, errs.Size, errs.Omitted
 	r.report.OutputSecrets = slices.Compact(slices.Sorted(slices.Values(append(out.Secrets, errs.Secrets...))))
 	if out.Masked || errs.Masked {
-		r.job.Notes = append(r.job.Notes, record.MaskedNote)
+		result.Masked, r.job.Notes = new(true), append(r.job.Notes, maskedNote)
 	}
 	return errors.Join(outErr, errErr)
 }

@@ -20,6 +20,8 @@ import (
 	"github.com/airlock/airlock/worker/internal/secretfiles"
 )
 
+const maskedNote = "values from secret files are masked with * in this output; programs read the real ones, so do not write the asterisks back"
+
 // secretFiles is the process's, like the inotify watches that it holds.
 var secretFiles secretfiles.Finder
 

@@ -1014,6 +1014,59 @@ func (x *Node) GetSandboxes() int32 {
 	return 0
 }
 
+// Scope is what a job could read.
+type Scope struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Policy        []byte                 `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	Workspace     string                 `protobuf:"bytes,2,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Scope) Reset() {
+	*x = Scope{}
+	mi := &file_internal_record_record_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Scope) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Scope) ProtoMessage() {}
+
+func (x *Scope) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_record_record_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Scope.ProtoReflect.Descriptor instead.
+func (*Scope) Descriptor() ([]byte, []int) {
+	return file_internal_record_record_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Scope) GetPolicy() []byte {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *Scope) GetWorkspace() string {
+	if x != nil {
+		return x.Workspace
+	}
+	return ""
+}
+
 // Read asks a pool for what it keeps on disk.
 type Read struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1026,6 +1079,8 @@ type Read struct {
 	Redact bool `protobuf:"varint,4,opt,name=redact,proto3" json:"redact,omitempty"`
 	// The run is still going, so it may have no log yet.
 	Running bool `protobuf:"varint,5,opt,name=running,proto3" json:"running,omitempty"`
+	// Mask the values of the secret files that these can read.
+	Masked []*Scope `protobuf:"bytes,10,rep,name=masked,proto3" json:"masked,omitempty"`
 	// For a fetch of what was before: the round of the job's last undo.
 	UndoRound     uint32 `protobuf:"varint,20,opt,name=undo_round,json=undoRound,proto3" json:"undo_round,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1034,7 +1089,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_internal_record_record_proto_msgTypes[8]
+	mi := &file_internal_record_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1046,7 +1101,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[8]
+	mi := &file_internal_record_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1059,7 +1114,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{8}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Read) GetVerb() string {
@@ -1095,6 +1150,13 @@ func (x *Read) GetRunning() bool {
 		return x.Running
 	}
 	return false
+}
+
+func (x *Read) GetMasked() []*Scope {
+	if x != nil {
+		return x.Masked
+	}
+	return nil
 }
 
 func (x *Read) GetUndoRound() uint32 {
@@ -1209,13 +1271,18 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bdraining\x18\x06 \x01(\bR\bdraining\x12\x12\n" +
 	"\x04gone\x18\a \x01(\bR\x04gone\x12!\n" +
 	"\flane_problem\x18\b \x01(\tR\vlaneProblem\x12\x1c\n" +
-	"\tsandboxes\x18\t \x01(\x05R\tsandboxes\"\xb3\x01\n" +
+	"\tsandboxes\x18\t \x01(\x05R\tsandboxes\"=\n" +
+	"\x05Scope\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\fR\x06policy\x12\x1c\n" +
+	"\tworkspace\x18\x02 \x01(\tR\tworkspace\"\xe2\x01\n" +
 	"\x04Read\x12\x12\n" +
 	"\x04verb\x18\x01 \x01(\tR\x04verb\x120\n" +
 	"\arequest\x18\x02 \x01(\v2\x16.airlock.v1.JobRequestR\arequest\x12\x14\n" +
 	"\x05names\x18\x03 \x03(\tR\x05names\x12\x16\n" +
 	"\x06redact\x18\x04 \x01(\bR\x06redact\x12\x18\n" +
-	"\arunning\x18\x05 \x01(\bR\arunning\x12\x1d\n" +
+	"\arunning\x18\x05 \x01(\bR\arunning\x12-\n" +
+	"\x06masked\x18\n" +
+	" \x03(\v2\x15.airlock.record.ScopeR\x06masked\x12\x1d\n" +
 	"\n" +
 	"undo_round\x18\x14 \x01(\rR\tundoRoundB1Z/github.com/airlock/airlock/internal/recordb\x06proto3"
 
@@ -1231,7 +1298,7 @@ func file_internal_record_record_proto_rawDescGZIP() []byte {
 	return file_internal_record_record_proto_rawDescData
 }
 
-var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_internal_record_record_proto_goTypes = []any{
 	(*Event)(nil),                 // 0: airlock.record.Event
 	(*Job)(nil),                   // 1: airlock.record.Job
@@ -1241,46 +1308,48 @@ var file_internal_record_record_proto_goTypes = []any{
 	(*Loss)(nil),                  // 5: airlock.record.Loss
 	(*Receipt)(nil),               // 6: airlock.record.Receipt
 	(*Node)(nil),                  // 7: airlock.record.Node
-	(*Read)(nil),                  // 8: airlock.record.Read
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*v1.Activity)(nil),           // 10: airlock.v1.Activity
-	(*v1.Change)(nil),             // 11: airlock.v1.Change
-	(*v1.Finding)(nil),            // 12: airlock.v1.Finding
-	(*v1.Request)(nil),            // 13: airlock.v1.Request
-	(*v1.Result)(nil),             // 14: airlock.v1.Result
-	(*v1.NetworkRequest)(nil),     // 15: airlock.v1.NetworkRequest
-	(*v1.JobRequest)(nil),         // 16: airlock.v1.JobRequest
+	(*Scope)(nil),                 // 8: airlock.record.Scope
+	(*Read)(nil),                  // 9: airlock.record.Read
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*v1.Activity)(nil),           // 11: airlock.v1.Activity
+	(*v1.Change)(nil),             // 12: airlock.v1.Change
+	(*v1.Finding)(nil),            // 13: airlock.v1.Finding
+	(*v1.Request)(nil),            // 14: airlock.v1.Request
+	(*v1.Result)(nil),             // 15: airlock.v1.Result
+	(*v1.NetworkRequest)(nil),     // 16: airlock.v1.NetworkRequest
+	(*v1.JobRequest)(nil),         // 17: airlock.v1.JobRequest
 }
 var file_internal_record_record_proto_depIdxs = []int32{
-	9,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
+	10, // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: airlock.record.Event.job:type_name -> airlock.record.Job
-	10, // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
-	11, // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
-	12, // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
+	11, // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
+	12, // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
+	13, // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
 	3,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
-	13, // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
-	14, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
-	15, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
-	9,  // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
-	9,  // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
-	9,  // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
-	9,  // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
-	9,  // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
-	9,  // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
-	9,  // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
+	14, // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
+	15, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
+	16, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
+	10, // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
+	10, // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
+	10, // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
+	10, // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
+	10, // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
+	10, // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
+	10, // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
 	2,  // 16: airlock.record.Job.undo:type_name -> airlock.record.Undo
 	1,  // 17: airlock.record.Report.job:type_name -> airlock.record.Job
-	11, // 18: airlock.record.Report.changes:type_name -> airlock.v1.Change
-	10, // 19: airlock.record.Report.activity:type_name -> airlock.v1.Activity
-	15, // 20: airlock.record.Report.asks:type_name -> airlock.v1.NetworkRequest
+	12, // 18: airlock.record.Report.changes:type_name -> airlock.v1.Change
+	11, // 19: airlock.record.Report.activity:type_name -> airlock.v1.Activity
+	16, // 20: airlock.record.Report.asks:type_name -> airlock.v1.NetworkRequest
 	5,  // 21: airlock.record.Report.losses:type_name -> airlock.record.Loss
 	1,  // 22: airlock.record.Receipt.job:type_name -> airlock.record.Job
-	16, // 23: airlock.record.Read.request:type_name -> airlock.v1.JobRequest
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	17, // 23: airlock.record.Read.request:type_name -> airlock.v1.JobRequest
+	8,  // 24: airlock.record.Read.masked:type_name -> airlock.record.Scope
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_internal_record_record_proto_init() }
@@ -1294,7 +1363,7 @@ func file_internal_record_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_record_record_proto_rawDesc), len(file_internal_record_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -8,9 +8,6 @@ import (
 	"github.com/airlock/airlock/internal/text"
 )
 
-// MaskedNote tells an agent that its output is not exact.
-const MaskedNote = "values from secret files are masked with * in this output; programs read the real ones, so do not write the asterisks back"
-
 // Withhold takes the denied ones out of the request's files under /tmp, which a hook copies from the host, and says so.
 func (j *Job) Withhold(denied func(path string) bool) {
 	var withheld []string

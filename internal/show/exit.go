@@ -31,7 +31,7 @@ func ExitCode(r *pb.Result, inSession bool) int {
 
 // Remarkable reports whether a result says more than its output and exit code do.
 func Remarkable(r *pb.Result) bool {
-	return r.Status != pb.StatusCompleted || r.ChangeStatus != pb.ChangeNone || len(r.Files) > 0 ||
+	return r.Status != pb.StatusCompleted || r.ChangeStatus != pb.ChangeNone || len(r.Files) > 0 || r.GetMasked() ||
 		slices.ContainsFunc(r.Findings, func(f *pb.Finding) bool {
 			return f.Severity != pb.TierLow || f.Blocked || f.Check == "background_process"
 		})

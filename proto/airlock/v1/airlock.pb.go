@@ -286,7 +286,9 @@ type Result struct {
 	LaneReason  string                 `protobuf:"bytes,33,opt,name=lane_reason,json=laneReason,proto3" json:"lane_reason,omitempty"`
 	SubmittedAt *timestamppb.Timestamp `protobuf:"bytes,34,opt,name=submitted_at,json=submittedAt,proto3,oneof" json:"submitted_at,omitempty"`
 	// Set if there is no room to keep the change's undo data. Only a person can then let it be applied.
-	NoUndo        *bool `protobuf:"varint,35,opt,name=no_undo,json=noUndo,proto3,oneof" json:"no_undo,omitempty"`
+	NoUndo *bool `protobuf:"varint,35,opt,name=no_undo,json=noUndo,proto3,oneof" json:"no_undo,omitempty"`
+	// Set if values of secret files are masked in the output.
+	Masked        *bool `protobuf:"varint,50,opt,name=masked,proto3,oneof" json:"masked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -562,6 +564,13 @@ func (x *Result) GetSubmittedAt() *timestamppb.Timestamp {
 func (x *Result) GetNoUndo() bool {
 	if x != nil && x.NoUndo != nil {
 		return *x.NoUndo
+	}
+	return false
+}
+
+func (x *Result) GetMasked() bool {
+	if x != nil && x.Masked != nil {
+		return *x.Masked
 	}
 	return false
 }
@@ -1978,8 +1987,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"FilesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf7\n" +
-	"\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9f\v\n" +
 	"\x06Result\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x16\n" +
@@ -2021,7 +2029,8 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\vlane_reason\x18! \x01(\tR\n" +
 	"laneReason\x12B\n" +
 	"\fsubmitted_at\x18\" \x01(\v2\x1a.google.protobuf.TimestampH\vR\vsubmittedAt\x88\x01\x01\x12\x1c\n" +
-	"\ano_undo\x18# \x01(\bH\fR\x06noUndo\x88\x01\x01B\b\n" +
+	"\ano_undo\x18# \x01(\bH\fR\x06noUndo\x88\x01\x01\x12\x1b\n" +
+	"\x06masked\x182 \x01(\bH\rR\x06masked\x88\x01\x01B\b\n" +
 	"\x06_errorB\n" +
 	"\n" +
 	"\b_verdictB\f\n" +
@@ -2039,7 +2048,8 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x10_idempotency_keyB\x0f\n" +
 	"\r_submitted_atB\n" +
 	"\n" +
-	"\b_no_undo\"k\n" +
+	"\b_no_undoB\t\n" +
+	"\a_masked\"k\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12$\n" +

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
@@ -127,10 +126,13 @@ func (c *call) readOutput(ctx context.Context, in outputInput) (*result, error) 
 // The file tools send argument lists, which need no shell and leave the session's directory alone.
 
 func (c *call) readFile(ctx context.Context, in readInput) (*result, error) {
-	name, count := operand(in.Path), strconv.Itoa(budget+utf8.UTFMax)
+	// The worker masks only a secret that it sees whole, so the job reads past both edges of the page.
+	const margin = 4 << 10
+	before := min(in.Offset, margin)
+	name, count := operand(in.Path), strconv.Itoa(int(before)+budget+margin)
 	argv := []string{"head", "-c", count, name}
-	if in.Offset > 0 {
-		argv = []string{"dd", "if=" + name, fmt.Sprint("skip=", in.Offset), "count=" + count, "bs=64K", "iflag=skip_bytes,count_bytes", "status=none"}
+	if in.Offset > before {
+		argv = []string{"dd", "if=" + name, fmt.Sprint("skip=", in.Offset-before), "count=" + count, "bs=64K", "iflag=skip_bytes,count_bytes", "status=none"}
 	}
 	r, err := c.send(ctx, &pb.Request{Argv: argv, Reason: "Read " + text.Clip(in.Path, 1000)})
 	if err != nil || r.Status != pb.StatusCompleted || r.GetExitCode() != 0 {
@@ -139,7 +141,10 @@ func (c *call) readFile(ctx context.Context, in readInput) (*result, error) {
 	data, _, _ := protocol.OutputOf(r, "stdout")
 	out := describe(r)
 	out.Message = "Read " + text.Line(text.Clip(in.Path, 200)) + "."
-	out.setPage("read_file", data, int64(in.Offset))
+	if r.GetMasked() {
+		out.Message += " Its secret values are masked with *, so do not write this text back; change single lines with run."
+	}
+	out.setPage("read_file", data[min(int(before), len(data)):], int64(in.Offset))
 	return out, nil
 }
 
