@@ -31,7 +31,11 @@ func (m *monitor) decide(ctx context.Context, c call, seen *record.Job) (*record
 		case "reject":
 			details.Decisions, err = gate.Reject(job, vote)
 		case "undo":
-			details.Decisions, err = gate.Undo(job, vote)
+			asked := &record.Undo{Force: c.Force, Displaced: c.Displaced}
+			if c.Path != "" {
+				asked.Path = inWorkspace(job, c.Path)
+			}
+			details.Decisions, err = gate.Undo(job, vote, asked)
 		default:
 			details.Decisions, err = gate.Cancel(job, vote)
 		}

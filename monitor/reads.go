@@ -31,6 +31,7 @@ func (m *monitor) read(ctx context.Context, c call, job *record.Job, names []str
 	// A reviewer must see the very bytes that are up for approval.
 	redact := rules.RedactReplies && (c.user.Role != registry.Reviewer || c.verb == "logs")
 	read := &record.Read{Verb: c.verb, Request: c.JobRequest, Names: names, Redact: redact, Running: job.Executing()}
+	read.UndoRound = job.GetUndo().GetRound()
 	err = m.Bus.Call(ctx, bus.PoolReads(job.Pool), time.Minute, read, page)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return nil, protocol.Retryable(pb.CodeUnavailable, time.Second, "job %s keeps its files in the pool %q, where no worker runs", job.ID(), job.Pool)
@@ -63,10 +64,21 @@ func (m *monitor) fetch(ctx context.Context, c call, job *record.Job) (proto.Mes
 	if job.ChangeSet == "" {
 		return nil, protocol.Refusal(pb.CodeNotFound, "job %s wrote no files", job.ID())
 	}
-	if !path.IsAbs(c.Path) {
-		c.Path = path.Join(job.Result.Workspace, c.Path)
+	c.Path = inWorkspace(job, c.Path)
+	names := []string{job.ChangeSet}
+	// What the job found may be the work of the held jobs before it.
+	for earlier := m.Jobs.Peek(job.After); c.Before && earlier != nil; earlier = m.Jobs.Peek(earlier.After) {
+		names = append([]string{earlier.ChangeSet}, names...)
 	}
-	return m.read(ctx, c, job, []string{job.ChangeSet}, &pb.Chunk{})
+	return m.read(ctx, c, job, names, &pb.Chunk{})
+}
+
+// inWorkspace makes a path that is relative to the job's workspace absolute.
+func inWorkspace(job *record.Job, file string) string {
+	if path.IsAbs(file) {
+		return path.Clean(file)
+	}
+	return path.Join(job.Result.Workspace, file)
 }
 
 func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {

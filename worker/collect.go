@@ -24,7 +24,7 @@ func (w *worker) collectGarbage() {
 			continue // the view may be missing open jobs
 		}
 		open := func(name string) bool { return w.Jobs.Peek(queue.JobOf(name)) != nil }
-		if err := errors.Join(w.promoter.Collect(open, keep.Undo, keep.UndoBytes), w.collectLogs(open), w.collectAgents()); err != nil {
+		if err := errors.Join(w.promoter.Collect(open, keep.Undo), w.collectLogs(open), w.collectAgents()); err != nil {
 			w.Log.Warn("could not remove all old data", "error", err)
 		}
 	}

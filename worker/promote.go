@@ -33,11 +33,10 @@ func (w *worker) promoteJob(job *record.Job) *record.Job {
 	var settle func(*record.Job) bool
 	switch {
 	case job.Applicable():
-		_, err := w.promoter.Apply(job.ChangeSet, job.Result.GetApproval().GetDigest())
+		_, err := w.promoter.Apply(promote.Approved{Name: job.ChangeSet, Digest: job.Result.GetApproval().GetDigest(), Waived: job.Result.GetNoUndo()})
 		settle = func(job *record.Job) bool { return applied(job, err) }
 	case job.UndoRequestedBy != "":
-		_, err := w.promoter.Undo(job.ChangeSet)
-		settle = func(job *record.Job) bool { return undone(job, err) }
+		settle = w.undo(job)
 	default:
 		return nil
 	}
@@ -51,6 +50,7 @@ func (w *worker) promoteJob(job *record.Job) *record.Job {
 		w.Log.Warn("could not record a promotion; a monitor will ask again", "job", job.ID(), "error", err)
 		return nil
 	}
+	w.trimUndo(job)
 	return stored
 }
 
@@ -66,31 +66,15 @@ func applied(job *record.Job, err error) bool {
 	case err == nil:
 		r.ChangeStatus, job.AppliedAt = pb.ChangeApplied, timestamppb.Now()
 		job.End(pb.StatusCompleted, nil)
+	case errors.As(err, new(*promote.RollbackError)):
+		r.ChangeStatus = pb.ChangeFailed
+		job.End(pb.StatusFailed, protocol.Refusal(pb.CodeApplyFailed, "applying its changes failed midway: %v", err))
 	case errors.As(err, &conflict):
 		r.ChangeStatus = pb.ChangeConflict
 		job.End(pb.StatusCompleted, protocol.Refusal(pb.CodeConflict, "%s %s", conflict.Path, conflict.Reason))
 	default:
 		r.ChangeStatus = pb.ChangeFailed
 		job.End(pb.StatusFailed, protocol.Refusal(pb.CodeApplyFailed, "its changes could not be applied, and none was: %v", err))
-	}
-	return true
-}
-
-// undone is applied for an undo. One that fails leaves the job applied.
-func undone(job *record.Job, err error) bool {
-	r := job.Result
-	if r.ChangeStatus != pb.ChangeApplied || job.UndoRequestedBy == "" && err != nil {
-		return false
-	}
-	job.UndoRequestedBy = ""
-	var conflict *promote.ConflictError
-	switch {
-	case err == nil:
-		r.ChangeStatus, r.Error = pb.ChangeUndone, nil
-	case errors.As(err, &conflict):
-		r.Error = protocol.Refusal(pb.CodeConflict, "it could not be undone: %s %s", conflict.Path, conflict.Reason)
-	default:
-		r.Error = protocol.Refusal(pb.CodeUndoFailed, "it could not be undone: %v", err)
 	}
 	return true
 }

@@ -37,6 +37,9 @@ func (w *worker) onRead(msg *nats.Msg) {
 				// Every kind of page has its error in the same field.
 				return &pb.Chunk{Error: protocol.Refusal(pb.CodeNotFound, "%s", gone)}, nil
 			}
+			if refusal := (*pb.Error)(nil); errors.As(err, &refusal) {
+				return &pb.Chunk{Error: refusal}, nil
+			}
 			return page, err
 		})
 		if err != nil {
@@ -51,7 +54,7 @@ func (w *worker) readPage(read *record.Read) (proto.Message, error) {
 	case "changes":
 		return w.changesPage(read.Names[0], int(q.GetOffset()))
 	case "fetch":
-		file, err := w.store.OpenFile(read.Names[0], q.GetPath())
+		file, err := w.openFetched(read)
 		if err != nil {
 			return nil, err
 		}

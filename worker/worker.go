@@ -100,6 +100,7 @@ func (w *worker) openData(context.Context) (err error) {
 	if w.promoter, err = promote.New(w.store); err != nil {
 		return err
 	}
+	w.promoter.Budget = cfg.Retention.UndoBytes
 	return w.promoter.Recover()
 }
 

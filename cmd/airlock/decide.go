@@ -148,9 +148,20 @@ func (a *app) reject(ctx context.Context, c *client.Client, ids []string, commen
 }
 
 func newUndoCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{Use: "undo ID", Short: "Restore what an applied job changed", Args: takes(1, 1), Example: "  airlock undo 01J…"}
+	var options client.UndoOptions
+	cmd := &cobra.Command{
+		Use: "undo ID", Short: "Restore what an applied job changed", Args: takes(1, 1),
+		Example: "  airlock undo 01J…\n  airlock undo --path src/main.go 01J…\n  airlock undo --force 01J…\n  airlock undo --displaced 01J…",
+	}
+	cmd.Flags().StringVar(&options.Path, "path", "", "only this `path`, absolute or from the job's workspace")
+	cmd.Flags().BoolVar(&options.Force, "force", false, "go over later changes, and set them aside")
+	cmd.Flags().BoolVar(&options.Displaced, "displaced", false, "bring back what the job's last undo set aside")
 	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
-		return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.Undo(ctx, id) })
+		if options.Path == "" && cmd.Flags().Changed("path") {
+			return errors.New("--path is empty; name a path, or leave the flag out to undo the whole job")
+		}
+		options.Path = text.Path(options.Path)
+		return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.UndoWith(ctx, id, options) })
 	})
 }
 

@@ -230,9 +230,18 @@ func (a *app) printChanges(ctx context.Context, c *client.Client, ids []string) 
 }
 
 func newFetchCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{Use: "fetch ID PATH", Short: "Print a file that a job wrote", Args: takes(2, 2), Example: "  airlock fetch 01J… plot.png > plot.png"}
+	var before bool
+	cmd := &cobra.Command{
+		Use: "fetch ID PATH", Short: "Print a file that a job wrote, or what it replaced", Args: takes(2, 2),
+		Example: "  airlock fetch 01J… plot.png > plot.png\n  airlock fetch --before 01J… notes.txt > notes.old",
+	}
+	cmd.Flags().BoolVar(&before, "before", false, "print the file as it was before the job")
 	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error {
-		return a.printBytes(func(w io.Writer) error { return c.Fetch(ctx, args[0], text.Path(args[1]), w) })
+		fetch := c.Fetch
+		if before {
+			fetch = c.FetchBefore
+		}
+		return a.printBytes(func(w io.Writer) error { return fetch(ctx, args[0], text.Path(args[1]), w) })
 	})
 }
 

@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -86,15 +87,28 @@ func awaiting(r *pb.Result) []string {
 func completed(job *record.Job) []string {
 	r := job.Result
 	ran := fmt.Sprintf("finished with exit code %d", r.GetExitCode())
+	undone := job.GetUndo().GetOutcome()
 	switch r.ChangeStatus {
 	case pb.ChangeApplied:
-		parts := []string{ran + ", and its changes were applied", Effect(r), r.GetError().GetMessage()}
+		if r.Error != nil {
+			return []string{r.Error.Message} // an undo failed
+		}
+		if len(undone) > 0 {
+			return slices.Concat(undone, []string{"the job's other changes stay applied"})
+		}
+		parts := []string{ran + ", and its changes were applied", Effect(r)}
 		if record.TierRank(r.Tier) < record.TierRank(pb.TierHigh) { // above that, the findings were what the gate decided on
 			parts = append(parts, harm(r))
 		}
 		return parts
 	case pb.ChangeUndone:
-		return []string{"its changes were applied and then undone"}
+		if r.Error != nil {
+			return []string{r.Error.Message}
+		}
+		if job.GetUndo().GetDisplaced() {
+			return slices.Clone(undone)
+		}
+		return append([]string{"its changes were undone"}, undone...)
 	case pb.ChangeConflict:
 		return []string{"nothing was applied: " + r.GetError().GetMessage(), "send the command again to run it on the current files"}
 	case pb.ChangeDiscarded:

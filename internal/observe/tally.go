@@ -43,7 +43,7 @@ func newTally(registry prometheus.Registerer) *tally {
 // undoing reports whether this state of a final job is a step of an undo: asked for, done or refused.
 func undoing(job *record.Job) bool {
 	r := job.Result
-	return job.UndoRequestedBy != "" || r.ChangeStatus == pb.ChangeUndone || r.ChangeStatus == pb.ChangeApplied && r.Error != nil
+	return job.Undo != nil || job.UndoRequestedBy != "" || r.ChangeStatus == pb.ChangeUndone || r.ChangeStatus == pb.ChangeApplied && r.Error != nil
 }
 
 func (t *tally) count(job *record.Job) {

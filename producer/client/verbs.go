@@ -89,7 +89,22 @@ func (c *Client) Reject(ctx context.Context, id, comment string) (*pb.Result, er
 // Undo restores what an applied job changed. If it cannot, the result has an
 // error and the job stays applied.
 func (c *Client) Undo(ctx context.Context, id string) (*pb.Result, error) {
-	return c.job(ctx, "undo", outcomeWait, &pb.JobRequest{Id: id})
+	return c.UndoWith(ctx, id, UndoOptions{})
+}
+
+// UndoOptions narrow or force an undo.
+type UndoOptions struct {
+	// Path limits it to a file or directory, absolute or relative to the workspace. The job stays applied.
+	Path string
+	// Force goes over later changes, and sets them aside.
+	Force bool
+	// Displaced brings back what the job's last undo set aside.
+	Displaced bool
+}
+
+// UndoWith is Undo with options.
+func (c *Client) UndoWith(ctx context.Context, id string, o UndoOptions) (*pb.Result, error) {
+	return c.job(ctx, "undo", outcomeWait, &pb.JobRequest{Id: id, Path: o.Path, Force: o.Force, Displaced: o.Displaced})
 }
 
 // Pending returns the jobs that wait for approval, oldest first and without
@@ -143,6 +158,11 @@ func (c *Client) Diff(ctx context.Context, w io.Writer, ids ...string) error {
 // Fetch copies a file that a job wrote.
 func (c *Client) Fetch(ctx context.Context, id, path string, w io.Writer) error {
 	return c.copy(ctx, "fetch", &pb.JobRequest{Id: id, Path: path}, w)
+}
+
+// FetchBefore copies a file that a job changed or deleted, as it was before the job.
+func (c *Client) FetchBefore(ctx context.Context, id, path string, w io.Writer) error {
+	return c.copy(ctx, "fetch", &pb.JobRequest{Id: id, Path: path, Before: true}, w)
 }
 
 func (c *Client) copy(ctx context.Context, verb string, request *pb.JobRequest, w io.Writer) error {

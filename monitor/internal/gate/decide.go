@@ -2,6 +2,8 @@ package gate
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -107,13 +109,34 @@ func Cancel(job *record.Job, v Vote) (decisions []*record.Decision, err error) {
 	return decisions, nil
 }
 
-// Undo asks the job's pool to restore what it applied.
-func Undo(job *record.Job, v Vote) ([]*record.Decision, error) {
-	if job.Result.ChangeStatus != pb.ChangeApplied || job.UndoRequestedBy != "" {
+// Undo asks the job's pool to restore what it applied, or what an earlier undo displaced.
+func Undo(job *record.Job, v Vote, asked *record.Undo) ([]*record.Decision, error) {
+	const maxPath = 16 << 10
+	status := job.Result.ChangeStatus
+	possible := status == pb.ChangeApplied || status == pb.ChangeUndone && asked.Displaced
+	if !possible || job.UndoRequestedBy != "" {
 		return nil, wrongState(job, "undo")
 	}
-	job.UndoRequestedBy, job.Result.Error = v.Reviewer, nil
-	return decided(job, "undo", v.Reviewer, v.Comment), nil
+	if len(asked.Path) > maxPath {
+		return nil, protocol.Refusal(pb.CodeTooLarge, "path has %d bytes and the limit is %d", len(asked.Path), maxPath)
+	}
+	asked.Round = job.GetUndo().GetRound() + 1
+	job.Undo, job.UndoRequestedBy, job.Result.Error = asked, v.Reviewer, nil
+	return decided(job, "undo", v.Reviewer, undoComment(asked, v.Comment)), nil
+}
+
+// undoComment puts the options of an undo before the reviewer's words, for the audit.
+func undoComment(asked *record.Undo, words string) string {
+	if asked.Path != "" {
+		words = "--path " + strconv.Quote(asked.Path) + " " + words
+	}
+	if asked.Displaced {
+		words = "--displaced " + words
+	}
+	if asked.Force {
+		words = "--force " + words
+	}
+	return strings.TrimSpace(words)
 }
 
 // maxCrashes is how many workers may die under a job before it is set aside.

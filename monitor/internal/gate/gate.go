@@ -70,6 +70,9 @@ func ask(job *record.Job, run Run, approval *pb.Approval) []*record.Decision {
 	if approval.Kind == pb.ApprovalNetwork && approval.Gate == policy.GateAuto && (job.WroteNetwork || job.Attempt >= maxAutoRuns) {
 		approval.Gate = policy.GateOne // running again would repeat a remote write
 	}
+	if r.GetNoUndo() && approval.Kind == pb.ApprovalChanges && (approval.Gate == policy.GateAuto || approval.Gate == policy.GateBatch) {
+		approval.Gate = policy.GateOne // what cannot be undone needs a decision of its own
+	}
 	switch approval.Gate {
 	case policy.GateDeny:
 		job.End(pb.StatusDenied, protocol.Refusal(pb.CodePolicyDenied, "the policy denies every job of the tier %s", r.Tier))

@@ -15,45 +15,60 @@ import (
 type holding struct {
 	name string
 	// used is when it was last sealed, applied or undone.
-	used    time.Time
-	setSize int64
+	used time.Time
 	// promoted is when its receipt was written, if it has one.
 	promoted time.Time
 }
 
-// Collect frees the store. It spares every name for which keep is true, as it
-// must be for a held set. Of the rest it removes all that was last sealed,
-// applied or undone over maxAge ago, spools too, and then the oldest applied
-// sets with their undo data until those fit in undoBudgetBytes.
-func (p *Promoter) Collect(keep func(name string) bool, maxAge time.Duration, undoBudgetBytes int64) error {
+// Collect ends dead transactions, and frees the store. It spares every name for which keep is true, as it must be
+// for a held set. Of the rest it removes all that was last sealed, applied or undone over maxAge ago, spools too.
+// Then it trims the store to its budget.
+func (p *Promoter) Collect(keep func(name string) bool, maxAge time.Duration) error {
 	cutoff := time.Now().Add(-maxAge)
-	holdings, err := p.holdings()
-	errs := []error{err, p.store.Sweep(func(info os.FileInfo) bool {
+	stale := func(info os.FileInfo) bool {
 		// A younger one may still be being written.
 		return info.ModTime().Before(cutoff) && time.Since(info.ModTime()) > time.Hour && !keep(info.Name())
-	})}
+	}
+	errs := []error{p.Recover(), p.store.Sweep(stale), p.outlines.Sweep(stale)}
+	holdings, err := p.holdings()
+	errs = append(errs, err)
 	for _, h := range holdings {
-		expired, over := h.used.Before(cutoff), false
-		if !expired && h.setSize > 0 && !h.promoted.IsZero() {
-			receipt, err := p.read(receiptDir, h.name)
-			if errs = append(errs, err); receipt != nil && !receipt.Undoing {
-				// A set that is too large to keep must not take the older ones with it.
-				if over = receipt.Bytes+h.setSize > undoBudgetBytes; !over {
-					undoBudgetBytes -= receipt.Bytes + h.setSize
-				}
-			}
-		}
-		if (expired || over) && !keep(h.name) {
-			errs = append(errs, p.remove(h, expired))
+		if h.used.Before(cutoff) && !keep(h.name) {
+			errs = append(errs, p.remove(h))
 		}
 	}
+	unclaimed := func(e entry) bool { return e.At == 0 && !keep(e.Name) }
+	errs = append(errs, p.review(unclaimed), p.Trim(keep), p.withLedger((*ledger).compact))
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("remove old change sets: %w", err)
 	}
 	return nil
 }
 
-// holdings lists the store, the most recently used first.
+// reconcile corrects the ledger by the receipts: it may be new, or have missed something in a crash or on a full disk.
+func (p *Promoter) reconcile() error {
+	names, err := p.names(receiptDir)
+	if err != nil {
+		return err
+	}
+	written := map[string]int64{}
+	for _, name := range names {
+		written[name] = p.promotedAt(name).UnixNano()
+	}
+	var wrong []string
+	err = p.withLedger(func(l *ledger) error {
+		wrong = slices.DeleteFunc(names, func(name string) bool { return l.entries[name].At == written[name] })
+		for name, e := range l.entries {
+			if e.At != 0 && written[name] == 0 {
+				wrong = append(wrong, name)
+			}
+		}
+		return nil
+	})
+	return errors.Join(err, p.accountEach(wrong))
+}
+
+// holdings lists the store.
 func (p *Promoter) holdings() ([]*holding, error) {
 	var all []*holding
 	byName := map[string]*holding{}
@@ -69,7 +84,12 @@ func (p *Promoter) holdings() ([]*holding, error) {
 	}
 	sets, err := p.store.Sets()
 	for _, info := range sets {
-		note(info.Name(), info.ModTime()).setSize = info.Size()
+		note(info.Name(), info.ModTime())
+	}
+	// An outline expires with its receipt.
+	outlines, outlinesErr := p.outlines.Sets()
+	for _, info := range outlines {
+		note(info.Name(), time.Time{})
 	}
 	receipts, receiptsErr := p.names(receiptDir)
 	for _, name := range receipts {
@@ -84,8 +104,7 @@ func (p *Promoter) holdings() ([]*holding, error) {
 			note(name, time.Time{})
 		}
 	}
-	slices.SortFunc(all, func(a, b *holding) int { return b.used.Compare(a.used) })
-	if err = errors.Join(err, receiptsErr, slotsErr); err != nil {
+	if err = errors.Join(err, outlinesErr, receiptsErr, slotsErr); err != nil {
 		// With part of the list, live undo data would seem abandoned.
 		return nil, err
 	}
@@ -100,7 +119,7 @@ func (p *Promoter) promotedAt(name string) time.Time {
 }
 
 // remove takes the receipt last, so that no set that was applied can be applied again.
-func (p *Promoter) remove(h *holding, receiptToo bool) error {
+func (p *Promoter) remove(h *holding) error {
 	unlock, err := p.lockRecovered(h.name, nil)
 	if err != nil {
 		return err
@@ -109,11 +128,8 @@ func (p *Promoter) remove(h *holding, receiptToo bool) error {
 	if !p.promotedAt(h.name).Equal(h.promoted) {
 		return nil // It has been applied or undone since it was listed.
 	}
-	if err := p.discard(p.path(undoDir), h.name); err != nil {
+	if err := p.drop(h.name); err != nil {
 		return err
 	}
-	if err := p.store.Remove(h.name); err != nil || !receiptToo {
-		return err
-	}
-	return removeFiles(p.rollbackMark(h.name), p.path(receiptDir, h.name))
+	return errors.Join(removeFiles(p.rollbackMark(h.name), p.path(receiptDir, h.name)), p.account(h.name))
 }

@@ -43,9 +43,11 @@ func runVictim(spec string) {
 	}
 	switch args[1] {
 	case "apply":
-		_, err = p.Apply("job", args[2])
+		_, err = p.Apply(Approved{Name: "job", Digest: args[2]})
 	case "undo":
-		_, err = p.Undo("job")
+		_, err = p.Undo(Request{Name: "job", Round: 1})
+	case "force":
+		_, err = p.Undo(Request{Name: "job", Round: 1, Force: true})
 	default:
 		err = p.Recover()
 	}
@@ -109,10 +111,10 @@ func TestKillAtEachStep(t *testing.T) {
 			outcomes := map[bool]int{}
 			for n, killed := 0, true; killed; n++ {
 				w, from, to := busy(t, wsDir, storeDir)
-				retry := func() (bool, error) { return w.Apply("job", w.digests["job"]) }
+				retry := func() (bool, error) { return w.Apply(Approved{Name: "job", Digest: w.digests["job"]}) }
 				if verb == "undo" {
 					w.apply("job")
-					from, to, retry = w.look(), from, func() (bool, error) { return w.Undo("job") }
+					from, to, retry = w.look(), from, func() (bool, error) { return w.undoOnce("job") }
 				}
 				killed = w.kill(verb, n)
 				// Recovery is killed too, after each thing that it gets done.

@@ -29,9 +29,9 @@ func TestUndoAndApplyFromTheFirstStoreFormat(t *testing.T) {
 		p, err := New(store)
 		ot.Check(t, err)
 		ot.Check(t, p.Recover())
-		_, err = p.Undo("applied")
+		_, err = p.Undo(Request{Name: "applied", Round: 1})
 		ot.Check(t, err)
-		_, err = p.Apply("held", "sha256:1d2f8a9deab46b14e5809a3ea92f8b90b24f2ea5198d85985aa883b8fc6d84bc")
+		_, err = p.Apply(Approved{Name: "held", Digest: "sha256:1d2f8a9deab46b14e5809a3ea92f8b90b24f2ea5198d85985aa883b8fc6d84bc"})
 		ot.Check(t, err)
 		for name, want := range map[string]string{"a.txt": "a\n", "b.txt": "held\n", "d/old": "old\n"} {
 			if got, err := os.ReadFile(fixtureRoot + "/work/" + name); string(got) != want {

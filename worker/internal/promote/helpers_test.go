@@ -33,6 +33,7 @@ type world struct {
 	t         ot.T
 	ws, layer string
 	digests   map[string]string
+	round     int
 }
 
 // newWorld makes the workspace in one directory and the store in another, which may be the same.
@@ -100,13 +101,26 @@ func (w *world) hold(name string, ops ...ot.Op) ot.Snapshot {
 }
 
 func (w *world) tryApply(name string) error {
-	_, err := w.Apply(name, w.digests[name])
+	_, err := w.Apply(Approved{Name: name, Digest: w.digests[name]})
 	return err
 }
 
 func (w *world) tryUndo(name string) error {
-	_, err := w.Undo(name)
+	_, err := w.request(Request{Name: name})
 	return err
+}
+
+// request asks for an undo, in a round of its own.
+func (w *world) request(q Request) (Outcome, error) {
+	w.round++
+	q.Round = w.round
+	return w.Undo(q)
+}
+
+// undoOnce is an undo's first round, which may be repeated.
+func (w *world) undoOnce(name string) (already bool, err error) {
+	outcome, err := w.Undo(Request{Name: name, Round: 1})
+	return outcome.Already, err
 }
 
 func (w *world) apply(names ...string) {

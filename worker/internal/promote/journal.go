@@ -29,6 +29,24 @@ type journal struct {
 	// Bytes is the size of what goes out.
 	Bytes int64      `json:"bytes,omitempty"`
 	Roots []*rootLog `json:"roots"`
+	// Waived says that the undo data is not promised.
+	Waived bool `json:"waived,omitempty"`
+	// Reverses is set if the transaction applies a reversal.
+	Reverses *reversal `json:"reverses,omitempty"`
+
+	// rescued has the directories in which a rollback left what it could not put back.
+	rescued []string
+}
+
+// reversal says what a set takes back of another. Its paths are absolute.
+type reversal struct {
+	Of string `json:"of"`
+	// Only has the paths that were asked for, or none for all.
+	Only []rawPath `json:"only,omitempty"`
+	// These are as in an Outcome.
+	Displaced []rawPath `json:"displaced,omitempty"`
+	Left      []rawPath `json:"left,omitempty"`
+	Missing   []rawPath `json:"missing,omitempty"`
 }
 
 type rootLog struct {

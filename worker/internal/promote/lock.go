@@ -11,6 +11,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,6 +34,8 @@ func (p *Promoter) lock(name string, roots []string) (unlock func(), err error) 
 			kinds[offset(dir)] = unix.F_RDLCK
 		}
 	}
+	// A set and its reversals use each other's undo data.
+	name, _, _ = strings.Cut(name, roundMark)
 	for _, key := range append([]string{name}, roots...) {
 		kinds[offset(key)] = unix.F_WRLCK
 	}

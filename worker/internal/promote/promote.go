@@ -14,15 +14,21 @@
 //     out of a root, and no link is ever followed.
 //   - What the host wrote is never lost: it is a conflict, or it stays.
 //   - A set is applied at most once, even after its undo.
+//   - Undo data that is not replaceable stays until it expires, unless a person waived it.
 //
 // Lock order: a transaction takes all its locks in one sorted pass, and holds none while it waits to recover another.
+// The ledger's lock comes last.
 package promote
 
 import (
 	"errors"
 	"fmt"
+	"log/slog"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset"
@@ -34,7 +40,34 @@ var (
 	ErrUndone     = errors.New("it was applied and then undone; run the job again")
 	ErrNotApplied = errors.New("it was never applied")
 	ErrCollected  = errors.New("its undo data is no longer kept")
+
+	ErrUntouched     = errors.New("the job did not change that path")
+	ErrNoneDisplaced = errors.New("no undo of it has set that aside, or it is no longer kept")
+	ErrNoFileBefore  = errors.New("there was no regular file at that path before the job")
+	ErrBeforeGone    = errors.New("what the file held before the job is neither kept nor on the host any more")
 )
+
+// RollbackError says that a transaction failed, and that the files are not all as they were before it.
+type RollbackError struct {
+	// Cause is why the transaction failed. Failure is why its rollback did, or nil if the host has used paths that were to be put back.
+	Cause, Failure error
+	// Roots are where the files are, and Kept the directories that have what was moved out of them.
+	Roots, Kept []string
+}
+
+func (e *RollbackError) Error() string {
+	roots, kept := text.Line(strings.Join(e.Roots, ", ")), text.Line(strings.Join(e.Kept, ", "))
+	if e.Failure == nil {
+		return fmt.Sprintf("%v. The files in %s are as before, except those that something else wrote meanwhile: "+
+			"these stay, and their earlier content is in %s", e.Cause, roots, kept)
+	}
+	return fmt.Sprintf("%v. Putting the files back failed too: %v. Some files in %s may be changed and others not. "+
+		"Nothing is lost: what was moved out is in %s. Remove the cause, and Airlock puts them back within minutes, "+
+		"and before it changes anything else there", e.Cause, e.Failure, roots, kept)
+}
+
+// Unwrap returns the cause.
+func (e *RollbackError) Unwrap() error { return e.Cause }
 
 // ConflictError says that the host has changed a touched path. Nothing was applied or undone.
 type ConflictError struct {
@@ -51,22 +84,34 @@ const (
 	journalDir = "journal"
 	receiptDir = "receipts"
 	undoDir    = "undo"
+	outlineDir = "outlines"
 )
 
 // Promoter applies the sets of one store. Any number of goroutines and processes may share a store.
 type Promoter struct {
+	// Budget bounds, in bytes, what is kept of applied and undone sets. Set it before the first use.
+	Budget int64
+
 	store *changeset.Store
+	// outlines has the records of reversals, and of applied sets whose content has been evicted.
+	outlines *changeset.Store
+	ledger   ledger
+	hashes   hashCache
 	// checkpoint is called between any two effects. Tests fail or die in it.
 	checkpoint func(stage string) error
 }
 
 // New prepares store for promotion. Call [Promoter.Recover] once at start.
 func New(store *changeset.Store) (*Promoter, error) {
-	p := &Promoter{store: store, checkpoint: func(string) error { return nil }}
+	p := &Promoter{Budget: math.MaxInt64, store: store, checkpoint: func(string) error { return nil }}
 	for _, dir := range []string{journalDir, receiptDir, undoDir} {
 		if err := os.MkdirAll(p.path(dir), 0o700); err != nil {
 			return nil, fmt.Errorf("prepare the store for promotion: %w", err)
 		}
+	}
+	var err error
+	if p.outlines, err = changeset.Open(p.path(outlineDir)); err != nil {
+		return nil, err
 	}
 	return p, nil
 }
@@ -75,90 +120,86 @@ func (p *Promoter) path(parts ...string) string {
 	return filepath.Join(p.store.Dir(), filepath.Join(parts...))
 }
 
-// Apply makes the real files what the job left, if the set has that digest. It
-// reports whether an earlier call had done so already. After an error nothing
-// has changed: it is a [*ConflictError], [ErrDigest], [ErrUndone], an error of
-// changeset.Load, or the filesystem's.
-func (p *Promoter) Apply(name, digest string) (already bool, err error) {
-	already, err = p.transact(name, func(receipt *journal, set *changeset.Set) (*journal, error) {
-		switch {
-		case receipt != nil && receipt.Digest != digest, set != nil && set.Digest() != digest:
-			return nil, ErrDigest
-		case receipt != nil && receipt.Undoing:
-			return nil, ErrUndone
-		case receipt != nil:
-			return nil, nil
-		case set == nil:
-			return nil, changeset.ErrNotFound
-		}
-		return &journal{Name: name, Digest: digest}, p.discard(p.path(undoDir), name)
-	})
-	if err != nil {
-		return false, fmt.Errorf("apply the changes: %w", err)
-	}
-	return already, nil
+// Approved names a set that may be applied.
+type Approved struct {
+	Name, Digest string
+	// Waived says that a person approved it knowing that its undo data has no room. It is then kept only while there is some.
+	Waived bool
 }
 
-// Undo puts back what an applied set replaced. It reports whether an earlier
-// call had done so already. After an error nothing has changed: it is a
-// [*ConflictError], [ErrNotApplied], [ErrCollected], or the filesystem's.
-func (p *Promoter) Undo(name string) (already bool, err error) {
-	already, err = p.transact(name, func(receipt *journal, set *changeset.Set) (*journal, error) {
-		_, missing := os.Stat(p.path(undoDir, name))
-		switch {
-		case receipt != nil && receipt.Undoing:
-			return nil, nil
-		case receipt == nil && set != nil:
-			return nil, ErrNotApplied
-		case set == nil || errors.Is(missing, os.ErrNotExist):
-			return nil, ErrCollected
-		case set.Digest() != receipt.Digest:
-			return nil, ErrDigest
-		}
-		return &journal{Name: name, Digest: receipt.Digest, Undoing: true}, nil
-	})
-	if err != nil {
-		return false, fmt.Errorf("undo the changes: %w", err)
-	}
-	return already, nil
-}
-
-// transact takes the locks and runs the transaction that decide returns. Each
-// of decide's arguments is nil if the store lacks it, and so is its result if
-// the work is done already.
-func (p *Promoter) transact(name string, decide func(receipt *journal, set *changeset.Set) (*journal, error)) (already bool, err error) {
-	var roots []string
-	set, err := p.store.Load(name)
+// Apply makes the real files what the job left, if the set has that digest. It reports whether an earlier call
+// had done so already. After an error nothing has changed, unless it is a [*RollbackError]. The others are a
+// [*ConflictError], [ErrDigest], [ErrUndone], an error of changeset.Load, and the filesystem's.
+func (p *Promoter) Apply(a Approved) (already bool, err error) {
+	set, err := p.store.Load(a.Name)
 	if err == nil {
 		defer set.Close()
-		for _, part := range set.Parts() {
-			roots = append(roots, part.Real)
-		}
 	} else if !errors.Is(err, changeset.ErrNotFound) {
 		return false, err
 	}
-	unlock, err := p.lockRecovered(name, roots)
+	unlock, err := p.lockRecovered(a.Name, rootsOf(set))
 	if err != nil {
 		return false, err
 	}
 	defer unlock()
-	receipt, err := p.read(receiptDir, name)
-	if err != nil {
+	switch receipt, err := p.read(receiptDir, a.Name); {
+	case err != nil:
+		return false, err
+	case receipt != nil && receipt.Digest != a.Digest, set != nil && set.Digest() != a.Digest:
+		return false, ErrDigest
+	case receipt != nil && receipt.Undoing:
+		return false, ErrUndone
+	case receipt != nil:
+		return true, nil
+	case set == nil:
+		return false, changeset.ErrNotFound
+	}
+	if err := p.discard(p.path(undoDir), a.Name); err != nil {
 		return false, err
 	}
-	j, err := decide(receipt, set)
-	if err != nil || j == nil {
-		return err == nil, err
+	return false, p.commit(&transaction{Promoter: p, journal: &journal{Name: a.Name, Digest: a.Digest, Waived: a.Waived}, set: set})
+}
+
+// rootsOf returns the roots of a set, which may be nil.
+func rootsOf(set *changeset.Set) (roots []string) {
+	if set != nil {
+		for _, part := range set.Parts() {
+			roots = append(roots, part.Real)
+		}
 	}
-	t := transaction{Promoter: p, journal: j, set: set, applied: receipt}
+	return roots
+}
+
+// commit runs a transaction, whose locks the caller has, and ends it either way.
+func (p *Promoter) commit(t *transaction) error {
 	cause := t.run()
 	// An error can come after the receipt is in place, so the receipt decides.
-	committed, err := p.finish(j)
+	committed, err := p.finish(t.journal)
 	if committed {
-		return false, nil
+		if err := p.enter(t.Name, t.set, t.journal); err != nil {
+			slog.Warn("could not count a set against the undo budget yet", "set", t.Name, "error", err)
+		}
+		return nil
 	}
-	if err != nil {
-		err = fmt.Errorf("the rollback failed, and the next promotion will finish it: %w", err)
+	// Until it has staged all, a transaction moves no file.
+	if err != nil && t.Staged != 0 || len(t.rescued) > 0 {
+		failed := &RollbackError{Cause: cause, Failure: err, Roots: t.rootPaths(), Kept: t.rescued}
+		if err != nil {
+			failed.Kept = append(failed.Kept, p.slotDirs(t.journal)...)
+		}
+		return failed
 	}
-	return false, errors.Join(cause, err)
+	return errors.Join(cause, err)
+}
+
+// slotDirs returns where a transaction under way has put the files that it moved out.
+func (p *Promoter) slotDirs(j *journal) (dirs []string) {
+	for _, log := range j.Roots {
+		dir := p.path(undoDir, j.Name)
+		if log.Beside {
+			dir = filepath.Join(string(log.Path), j.besideName())
+		}
+		dirs = append(dirs, dir)
+	}
+	return slices.Compact(dirs)
 }

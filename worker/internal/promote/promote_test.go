@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -59,12 +58,12 @@ func TestApplyAndUndoHappenOnce(t *testing.T) {
 	w := usual(t)
 	w.hold("job", ot.Write("a.txt", "job"))
 	wantErr(t, w.tryUndo("job"), ErrNotApplied)
-	_, err := w.Apply("job", "sha256:other")
+	_, err := w.Apply(Approved{Name: "job", Digest: "sha256:other"})
 	wantErr(t, err, ErrDigest)
 	wantErr(t, w.tryApply("unknown"), changeset.ErrNotFound)
 	for _, verb := range []func() (bool, error){
-		func() (bool, error) { return w.Apply("job", w.digests["job"]) },
-		func() (bool, error) { return w.Undo("job") },
+		func() (bool, error) { return w.Apply(Approved{Name: "job", Digest: w.digests["job"]}) },
+		func() (bool, error) { return w.undoOnce("job") },
 	} {
 		var did atomic.Int32
 		var group sync.WaitGroup
@@ -246,32 +245,6 @@ func TestAMountPointIsNeverMoved(t *testing.T) {
 	})
 }
 
-func TestCollect(t *testing.T) {
-	w := usual(t)
-	for i, name := range []string{"expired", "spared", "older", "newer"} {
-		ot.Do(t, w.ws, ot.Grow(name, 2<<20, ""))
-		w.hold(name, ot.Remove(name))
-		w.apply(name)
-		at := time.Now().Add(-time.Duration(4-i) * time.Hour)
-		ot.Check(t, errors.Join(os.Chtimes(w.path("sets", name), at, at), os.Chtimes(w.path(receiptDir, name), at, at)))
-	}
-	w.hold("held", ot.Remove("a.txt"))
-	ot.Check(t, os.MkdirAll(w.path(undoDir, "abandoned", "0-0.new"), 0o700))
-	ot.Check(t, w.Collect(func(name string) bool { return name == "spared" }, 150*time.Minute, 3<<20))
-
-	if left, _ := w.names(undoDir); strings.Join(left, " ") != "newer spared" {
-		t.Errorf("the undo data left is %v", left)
-	}
-	wantErr(t, w.tryUndo("expired"), ErrCollected)
-	wantErr(t, w.tryUndo("older"), ErrCollected)
-	wantErr(t, w.tryApply("expired"), changeset.ErrNotFound)
-	if already, err := w.Apply("older", w.digests["older"]); !already || err != nil {
-		t.Errorf("applying a collected set again: %t, %v", already, err)
-	}
-	w.undo("newer", "spared")
-	w.apply("held")
-}
-
 // The fixture is the journal of an apply that died after moving a.txt out.
 func TestRecoverTheFirstJournalFormat(t *testing.T) {
 	w := usual(t)
@@ -288,7 +261,7 @@ func TestRecoverTheFirstJournalFormat(t *testing.T) {
 	ot.Equal(t, "recovered", w.look(), want)
 
 	ot.Check(t, os.WriteFile(w.path(receiptDir, "job"), fixture, 0o600))
-	if already, err := w.Apply("job", "sha256:fixture"); !already || err != nil {
+	if already, err := w.Apply(Approved{Name: "job", Digest: "sha256:fixture"}); !already || err != nil {
 		t.Fatalf("with the fixture as a receipt: %t, %v", already, err)
 	}
 }

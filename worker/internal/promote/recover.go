@@ -17,11 +17,15 @@ import (
 
 // Recover ends every transaction whose process died: it rolls back one without
 // a receipt, and tidies up after one with. It waits for those still running.
-// Apply and Undo do the same for their own roots.
+// Apply and Undo do the same for their own roots. Then it brings the ledger up to date.
 func (p *Promoter) Recover() error {
 	names, err := p.names(journalDir)
 	for _, name := range names {
 		err = errors.Join(err, p.recover(name))
+	}
+	// A worker must be able to start on a full disk.
+	if err := p.reconcile(); err != nil {
+		slog.Warn("could not count all undo data against its budget yet", "error", err)
 	}
 	return err
 }
@@ -89,7 +93,7 @@ func (p *Promoter) finish(j *journal) (committed bool, err error) {
 		rescue = rescue || stranded && !log.Beside
 	}
 	if rescue {
-		err = p.rescue(p.path(undoDir), j.Name, ".rescued-"+j.Name)
+		err = j.rescue(p.path(undoDir), j.Name, ".rescued-"+j.Name)
 	} else if committed == j.Undoing {
 		err = p.discard(p.path(undoDir), j.Name)
 	}
@@ -145,7 +149,7 @@ func (p *Promoter) finishRoot(j *journal, log *rootLog, committed bool) (strande
 		}
 	}
 	if log.Beside && stranded {
-		err = p.rescue(string(log.Path), j.besideName(), j.besideName()+"-rescued")
+		err = j.rescue(string(log.Path), j.besideName(), j.besideName()+"-rescued")
 	} else if log.Beside {
 		err = p.discard(string(log.Path), j.besideName())
 	}
@@ -216,7 +220,7 @@ func (p *Promoter) revert(j *journal, s *step, host, work *tree.Tree) (bool, err
 }
 
 // rescue keeps a directory of slots for good, because it has the only copy of something.
-func (p *Promoter) rescue(dir, name, as string) error {
+func (j *journal) rescue(dir, name, as string) error {
 	parent, err := tree.Open(dir)
 	if err != nil {
 		return err
@@ -226,6 +230,7 @@ func (p *Promoter) rescue(dir, name, as string) error {
 	if err := parent.Move(name, parent, as); err != nil {
 		return err
 	}
+	j.rescued = append(j.rescued, parent.Path(as))
 	slog.Warn("a promotion was interrupted and its paths were written to since; the newer files stay, and the older ones are kept", "in", parent.Path(as))
 	return nil
 }

@@ -22,6 +22,8 @@ type transaction struct {
 	set *changeset.Set
 	// applied is the receipt that an undo reverses.
 	applied *journal
+	// source has the new content of a reversal.
+	source *reversalPlan
 	// kept is the set's undo data.
 	kept *tree.Tree
 	// checked is when the checks began, and rolledBack when an earlier try ended, if one did.
@@ -108,6 +110,9 @@ func (r *root) openWork() (err error) {
 // stage fills the incoming slots, durably, and only then logs the steps.
 func (r *root) stage() error {
 	s := stager{root: r, copier: tree.Copier{From: r.t.kept, To: r.work}, links: map[int]link{}}
+	if r.t.source != nil {
+		s.copier.From = r.t.source.kept
+	}
 	for _, rec := range r.part.Records {
 		if rec.Quiet && rec.Group != 0 {
 			s.links[rec.Group] = link{r.host, rec.Path}
@@ -165,6 +170,12 @@ func (s *stager) build(sw *swap, slot string) error {
 	staged := func(rec *changeset.Record) string { return slot + rec.Path[len(sw.Path):] }
 	for _, rec := range sw.incoming {
 		p := staged(rec)
+		if s.t.source != nil && rec.New.Kind != tree.Dir {
+			if err := s.t.source.stage(s.part.Abs(rec.Path), &s.copier, p); err != nil {
+				return err
+			}
+			continue
+		}
 		if to, ok := s.links[rec.Group]; ok {
 			// The kernel may refuse a link to another user's file; then a copy must do.
 			if err := to.in.Link(to.path, s.work, p); err == nil {
@@ -202,7 +213,9 @@ func (s *stager) build(sw *swap, slot string) error {
 
 // inherit carries over the attributes that an edit in place or a rename would have kept.
 func (s *stager) inherit(rec *changeset.Record, p string) {
-	if rec.From != "" {
+	if from := s.t.source; from != nil {
+		from.kept.CopyXattrs(from.sources[s.part.Abs(rec.Path)], s.work, p)
+	} else if rec.From != "" {
 		s.host.CopyXattrs(rec.From, s.work, p)
 	} else if rec.Old.Kind == rec.New.Kind {
 		s.host.CopyXattrs(rec.Path, s.work, p)
@@ -279,14 +292,34 @@ func (r *root) keepOld() error {
 		return nil
 	}
 	copier := tree.Copier{From: r.work, To: r.t.kept}
-	for _, s := range r.Steps {
-		if _, out := r.t.slots(s); s.Out {
-			if err := errors.Join(copier.Copy(out, out), r.t.checkpoint("kept")); err != nil {
-				return fmt.Errorf("copy the undo data to the store, which is on another filesystem: %w", err)
+	promised, optional := r.outSlots()
+	for i, out := range slices.Concat(promised, optional) {
+		err := copier.Copy(out, out)
+		if i >= len(promised) && isFull(err) {
+			if err := r.t.kept.RemoveAll(out); err != nil {
+				return err
 			}
+			break
+		}
+		if err = errors.Join(err, r.t.checkpoint("kept")); err != nil {
+			return fmt.Errorf("copy the undo data to the store, which is on another filesystem: %w", err)
 		}
 	}
 	return r.t.kept.Sync(append(copier.Written, "."), r.t.kept)
+}
+
+// outSlots returns the slots of what went out: those that must be kept, and those that need be only if there is room.
+func (r *root) outSlots() (promised, optional []string) {
+	spare, records := replaceable(r.t.set, r.t.journal), r.t.set.Parts()[r.index].Records
+	for _, s := range r.Steps {
+		records = records[slices.IndexFunc(records, func(rec *changeset.Record) bool { return rec.Path == string(s.Path) }):]
+		if _, out := r.t.slots(s); s.Out && !r.t.Waived && onlyCopies(below(records), spare) {
+			promised = append(promised, out)
+		} else if s.Out {
+			optional = append(optional, out)
+		}
+	}
+	return promised, optional
 }
 
 func (r *root) settle() error {

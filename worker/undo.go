@@ -1,0 +1,148 @@
+//go:build linux
+
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/queue"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/promote"
+)
+
+// reserveUndo sets room aside for the run's undo data. Where there is none, the result says so, and the gate asks a person.
+func (r *run) reserveUndo() error {
+	allFits, err := r.promoter.Reserve(r.name, r.isCurrentRun)
+	var noRoom *promote.NoRoomError
+	switch {
+	case errors.As(err, &noRoom):
+		r.job.Result.NoUndo = proto.Bool(true)
+		r.job.Notes = append(r.job.Notes, "there is no room to undo it, so only a person can let it be applied: "+noRoom.Error())
+	case err != nil:
+		return fmt.Errorf("reserve room for the undo data: %w", err)
+	case !allFits:
+		r.job.Notes = append(r.job.Notes, "the build output or the files from git that it replaces are too large to keep, so an undo will not restore those")
+	}
+	return nil
+}
+
+// isCurrentRun reports whether a change set belongs to the present attempt of an open job.
+func (w *worker) isCurrentRun(name string) bool {
+	job := w.Jobs.Peek(queue.JobOf(name))
+	return job != nil && job.Run() == name
+}
+
+// trimUndo evicts replaceable undo data, once a job's promotion is on record.
+func (w *worker) trimUndo(promoted *record.Job) {
+	keep := func(name string) bool { return name != promoted.ChangeSet && w.isCurrentRun(name) }
+	if err := w.promoter.Trim(keep); err != nil {
+		w.Log.Warn("could not bring the undo data within its budget yet", "error", err)
+	}
+}
+
+// undo carries out the job's request, and returns what puts the outcome into the job.
+func (w *worker) undo(job *record.Job) (settle func(*record.Job) bool) {
+	asked := job.GetUndo()
+	q := promote.Request{Name: job.ChangeSet, Round: int(asked.GetRound()), Path: asked.GetPath(), Force: asked.GetForce(), Displaced: asked.GetDisplaced()}
+	if rules, err := w.Policies.Parse(job.Policy); err == nil {
+		q.Disposable = func(root, path string) bool { return rules.Disposable(w.home, root, path) }
+	}
+	outcome, err := w.promoter.Undo(q)
+	return func(job *record.Job) bool { return recordUndo(job, q, outcome, err) }
+}
+
+// recordUndo puts the outcome of an undo into the job, and reports whether that changed it.
+func recordUndo(job *record.Job, q promote.Request, outcome promote.Outcome, err error) bool {
+	// Two workers may have tried. If one failed and the other did not, the files have changed.
+	r, waiting := job.Result, job.UndoRequestedBy != ""
+	if int(job.GetUndo().GetRound()) != q.Round || !waiting && (err != nil || r.Error == nil) {
+		return false
+	}
+	job.UndoRequestedBy, r.Error = "", nil
+	if err != nil {
+		r.Error = undoRefusal(job.ID(), q, err)
+		return true
+	}
+	if q.Path == "" && !q.Displaced {
+		r.ChangeStatus = pb.ChangeUndone
+	}
+	if job.Undo != nil {
+		job.Undo.Outcome = describeUndo(job.ID(), q, outcome)
+	}
+	return true
+}
+
+func undoRefusal(id string, q promote.Request, err error) *pb.Error {
+	const unchanged = "the undo failed, and changed nothing: "
+	var conflict *promote.ConflictError
+	switch {
+	case errors.As(err, new(*promote.RollbackError)):
+		return protocol.Refusal(pb.CodeUndoFailed, "the undo failed midway: %v", err)
+	case errors.As(err, &conflict) && q.Force:
+		return protocol.Refusal(pb.CodeConflict, unchanged+"%v. Try again once nothing uses that path", conflict)
+	case errors.As(err, &conflict) && q.Displaced:
+		return protocol.Refusal(pb.CodeConflict, unchanged+"%v. Add --force to set that change aside in turn", conflict)
+	case errors.As(err, &conflict):
+		return protocol.Refusal(pb.CodeConflict, unchanged+"%v. Undo later jobs first, or add --force to set later changes aside; "+
+			"'airlock fetch --before %s PATH' prints an old file", conflict, id)
+	case errors.Is(err, promote.ErrCollected):
+		return protocol.Refusal(pb.CodeUndoFailed, unchanged+"%v. Build output and what git has go first when retention.undo_bytes "+
+			"is full, so rebuild those or take them from git; the rest goes after retention.undo", err)
+	case errors.Is(err, promote.ErrUntouched):
+		return protocol.Refusal(pb.CodeNotFound, unchanged+"%v. 'airlock diff %s' shows its paths", err, id)
+	case errors.Is(err, promote.ErrNoneDisplaced):
+		return protocol.Refusal(pb.CodeNotFound, unchanged+"%v", err)
+	}
+	return protocol.Refusal(pb.CodeUndoFailed, unchanged+"%v. Remove the cause, and try again", err)
+}
+
+func describeUndo(id string, q promote.Request, o promote.Outcome) (sentences []string) {
+	switch {
+	case q.Displaced:
+		sentences = append(sentences, "what an undo had set aside is back")
+	case q.Path != "":
+		sentences = append(sentences, "its change to "+text.Line(q.Path)+" was undone")
+	}
+	if len(o.Missing) > 0 {
+		sentences = append(sentences, "not restored, because the old content is no longer kept: "+somePaths(o.Missing))
+	}
+	if len(o.Left) > 0 {
+		sentences = append(sentences, "build output that changed since was left as it is: "+somePaths(o.Left))
+	}
+	if len(o.Displaced) > 0 {
+		sentences = append(sentences, fmt.Sprintf("what was at %s is set aside, and 'airlock undo --displaced %s' brings it back", somePaths(o.Displaced), id))
+	}
+	return sentences
+}
+
+func somePaths(paths []string) string {
+	const most = 3
+	list := text.Line(strings.Join(paths[:min(len(paths), most)], ", "))
+	if len(paths) > most {
+		list += " and " + text.Count(int64(len(paths)-most), "more path")
+	}
+	return list
+}
+
+// openFetched opens the file that a fetch asks for: as the job left it, or as it was before.
+func (w *worker) openFetched(read *record.Read) (*changeset.File, error) {
+	last := len(read.Names) - 1
+	if !read.Request.GetBefore() {
+		return w.store.OpenFile(read.Names[last], read.Request.GetPath())
+	}
+	file, err := w.promoter.OpenBefore(read.Names[last], read.Request.GetPath(), int(read.UndoRound), read.Names[:last])
+	for _, known := range []error{promote.ErrCollected, promote.ErrUntouched, promote.ErrNoFileBefore, promote.ErrBeforeGone} {
+		if errors.Is(err, known) {
+			return nil, protocol.Refusal(pb.CodeNotFound, "%v", err)
+		}
+	}
+	return file, err
+}
