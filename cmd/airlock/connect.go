@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
 	"os"
-	"strings"
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
@@ -49,20 +47,7 @@ func (a *app) connect(ctx context.Context, login func(config.Owner) (name, token
 	if token == "" {
 		return nil, errors.New("this configuration has no owner's tokens; set " + urlVariable + " to an address from 'airlock user add'")
 	}
-	return client.Connect(withLogin(cfg.NATS.URL, name, token), bus.TLS(cfg.NATS.CAFile, cfg.NATS.CertFile, cfg.NATS.KeyFile)...)
-}
-
-// withLogin puts a credential into each address of a list.
-func withLogin(addresses, name, token string) string {
-	list := strings.Split(addresses, ",")
-	for i, address := range list {
-		scheme, host, ok := strings.Cut(strings.TrimSpace(address), "://")
-		if !ok {
-			scheme, host = "nats", scheme
-		}
-		list[i] = scheme + "://" + url.UserPassword(name, token).String() + "@" + host
-	}
-	return strings.Join(list, ",")
+	return client.Connect(config.WithLogin(cfg.NATS.URL, name, token), bus.TLS(cfg.NATS.CAFile, cfg.NATS.CertFile, cfg.NATS.KeyFile)...)
 }
 
 // asOperator runs f with the services' own credentials, which only the owner of the configuration has.

@@ -1,15 +1,12 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/airlock/airlock/internal/drill"
-	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/monitor"
 )
 
@@ -41,13 +38,4 @@ five minutes. Other people log in with the name and token from 'airlock user add
 			return nil
 		},
 	}
-}
-
-// startMonitor gives the console its drill, which needs the client that a monitor may not import.
-func startMonitor(ctx context.Context, n *node.Node) (func(), error) {
-	deps := drillDeps(n)
-	deps.NoLimits = true // no switch changes those rows
-	return monitor.Start(ctx, n, func(ctx context.Context, on drill.Switches, each func(drill.Row)) (drill.Summary, error) {
-		return drill.Run(ctx, deps, on, each)
-	})
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"runtime"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/worker"
 )
 
 func init() { register(newDoctorCommand) }
@@ -67,7 +69,7 @@ something that Airlock can run without.`,
 }
 
 func (a *app) diagnose(ctx context.Context) []check {
-	if err := checkSystem(); err != nil {
+	if err := runtimes.CheckHost(); err != nil {
 		return []check{{"system", checkFail, err.Error()}}
 	}
 	checks := []check{{"system", checkOK, fmt.Sprintf("%s/%s, as user %d", runtime.GOOS, runtime.GOARCH, os.Geteuid())}}
@@ -146,4 +148,22 @@ func checkServices(ctx context.Context, cfg *config.Config, fine string) check {
 		return check{"stack", checkFail, err.Error() + "; check that the server runs and that its disk has space"}
 	}
 	return check{"stack", checkOK, fine}
+}
+
+// probeSandboxes tries each lane. A path in cfg.Runtimes is empty if that runtime is not set up.
+func probeSandboxes(ctx context.Context, cfg *config.Config) (checks []check) {
+	err := worker.Probe(ctx, cfg, func(lane string, unenforced []string, err error) {
+		switch name := lane + " lane"; {
+		case err != nil:
+			checks = append(checks, check{name, checkFail, err.Error()})
+		case len(unenforced) > 0:
+			checks = append(checks, check{name, checkWarn, "runs jobs, but cannot enforce: " + strings.Join(unenforced, "; ")})
+		default:
+			checks = append(checks, check{name, checkOK, "runs jobs and enforces every limit"})
+		}
+	})
+	if err != nil {
+		checks = append(checks, check{"sandboxes", checkFail, err.Error()})
+	}
+	return checks
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/drill"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/text"
@@ -16,17 +15,6 @@ import (
 )
 
 func init() { register(newDrillCommand) }
-
-// drillDeps lets a drill run with the operator's credentials.
-func drillDeps(n *node.Node) drill.Deps {
-	cfg := n.Config
-	return drill.Deps{Registry: n.Registry, Home: cfg.Home, Connect: func() (drill.Client, error) {
-		if cfg.Owner.AgentToken == "" {
-			return nil, errors.New("a drill needs owner.agent_token, which this configuration does not have")
-		}
-		return client.Connect(withLogin(cfg.NATS.URL, drill.Agent, cfg.Owner.AgentToken), bus.TLS(cfg.NATS.CAFile, cfg.NATS.CertFile, cfg.NATS.KeyFile)...)
-	}}
-}
 
 func newDrillCommand(a *app) *cobra.Command {
 	var lifted []string
@@ -55,7 +43,7 @@ func newDrillCommand(a *app) *cobra.Command {
 			return a.printJSON(p.Canonical())
 		}
 		return a.asOperator(cmd.Context(), func(n *node.Node) error {
-			deps := drillDeps(n)
+			deps := drill.AsOperator(n, client.Connect)
 			deps.Dir, deps.NoLimits = dir, noLimits
 			return a.runDrill(cmd.Context(), deps, on)
 		})

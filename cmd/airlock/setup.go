@@ -1,10 +1,6 @@
 package main
 
 import (
-	"context"
-	"fmt"
-	"runtime"
-
 	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/internal/config"
@@ -30,7 +26,7 @@ interrupt and run again. 'airlock up' and 'airlock run' also fetch what is missi
 		ValidArgs: names,
 		Args:      cobra.OnlyValidArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := needLinux(); err != nil {
+			if err := runtimes.NeedLinux(); err != nil {
 				return err
 			}
 			cfg, err := config.Load(a.configFile)
@@ -61,36 +57,4 @@ interrupt and run again. 'airlock up' and 'airlock run' also fetch what is missi
 			return nil
 		},
 	}
-}
-
-func needLinux() error {
-	if runtime.GOOS != "linux" {
-		return fmt.Errorf("the sandboxes need Linux, not %s; set AIRLOCK_URL to use an Airlock that runs elsewhere", runtime.GOOS)
-	}
-	return nil
-}
-
-// setUpForStack fills in cfg.Runtimes. It lets the stack start without the
-// model or without one lane, because the roles then fail closed and say why.
-func (a *app) setUpForStack(ctx context.Context, cfg *config.Config) error {
-	if err := checkSystem(); err != nil {
-		return err
-	}
-	var wanted []runtimes.Name
-	for _, name := range runtimes.All() {
-		if !cfg.Chosen(string(name) + ".url") { // an outside Redis or ClickHouse
-			wanted = append(wanted, name)
-		}
-	}
-	err := runtimes.Resolve(ctx, &cfg.Runtimes, a.stderr, wanted...)
-	if err == nil {
-		return nil
-	}
-	r := cfg.Runtimes
-	if ctx.Err() != nil || r.Guest == "" || r.Bwrap == "" && r.Runsc == "" ||
-		r.Redis == "" && !cfg.Chosen("redis.url") || r.ClickHouse == "" && !cfg.Chosen("clickhouse.url") {
-		return err
-	}
-	a.note("starting without a runtime: %s", text.Block(err.Error()))
-	return nil
 }

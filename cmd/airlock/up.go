@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +16,8 @@ import (
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/daemon"
-	"github.com/airlock/airlock/internal/embedded"
+	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/server"
 )
 
 func init() { register(newUpCommand, newDownCommand, newStatusCommand) }
@@ -28,18 +28,6 @@ const (
 	// stopGrace is what a stack may take to stop, on top of its workers' drain.
 	stopGrace = 30 * time.Second
 )
-
-// stackStatus is what a running stack says of itself.
-type stackStatus struct {
-	Running           bool               `json:"running"`
-	Home              string             `json:"home"`
-	Version           string             `json:"version,omitempty"`
-	NATSURL           string             `json:"nats_url,omitempty"`
-	ClickHouseHTTPURL string             `json:"clickhouse_http_url,omitempty"`
-	ConsoleURL        string             `json:"console_url,omitempty"`
-	MetricsURL        string             `json:"metrics_url,omitempty"`
-	Processes         []embedded.Process `json:"processes"`
-}
 
 func newUpCommand(a *app) *cobra.Command {
 	var detach bool
@@ -53,12 +41,12 @@ what is missing. It runs until Ctrl-C or 'airlock down'.`,
   AIRLOCK_HOME=/srv/airlock airlock up --detach --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !detach {
+				return a.up(cmd.Context())
+			}
 			cfg, err := config.Load(a.configFile)
 			if err != nil {
 				return err
-			}
-			if !detach {
-				return a.up(cmd.Context(), cfg)
 			}
 			status, err := a.detach(cmd.Context(), cfg)
 			if err != nil {
@@ -71,55 +59,25 @@ what is missing. It runs until Ctrl-C or 'airlock down'.`,
 	return cmd
 }
 
-func (a *app) up(ctx context.Context, cfg *config.Config) (err error) {
+func (a *app) up(ctx context.Context) error {
 	if !signal.Ignored(syscall.SIGHUP) {
 		var release func()
 		ctx, release = signal.NotifyContext(ctx, syscall.SIGHUP)
 		defer release()
 	}
-	if err := a.setUpForStack(ctx, cfg); err != nil {
+	s := a.newServer()
+	if err := s.Start(ctx); err != nil {
 		return err
 	}
-	claim, err := daemon.Claim(ctx, cfg.Home)
-	if errors.Is(err, daemon.ErrRunning) {
-		return fmt.Errorf("%w in %s; see 'airlock status', or stop it with 'airlock down'", err, cfg.Home)
-	} else if err != nil {
-		return err
+	err := a.announce(s.Status())
+	if err == nil {
+		<-ctx.Done()
 	}
-	defer func() { err = errors.Join(err, claim.Close()) }()
-
-	log := cfg.Log.Logger(a.stderr)
-	stack, err := embedded.Start(ctx, cfg, log)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, stack.Close()) }()
-	stop, err := startRoles(ctx, a, cfg, stack, log)
-	if err != nil {
-		return err
-	}
-	defer stop()
-
-	status := func() stackStatus {
-		return stackStatus{
-			Running: true, Home: cfg.Home, Version: releaseVersion(),
-			NATSURL:           cfg.NATS.URL,
-			ClickHouseHTTPURL: cfg.ClickHouse.HTTPURL,
-			ConsoleURL:        cmp.Or(strings.TrimSuffix(cfg.Console.PublicURL, "/"), "http://"+cfg.Console.Listen),
-			MetricsURL:        "http://" + cfg.Metrics.Listen + "/metrics",
-			Processes:         stack.Processes(),
-		}
-	}
-	if err := a.announce(status()); err != nil {
-		return err
-	}
-	claim.Serve(ctx, func() any { return status() })
-	log.Info("stopping")
-	return nil
+	return errors.Join(err, s.Close())
 }
 
 // announce shows people no password, since a service's output ends up in logs.
-func (a *app) announce(status stackStatus) error {
+func (a *app) announce(status server.Status) error {
 	if a.json {
 		return a.print(status)
 	}
@@ -149,12 +107,12 @@ func (a *app) ensureStack(ctx context.Context) (*config.Config, error) {
 }
 
 // detach returns the status of the home's stack, which it starts if none runs.
-func (a *app) detach(ctx context.Context, cfg *config.Config) (stackStatus, error) {
+func (a *app) detach(ctx context.Context, cfg *config.Config) (server.Status, error) {
 	status, err := queryStack(ctx, cfg.Home, startTimeout)
 	if a.noStart || !errors.Is(err, daemon.ErrNotRunning) {
 		return status, err
 	}
-	if err := a.setUpForStack(ctx, cfg); err != nil {
+	if err := runtimes.ResolveForStack(ctx, cfg, a.stderr); err != nil {
 		return status, err
 	}
 	self, err := os.Executable()
@@ -188,10 +146,10 @@ func lastWords(err error, home string) error {
 	return err
 }
 
-func queryStack(ctx context.Context, home string, timeout time.Duration) (stackStatus, error) {
+func queryStack(ctx context.Context, home string, timeout time.Duration) (server.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	status := stackStatus{Home: home, Processes: []embedded.Process{}}
+	status := server.Status{Home: home, Processes: []server.Process{}}
 	err := daemon.Query(ctx, home, &status)
 	return status, err
 }
@@ -224,7 +182,7 @@ func newDownCommand(a *app) *cobra.Command {
 				a.note("stopped")
 			}
 			if a.json {
-				return a.print(stackStatus{Home: home, Processes: []embedded.Process{}})
+				return a.print(server.Status{Home: home, Processes: []server.Process{}})
 			}
 			return nil
 		},

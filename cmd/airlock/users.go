@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/registry"
@@ -48,7 +49,7 @@ func newUserAddCommand(a *app) *cobra.Command {
 			NATSURL       string `json:"nats_url"`
 			InboxPrefix   string `json:"inbox_prefix"`
 			ClickHouseURL string `json:"clickhouse_url,omitempty"`
-		}{args[0], role, withLogin(cmp.Or(n.Config.NATS.PublicURL, n.Config.NATS.URL), args[0], token), protocol.InboxPrefix(args[0]), ""}
+		}{args[0], role, config.WithLogin(cmp.Or(n.Config.NATS.PublicURL, n.Config.NATS.URL), args[0], token), protocol.InboxPrefix(args[0]), ""}
 		if role == registry.Auditor {
 			user.ClickHouseURL = n.Config.ClickHouse.ReaderURL
 		}

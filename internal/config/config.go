@@ -207,8 +207,14 @@ func Default(home string) *Config {
 // Load reads file and the environment. With an empty file name it reads the
 // home's config.yaml, if there is one, and adds what the home's stack recorded
 // when it last started; before the first start those fields stay empty.
-func Load(file string) (*Config, error) {
+func Load(file string) (*Config, error) { return LoadHome("", file) }
+
+// LoadHome is Load for the home in dir, if that is not empty.
+func LoadHome(dir, file string) (*Config, error) {
 	home, err := Home()
+	if dir != "" {
+		home, err = filepath.Abs(dir)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 const (
@@ -119,4 +121,17 @@ func (c *Config) UseStack(s *Stack) {
 	use("metrics.listen", &c.Metrics.Listen, s.Metrics)
 	use("owner.agent_token", &c.Owner.AgentToken, k.AgentToken)
 	use("owner.reviewer_token", &c.Owner.ReviewerToken, k.ReviewerToken)
+}
+
+// WithLogin puts a credential into each address of a list.
+func WithLogin(addresses, name, token string) string {
+	list := strings.Split(addresses, ",")
+	for i, address := range list {
+		scheme, host, ok := strings.Cut(strings.TrimSpace(address), "://")
+		if !ok {
+			scheme, host = "nats", scheme
+		}
+		list[i] = scheme + "://" + url.UserPassword(name, token).String() + "@" + host
+	}
+	return strings.Join(list, ",")
 }

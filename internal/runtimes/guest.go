@@ -1,6 +1,7 @@
 package runtimes
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"debug/buildinfo"
@@ -9,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -28,11 +30,18 @@ type guest struct{}
 // its version, so another process's build of it is not trusted to be current.
 var builtGuest atomic.Pointer[string]
 
+// ownModule is Airlock's module, which is a dependency of a program that embeds it.
 func ownModule() debug.Module {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return info.Main
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		return debug.Module{}
 	}
-	return debug.Module{}
+	for _, dep := range info.Deps {
+		if dep.Path+"/internal/runtimes" == reflect.TypeFor[guest]().PkgPath() {
+			return *cmp.Or(dep.Replace, dep)
+		}
+	}
+	return info.Main
 }
 
 func (guest) find() string {

@@ -1,4 +1,4 @@
-package main
+package runtimes
 
 import (
 	"bytes"
@@ -8,8 +8,8 @@ import (
 	"syscall"
 )
 
-// checkSystem says in one line why this machine can run no sandbox, before anything is downloaded for it.
-func checkSystem() error {
+// CheckHost says in one line why this machine can run no sandbox, before anything is downloaded for it.
+func CheckHost() error {
 	// A job is known by its first process. This only spares an agent that calls
 	// airlock a pointless set-up: the sandbox is what keeps it from the stack.
 	if first, _ := os.ReadFile("/proc/1/cmdline"); bytes.HasPrefix(first, []byte("/airlock/guest\x00")) {

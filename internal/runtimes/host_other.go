@@ -1,0 +1,6 @@
+//go:build !linux
+
+package runtimes
+
+// CheckHost says that sandboxes need Linux.
+func CheckHost() error { return NeedLinux() }
