@@ -1,8 +1,9 @@
 // Package classifier predicts from a command's text how much harm it could do.
 //
 // The text is parsed once. An ONNX model scores each command, query and call
-// found in it, and the worst of them is the verdict. No rule overrides the
-// model, except that whatever prevents a prediction makes a command dangerous.
+// found in it, and the worst of them is the verdict. A standard text classifier
+// can take that model's place. No rule overrides the model, except that whatever
+// prevents a prediction makes a command dangerous.
 //
 // A verdict picks the cost of running a command, never its safety.
 package classifier
@@ -10,13 +11,14 @@ package classifier
 import (
 	"errors"
 	"fmt"
-	"math"
+	"slices"
 	"sync"
 
 	"github.com/airlock/airlock/classifier/internal/feature"
 	"github.com/airlock/airlock/classifier/internal/infer"
 	"github.com/airlock/airlock/classifier/internal/network"
 	"github.com/airlock/airlock/classifier/internal/shell"
+	"github.com/airlock/airlock/classifier/internal/textmodel"
 	"github.com/airlock/airlock/models"
 )
 
@@ -24,7 +26,7 @@ import (
 type Options struct {
 	// Library is the path of libonnxruntime. A process keeps the first that it loads.
 	Library string
-	// Model is an ONNX file from Train. Nil means the shipped model.
+	// Model is from Train or ReadModel. Nil means the shipped model.
 	Model []byte
 	// Device is "cpu", "cuda", or "auto" or "" for CUDA where it works and else the CPU.
 	Device string
@@ -37,7 +39,7 @@ type Classifier struct {
 	gather           gatherer
 
 	mu    sync.RWMutex // held for reading while a model runs
-	model *model       // nil once closed
+	model model        // nil once closed
 }
 
 // Open loads ONNX Runtime and a model.
@@ -46,19 +48,16 @@ func Open(o Options) (*Classifier, error) {
 	if !auto && o.Device != infer.CPU && o.Device != infer.CUDA {
 		return nil, fmt.Errorf("unknown device %q; use auto, cpu or cuda", o.Device)
 	}
-	if o.Model == nil {
-		o.Model = shipped()
-	}
-	file, err := network.Open(o.Model)
+	load, err := prepare(o.Model)
 	if err != nil {
-		return nil, refused(err)
+		return nil, err
 	}
 	if err := infer.Load(o.Library); err != nil {
 		return nil, err
 	}
 	c := &Classifier{device: infer.CUDA}
 	if o.Device != infer.CPU {
-		if c.model, err = load(file, o.Model, infer.CUDA); err == nil {
+		if c.model, err = load(infer.CUDA); err == nil {
 			return c, nil
 		}
 		if !auto {
@@ -67,7 +66,7 @@ func Open(o Options) (*Classifier, error) {
 		c.fallback = err.Error()
 	}
 	c.device = infer.CPU
-	if c.model, err = load(file, o.Model, infer.CPU); err != nil {
+	if c.model, err = load(infer.CPU); err != nil {
 		return nil, refused(err)
 	}
 	return c, nil
@@ -99,7 +98,7 @@ func (c *Classifier) Version() string {
 	if c.model == nil {
 		return ""
 	}
-	return c.model.version
+	return c.model.version()
 }
 
 var errNoModel = errors.New("no model is loaded")
@@ -111,24 +110,21 @@ func (c *Classifier) Swap(data []byte) error {
 	if c == nil {
 		return errNoModel
 	}
-	if data == nil {
-		data = shipped()
-	}
-	file, err := network.Open(data)
+	load, err := prepare(data)
 	if err != nil {
-		return refused(err)
+		return err
 	}
-	next, err := load(file, data, c.device)
+	next, err := load(c.device)
 	if err != nil {
 		return refused(err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.model == nil {
-		next.session.Close()
+		next.Close()
 		return errors.New("the classifier is closed")
 	}
-	c.model.session.Close()
+	c.model.Close()
 	c.model = next
 	return nil
 }
@@ -141,7 +137,7 @@ func (c *Classifier) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.model != nil {
-		c.model.session.Close()
+		c.model.Close()
 		c.model = nil
 	}
 }
@@ -177,115 +173,78 @@ func (c *Classifier) ClassifyBatch(commands []string) []Verdict {
 
 // item is a command on its way to a verdict.
 type item struct {
+	command string
 	script  shell.Script
 	rows    []feature.Row
 	verdict Verdict
 }
 
-func read(command string) (it *item) {
-	it = &item{}
+func read(command string) *item {
+	it := &item{command: command}
+	it.survive(func() { it.script = shell.Parse(command) })
+	return it
+}
+
+// survive refuses the command if step panics: one command must not take the producer down.
+func (it *item) survive(step func()) {
 	defer func() {
-		if r := recover(); r != nil { // one command must not take the producer down
+		if r := recover(); r != nil {
 			reason := fmt.Sprintf("could not be read: %v", r)
 			it.script, it.rows = shell.Script{Refused: reason, Opaque: reason, Commands: it.script.Commands}, nil
 		}
 	}()
-	if it.script = shell.Parse(command); it.script.Refused == "" {
-		it.rows = feature.Extract(it.script)
-	}
-	return it
+	step()
 }
 
+// model is either kind of model. judge sets the verdict of each item that it does not refuse.
+type model interface {
+	judge(work []*item)
+	version() string
+	Close()
+}
+
+// prepare checks what it can without ONNX Runtime, and returns the way to load the model on a device.
+func prepare(data []byte) (load func(device string) (model, error), err error) {
+	if data == nil {
+		data = shipped()
+	}
+	if textmodel.IsBundle(data) {
+		return func(device string) (model, error) {
+			m, err := textmodel.Open(data, device)
+			return standard{m}, err
+		}, nil
+	}
+	file, err := network.Open(data)
+	if err != nil {
+		return nil, refused(err)
+	}
+	return func(device string) (model, error) { return loadNative(file, data, device) }, nil
+}
+
+// judge gives each item its verdict. What is opaque comes from the parse, whichever model is asked.
 func (c *Classifier) judge(work []*item) {
-	scores, version, err := c.score(work)
+	version := c.ask(slices.DeleteFunc(slices.Clone(work), func(it *item) bool { return it.script.Refused != "" }))
 	for _, it := range work {
 		switch {
 		case it.script.Refused != "":
 			it.verdict = failed("the command " + it.script.Refused)
-		case err != nil:
-			it.verdict = failed(err.Error())
-		default:
-			n := len(it.rows) * network.Outputs
-			it.verdict, scores = decide(it, scores[:n]), scores[n:]
+		case version == "":
+			it.verdict = failed(errNoModel.Error())
 		}
 		it.verdict.Model, it.verdict.Opaque, it.verdict.Commands = version, it.script.Opaque, it.script.Commands
 	}
 }
 
-func (c *Classifier) score(work []*item) (scores []float32, version string, err error) {
+// ask returns the version of the model that judged, or "" if there is none.
+func (c *Classifier) ask(work []*item) (version string) {
 	if c == nil {
-		return nil, "", errNoModel
+		return ""
 	}
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	if c.model == nil {
-		return nil, "", errNoModel
+		return ""
 	}
-	scores, err = c.model.score(work)
-	return scores, c.model.version, err
-}
-
-type model struct {
-	session *infer.Session
-	index   network.Index
-	version string
-}
-
-// load prepares a model and runs it once, so that one which cannot run is never installed.
-func load(file *network.File, data []byte, device string) (*model, error) {
-	session, err := infer.New(data, device)
-	if err != nil {
-		return nil, err
-	}
-	m := &model{session: session, version: file.Version}
-	if err := m.run([]int32{0, int32(len(file.Features))}, 2, make([]float32, network.Outputs)); err != nil {
-		session.Close()
-		return nil, err
-	}
-	m.index = network.NewIndex(file.Features)
-	return m, nil
-}
-
-func (m *model) score(work []*item) ([]float32, error) {
-	const maxCells = 1 << 16 // bounds the memory of one run
-	var known []int32
-	ends := []int{0}
-	for _, it := range work {
-		for _, row := range it.rows {
-			known = m.index.Append(known, row.IDs)
-			ends = append(ends, len(known))
-		}
-	}
-	rows := len(ends) - 1
-	scores := make([]float32, rows*network.Outputs)
-	for from, to := 0, 0; from < rows; from = to {
-		width := 1
-		for ; to < rows; to++ {
-			wider := max(width, ends[to+1]-ends[to])
-			if to > from && wider*(to+1-from) > maxCells {
-				break
-			}
-			width = wider
-		}
-		padded := make([]int32, (to-from)*width)
-		for r := from; r < to; r++ {
-			copy(padded[(r-from)*width:], known[ends[r]:ends[r+1]])
-		}
-		if err := m.run(padded, width, scores[from*network.Outputs:to*network.Outputs]); err != nil {
-			return nil, err
-		}
-	}
-	return scores, nil
-}
-
-func (m *model) run(features []int32, width int, scores []float32) error {
-	if err := m.session.Run(features, width, scores); err != nil {
-		return fmt.Errorf("the model failed: %w", err)
-	}
-	for _, s := range scores {
-		if math.IsNaN(float64(s)) {
-			return errors.New("the model gave a score that is not a number")
-		}
-	}
-	return nil
+	c.model.judge(work)
+	return c.model.version()
 }

@@ -9,6 +9,10 @@ import (
 	"github.com/airlock/airlock/internal/bus"
 )
 
+// LoadingHeader, on a request to reload the model, asks each producer for a first
+// answer at once, with the same header. The second says how it went.
+const LoadingHeader = "Airlock-Loading"
+
 // followModel keeps the classifier on the model that the registry names: at
 // once when told, and otherwise within a few seconds.
 func (p *producer) followModel(ctx context.Context) error {
@@ -28,6 +32,9 @@ func (p *producer) followModel(ctx context.Context) error {
 	_ = load(ctx) // logged, and the shipped model serves
 	p.group.Every(10*time.Second, func(ctx context.Context) { _ = load(ctx) })
 	return p.group.Subscribe(p.Bus.Core, bus.ReloadModel, "", func(m *nats.Msg) {
+		if m.Header.Get(LoadingHeader) != "" {
+			_ = m.RespondMsg(&nats.Msg{Header: m.Header})
+		}
 		var problem []byte
 		if err := load(p.group.Context); err != nil {
 			problem = []byte(err.Error())

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -101,8 +100,8 @@ func (a *app) loadClassifier(ctx context.Context, modelFile, device string) (*cl
 		options.Device = device
 	}
 	if modelFile != "" {
-		if options.Model, err = os.ReadFile(modelFile); err != nil {
-			return nil, fmt.Errorf("cannot read the model: %w", err)
+		if options.Model, err = classifier.ReadModel(modelFile); err != nil {
+			return nil, err
 		}
 	}
 	if err := runtimes.Resolve(ctx, &cfg.Runtimes, a.stderr, runtimes.ONNX); err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,40 +13,29 @@ import (
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/producer"
 )
 
 func init() { modelCommands = append(modelCommands, newModelLoadCommand) }
 
 func newModelLoadCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "load FILE|--shipped", Short: "Put a model in use on every producer, without a restart", Args: takes(0, 1),
-		Example: "  airlock model load ours.onnx\n  airlock model load --shipped",
+		Use: "load PATH|--shipped", Short: "Put a model in use on every producer, without a restart", Args: takes(0, 1),
+		Example: "  airlock model load ours.onnx\n  airlock model load exported-classifier/\n  airlock model load --shipped",
 	}
 	shipped := cmd.Flags().Bool("shipped", false, "go back to the model in the binary")
 	return a.operating(cmd, func(ctx context.Context, n *node.Node, args []string) (err error) {
 		if *shipped == (len(args) == 1) {
-			return errors.New("give either a model's file or --shipped")
+			return errors.New("give either a model's file or directory, or --shipped")
 		}
 		var model []byte
 		if !*shipped {
-			if model, err = readModelFile(args[0]); err != nil {
-				return err
+			if model, err = classifier.ReadModel(args[0]); err != nil {
+				return fmt.Errorf("the model in use stays: %w", err)
 			}
 		}
 		return a.loadModel(ctx, n, model)
 	})
-}
-
-func readModelFile(path string) ([]byte, error) {
-	const largest = 256 << 20
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the model: %w", err)
-	}
-	if !info.Mode().IsRegular() || info.Size() == 0 || info.Size() > largest {
-		return nil, fmt.Errorf("%s is not a model: that is a file of 1 byte to 256 MiB", path)
-	}
-	return os.ReadFile(path)
 }
 
 // loadModel tries a model here before any producer sees it. nil is the shipped one.
@@ -88,23 +76,32 @@ func reloadProducers(ctx context.Context, nc *nats.Conn) (int, error) {
 	answers, err := nc.SubscribeSync(nc.NewInbox())
 	if err == nil {
 		defer func() { _ = answers.Unsubscribe() }()
-		err = nc.PublishRequest(bus.ReloadModel, answers.Subject, nil)
+		err = nc.PublishMsg(&nats.Msg{Subject: bus.ReloadModel, Reply: answers.Subject, Header: nats.Header{producer.LoadingHeader: {"true"}}})
 	}
 	if err != nil {
 		return 0, fmt.Errorf("the producers could not be told: %w", err)
 	}
-	// Producers load side by side, so the others answer soon after the first.
-	for count, patience := 0, time.Minute; ; count, patience = count+1, 500*time.Millisecond {
+	// Each producer answers at once that it is loading, and again when it is done, which for a large model takes long.
+	const first, next, loading = time.Minute, 500 * time.Millisecond, 10 * time.Minute
+	var started, done int
+	for patience := first; ; {
 		wait, cancel := context.WithTimeout(ctx, patience)
 		answer, err := answers.NextMsgWithContext(wait)
 		cancel()
 		switch {
-		case errors.Is(err, nats.ErrNoResponders) || count > 0 && errors.Is(err, context.DeadlineExceeded):
-			return count, nil
+		case errors.Is(err, nats.ErrNoResponders) || patience == next && errors.Is(err, context.DeadlineExceeded):
+			return done, nil
 		case err != nil:
-			return count, fmt.Errorf("no producer has confirmed it: %w", err)
+			return done, fmt.Errorf("only %d of %d producers have confirmed it: %w", done, max(started, 1), err)
+		case answer.Header.Get(producer.LoadingHeader) != "":
+			started++
 		case len(answer.Data) > 0:
-			return count, fmt.Errorf("a producer kept its old one: %s", answer.Data)
+			return done, fmt.Errorf("a producer kept its old one: %s", answer.Data)
+		default:
+			done++
+		}
+		if patience = next; done < started {
+			patience = loading
 		}
 	}
 }

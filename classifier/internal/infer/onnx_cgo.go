@@ -45,7 +45,7 @@ type Session struct{ session *ort.DynamicAdvancedSession }
 
 // New prepares a model. Load must have succeeded.
 func New(model []byte, device string) (*Session, error) {
-	options, err := ort.NewSessionOptions()
+	options, err := newOptions(device)
 	if err != nil {
 		return nil, err
 	}
@@ -54,20 +54,27 @@ func New(model []byte, device string) (*Session, error) {
 	if err := errors.Join(options.SetIntraOpNumThreads(1), options.SetInterOpNumThreads(1), options.SetMemPattern(false)); err != nil {
 		return nil, err
 	}
-	if device == CUDA {
-		if err := useCUDA(options); err != nil {
-			// What comes before the cause is a C++ signature.
-			if _, cause, ok := strings.Cut(err.Error(), " with error: "); ok {
-				err = errors.New("ONNX Runtime cannot load its CUDA provider: " + strings.TrimSpace(cause))
-			}
-			return nil, err
-		}
-	}
 	session, err := ort.NewDynamicAdvancedSessionWithONNXData(model, []string{network.InputName}, []string{network.OutputName}, options)
 	if err != nil {
 		return nil, err
 	}
 	return &Session{session}, nil
+}
+
+func newOptions(device string) (*ort.SessionOptions, error) {
+	options, err := ort.NewSessionOptions()
+	if err != nil || device != CUDA {
+		return options, err
+	}
+	if err := useCUDA(options); err != nil {
+		_ = options.Destroy()
+		// What comes before the cause is a C++ signature.
+		if _, cause, ok := strings.Cut(err.Error(), " with error: "); ok {
+			err = errors.New("ONNX Runtime cannot load its CUDA provider: " + strings.TrimSpace(cause))
+		}
+		return nil, err
+	}
+	return options, nil
 }
 
 func useCUDA(options *ort.SessionOptions) error {

@@ -20,3 +20,15 @@ func (*Session) Run([]int32, int, []float32) error { return errNoCgo }
 
 // Close has nothing to free in this build.
 func (*Session) Close() {}
+
+// TextSession cannot be made in this build.
+type TextSession struct{ TextShape }
+
+// NewText always fails in this build.
+func NewText([]byte, string) (*TextSession, error) { return nil, errNoCgo }
+
+// Run always fails in this build.
+func (*TextSession) Run(_, _ []int64, _ int) ([]float32, error) { return nil, errNoCgo }
+
+// Close has nothing to free in this build.
+func (*TextSession) Close() {}
