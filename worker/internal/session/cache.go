@@ -12,14 +12,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/airlock/airlock/internal/disk"
 	"github.com/airlock/airlock/internal/lockfile"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/worker/internal/changeset"
 )
 
 const (
-	// cacheBudget is the size past which an agent's caches start afresh.
-	cacheBudget = 20 << 30
+	maxCacheBudget = 20 << 30
 	// undecided ends the name of an addition whose job may yet be discarded.
 	undecided = ".held"
 )
@@ -48,6 +48,9 @@ func (c Cache) additions() string   { return filepath.Join(c.agentDir, "addition
 func (c Cache) layers() string      { return filepath.Join(c.agentDir, "layers") }
 func (c Cache) readersLock() string { return filepath.Join(c.agentDir, "readers.lock") }
 func (c Cache) versionFile() string { return filepath.Join(c.agentDir, "home.version") }
+
+// budget is the size past which the cache starts afresh.
+func (c Cache) budget() int64 { return min(maxCacheBudget, disk.Of(c.agentDir).Size/5) }
 
 // Version changes whenever the cache's content does. It is "" until a job has added something.
 func (c Cache) Version() string {
@@ -150,7 +153,7 @@ func (c Cache) settle(lookup Lookup) (waiting []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	room := int64(cacheBudget)
+	room := c.budget()
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil {
 			room -= info.Size()
@@ -174,7 +177,7 @@ func (c Cache) settle(lookup Lookup) (waiting []string, err error) {
 		}
 	}
 	for ; len(waiting) > 0 && !strings.HasSuffix(waiting[0], undecided); waiting = waiting[1:] {
-		if changeset.Merge(filepath.Join(c.additions(), waiting[0]), c.Dir(), cacheBudget) != nil {
+		if changeset.Merge(filepath.Join(c.additions(), waiting[0]), c.Dir(), c.budget()) != nil {
 			err = c.changed() // the cache has been emptied, and work goes on
 		}
 	}
