@@ -17,7 +17,8 @@ import (
 func TestBounds(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t, "AIRLOCK_PRODUCER_AGENT_HELD=3", "AIRLOCK_RETENTION_AGENT_BYTES=4MiB", "AIRLOCK_PRODUCER_UNSERVED_EXPIRY=1s")
-	holdAll, other := rig.Policy{"approvals.medium": "one"}, r.Agent(t, "", nil)
+	applyEdits := rig.Policy{"approvals.medium": "auto"}
+	other := r.Agent(t, "", applyEdits)
 	const write = "head -c 1500K /dev/urandom > big"
 	wantRefusal := func(t *testing.T, result *pb.Result, setting string) {
 		t.Helper()
@@ -33,7 +34,7 @@ func TestBounds(t *testing.T) {
 	}
 
 	t.Run("held jobs", func(t *testing.T) {
-		a := r.Agent(t, "", holdAll)
+		a := r.Agent(t, "", nil)
 		var held *pb.Result
 		for range 3 {
 			held = rig.Want(t, a.Sh(t, "touch new"), pb.StatusAwaitingApproval, pb.ChangeHeld)
@@ -44,7 +45,7 @@ func TestBounds(t *testing.T) {
 	})
 
 	t.Run("held bytes", func(t *testing.T) {
-		a := r.Agent(t, "", holdAll)
+		a := r.Agent(t, "", nil)
 		first, second := a.Sh(t, write), a.Sh(t, write)
 		wantRefusal(t, a.Sh(t, write), "retention.agent_bytes")
 		wantRefusal(t, a.Sh(t, "yes | head -c 2M"), "retention.agent_bytes")
@@ -55,7 +56,7 @@ func TestBounds(t *testing.T) {
 	})
 
 	t.Run("what nobody needs makes room, and undo data stays", func(t *testing.T) {
-		a := r.Agent(t, "", nil)
+		a := r.Agent(t, "", applyEdits)
 		applied := rig.Want(t, a.Sh(t, write+"; yes | head -c 100K"), pb.StatusCompleted, pb.ChangeApplied)
 		var dry, loud []*pb.Result
 		for range 4 {
@@ -72,7 +73,7 @@ func TestBounds(t *testing.T) {
 	})
 
 	t.Run("sessions", func(t *testing.T) {
-		a := r.Agent(t, "", nil)
+		a := r.Agent(t, "", applyEdits)
 		in := func(session, command string) *pb.Result {
 			return a.Send(t, &pb.Request{Session: session, Command: command})
 		}
@@ -94,7 +95,7 @@ func TestBounds(t *testing.T) {
 	})
 
 	t.Run("a pool without workers", func(t *testing.T) {
-		a, file := r.Agent(t, "", nil), filepath.Join(t.TempDir(), "policy.yaml")
+		a, file := r.Agent(t, "", applyEdits), filepath.Join(t.TempDir(), "policy.yaml")
 		for _, pool := range []string{"default", "defualt"} {
 			rig.Write(t, file, "agent: "+a.Name+"\npool: "+pool+"\n")
 			if out := r.Must(t, "policy", "add", file); strings.Contains(out.Stderr, "no worker is in the pool") != (pool == "defualt") {
@@ -116,7 +117,7 @@ func TestBounds(t *testing.T) {
 func TestDamagedRedisIsRebuilt(t *testing.T) {
 	t.Parallel()
 	r := rig.Start(t)
-	a := r.Agent(t, "", rig.Policy{"pool": "later"})
+	a := r.Agent(t, "", rig.Policy{"pool": "later", "approvals.medium": "auto"})
 	queued, err := a.Run(t.Context(), &pb.Request{Command: "echo once >> count", Wait: "0s"})
 	rig.Check(t, err)
 	damage := func(pattern string) {

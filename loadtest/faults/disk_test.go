@@ -17,6 +17,8 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
+var applyEdits = rig.Policy{"approvals.medium": "auto"}
+
 // smallHome runs `airlock up` with its home on a disk of 150 MB.
 func smallHome(t *testing.T) (*rig.Rig, *lab.Disk) {
 	t.Parallel()
@@ -55,7 +57,7 @@ func TestJobThatWouldFillTheDiskFailsAndTheNextRuns(t *testing.T) {
 	r, _ := smallHome(t)
 	r.BeCredulous(t)
 	for _, lane := range []string{pb.LaneNamespace, pb.LaneGVisor} {
-		a := r.Agent(t, lane, nil)
+		a := r.Agent(t, lane, applyEdits)
 		a.Probe(t)
 		next := func() {
 			t.Helper()
@@ -90,7 +92,7 @@ func TestJobThatWouldFillTheDiskFailsAndTheNextRuns(t *testing.T) {
 
 func TestAnAgentLeavesOthersTheirPartOfASmallDisk(t *testing.T) {
 	r, _ := smallHome(t)
-	hoarder, other := r.Agent(t, "", rig.Policy{"approvals.medium": "one"}), r.Agent(t, "", nil)
+	hoarder, other := r.Agent(t, "", nil), r.Agent(t, "", applyEdits)
 	const write = "head -c 8M /dev/urandom > big"
 	for range 20 {
 		rig.Want(t, hoarder.Send(t, &pb.Request{Command: write, DryRun: true}), pb.StatusCompleted, pb.ChangeDiscarded)
@@ -107,7 +109,7 @@ func TestAnAgentLeavesOthersTheirPartOfASmallDisk(t *testing.T) {
 
 func TestStackRecoversOnceThereIsSpace(t *testing.T) {
 	r, disk := smallHome(t)
-	a, careful := r.Agent(t, "", nil), r.Agent(t, "", rig.Policy{"approvals.medium": "one"})
+	a, careful := r.Agent(t, "", applyEdits), r.Agent(t, "", nil)
 	held := rig.Want(t, careful.Sh(t, "echo once >> held"), pb.StatusAwaitingApproval, pb.ChangeHeld)
 	send := func(request *pb.Request) *pb.Result {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
