@@ -170,6 +170,9 @@ func Impact(i *pb.Impact) string {
 	}
 	add("deletes "+text.Bytes(i.GetBytesDeleted())+",", i.GetFilesDeleted(), "file")
 	add("modifies", i.GetFilesModified(), "file")
+	if i.GetBytesReplaced() > 0 {
+		parts = append(parts, "replaces "+text.Bytes(i.GetBytesReplaced()))
+	}
 	add("renames", i.GetFilesRenamed(), "file")
 	add("creates", i.GetFilesCreated(), "file")
 	if i.GetBytesWritten() > 0 {
