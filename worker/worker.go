@@ -86,6 +86,7 @@ func (w *worker) openData(context.Context) (err error) {
 	if w.store, err = changeset.Open(filepath.Join(cfg.Worker.DataDir, "changes")); err != nil {
 		return err
 	}
+	w.store.Disposable = w.disposableFor
 	if w.data, err = filepath.EvalSymlinks(cfg.Worker.DataDir); err != nil {
 		return err
 	}
