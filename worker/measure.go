@@ -108,9 +108,8 @@ func (r *run) measure() error {
 		return nil
 	}
 	r.job.ChangeDigest = digest
-	if budget := r.Config.Retention.UndoBytes; result.Impact.BytesDeleted+result.Impact.BytesWritten > budget {
-		r.job.Notes = append(r.job.Notes, "it is larger than the undo budget of "+text.Bytes(budget)+", so do not count on undoing it")
-		result.NoUndo = proto.Bool(true)
+	if err := r.reserveUndo(); err != nil {
+		return err
 	}
 	return r.joinChain()
 }

@@ -76,8 +76,8 @@ func (w *world) wantNoRoom(name string, pending func(string) bool, disk bool) {
 
 func (w *world) has(path, want string) {
 	w.t.Helper()
-	if got := w.look()[path].Content; got != want {
-		w.t.Fatalf("%s holds %.40q, want %.40q", path, got, want)
+	if got, err := os.ReadFile(w.ws + "/" + path); string(got) != want {
+		w.t.Fatalf("%s holds %.40q (%v), want %.40q", path, got, err, want)
 	}
 }
 
@@ -88,6 +88,7 @@ func TestOnlyWhatIsReallyStoredNeedsRoom(t *testing.T) {
 	w.wantNoRoom("replace", all, false)
 	w.holdMarked("stash", ot.Write("tracked", "small"), ot.Write(".git/objects/ab/cd", "the old content"))
 	w.wantNoRoom("stash", all, false)
+	ot.Check(t, errors.Join(w.store.Remove("replace"), w.store.Remove("stash")))
 	w.auto("rest", ot.Write("tracked", "small"), ot.Remove("build"), ot.Remove("sparse"), filled("new", 600, "n"))
 	if w.stored() > w.Budget {
 		t.Fatalf("%d bytes are stored", w.stored())

@@ -157,9 +157,16 @@ func (r *reverser) visit(records []*changeset.Record) (enter bool, err error) {
 		dir = rec.Old.Node
 	}
 	r.at(rec.Path).Old.Node, r.at(rec.Path).New.Node = have, restored(dir)
-	r.reversal.Displaced = append(r.reversal.Displaced, rawPath(r.part.Abs(rec.Path)))
+	r.displace(r.part.Abs(rec.Path))
 	r.changes++
 	return true, nil
+}
+
+// displace notes a path whose present state must be kept, unless it lies in the last such one.
+func (r *reversal) displace(abs string) {
+	if n := len(r.Displaced); n == 0 || !tree.Within(abs, string(r.Displaced[n-1])) {
+		r.Displaced = append(r.Displaced, rawPath(abs))
+	}
 }
 
 // restored is a node as a set's new state has it: not on the host yet.
@@ -218,7 +225,7 @@ func (r *reverser) replace(records []*changeset.Record) error {
 		return nil
 	case later || r.Request.Displaced:
 		// What a displacement is restored over may be the only copy of the file from before the job.
-		r.reversal.Displaced = append(r.reversal.Displaced, abs)
+		r.displace(string(abs))
 	}
 	r.Missing = append(r.Missing, missing...)
 	r.changes++
@@ -242,6 +249,10 @@ func (r *reverser) oldTree(records []*changeset.Record) (old map[string]tree.Nod
 		// A socket is dead in any case.
 		if p = top + p[len(slot):]; n.Kind == tree.Other || !r.asked(p) && !r.onTheWay(p) {
 			return fs.SkipDir
+		}
+		// A directory may have been opened up to be moved.
+		if rec := r.part.Record(p); rec != nil && n.Kind == tree.Dir && rec.Old.Kind == tree.Dir {
+			n.Mode = rec.Old.Mode
 		}
 		old[p] = n
 		return nil
