@@ -43,6 +43,19 @@ tasks:
       # Go's test cache cannot see the servers and sandboxes that the tests start.
       - go test -count=1 -timeout=20m ./... {{.CLI_ARGS}}
 
+  test:race:
+    desc: Run the concurrent packages' tests, and a part of the end-to-end suite, under the race detector
+    deps: [build]
+    cmds:
+      - >-
+        go test -race -count=1 -timeout=20m ./server ./internal/fleet ./internal/jobs ./internal/queue
+        ./worker/internal/egress ./worker/internal/gvtrace ./worker/internal/wire
+      - go test -race -count=1 -timeout=20m ./e2e -run '{{.PART | splitList " " | join "|"}}'
+    vars:
+      PART: >-
+        RacingReviewers OutputIsLive WatchIsLive RateAndJobsAtOnce IdempotencyKey ChainAppliesInOrder
+        BackgroundServer EgressFollows TimeoutEnds HeldWorkSurvives MCPReturnsWhile
+
   test:install:
     desc: Install from the archive and with go install, and run each as an ordinary user
     deps: [build]

@@ -13,13 +13,15 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"go.uber.org/goleak"
 )
 
 // TestMain doubles as the detached process, whose status is its own id.
 func TestMain(m *testing.M) {
 	home := os.Getenv("TEST_DAEMON_HOME")
 	if home == "" {
-		os.Exit(m.Run())
+		goleak.VerifyTestMain(m) // exits
 	}
 	life, cancel := context.WithTimeout(context.Background(), 2*time.Minute) // even if the test dies
 	defer cancel()

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"testing"
 
@@ -28,6 +30,7 @@ func Runtimes(t testing.TB, names ...runtimes.Name) config.Runtimes {
 }
 
 // Binary returns the checkout's bin/airlock, up to date and with the guest beside it.
+// A test that runs under the race detector gets a program that does too.
 func Binary(t testing.TB) string {
 	t.Helper()
 	path, err := buildBinary()
@@ -42,6 +45,10 @@ func Build() (string, error) { return buildBinary() }
 
 var buildBinary = sync.OnceValues(func() (string, error) {
 	bin := filepath.Join(runtimes.SourceDir(), "bin")
+	flags := map[string][]string{}
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		bin, flags["airlock"] = filepath.Join(bin, "race"), []string{"-race"}
+	}
 	if err := os.MkdirAll(bin, 0o755); err != nil {
 		return "", err
 	}
@@ -52,7 +59,7 @@ var buildBinary = sync.OnceValues(func() (string, error) {
 	}
 	defer func() { _ = lock.Close() }()
 	for program, cgo := range map[string]string{"airlock": "1", "airlock-guest": "0"} {
-		cmd := exec.Command("go", "build", "-o", filepath.Join(bin, program), "./cmd/"+program)
+		cmd := exec.Command("go", slices.Concat([]string{"build"}, flags[program], []string{"-o", bin + "/", "./cmd/" + program})...)
 		cmd.Dir = runtimes.SourceDir()
 		cmd.Env = append(startEnv[:len(startEnv):len(startEnv)], "CGO_ENABLED="+cgo)
 		if out, err := cmd.CombinedOutput(); err != nil {

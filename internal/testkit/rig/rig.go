@@ -49,6 +49,7 @@ func New(t testing.TB, dir string, settings ...string) *Rig {
 	Check(t, os.MkdirAll(r.UserHome, 0o755))
 	r.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "AIRLOCK_") })
 	r.Env = append(r.Env, "AIRLOCK_HOME="+r.Home, "HOME="+r.UserHome, "XDG_CACHE_HOME="+filepath.Dir(runtimes.CacheDir()))
+	r.Env = append(r.Env, "GORACE=atexit_sleep_ms=0 log_path="+r.raceLog())
 	r.Env = append(r.Env, settings...)
 	return r
 }
@@ -80,7 +81,10 @@ func (r *Rig) Up(t testing.TB) {
 	Check(t, err)
 }
 
-// Down stops the stack.
+// raceLog is the prefix of the files in which the race detector reports.
+func (r *Rig) raceLog() string { return filepath.Join(filepath.Dir(r.Home), "race") }
+
+// Down stops the stack. It fails if the stack or any command has reported a data race.
 func (r *Rig) Down() error {
 	if r.node != nil {
 		r.node.Close()
@@ -88,6 +92,9 @@ func (r *Rig) Down() error {
 	}
 	if out, err := r.Command(context.Background(), "down").CombinedOutput(); err != nil {
 		return fmt.Errorf("airlock down: %w: %s", err, out)
+	}
+	if reports, _ := filepath.Glob(r.raceLog() + ".*"); len(reports) > 0 {
+		return errors.New(Read(reports[0]))
 	}
 	return nil
 }

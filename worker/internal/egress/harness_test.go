@@ -23,6 +23,7 @@ import (
 	"sync"
 	"testing"
 
+	"go.uber.org/goleak"
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/airlock/airlock/internal/policy"
@@ -47,7 +48,9 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	m.Run()
-	_ = os.RemoveAll(dir)
+	if err := errors.Join(os.RemoveAll(dir), goleak.Find()); err != nil {
+		log.Fatal(err)
+	}
 }
 
 func must[T any](value T, err error) T {

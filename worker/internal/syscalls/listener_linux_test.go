@@ -17,6 +17,7 @@ import (
 	"time"
 	"unsafe"
 
+	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
 )
 
@@ -25,7 +26,7 @@ import (
 func TestMain(m *testing.M) {
 	spec := os.Getenv("FILTER")
 	if spec == "" {
-		os.Exit(m.Run())
+		goleak.VerifyTestMain(m) // exits
 	}
 	runtime.LockOSThread()
 	var f Filter
