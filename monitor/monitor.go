@@ -14,6 +14,7 @@ import (
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/monitor/internal/console"
 )
 
@@ -71,5 +72,5 @@ func (m *monitor) start(drill console.Drill) error {
 	if err := m.group.Subscribe(m.Bus.Core, bus.Report, monitors, m.onReport); err != nil {
 		return err
 	}
-	return m.group.Subscribe(m.Bus.Front, bus.Job+"*.*", monitors, m.onVerb)
+	return m.group.Subscribe(m.Bus.Front, protocol.Job+"*.*", monitors, m.onVerb)
 }

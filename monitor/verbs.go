@@ -8,7 +8,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/jobs"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
@@ -41,7 +40,7 @@ func (m *monitor) onVerb(msg *nats.Msg) {
 		if err != nil {
 			reply = refused(verb, protocol.AsRefusal(err))
 		}
-		if err := bus.Respond(msg, reply); err != nil {
+		if err := protocol.Respond(msg, reply); err != nil {
 			m.Log.Warn("could not reply", "user", user, "verb", verb, "error", err)
 		}
 	}
@@ -52,9 +51,9 @@ func (m *monitor) onVerb(msg *nats.Msg) {
 	m.group.Go(func() {
 		defer m.countCall(user, -1)
 		request := &pb.JobRequest{}
-		if id, plain := bus.Plain(msg.Header, msg.Data); plain {
+		if id, plain := protocol.Plain(msg.Header, msg.Data); plain {
 			request.Id = strings.TrimSpace(id)
-		} else if err := bus.Decode(msg.Header, msg.Data, request); err != nil {
+		} else if err := protocol.Decode(msg.Header, msg.Data, request); err != nil {
 			respond(nil, protocol.Refusal(pb.CodeInvalidRequest, "%v", err))
 			return
 		}

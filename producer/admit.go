@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/text"
@@ -42,9 +43,9 @@ func (p *producer) enter(in *arrival) (arrived func(), refusal *pb.Error) {
 	const everyone = ""
 	switch {
 	case own+p.arriving[in.agent] >= limits.AgentBacklog:
-		return nil, record.Retryable(pb.CodeBacklogFull, time.Second, "%s has %d unfinished jobs, which is its limit; try again in a second", in.agent, limits.AgentBacklog)
+		return nil, protocol.Retryable(pb.CodeBacklogFull, time.Second, "%s has %d unfinished jobs, which is its limit; try again in a second", in.agent, limits.AgentBacklog)
 	case total+p.arriving[everyone] >= limits.Backlog:
-		return nil, record.Retryable(pb.CodeBacklogFull, 5*time.Second, "the backlog of %d jobs is full; try again in 5 seconds", limits.Backlog)
+		return nil, protocol.Retryable(pb.CodeBacklogFull, 5*time.Second, "the backlog of %d jobs is full; try again in 5 seconds", limits.Backlog)
 	}
 	p.arriving[in.agent]++
 	p.arriving[everyone]++
@@ -66,7 +67,7 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 		return nil, err
 	}
 	if account.Revoked {
-		return nil, record.Refusal(pb.CodeForbidden, "the credential of %s was revoked", in.agent)
+		return nil, protocol.Refusal(pb.CodeForbidden, "the credential of %s was revoked", in.agent)
 	}
 	rules, err := p.Policies.Of(account)
 	if err != nil {
@@ -80,7 +81,7 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 	if invalid != nil {
 		job.End(pb.StatusInvalid, invalid)
 	} else {
-		in.wait, _ = record.Wait(request.Wait) // readRequest has checked it
+		in.wait, _ = protocol.Wait(request.Wait) // readRequest has checked it
 		job.Withhold(rules.Denies)
 		p.plan(job, account, rules)
 	}
@@ -110,7 +111,7 @@ func (p *producer) pace(ctx context.Context, agent string, rules *registry.Polic
 		return fmt.Errorf("the queue cannot be reached, so no work is taken: %w", err)
 	}
 	if wait > 0 {
-		return record.Retryable(pb.CodeRateLimited, wait, "%s is over its rate of %s; try again in %s", agent, rate, wait.Round(time.Millisecond))
+		return protocol.Retryable(pb.CodeRateLimited, wait, "%s is over its rate of %s; try again in %s", agent, rate, wait.Round(time.Millisecond))
 	}
 	return nil
 }
@@ -149,7 +150,7 @@ func (p *producer) plan(job *record.Job, account registry.Account, rules *regist
 	job.RuleTier = tier
 	refusal := refuse(q, account, rules.Policy, time.Now())
 	if denied {
-		refusal = record.Refusal(pb.CodePolicyDenied, "the policy's rule %s forbids this command", rule)
+		refusal = protocol.Refusal(pb.CodePolicyDenied, "the policy's rule %s forbids this command", rule)
 	}
 	if refusal == nil {
 		refusal = cmp.Or(p.checkHeld(r.Agent), p.place(job))
@@ -170,7 +171,7 @@ func (p *producer) place(job *record.Job) *pb.Error {
 		r.Lane, r.LaneReason = pb.LaneGVisor, "no worker has the namespace lane"
 	}
 	if !served(r.Lane) {
-		return record.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which no worker has (%s); the operator can run 'airlock doctor'", workers[0].LaneProblem)
+		return protocol.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which no worker has (%s); the operator can run 'airlock doctor'", workers[0].LaneProblem)
 	}
 	if session := job.Request.Session; session != "" {
 		// A background job's ports can be reached only on its own worker.
@@ -220,7 +221,7 @@ func (p *producer) claimKey(ctx context.Context, job *record.Job) error {
 		return err
 	}
 	if claim.Request != mine.Request {
-		return record.Refusal(pb.CodeInvalidRequest, "the idempotency_key %q belongs to job %s, which asked for something else; use a new key", key, claim.Job)
+		return protocol.Refusal(pb.CodeInvalidRequest, "the idempotency_key %q belongs to job %s, which asked for something else; use a new key", key, claim.Job)
 	}
 	job.Result.Id = claim.Job
 	return nil

@@ -1,7 +1,7 @@
 package producer
 
 import (
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -11,7 +11,7 @@ func (p *producer) checkHeld(agent string) *pb.Error {
 	if held < bound {
 		return nil
 	}
-	return record.Refusal(pb.CodeQuotaExceeded,
+	return protocol.Refusal(pb.CodeQuotaExceeded,
 		"%s has %d jobs awaiting approval and may have %d (producer.agent_held); have them decided with 'airlock review', or cancel some",
 		agent, held, bound)
 }

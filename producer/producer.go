@@ -18,7 +18,6 @@ import (
 	"github.com/oklog/ulid/v2"
 
 	"github.com/airlock/airlock/classifier"
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/jobs"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/protocol"
@@ -72,7 +71,7 @@ func (p *producer) onRun(m *nats.Msg) {
 		return
 	}
 	respond := func(result *pb.Result) {
-		if err := bus.Respond(m, result); err != nil {
+		if err := protocol.Respond(m, result); err != nil {
 			p.Log.Warn("could not reply", "job", result.Id, "error", err)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
@@ -26,7 +26,7 @@ const (
 )
 
 func invalid(format string, args ...any) *pb.Error {
-	return record.Refusal(pb.CodeInvalidRequest, format, args...)
+	return protocol.Refusal(pb.CodeInvalidRequest, format, args...)
 }
 
 // readRequest decodes and checks a body. With a refusal, the request holds
@@ -34,7 +34,7 @@ func invalid(format string, args ...any) *pb.Error {
 func readRequest(header nats.Header, body []byte) (*pb.Request, *pb.Error) {
 	q, refusal := decodeRequest(header, body)
 	if refusal != nil {
-		return programOf(salvage(body, bus.IsProtobuf(header))), refusal
+		return programOf(salvage(body, protocol.IsProtobuf(header))), refusal
 	}
 	if refusal = validate(q); refusal == nil {
 		return q, nil
@@ -46,15 +46,15 @@ func readRequest(header nats.Header, body []byte) (*pb.Request, *pb.Error) {
 
 func decodeRequest(header nats.Header, body []byte) (*pb.Request, *pb.Error) {
 	q := &pb.Request{}
-	command, plain := bus.Plain(header, body)
+	command, plain := protocol.Plain(header, body)
 	switch {
 	case len(body) > maxRequest:
-		return nil, record.Refusal(pb.CodeTooLarge,
+		return nil, protocol.Refusal(pb.CodeTooLarge,
 			"the request has %d bytes and the limit is %d; put large input in a file in the workspace", len(body), maxRequest)
-	case !bus.IsProtobuf(header) && looksProtobuf(body):
-		return nil, invalid("the request is not text; for protobuf, set the header Content-Type: %s", bus.Protobuf)
+	case !protocol.IsProtobuf(header) && looksProtobuf(body):
+		return nil, invalid("the request is not text; for protobuf, set the header Content-Type: %s", protocol.Protobuf)
 	case !plain:
-		if err := bus.Decode(header, body, q); err != nil {
+		if err := protocol.Decode(header, body, q); err != nil {
 			return nil, invalid("%v", err)
 		}
 	case wrappedJSON.MatchString(command):
@@ -109,7 +109,7 @@ func checkProgram(q *pb.Request) *pb.Error {
 	case q.Stdin != "" && len(q.StdinBase64) > 0:
 		return invalid("the request has both stdin and stdin_base64; send one")
 	case len(q.Argv)+len(q.Env)+len(q.Files) > maxEntries:
-		return record.Refusal(pb.CodeTooLarge, "argv, env and files have more than %d entries together", maxEntries)
+		return protocol.Refusal(pb.CodeTooLarge, "argv, env and files have more than %d entries together", maxEntries)
 	}
 	return nil
 }
@@ -123,7 +123,7 @@ func checkTexts(q *pb.Request) (refusal *pb.Error) {
 			case strings.Contains(value, "\x00"):
 				refusal = invalid("%s has a NUL byte", field)
 			case len(value) > limit:
-				refusal = record.Refusal(pb.CodeTooLarge, "%s has %d bytes and the limit is %d", field, len(value), limit)
+				refusal = protocol.Refusal(pb.CodeTooLarge, "%s has %d bytes and the limit is %d", field, len(value), limit)
 			}
 		}
 	}
@@ -151,13 +151,13 @@ func checkOptions(q *pb.Request) *pb.Error {
 			return invalid("%.80q in files must be a relative path within the working directory, or lie under /tmp/", name)
 		}
 	}
-	timeout, err := record.Duration("timeout", q.Timeout, 1)
+	timeout, err := protocol.Duration("timeout", q.Timeout, 1)
 	if err == nil {
-		_, err = record.Wait(q.Wait)
+		_, err = protocol.Wait(q.Wait)
 	}
 	switch {
 	case err != nil:
-		return record.AsRefusal(err)
+		return protocol.AsRefusal(err)
 	case timeout == 0:
 		return invalid("timeout must be above zero; leave it out to get the policy's")
 	case q.Workspace != "" && !filepath.IsAbs(q.Workspace) && q.Workspace != "~" && !strings.HasPrefix(q.Workspace, "~/"):

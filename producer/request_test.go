@@ -7,7 +7,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -47,7 +47,7 @@ func TestARefusedRequestKeepsOnlyItsProgram(t *testing.T) {
 	} {
 		header := nats.Header{}
 		if c.protobuf {
-			header.Set("Content-Type", bus.Protobuf)
+			header.Set("Content-Type", protocol.Protobuf)
 		}
 		q, refusal := readRequest(header, []byte(strings.ReplaceAll(c.body, "$S", secret)))
 		if !strings.Contains(refusal.GetMessage(), c.cause) || strings.TrimSpace(record.CommandLine(q)) != c.command ||

@@ -13,6 +13,7 @@ import (
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/jobs"
 	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
@@ -179,11 +180,11 @@ func (r *run) checkStanding() error {
 	case err != nil:
 		return err
 	case account.Revoked:
-		return record.Refusal(pb.CodeForbidden, "the credential of %s was revoked", r.agent)
+		return protocol.Refusal(pb.CodeForbidden, "the credential of %s was revoked", r.agent)
 	case account.Paused != "":
 		return account.PausedRefusal()
 	case current.Version != r.job.PolicyVersion:
-		return record.Refusal(pb.CodePolicyDenied, "its agent's policy was replaced while it waited to run; send it again")
+		return protocol.Refusal(pb.CodePolicyDenied, "its agent's policy was replaced while it waited to run; send it again")
 	}
 	return nil
 }
@@ -221,10 +222,10 @@ func (r *run) fail(err error) {
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		refusal = diskFull(r.tightest())
 	case errors.As(err, &cwd), errors.Is(err, sandbox.ErrBadJob):
-		refusal = record.Refusal(pb.CodeInvalidRequest, "%v", err)
+		refusal = protocol.Refusal(pb.CodeInvalidRequest, "%v", err)
 	default:
 		r.Log.Error("a job failed", "job", r.job.ID(), "error", err)
-		refusal = record.Refusal(pb.CodeSandboxFailed, "%v", err)
+		refusal = protocol.Refusal(pb.CodeSandboxFailed, "%v", err)
 	}
 	status := pb.StatusFailed
 	switch refusal.Code {

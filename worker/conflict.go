@@ -9,8 +9,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/queue"
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/promote"
@@ -51,7 +51,7 @@ func (r *run) checkHost() error {
 	left, err := r.promoter.Check(set, r.name, r.layer != "")
 	if conflict, ok := errors.AsType[*promote.ConflictError](err); ok {
 		r.job.ChangeSet, r.report.WipedRoots = r.name, nil // what it wrote can still be fetched
-		return record.Refusal(pb.CodeConflict, "%s %s", conflict.Path, conflict.Reason)
+		return protocol.Refusal(pb.CodeConflict, "%s %s", conflict.Path, conflict.Reason)
 	}
 	if err != nil {
 		r.Log.Warn("could not look for conflicts yet; applying will", "job", r.job.ID(), "error", err)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -74,6 +75,6 @@ func unreported(cause error, wroteNetwork bool) *pb.Error {
 	if wroteNetwork {
 		next = "it has written to the network, so check the remote side before you send it again"
 	}
-	return record.Refusal(pb.CodeReportFailed, "it ran, but no monitor could check the run (%s), so none of its changes was applied; %s",
+	return protocol.Refusal(pb.CodeReportFailed, "it ran, but no monitor could check the run (%s), so none of its changes was applied; %s",
 		text.Clip(cause.Error(), 300), next)
 }

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/airlock/airlock/internal/policy"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/secretfiles"
@@ -20,7 +20,7 @@ func denyBelow(rules *policy.Policy, home string, m policy.Mounts, requested str
 	}
 	holding, complete := secretFiles.Holding(m.Workspace, names)
 	if !complete {
-		return m, record.Refusal(pb.CodePolicyDenied, "the workspace %s has over %d directories, too many to search for the relative paths of deny; "+
+		return m, protocol.Refusal(pb.CodePolicyDenied, "the workspace %s has over %d directories, too many to search for the relative paths of deny; "+
 			"name a deeper one", text.Line(m.Workspace), secretfiles.MaxDirectories)
 	}
 	return rules.Resolve(home, requested, holding...)

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/shell"
@@ -76,7 +76,7 @@ func (r *run) runSandbox(job sandbox.Job) (err error) {
 	if cwd := (*sandbox.CwdError)(nil); errors.As(err, &cwd) && r.job.Request.Cwd == "" && job.Cwd != r.workspace() {
 		// Running it in another directory than the agent believes could do harm, so this job is refused.
 		r.forgetDirectory()
-		return record.Refusal(pb.CodeInvalidRequest, "the session's directory %s is gone, so the session is back in its workspace; send the command again if it should run there", text.Line(job.Cwd))
+		return protocol.Refusal(pb.CodeInvalidRequest, "the session's directory %s is gone, so the session is back in its workspace; send the command again if it should run there", text.Line(job.Cwd))
 	}
 	if r.outcome.Cold && len(r.lanes) > 1 && spec.Reuse {
 		// An agent that starts work here will soon need the other lane too.
@@ -94,9 +94,9 @@ func (r *run) forgetDirectory() {
 
 func (r *run) sandboxJob() (job sandbox.Job, err error) {
 	q, limits := r.job.Request, r.rules.Limits
-	timeout, _ := record.Duration("timeout", q.Timeout, limits.Timeout) // the producer has checked it
+	timeout, _ := protocol.Duration("timeout", q.Timeout, limits.Timeout) // the producer has checked it
 	job = sandbox.Job{
-		Script: q.Command, Argv: q.Argv, Cwd: r.cwd, Env: r.env, Stdin: record.Bytes(q.Stdin, q.StdinBase64),
+		Script: q.Command, Argv: q.Argv, Cwd: r.cwd, Env: r.env, Stdin: protocol.Bytes(q.Stdin, q.StdinBase64),
 		Files: map[string][]byte{}, Timeout: min(timeout, limits.Timeout), CPU: limits.CPU, Output: limits.Output,
 		Layers: map[string]string{}, Private: r.privateMounts(), CaptureState: r.session != nil && !q.Background,
 		Collect: r.collect, Activity: r.observe, Peers: r.peers(), Urgent: q.Priority == queue.Priorities[0],
@@ -111,7 +111,7 @@ func (r *run) sandboxJob() (job sandbox.Job, err error) {
 	if q.Command != "" && !r.rules.Sandbox.Shell {
 		job.Script = ""
 		if job.Argv, err = shell.Split(q.Command, r.home); err != nil {
-			return job, record.Refusal(pb.CodePolicyDenied, "the policy allows no shell, and %v", err)
+			return job, protocol.Refusal(pb.CodePolicyDenied, "the policy allows no shell, and %v", err)
 		}
 	}
 	for _, root := range r.roots {
@@ -155,9 +155,9 @@ func (r *run) privateMounts() map[string]string {
 }
 
 func (r *run) output(stream string) *capture.Output {
-	subject := bus.Output + r.agent + "." + r.job.ID()
+	subject := protocol.Output + r.agent + "." + r.job.ID()
 	live := func(offset int64, data []byte) {
-		header := nats.Header{bus.HeaderStream: {stream}, bus.HeaderOffset: {strconv.FormatInt(offset, 10)}}
+		header := nats.Header{protocol.HeaderStream: {stream}, protocol.HeaderOffset: {strconv.FormatInt(offset, 10)}}
 		_ = r.Bus.Front.PublishMsg(&nats.Msg{Subject: subject, Header: header, Data: data}) // readers fill gaps from the logs
 	}
 	if r.rules.RedactReplies {
@@ -172,8 +172,8 @@ func (r *run) closeOutput(stdout, stderr *capture.Output) error {
 	result := r.job.Result
 	out, outErr := stdout.Close(r.rules.RedactReplies)
 	errs, errErr := stderr.Close(r.rules.RedactReplies)
-	result.Stdout, result.StdoutBase64 = record.Text(out.Data)
-	result.Stderr, result.StderrBase64 = record.Text(errs.Data)
+	result.Stdout, result.StdoutBase64 = protocol.Text(out.Data)
+	result.Stderr, result.StderrBase64 = protocol.Text(errs.Data)
 	result.StdoutBytes, result.StdoutOmitted, result.StderrBytes, result.StderrOmitted = out.Size, out.Omitted, errs.Size, errs.Omitted
 	r.report.OutputSecrets = slices.Compact(slices.Sorted(slices.Values(append(out.Secrets, errs.Secrets...))))
 	if out.Masked || errs.Masked {
@@ -193,7 +193,7 @@ func (r *run) observe(a *pb.Activity) {
 		return
 	}
 	if data, err := wirejson.Marshal(record.Redacted(a)); err == nil {
-		_ = r.Bus.Front.Publish(bus.Activity+r.agent+"."+a.JobId, data) // the record does not depend on it
+		_ = r.Bus.Front.Publish(protocol.Activity+r.agent+"."+a.JobId, data) // the record does not depend on it
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/policy"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -162,7 +162,7 @@ func (r *run) checkWriteBack() error {
 		}
 		name := strings.TrimPrefix(text.RawPath(c.Path), "/")
 		if m.Overwritten(read(r.draft.Before(), name), read(r.draft.After(), name)) {
-			return record.Refusal(pb.CodePolicyDenied, "it wrote asterisks over a secret in %s, so none of its changes can be applied; "+
+			return protocol.Refusal(pb.CodePolicyDenied, "it wrote asterisks over a secret in %s, so none of its changes can be applied; "+
 				"the asterisks in output only mask the real value, so change just the lines that you mean, as with sed or >>", text.Line(c.Path))
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/disk"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/sandbox"
@@ -44,7 +44,7 @@ type storage struct {
 }
 
 func diskFull(space disk.Space) *pb.Error {
-	return record.Refusal(pb.CodeDiskFull,
+	return protocol.Refusal(pb.CodeDiskFull,
 		"Airlock's disk has no room for it (%s); write less in one command, or ask the operator to free space", space)
 }
 
@@ -128,7 +128,7 @@ func (r *run) checkStorage() *pb.Error {
 		})
 	}
 	if kept+own > s.bound {
-		return record.Refusal(pb.CodeQuotaExceeded,
+		return protocol.Refusal(pb.CodeQuotaExceeded,
 			"%s may keep %s in Airlock (retention.agent_bytes, or half of the disk's room), has %s in held changes and sessions, "+
 				"and this job needs more than the rest; have held jobs approved, cancel them, clear the sessions' /tmp, or write less",
 			r.agent, text.Bytes(s.bound), text.Bytes(kept))

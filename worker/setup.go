@@ -14,6 +14,7 @@ import (
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/jobs"
 	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -132,15 +133,15 @@ func (r *run) resolve() (err error) {
 		r.mounts, err = r.rules.Resolve(r.home, requested)
 	}
 	if errors.Is(err, policy.ErrWorkspaceOutside) {
-		return record.Refusal(pb.CodePolicyDenied, "%v", err)
+		return protocol.Refusal(pb.CodePolicyDenied, "%v", err)
 	}
 	if err != nil {
-		return record.Refusal(pb.CodeBadWorkspace, "%v", err)
+		return protocol.Refusal(pb.CodeBadWorkspace, "%v", err)
 	}
 	workspace := r.mounts.Workspace
 	for _, own := range r.hidden {
 		if within(workspace, own) {
-			return record.Refusal(pb.CodePolicyDenied, "the workspace %s is Airlock's own state, which no job may see", workspace)
+			return protocol.Refusal(pb.CodePolicyDenied, "the workspace %s is Airlock's own state, which no job may see", workspace)
 		}
 	}
 	if r.mounts, err = denyBelow(r.rules.Policy, r.home, r.mounts, requested); err != nil {

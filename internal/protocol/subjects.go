@@ -23,9 +23,6 @@ const (
 	HeaderOffset = "Airlock-Offset"
 )
 
-// Protobuf is the Content-Type of a binary message.
-const Protobuf = "application/protobuf"
-
 // InboxPrefix is the only prefix under which a user may ask for replies.
 func InboxPrefix(user string) string { return "_INBOX_" + user }
 

@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/wirejson"
@@ -20,7 +19,7 @@ func (c *console) verb(r *http.Request, who person) (any, error) {
 		return nil, err
 	}
 	verb, request := r.PathValue("verb"), &pb.JobRequest{}
-	if err := bus.Decode(nil, body, request); err != nil {
+	if err := protocol.Decode(nil, body, request); err != nil {
 		return nil, protocol.Refusal(pb.CodeInvalidRequest, "%v", err)
 	}
 	// A page can be hours old, so here the gate may not fill the digest in.

@@ -3,6 +3,7 @@ package gate
 import (
 	"time"
 
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -22,14 +23,14 @@ func Stalled(job *record.Job, w Wait) *pb.Error {
 	case !job.Queued():
 		return nil
 	case w.Unserved >= w.UnservedExpiry && job.Pool != "":
-		return record.Refusal(pb.CodeQueueExpired,
+		return protocol.Refusal(pb.CodeQueueExpired,
 			"for %s no worker in the pool %q served the %s lane; check the policy's pool against 'airlock workers'",
 			w.UnservedExpiry, job.Pool, job.Result.Lane)
 	case w.Unserved >= w.UnservedExpiry:
-		return record.Refusal(pb.CodeQueueExpired, "for %s no worker served the %s lane; see 'airlock workers'",
+		return protocol.Refusal(pb.CodeQueueExpired, "for %s no worker served the %s lane; see 'airlock workers'",
 			w.UnservedExpiry, job.Result.Lane)
 	case job.QueuedAt != nil && w.Now.Sub(job.QueuedAt.AsTime()) >= w.Expiry:
-		return record.Refusal(pb.CodeQueueExpired, "its turn did not come within %s (producer.queue_expiry)", w.Expiry)
+		return protocol.Refusal(pb.CodeQueueExpired, "its turn did not come within %s (producer.queue_expiry)", w.Expiry)
 	}
 	return nil
 }
