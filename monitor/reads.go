@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -23,16 +24,26 @@ import (
 
 const maxCombined = 5000
 
-func (m *monitor) read(ctx context.Context, c call, job *record.Job, names []string, page proto.Message) (proto.Message, error) {
-	rules, err := m.Policies.Parse(job.Policy)
-	if err != nil {
-		return nil, err
-	}
+// read asks the jobs' pool for a page. Whatever one of their policies hides is hidden in all of it.
+func (m *monitor) read(ctx context.Context, c call, names []string, page proto.Message, jobs ...*record.Job) (proto.Message, error) {
+	job := jobs[len(jobs)-1]
+	read := &record.Read{Verb: c.verb, Request: c.JobRequest, Names: names, Running: job.Executing()}
 	// A reviewer must see the very bytes that are up for approval.
-	redact := rules.RedactReplies && (c.user.Role != registry.Reviewer || c.verb == "logs")
-	read := &record.Read{Verb: c.verb, Request: c.JobRequest, Names: names, Redact: redact, Running: job.Executing()}
+	exact := c.user.Role == registry.Reviewer && c.verb != "logs"
+	for _, each := range jobs {
+		rules, err := m.Policies.Parse(each.Policy)
+		if err != nil {
+			return nil, err
+		}
+		read.Redact = read.Redact || rules.RedactReplies && !exact
+		scope := &record.Scope{Policy: each.Policy, Workspace: each.Result.Workspace}
+		known := slices.ContainsFunc(read.Masked, func(other *record.Scope) bool { return proto.Equal(other, scope) })
+		if rules.MaskSecrets && !exact && !known && c.verb != "logs" { // logs are masked as they are written
+			read.Masked = append(read.Masked, scope)
+		}
+	}
 	read.UndoRound = job.GetUndo().GetRound()
-	err = m.Bus.Call(ctx, bus.PoolReads(job.Pool), time.Minute, read, page)
+	err := m.Bus.Call(ctx, bus.PoolReads(job.Pool), time.Minute, read, page)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return nil, protocol.Retryable(pb.CodeUnavailable, time.Second, "job %s keeps its files in the pool %q, where no worker runs", job.ID(), job.Pool)
 	}
@@ -50,14 +61,14 @@ func (m *monitor) logs(ctx context.Context, c call, job *record.Job) (proto.Mess
 	if whole && !job.Executing() {
 		return protocol.NewChunk(data[min(c.Offset, int64(len(data))):], c.Offset, false), nil
 	}
-	return m.read(ctx, c, job, []string{job.Run()}, &pb.Chunk{})
+	return m.read(ctx, c, []string{job.Run()}, &pb.Chunk{}, job)
 }
 
 func (m *monitor) changes(ctx context.Context, c call, job *record.Job) (proto.Message, error) {
 	if job.ChangeSet == "" {
 		return &pb.ChangeList{}, nil
 	}
-	return m.read(ctx, c, job, []string{job.ChangeSet}, &pb.ChangeList{})
+	return m.read(ctx, c, []string{job.ChangeSet}, &pb.ChangeList{}, job)
 }
 
 func (m *monitor) fetch(ctx context.Context, c call, job *record.Job) (proto.Message, error) {
@@ -70,7 +81,7 @@ func (m *monitor) fetch(ctx context.Context, c call, job *record.Job) (proto.Mes
 	for earlier := m.Jobs.Peek(job.After); c.Before && earlier != nil; earlier = m.Jobs.Peek(earlier.After) {
 		names = append([]string{earlier.ChangeSet}, names...)
 	}
-	return m.read(ctx, c, job, names, &pb.Chunk{})
+	return m.read(ctx, c, names, &pb.Chunk{}, job)
 }
 
 // inWorkspace makes a path that is relative to the job's workspace absolute.
@@ -89,7 +100,7 @@ func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
 	if len(ids) > maxCombined {
 		return nil, protocol.Refusal(pb.CodeTooLarge, "a diff combines at most %d jobs", maxCombined)
 	}
-	var last *record.Job
+	var combined []*record.Job
 	var names []string
 	for _, id := range ids {
 		job, err := m.find(ctx, c, id)
@@ -99,15 +110,15 @@ func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
 		if job.ChangeSet == "" {
 			continue
 		}
-		if last != nil && last.Pool != job.Pool {
-			return nil, protocol.Refusal(pb.CodeInvalidRequest, "jobs %s and %s ran in different pools, so their diffs cannot be combined", last.ID(), id)
+		if len(combined) > 0 && combined[0].Pool != job.Pool {
+			return nil, protocol.Refusal(pb.CodeInvalidRequest, "jobs %s and %s ran in different pools, so their diffs cannot be combined", combined[0].ID(), id)
 		}
-		last, names = job, append(names, job.ChangeSet)
+		combined, names = append(combined, job), append(names, job.ChangeSet)
 	}
-	if last == nil {
+	if len(combined) == 0 {
 		return &pb.Chunk{}, nil
 	}
-	return m.read(ctx, c, last, names, &pb.Chunk{})
+	return m.read(ctx, c, names, &pb.Chunk{}, combined...)
 }
 
 // requestPage serves the request as JSON: all that the agent sent, where a result shows only the command's start.

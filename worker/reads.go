@@ -52,14 +52,18 @@ func (w *worker) readPage(read *record.Read) (proto.Message, error) {
 	q := read.Request
 	switch read.Verb {
 	case "changes":
-		return w.changesPage(read.Names[0], int(q.GetOffset()))
+		return w.changesPage(read)
 	case "fetch":
 		file, err := w.openFetched(read)
 		if err != nil {
 			return nil, err
 		}
 		defer func() { _ = file.Close() }()
-		return chunk(file, file.Size(), read)
+		masker, err := w.fetchMasker(read, file)
+		if err != nil {
+			return nil, err
+		}
+		return chunk(file, file.Size(), read, masker)
 	case "diff":
 		path, err := w.diffFile(read)
 		if err != nil {
@@ -74,10 +78,14 @@ func (w *worker) readPage(read *record.Read) (proto.Message, error) {
 	return page, err
 }
 
-func (w *worker) changesPage(name string, offset int) (*pb.ChangeList, error) {
-	changes, total, err := w.store.Changes(name, offset, 1000)
+func (w *worker) changesPage(read *record.Read) (*pb.ChangeList, error) {
+	masker, err := w.readMasker(read, nil)
+	if err != nil {
+		return nil, err
+	}
+	changes, total, err := w.store.Changes(read.Names[0], int(read.Request.GetOffset()), 1000)
 	page, size := &pb.ChangeList{Total: int64(total)}, 0
-	for _, change := range changes {
+	for _, change := range maskChanges(masker, changes) {
 		page.Changes = append(page.Changes, change)
 		if size += proto.Size(change); size > protocol.ChunkSize {
 			break
@@ -88,7 +96,8 @@ func (w *worker) changesPage(name string, offset int) (*pb.ChangeList, error) {
 
 // diffFile writes a diff out once for its first page, so that later pages are cheap and agree with it.
 func (w *worker) diffFile(read *record.Read) (string, error) {
-	path := w.logFile(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q%q", read.Names, read.Request.GetPath()))), diffSuffix)
+	key := fmt.Appendf(nil, "%q%q%d", read.Names, read.Request.GetPath(), len(read.Masked))
+	path := w.logFile(fmt.Sprintf("%x", sha256.Sum256(key)), diffSuffix)
 	if _, err := os.Stat(path); err == nil && read.Request.GetOffset() > 0 {
 		return path, nil
 	}
@@ -96,7 +105,7 @@ func (w *worker) diffFile(read *record.Read) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := errors.Join(w.store.Diff(file, read.Request.GetPath(), read.Names...), file.Close()); err != nil {
+	if err := errors.Join(w.store.Diff(file, read.Request.GetPath(), read.Names...), w.maskDiff(read, file), file.Close()); err != nil {
 		_ = os.Remove(file.Name()) // or else it is collected
 		return "", err
 	}
@@ -113,20 +122,21 @@ func fileChunk(path string, read *record.Read) (*pb.Chunk, error) {
 	if err != nil {
 		return nil, err
 	}
-	return chunk(file, info.Size(), read)
+	return chunk(file, info.Size(), read, nil)
 }
 
-func chunk(file io.ReaderAt, size int64, read *record.Read) (*pb.Chunk, error) {
+func chunk(file io.ReaderAt, size int64, read *record.Read, masker *secrets.Masker) (*pb.Chunk, error) {
 	offset := min(read.Request.GetOffset(), size)
 	end := min(offset+protocol.ChunkSize, size)
 	from, to := offset, end
-	if read.Redact {
+	if read.Redact || masker != nil {
 		from, to = max(offset-secrets.Context, 0), min(end+secrets.Context, size)
 	}
 	data := make([]byte, to-from)
 	if n, err := file.ReadAt(data, from); n < len(data) {
 		return nil, err
 	}
+	masker.Mask(data)
 	if read.Redact {
 		secrets.Mask(data)
 	}
