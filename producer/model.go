@@ -2,6 +2,7 @@ package producer
 
 import (
 	"context"
+	"runtime/debug"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -58,6 +59,7 @@ func (p *producer) loadModel(ctx context.Context) error {
 		return err
 	}
 	p.loaded = version
+	debug.FreeOSMemory() // ONNX Runtime has its own copy, and ours may be hundreds of megabytes
 	p.Log.Info("loaded a model", "model", p.model.Version())
 	return nil
 }

@@ -20,18 +20,12 @@ import (
 // route picks a job's lane from what its request shows, and notes what the worker must still look at.
 func route(job *record.Job, v classifier.Verdict, isolation string) {
 	q := job.Request
-	facts := lane.Facts{
-		Isolation: isolation, Dangerous: v.Label != pb.LabelSafe, Score: v.Score,
-		Opaque: wireText(v.Opaque), Variables: slices.Collect(maps.Keys(q.Env)),
-	}
-	dirs, known := lane.GitDirs(record.CommandLine(q), v.Commands)
-	switch {
-	case q.Code != "":
+	facts := v.LaneFacts(record.CommandLine(q))
+	facts.Isolation, facts.Opaque, facts.Variables = isolation, wireText(facts.Opaque), slices.Collect(maps.Keys(q.Env))
+	if q.Code != "" {
 		facts.Opaque = "it is a program"
-	case !known && facts.Opaque == "":
-		facts.Opaque = "runs git in a directory that the text does not show"
 	}
-	job.GitDirs = dirs
+	job.GitDirs, _ = lane.GitDirs(record.CommandLine(q), v.Commands)
 	job.Result.Lane, job.Result.LaneReason = lane.Decide(facts)
 }
 
