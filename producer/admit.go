@@ -62,6 +62,9 @@ func (p *producer) enter(in *arrival) (arrived func(), refusal *pb.Error) {
 // admit turns a request into a recorded job: queued, or ended if it is invalid
 // or denied. An error means that there is no job.
 func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) {
+	if err := p.checkLogSpace(ctx); err != nil {
+		return nil, err
+	}
 	account, err := p.Registry.Account(ctx, in.agent)
 	if err != nil {
 		return nil, err

@@ -17,6 +17,7 @@ import (
 // collectGarbage removes old output, change sets, undo data and sessions. It
 // never touches what belongs to an open job.
 func (w *worker) collectGarbage() {
+	w.group.Every(5*time.Second, w.relieveDisk)
 	keep := w.Config.Retention
 	every := max(min(keep.Output, keep.Undo, w.Config.Review.SessionIdle, 50*time.Minute)/10, time.Second)
 	for pause := min(every, 10*time.Second); bus.Sleep(w.group.Context, pause); pause = every {

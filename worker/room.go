@@ -57,25 +57,23 @@ func (w *worker) tightest() disk.Space {
 	return data
 }
 
-func (w *worker) awaitSpace(ctx context.Context, enough func(disk.Space) bool) {
-	ctx, cancel := context.WithTimeout(ctx, releaseWait)
-	defer cancel()
-	for !enough(w.tightest()) && bus.Sleep(ctx, 10*time.Millisecond) {
+func notFull(space disk.Space) bool { return !space.Full() }
+
+// awaitSpace reports whether there is enough, now or after releaseWait.
+func (w *worker) awaitSpace(ctx context.Context, enough func(disk.Space) bool) bool {
+	deadline := time.Now().Add(releaseWait)
+	for !enough(w.tightest()) {
+		if time.Now().After(deadline) || !bus.Sleep(ctx, 10*time.Millisecond) {
+			return false
+		}
 	}
+	return true
 }
 
 // checkRoom refuses a job while the disk is full, and notes how much it may write.
 func (r *run) checkRoom() error {
-	if r.tightest().Full() {
-		r.awaitSpace(r.command, func(space disk.Space) bool { return !space.Full() })
-		for _, agent := range r.agents() {
-			if disk.Of(r.data).Full() {
-				r.trimUnneeded(agent)
-			}
-		}
-		if space := r.tightest(); space.Full() {
-			return diskFull(space)
-		}
+	if !r.awaitSpace(r.command, notFull) {
+		return diskFull(r.tightest())
 	}
 	r.stored.room, r.stored.limit = disk.Of(r.data).Room(), disk.Of(r.Config.Worker.RunDir).JobLimit()
 	return nil
@@ -148,6 +146,19 @@ func roomyTarget(bound, kept int64) int64 {
 		return bound
 	}
 	return bound - bound/4
+}
+
+// relieveDisk removes what nobody needs while the pool's disk is full, whatever filled it.
+func (w *worker) relieveDisk(ctx context.Context) {
+	// A job that filled it gives the space back by itself.
+	if w.awaitSpace(ctx, notFull) {
+		return
+	}
+	for _, agent := range w.agents() {
+		if disk.Of(w.data).Full() {
+			w.trimUnneeded(agent)
+		}
+	}
 }
 
 // trimUnneeded removes all of an agent's output and change sets that nobody needs. Its sessions stay.

@@ -56,3 +56,10 @@ func TestTheEstimateGrowsUntilTheFilesAreMeasured(t *testing.T) {
 		t.Errorf("%d, %v", got, ledger.Runs())
 	}
 }
+
+func TestVersion1Opens(t *testing.T) {
+	ledger := Of("testdata/v1", "bot")
+	if got, known := ledger.Estimate(); got != 40960 || !known || !slices.Equal(ledger.Runs(), []string{"01JB8Z3V5N6Q7R8S9T0V1W2X3Y-1"}) {
+		t.Errorf("%d, %v, %v", got, known, ledger.Runs())
+	}
+}
