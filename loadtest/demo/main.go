@@ -30,7 +30,9 @@ type demo struct {
 	stack                *solo.Stack
 	work, session        string
 	agent, first, second *client.Client
-	err                  error
+	// coder has its edits applied automatically, as under the coding preset.
+	coder *client.Client
+	err   error
 }
 
 func main() {
@@ -55,6 +57,7 @@ func run(ctx context.Context, binary string) error {
 	d.makeDecoys()
 	keep := func(c *client.Client, err error) *client.Client { d.check(err); return c }
 	d.agent = keep(stack.Agent(ctx, "tidy-bot", fmt.Sprintf(policy, d.work)))
+	d.coder = keep(stack.Agent(ctx, "code-bot", fmt.Sprintf(policy, d.work)+"approvals:\n  medium: auto\n"))
 	d.first, d.second = keep(stack.User(ctx, "first-reviewer", "reviewer")), keep(stack.User(ctx, "second-reviewer", "reviewer"))
 	d.story()
 	return errors.Join(d.err, stack.Stop())

@@ -41,11 +41,7 @@ func (d *demo) story() {
 	d.approve(d.first, removal, pb.ChangeApplied)
 	d.count("old_project", 0)
 
-	d.heading("An overwrite that loses what people wrote is held")
-	d.expect(d.send("echo done > minutes.txt", "Note that I am done."), pb.ChangeHeld)
-
-	d.heading("An agent's own scratch file goes without a question")
-	d.scratch()
+	d.coding()
 
 	d.heading("A protected file needs two people")
 	entry := d.expect(d.send("echo refund,100 >> ledger.csv", "Book the refund."), pb.ChangeHeld)
@@ -62,14 +58,20 @@ func (d *demo) story() {
 	d.query("SELECT job_id, decision, reviewer, tier FROM approvals ORDER BY recorded_at")
 }
 
-// scratch works in a session, which is what makes a file the agent's own.
-func (d *demo) scratch() {
-	d.session = "scratch"
-	defer func() { d.session = "" }()
+// coding works in a session, which is what makes a file the agent's own.
+func (d *demo) coding() {
+	tidier := d.agent
+	d.agent, d.session = d.coder, "coding"
+	defer func() { d.agent, d.session = tidier, "" }()
+
+	d.heading("A coding agent's own scratch file comes and goes without a question")
 	d.expect(d.send("echo try > scratch.txt", "Try something out."), pb.ChangeApplied)
 	d.count("scratch.txt", 1)
 	d.expect(d.send("rm scratch.txt", "Clean up after myself."), pb.ChangeApplied)
 	d.count("scratch.txt", 0)
+
+	d.heading("Its overwrite of what people wrote is held")
+	d.expect(d.send("echo done > minutes.txt", "Note that I am done."), pb.ChangeHeld)
 }
 
 func (d *demo) heading(title string) {

@@ -18,7 +18,7 @@ func (s *survey) markDisposable(c *change) {
 	switch {
 	case c.has(record.MarkProtected):
 	case c.to != "" && !s.globbed(c.to):
-	case c.Op == pb.OpRenamed && !(s.globbed(c.from) && s.replaceable(c, c.from)):
+	case c.Op == pb.OpRenamed && (!s.globbed(c.from) || !s.replaceable(c, c.from)):
 		c.mark(record.MarkIntoDisposable)
 	case s.globbed(c.path()) && s.replaceable(c, c.path()):
 		c.mark(record.MarkDisposable)
