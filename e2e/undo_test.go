@@ -14,7 +14,7 @@ import (
 var unasked = rig.Policy{"approvals.medium": "auto", "approvals.high": "auto", "sandbox.filesystem.disposable": []string{"build"}}
 
 func TestTheOnlyCopyIsNeverEvicted(t *testing.T) {
-	r := rig.Start(t, "retention.undo_bytes=1MiB")
+	r := rig.Start(t, "AIRLOCK_RETENTION_UNDO_BYTES=1MiB")
 	a := r.Agent(t, "", unasked)
 	large := strings.Repeat("data\n", 300_000)
 	rig.Write(t, a.Path("large"), large)

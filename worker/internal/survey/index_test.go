@@ -12,9 +12,10 @@ func TestSameIndex(t *testing.T) {
 		l.remove(".git")
 		l.git("init", "--object-format="+format)
 		l.write("a.txt", "a\n")
-		l.git("add", "a.txt")
+		l.write("d/old", "old\n")
+		l.commit("first")
 		staged := l.read(".git/index")
-		l.must(os.Chtimes(l.path("a.txt"), time.Unix(1e9, 0), time.Unix(1e9, 0)))
+		l.must(os.Chtimes(l.path("d/old"), time.Unix(1e9, 0), time.Unix(1e9, 0)))
 		l.git("status")
 		if now := l.read(".git/index"); now == staged || !SameIndex([]byte(staged), []byte(now)) {
 			t.Errorf("%s: the index was not refreshed, or that counts as a change", format)

@@ -1,6 +1,7 @@
 package gitread
 
 import (
+	"bytes"
 	"crypto/sha1"
 	"crypto/sha256"
 	"slices"
@@ -8,17 +9,17 @@ import (
 
 // SameIndex reports whether two index files can be read, and have the same entries.
 func SameIndex(a, b []byte) bool {
-	same := false
-	// The file does not say which hash its repository uses, so they must agree under each that fits.
-	for _, idSize := range []int{sha1.Size, sha256.Size} {
-		x, errX := parseIndex(a, idSize)
-		y, errY := parseIndex(b, idSize)
-		if errX != nil || errY != nil {
-			continue
-		}
-		if same = slices.Equal(x, y); !same {
-			return false
+	x, errX := parseIndex(a, indexIDSize(a))
+	y, errY := parseIndex(b, indexIDSize(b))
+	return errX == nil && errY == nil && slices.Equal(x, y)
+}
+
+// indexIDSize tells a repository's hash by the checksum that ends its index.
+func indexIDSize(data []byte) int {
+	if end := len(data) - sha256.Size; end > 0 {
+		if sum := sha256.Sum256(data[:end]); bytes.Equal(sum[:], data[end:]) {
+			return sha256.Size
 		}
 	}
-	return same
+	return sha1.Size
 }
