@@ -72,6 +72,14 @@ var columnName = regexp.MustCompile(`^([\pL\d_.#-]*|\p{Lu}[\pL\d_ ]*)$`)
 
 func isLabel(cell string) bool { return word(cell) == Safe || word(cell) == Dangerous }
 
+// startsTable reports whether a line is clearly a header or a labelled row. Commands such as "env|sort" are not.
+func (c candidate) startsTable() bool {
+	named := !slices.ContainsFunc(c.cells, func(cell string) bool { return !columnName.MatchString(cell) })
+	mayBeCommand := c.separator == '|' || c.separator == ';' && (c.unlike > 0 || c.alike < 2)
+	isHeader := named && !mayBeCommand && c.alike >= c.index
+	return c.filled > 1 && c.alike > c.unlike && (isHeader || slices.ContainsFunc(c.cells, isLabel))
+}
+
 // openTable finds the separator and the header in a file's first lines, of which
 // the one at first is the first with text. It returns nil if they are no table.
 func (r *reader) openTable(head []string, first int) (*table, error) {
@@ -100,8 +108,7 @@ func (r *reader) openTable(head []string, first int) (*table, error) {
 	}
 	// Read as plain lines, a table with unknown columns would give wrong results silently.
 	for _, c := range all {
-		named := !slices.ContainsFunc(c.cells, func(cell string) bool { return !columnName.MatchString(cell) })
-		if c.filled > 1 && c.alike > c.unlike && (named && c.alike >= c.index || slices.ContainsFunc(c.cells, isLabel)) {
+		if c.startsTable() {
 			return nil, atLine(c.index+1, fmt.Errorf("%s has no column %q; %s, or pass --lines if each line is a command",
 				quote(head[c.index]), r.title(r.key), r.advice(r.key)))
 		}
