@@ -24,8 +24,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/embedded"
 	"github.com/airlock/airlock/internal/lockfile"
+	"github.com/airlock/airlock/internal/stack"
 	"github.com/airlock/airlock/internal/testkit"
 )
 
@@ -35,13 +35,13 @@ func TestMain(m *testing.M) {
 	if home == "" {
 		os.Exit(m.Run())
 	}
-	stack, err := embedded.Start(context.Background(), config.Default(home), slog.Default())
+	services, err := stack.Start(context.Background(), config.Default(home), slog.Default())
 	if err != nil {
 		panic(err)
 	}
-	fmt.Println(pidOf(stack, "redis"), pidOf(stack, "clickhouse"))
+	fmt.Println(pidOf(services, "redis"), pidOf(services, "clickhouse"))
 	_, _ = io.Copy(io.Discard, os.Stdin)
-	_ = stack.Close()
+	_ = services.Close()
 }
 
 func must(t *testing.T, err error) {
@@ -63,8 +63,8 @@ func eventually(t *testing.T, check func() error) {
 	}
 }
 
-func pidOf(stack *embedded.Stack, name string) int {
-	for _, p := range stack.Processes() {
+func pidOf(services *stack.Stack, name string) int {
+	for _, p := range services.Processes() {
 		if p.Name == name {
 			return p.PID
 		}
@@ -154,13 +154,13 @@ func TestRestartKeepsDataAndFreePorts(t *testing.T) {
 	// Too long for a socket's path, and awkward in each server's configuration.
 	home := filepath.Join(t.TempDir(), strings.Repeat("long", 30), `a "b" & <c> $d 100%`)
 	first := config.Default(home)
-	stack := testkit.Start(t, first)
+	services := testkit.Start(t, first)
 	store(t, first)
-	if _, err := embedded.Start(t.Context(), config.Default(home), slog.Default()); !errors.Is(err, embedded.ErrRunning) {
+	if _, err := stack.Start(t.Context(), config.Default(home), slog.Default()); !errors.Is(err, stack.ErrRunning) {
 		t.Fatalf("a second stack: %v", err)
 	}
-	children := stack.Processes()[1:]
-	must(t, stack.Close())
+	children := services.Processes()[1:]
+	must(t, services.Close())
 	for _, p := range children {
 		must(t, gone(p.PID))
 	}
@@ -185,14 +185,14 @@ func TestRestartKeepsDataAndFreePorts(t *testing.T) {
 
 func TestKilledChildrenComeBack(t *testing.T) {
 	cfg := config.Default(t.TempDir())
-	stack := testkit.Start(t, cfg)
+	services := testkit.Start(t, cfg)
 	store(t, cfg)
-	for _, p := range stack.Processes()[1:] {
+	for _, p := range services.Processes()[1:] {
 		must(t, syscall.Kill(p.PID, syscall.SIGKILL))
 		eventually(t, func() error { return gone(p.PID) })
 	}
 	eventually(t, func() error { return stored(t, cfg) })
-	if got := stack.Processes(); len(got) != 3 {
+	if got := services.Processes(); len(got) != 3 {
 		t.Errorf("processes: %v", got)
 	}
 }
@@ -253,7 +253,7 @@ func TestFailedStartNamesTheCauseAndFreesTheHome(t *testing.T) {
 	cfg := config.Default(t.TempDir())
 	cfg.Runtimes.ClickHouse = filepath.Join(t.TempDir(), "empty.so")
 	must(t, os.WriteFile(cfg.Runtimes.ClickHouse, nil, 0o600))
-	if _, err := embedded.Start(t.Context(), cfg, slog.Default()); err == nil || !strings.Contains(err.Error(), "empty.so") {
+	if _, err := stack.Start(t.Context(), cfg, slog.Default()); err == nil || !strings.Contains(err.Error(), "empty.so") {
 		t.Fatalf("got %v", err)
 	}
 	testkit.Start(t, cfg, testkit.NoClickHouse)
@@ -261,16 +261,16 @@ func TestFailedStartNamesTheCauseAndFreesTheHome(t *testing.T) {
 
 func TestLogins(t *testing.T) {
 	cfg := config.Default(t.TempDir())
-	stack := testkit.Start(t, cfg)
+	services := testkit.Start(t, cfg)
 	store(t, cfg)
-	engine := pidOf(stack, "clickhouse")
+	engine := pidOf(services, "clickhouse")
 	writer, err := url.Parse(cfg.ClickHouse.URL)
 	must(t, err)
 	web, err := url.Parse(cfg.ClickHouse.HTTPURL)
 	must(t, err)
 
 	t.Run("the NATS accounts are apart", func(t *testing.T) {
-		front := connect(t, "", nats.InProcessServer(stack.InProcess()), nats.UserInfo(cfg.NATS.FrontUser, cfg.NATS.FrontPassword))
+		front := connect(t, "", nats.InProcessServer(services.InProcess()), nats.UserInfo(cfg.NATS.FrontUser, cfg.NATS.FrontPassword))
 		if _, err := front.KeyValue(t.Context(), "kept"); !errors.Is(err, jetstream.ErrBucketNotFound) {
 			t.Errorf("the front door looked for the core's bucket: %v", err)
 		}
@@ -338,7 +338,7 @@ func TestLogins(t *testing.T) {
 			must(t, errors.Join(conn.(*net.TCPConn).SetLinger(0), conn.Close()))
 		}
 		must(t, stored(t, cfg))
-		if now := pidOf(stack, "clickhouse"); now != engine {
+		if now := pidOf(services, "clickhouse"); now != engine {
 			t.Errorf("the engine was process %d and is now %d", engine, now)
 		}
 	})
@@ -347,9 +347,9 @@ func TestLogins(t *testing.T) {
 func BenchmarkStart(b *testing.B) {
 	home := b.TempDir()
 	for b.Loop() {
-		stack := testkit.Start(b, config.Default(home))
+		services := testkit.Start(b, config.Default(home))
 		b.StopTimer()
-		_ = stack.Close()
+		_ = services.Close()
 		b.StartTimer()
 	}
 }

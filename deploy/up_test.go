@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/airlock/airlock/internal/embedded"
+	"github.com/airlock/airlock/internal/stack"
 	"github.com/airlock/airlock/internal/testkit"
 )
 
@@ -23,7 +23,7 @@ type status struct {
 	NATS       string `json:"nats_url"`
 	ClickHouse string `json:"clickhouse_http_url"`
 	Console    string `json:"console_url"`
-	Processes  []embedded.Process
+	Processes  []stack.Process
 }
 
 func (s status) gone() error {

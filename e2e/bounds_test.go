@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/airlock/airlock/internal/embedded"
+	"github.com/airlock/airlock/internal/stack"
 	"github.com/airlock/airlock/internal/testkit/rig"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -129,7 +129,7 @@ func TestDamagedRedisIsRebuilt(t *testing.T) {
 	}
 
 	damage("*.manifest")
-	var status struct{ Processes []embedded.Process }
+	var status struct{ Processes []stack.Process }
 	r.Must(t, "status", "--json").JSON(t, &status)
 	for _, p := range status.Processes {
 		if p.Name == "redis" {

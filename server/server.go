@@ -22,9 +22,9 @@ import (
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/daemon"
-	"github.com/airlock/airlock/internal/embedded"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/stack"
 )
 
 // Config says where a server's settings come from. Settings win over the
@@ -66,7 +66,7 @@ type Server struct {
 
 	cfg      *config.Config
 	log      *slog.Logger
-	services *embedded.Stack
+	services *stack.Stack
 	cleanup  []func() error
 }
 
@@ -125,7 +125,7 @@ func (s *Server) startStack(ctx context.Context, progress io.Writer) error {
 		return err
 	}
 	s.cleanup = append(s.cleanup, claim.Close)
-	if s.services, err = embedded.Start(ctx, s.cfg, s.log); err != nil {
+	if s.services, err = stack.Start(ctx, s.cfg, s.log); err != nil {
 		return err
 	}
 	s.cleanup = append(s.cleanup, s.services.Close)
@@ -174,7 +174,7 @@ type Status struct {
 }
 
 // Process is the Name and PID of one process of a whole stack.
-type Process = embedded.Process
+type Process = stack.Process
 
 // Status returns the server's addresses and processes.
 func (s *Server) Status() Status {

@@ -13,10 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/airlock/airlock/cmd/airlock/internal/hook"
+	"github.com/airlock/airlock/integration"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/policy"
-	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -28,15 +27,15 @@ func init() { register(newHookCommand) }
 const hookPatience = 30 * time.Second
 
 func newHookCommand(a *app) *cobra.Command {
-	var h hook.Hook
+	var h integration.Hook
 	cmd := &cobra.Command{
-		Use:   "hook " + strings.Join(hook.Kinds(), "|"),
+		Use:   "hook " + strings.Join(integration.Kinds(), "|"),
 		Short: "Rewrite a coding agent's shell call to go through Airlock",
 		Long: `Read a PreToolUse call on standard input, and answer with the same call
 rewritten to 'airlock run'. Any failure exits with 2, which blocks the call.
 'airlock init' installs this in the agent's settings.`,
 		Example:   `  echo '{"session_id":"1","cwd":"'$PWD'","tool_name":"Bash","tool_input":{"command":"ls"}}' | airlock hook codex`,
-		ValidArgs: hook.Kinds(),
+		ValidArgs: integration.Kinds(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return failClosed(cmd.Context(), func() error {
 				if err := a.completeHook(&h, args); err != nil {
@@ -55,16 +54,16 @@ rewritten to 'airlock run'. Any failure exits with 2, which blocks the call.
 	return cmd
 }
 
-func hookFlags(cmd *cobra.Command, h *hook.Hook) {
+func hookFlags(cmd *cobra.Command, h *integration.Hook) {
 	cmd.Flags().StringVar(&h.Agent, "agent", "", "act as the agent with this `name` (default: the coding agent's own)")
 	cmd.Flags().DurationVar(&h.Wait, "wait", 45*time.Second, "how long a held job waits for its reviewer")
 }
 
-func (a *app) completeHook(h *hook.Hook, args []string) (err error) {
-	if len(args) != 1 || !slices.Contains(hook.Kinds(), args[0]) {
-		return errors.New("name one coding agent: " + strings.Join(hook.Kinds(), " or "))
+func (a *app) completeHook(h *integration.Hook, args []string) (err error) {
+	if len(args) != 1 || !slices.Contains(integration.Kinds(), args[0]) {
+		return errors.New("name one coding agent: " + strings.Join(integration.Kinds(), " or "))
 	}
-	if h.Kind = args[0]; h.Kind == hook.ClaudeCode {
+	if h.Kind = args[0]; h.Kind == integration.ClaudeCode {
 		h.Project = os.Getenv("CLAUDE_PROJECT_DIR")
 	}
 	if h.Program, err = os.Executable(); err != nil {
@@ -108,9 +107,16 @@ func failClosed(ctx context.Context, f func() error) error {
 // terminal, and stays with a background job, whose agent reads its output.
 func (a *app) runHooked(ctx context.Context, q *pb.Request, flags runFlags) error {
 	began := time.Now()
-	call, err := a.prepareCall(q, flags.hook)
+	cfg, err := config.Load(a.configFile)
 	if err != nil {
 		return err
+	}
+	call, err := integration.PrepareCall(cfg, flags.hook, q)
+	if err != nil {
+		return err
+	}
+	for _, note := range call.Notes {
+		a.note("%s", note)
 	}
 	if flags.agent == "" && os.Getenv(urlVariable) == "" {
 		flags.agent = flags.hook
@@ -143,23 +149,6 @@ func (a *app) runHooked(ctx context.Context, q *pb.Request, flags runFlags) erro
 		return &exitError{code: code}
 	}
 	return nil
-}
-
-func (a *app) prepareCall(q *pb.Request, kind string) (*hook.Call, error) {
-	cfg, err := config.Load(a.configFile)
-	if err != nil {
-		return nil, err
-	}
-	userHome, _ := os.UserHomeDir() // it matters only where it lies under /tmp
-	call, err := hook.Prepare(kind, q, cfg.Home, userHome, runtimes.CacheDir(),
-		cfg.File, cfg.Worker.DataDir, cfg.Worker.RunDir, cfg.NATS.KeyFile, os.Getenv("AIRLOCK_NATS_KEY_FILE"))
-	if err != nil {
-		return nil, err
-	}
-	for _, note := range call.Notes {
-		a.note("%s", note)
-	}
-	return call, nil
 }
 
 // tellAgent writes for a model, which cannot decide on a job and need not hear of each routine edit.

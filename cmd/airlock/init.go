@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/airlock/airlock/cmd/airlock/internal/hook"
+	"github.com/airlock/airlock/integration"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/text"
@@ -28,16 +28,16 @@ type installation struct {
 }
 
 func newInitCommand(a *app) *cobra.Command {
-	var h hook.Hook
+	var h integration.Hook
 	var project bool
 	cmd := &cobra.Command{
-		Use:   "init " + strings.Join(hook.Kinds(), "|"),
+		Use:   "init " + strings.Join(integration.Kinds(), "|"),
 		Short: "Send a coding agent's shell commands through Airlock",
 		Long: `Give the coding agent the coding preset unless it has a policy, test the hook
 with a harmless command, and add the hook to the agent's settings. Your own
 settings are kept, and running this again is safe.`,
 		Example:   "  airlock init claude-code\n  airlock init codex --project --wait 90s",
-		ValidArgs: hook.Kinds(),
+		ValidArgs: integration.Kinds(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := a.completeHook(&h, args); err != nil {
 				return err
@@ -55,12 +55,12 @@ settings are kept, and running this again is safe.`,
 }
 
 // install writes the settings last: a hook that does not work would block every command.
-func (a *app) install(ctx context.Context, h hook.Hook, project bool) (done installation, err error) {
+func (a *app) install(ctx context.Context, h integration.Hook, project bool) (done installation, err error) {
 	here, err := os.Getwd()
 	if err != nil {
 		return done, err
 	}
-	root, scope := hook.ProjectRoot(here), ""
+	root, scope := integration.ProjectRoot(here), ""
 	if project {
 		scope = root
 	}
@@ -106,7 +106,7 @@ func (a *app) install(ctx context.Context, h hook.Hook, project bool) (done inst
 // ensurePolicy returns the agent's policy. An agent without one gets the coding
 // preset, with Airlock's own programs protected: the preset applies edits at
 // once, and the next call would run an edited hook on the host.
-func ensurePolicy(ctx context.Context, n *node.Node, h hook.Hook, done *installation) (*policy.Policy, error) {
+func ensurePolicy(ctx context.Context, n *node.Node, h integration.Hook, done *installation) (*policy.Policy, error) {
 	account, err := n.Registry.Account(ctx, done.Agent)
 	if err != nil {
 		return nil, err
@@ -131,7 +131,7 @@ func ensurePolicy(ctx context.Context, n *node.Node, h hook.Hook, done *installa
 	return p, n.Registry.SetPolicy(ctx, p)
 }
 
-func (a *app) printInstallation(h hook.Hook, done installation) error {
+func (a *app) printInstallation(h integration.Hook, done installation) error {
 	if a.json {
 		return a.print(done)
 	}

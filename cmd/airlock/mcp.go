@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/oklog/ulid/v2"
 	"github.com/spf13/cobra"
 
-	"github.com/airlock/airlock/cmd/airlock/internal/mcpserver"
+	"github.com/airlock/airlock/integration"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -21,7 +19,7 @@ func init() { register(newMCPCommand) }
 
 func newMCPCommand(a *app) *cobra.Command {
 	var agent string
-	cfg := mcpserver.Config{Version: releaseVersion()}
+	cfg := integration.MCP{Version: releaseVersion()}
 	cmd := &cobra.Command{
 		Use:   "mcp",
 		Short: "Serve an agent's tools over MCP, on standard input and output",
@@ -36,10 +34,7 @@ MCP client. They work in one session, as an agent, and none of them can approve.
 			}
 			cfg.Session = cmp.Or(cfg.Session, "mcp-"+ulid.Make().String())
 			cfg.Connect = func(ctx context.Context) (*client.Client, error) { return a.asAgentOnly(ctx, agent) }
-			if err = mcpserver.New(cfg).Run(cmd.Context(), &mcp.StdioTransport{}); err != nil && cmd.Context().Err() == nil {
-				return fmt.Errorf("serve MCP: %w", err)
-			}
-			return nil
+			return integration.ServeMCP(cmd.Context(), cfg)
 		},
 	}
 	cmd.Flags().StringVar(&agent, "agent", "", "as the owner, act as the agent with this `name` (default: local)")

@@ -6,15 +6,15 @@ import (
 	"testing"
 
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/embedded"
+	"github.com/airlock/airlock/internal/stack"
 )
 
 // NoClickHouse makes a stack quicker to start, for tests that do not touch the audit.
-const NoClickHouse = embedded.NoClickHouse
+const NoClickHouse = stack.NoClickHouse
 
 // Stack starts NATS, Redis and ClickHouse in a new home, until the test ends.
 // No role runs, so only the two service logins can connect to NATS.
-func Stack(t testing.TB, options ...embedded.Option) *config.Config {
+func Stack(t testing.TB, options ...stack.Option) *config.Config {
 	t.Helper()
 	cfg := config.Default(filepath.Join(t.TempDir(), "home"))
 	Start(t, cfg, options...)
@@ -23,17 +23,17 @@ func Stack(t testing.TB, options ...embedded.Option) *config.Config {
 
 // Start starts the stack of cfg's home, for a test that kills its processes,
 // or closes it and starts it again. It is closed when the test ends.
-func Start(t testing.TB, cfg *config.Config, options ...embedded.Option) *embedded.Stack {
+func Start(t testing.TB, cfg *config.Config, options ...stack.Option) *stack.Stack {
 	t.Helper()
 	log := slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
-	stack, err := embedded.Start(t.Context(), cfg, log, options...)
+	services, err := stack.Start(t.Context(), cfg, log, options...)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if err := stack.Close(); err != nil {
+		if err := services.Close(); err != nil {
 			t.Error(err)
 		}
 	})
-	return stack
+	return services
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/embedded"
+	"github.com/airlock/airlock/internal/stack"
 )
 
 const clickHouseReady = "ClickHouse is ready"
@@ -69,7 +69,7 @@ func serveClickHouse(siteFile string) error {
 	if err := errors.Join(state.Write(cfg.Home), cfg.Set("redis.url", site.Redis.URL)); err != nil {
 		return err
 	}
-	if _, err := embedded.Start(context.Background(), cfg, slog.Default()); err != nil {
+	if _, err := stack.Start(context.Background(), cfg, slog.Default()); err != nil {
 		return err
 	}
 	if state, err = config.ReadStack(cfg.Home); err != nil {

@@ -1,10 +1,10 @@
-// Package embedded runs the services that Airlock needs on one machine.
+// Package stack runs the services that Airlock needs on one machine.
 //
 // A home has at most one stack: NATS with JetStream in this process, and Redis
 // and ClickHouse as children that are restarted when they die and never outlive
 // this process. Everything listens on loopback or a private socket, behind
 // generated credentials. Nothing that a killed stack leaves behind stops the next.
-package embedded
+package stack
 
 import (
 	"context"
@@ -24,10 +24,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/embedded/child"
 	"github.com/airlock/airlock/internal/lockfile"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/serverconf"
+	"github.com/airlock/airlock/internal/stack/child"
 )
 
 // ErrRunning says that the home already has a stack.

@@ -1,4 +1,4 @@
-package embedded
+package stack
 
 import (
 	"context"
@@ -11,9 +11,9 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/embedded/chdb"
-	"github.com/airlock/airlock/internal/embedded/child"
 	"github.com/airlock/airlock/internal/serverconf"
+	"github.com/airlock/airlock/internal/stack/chdb"
+	"github.com/airlock/airlock/internal/stack/child"
 )
 
 func (s *Stack) startClickHouse(ctx context.Context, cfg *config.Config, state *config.Stack, log *slog.Logger) error {

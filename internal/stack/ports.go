@@ -1,4 +1,4 @@
-package embedded
+package stack
 
 import (
 	"fmt"

@@ -1,4 +1,4 @@
-package embedded
+package stack
 
 import (
 	"bufio"
@@ -14,8 +14,8 @@ import (
 	"syscall"
 
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/embedded/child"
 	"github.com/airlock/airlock/internal/serverconf"
+	"github.com/airlock/airlock/internal/stack/child"
 )
 
 const (
