@@ -21,20 +21,23 @@ var (
 		`id_(rsa|dsa|ecdsa|ed25519).*|.*[_-](rsa|ecdsa|ed25519|key)|.*\.(pem|key|p8|secret|token|tfvars|tfvars\.json)|` +
 		`[._]netrc|\.(npmrc|yarnrc\.yml|pypirc|pgpass|my\.cnf|git-credentials|vault-token|vault[_-]pass.*|dockercfg|s3cfg|token)|` +
 		`auth\.json|kubeconfig|(.*[._-]|\.)?(secrets?|credentials?)([._-].*)?\.(json|ya?ml|toml|ini|txt|properties|cfg|conf)|` +
-		`\.?(secrets?|credentials)|(.*service[_-]?account|client_secret|.*-adminsdk-).*\.json` +
+		`\.?(secrets?|credentials)|(.*service[_-]?account|client_secret|.*-adminsdk-).*\.json|` +
+		`(.*[._-])?(password|passphrase|token|api[_-]?key)(\.txt)?|.*[_-]key\.(txt|json)|(key|token|local\.settings)\.json` +
 		`)$`)
 	// notSecret names a pattern for a secret file, its public half, or a program.
 	notSecret = regexp.MustCompile(`[._-](example|sample|template|tmpl|tpl|dist|defaults|schema)(\.|$)|` +
 		`^(example|sample|template)[._-]|\.(pub|md|[cm]?[jt]s|py|go|rb)$`)
+	// aboutSecrets is where a file with such a name is a translation or a workflow, and speaks of secrets without holding any.
+	aboutSecrets = regexp.MustCompile(`(^|/)((locales?|i18n|l10n|lang|translations)(/[a-z]{2}([_-]\w+)?)?|\.github/workflows)/[^./][^/]*$`)
 	// secretHints spare most names the expressions above.
-	secretHints = strings.Fields("env .vars sa key .pem .p8 secret token tfvars rc pass .cnf cred cfg auth kube 25519 account adminsdk")
+	secretHints = strings.Fields("env .vars sa key .pem .p8 secret token tfvars rc pass .cnf cred cfg auth kube 25519 account adminsdk local.s")
 )
 
-// SecretFile reports whether people keep secrets in a file of this name.
-func SecretFile(name string) bool {
-	name = strings.ToLower(path.Base(name))
+// SecretFile reports whether people keep secrets in a file at this path.
+func SecretFile(file string) bool {
+	name := strings.ToLower(path.Base(file))
 	hinted := slices.ContainsFunc(secretHints, func(hint string) bool { return strings.Contains(name, hint) })
-	return hinted && secretFile.MatchString(name) && !notSecret.MatchString(name)
+	return hinted && secretFile.MatchString(name) && !notSecret.MatchString(name) && !aboutSecrets.MatchString(file)
 }
 
 // Value is one secret of a file.
@@ -50,10 +53,16 @@ type Value struct {
 var (
 	assignment = regexp.MustCompile(`([A-Za-z_][\w.-]*)["']?[ \t]*[=:][ \t]*` +
 		`("(?:\\(?s:.)|[^"\\])*"|'(?:[^']|'\\''|'')*'|` + "`[^`]*`" + `|[^\s{\[][^\n]*)`)
-	netrcPassword  = regexp.MustCompile(`(?:^|\s)(password\s+)(\S+)`)
-	pgpassPassword = regexp.MustCompile(`(?m)^[^:#\n]*:[^:\n]*:[^:\n]*:([^:\n]*:)(.+)$`)
-	inlineComment  = regexp.MustCompile(`\s+#.*`)
-	unescape       = strings.NewReplacer(`\n`, "\n", `\r`, "", `\"`, `"`, `\\`, `\`, `\$`, `$`, `'\''`, `'`)
+	// bracketed is a value that assignment takes for the start of a JSON object or list.
+	bracketed = regexp.MustCompile(`([A-Za-z_][\w.-]*)=([{\[][^\n]{5,})`)
+	yamlBlock = regexp.MustCompile(`(?m)([\w.-]+):[ \t]*[|>][+-]?((?:\n[ \t]+[^\s:]+$)+)`)
+	// connectionPart and connectionLogin find the passwords in connection strings that are not URLs.
+	connectionPart  = regexp.MustCompile(`[;, ]([A-Za-z_]\w*)=([^;, "'\n]+)`)
+	connectionLogin = regexp.MustCompile(`^([\w.-]+:|jdbc:oracle:\w+:\w+/)([^/\s]\S*)@[\w.(/]`)
+	netrcPassword   = regexp.MustCompile(`(?:^|\s)(password\s+)(\S+)`)
+	pgpassPassword  = regexp.MustCompile(`(?m)^[^:#\n]*:[^:\n]*:[^:\n]*:([^:\n]*:)(.+)$`)
+	inlineComment   = regexp.MustCompile(`\s+#.*`)
+	unescape        = strings.NewReplacer(`\n`, "\n", `\r`, "", `\"`, `"`, `\\`, `\`, `\$`, `$`, `'\''`, `'`)
 )
 
 // Values lists the secrets in a secret file. It leaves out settings, such as ports and host names.
@@ -64,6 +73,9 @@ func Values(name string, content []byte) []Value {
 	}
 	text := strings.ReplaceAll(string(content), "\r\n", "\n")
 	found := &values{seen: map[Value]bool{}, settings: map[string]bool{}}
+	for _, dir := range strings.Split(path.Dir(name), "/") {
+		found.settings[dir] = true
+	}
 	found.addShapes(text)
 	switch name, word := strings.ToLower(path.Base(name)), strings.TrimSpace(text); {
 	case strings.HasSuffix(name, "netrc"):
@@ -74,6 +86,9 @@ func Values(name string, content []byte) []Value {
 		found.add("", word)
 	default:
 		found.addAssignments(text, 2)
+		for _, m := range yamlBlock.FindAllStringSubmatch(text, -1) {
+			found.addNamed(m[1], "", m[2])
+		}
 	}
 	return found.list()
 }
@@ -81,7 +96,7 @@ func Values(name string, content []byte) []Value {
 type values struct {
 	all  []Value
 	seen map[Value]bool
-	// settings are the file's harmless values. A password that is also the user's name is everywhere.
+	// settings are the file's harmless values, and its directories. A password that is also the project's name is everywhere.
 	settings map[string]bool
 }
 
@@ -150,7 +165,7 @@ func (v *values) addLines(text string) {
 // addAssignments reads NAME=value and name: value, as dotenv, INI, TOML, YAML and JSON have them.
 // A value may hold more of them, down to the given depth.
 func (v *values) addAssignments(text string, depth int) {
-	matches := assignment.FindAllStringSubmatch(text, -1)
+	matches := append(assignment.FindAllStringSubmatch(text, -1), bracketed.FindAllStringSubmatch(text, -1)...)
 	if strings.Contains(text, "\n") { // a stray quote must not hide the lines after it
 		for line := range strings.Lines(text) {
 			matches = append(matches, assignment.FindAllStringSubmatch(line, -1)...)
@@ -168,9 +183,21 @@ func (v *values) addAssignments(text string, depth int) {
 		}
 		for _, value := range slices.Compact(spellings) {
 			v.addNamed(name, after, value)
+			v.addConnection(value)
 			if depth > 0 && !strings.Contains(value, "://") {
 				v.addAssignments(strings.ReplaceAll(value, ";", "\n"), depth-1)
 			}
+		}
+	}
+}
+
+func (v *values) addConnection(value string) {
+	if !strings.HasPrefix(value, "mailto:") {
+		v.addMatches(connectionLogin, value)
+	}
+	for _, m := range connectionPart.FindAllStringSubmatch(value, -1) {
+		if namesSecret(m[1]) {
+			v.addNamed(m[1], m[1]+"=", m[2])
 		}
 	}
 }
@@ -182,6 +209,7 @@ func (v *values) addNamed(name, after, value string) {
 		v.addURL(value)
 	case secret && strings.Contains(value, "\n"):
 		v.addLines(value)
+	case name == "key" && strings.Contains(after, ":") && keyName.MatchString(value):
 	case secret, random(value) && isToken(value) && !publicName.MatchString(name):
 		v.add(after, value)
 	default:
@@ -209,22 +237,28 @@ func (v *values) addURL(value string) {
 }
 
 var (
+	wordStart = regexp.MustCompile(`([a-z])([A-Z][a-z]|ID$|UR[LI]$)`)
+	// keyName is the name of an entry, as a Kubernetes manifest has after "key:".
+	keyName    = regexp.MustCompile(`^([a-z]+([_./-][a-z]+)*|[A-Z]+(_[A-Z]+)*)$`)
 	secretWord = regexp.MustCompile(`(?i)passw|passphrase|secret|(^|[_.-])(token|key|keys|pass|pw|pwd|pin|salt|pepper|auth|seed_phrase|mnemonic)([_.-]|\d*$)`)
 	// publicName is about a secret, or meant for everyone.
 	publicName = regexp.MustCompile(`(?i)(^|[_.-])(id|ids|url|uri|host|endpoint|domain|path|file|dir|name|user|username|email|type|mode|method|` +
 		`provider|driver|backend|header|prefix|algorithm|alg|issuer|audience|scopes?|region|bucket|arn|version|sha|commit|image|tag|model|` +
 		`ttl|timeout|expiry|expiration|expires(_in)?|lifetime|length|limit|size|seconds|minutes|hours|days|ms|enabled|required|` +
 		`(public|publishable|sort|partition|primary|cache)_key)$`)
-	// notAValue is a switch, a reference, a path, or the start of a YAML block.
-	notAValue = regexp.MustCompile(`^((?i:true|false|yes|no|on|off|null|none|nil)|[01]|\$\{.*\}|\$[A-Z_]+|\$\(.*\)|(\.{0,2}|~)/[\w./-]*|[|>][+-]?|\*+)$`)
+	// notAValue is a switch, a reference, a template, a path, or the start of a YAML block.
+	notAValue = regexp.MustCompile(`^((?i:true|false|yes|no|on|off|null|none|nil)|[01]|\$\{.*\}|.*\{\{ .* \}\}.*|\$[A-Z_]+|\$\(.*\)|(\.{0,2}|~)/[\w./-]*|[|>][+-]?|\*+)$`)
 	// commonWord is what people put where any password will do.
 	commonWord = regexp.MustCompile(`(?i)^((my|db|dev|test|root|admin)?[_-]?(password|secret|token|key)|change[_-]?me|postgres(ql)?|` +
 		`localhost|development|production|database|rabbitmq|keycloak|wordpress|username|undefined|placeholder|your[_ -].*|<.*>|x+|\.+)$`)
 )
 
 func namesSecret(name string) bool {
-	return (SecretName(name) || secretWord.MatchString(name)) && !publicName.MatchString(name)
+	return (SecretName(name) || secretWord.MatchString(name) || secretWord.MatchString(snake(name))) && !publicName.MatchString(snake(name))
 }
+
+// snake puts underscores between the words of a name in camel case.
+func snake(name string) string { return wordStart.ReplaceAllString(name, "${1}_$2") }
 
 // ordinary reports whether text is likely to turn up in output that has nothing to do with it.
 func ordinary(text string) bool {

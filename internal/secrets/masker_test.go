@@ -25,8 +25,10 @@ func stars(s string) string { return strings.Repeat("*", len(s)) }
 func TestSecretFiles(t *testing.T) {
 	for want, names := range map[bool]string{
 		true: ".env a/.env.local .env.production .ENV prod.env .envrc .dev.vars id_rsa id_ed25519 tls.key server.pem .npmrc .netrc .pgpass " +
-			"credentials credentials.json secrets.yaml terraform.tfvars service-account.json .git-credentials",
-		false: ".env.example .env.sample .env.local.template example.env id_rsa.pub env.go environment.yml secrets.py package.json .env.d.ts",
+			"credentials credentials.json secrets.yaml terraform.tfvars service-account.json .git-credentials " +
+			"secrets/db_password.txt api_key.txt token.json local.settings.json lang/app/secrets.yaml i18n/.env",
+		false: ".env.example .env.sample .env.local.template example.env id_rsa.pub env.go environment.yml secrets.py package.json .env.d.ts " +
+			"locales/en/auth.json /src/i18n/pt-BR/credentials.json .github/workflows/secret-scan.yml passwords.txt",
 	} {
 		for name := range strings.FieldsSeq(names) {
 			if SecretFile(name) != want {
@@ -41,14 +43,21 @@ func TestAFileIsMaskedButForItsSettings(t *testing.T) {
 		content string
 		secrets []string
 	}{
-		".env":             {dotenv, []string{apiKey, phrase, "hunter22", "s3cr%40tpw", keyLine, "Ab9=", "Zx81Kq0Lm2Np4Rs6Tu"}},
-		"credentials.json": {`{"web":{"client_id":"app-1","client_secret":"open sesame","port":8080}}`, []string{"open sesame"}},
-		"secrets.yaml":     {"db:\n  user: admin\n  password: tr0ub4dor\n", []string{"tr0ub4dor"}},
-		".npmrc":           {"//registry.example.com/:_authToken=abc-def-123\n", []string{"abc-def-123"}},
-		".netrc":           {"machine example.com login me password tr0ub4dor\n", []string{"tr0ub4dor"}},
-		".pgpass":          {"db:5432:app:me:tr0ub4dor\n", []string{"tr0ub4dor"}},
-		"master.key":       {"0f3a9c1e5b7d2f4a6c8e\n", []string{"0f3a9c1e5b7d2f4a6c8e"}},
-		"cert.pem":         {"-----BEGIN CERTIFICATE-----\n" + keyLine + "\nAb9=\n-----END CERTIFICATE-----\n", nil},
+		".env":              {dotenv, []string{apiKey, phrase, "hunter22", "s3cr%40tpw", keyLine, "Ab9=", "Zx81Kq0Lm2Np4Rs6Tu"}},
+		"credentials.json":  {`{"web":{"client_id":"app-1","client_secret":"open sesame","port":8080}}`, []string{"open sesame"}},
+		"secrets.yaml":      {"db:\n  user: admin\n  password: tr0ub4dor\n", []string{"tr0ub4dor"}},
+		".npmrc":            {"//registry.example.com/:_authToken=abc-def-123\n", []string{"abc-def-123"}},
+		".netrc":            {"machine example.com login me password tr0ub4dor\n", []string{"tr0ub4dor"}},
+		".pgpass":           {"db:5432:app:me:tr0ub4dor\n", []string{"tr0ub4dor"}},
+		"master.key":        {"0f3a9c1e5b7d2f4a6c8e\n", []string{"0f3a9c1e5b7d2f4a6c8e"}},
+		"go.env":            {"DSN=app:tr0ub4dor@tcp(db:3306)/app\nMAIL=mailto:me@example.com\n", []string{"tr0ub4dor"}},
+		"libpq.env":         {`DB="host=db port=5432 user=app password=tr0ub4dor dbname=app"`, []string{"tr0ub4dor"}},
+		"jdbc.env":          {"DB_URL=jdbc:sqlserver://db;user=app;password=tr0ub4dor;encrypt=true\n", []string{"tr0ub4dor"}},
+		"azure.env":         {"BUS=Endpoint=sb://a.example.com/;SharedAccessKeyName=Root;SharedAccessKey=" + apiKey + "=\n", []string{apiKey + "="}},
+		"bracket.env":       {"PASSWORD=[tr0ub4dor\nHOSTS=[\"a.example.com\"]\n", []string{"[tr0ub4dor"}},
+		"block.secrets.yml": {"db:\n  password: |\n    tr0ub4dor\n  user: admin\n  stripeKey: open-sesame\n", []string{"tr0ub4dor", "open-sesame"}},
+		"k8s/secrets.yaml":  {"secretName: shop-tls-cert\nremoteRef:\n  key: shop/database-url\ntoken: x-{{ .Values.token }}\n", nil},
+		"cert.pem":          {"-----BEGIN CERTIFICATE-----\n" + keyLine + "\nAb9=\n-----END CERTIFICATE-----\n", nil},
 	} {
 		want := strings.Replace(c.content, "PASSWORD=postgres", "PASSWORD=********", 1)
 		for _, secret := range c.secrets {
@@ -75,6 +84,13 @@ func TestEncodingsAreMaskedAndOrdinaryTextIsNot(t *testing.T) {
 	}
 	const plain = "postgres on localhost:3000 in development, 360000 true hunter 22 db.example.com app ./certs/app.pem"
 	if got := m.Text(plain); got != plain {
+		t.Error(got)
+	}
+}
+
+func TestAPasswordThatIsTheProjectsNameLeavesPathsAlone(t *testing.T) {
+	m := NewMasker(Values("/src/bookshop/.env", []byte("DB_PASSWORD=bookshop\n")))
+	if got := m.Text("/src/bookshop/.env:DB_PASSWORD=bookshop"); got != "/src/bookshop/.env:DB_PASSWORD=********" {
 		t.Error(got)
 	}
 }
