@@ -36,6 +36,12 @@ func TestLimits(t *testing.T) {
 		w.check(w.run(Job{Script: "echo abc", Output: 4}), "abc\n")
 		w.hits("spend", Job{Script: "sleep 1000", Tick: func(Usage) string { return "spend" }})
 		w.hits(LimitMemory, Job{Argv: []string{"perl", "-e", `push @a, "x" x (8 << 20) for 1..50; sleep 30`}})
+		// Under gVisor no process's size shows pages that only its kernel has touched.
+		w.hits(LimitMemory, Job{Argv: []string{"perl", "-e", `open F, "/dev/zero"; sysread F, $x, 400 << 20; sleep 30`}})
+		w.hits(LimitMemory, Job{Argv: []string{"perl", "-e", `$n = 1000 << 20; $x = "1" x $n; sleep 30`}})
+		for range 3 { // no job is charged for the one before it
+			w.check(w.run(Job{Argv: []string{"perl", "-e", `$n = 80 << 20; $x = "1" x $n; select undef, undef, undef, 0.3`}}), "")
+		}
 		w.hits(LimitProcesses, Job{Script: "for i in {1..20}; do sleep 30 & done; wait"})
 		if r := w.hits(LimitDisk, Job{Script: "head -c 64M /dev/zero >big"}); len(r.uppers) != 0 {
 			t.Errorf("collected %q", r.uppers)
