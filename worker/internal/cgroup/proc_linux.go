@@ -47,6 +47,7 @@ func readStat(pid int) (procStat, error) {
 
 // memory returns the process's proportional size, which counts a page that
 // several map once across a tree, and how much of that is shared memory.
+// Mapped files are left out: the kernel can drop their pages, as it would at a cgroup's limit.
 func (s procStat) memory() (total, shared int64) {
 	rollup := words(procDir(s.pid), "smaps_rollup")
 	total, ok := valueOf(rollup, "Pss:")
@@ -54,7 +55,8 @@ func (s procStat) memory() (total, shared int64) {
 		return s.rss, 0
 	}
 	shared, _ = valueOf(rollup, "Pss_Shmem:")
-	return total << 10, shared << 10
+	files, _ := valueOf(rollup, "Pss_File:")
+	return (total - files) << 10, shared << 10
 }
 
 // memoryFile returns the path in /proc of the memfd with that name, if the process has it open.

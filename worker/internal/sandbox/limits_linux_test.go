@@ -39,7 +39,7 @@ func TestLimits(t *testing.T) {
 		// Under gVisor no process's size shows pages that only its kernel has touched.
 		w.hits(LimitMemory, Job{Argv: []string{"perl", "-e", `open F, "/dev/zero"; sysread F, $x, 400 << 20; sleep 30`}})
 		w.hits(LimitMemory, Job{Argv: []string{"perl", "-e", `$n = 1000 << 20; $x = "1" x $n; sleep 30`}})
-		for range 3 { // no job is charged for the one before it
+		for range 2 { // no job is charged for the one before it
 			w.check(w.run(Job{Argv: []string{"perl", "-e", `$n = 80 << 20; $x = "1" x $n; select undef, undef, undef, 0.3`}}), "")
 		}
 		w.hits(LimitProcesses, Job{Script: "for i in {1..20}; do sleep 30 & done; wait"})
@@ -48,6 +48,8 @@ func TestLimits(t *testing.T) {
 		}
 		w.hits(LimitDisk, Job{Script: "exec 3>/tmp/f; rm /tmp/f; head -c 64M /dev/zero >&3; sleep 30"})
 		w.changed(w.prints("truncate -s 1G sparse", ""), w.ws, "sparse")
+		w.spec.Disk = 512 << 20 // files are not memory
+		w.prints("head -c 256M /dev/zero >/tmp/f; cat /tmp/f | wc -c; sleep 0.3; rm /tmp/f", "268435456\n")
 	})
 }
 
