@@ -357,6 +357,9 @@ func (p *Part) prune() bool {
 func (c *comparison) keepOldContent() error {
 	deleted := 0
 	for _, r := range c.part.Records {
+		if err := c.keepOldIndex(r); err != nil {
+			return err
+		}
 		if r.Old.Kind != tree.File || r.Old.kept {
 			continue
 		}

@@ -4,10 +4,12 @@ package promote
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
+	"github.com/airlock/airlock/worker/internal/survey"
 )
 
 // The reasons of a conflict.
@@ -59,6 +61,20 @@ func differs(want *changeset.State, have tree.Node, hash func() (string, error))
 		return wasChanged, nil
 	}
 	return "", err
+}
+
+// refreshedIndex reports whether the host has the git index of one of a record's states, with only its cached stat data renewed.
+func refreshedIndex(set *changeset.Set, rec *changeset.Record, want *changeset.State, host *tree.Tree, have tree.Node) bool {
+	// A refresh may add a cache of untracked files, which is not many times the size of the index.
+	if !isGitIndex(rec) || have.Kind != tree.File || have.Mount || have.Size > 4*want.Size+1<<20 {
+		return false
+	}
+	f, err := host.OpenFile(rec.Path)
+	if err != nil {
+		return false
+	}
+	data, err := io.ReadAll(io.LimitReader(f, have.Size))
+	return errors.Join(err, f.Close()) == nil && survey.SameIndex(set.Bytes(want), data)
 }
 
 // sameTime reports whether have is want, as a filesystem with coarser times would keep it.

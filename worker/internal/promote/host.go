@@ -61,7 +61,7 @@ func (r *root) foresee(overHeld bool) (err error) {
 		return err
 	}
 	for _, rec := range r.part.Records {
-		if r.loose[rec.Path] {
+		if r.loose[rec.Path] || r.onlyRefreshed(rec) {
 			continue
 		}
 		if rec.Stale && !rec.Quiet {
@@ -81,6 +81,17 @@ func (r *root) foresee(overHeld bool) (err error) {
 		}
 	}
 	return nil
+}
+
+// onlyRefreshed reports whether the host has replaced the git index that the job found by one with the same
+// entries. Editors run `git status` all the time, which does that.
+func (r *root) onlyRefreshed(rec *changeset.Record) bool {
+	if r.t.Undoing || !isGitIndex(rec) {
+		return false
+	}
+	have, err := r.host.Lstat(rec.Path)
+	replaced := err == nil && (rec.Stale || have.CTime != rec.Old.CTime)
+	return replaced && refreshedIndex(r.t.set, rec, &rec.Old, r.host, have)
 }
 
 func checkBranches(set *changeset.Set, skipHeld bool) error {

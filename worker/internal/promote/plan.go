@@ -165,6 +165,8 @@ func (r *root) check(rec *changeset.Record, have tree.Node, stays, quiet bool) e
 	switch {
 	case r.loose[rec.Path], quiet && stays && have.Kind == tree.Dir && !have.Mount, quiet && !stays && r.t.Undoing:
 		return nil
+	case r.onlyRefreshed(rec):
+		return nil
 	case rec.Stale && !quiet && !r.t.Undoing:
 		return r.conflict(r.innermostStale(rec), wasRaced)
 	}

@@ -3,8 +3,6 @@
 package promote
 
 import (
-	"errors"
-	"io"
 	"io/fs"
 	"maps"
 	"path"
@@ -15,7 +13,6 @@ import (
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
-	"github.com/airlock/airlock/worker/internal/survey"
 )
 
 // The reasons of a conflict in an undo, beside wasCreated and wasGained.
@@ -289,7 +286,7 @@ func (r *reverser) compare(records []*changeset.Record, now map[string]tree.Node
 		switch {
 		case err != nil:
 			return false, nil, err
-		case reason == "" || r.refreshedIndex(rec, have):
+		case reason == "" || refreshedIndex(r.set, rec, &rec.New, r.host, have):
 		case have.Kind == tree.None:
 			note(rec.Path, deletedSince, r.disposable[rec])
 		default:
@@ -304,20 +301,6 @@ func (r *reverser) compare(records []*changeset.Record, now map[string]tree.Node
 		}
 	}
 	return later, conflict, nil
-}
-
-// refreshedIndex reports whether the host has the git index that the job left, with only its cached stat data renewed.
-func (r *reverser) refreshedIndex(rec *changeset.Record, have tree.Node) bool {
-	// A refresh may add a cache of untracked files, which is not many times the size of the index.
-	if !isGitIndex(rec) || have.Kind != tree.File || have.Size > 4*rec.New.Size+1<<20 {
-		return false
-	}
-	f, err := r.host.OpenFile(rec.Path)
-	if err != nil {
-		return false
-	}
-	data, err := io.ReadAll(io.LimitReader(f, have.Size))
-	return errors.Join(err, f.Close()) == nil && survey.SameIndex(r.set.Bytes(&rec.New), data)
 }
 
 // stage makes a file, a link or a FIFO of the reversal in its slot. An undo that ends the set's undo data links to it,
