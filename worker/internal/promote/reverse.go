@@ -44,16 +44,19 @@ type reverser struct {
 	merged             map[rawPath]bool
 	disposable         map[*changeset.Record]bool
 	records            map[string]*changeset.Record
+	// applied is when the set was, and inUse has the directories in which what it made stays.
+	applied int64
+	inUse   paths
 }
 
-func planReversal(q Request, set *changeset.Set, receipt *journal, kept *tree.Tree, only []rawPath, rounds []*journal) (*reversalPlan, error) {
-	plan := &reversalPlan{reversal: &reversal{Of: receipt.Name, Only: only}, kept: kept, sources: map[string]string{}}
-	r := reverser{reversalPlan: plan, Request: q, set: set, only: pathSet(only), toward: paths{}, done: paths{}}
-	for p := range r.only {
-		for p != "/" {
-			p = path.Dir(p)
-			r.toward[p] = true
-		}
+func planReversal(
+	q Request, set *changeset.Set, receipt *journal, kept *tree.Tree, only []rawPath, rounds []*journal, inUse paths,
+) (*reversalPlan, error) {
+	plan := &reversalPlan{reversal: &reversal{Of: receipt.Name}, kept: kept, sources: map[string]string{}}
+	r := reverser{reversalPlan: plan, Request: q, set: set, applied: receipt.Staged, inUse: inUse}
+	r.only, r.toward, r.done = paths{}, paths{}, paths{}
+	for _, p := range only {
+		r.ask(string(p))
 	}
 	for _, round := range rounds {
 		for _, p := range round.Reverses.Only {
@@ -64,11 +67,33 @@ func planReversal(q Request, set *changeset.Set, receipt *journal, kept *tree.Tr
 		}
 	}
 	for i, part := range set.Parts() {
+		r.askOldNames(part)
 		if err := r.root(part, receipt.Roots[i]); err != nil {
 			return nil, err
 		}
 	}
 	return plan, nil
+}
+
+// ask adds an absolute path to those that the undo is limited to.
+func (r *reverser) ask(abs string) {
+	r.Only, r.only[abs] = append(r.Only, rawPath(abs)), true
+	for abs != "/" {
+		abs = path.Dir(abs)
+		r.toward[abs] = true
+	}
+}
+
+// askOldNames takes a rename back whole. With its new name alone, the file would be gone from both.
+func (r *reverser) askOldNames(part *changeset.Part) {
+	for _, rec := range part.Records {
+		if rec.From == "" || !r.only.covers(part.Abs(rec.Path)) {
+			continue
+		}
+		if old := part.Abs(rec.From); !r.only.covers(old) && !r.done.covers(old) {
+			r.ask(old)
+		}
+	}
 }
 
 func (r *reverser) root(part *changeset.Part, log *rootLog) (err error) {
@@ -128,6 +153,9 @@ func (r *reverser) visit(records []*changeset.Record) (enter bool, err error) {
 	rec := records[0]
 	asked := r.asked(rec.Path)
 	if !asked && !r.onTheWay(rec.Path) || rec.Quiet && rec.Old.Kind != tree.Dir {
+		return false, nil
+	}
+	if rec.Old.Kind == tree.None && r.inUse.covers(r.part.Abs(rec.Path)) {
 		return false, nil
 	}
 	have, err := r.host.Lstat(rec.Path)
@@ -286,7 +314,9 @@ func (r *reverser) compare(records []*changeset.Record, now map[string]tree.Node
 		switch {
 		case err != nil:
 			return false, nil, err
-		case reason == "" || refreshedIndex(r.set, rec, &rec.New, r.host, have):
+		case reason == "":
+		case refreshedIndex(r.set, rec, &rec.New, r.host, have) && !anyNewer(r.host, r.applied, tree.Parent(rec.Path), "logs/HEAD"):
+			// A commit leaves the entries the same too, but moves HEAD.
 		case have.Kind == tree.None:
 			note(rec.Path, deletedSince, r.disposable[rec])
 		default:

@@ -148,14 +148,18 @@ func (p *Promoter) undo(q Request, set *changeset.Set, receipt *journal, only []
 	if err != nil {
 		return Outcome{}, err
 	}
-	if len(only) == 0 && len(rounds) == 0 && intact(set, receipt, kept) {
+	inUse, err := objectsInUse(set, receipt)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if len(only) == 0 && len(rounds) == 0 && len(inUse) == 0 && intact(set, receipt, kept) {
 		backwards := &journal{Name: receipt.Name, Digest: receipt.Digest, Undoing: true}
 		err := p.commit(&transaction{Promoter: p, journal: backwards, set: set, applied: receipt})
 		if !errors.As(err, new(*ConflictError)) || errors.As(err, new(*RollbackError)) {
 			return Outcome{}, err
 		}
 	}
-	plan, err := planReversal(q, set, receipt, kept, only, rounds)
+	plan, err := planReversal(q, set, receipt, kept, only, rounds, inUse)
 	switch {
 	case err != nil:
 		return Outcome{}, err

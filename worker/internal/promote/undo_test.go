@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/airlock/airlock/worker/internal/changeset"
 	ot "github.com/airlock/airlock/worker/internal/changeset/overlaytest"
 )
 
@@ -186,4 +187,37 @@ func TestOpenBefore(t *testing.T) {
 		w.hold("second", ot.Remove("chained"))
 		check("over a held job", "second", "first")
 	})
+}
+
+func TestUndoOfANewNameTakesTheRenameBack(t *testing.T) {
+	for _, asked := range [][]string{{"b"}, {"a.txt", "b"}, {"e"}, {"e/old"}} {
+		w := usual(t)
+		start := w.look()
+		w.auto("job", ot.Rename("a.txt", "b"), ot.Rename("d", "e"))
+		for _, p := range asked {
+			w.ask(Request{Name: "job", Path: p})
+		}
+		if asked[0][0] == 'e' {
+			w.wantFiles(map[string]string{"d/old": "old\n", "e/old": absent, "b": "a\n"})
+		} else {
+			w.wantFiles(map[string]string{"a.txt": "a\n", "b": absent, "e/old": "old\n"})
+		}
+		w.undo("job")
+		ot.Equal(t, "undone", w.look().WithoutDirTimes(), start.WithoutDirTimes())
+	}
+}
+
+func TestUndoLeavesTheGitObjectsThatALaterReferenceMayNeed(t *testing.T) {
+	for _, tagged := range []bool{false, true} {
+		w := usual(t, ot.Write(".git/HEAD", "head"), ot.Write(".git/refs/main", "old"), ot.Write(".git/objects/aa/old", "old"))
+		w.auto("job", ot.Write(".git/refs/main", "new"), ot.Write(".git/objects/bb/new", "new"), ot.Remove(".git/objects/aa"))
+		object := absent
+		if tagged {
+			changeset.Now()
+			ot.Check(t, os.WriteFile(w.ws+"/.git/refs/tag", []byte("new"), 0o644))
+			object = "new"
+		}
+		w.undo("job")
+		w.wantFiles(map[string]string{".git/refs/main": "old", ".git/objects/aa/old": "old", ".git/objects/bb/new": object})
+	}
 }
