@@ -58,7 +58,7 @@ func decodeRequest(header nats.Header, body []byte) (*pb.Request, *pb.Error) {
 			return nil, invalid("%v", err)
 		}
 	case wrappedJSON.MatchString(command):
-		return nil, invalid(`the request is JSON within a list or a string; send one object, such as {"command": "ls"}`)
+		return nil, invalid(`the request is JSON within a list, a string or other text; send one object, such as {"command": "ls"}`)
 	default:
 		q.Command = plainCommand(command)
 	}

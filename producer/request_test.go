@@ -37,6 +37,8 @@ func TestARefusedRequestKeepsOnlyItsProgram(t *testing.T) {
 		{body: `{"stdin": "` + strings.Repeat(secret, 70_000) + `", "command": "true"}`, command: "true", cause: "limit"},
 		{body: `[{"command": "true", "env": {"X": "$S"}}]`, command: "true", cause: "one object"},
 		{body: `"{\"command\": \"true\", \"stdin\": \"$S\"}"`, cause: "one object"},
+		{body: "```json\n" + `{"command": "true", "stdin": "$S"}` + "\n```", cause: "one object"},
+		{body: "// a note\n" + `{"command": "true", "stdin": "$S"}`, cause: "one object"},
 		{body: `{command: "true", env: {X: "$S"}}`, cause: "JSON"},
 		{body: `{"command": "true", "stdin": "$S"}`, protobuf: true, command: "true", cause: "protobuf"},
 		{body: binary, protobuf: true, command: "true", cause: "session"},
@@ -58,7 +60,8 @@ func TestARefusedRequestKeepsOnlyItsProgram(t *testing.T) {
 }
 
 func TestAScriptIsNotTakenForAStructure(t *testing.T) {
-	for _, script := range []string{"\necho hi\n", `[ -f x ] && echo "{}"`, "printf '\x1b[1m'", "echo \a", `"$SHELL" -c true`} {
+	for _, script := range []string{"\necho hi\n", `[ -f x ] && echo "{}"`, "printf '\x1b[1m'", "echo \a", `"$SHELL" -c true`,
+		"# a note\n{ \"ls\" ; }"} {
 		if q, refusal := readRequest(nil, []byte(script)); refusal != nil || q.Command != script {
 			t.Errorf("%q: %v", script, refusal)
 		}

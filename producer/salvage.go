@@ -19,8 +19,8 @@ import (
 // body may be a variable, input or a file, so nothing here copies bytes that it
 // has not recognised as the program.
 
-// wrappedJSON is the start of a request in a list, or in a string.
-var wrappedJSON = regexp.MustCompile(`^\s*(\[\s*\{\s*["']|["']\{\s*\\?")`)
+// wrappedJSON is the start of a request in a list or a string, or after comments or a Markdown fence.
+var wrappedJSON = regexp.MustCompile(`^\s*(\[\s*\{\s*["']|["']\{\s*\\?"|((//|/\*|#|\x60{3}).*\s+)+\{\s*"\w+"\s*:)`)
 
 func isControl(r rune) bool { return unicode.IsControl(r) && !strings.ContainsRune("\t\n\r\x1b", r) }
 
