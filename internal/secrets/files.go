@@ -3,6 +3,7 @@ package secrets
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
 	"net/url"
 	"path"
 	"regexp"
@@ -72,7 +73,7 @@ func Values(name string, content []byte) []Value {
 		return nil
 	}
 	text := strings.ReplaceAll(string(content), "\r\n", "\n")
-	found := &values{seen: map[Value]bool{}, settings: map[string]bool{}}
+	found := newValues()
 	for _, dir := range strings.Split(path.Dir(name), "/") {
 		found.settings[dir] = true
 	}
@@ -92,6 +93,19 @@ func Values(name string, content []byte) []Value {
 	}
 	return found.list()
 }
+
+// Variables lists the secrets in an environment, as Values would in a file.
+func Variables(env map[string]string) []Value {
+	found := newValues()
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		found.addShapes(env[name])
+		found.addNamed(name, name+"=", env[name])
+		found.addConnection(env[name])
+	}
+	return found.list()
+}
+
+func newValues() *values { return &values{seen: map[Value]bool{}, settings: map[string]bool{}} }
 
 type values struct {
 	all  []Value

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"net/url"
+	"regexp"
 	"slices"
 	"sort"
 	"strconv"
@@ -95,7 +96,9 @@ func needlesOf(v Value) (needles []needle) {
 
 var (
 	shellEscape = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `\$`, "`", "\\`")
-	uriEscape   = strings.NewReplacer("%21", "!", "%27", "'", "%28", "(", "%29", ")", "%2A", "*")
+	// shellSpecial is what printf %q puts a backslash before.
+	shellSpecial = regexp.MustCompile("[ !\"$&'()*,;<>?[\\\\\\]^`{|}]")
+	uriEscape    = strings.NewReplacer("%21", "!", "%27", "'", "%28", "(", "%29", ")", "%2A", "*")
 )
 
 // escapes spells text as it is, and as URLs, JSON and shells have it.
@@ -106,7 +109,7 @@ func escapes(text string) []string {
 	return []string{
 		text, query, percent, strings.ReplaceAll(percent, "%2F", "/"), uriEscape.Replace(percent), url.PathEscape(text),
 		string(inJSON[1 : len(inJSON)-1]), quoted[1 : len(quoted)-1], strings.ReplaceAll(text, "/", `\/`),
-		shellEscape.Replace(text), strings.ReplaceAll(text, "'", `'\''`),
+		shellEscape.Replace(text), strings.ReplaceAll(text, "'", `'\''`), shellSpecial.ReplaceAllString(text, `\$0`),
 	}
 }
 

@@ -71,7 +71,7 @@ func TestAFileIsMaskedButForItsSettings(t *testing.T) {
 
 func TestEncodingsAreMaskedAndOrdinaryTextIsNot(t *testing.T) {
 	m := NewMasker(Values(".env", []byte(dotenv)))
-	for _, text := range []string{"s3cr@tpw", url.QueryEscape(phrase), hex.EncodeToString([]byte(phrase)), apiKey[:20], apiKey[9:]} {
+	for _, text := range []string{"s3cr@tpw", `correct\ horse/battery\&1`, url.QueryEscape(phrase), hex.EncodeToString([]byte(phrase)), apiKey[:20], apiKey[9:]} {
 		if got := m.Text("<" + text + ">"); got != "<"+stars(text)+">" {
 			t.Errorf("%q gave %q", text, got)
 		}
@@ -91,6 +91,13 @@ func TestEncodingsAreMaskedAndOrdinaryTextIsNot(t *testing.T) {
 func TestAPasswordThatIsTheProjectsNameLeavesPathsAlone(t *testing.T) {
 	m := NewMasker(Values("/src/bookshop/.env", []byte("DB_PASSWORD=bookshop\n")))
 	if got := m.Text("/src/bookshop/.env:DB_PASSWORD=bookshop"); got != "/src/bookshop/.env:DB_PASSWORD=********" {
+		t.Error(got)
+	}
+}
+
+func TestOnlySecretVariablesAreMasked(t *testing.T) {
+	m := NewMasker(Variables(map[string]string{"X": apiKey, "DB_PW": "tr0ub4dor", "BRANCH": "feature/login"}))
+	if got := m.Text("tool feature/login tr0ub4dor " + apiKey); got != "tool feature/login ********* "+stars(apiKey) {
 		t.Error(got)
 	}
 }
