@@ -28,7 +28,7 @@ const (
 	maxCensus = 1_000_000
 	keptRoots = 16
 	// shortJob is how long the rest of the work is put off, so that most jobs never cause it.
-	shortJob = 10 * time.Millisecond
+	shortJob = 100 * time.Millisecond
 	// maxPinned bounds the index files that one census keeps open.
 	maxPinned = 8
 )

@@ -113,7 +113,7 @@ func (s *survey) sketchBaseline(b *baseline, p string) error {
 			return slices.Contains(known, v)
 		})
 	}
-	b.Sketch, err = sketchAgainst(content, safe)
+	b.Sketch, err = sketchAgainst(withoutFreePages(content), safe)
 	return err
 }
 

@@ -301,7 +301,7 @@ func (r *repo) judgeStashes() error {
 		if err != nil {
 			return err
 		}
-		if !applied {
+		if !applied && !r.weighOwnStash(stash, parents) {
 			r.blame(record.MarkDiscarded, stashRef, "logs/"+stashRef)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"io"
 	"log/slog"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -178,7 +179,7 @@ func (s *survey) compare(w *weight) error {
 		w.revert()
 		return nil
 	}
-	loss, err := b.Sketch.Loss(file)
+	loss, err := b.Sketch.Loss(withoutFreePages(file.SectionReader))
 	if err != nil {
 		return err
 	}
@@ -198,9 +199,12 @@ func describe(path string, size int64, loss sketch.Loss, secrets int64) *record.
 // bulkBytes is a size at which a file is taken as lost whole, without reading it.
 const bulkBytes = 100_000_000
 
+// byProduct matches the names of logs and backups. However long they are, the session's own are not its work.
+var byProduct = regexp.MustCompile(`(\.(log|out|err|tmp|bak|backup|old|orig|rej)|~)$`)
+
 // weighOwnWork lists what a change removes of the session's uncommitted work, unless it only edits that.
 func (s *survey) weighOwnWork(c *change) error {
-	if c.blob != "" || c.has(record.MarkKept) {
+	if c.blob != "" || c.has(record.MarkKept) || c.has(record.MarkOwn) && byProduct.MatchString(c.from) {
 		return nil
 	}
 	loss := sketch.Loss{Whole: 1, Unique: 1}
