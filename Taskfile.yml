@@ -48,7 +48,7 @@ tasks:
     deps: [build]
     cmds:
       - >-
-        go test -race -count=1 -timeout=20m ./server ./internal/fleet ./internal/jobs ./internal/queue
+        go test -race -count=1 -timeout=20m ./server ./internal/fleet ./internal/joblog ./internal/queue
         ./worker/internal/egress ./worker/internal/gvtrace ./worker/internal/wire
       - go test -race -count=1 -timeout=20m ./e2e -run '{{.PART | splitList " " | join "|"}}'
     vars:

@@ -6,3 +6,4 @@ lint:
   except: [PACKAGE_DIRECTORY_MATCH]
 breaking:
   use: [WIRE_JSON]
+  ignore: [internal/work] # never stored

@@ -19,7 +19,6 @@ x-role: &role
   init: true
   read_only: true
   tmpfs: [/tmp]
-  secrets: [airlock.yaml]
   environment: *environment
   networks: [back]
   depends_on: [nats, valkey, clickhouse]
@@ -31,10 +30,12 @@ services:
   producer:
     <<: *role
     command: [producer]
+    secrets: [{source: producer.yaml, target: airlock.yaml}]
 
   worker:
     <<: *role
     command: [worker]
+    secrets: [{source: worker.yaml, target: airlock.yaml}]
     # No capability and no device. The sandboxes need user namespaces and a new
     # /proc, which the engine's default profiles forbid.
     security_opt: ["no-new-privileges:true", "seccomp=unconfined", "apparmor=unconfined", "systempaths=unconfined"]
@@ -51,6 +52,7 @@ services:
   monitor:
     <<: *role
     command: [monitor]
+    secrets: [{source: monitor.yaml, target: airlock.yaml}]
     environment:
       <<: *environment
       AIRLOCK_CONSOLE_LISTEN: "0.0.0.0:8080"
@@ -92,7 +94,9 @@ services:
       nofile: {soft: 262144, hard: 262144}
 
 secrets:
-  airlock.yaml: {file: site/airlock.yaml}
+  producer.yaml: {file: site/producer.yaml}
+  worker.yaml: {file: site/worker.yaml}
+  monitor.yaml: {file: site/monitor.yaml}
   nats.conf: {file: site/nats.conf}
   valkey.conf: {file: site/valkey.conf}
   clickhouse.xml: {file: site/clickhouse.xml}

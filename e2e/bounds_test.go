@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/internal/stack"
 	"github.com/airlock/airlock/internal/testkit/rig"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -137,8 +138,9 @@ func TestDamagedRedisIsRebuilt(t *testing.T) {
 		}
 	}
 	rig.Eventually(t, "the queue has the job again", func() bool {
-		turns, _ := r.Node().Queue.Turns(t.Context())
-		return len(turns[a.Name]) == 1 && !strings.Contains(rig.Read(filepath.Join(r.Home, "redis/appendonlydir/appendonly.aof.manifest")), "\x00")
+		turns := 0
+		_ = (&queue.Repair{Queue: r.Node().Queue}).EndTurns(t.Context(), func(string) bool { turns++; return true }, nil)
+		return turns == 1 && !strings.Contains(rig.Read(filepath.Join(r.Home, "redis/appendonlydir/appendonly.aof.manifest")), "\x00")
 	})
 
 	rig.Check(t, r.Down())

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"os"
@@ -11,10 +12,10 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/oklog/ulid/v2"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/airlock/airlock/internal/protocol"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/testkit/rig"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -72,16 +73,20 @@ func TestOperations(t *testing.T) {
 
 	t.Run("dead letters", func(t *testing.T) {
 		failsSaying(t, r.CLI(t, "dead", "retry", first.Id), "not a dead letter")
-		_, err := r.Node().Jobs.Update(t.Context(), first.Id, func(job *record.Job, _ *record.Event) error {
-			job.Crashes = 3
-			job.End(pb.StatusFailed, protocol.Refusal(pb.CodeDeadLetter, "set aside"))
-			return nil
-		})
+		log := r.Node().Jobs
+		dead, err := log.Get(t.Context(), first.Id)
 		rig.Check(t, err)
-		auditPrints(t, r, first.Id, "dead", "list")
-		r.Must(t, "dead", "retry", first.Id)
-		printsAll(t, r.Must(t, "wait", first.Id, "--json"), `"status":"completed"`, "a.txt")
-		auditPrints(t, r, `{"attempt":2,"crashes":0}`, "audit", "query", "--json", "SELECT attempt, crashes FROM jobs")
+		id := ulid.Make().String()
+		dead.Result = &pb.Result{Id: id, Agent: first.Agent, Lane: first.Lane, Timings: &pb.Timings{}}
+		dead.Crashes, dead.FinishedAt, dead.CheckedAt, dead.QueuedAt = 2, nil, nil, nil
+		_, errAdmit := log.Admit(t.Context(), job.Admit{Job: dead})
+		_, errClaim := log.Apply(t.Context(), id, job.Worker, job.Claim{Run: id + "-1", Worker: "gone", Pool: "default"})
+		_, errLost := log.Apply(t.Context(), id, job.Monitor, job.LoseWorker{Run: id + "-1"})
+		rig.Check(t, errors.Join(errAdmit, errClaim, errLost))
+		auditPrints(t, r, id, "dead", "list")
+		r.Must(t, "dead", "retry", id)
+		printsAll(t, r.Must(t, "wait", id, "--json"), `"status":"completed"`, "a.txt")
+		auditPrints(t, r, `{"attempt":2,"crashes":0}`, "audit", "query", "--json", "SELECT attempt, crashes FROM jobs WHERE id = '"+id+"'")
 		if out := r.Must(t, "dead", "list", "--json"); out.Stdout != "" {
 			t.Fatalf("still listed: %s", out.Stdout)
 		}

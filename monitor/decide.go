@@ -1,87 +1,89 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
-	"slices"
-	"time"
 
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
-	"github.com/airlock/airlock/monitor/internal/gate"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // decide serves cancel, approve, reject and undo, and waits for the outcome.
 func (m *monitor) decide(ctx context.Context, c call, seen *record.Job) (*record.Job, error) {
-	if gate.Due(seen, time.Now()) {
-		m.expire(ctx, seen.ID()) // the sweep may not have come by yet
+	if facts := m.facts(seen); job.Due(seen, facts) == job.Lapse {
+		m.advance(ctx, seen, facts) // the sweep may not have come by yet
 	}
-	vote := gate.Vote{Reviewer: c.user.Name, Digest: c.Digest, Comment: c.Comment}
-	if vote.Digest == "" {
-		// Without one, the vote is still for the wait that it found, not for a later run's.
-		vote.Digest = seen.Result.GetApproval().GetDigest()
-	}
-	job, err := m.update(ctx, seen.ID(), func(job *record.Job, details *record.Event) (err error) {
-		vote.Now, details.Attempt = time.Now(), job.Attempt
-		switch c.verb {
-		case "approve":
-			if err = m.dropRevoked(ctx, job); err == nil {
-				details.Decisions, err = gate.Approve(job, vote)
-			}
-		case "reject":
-			details.Decisions, err = gate.Reject(job, vote)
-		case "undo":
-			asked := &record.Undo{Force: c.Force, Displaced: c.Displaced}
-			if c.Path != "" {
-				asked.Path = inWorkspace(job, c.Path)
-			}
-			details.Decisions, err = gate.Undo(job, vote, asked)
-		default:
-			details.Decisions, err = gate.Cancel(job, vote)
-		}
-		return err
-	})
+	t, err := m.transition(ctx, c, seen)
 	if err != nil {
 		return nil, err
 	}
-	m.warn(ctx, "enqueue a promotion", job.ID(), m.promote(ctx, job))
-	m.discardLater(ctx, job)
-	return m.Jobs.Wait(ctx, job, c.wait, func(j *record.Job) bool { return jobs.Settled(j) && j.UndoRequestedBy == "" && !m.nextInLine(j) }), nil
+	by := job.Agent
+	if c.user.Role == registry.Reviewer {
+		by = job.Reviewer
+	}
+	j, err := m.apply(ctx, seen.ID(), by, t)
+	if err != nil {
+		return nil, err
+	}
+	if job.PhaseOf(j) == job.Ended && job.Chained(j) {
+		// The rest of its chain ends before the reviewer gets an answer.
+		m.advanceAll(ctx, func(later *record.Job) bool { return later.After != "" && sessionOf(later) == sessionOf(j) })
+	}
+	return m.Jobs.Wait(ctx, j, c.wait, func(j *record.Job) bool {
+		return job.Settled(j) && job.PhaseOf(j) != job.Undoing && !m.nextInLine(j)
+	}), nil
 }
 
-// dropRevoked takes back the first of two approvals if its reviewer has been revoked since.
-func (m *monitor) dropRevoked(ctx context.Context, job *record.Job) (err error) {
-	if job.Held() {
-		job.Result.Approval.Approvers = slices.DeleteFunc(job.Result.Approval.Approvers, func(name string) bool {
-			var account registry.Account
-			if err == nil {
-				account, err = m.Registry.Account(ctx, name)
+func (m *monitor) transition(ctx context.Context, c call, seen *record.Job) (job.Transition, error) {
+	// Without a digest, the vote is still for the wait that it found, not for a later run's.
+	approval := seen.Result.GetApproval()
+	vote := job.Vote{User: c.user.Name, Digest: cmp.Or(c.Digest, approval.GetDigest()), Comment: c.Comment}
+	switch c.verb {
+	case "approve":
+		approve := job.Approve{Vote: vote}
+		for _, name := range approval.GetApprovers() {
+			account, err := m.Registry.Account(ctx, name)
+			if err != nil {
+				return nil, err
 			}
-			return account.Revoked
-		})
+			if account.Revoked {
+				approve.Revoked = append(approve.Revoked, name)
+			}
+		}
+		return approve, nil
+	case "reject":
+		return job.Reject{Vote: vote}, nil
+	case "undo":
+		asked := &record.Undo{Force: c.Force, Displaced: c.Displaced}
+		if c.Path != "" {
+			asked.Path = inWorkspace(seen, c.Path)
+		}
+		return job.Undo{Vote: vote, Request: asked}, nil
 	}
-	return err
-}
-
-// discardLater ends the rest of a discarded job's chain before the reviewer gets an answer.
-func (m *monitor) discardLater(ctx context.Context, job *record.Job) {
-	if !job.Result.Final() || job.AppliedAt != nil || !chained(job) {
-		return
-	}
-	for _, later := range m.Jobs.Select(func(j *record.Job) bool { return j.After != "" && sessionOf(j) == sessionOf(job) }) {
-		m.advance(ctx, later.ID())
-	}
+	return job.Cancel{Vote: vote}, nil
 }
 
 // nextInLine reports whether an approved job waits only for others that are approved too.
-func (m *monitor) nextInLine(job *record.Job) bool {
-	if job.Result.BlockedBy == nil {
+func (m *monitor) nextInLine(j *record.Job) bool {
+	if job.PhaseOf(j) != job.Approved {
 		return false
 	}
-	for ; job != nil; job = m.Jobs.Peek(job.After) {
-		if job.Held() {
+	for ; j != nil; j = m.Jobs.Peek(j.After) {
+		if job.PhaseOf(j) == job.Held {
 			return false
 		}
 	}
 	return true
+}
+
+// retry queues a dead letter again, for an operator.
+func (m *monitor) retry(ctx context.Context, q *pb.JobRequest) (*pb.Result, error) {
+	j, err := m.apply(ctx, q.Id, job.Operator, job.Retry{})
+	if job.Moot(err) {
+		err = protocol.Refusal(pb.CodeWrongState, "job %s is not a dead letter: its status is %s", j.ID(), j.Result.Status)
+	}
+	return j.GetResult(), err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/monitor/internal/console"
 )
 
@@ -29,8 +30,7 @@ type monitor struct {
 	calls    map[string]int        // verbs in progress, by user
 
 	// Only the periodic chores use these.
-	taken    map[string]time.Time // runs whose task a worker took while the job stayed queued
-	over     map[string]bool      // runs that still had their turn after they ended
+	repair   queue.Repair
 	unserved map[string]time.Time // queued runs, and since when no worker could take them
 	floor    uint64
 }
@@ -38,6 +38,7 @@ type monitor struct {
 // Start runs a monitor until stop is called. The console runs drills with drill.
 func Start(ctx context.Context, n *node.Node, drill console.Drill) (stop func(), err error) {
 	m := &monitor{Node: n, group: node.NewGroup(ctx), sessions: map[session]time.Time{}, calls: map[string]int{}}
+	m.repair.Queue = n.Queue
 	if err := m.start(drill); err != nil {
 		m.group.Stop()
 		return nil, fmt.Errorf("start the monitor: %w", err)
@@ -55,7 +56,8 @@ func (m *monitor) start(drill console.Drill) error {
 	if err := m.Registry.RetainKeys(m.group.Context); err != nil {
 		return err
 	}
-	m.group.OnStop(m.Jobs.Listen(m.onChange))
+	m.group.OnStop(m.Jobs.Listen(m.followChain))
+	m.group.OnStop(m.Jobs.Listen(m.stopCanceled))
 	if err := m.startWebhook(); err != nil {
 		return err
 	}
@@ -66,10 +68,13 @@ func (m *monitor) start(drill console.Drill) error {
 		return err
 	}
 	m.group.Every(time.Second, m.sweepRuns)
-	m.group.Every(time.Second, m.sweep)
-	m.group.Every(time.Second, m.sweepStalled)
+	m.group.Every(time.Second, m.sweepJobs)
+	m.group.Every(time.Second, m.sweepQueue)
 	m.group.Every(10*time.Second, m.saveFloor)
-	if err := m.group.Subscribe(m.Bus.Core, bus.Report, monitors, m.onReport); err != nil {
+	if err := m.serveWorkers(); err != nil {
+		return err
+	}
+	if err := m.group.Serve(m.Bus.Core, bus.Retry, monitors, m.Log, bus.Answer("_INBOX", m.retry)); err != nil {
 		return err
 	}
 	return m.group.Subscribe(m.Bus.Front, protocol.Job+"*.*", monitors, m.onVerb)

@@ -11,11 +11,13 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/wirejson"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -26,8 +28,8 @@ const maxCombined = 5000
 
 // read asks the jobs' pool for a page. Whatever one of their policies hides is hidden in all of it.
 func (m *monitor) read(ctx context.Context, c call, names []string, page proto.Message, jobs ...*record.Job) (proto.Message, error) {
-	job := jobs[len(jobs)-1]
-	read := &record.Read{Verb: c.verb, Request: c.JobRequest, Names: names, Running: job.Executing()}
+	j := jobs[len(jobs)-1]
+	read := &work.Read{Verb: c.verb, Request: c.JobRequest, Names: names, Running: job.PhaseOf(j) == job.Running}
 	// A reviewer must see the very bytes that are up for approval.
 	exact := c.user.Role == registry.Reviewer && c.verb != "logs"
 	for _, each := range jobs {
@@ -36,60 +38,60 @@ func (m *monitor) read(ctx context.Context, c call, names []string, page proto.M
 			return nil, err
 		}
 		read.Redact = read.Redact || rules.RedactReplies && !exact
-		scope := &record.Scope{Policy: each.Policy, Workspace: each.Result.Workspace}
-		known := slices.ContainsFunc(read.Masked, func(other *record.Scope) bool { return proto.Equal(other, scope) })
+		scope := &work.Scope{Policy: each.Policy, Workspace: each.Result.Workspace}
+		known := slices.ContainsFunc(read.Masked, func(other *work.Scope) bool { return proto.Equal(other, scope) })
 		if rules.MaskSecrets && !exact && !known && c.verb != "logs" { // logs are masked as they are written
 			read.Masked = append(read.Masked, scope)
 		}
 	}
-	read.UndoRound = job.GetUndo().GetRound()
-	err := m.Bus.Call(ctx, bus.PoolReads(job.Pool), time.Minute, read, page)
+	read.UndoRound = j.GetUndo().GetRound()
+	err := bus.Call(ctx, m.Bus.Front, work.Reads(j.Pool), time.Minute, read, page)
 	if errors.Is(err, nats.ErrNoResponders) {
-		return nil, protocol.Retryable(pb.CodeUnavailable, time.Second, "job %s keeps its files in the pool %q, where no worker runs", job.ID(), job.Pool)
+		return nil, protocol.Retryable(pb.CodeUnavailable, time.Second, "job %s keeps its files in the pool %q, where no worker runs", j.ID(), j.Pool)
 	}
 	return page, err
 }
 
-func (m *monitor) logs(ctx context.Context, c call, job *record.Job) (proto.Message, error) {
+func (m *monitor) logs(ctx context.Context, c call, j *record.Job) (proto.Message, error) {
 	if c.Stream == "" {
 		c.Stream = "stdout"
 	}
 	if c.Stream != "stdout" && c.Stream != "stderr" {
 		return nil, protocol.Refusal(pb.CodeInvalidRequest, "stream is %.40q; use stdout or stderr", c.Stream)
 	}
-	data, _, whole := protocol.OutputOf(job.Result, c.Stream)
-	if whole && !job.Executing() {
+	data, _, whole := protocol.OutputOf(j.Result, c.Stream)
+	if whole && job.PhaseOf(j) != job.Running {
 		return protocol.NewChunk(data[min(c.Offset, int64(len(data))):], c.Offset, false), nil
 	}
-	return m.read(ctx, c, []string{job.Run()}, &pb.Chunk{}, job)
+	return m.read(ctx, c, []string{j.Run()}, &pb.Chunk{}, j)
 }
 
-func (m *monitor) changes(ctx context.Context, c call, job *record.Job) (proto.Message, error) {
-	if job.ChangeSet == "" {
+func (m *monitor) changes(ctx context.Context, c call, j *record.Job) (proto.Message, error) {
+	if j.ChangeSet == "" {
 		return &pb.ChangeList{}, nil
 	}
-	return m.read(ctx, c, []string{job.ChangeSet}, &pb.ChangeList{}, job)
+	return m.read(ctx, c, []string{j.ChangeSet}, &pb.ChangeList{}, j)
 }
 
-func (m *monitor) fetch(ctx context.Context, c call, job *record.Job) (proto.Message, error) {
-	if job.ChangeSet == "" {
-		return nil, protocol.Refusal(pb.CodeNotFound, "job %s wrote no files", job.ID())
+func (m *monitor) fetch(ctx context.Context, c call, j *record.Job) (proto.Message, error) {
+	if j.ChangeSet == "" {
+		return nil, protocol.Refusal(pb.CodeNotFound, "job %s wrote no files", j.ID())
 	}
-	c.Path = inWorkspace(job, c.Path)
-	names := []string{job.ChangeSet}
+	c.Path = inWorkspace(j, c.Path)
+	names := []string{j.ChangeSet}
 	// What the job found may be the work of the held jobs before it.
-	for earlier := m.Jobs.Peek(job.After); c.Before && earlier != nil; earlier = m.Jobs.Peek(earlier.After) {
+	for earlier := m.Jobs.Peek(j.After); c.Before && earlier != nil; earlier = m.Jobs.Peek(earlier.After) {
 		names = append([]string{earlier.ChangeSet}, names...)
 	}
-	return m.read(ctx, c, names, &pb.Chunk{}, job)
+	return m.read(ctx, c, names, &pb.Chunk{}, j)
 }
 
 // inWorkspace makes a path that is relative to the job's workspace absolute.
-func inWorkspace(job *record.Job, file string) string {
+func inWorkspace(j *record.Job, file string) string {
 	if path.IsAbs(file) {
 		return path.Clean(file)
 	}
-	return path.Join(job.Result.Workspace, file)
+	return path.Join(j.Result.Workspace, file)
 }
 
 func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
@@ -103,17 +105,17 @@ func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
 	var combined []*record.Job
 	var names []string
 	for _, id := range ids {
-		job, err := m.find(ctx, c, id)
+		j, err := m.find(ctx, c, id)
 		if err != nil {
 			return nil, err
 		}
-		if job.ChangeSet == "" {
+		if j.ChangeSet == "" {
 			continue
 		}
-		if len(combined) > 0 && combined[0].Pool != job.Pool {
+		if len(combined) > 0 && combined[0].Pool != j.Pool {
 			return nil, protocol.Refusal(pb.CodeInvalidRequest, "jobs %s and %s ran in different pools, so their diffs cannot be combined", combined[0].ID(), id)
 		}
-		combined, names = append(combined, job), append(names, job.ChangeSet)
+		combined, names = append(combined, j), append(names, j.ChangeSet)
 	}
 	if len(combined) == 0 {
 		return &pb.Chunk{}, nil
@@ -122,8 +124,8 @@ func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
 }
 
 // requestPage serves the request as JSON: all that the agent sent, where a result shows only the command's start.
-func requestPage(c call, job *record.Job) (proto.Message, error) {
-	data, err := wirejson.Marshal(job.Request)
+func requestPage(c call, j *record.Job) (proto.Message, error) {
+	data, err := wirejson.Marshal(j.Request)
 	if c.user.Role == registry.Auditor {
 		secrets.Mask(data)
 	}

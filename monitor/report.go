@@ -2,128 +2,78 @@ package monitor
 
 import (
 	"context"
-	"errors"
-	"time"
 
-	"github.com/nats-io/nats.go"
-	"google.golang.org/protobuf/proto"
-
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/record"
-	"github.com/airlock/airlock/monitor/internal/gate"
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/monitor/internal/harm"
-	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func (m *monitor) onReport(msg *nats.Msg) {
-	m.group.Go(func() {
-		report := &record.Report{}
-		err := m.Bus.Answer(m.group.Context, msg, report, func() (proto.Message, error) { return m.check(m.group.Context, report) })
-		if err != nil {
-			m.Log.Warn("could not take a report; the worker will send it again", "job", report.GetJob().ID(), "error", err)
-		}
-	})
-}
-
-// check assesses a run and puts it through the gate. A report that comes twice counts once.
-func (m *monitor) check(ctx context.Context, report *record.Report) (*record.Receipt, error) {
-	ran := report.GetJob()
-	rules, err := m.Policies.Parse(ran.GetPolicy())
+// check assesses a run and puts it through the gate. The request and the policy
+// are the event log's, never the worker's. A report that comes twice counts once.
+func (m *monitor) check(ctx context.Context, report *work.Report) (*work.Receipt, error) {
+	j, err := m.Jobs.Whole(ctx, record.JobOf(report.Run))
+	if joblog.IsNotFound(err) {
+		return &work.Receipt{}, nil
+	}
 	if err != nil {
 		return nil, err
 	}
-	assessment := harm.Assess(report, rules.Policy)
+	rules, err := m.Policies.Parse(j.Policy)
+	if err != nil {
+		return nil, err
+	}
+	assessment := harm.Assess(j, report, rules.Policy)
 	// The agent's standing comes first, so that its next request already meets it.
-	if err := m.count(ctx, ran, assessment.Tripped); err != nil {
+	if err := m.count(ctx, j.Agent(), report, assessment.Tripped); err != nil {
 		return nil, err
 	}
-	expiry := m.Config.Review.Expiry
-	if chained(ran) {
-		expiry = m.Config.Review.SessionIdle
+	t := job.Report{
+		Report: report, Policy: rules.Policy, Expiry: m.Config.Review.Expiry,
+		Measured: assessment.Measured, Tier: assessment.Tier, Findings: assessment.Findings,
 	}
-	job, err := m.update(ctx, ran.ID(), func(job *record.Job, details *record.Event) error {
-		if job.Attempt != ran.Attempt || !job.Executing() {
-			return jobs.ErrUnchanged
-		}
-		adopt(job, ran)
-		r, now := job.Result, time.Now()
-		job.MeasuredTier, r.Tier, r.Findings = assessment.Measured, assessment.Tier, assessment.Findings
-		r.Timings.MonitorMs = record.Milliseconds(now.Sub(job.RanAt.AsTime()))
-		details.Attempt, details.Findings, details.Changes = ran.Attempt, r.Findings, report.Changes
-		details.Activity = report.Activity[min(report.Recorded, int64(len(report.Activity))):]
-		details.Decisions = gate.Judge(job, gate.Run{Policy: rules.Policy, Asks: report.Asks, Expiry: expiry, Now: now})
-		return nil
-	})
-	if err != nil && !errors.Is(err, jobs.ErrUnchanged) && !jobs.IsNotFound(err) {
+	if job.Chained(j) {
+		t.Expiry = m.Config.Review.SessionIdle
+	}
+	if t.Earlier, err = m.lookUp(ctx, report.GetOutcome().GetAfter()); err != nil {
 		return nil, err
 	}
-	accepted := job.GetAttempt() == ran.Attempt && job.GetCheckedAt() != nil
-	return &record.Receipt{Job: job, Tainted: assessment.Taints, Accepted: accepted}, nil
+	if j, err = m.apply(ctx, j.ID(), job.Worker, t); err != nil && !job.Moot(err) {
+		return nil, err
+	}
+	receipt := &work.Receipt{Tainted: assessment.Taints}
+	if j.Run() == report.Run && j.CheckedAt != nil {
+		receipt.Job = summary(j)
+	}
+	return receipt, nil
 }
 
-// adopt takes over the worker's account of a run, but keeps what others have
-// written to the job since the worker claimed it.
-func adopt(job, ran *record.Job) {
-	revision, canceled, wrote := job.Revision, job.CancelRequested, job.WroteNetwork
-	proto.Reset(job)
-	proto.Merge(job, ran)
-	job.Revision, job.CancelRequested, job.WroteNetwork = revision, canceled, wrote
-}
-
-func chained(job *record.Job) bool {
-	return job.Request.GetSession() != "" && !job.Request.GetShellStateOnly()
+// takeBack queues a job again whose worker is stopping. What its run has spent still counts.
+func (m *monitor) takeBack(ctx context.Context, report *work.Report) (*work.Receipt, error) {
+	j, err := m.Jobs.Whole(ctx, record.JobOf(report.Run))
+	if err == nil {
+		err = m.count(ctx, j.Agent(), report, false)
+	}
+	if err == nil {
+		_, err = m.apply(ctx, j.ID(), job.Worker, job.HandBack{Run: report.Run, Activity: report.Unrecorded()})
+	}
+	return &work.Receipt{}, err
 }
 
 // count adds a run to its agent's spend and circuit breaker.
-func (m *monitor) count(ctx context.Context, ran *record.Job, tripped bool) error {
-	spend := ran.Result.GetUsage().GetSpend()
+func (m *monitor) count(ctx context.Context, agent string, report *work.Report, tripped bool) error {
+	spend := max(report.GetOutcome().GetUsage().GetSpend(), 0)
 	if spend == 0 && !tripped {
 		return nil
 	}
-	account, err := m.Registry.Count(ctx, ran.Agent(), ran.Run(), spend, tripped)
+	account, err := m.Registry.Count(ctx, agent, report.Run, spend, tripped)
 	if err != nil || account.Paused == "" {
 		return err
 	}
-	m.Log.Warn("an agent is paused", "agent", account.Name, "job", ran.ID(), "because", account.Paused)
-	for _, queued := range m.Jobs.Select(func(j *record.Job) bool { return j.Queued() && j.Agent() == account.Name }) {
-		m.amend(ctx, queued.ID(), func(job *record.Job, _ *record.Event) bool {
-			waiting := job.Queued()
-			job.End(pb.StatusDenied, account.PausedRefusal())
-			return waiting
-		})
+	m.Log.Warn("an agent is paused", "agent", agent, "job", record.JobOf(report.Run), "because", account.Paused)
+	for _, queued := range m.Jobs.Select(func(j *record.Job) bool { return job.PhaseOf(j) == job.Queued && j.Agent() == agent }) {
+		m.chore(ctx, queued.Job, job.Refuse{Run: queued.Run(), Cause: account.PausedRefusal()})
 	}
 	return nil
-}
-
-// update changes a job, lets it follow its chain in the same write, and
-// enqueues it if it is to run again.
-func (m *monitor) update(ctx context.Context, id string, change func(*record.Job, *record.Event) error) (*record.Job, error) {
-	job, err := m.Jobs.Update(ctx, id, func(job *record.Job, details *record.Event) error {
-		if err := change(job, details); err != nil {
-			return err
-		}
-		_, err := m.follow(ctx, job)
-		return err
-	})
-	if err == nil && job.Queued() {
-		m.Enqueue(ctx, job)
-	}
-	return job, err
-}
-
-// amend is update for the monitor's own chores, which a later sweep repeats if they fail.
-func (m *monitor) amend(ctx context.Context, id string, change func(*record.Job, *record.Event) bool) {
-	_, err := m.update(ctx, id, func(job *record.Job, details *record.Event) error {
-		if !change(job, details) {
-			return jobs.ErrUnchanged
-		}
-		return nil
-	})
-	m.warn(ctx, "update a job", id, err)
-}
-
-func (m *monitor) warn(ctx context.Context, what, id string, err error) {
-	if err != nil && !errors.Is(err, jobs.ErrUnchanged) && ctx.Err() == nil {
-		m.Log.Warn("could not "+what+" yet", "job", id, "error", err)
-	}
 }

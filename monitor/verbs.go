@@ -8,7 +8,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
@@ -107,31 +108,31 @@ func (m *monitor) serve(ctx context.Context, user, verb string, request *pb.JobR
 	case "diff":
 		return m.diff(ctx, c)
 	}
-	job, err := m.find(ctx, c, c.Id)
+	j, err := m.find(ctx, c, c.Id)
 	if err != nil {
 		return nil, err
 	}
 	switch verb {
 	case "show":
 	case "wait":
-		job = m.Jobs.Wait(ctx, job, c.wait, func(j *record.Job) bool { return j.Result.Final() || c.UntilHeld && jobs.Settled(j) })
+		j = m.Jobs.Wait(ctx, j, c.wait, func(j *record.Job) bool { return j.Result.Final() || c.UntilHeld && job.Settled(j) })
 	case "activity":
-		activity, err := m.Jobs.Activity(ctx, job.ID())
+		activity, err := m.Jobs.Activity(ctx, j.ID())
 		return &pb.ActivityList{Activity: activity}, err
 	case "request":
-		return requestPage(c, job)
+		return requestPage(c, j)
 	case "logs":
-		return m.logs(ctx, c, job)
+		return m.logs(ctx, c, j)
 	case "changes":
-		return m.changes(ctx, c, job)
+		return m.changes(ctx, c, j)
 	case "fetch":
-		return m.fetch(ctx, c, job)
+		return m.fetch(ctx, c, j)
 	default:
-		if job, err = m.decide(ctx, c, job); err != nil {
+		if j, err = m.decide(ctx, c, j); err != nil {
 			return nil, err
 		}
 	}
-	return m.Present(job), nil
+	return m.Fleet.Present(j), nil
 }
 
 func (c call) permitted() error {
@@ -161,28 +162,28 @@ func (c call) permitted() error {
 }
 
 // sees reports whether the user may know of the job: an agent knows only its own.
-func (c call) sees(job *record.Job) bool {
-	return c.user.Role != registry.Agent || job.Agent() == c.user.Name
+func (c call) sees(j *record.Job) bool {
+	return c.user.Role != registry.Agent || j.Agent() == c.user.Name
 }
 
 func (m *monitor) find(ctx context.Context, c call, id string) (*record.Job, error) {
 	if id == "" {
 		return nil, protocol.Refusal(pb.CodeInvalidRequest, `%s needs a job's id, as in {"id": "01J…"}`, c.verb)
 	}
-	job, err := m.Jobs.Get(ctx, strings.ToUpper(id))
-	if err == nil && !c.sees(job) {
-		return nil, jobs.NotFound(id)
+	j, err := m.Jobs.Get(ctx, strings.ToUpper(id))
+	if err == nil && !c.sees(j) {
+		return nil, joblog.NotFound(id)
 	}
-	return job, err
+	return j, err
 }
 
 func (m *monitor) pending(c call) *pb.JobList {
 	const pageBudget = 120 << 10
 	waiting := m.Jobs.Select(func(j *record.Job) bool { return j.Result.Status == pb.StatusAwaitingApproval && c.sees(j) })
 	list, size := &pb.JobList{Total: int64(len(waiting))}, 0
-	for _, job := range waiting[min(c.Offset, list.Total):] {
-		result := proto.CloneOf(job.Result)
-		jobs.DropOutput(result)
+	for _, j := range waiting[min(c.Offset, list.Total):] {
+		result := proto.CloneOf(j.Result)
+		joblog.DropOutput(result)
 		list.Jobs = append(list.Jobs, result)
 		if size += proto.Size(result); size > pageBudget {
 			break

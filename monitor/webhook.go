@@ -13,8 +13,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/review"
 	"github.com/airlock/airlock/internal/secrets"
 )
 
@@ -29,7 +30,7 @@ type retry struct {
 	after time.Duration
 }
 
-func unannounced(job *record.Job) bool { return job.Held() && !job.Notified }
+func unannounced(j *record.Job) bool { return job.PhaseOf(j) == job.Held && !j.Notified }
 
 func (m *monitor) startWebhook() error {
 	review := m.Config.Review
@@ -40,8 +41,8 @@ func (m *monitor) startWebhook() error {
 		return errors.New("review.webhook_url is set without review.webhook_secret, which signs each delivery")
 	}
 	held := make(chan struct{}, 1)
-	m.group.OnStop(m.Jobs.Listen(func(job *record.Job) {
-		if unannounced(job) {
+	m.group.OnStop(m.Jobs.Listen(func(j *record.Job) {
+		if unannounced(j) {
 			select {
 			case held <- struct{}{}:
 			default:
@@ -78,18 +79,14 @@ func (m *monitor) announce(ctx context.Context, retries map[string]retry) map[st
 			left[held.Run()] = retry{time.Now().Add(next.after), next.after}
 			continue
 		}
-		m.amend(ctx, held.ID(), func(job *record.Job, _ *record.Event) bool {
-			due := job.Attempt == held.Attempt && unannounced(job)
-			job.Notified = true
-			return due
-		})
+		m.chore(ctx, held.Job, job.Notify{Run: held.Run()})
 	}
 	return left
 }
 
-func (m *monitor) deliver(ctx context.Context, job *record.Job) error {
-	r := job.Result
-	command, effect := secrets.Redact(r.Command), secrets.Redact(jobs.Effect(r))
+func (m *monitor) deliver(ctx context.Context, j *record.Job) error {
+	r := j.Result
+	command, effect := secrets.Redact(r.Command), secrets.Redact(review.Effect(r))
 	body, err := json.Marshal(map[string]any{
 		"event": "awaiting_approval", "id": r.Id, "agent": r.Agent, "tier": r.Tier,
 		"command": command, "reason": secrets.Redact(r.Reason), "impact": effect,
@@ -109,7 +106,7 @@ func (m *monitor) deliver(ctx context.Context, job *record.Job) error {
 	mac := hmac.New(sha256.New, []byte(m.Config.Review.WebhookSecret))
 	mac.Write(append([]byte(timestamp+"."), body...))
 	request.Header.Set("Content-Type", "application/json")
-	request.Header.Set("Airlock-Delivery", job.Run())
+	request.Header.Set("Airlock-Delivery", j.Run())
 	request.Header.Set("Airlock-Timestamp", timestamp)
 	request.Header.Set("Airlock-Signature", fmt.Sprintf("sha256=%x", mac.Sum(nil)))
 	client := http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}

@@ -13,11 +13,13 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -79,29 +81,28 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 	if err := p.pace(ctx, in.agent, rules); err != nil {
 		return nil, err
 	}
-	request, invalid := readRequest(in.header, in.body)
-	job := newJob(in, request, rules)
-	if invalid != nil {
-		job.End(pb.StatusInvalid, invalid)
-	} else {
+	request, refusal := readRequest(in.header, in.body)
+	j := newJob(in, request, rules)
+	keyed := refusal == nil && request.IdempotencyKey != ""
+	if refusal == nil {
 		in.wait, _ = protocol.Wait(request.Wait) // readRequest has checked it
-		job.Withhold(rules.Denies)
-		p.plan(job, account, rules)
+		j.Withhold(rules.Denies)
+		refusal = p.plan(j, account, rules)
 	}
 	// A refusal does not use up the key, so the request can be sent again once its cause is gone.
 	switch {
-	case invalid != nil || request.IdempotencyKey == "":
-	case job.Queued():
-		if err := p.claimKey(ctx, job); err != nil {
+	case !keyed:
+	case refusal == nil:
+		if err := p.claimKey(ctx, j); err != nil {
 			return nil, err
 		}
 	default:
-		if first, err := p.firstOf(ctx, job); first != nil || err != nil {
+		if first, err := p.firstOf(ctx, j); first != nil || err != nil {
 			return first, err
 		}
 	}
-	job.Result.Timings.IntakeMs = max(record.Milliseconds(time.Since(in.at))-job.Result.Timings.ClassifyMs, 0)
-	return p.create(ctx, job)
+	j.Result.Timings.IntakeMs = max(record.Milliseconds(time.Since(in.at))-j.Result.Timings.ClassifyMs, 0)
+	return p.create(ctx, j, refusal)
 }
 
 func (p *producer) pace(ctx context.Context, agent string, rules *registry.Policy) error {
@@ -120,55 +121,47 @@ func (p *producer) pace(ctx context.Context, agent string, rules *registry.Polic
 }
 
 func newJob(in *arrival, q *pb.Request, rules *registry.Policy) *record.Job {
-	optional := func(s string) *string {
-		if s == "" {
-			return nil
-		}
-		return &s
-	}
 	return &record.Job{
-		Request: q, Policy: rules.Canonical, PolicyVersion: rules.Version, Attempt: 1,
+		Request: q, Policy: rules.Canonical, PolicyVersion: rules.Version,
 		Result: &pb.Result{
-			Id: in.id, Agent: in.agent, Status: pb.StatusQueued, ChangeStatus: pb.ChangeNone,
+			Id: in.id, Agent: in.agent,
 			Command: text.Clip(record.CommandLine(q), shownCommand), Reason: q.Reason, Workspace: q.Workspace,
-			Session: optional(q.Session), IdempotencyKey: optional(q.IdempotencyKey),
+			Session: protocol.Optional(q.Session), IdempotencyKey: protocol.Optional(q.IdempotencyKey),
 			SubmittedAt: timestamppb.New(in.at), Timings: &pb.Timings{},
 		},
 	}
 }
 
-// plan classifies and routes a valid job, or ends it.
-func (p *producer) plan(job *record.Job, account registry.Account, rules *registry.Policy) {
-	q, r := job.Request, job.Result
+// plan classifies and routes a valid job, or says why it may not run.
+func (p *producer) plan(j *record.Job, account registry.Account, rules *registry.Policy) *pb.Error {
+	q, r := j.Request, j.Result
 	line, began := record.CommandLine(q), time.Now()
 	verdict := p.model.Classify(line)
 	r.Timings.ClassifyMs = record.Milliseconds(time.Since(began))
 	r.Verdict = wireVerdict(verdict)
-	route(job, verdict, rules.Sandbox.Isolation)
+	route(j, verdict, rules.Sandbox.Isolation)
 	files := rules.Sandbox.Filesystem
 	if q.Workspace != "" || q.Session != "" || rules.Workspace != "" || len(files.Read) > 0 || files.AnyWorkspace {
-		job.Pool = rules.Pool
+		j.Pool = rules.Pool
 	}
 	denied, tier, rule := rules.MatchRules(line, verdict.Commands)
-	job.RuleTier = tier
+	j.RuleTier = tier
 	refusal := refuse(q, account, rules.Policy, time.Now())
 	if denied {
 		refusal = protocol.Refusal(pb.CodePolicyDenied, "the policy's rule %s forbids this command", rule)
 	}
 	if refusal == nil {
-		refusal = cmp.Or(p.checkHeld(r.Agent), p.place(job))
+		refusal = cmp.Or(p.checkHeld(r.Agent), p.place(j))
 	}
-	if refusal != nil {
-		job.End(pb.StatusDenied, refusal)
-	}
+	return refusal
 }
 
 // place fits the job to the workers that there are.
-func (p *producer) place(job *record.Job) *pb.Error {
-	r := job.Result
-	workers := p.Fleet.Workers(job.Pool)
+func (p *producer) place(j *record.Job) *pb.Error {
+	r := j.Result
+	workers := p.Fleet.Workers(j.Pool)
 	served := func(lane string) bool {
-		return len(workers) == 0 || slices.ContainsFunc(workers, func(n *record.Node) bool { return slices.Contains(n.Lanes, lane) })
+		return len(workers) == 0 || slices.ContainsFunc(workers, func(n *work.Node) bool { return slices.Contains(n.Lanes, lane) })
 	}
 	if r.Lane == pb.LaneNamespace && !served(r.Lane) {
 		r.Lane, r.LaneReason = pb.LaneGVisor, "no worker has the namespace lane"
@@ -176,77 +169,77 @@ func (p *producer) place(job *record.Job) *pb.Error {
 	if !served(r.Lane) {
 		return protocol.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which no worker has (%s); the operator can run 'airlock doctor'", workers[0].LaneProblem)
 	}
-	if session := job.Request.Session; session != "" {
+	if session := j.Request.Session; session != "" {
 		// A background job's ports can be reached only on its own worker.
-		for _, server := range p.Jobs.Select(func(j *record.Job) bool {
-			return j.Executing() && j.Request.GetBackground() && j.Agent() == r.Agent && j.Request.Session == session
+		for _, server := range p.Jobs.Select(func(other *record.Job) bool {
+			return job.PhaseOf(other) == job.Running && other.Request.GetBackground() && other.Agent() == r.Agent && other.Request.Session == session
 		}) {
-			job.Worker = server.Worker
+			j.Worker = server.Worker
 		}
 	}
 	return nil
 }
 
-func claimOf(job *record.Job) (registry.Claim, error) {
-	asked := proto.CloneOf(job.Request)
+func claimOf(j *record.Job) (registry.Claim, error) {
+	asked := proto.CloneOf(j.Request)
 	asked.Wait, asked.Reason, asked.Priority = "", "", ""
 	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(asked)
-	return registry.Claim{Job: job.ID(), Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
+	return registry.Claim{Job: j.ID(), Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
 }
 
 // firstOf returns the job that a refused request repeats, if any. That one may
 // have run, so its sender must not be told that it was refused.
-func (p *producer) firstOf(ctx context.Context, job *record.Job) (*record.Job, error) {
-	mine, err := claimOf(job)
+func (p *producer) firstOf(ctx context.Context, j *record.Job) (*record.Job, error) {
+	mine, err := claimOf(j)
 	if err != nil {
 		return nil, err
 	}
-	claim, err := p.Registry.Key(ctx, job.Agent(), job.Request.IdempotencyKey)
+	claim, err := p.Registry.Key(ctx, j.Agent(), j.Request.IdempotencyKey)
 	if err != nil || claim.Request != mine.Request {
 		return nil, err
 	}
 	first, err := p.Jobs.Get(ctx, claim.Job)
-	if jobs.IsNotFound(err) {
+	if joblog.IsNotFound(err) {
 		return nil, nil
 	}
 	return first, err
 }
 
 // claimKey gives the job the id that its idempotency key is bound to.
-func (p *producer) claimKey(ctx context.Context, job *record.Job) error {
-	key := job.Request.IdempotencyKey
-	mine, err := claimOf(job)
+func (p *producer) claimKey(ctx context.Context, j *record.Job) error {
+	key := j.Request.IdempotencyKey
+	mine, err := claimOf(j)
 	if err != nil {
 		return err
 	}
-	claim, err := p.Registry.ClaimKey(ctx, job.Agent(), key, mine)
+	claim, err := p.Registry.ClaimKey(ctx, j.Agent(), key, mine)
 	if err != nil {
 		return err
 	}
 	if claim.Request != mine.Request {
 		return protocol.Refusal(pb.CodeInvalidRequest, "the idempotency_key %q belongs to job %s, which asked for something else; use a new key", key, claim.Job)
 	}
-	job.Result.Id = claim.Job
+	j.Result.Id = claim.Job
 	return nil
 }
 
 // create records and enqueues the job. If its id is taken, by a repeat of the
 // same request, it returns that job.
-func (p *producer) create(ctx context.Context, job *record.Job) (*record.Job, error) {
-	err := p.Jobs.Put(ctx, job, nil)
+func (p *producer) create(ctx context.Context, j *record.Job, refusal *pb.Error) (*record.Job, error) {
+	admitted, err := p.Jobs.Admit(ctx, job.Admit{Job: j, Refusal: refusal})
 	if err != nil {
 		// A write that timed out may have been stored all the same.
-		stored, readErr := p.Jobs.Get(ctx, job.ID())
+		stored, readErr := p.Jobs.Get(ctx, j.ID())
 		if readErr == nil {
 			return stored, nil
 		}
-		if errors.Is(err, jobs.ErrStale) {
+		if errors.Is(err, joblog.ErrStale) {
 			err = readErr
 		}
 		return nil, fmt.Errorf("the job could not be recorded, so it is refused; an idempotency_key makes sending it again safe: %v", err) //nolint:errorlint // a wrapped refusal would lend its code
 	}
-	if job.Queued() {
-		p.Enqueue(ctx, job)
+	if refusal == nil {
+		p.Enqueue(ctx, admitted)
 	}
-	return job, nil
+	return admitted, nil
 }

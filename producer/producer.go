@@ -18,10 +18,11 @@ import (
 	"github.com/oklog/ulid/v2"
 
 	"github.com/airlock/airlock/classifier"
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/review"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -81,26 +82,19 @@ func (p *producer) onRun(m *nats.Msg) {
 		return
 	}
 	p.group.Go(func() {
-		job, err := p.admit(p.group.Context, in)
+		j, err := p.admit(p.group.Context, in)
 		arrived()
 		if err != nil {
 			respond(turnedAway(in, protocol.AsRefusal(err)))
 			return
 		}
-		respond(p.Present(p.Jobs.Wait(p.group.Context, job, in.wait, jobs.Settled)))
+		respond(p.Fleet.Present(p.Jobs.Wait(p.group.Context, j, in.wait, job.Settled)))
 	})
 }
 
 // turnedAway is the reply for a request that did not become a job.
 func turnedAway(in *arrival, cause *pb.Error) *pb.Result {
-	status := pb.StatusDenied
-	switch cause.Code {
-	case pb.CodeUnavailable:
-		status = pb.StatusFailed
-	case pb.CodeInvalidRequest:
-		status = pb.StatusInvalid
-	}
-	job := &record.Job{Result: &pb.Result{Agent: in.agent, Status: status, ChangeStatus: pb.ChangeNone, Error: cause}}
-	job.Result.Message = jobs.Describe(job)
-	return job.Result
+	j := &record.Job{Result: &pb.Result{Agent: in.agent, Status: job.StatusOf(cause), ChangeStatus: pb.ChangeNone, Error: cause}}
+	j.Result.Message = review.Describe(j)
+	return j.Result
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,14 +36,20 @@ const (
 type role struct {
 	name  Role
 	needs []runtimes.Name
-	start func(context.Context, *node.Node) (stop func(), err error)
+	start func(context.Context, connections) (stop func(), err error)
+}
+
+// connections are those of one process. A worker has its own, which cannot reach the event log.
+type connections struct {
+	shared *node.Node
+	worker *node.Link
 }
 
 // roles are in the order in which they stop: intake first, and the monitor
 // last, since a draining worker still reports to it.
 var roles = []role{
 	{Producer, []runtimes.Name{runtimes.ONNX}, startProducer},
-	{Worker, []runtimes.Name{runtimes.Runsc, runtimes.Bwrap, runtimes.Guest}, worker.Start},
+	{Worker, []runtimes.Name{runtimes.Runsc, runtimes.Bwrap, runtimes.Guest}, startWorker},
 	{Monitor, nil, startMonitor},
 }
 
@@ -83,14 +90,31 @@ func (s *Server) join(ctx context.Context, progress io.Writer) error {
 	return nil
 }
 
-// startRoles starts roles side by side, on one set of connections.
+// connect opens what the roles need, and returns the link that the health checks use.
+func (s *Server) connect(ctx context.Context, local nats.InProcessConnProvider, roles []role) (c connections, link *node.Link, err error) {
+	if slices.ContainsFunc(roles, func(r role) bool { return r.name != Worker }) {
+		if c.shared, err = node.Open(ctx, s.cfg, local, s.log); err != nil {
+			return c, nil, err
+		}
+		s.onClose(c.shared.Close)
+		link = c.shared.Link
+	}
+	if slices.ContainsFunc(roles, func(r role) bool { return r.name == Worker }) {
+		if c.worker, err = node.Join(ctx, s.cfg, local, s.log); err != nil {
+			return c, nil, err
+		}
+		s.onClose(c.worker.Close)
+	}
+	return c, cmp.Or(link, c.worker), nil
+}
+
+// startRoles starts roles side by side.
 func (s *Server) startRoles(ctx context.Context, local nats.InProcessConnProvider, roles []role) error {
-	n, err := node.Open(ctx, s.cfg, local, s.log)
+	c, link, err := s.connect(ctx, local, roles)
 	if err != nil {
 		return err
 	}
-	s.onClose(n.Close)
-	endpoint, err := observe.Start(n, s.Version, namesOf(roles)...)
+	endpoint, err := observe.Start(link, c.shared, s.Version, namesOf(roles)...)
 	if err != nil {
 		return err
 	}
@@ -99,7 +123,7 @@ func (s *Server) startRoles(ctx context.Context, local nats.InProcessConnProvide
 	var starting errgroup.Group
 	for i, r := range roles {
 		starting.Go(func() (err error) {
-			stops[i], err = r.start(ctx, n)
+			stops[i], err = r.start(ctx, c)
 			return err
 		})
 	}
@@ -114,7 +138,12 @@ func (s *Server) startRoles(ctx context.Context, local nats.InProcessConnProvide
 	return err
 }
 
-func startProducer(ctx context.Context, n *node.Node) (func(), error) {
+func startWorker(ctx context.Context, c connections) (func(), error) {
+	return worker.Start(ctx, c.worker)
+}
+
+func startProducer(ctx context.Context, c connections) (func(), error) {
+	n := c.shared
 	device := n.Config.Classifier.Device
 	model, err := classifier.Open(classifier.Options{Library: n.Config.Runtimes.ONNX, Device: device})
 	switch {
@@ -135,7 +164,8 @@ func startProducer(ctx context.Context, n *node.Node) (func(), error) {
 }
 
 // startMonitor gives the console its drill, which needs the client that a monitor may not import.
-func startMonitor(ctx context.Context, n *node.Node) (func(), error) {
+func startMonitor(ctx context.Context, c connections) (func(), error) {
+	n := c.shared
 	deps := drill.AsOperator(n, client.Connect)
 	deps.NoLimits = true // no switch changes those rows
 	return monitor.Start(ctx, n, func(ctx context.Context, on drill.Switches, each func(drill.Row)) (drill.Summary, error) {

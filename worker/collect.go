@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/bus"
-	"github.com/airlock/airlock/internal/queue"
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/session"
 )
 
@@ -21,24 +21,23 @@ func (w *worker) collectGarbage() {
 	keep := w.Config.Retention
 	every := max(min(keep.Output, keep.Undo, w.Config.Review.SessionIdle, 50*time.Minute)/10, time.Second)
 	for pause := min(every, 10*time.Second); bus.Sleep(w.group.Context, pause); pause = every {
-		if !w.Bus.Core.IsConnected() {
-			continue // the view may be missing open jobs
+		if w.call(w.group.Context, work.OnQuery, &work.Query{}, &work.Jobs{}) != nil {
+			continue // only a monitor can say which jobs are open
 		}
-		open := func(name string) bool { return w.Jobs.Peek(queue.JobOf(name)) != nil }
-		if err := errors.Join(w.promoter.Collect(open, keep.Undo), w.collectLogs(open), w.collectAgents()); err != nil {
+		if err := errors.Join(w.promoter.Collect(w.isOpen, keep.Undo), w.collectLogs(), w.collectAgents()); err != nil {
 			w.Log.Warn("could not remove all old data", "error", err)
 		}
 	}
 }
 
-func (w *worker) collectLogs(open func(name string) bool) error {
+func (w *worker) collectLogs() error {
 	entries, err := os.ReadDir(w.logDir())
 	for _, entry := range entries {
 		maxAge := w.Config.Retention.Output
 		if strings.HasSuffix(entry.Name(), diffSuffix) {
 			maxAge = 10 * time.Minute // it is made again on demand
 		}
-		if info, statErr := entry.Info(); statErr == nil && time.Since(info.ModTime()) > maxAge && !open(entry.Name()) {
+		if info, statErr := entry.Info(); statErr == nil && time.Since(info.ModTime()) > maxAge && !w.isOpen(entry.Name()) {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(w.logDir(), entry.Name())))
 		}
 	}

@@ -6,13 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/airlock/airlock/internal/protocol"
-	"github.com/airlock/airlock/internal/queue"
+	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/promote"
 	"github.com/airlock/airlock/worker/internal/survey"
 )
@@ -20,63 +21,59 @@ import (
 // dropRefreshedIndexes leaves out each git index that the job only refreshed,
 // as `git status` does, but that the host has replaced since. Beside the
 // host's new one it would look like a change, and conflict.
-func (r *run) dropRefreshedIndexes() {
+func dropRefreshedIndexes(draft *changeset.Draft, roots []string) {
 	var indexes []*pb.Change
-	for _, c := range r.draft.Changes() {
-		if c.Op == pb.OpModified && path.Base(c.Path) == "index" && r.draft.Raced(c.Path) {
+	for _, c := range draft.Changes() {
+		if c.Op == pb.OpModified && path.Base(c.Path) == "index" && draft.Raced(c.Path) {
 			indexes = append(indexes, proto.CloneOf(c))
 		}
 	}
 	found := survey.Mark(survey.Job{
-		Before: r.draft.AtStart(), After: r.draft.After(), Roots: r.roots, Changes: indexes,
+		Before: draft.AtStart(), After: draft.After(), Roots: roots, Changes: indexes,
 		Disposable: func(string, string) bool { return false },
 	})
 	for _, refreshed := range found.Drop {
-		r.draft.Drop(refreshed)
+		draft.Drop(refreshed)
 	}
 }
 
-// checkHost ends a job whose sealed set already conflicts. That comes before
-// the harm checks, which would take the host's own work for something that the job destroys.
-func (r *run) checkHost() error {
-	discarded := r.job.Request.DryRun || r.outcome.Canceled || r.job.Result.Limit != nil || len(r.report.Asks) > 0
-	if discarded || r.report.Scratch {
-		return nil
-	}
-	set, err := r.store.Load(r.name)
+// checkHost refuses a job whose sealed set already conflicts. That comes before the harm checks,
+// which would take the host's own work for something that the job destroys. It returns notes for the agent.
+func (w *worker) checkHost(p plan) ([]string, error) {
+	set, err := w.store.Load(p.job.Run())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer set.Close()
-	left, err := r.promoter.Check(set, r.name, r.layer != "")
+	left, err := w.promoter.Check(set, p.job.Run(), p.layer != "")
 	if conflict, ok := errors.AsType[*promote.ConflictError](err); ok {
-		r.job.ChangeSet, r.report.WipedRoots = r.name, nil // what it wrote can still be fetched
-		return protocol.Refusal(pb.CodeConflict, "%s %s", conflict.Path, conflict.Reason)
+		return nil, applyRefusal(conflict)
 	}
 	if err != nil {
-		r.Log.Warn("could not look for conflicts yet; applying will", "job", r.job.ID(), "error", err)
+		w.Log.Warn("could not look for conflicts yet; applying will", "job", p.job.ID(), "error", err)
 	}
-	r.notePaths(left, "a program on the host has %s open for writing, so the job's change to that disposable file is left out")
-	r.notePaths(set.Parted(), "other hard links to %s keep the old file, because Airlock never writes in place; to join them again, use ln -f")
-	return nil
+	return slices.Concat(
+		noteOn(left, "a program on the host has %s open for writing, so the job's change to that disposable file is left out"),
+		noteOn(set.Parted(), "other hard links to %s keep the old file, because Airlock never writes in place; to join them again, use ln -f"),
+	), nil
 }
 
-// notePaths adds a note that names the first of the paths, if there are any.
-func (r *run) notePaths(paths []string, format string) {
+// noteOn returns a note that names the first of the paths, if there are any.
+func noteOn(paths []string, format string) []string {
 	if len(paths) == 0 {
-		return
+		return nil
 	}
 	named := text.Line(text.Path(paths[0]))
 	if len(paths) > 1 {
 		named += " and " + text.Count(int64(len(paths)-1), "other file")
 	}
-	r.job.Notes = append(r.job.Notes, fmt.Sprintf(format, named))
+	return []string{fmt.Sprintf(format, named)}
 }
 
 // disposableFor returns the test for disposable paths of a set's job, or nil if its policy cannot be had.
 func (w *worker) disposableFor(set string) func(root, path string) bool {
-	job, err := w.Jobs.Get(w.group.Context, queue.JobOf(set))
-	if err != nil {
+	job, err := w.exactly(record.JobOf(set))
+	if job == nil || err != nil {
 		return nil
 	}
 	rules, err := w.Policies.Parse(job.Policy)

@@ -11,44 +11,41 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/lane"
-	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/survey"
 )
 
-// confirmLane decides again with what only a worker can see: state that makes a plain command run other code.
-func (r *run) confirmLane() error {
-	result := r.job.Result
-	if result.Lane == pb.LaneNamespace {
-		facts := lane.Facts{Isolation: r.rules.Sandbox.Isolation, Opaque: r.gitPrograms(), Variables: slices.Collect(maps.Keys(r.state.Env))}
-		if decided, reason := lane.Decide(facts); decided != result.Lane {
-			result.Lane, result.LaneReason = decided, reason
-		}
+// reconsiderLane decides again with what only a worker can see: state that makes
+// a plain command run other code. It returns why the job must move to gVisor, or "".
+func (w *worker) reconsiderLane(p plan) string {
+	if p.job.Result.Lane == pb.LaneGVisor {
+		return ""
 	}
-	if !slices.Contains(r.lanes, result.Lane) {
-		return protocol.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which does not work on its worker (%s)", r.laneProblem)
+	facts := lane.Facts{Isolation: p.rules.Sandbox.Isolation, Opaque: w.gitPrograms(p), Variables: slices.Collect(maps.Keys(p.state.Env))}
+	if decided, reason := lane.Decide(facts); decided == pb.LaneGVisor {
+		return reason
 	}
-	return nil
+	return ""
 }
 
 // gitPrograms says why the git that the command runs could start another program, or returns "".
-func (r *run) gitPrograms() string {
-	if len(r.job.GitDirs) == 0 {
+func (w *worker) gitPrograms(p plan) string {
+	if len(p.job.GitDirs) == 0 {
 		return ""
 	}
-	if r.homeView.ConfiguresGit(r.committer()) {
+	if p.cache.ConfiguresGit(w.committer(p)) {
 		return "the agent has changed git's settings"
 	}
-	view := r.store.Begin(r.name+"-git", time.Now(), changeset.Limits{})
+	view := w.store.Begin(p.job.Run()+"-git", time.Now(), changeset.Limits{})
 	defer view.Discard()
-	shown := slices.Concat(r.roots, r.mounts.Read)
+	shown := slices.Concat(p.roots, p.mounts.Read)
 	for _, root := range shown {
-		_ = view.Read(changeset.Root{Path: root, Layer: r.layerOf(root)}, nil) // without a stream it reads nothing
+		_ = view.Read(p.root(root), nil) // without a stream it reads nothing
 	}
-	for _, dir := range r.job.GitDirs {
+	for _, dir := range p.job.GitDirs {
 		if !filepath.IsAbs(dir) {
-			dir = filepath.Join(r.cwd, dir)
+			dir = filepath.Join(p.directory(), dir)
 		}
 		files := view.Before()
 		if !slices.ContainsFunc(shown, func(root string) bool { return within(dir, root) }) || throughLink(files, dir) {

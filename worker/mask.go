@@ -16,7 +16,9 @@ import (
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/secretfiles"
 )
 
@@ -45,20 +47,20 @@ func (w *worker) valuesIn(m policy.Mounts) (values []secrets.Value) {
 }
 
 // secretValues adds to valuesIn what only this run sees: held changes, and files from the host's /tmp.
-func (r *run) secretValues() []secrets.Value {
-	values := r.valuesIn(r.mounts)
-	own := []string{r.layer}
-	if r.session != nil && !r.report.Scratch {
-		own = append(own, r.session.Tmp())
+func (w *worker) secretValues(p plan) []secrets.Value {
+	values := w.valuesIn(p.mounts)
+	own := []string{p.layer}
+	if p.session != nil && !p.scratch() {
+		own = append(own, p.session.Tmp())
 	}
 	for _, dir := range own {
 		if dir != "" {
 			values = append(values, secretFiles.Values(dir, func(path string) bool { return within(path, dir) })...)
 		}
 	}
-	files := r.job.Request.Files
+	files := p.job.Request.Files
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if strings.HasPrefix(name, "/tmp/") && secrets.SecretFile(name) && !r.report.Scratch {
+		if strings.HasPrefix(name, "/tmp/") && secrets.SecretFile(name) && !p.scratch() {
 			values = append(values, secrets.Values(name, []byte(files[name]))...)
 		}
 	}
@@ -73,12 +75,8 @@ type masking struct {
 	due    time.Time
 }
 
-// startMasking must come before the job can read or say anything.
-func (r *run) startMasking() {
-	if r.rules.MaskSecrets {
-		r.masking.values, r.masking.masker = r.secretValues, secretFiles.Masker(r.secretValues())
-		r.masking.due = time.Now().Add(lookAgainAfter)
-	}
+func (m *masking) start() {
+	m.masker, m.due = secretFiles.Masker(m.values()), time.Now().Add(lookAgainAfter)
 }
 
 const lookAgainAfter = 10 * time.Millisecond
@@ -120,27 +118,26 @@ func maskChanges(m *secrets.Masker, changes []*pb.Change) []*pb.Change {
 }
 
 // maskReport covers the rest of what a job can put words in. Output and activity are masked as they come.
-func (r *run) maskReport() {
-	m, result := r.masking.current(), r.job.Result
-	r.report.Changes = maskChanges(m, r.report.Changes)
-	for _, ask := range r.report.Asks {
+func maskReport(m *secrets.Masker, report *work.Report) {
+	report.Changes = maskChanges(m, report.Changes)
+	for _, ask := range report.Asks {
 		ask.Path = m.Text(ask.Path)
 	}
-	for _, texts := range [][]string{result.Files, r.job.Notes} {
+	outcome := report.Outcome
+	for _, texts := range [][]string{outcome.Files, outcome.Notes} {
 		for i := range texts {
 			texts[i] = m.Text(texts[i])
 		}
 	}
-	if result.Error != nil {
-		result.Error.Message = m.Text(result.Error.Message)
+	if outcome.Error != nil {
+		outcome.Error.Message = m.Text(outcome.Error.Message)
 	}
 }
 
 // checkWriteBack refuses a job that put the mask where the secret was, as an agent does that saves a file as it was shown.
-func (r *run) checkWriteBack() error {
+func checkWriteBack(m *secrets.Masker, draft *changeset.Draft) error {
 	const maxChecked = 2000 // an agent writes few files from what it has read; secret files are always checked
-	m := r.masking.current()
-	if m == nil || r.overflow || r.report.Scratch {
+	if m == nil {
 		return nil
 	}
 	read := func(files fs.FS, name string) []byte {
@@ -151,7 +148,7 @@ func (r *run) checkWriteBack() error {
 		return data
 	}
 	checked := 0
-	for _, c := range r.draft.Changes() {
+	for _, c := range draft.Changes() {
 		if c.Kind != pb.KindFile || c.Op == pb.OpDeleted || c.MetadataOnly || strings.Contains(c.Path, "/.git/objects/") {
 			continue
 		}
@@ -161,7 +158,7 @@ func (r *run) checkWriteBack() error {
 			}
 		}
 		name := strings.TrimPrefix(text.RawPath(c.Path), "/")
-		if m.Overwritten(read(r.draft.Before(), name), read(r.draft.After(), name)) {
+		if m.Overwritten(read(draft.Before(), name), read(draft.After(), name)) {
 			return protocol.Refusal(pb.CodePolicyDenied, "it wrote asterisks over a secret in %s, so none of its changes can be applied; "+
 				"the asterisks in output only mask the real value, so change just the lines that you mean, as with sed or >>", text.Line(c.Path))
 		}

@@ -11,9 +11,9 @@ import (
 	"os"
 	"strings"
 
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
 )
 
 // A change set holds the real bytes, so it is masked as it is read. No value is
@@ -21,7 +21,7 @@ import (
 // files in what is read, which the workspaces may not have.
 
 // readMasker returns the masker for a read. own gives the values in what is read.
-func (w *worker) readMasker(read *record.Read, own func() []secrets.Value) (*secrets.Masker, error) {
+func (w *worker) readMasker(read *work.Read, own func() []secrets.Value) (*secrets.Masker, error) {
 	var values []secrets.Value
 	hosted := false
 	for _, scope := range read.Masked {
@@ -51,7 +51,7 @@ func (w *worker) readMasker(read *record.Read, own func() []secrets.Value) (*sec
 }
 
 // fetchMasker is readMasker for one file of a change set.
-func (w *worker) fetchMasker(read *record.Read, file io.ReaderAt) (*secrets.Masker, error) {
+func (w *worker) fetchMasker(read *work.Read, file io.ReaderAt) (*secrets.Masker, error) {
 	return w.readMasker(read, func() []secrets.Value {
 		if !secrets.SecretFile(read.Request.GetPath()) {
 			return nil
@@ -62,7 +62,7 @@ func (w *worker) fetchMasker(read *record.Read, file io.ReaderAt) (*secrets.Mask
 }
 
 // maskDiff masks a diff in its file.
-func (w *worker) maskDiff(read *record.Read, file *os.File) error {
+func (w *worker) maskDiff(read *work.Read, file *os.File) error {
 	whole := func() io.Reader { return io.NewSectionReader(file, 0, math.MaxInt64) }
 	masker, err := w.readMasker(read, func() []secrets.Value { return valuesInDiff(whole()) })
 	if masker == nil {

@@ -3,170 +3,180 @@
 package worker
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io"
+	"path/filepath"
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
-	"github.com/airlock/airlock/worker/internal/sandbox"
+	"github.com/airlock/airlock/worker/internal/session"
 	"github.com/airlock/airlock/worker/internal/survey"
 )
 
-const (
-	// maxChanges bounds the paths of one change set, and with them a worker's memory.
-	maxChanges = 1_000_000
-	// listedFiles bounds, in bytes, the names that a result lists of a scratch directory.
-	listedFiles = 16 << 10
-)
+// listedFiles bounds, in bytes, the names that a result lists of a scratch directory.
+const listedFiles = 16 << 10
 
-func (r *run) changeLimits() changeset.Limits {
-	return changeset.Limits{Bytes: r.rules.Limits.Disk, Entries: maxChanges}
-}
-
-// collect takes what the job wrote under one mount: a change to real files, or its own state.
-func (r *run) collect(mount string, upper io.Reader) error {
-	err := r.take(mount, upper)
-	if errors.Is(err, changeset.ErrLimit) {
-		r.overflow = true
-		_, err = io.Copy(io.Discard, upper)
-	}
-	return err
-}
-
-func (r *run) take(mount string, upper io.Reader) error {
-	switch {
-	case slices.Contains(r.roots, mount):
-		r.read[mount] = true
-		return r.draft.Read(changeset.Root{Path: mount, Layer: r.layerOf(mount)}, upper)
-	case mount != scratchDir:
-		return r.spool(mount, upper)
-	case r.session == nil:
-		return r.draft.Read(changeset.Root{Path: mount}, upper)
-	}
-	// A session's scratch directory is both: its files can be fetched, and they stay.
-	copied, copying := io.Pipe()
-	spooled := make(chan error, 1)
-	go func() {
-		err := r.spool(mount, copied)
-		_, _ = io.Copy(io.Discard, copied) // the draft must get to the end either way
-		spooled <- err
-	}()
-	err := r.draft.Read(changeset.Root{Path: mount, Layer: r.session.Scratch()}, io.TeeReader(upper, copying))
-	_ = copying.Close() // it cannot fail
-	return errors.Join(err, <-spooled)
-}
-
-func (r *run) spool(mount string, upper io.Reader) error {
-	name := fmt.Sprint(r.name, "-", len(r.spools))
-	changed, err := r.store.Spool(name, upper, r.changeLimits())
-	if changed && err == nil {
-		r.spools[mount] = name
-	}
-	return err
+// measurement is what a job's changes come to.
+type measurement struct {
+	// sealed says that the run has a change set. It has a digest only if it could be applied.
+	sealed  bool
+	digest  string
+	changes []*pb.Change
+	impact  *pb.Impact
+	losses  []*record.Loss
+	wiped   []string
+	// files are those that a job without a workspace wrote.
+	files  []string
+	noUndo bool
+	notes  []string
+	// after is the job before this one in its session's chain.
+	after string
+	// fingerprint binds a network approval to what the job saw.
+	fingerprint string
 }
 
 // measure turns the draft into a sealed change set and its impact.
-func (r *run) measure() error {
-	result := r.job.Result
-	result.Impact = &pb.Impact{}
-	for _, root := range r.roots {
-		r.report.Roots = append(r.report.Roots, text.Path(root))
+func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error) {
+	draft := e.written.draft
+	m.impact = &pb.Impact{}
+	if e.written.overflow {
+		return m, nil
 	}
-	if r.overflow {
-		r.exceed(sandbox.LimitDisk)
-		return nil
+	if len(e.asks) > 0 {
+		m.fingerprint, err = w.fingerprint(r.command, p)
 	}
-	if err := r.noteSaw(); err != nil || r.draft.Empty() {
-		return err
+	if err != nil || draft.Empty() {
+		return m, err
 	}
-	if path := r.draft.Covers(r.denied); path != "" {
-		r.observe(&pb.Activity{Kind: "write", Layer: pb.LayerFilesystem, Blocked: true, Target: text.Path(path), Detail: "deny " + text.Path(path)})
-		return protocol.Refusal(pb.CodePolicyDenied, "it changed, moved or removed %s, which the policy denies, so none of its changes can be applied", text.Line(path))
+	if err := errors.Join(checkDenied(p, e), e.written.showAllRoots()); err != nil {
+		return m, err
 	}
-	if err := r.survey(); err != nil || r.draft.Empty() {
-		return err
+	if !p.scratch() {
+		if err := checkWriteBack(e.recorder.masking.current(), draft); err != nil {
+			return m, err
+		}
 	}
-	digest, err := r.draft.Seal()
+	found := w.survey(r, p, draft)
+	if draft.Empty() {
+		return m, nil
+	}
+	wiped := wipedRoots(p, draft)
+	digest, err := draft.Seal()
 	if err != nil {
-		return fmt.Errorf("keep the change set: %w", err)
+		return m, fmt.Errorf("keep the change set: %w", err)
 	}
-	if err := r.checkHost(); err != nil {
-		return err
+	m.sealed = true // what it wrote can be fetched even after a conflict
+	if discarded := p.job.Request.DryRun || e.Canceled || e.Limit != "" || len(e.asks) > 0; !discarded && !p.scratch() {
+		if m.notes, err = w.checkHost(p); err != nil {
+			return m, err
+		}
 	}
-	r.job.ChangeSet, r.report.Changes = r.name, r.draft.Changes()
-	proto.Merge(result.Impact, r.draft.Impact())
-	if r.report.Scratch {
-		result.Files = writtenFiles(r.report.Changes)
+	m.changes, m.impact, m.losses, m.wiped = draft.Changes(), draft.Impact(), found.Losses, wiped
+	m.impact.BytesReplaced = found.Replaced
+	if p.scratch() {
+		m.files = writtenFiles(m.changes)
+		return m, nil
+	}
+	m.digest = digest
+	var note string
+	if m.noUndo, note, err = w.reserveUndo(r.name); err != nil {
+		return m, err
+	}
+	if note != "" {
+		m.notes = append(m.notes, note)
+	}
+	m.after, err = w.joinChain(r.ctx, p)
+	return m, err
+}
+
+func checkDenied(p plan, e execution) error {
+	path := e.written.draft.Covers(p.denied)
+	if path == "" {
 		return nil
 	}
-	r.job.ChangeDigest = digest
-	if err := r.reserveUndo(); err != nil {
-		return err
-	}
-	return r.joinChain()
+	e.recorder.observe(&pb.Activity{Kind: "write", Layer: pb.LayerFilesystem, Blocked: true, Target: text.Path(path), Detail: "deny " + text.Path(path)})
+	return protocol.Refusal(pb.CodePolicyDenied,
+		"it changed, moved or removed %s, which the policy denies, so none of its changes can be applied", text.Line(path))
 }
 
-// survey adds to the changes what only their content and git can tell.
-func (r *run) survey() error {
-	roots := r.roots
-	if r.report.Scratch {
-		roots = []string{scratchDir}
+// changedRoots are the directories whose changes are in the job's set.
+func (p plan) changedRoots() []string {
+	if p.scratch() {
+		return []string{scratchDir}
 	}
-	for _, root := range r.roots {
-		if !r.read[root] {
-			if err := r.draft.Read(changeset.Root{Path: root, Layer: r.layerOf(root)}, nil); err != nil {
-				return err
-			}
-		}
-	}
-	r.dropRefreshedIndexes()
-	r.markProtected()
-	found := survey.Mark(survey.Job{
-		Before: r.draft.Before(), After: r.draft.After(), Roots: roots, Changes: r.draft.Changes(),
-		Disposable: func(root, path string) bool { return r.rules.Disposable(r.home, root, path) },
-		Home:       r.home, Memory: r.memory(),
-	})
-	r.report.Losses, r.job.Result.Impact.BytesReplaced = found.Losses, found.Replaced
-	for _, path := range found.Drop {
-		r.draft.Drop(path)
-	}
-	wiped := r.draft.Wiped()
-	for _, root := range roots {
-		if slices.Contains(wiped, root) || r.leftOnlyGit(root) {
-			r.report.WipedRoots = append(r.report.WipedRoots, text.Path(root))
-		}
-	}
-	return nil
+	return p.roots
 }
 
-// markProtected marks what only this host can tell: where the protected globs lead, and Airlock's own programs.
-func (r *run) markProtected() {
+// survey adds to the draft's changes what only their content, git and this host can tell.
+func (w *worker) survey(r *run, p plan, draft *changeset.Draft) survey.Result {
+	dropRefreshedIndexes(draft, p.roots)
 	protected := func(path string) bool {
 		path = text.RawPath(path)
-		return path != "" && (slices.Contains(r.programs, path) || r.mounts.Protected(path))
+		return path != "" && (slices.Contains(w.programs, path) || p.mounts.Protected(path))
 	}
-	for _, c := range r.draft.Changes() {
+	for _, c := range draft.Changes() {
 		if protected(c.Path) || protected(c.OldPath) {
 			c.Marks = append(c.Marks, record.MarkProtected)
 		}
 	}
+	found := survey.Mark(survey.Job{
+		Before: draft.Before(), After: draft.After(), Roots: p.changedRoots(), Changes: draft.Changes(),
+		Disposable: func(root, path string) bool { return p.rules.Disposable(p.home, root, path) },
+		Home:       p.home, Memory: memoryOf(p, w.lookup(r.ctx)),
+	})
+	for _, path := range found.Drop {
+		draft.Drop(path)
+	}
+	return found
+}
+
+// memoryOf returns what the survey may know of the agent's earlier jobs.
+func memoryOf(p plan, lookup session.Lookup) survey.Memory {
+	if p.scratch() {
+		return survey.Memory{}
+	}
+	m := survey.Memory{Approvals: filepath.Join(p.agentDir, "approvals")}
+	// An earlier run stands if this job saw its changes: as real files, or held in its chain.
+	m.Stands = func(run survey.Run) bool {
+		earlier, err := lookup(session.Link{Job: run.Job, Set: run.Name})
+		if err != nil || earlier.GetChangeSet() != run.Name {
+			return false
+		}
+		chained := p.after != "" && job.Chained(earlier) && earlier.Request.GetSession() == p.job.Request.Session
+		return earlier.Result.ChangeStatus == pb.ChangeApplied || chained && job.Pending(earlier)
+	}
+	if p.session != nil {
+		m.Baselines = p.session.Baselines()
+	}
+	if !p.job.Request.DryRun {
+		m.Run = survey.Run{Job: p.job.ID(), Name: p.job.Run()}
+	}
+	return m
+}
+
+func wipedRoots(p plan, draft *changeset.Draft) (wiped []string) {
+	for _, root := range p.changedRoots() {
+		if slices.Contains(draft.Wiped(), root) || leftOnlyGit(draft, root) {
+			wiped = append(wiped, text.Path(root))
+		}
+	}
+	return wiped
 }
 
 // leftOnlyGit reports whether the job removed all of a root but its git directory, as `rm -rf *` does.
-func (r *run) leftOnlyGit(root string) bool {
+func leftOnlyGit(draft *changeset.Draft, root string) bool {
 	const fewest = 3 // below this, listing the root is not worth its cost
-	if r.draft.Impact().FilesDeleted < fewest {
+	if draft.Impact().FilesDeleted < fewest {
 		return false
 	}
-	left, err := r.draft.After().ReadDir(strings.TrimPrefix(root, "/"))
+	left, err := draft.After().ReadDir(strings.TrimPrefix(root, "/"))
 	return err == nil && len(left) == 1 && left[0].Name() == ".git"
 }
 
@@ -182,4 +192,24 @@ func writtenFiles(changes []*pb.Change) (names []string) {
 		names = append(names, strings.TrimPrefix(change.Path, scratchDir+"/"))
 	}
 	return names
+}
+
+// joinChain puts the job at the end of its session's chain, and returns the job
+// before it. That comes before the report, so that no held job is ever missing
+// from the chain; a link to a job that is not held is dropped on the next look.
+func (w *worker) joinChain(ctx context.Context, p plan) (after string, err error) {
+	if !job.Chained(p.job) {
+		return "", nil
+	}
+	_, err = p.session.Update(ctx, func(st *session.State) error {
+		held, err := w.prune(ctx, st)
+		// A background job may have been overtaken. It goes after the others, unless what it built on is gone.
+		builtOn := p.after == "" || slices.ContainsFunc(held, func(l session.Link) bool { return l.Job == p.after })
+		if builtOn && len(held) > 0 {
+			after = held[len(held)-1].Job
+		}
+		st.Chain = append(st.Chain, session.Link{Job: p.job.ID(), Set: p.job.Run()})
+		return err
+	})
+	return after, err
 }

@@ -4,6 +4,7 @@ package worker
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -11,44 +12,30 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/protocol"
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
 )
 
 const diffSuffix = "diff"
 
-// onRead serves a page of what the pool keeps. The monitor has checked who asks.
-func (w *worker) onRead(msg *nats.Msg) {
-	w.group.Go(func() {
-		read := &record.Read{}
-		err := w.Bus.Answer(w.group.Context, msg, read, func() (proto.Message, error) {
-			page, err := w.readPage(read)
-			if errors.Is(err, fs.ErrNotExist) || errors.Is(err, changeset.ErrNotFound) {
-				gone := "the job's " + read.Verb + " can no longer be read; see the retention settings"
-				if read.Verb == "fetch" {
-					gone = fmt.Sprintf("the job wrote no file %q, or it is no longer kept", read.Request.GetPath())
-				}
-				// Every kind of page has its error in the same field.
-				return &pb.Chunk{Error: protocol.Refusal(pb.CodeNotFound, "%s", gone)}, nil
-			}
-			if refusal := (*pb.Error)(nil); errors.As(err, &refusal) {
-				return &pb.Chunk{Error: refusal}, nil
-			}
-			return page, err
-		})
-		if err != nil {
-			w.Log.Warn("could not serve a read", "verb", read.Verb, "error", err)
-		}
-	})
+// read serves a page of what the pool keeps. The monitor has checked who asks.
+func (w *worker) read(_ context.Context, read *work.Read) (proto.Message, error) {
+	page, err := w.readPage(read)
+	switch {
+	case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, changeset.ErrNotFound):
+		return page, err
+	case read.Verb == "fetch":
+		return nil, protocol.Refusal(pb.CodeNotFound, "the job wrote no file %q, or it is no longer kept", read.Request.GetPath())
+	}
+	return nil, protocol.Refusal(pb.CodeNotFound, "the job's %s can no longer be read; see the retention settings", read.Verb)
 }
 
-func (w *worker) readPage(read *record.Read) (proto.Message, error) {
+func (w *worker) readPage(read *work.Read) (proto.Message, error) {
 	q := read.Request
 	switch read.Verb {
 	case "changes":
@@ -78,7 +65,7 @@ func (w *worker) readPage(read *record.Read) (proto.Message, error) {
 	return page, err
 }
 
-func (w *worker) changesPage(read *record.Read) (*pb.ChangeList, error) {
+func (w *worker) changesPage(read *work.Read) (*pb.ChangeList, error) {
 	masker, err := w.readMasker(read, nil)
 	if err != nil {
 		return nil, err
@@ -95,7 +82,7 @@ func (w *worker) changesPage(read *record.Read) (*pb.ChangeList, error) {
 }
 
 // diffFile writes a diff out once for its first page, so that later pages are cheap and agree with it.
-func (w *worker) diffFile(read *record.Read) (string, error) {
+func (w *worker) diffFile(read *work.Read) (string, error) {
 	key := fmt.Appendf(nil, "%q%q%d", read.Names, read.Request.GetPath(), len(read.Masked))
 	path := w.logFile(fmt.Sprintf("%x", sha256.Sum256(key)), diffSuffix)
 	if _, err := os.Stat(path); err == nil && read.Request.GetOffset() > 0 {
@@ -112,7 +99,7 @@ func (w *worker) diffFile(read *record.Read) (string, error) {
 	return path, os.Rename(file.Name(), path)
 }
 
-func fileChunk(path string, read *record.Read) (*pb.Chunk, error) {
+func fileChunk(path string, read *work.Read) (*pb.Chunk, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -125,7 +112,7 @@ func fileChunk(path string, read *record.Read) (*pb.Chunk, error) {
 	return chunk(file, info.Size(), read, nil)
 }
 
-func chunk(file io.ReaderAt, size int64, read *record.Read, masker *secrets.Masker) (*pb.Chunk, error) {
+func chunk(file io.ReaderAt, size int64, read *work.Read, masker *secrets.Masker) (*pb.Chunk, error) {
 	offset := min(read.Request.GetOffset(), size)
 	end := min(offset+protocol.ChunkSize, size)
 	from, to := offset, end

@@ -13,6 +13,7 @@ import (
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/disk"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/sandbox"
@@ -31,12 +32,10 @@ const (
 
 // storage is what a run has put on the pool's disk.
 type storage struct {
-	// room is what the disk had when the run began, and limit what its sandbox may write.
-	room, limit int64
+	// room is what the disk had when the run began.
+	room int64
 	// changes and cache are written once more, when they are applied or merged. The cache is not part of the share.
 	output, changes, cache atomic.Int64
-	// applied says that its change set has become undo data.
-	applied bool
 
 	mu      sync.Mutex
 	bound   int64     // the agent's, once it is needed
@@ -70,16 +69,14 @@ func (w *worker) awaitSpace(ctx context.Context, enough func(disk.Space) bool) b
 	return true
 }
 
-// checkRoom refuses a job while the disk is full, and notes how much it may write.
-func (r *run) checkRoom() error {
-	if !r.awaitSpace(r.command, notFull) {
-		return diskFull(r.tightest())
+// checkRoom refuses a job while the disk is full, and returns how much its sandbox may write.
+func (w *worker) checkRoom(r *run) (limit int64, err error) {
+	if !w.awaitSpace(r.command, notFull) {
+		return 0, diskFull(w.tightest())
 	}
-	r.stored.room, r.stored.limit = disk.Of(r.data).Room(), disk.Of(r.Config.Worker.RunDir).JobLimit()
-	return nil
+	r.stored.room = disk.Of(w.data).Room()
+	return disk.Of(w.Config.Worker.RunDir).JobLimit(), nil
 }
-
-func (r *run) diskLimit() int64 { return min(r.rules.Limits.Disk, r.stored.limit) }
 
 // take counts n more bytes of one kind, or refuses them and all that follow.
 func (s *storage) take(kind *atomic.Int64, n int, check func() *pb.Error) error {
@@ -98,10 +95,10 @@ func (s *storage) take(kind *atomic.Int64, n int, check func() *pb.Error) error 
 }
 
 // inFlight adds up what the worker's runs have yet to write again, and what the agent's have not yet put in its ledger.
-func (r *run) inFlight() (promised, own int64) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, other := range r.runs {
+func (w *worker) inFlight(r *run) (promised, own int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, other := range w.runs {
 		s := &other.stored
 		promised += s.changes.Load() + s.cache.Load()
 		if other.agent == r.agent {
@@ -112,15 +109,15 @@ func (r *run) inFlight() (promised, own int64) {
 }
 
 // checkStorage says why the run may store no more, after removing what its agent no longer needs.
-func (r *run) checkStorage() *pb.Error {
-	s, setting := &r.stored, r.Config.Retention.AgentBytes
-	promised, own := r.inFlight()
-	kept, known := r.ledger(r.agent).Estimate()
+func (w *worker) checkStorage(r *run) *pb.Error {
+	s, setting := &r.stored, w.Config.Retention.AgentBytes
+	promised, own := w.inFlight(r)
+	kept, known := w.ledger(r.agent).Estimate()
 	if s.bound == 0 {
 		s.bound = share.Bound(setting, 0, s.room) // the least that it can be
 	}
 	if !known || kept+own > s.bound {
-		kept = r.trim(r.agent, func(kept int64) int64 {
+		kept = w.trim(r.agent, func(kept int64) int64 {
 			s.bound = max(s.bound, share.Bound(setting, kept, s.room))
 			return roomyTarget(s.bound, kept+own) - own
 		})
@@ -131,10 +128,10 @@ func (r *run) checkStorage() *pb.Error {
 				"and this job needs more than the rest; have held jobs approved, cancel them, clear the sessions' /tmp, or write less",
 			r.agent, text.Bytes(s.bound), text.Bytes(kept))
 	}
-	if disk.Of(r.data).Room() < promised {
-		r.trimUnneeded(r.agent)
+	if disk.Of(w.data).Room() < promised {
+		w.trimUnneeded(r.agent)
 	}
-	if space := disk.Of(r.data); space.Room() < promised {
+	if space := disk.Of(w.data); space.Room() < promised {
 		return diskFull(space)
 	}
 	return nil
@@ -180,26 +177,26 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 func (f readerFunc) Read(p []byte) (int, error)  { return f(p) }
 
 // boundStorage makes the job's output and changes count against the disk and its agent's share.
-func (r *run) boundStorage(job *sandbox.Job) {
-	s := &r.stored
-	bounded := func(w io.Writer) io.Writer {
+func (w *worker) boundStorage(r *run, p plan, job *sandbox.Job) {
+	s, check := &r.stored, func() *pb.Error { return w.checkStorage(r) }
+	bounded := func(out io.Writer) io.Writer {
 		return writerFunc(func(p []byte) (int, error) {
-			if err := s.take(&s.output, len(p), r.checkStorage); err != nil {
+			if err := s.take(&s.output, len(p), check); err != nil {
 				return 0, err
 			}
-			return w.Write(p)
+			return out.Write(p)
 		})
 	}
 	job.Stdout, job.Stderr = bounded(job.Stdout), bounded(job.Stderr)
 	collect := job.Collect
 	job.Collect = func(mount string, upper io.Reader) error {
 		kind := &s.changes
-		if mount == r.cacheMount() && mount != r.mounts.Workspace {
+		if mount == p.cacheMount() && mount != p.mounts.Workspace {
 			kind = &s.cache
 		}
 		return collect(mount, readerFunc(func(p []byte) (int, error) {
 			n, err := upper.Read(p)
-			if refusal := s.take(kind, n, r.checkStorage); refusal != nil {
+			if refusal := s.take(kind, n, check); refusal != nil {
 				return 0, refusal
 			}
 			return n, err
@@ -207,63 +204,53 @@ func (r *run) boundStorage(job *sandbox.Job) {
 	}
 }
 
-// explainStorage returns the refusal behind a run's outcome or error if it lacked room, and otherwise the error.
-func (r *run) explainStorage(err error) error {
-	lowered := r.outcome.Limit == sandbox.LimitDisk && r.diskLimit() < r.rules.Limits.Disk
-	switch {
-	case r.stored.refusal != nil:
-		err = r.stored.refusal
-	case lowered, r.outcome.Limit == sandbox.LimitReserve:
-		err = diskFull(r.tightest())
-	default:
-		return err
+// lackOfRoom returns the refusal behind a run's end if it lacked room. limit is what ended its command.
+func (w *worker) lackOfRoom(r *run, p plan, limit string) *pb.Error {
+	lowered := limit == sandbox.LimitDisk && p.diskLimit < p.rules.Limits.Disk
+	if r.stored.refusal == nil && (lowered || limit == sandbox.LimitReserve) {
+		return diskFull(w.tightest())
 	}
-	r.outcome.Limit = ""
-	return err
+	return r.stored.refusal
 }
 
-// giveRoomBack drops all that the run has stored, if it lacked room. That comes
-// before its report, for which the event log may need the space.
-func (r *run) giveRoomBack() {
-	code := r.job.Result.GetError().GetCode()
-	if r.draft == nil || code != pb.CodeDiskFull && code != pb.CodeQuotaExceeded {
-		return
-	}
-	r.release()
-	err := errors.Join(removeFile(r.logFile(r.name, "stdout")), removeFile(r.logFile(r.name, "stderr")))
+// giveRoomBack drops the output of a run that lacked room, and waits for its sandbox's
+// space. That comes before its report, for which the event log may need the space.
+func (w *worker) giveRoomBack(r *run) {
+	err := errors.Join(removeFile(w.logFile(r.name, "stdout")), removeFile(w.logFile(r.name, "stderr")))
 	if err != nil {
-		r.Log.Warn("could not remove a job's output", "job", r.job.ID(), "error", err)
+		w.Log.Warn("could not remove a job's output", "job", record.JobOf(r.name), "error", err)
 	}
 	r.stored.output.Store(0)
 	r.stored.changes.Store(0)
 	r.stored.cache.Store(0)
-	r.awaitSpace(r.ctx, func(space disk.Space) bool { return space.Room() >= min(r.stored.room/2, space.Reserve()) })
+	w.awaitSpace(r.ctx, func(space disk.Space) bool { return space.Room() >= min(r.stored.room/2, space.Reserve()) })
 }
 
 // enterInLedger adds what the run leaves to its agent's ledger, and trims the agent's share if it is full.
-func (r *run) enterInLedger() {
+// hasSet says that it leaves a change set that has not become undo data.
+func (w *worker) enterInLedger(r *run, inSession, hasSet bool) {
 	s, name := &r.stored, ""
 	output, changes := s.output.Swap(0), s.changes.Swap(0)
 	if output <= unchecked {
 		output = 0 // the result has it all
 	}
-	if output > 0 || r.job.ChangeSet != "" && !r.stored.applied {
+	if output > 0 || hasSet {
 		name = r.name
 	}
-	if name == "" && r.session == nil {
+	if name == "" && !inSession {
 		return
 	}
-	_, set := r.runFiles(r.name)
+	_, set := w.runFiles(r.name)
 	bytes := output + set.Bytes
-	if r.session != nil {
+	if inSession {
 		bytes += changes + sessionOverhead // its /tmp, and its held changes laid out
 	}
-	ledger := r.ledger(r.agent)
-	if err := ledger.Add(r.group.Context, name, bytes); err != nil {
-		r.Log.Warn("could not count what a job has stored", "job", r.job.ID(), "error", err)
+	ledger := w.ledger(r.agent)
+	if err := ledger.Add(w.group.Context, name, bytes); err != nil {
+		w.Log.Warn("could not count what a job has stored", "job", record.JobOf(r.name), "error", err)
 	}
-	setting, room := r.Config.Retention.AgentBytes, disk.Of(r.data).Room()
+	setting, room := w.Config.Retention.AgentBytes, disk.Of(w.data).Room()
 	if kept, known := ledger.Estimate(); !known || kept > share.Bound(setting, kept, room) {
-		r.trim(r.agent, func(kept int64) int64 { return roomyTarget(share.Bound(setting, kept, room), kept) })
+		w.trim(r.agent, func(kept int64) int64 { return roomyTarget(share.Bound(setting, kept, room), kept) })
 	}
 }

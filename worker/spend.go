@@ -3,12 +3,14 @@
 package worker
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"sync"
 	"time"
 
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/sandbox"
@@ -21,19 +23,37 @@ const (
 
 var errSpent = errors.New("the job has reached its spend limit")
 
-// purse is what one agent's runs on this worker have spent, so that those that
-// run side by side share what is left of its day. Its lock guards their meters too.
-type purse struct {
+// day is what one agent's runs on this worker have spent, so that those that run
+// side by side share what is left of its daily budget. Its lock guards their meters too.
+type day struct {
 	mu sync.Mutex
 	// total only grows. Of it, unreported is not in the registry yet.
 	total, unreported float64
 }
 
+func (w *worker) dayOf(agent string) *day {
+	shared, _ := w.days.LoadOrStore(agent, &day{})
+	return shared.(*day)
+}
+
+func (d *day) reported() float64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.total - d.unreported
+}
+
+// allowance says where a run's agent stands.
+type allowance struct {
+	*day
+	// start is the day's total less what the agent has spent today.
+	start float64
+}
+
 // meter prices a run as it goes. Memory is charged by its peak so far.
 type meter struct {
-	*purse
+	*day
 	prices config.Prices
-	// limit bounds the run's own spend, and ceiling the purse's total.
+	// limit bounds the run's own spend, and ceiling the day's total.
 	limit, ceiling float64
 
 	ticked  time.Time
@@ -43,29 +63,12 @@ type meter struct {
 	refused bool
 }
 
-func (r *run) newMeter() (*meter, error) {
-	limits := r.rules.Limits
-	m := &meter{purse: &purse{}, prices: r.Config.Prices, limit: math.Inf(1), ceiling: math.Inf(1), ticked: time.Now()}
-	if limits.Spend > 0 {
-		m.limit = limits.Spend
+func newMeter(a allowance, limits policy.Limits, prices config.Prices) *meter {
+	m := &meter{day: a.day, prices: prices, limit: cmp.Or(limits.Spend, math.Inf(1)), ceiling: math.Inf(1), ticked: time.Now()}
+	if limits.DailySpend > 0 {
+		m.ceiling = a.start + limits.DailySpend
 	}
-	if limits.DailySpend == 0 {
-		return m, nil
-	}
-	shared, _ := r.purses.LoadOrStore(r.agent, m.purse)
-	m.purse = shared.(*purse)
-	m.mu.Lock()
-	reported := m.total - m.unreported // before the registry is read, so that no spend is missed
-	m.mu.Unlock()
-	account, err := r.account()
-	if err != nil {
-		return nil, err
-	}
-	if refusal := account.OverBudget(limits.DailySpend, time.Now()); refusal != nil {
-		return nil, refusal
-	}
-	m.ceiling = reported + limits.DailySpend - account.SpentOn(time.Now())
-	return m, nil
+	return m
 }
 
 // affords allows for rounding, so that ten calls at 0.1 fit a limit of 1.
@@ -80,8 +83,11 @@ func (m *meter) pay(cost float64) {
 	m.unreported += cost
 }
 
-// reported says that the registry has the run's spend now.
-func (m *meter) reported() {
+// settle says that the registry has the run's spend now. It does nothing on nil.
+func (m *meter) settle() {
+	if m == nil {
+		return
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.unreported -= m.spent
@@ -127,15 +133,4 @@ func (m *meter) usage(final sandbox.Usage) *pb.Usage {
 	defer m.mu.Unlock()
 	m.advance(final)
 	return &pb.Usage{CpuSeconds: record.Milliseconds(final.CPU) / 1000, PeakMemoryBytes: final.PeakMemory, EgressBytes: m.bytes, Spend: m.spent}
-}
-
-// countSpend adds a run that no monitor will see to its agent's day.
-func (r *run) countSpend() {
-	spend := r.job.Result.GetUsage().GetSpend()
-	if spend == 0 {
-		return
-	}
-	if _, err := r.Registry.Count(r.group.Context, r.agent, r.name, spend, false); err != nil {
-		r.Log.Warn("could not count a run's spend", "job", r.job.ID(), "spend", spend, "error", err)
-	}
 }

@@ -8,9 +8,9 @@ import (
 )
 
 func TestRunsSideBySideShareTheDay(t *testing.T) {
-	day, passed := &purse{}, 0
+	shared, passed := &day{}, 0
 	for range 4 {
-		m := &meter{purse: day, limit: math.Inf(1), ceiling: 1}
+		m := &meter{day: shared, limit: math.Inf(1), ceiling: 1}
 		if m.charge(0, 0.9) == nil {
 			passed++
 		}

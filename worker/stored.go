@@ -9,8 +9,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/airlock/airlock/internal/jobs"
-	"github.com/airlock/airlock/internal/queue"
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
@@ -79,14 +78,15 @@ func (w *worker) runItems(agent string) (items []share.Item) {
 	ledger := w.ledger(agent)
 	for _, run := range ledger.Runs() {
 		own, set := w.runFiles(run)
-		job, err := w.Jobs.Peek(queue.JobOf(run)), error(nil)
-		if job == nil && (len(own) > 0 || set.Bytes > 0) {
-			job, err = w.Jobs.Get(w.group.Context, queue.JobOf(run))
+		var j *record.Job
+		var err error
+		if len(own) > 0 || set.Bytes > 0 {
+			j, err = w.exactly(record.JobOf(run))
 		}
-		if set.Bytes > 0 && job.GetAppliedAt() == nil && job.GetResult().GetChangeStatus() != pb.ChangeFailed {
+		if set.Bytes > 0 && j.GetAppliedAt() == nil && j.GetResult().GetChangeStatus() != pb.ChangeFailed {
 			own = append(own, set)
 		}
-		needed := job != nil && job.Open() || err != nil && !jobs.IsNotFound(err)
+		needed := err != nil || job.PhaseOf(j).Open()
 		for _, item := range own {
 			if needed {
 				item.Remove = nil
@@ -117,10 +117,6 @@ func (w *worker) sessionItems(agent string) (items []share.Item) {
 		items = append(items, item)
 	}
 	return items
-}
-
-func (w *worker) sessionInUse(agent, name string) bool {
-	return len(w.Jobs.Select(func(j *record.Job) bool { return j.Agent() == agent && j.Request.GetSession() == name })) > 0
 }
 
 // forgetCollected takes the runs whose files have been removed by age off the agent's ledger.

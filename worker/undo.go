@@ -7,37 +7,28 @@ import (
 	"fmt"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/airlock/airlock/internal/protocol"
-	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/promote"
 )
 
-// reserveUndo sets room aside for the run's undo data. Where there is none, the result says so, and the gate asks a person.
-func (r *run) reserveUndo() error {
-	allFits, err := r.promoter.Reserve(r.name, r.isCurrentRun)
+// reserveUndo sets room aside for a run's undo data. Where there is none, the gate asks a person.
+func (w *worker) reserveUndo(run string) (noUndo bool, note string, err error) {
+	allFits, err := w.promoter.Reserve(run, w.isCurrentRun)
 	var noRoom *promote.NoRoomError
 	switch {
 	case errors.As(err, &noRoom):
-		r.job.Result.NoUndo = proto.Bool(true)
-		r.job.Notes = append(r.job.Notes, "there is no room to undo it, so only a person can let it be applied: "+noRoom.Error())
+		return true, "there is no room to undo it, so only a person can let it be applied: " + noRoom.Error(), nil
 	case err != nil:
-		return fmt.Errorf("reserve room for the undo data: %w", err)
+		return false, "", fmt.Errorf("reserve room for the undo data: %w", err)
 	case !allFits:
-		r.job.Notes = append(r.job.Notes, "the build output or the files from git that it replaces are too large to keep, so an undo will not restore those")
+		note = "the build output or the files from git that it replaces are too large to keep, so an undo will not restore those"
 	}
-	return nil
-}
-
-// isCurrentRun reports whether a change set belongs to the present attempt of an open job.
-func (w *worker) isCurrentRun(name string) bool {
-	job := w.Jobs.Peek(queue.JobOf(name))
-	return job != nil && job.Run() == name
+	return false, note, nil
 }
 
 // trimUndo evicts replaceable undo data, once a job's promotion is on record.
@@ -48,36 +39,21 @@ func (w *worker) trimUndo(promoted *record.Job) {
 	}
 }
 
-// undo carries out the job's request, and returns what puts the outcome into the job.
-func (w *worker) undo(job *record.Job) (settle func(*record.Job) bool) {
+// undo carries out the job's request.
+func (w *worker) undo(job *record.Job) *work.Promotion {
 	asked := job.GetUndo()
 	q := promote.Request{Name: job.ChangeSet, Round: int(asked.GetRound()), Path: asked.GetPath(), Force: asked.GetForce(), Displaced: asked.GetDisplaced()}
 	if rules, err := w.Policies.Parse(job.Policy); err == nil {
 		q.Disposable = func(root, path string) bool { return rules.Disposable(w.home, root, path) }
 	}
 	outcome, err := w.promoter.Undo(q)
-	return func(job *record.Job) bool { return recordUndo(job, q, outcome, err) }
-}
-
-// recordUndo puts the outcome of an undo into the job, and reports whether that changed it.
-func recordUndo(job *record.Job, q promote.Request, outcome promote.Outcome, err error) bool {
-	// Two workers may have tried. If one failed and the other did not, the files have changed.
-	r, waiting := job.Result, job.UndoRequestedBy != ""
-	if int(job.GetUndo().GetRound()) != q.Round || !waiting && (err != nil || r.Error == nil) {
-		return false
-	}
-	job.UndoRequestedBy, r.Error = "", nil
+	done := &work.Promotion{JobId: job.ID(), Undo: &record.Undo{Round: asked.GetRound()}}
 	if err != nil {
-		r.Error = undoRefusal(job.ID(), q, err)
-		return true
+		done.Error = undoRefusal(job.ID(), q, err)
+	} else {
+		done.Undo.Outcome = describeUndo(job.ID(), q, outcome)
 	}
-	if q.Path == "" && !q.Displaced {
-		r.ChangeStatus = pb.ChangeUndone
-	}
-	if job.Undo != nil {
-		job.Undo.Outcome = describeUndo(job.ID(), q, outcome)
-	}
-	return true
+	return done
 }
 
 func undoRefusal(id string, q promote.Request, err error) *pb.Error {
@@ -133,7 +109,7 @@ func somePaths(paths []string) string {
 }
 
 // openFetched opens the file that a fetch asks for: as the job left it, or as it was before.
-func (w *worker) openFetched(read *record.Read) (*changeset.File, error) {
+func (w *worker) openFetched(read *work.Read) (*changeset.File, error) {
 	last := len(read.Names) - 1
 	if !read.Request.GetBefore() {
 		return w.store.OpenFile(read.Names[last], read.Request.GetPath())

@@ -19,11 +19,12 @@ import (
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/fleet"
 	"github.com/airlock/airlock/internal/lockfile"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/protocol"
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/egress"
 	"github.com/airlock/airlock/worker/internal/promote"
@@ -32,7 +33,7 @@ import (
 )
 
 type worker struct {
-	*node.Node
+	*node.Link
 	group *node.Group
 
 	id          string
@@ -48,7 +49,7 @@ type worker struct {
 	ca          *egress.CA
 	gitUser     session.GitUser // the host user's
 
-	purses sync.Map // *purse by agent, for those with a daily budget
+	days sync.Map // *day by agent
 
 	mu       sync.Mutex
 	runs     map[string]*run // by name
@@ -57,8 +58,8 @@ type worker struct {
 
 // Start runs a worker until stop is called. Stopping waits for the jobs in
 // progress, up to the configured drain time, and hands back the rest.
-func Start(ctx context.Context, n *node.Node) (stop func(), err error) {
-	w := &worker{Node: n, group: node.NewGroup(ctx), id: newID(), ca: egress.NewCA(), runs: map[string]*run{}}
+func Start(ctx context.Context, link *node.Link) (stop func(), err error) {
+	w := &worker{Link: link, group: node.NewGroup(ctx), id: newID(), ca: egress.NewCA(), runs: map[string]*run{}}
 	for _, step := range []func(context.Context) error{w.openData, w.openSandboxes, w.serve} {
 		if err := step(ctx); err != nil {
 			w.group.Stop()
@@ -186,11 +187,13 @@ func (w *worker) claimRunDir() (string, error) {
 
 func (w *worker) serve(context.Context) error {
 	cfg := w.Config.Worker
-	if err := w.group.Subscribe(w.Bus.Core, bus.PoolReads(cfg.Pool), "workers", w.onRead); err != nil {
+	if err := w.group.Serve(w.Conn, work.Reads(cfg.Pool), "workers", w.Log, bus.Answer("_INBOX", w.read)); err != nil {
 		return err
 	}
-	w.group.OnStop(w.Jobs.Listen(w.onChange))
-	goodbye, err := w.Fleet.Announce(w.describe)
+	if err := w.group.Subscribe(w.Conn, work.Stop, "", w.onStop); err != nil {
+		return err
+	}
+	goodbye, err := fleet.Announce(w.Conn, w.describe)
 	if err != nil {
 		return err
 	}
@@ -210,11 +213,11 @@ func (w *worker) serve(context.Context) error {
 	return nil
 }
 
-func (w *worker) describe() *record.Node {
+func (w *worker) describe() *work.Node {
 	sandboxes := w.sandboxes.Size()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return &record.Node{
+	return &work.Node{
 		Id: w.id, Pool: w.Config.Worker.Pool, Lanes: w.lanes, LaneProblem: w.laneProblem, Capacity: int32(w.Config.Worker.Capacity),
 		Running: slices.Collect(maps.Keys(w.runs)), Draining: w.draining, Sandboxes: int32(sandboxes),
 	}

@@ -13,7 +13,7 @@ import (
 var errNotLinux = errors.New("sandboxes need Linux; on this system, set AIRLOCK_URL to an Airlock that runs elsewhere")
 
 // Start fails: a worker needs Linux.
-func Start(context.Context, *node.Node) (stop func(), err error) { return nil, errNotLinux }
+func Start(context.Context, *node.Link) (stop func(), err error) { return nil, errNotLinux }
 
 // Probe reports that no lane works.
 func Probe(_ context.Context, _ *config.Config, _ func(lane string, unenforced []string, err error)) error {

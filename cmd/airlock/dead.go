@@ -2,14 +2,16 @@ package main
 
 import (
 	"context"
+	"errors"
 	"strings"
+	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/internal/audit"
+	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/node"
-	"github.com/airlock/airlock/internal/protocol"
-	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -28,17 +30,13 @@ func newDeadCommand(a *app) *cobra.Command {
 }
 
 func (a *app) retryDeadLetter(ctx context.Context, n *node.Node, args []string) error {
-	job, err := n.Jobs.Update(ctx, strings.ToUpper(args[0]), func(job *record.Job, _ *record.Event) error {
-		if r := job.Result; r.Status != pb.StatusFailed || r.GetError().GetCode() != pb.CodeDeadLetter {
-			return protocol.Refusal(pb.CodeWrongState, "job %s is not a dead letter: its status is %s", r.Id, r.Status)
-		}
-		job.Crashes = 0
-		job.Requeue()
-		return nil
-	})
+	result := &pb.Result{}
+	err := bus.Call(ctx, n.Bus.Core, bus.Retry, 10*time.Second, &pb.JobRequest{Id: strings.ToUpper(args[0])}, result)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return errors.New("no monitor is running; start one, and try again")
+	}
 	if err != nil {
 		return err
 	}
-	n.Enqueue(ctx, job)
-	return a.printResult(job.Result)
+	return a.printResult(result)
 }

@@ -17,8 +17,8 @@ func newDeployCommand(a *app) *cobra.Command {
 		Use:   "config DIR",
 		Short: "Generate credentials and the configuration of outside servers",
 		Long: `Write into the new directory DIR the configuration of NATS, Valkey and ClickHouse,
-and the airlock.yaml that the roles share, with credentials generated for this
-installation. The default hosts are the services of deploy/compose.yaml.`,
+a file for each role with only that role's secrets, and the operator's airlock.yaml,
+with credentials generated for this installation. The default hosts are the services of deploy/compose.yaml.`,
 		Example: `  airlock deploy config deploy/site
   airlock deploy config site --nats n1,n2,n3 --redis db1 --clickhouse db2 --tls-dir /etc/airlock-tls`,
 		Args: takes(1, 1),

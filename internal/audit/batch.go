@@ -7,7 +7,7 @@ import (
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/record"
 )
 
@@ -47,7 +47,7 @@ func (s *Store) NewBatch() *Batch {
 
 // Add takes in an event. It fails only if this release cannot read the event.
 func (b *Batch) Add(entry Entry) error {
-	event, err := jobs.Decode(entry.Data)
+	event, err := joblog.Decode(entry.Data)
 	if err != nil {
 		return err
 	}

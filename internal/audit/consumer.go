@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/airlock/airlock/internal/bus"
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/joblog"
 )
 
 // ConsumerName names the durable consumer that all monitors share.
@@ -28,7 +28,7 @@ type Feed struct {
 
 // OpenFeed opens the consumer, and creates it on first use.
 func OpenFeed(ctx context.Context, js jetstream.JetStream) (*Feed, error) {
-	stream, err := js.Stream(ctx, jobs.Stream)
+	stream, err := js.Stream(ctx, joblog.Stream)
 	if err != nil {
 		return nil, fmt.Errorf("open the event log: %w", err)
 	}

@@ -18,9 +18,11 @@ import (
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/testkit"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -28,7 +30,7 @@ type rig struct {
 	t          testing.TB
 	cfg        *config.Config
 	bus        *bus.Bus
-	jobs       *jobs.Log
+	jobs       *joblog.Log
 	store      *audit.Store
 	log        *slog.Logger
 	clickhouse int
@@ -51,7 +53,7 @@ func newRig(t testing.TB) *rig {
 	}
 	r.bus = must(bus.Connect(r.cfg, nil, r.log))
 	t.Cleanup(r.bus.Close)
-	r.jobs = must(jobs.Open(t.Context(), r.bus, r.log))
+	r.jobs = must(joblog.Open(t.Context(), r.bus, r.log))
 	r.store = must(audit.Open(r.cfg.ClickHouse.URL, r.cfg.ClickHouse.ChainKey))
 	t.Cleanup(r.store.Close)
 	return r
@@ -71,18 +73,17 @@ func (r *rig) monitor() {
 // run records n jobs, each in three events.
 func (r *rig) run(n int) {
 	for range n {
-		job := &record.Job{Attempt: 1, Request: &pb.Request{Command: "touch a"}, Result: &pb.Result{
-			Id: ulid.Make().String(), Agent: "bot", SubmittedAt: timestamppb.Now(),
-		}}
-		for _, status := range []string{pb.StatusQueued, pb.StatusRunning, pb.StatusCompleted} {
-			details := &record.Event{}
-			if job.Result.Status = status; status == pb.StatusCompleted {
-				details.Activity = []*pb.Activity{{Kind: "exec", Target: "/bin/touch"}, {Kind: "exec", Target: "/bin/touch"}}
-				details.Changes = []*pb.Change{{Path: "/w/a", Op: "created"}}
-			}
-			if err := r.jobs.Put(r.t.Context(), job, details); err != nil {
-				r.t.Fatal(err)
-			}
+		id, ctx := ulid.Make().String(), r.t.Context()
+		result := &pb.Result{Id: id, Agent: "bot", SubmittedAt: timestamppb.Now(), Timings: &pb.Timings{}}
+		_, errAdmit := r.jobs.Admit(ctx, job.Admit{Job: &record.Job{Request: &pb.Request{Command: "touch a"}, Result: result}})
+		_, errClaim := r.jobs.Apply(ctx, id, job.Worker, job.Claim{Run: id + "-1"})
+		_, errReport := r.jobs.Apply(ctx, id, job.Worker, job.Report{Report: &work.Report{
+			Run:      id + "-1",
+			Activity: []*pb.Activity{{Kind: "exec", Target: "/bin/touch"}, {Kind: "exec", Target: "/bin/touch"}},
+			Changes:  []*pb.Change{{Path: "/w/a", Op: "created"}},
+		}})
+		if err := errors.Join(errAdmit, errClaim, errReport); err != nil {
+			r.t.Fatal(err)
 		}
 	}
 }

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/work"
 )
 
 // Bus is a process's two connections to NATS.
@@ -21,9 +23,8 @@ type Bus struct {
 	Replicas int
 }
 
-// Connect opens both connections, which reconnect for ever. With a local
-// server they bypass the network.
-func Connect(cfg *config.Config, local nats.InProcessConnProvider, log *slog.Logger) (*Bus, error) {
+// Dial opens a connection that reconnects for ever. With a local server it bypasses the network.
+func Dial(cfg config.NATS, user, password string, local nats.InProcessConnProvider, log *slog.Logger, more ...nats.Option) (*nats.Conn, error) {
 	common := []nats.Option{
 		nats.Name("airlock"), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
 		nats.ReconnectWait(250 * time.Millisecond), nats.PingInterval(2 * time.Second), nats.MaxPingsOutstanding(2),
@@ -34,12 +35,24 @@ func Connect(cfg *config.Config, local nats.InProcessConnProvider, log *slog.Log
 	if local != nil {
 		common = append(common, nats.InProcessServer(local), nats.PingInterval(time.Minute))
 	}
-	common = append(common, TLS(cfg.NATS.CAFile, cfg.NATS.CertFile, cfg.NATS.KeyFile)...)
+	options := slices.Concat(common, TLS(cfg.CAFile, cfg.CertFile, cfg.KeyFile), more)
+	nc, err := nats.Connect(cfg.URL, append(options, nats.UserInfo(user, password))...)
+	if err != nil {
+		return nil, fmt.Errorf("connect to NATS at %s as %s: %w", cfg.URL, user, err)
+	}
+	return nc, nil
+}
+
+// Connect opens both connections.
+func Connect(cfg *config.Config, local nats.InProcessConnProvider, log *slog.Logger) (*Bus, error) {
+	if cfg.NATS.FrontUser == work.Login {
+		return nil, errors.New("this configuration has only a worker's secrets; use the role's own file, or airlock.yaml")
+	}
 	b := &Bus{Replicas: max(cfg.NATS.Replicas, 1)}
 	open := func(user, password string) (*nats.Conn, jetstream.JetStream, error) {
-		nc, err := nats.Connect(cfg.NATS.URL, append(common, nats.UserInfo(user, password))...)
+		nc, err := Dial(cfg.NATS, user, password, local, log)
 		if err != nil {
-			return nil, nil, fmt.Errorf("connect to NATS at %s as %s: %w", cfg.NATS.URL, user, err)
+			return nil, nil, err
 		}
 		js, err := jetstream.New(nc)
 		return nc, js, err

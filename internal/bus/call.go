@@ -2,91 +2,115 @@ package bus
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
-	"github.com/nats-io/nuid"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/protocol"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 const (
-	parcelBucket = "AIRLOCK_PARCELS"
-	parcelHeader = "Airlock-Parcel"
-	errorHeader  = "Airlock-Error"
-	// inlineLimit leaves room under NATS's default of 1 MiB a message.
-	inlineLimit = 900 << 10
+	// partsHeader names the subject from which the rest of a large request is fetched.
+	partsHeader = "Airlock-Parts"
+	errorHeader = "Airlock-Error"
+	// partSize leaves room under NATS's default of 1 MiB a message.
+	partSize = 900 << 10
+	// maxRequest is far more than the report of the largest change set.
+	maxRequest = 2 << 30
 )
 
-// ErrRefused marks the error of a request that could not be encoded, or that
-// the other stage answered with an error, as opposed to one that got no answer.
-var ErrRefused = errors.New("refused")
-
-type refused struct{ error }
-
-func (refused) Is(target error) bool { return target == ErrRefused }
-
-// Call sends a request to another stage and reads its reply. A request too
-// large for one message goes through the object store. The wait grows with its size.
-func (b *Bus) Call(ctx context.Context, subject string, wait time.Duration, request, reply proto.Message) error {
+// Call sends a request to another role and reads its answer. The wait grows
+// with the request's size. The other role's error comes back as a *pb.Error,
+// whose code is "unavailable" if sending the request again may help.
+func Call(ctx context.Context, nc *nats.Conn, subject string, wait time.Duration, request, reply proto.Message) error {
 	data, err := proto.Marshal(request)
 	if err != nil {
-		return refused{fmt.Errorf("encode a request to %s: %w", subject, err)}
+		return protocol.Refusal(pb.CodeInvalidRequest, "encode a request to %s: %v", subject, err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait+time.Duration(len(data)>>20)*time.Second)
 	defer cancel()
-	msg := &nats.Msg{Subject: subject, Data: data}
-	if len(data) > inlineLimit {
-		parcels, err := b.CoreJS.CreateOrUpdateObjectStore(ctx,
-			jetstream.ObjectStoreConfig{Bucket: parcelBucket, TTL: time.Hour, Replicas: b.Replicas})
+	msg := &nats.Msg{Subject: subject, Data: data[:min(len(data), partSize)]}
+	if len(data) > partSize {
+		parts, err := nc.Subscribe(nc.NewInbox(), func(m *nats.Msg) {
+			offset, _ := strconv.Atoi(string(m.Data))
+			rest := data[min(max(offset, 0), len(data)):]
+			_ = m.Respond(rest[:min(len(rest), partSize)]) // or else the call times out
+		})
 		if err != nil {
-			return fmt.Errorf("open the store for large messages: %w", err)
+			return err
 		}
-		name := nuid.Next()
-		if _, err := parcels.PutBytes(ctx, name, data); err != nil {
-			return fmt.Errorf("store a large message: %w", err)
-		}
-		defer func() { _ = parcels.Delete(ctx, name) }() // or else it expires
-		msg.Data, msg.Header = nil, nats.Header{parcelHeader: {name}}
+		defer func() { _ = parts.Unsubscribe() }()
+		msg.Header = nats.Header{partsHeader: {parts.Subject}}
 	}
-	answer, err := b.Core.RequestMsgWithContext(ctx, msg)
+	answer, err := nc.RequestMsgWithContext(ctx, msg)
 	if err != nil {
 		return err
 	}
-	if answer.Header.Get(errorHeader) != "" {
-		return refused{errors.New(string(answer.Data))}
+	if answer.Header.Get(errorHeader) == "" {
+		return proto.Unmarshal(answer.Data, reply)
 	}
-	return proto.Unmarshal(answer.Data, reply)
+	refusal := &pb.Error{}
+	if err := proto.Unmarshal(answer.Data, refusal); err != nil {
+		return err
+	}
+	return refusal
 }
 
-// Answer serves one Call: it fills request, and sends what handle returns.
-func (b *Bus) Answer(ctx context.Context, msg *nats.Msg, request proto.Message, handle func() (proto.Message, error)) error {
-	data, err := b.answer(ctx, msg, request, handle)
-	if err != nil {
-		return errors.Join(err, msg.RespondMsg(&nats.Msg{Header: nats.Header{errorHeader: {"1"}}, Data: []byte(err.Error())}))
-	}
-	return msg.Respond(data)
-}
+// Handler serves one Call, and returns the error that it answered with.
+type Handler func(ctx context.Context, nc *nats.Conn, msg *nats.Msg) error
 
-func (b *Bus) answer(ctx context.Context, msg *nats.Msg, request proto.Message, handle func() (proto.Message, error)) ([]byte, error) {
-	data := msg.Data
-	if name := msg.Header.Get(parcelHeader); name != "" {
-		parcels, err := b.CoreJS.ObjectStore(ctx, parcelBucket)
+// Answer makes a Handler of a function. NATS does not check the subjects that a
+// sender names, so a request is dropped unless they lie under the inbox prefix.
+func Answer[T any, Q interface {
+	*T
+	proto.Message
+}, R proto.Message](inbox string, handle func(context.Context, Q) (R, error)) Handler {
+	return func(ctx context.Context, nc *nats.Conn, msg *nats.Msg) error {
+		parts := msg.Header.Get(partsHeader)
+		if !strings.HasPrefix(msg.Reply, inbox+".") || parts != "" && !strings.HasPrefix(parts, inbox+".") {
+			return fmt.Errorf("dropped a request on %s whose reply subject is not under %s", msg.Subject, inbox)
+		}
+		var reply proto.Message
+		request := Q(new(T))
+		err := receive(ctx, nc, msg.Data, parts, request)
 		if err == nil {
-			data, err = parcels.GetBytes(ctx, name)
+			reply, err = handle(ctx, request)
 		}
+		answer := &nats.Msg{}
 		if err != nil {
-			return nil, fmt.Errorf("fetch a large message: %w", err)
+			reply, answer.Header = protocol.AsRefusal(err), nats.Header{errorHeader: {"1"}}
 		}
+		var sendErr error
+		if answer.Data, sendErr = proto.Marshal(reply); sendErr == nil {
+			sendErr = msg.RespondMsg(answer)
+		}
+		if sendErr != nil {
+			return sendErr
+		}
+		return err
+	}
+}
+
+func receive(ctx context.Context, nc *nats.Conn, data []byte, parts string, request proto.Message) error {
+	for more := parts != ""; more; {
+		if len(data) > maxRequest {
+			return protocol.Refusal(pb.CodeTooLarge, "the request has over %d bytes", maxRequest)
+		}
+		fetch, cancel := context.WithTimeout(ctx, 5*time.Second)
+		part, err := nc.RequestWithContext(fetch, parts, strconv.AppendInt(nil, int64(len(data)), 10))
+		cancel()
+		if err != nil {
+			return fmt.Errorf("fetch the rest of a large request: %w", err)
+		}
+		data, more = append(data, part.Data...), len(part.Data) == partSize
 	}
 	if err := proto.Unmarshal(data, request); err != nil {
-		return nil, err
+		return protocol.Refusal(pb.CodeInvalidRequest, "decode the request: %v", err)
 	}
-	reply, err := handle()
-	if err != nil {
-		return nil, err
-	}
-	return proto.Marshal(reply)
+	return nil
 }

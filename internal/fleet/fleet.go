@@ -6,6 +6,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -18,20 +19,18 @@ import (
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 const (
-	beatSubject = "airlock.fleet.beat"
-	rollSubject = "airlock.fleet.roll"
-	beatEvery   = 1500 * time.Millisecond
+	beatEvery = 1500 * time.Millisecond
 	// DeadAfter is the silence after which a worker's jobs are taken from it.
 	DeadAfter = 7 * time.Second
 )
 
 // Fleet is this process's picture of the workers.
 type Fleet struct {
-	core *nats.Conn
-
 	mu      sync.Mutex
 	workers map[string]heard
 	echoed  time.Time // when this process last heard itself
@@ -39,16 +38,16 @@ type Fleet struct {
 }
 
 type heard struct {
-	node *record.Node
+	node *work.Node
 	at   time.Time
 }
 
 // Watch listens for heartbeats until ctx ends.
-func Watch(ctx context.Context, core *nats.Conn) (*Fleet, error) {
-	f := &Fleet{core: core, workers: map[string]heard{}}
-	echo := core.NewInbox()
-	for subject, handle := range map[string]nats.MsgHandler{beatSubject: f.onBeat, echo: f.onEcho} {
-		sub, err := core.Subscribe(subject, handle)
+func Watch(ctx context.Context, nc *nats.Conn) (*Fleet, error) {
+	f := &Fleet{workers: map[string]heard{}}
+	echo := nc.NewInbox()
+	for subject, handle := range map[string]nats.MsgHandler{work.Beat: f.onBeat, echo: f.onEcho} {
+		sub, err := nc.Subscribe(subject, handle)
 		if err != nil {
 			return nil, fmt.Errorf("listen for workers: %w", err)
 		}
@@ -56,19 +55,19 @@ func Watch(ctx context.Context, core *nats.Conn) (*Fleet, error) {
 	}
 	go func() {
 		for live := true; live; live = bus.Sleep(ctx, beatEvery) {
-			_ = core.Publish(echo, nil) // a failure shows as a gap
+			_ = nc.Publish(echo, nil) // a failure shows as a gap
 		}
 	}()
-	return f, core.Publish(rollSubject, nil)
+	return f, nc.Publish(work.RollCall, nil)
 }
 
 func (f *Fleet) onBeat(m *nats.Msg) {
-	if node := (&record.Node{}); proto.Unmarshal(m.Data, node) == nil {
+	if node := (&work.Node{}); proto.Unmarshal(m.Data, node) == nil {
 		f.note(node)
 	}
 }
 
-func (f *Fleet) note(node *record.Node) {
+func (f *Fleet) note(node *work.Node) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !f.workers[node.Id].node.GetGone() {
@@ -92,14 +91,13 @@ func (f *Fleet) onEcho(*nats.Msg) {
 }
 
 // Announce sends a worker's heartbeats until stop is called, which says goodbye.
-func (f *Fleet) Announce(describe func() *record.Node) (stop func(), err error) {
-	send := func(node *record.Node) {
-		f.note(node)
+func Announce(nc *nats.Conn, describe func() *work.Node) (stop func(), err error) {
+	send := func(node *work.Node) {
 		if data, err := proto.Marshal(node); err == nil {
-			_ = f.core.Publish(beatSubject, data) // the next beat makes up for it
+			_ = nc.Publish(work.Beat, data) // the next beat makes up for it
 		}
 	}
-	roll, err := f.core.Subscribe(rollSubject, func(*nats.Msg) { send(describe()) })
+	roll, err := nc.Subscribe(work.RollCall, func(*nats.Msg) { send(describe()) })
 	if err != nil {
 		return nil, fmt.Errorf("announce the worker: %w", err)
 	}
@@ -120,16 +118,16 @@ func (f *Fleet) Announce(describe func() *record.Node) (stop func(), err error) 
 }
 
 // Workers returns the live workers of a pool, or of all pools for "".
-func (f *Fleet) Workers(pool string) []*record.Node {
+func (f *Fleet) Workers(pool string) []*work.Node {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var live []*record.Node
+	var live []*work.Node
 	for _, h := range f.workers {
 		if !h.node.Gone && time.Since(h.at) < DeadAfter && (pool == "" || h.node.Pool == pool) {
 			live = append(live, h.node)
 		}
 	}
-	slices.SortFunc(live, func(a, b *record.Node) int { return strings.Compare(a.Id, b.Id) })
+	slices.SortFunc(live, func(a, b *work.Node) int { return strings.Compare(a.Id, b.Id) })
 	return live
 }
 
@@ -154,7 +152,7 @@ func (f *Fleet) Dropped(worker, run string, claimed time.Time) bool {
 
 // Running reports whether a live worker's last heartbeat listed the run.
 func (f *Fleet) Running(run string) bool {
-	return slices.ContainsFunc(f.Workers(""), func(n *record.Node) bool { return slices.Contains(n.Running, run) })
+	return slices.ContainsFunc(f.Workers(""), func(n *work.Node) bool { return slices.Contains(n.Running, run) })
 }
 
 // Unserved says why no worker can take a queued job, or "" if one can.
@@ -169,4 +167,14 @@ func (f *Fleet) Unserved(job *record.Job) string {
 		where = fmt.Sprintf(" in the pool %q", job.Pool)
 	}
 	return fmt.Sprintf("No worker%s serves the %s lane at present; the job waits until one starts.", where, job.Result.Lane)
+}
+
+// Present returns a job's result for a reply. If no worker can serve the job, it says so.
+func (f *Fleet) Present(job *record.Job) *pb.Result {
+	if job.Result.Status != pb.StatusQueued {
+		return job.Result
+	}
+	result := proto.CloneOf(job.Result)
+	result.Message = cmp.Or(f.Unserved(job), result.Message)
+	return result
 }

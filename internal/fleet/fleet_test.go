@@ -5,13 +5,13 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 )
 
 // The rules run on a made-up clock. loadtest/faults kills, pauses and cuts off real processes.
 
 // pass lets time go by, in which this process hears itself and the given workers.
-func pass(f *Fleet, d time.Duration, beating ...*record.Node) {
+func pass(f *Fleet, d time.Duration, beating ...*work.Node) {
 	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(min(beatEvery, time.Until(end))) {
 		f.onEcho(nil)
 		for _, node := range beating {
@@ -20,9 +20,9 @@ func pass(f *Fleet, d time.Duration, beating ...*record.Node) {
 	}
 }
 
-func watching(t *testing.T, test func(t *testing.T, f *Fleet, w *record.Node, claimed time.Time)) {
+func watching(t *testing.T, test func(t *testing.T, f *Fleet, w *work.Node, claimed time.Time)) {
 	synctest.Test(t, func(t *testing.T) {
-		f, w, claimed := &Fleet{workers: map[string]heard{}}, &record.Node{Id: "w", Running: []string{"A-1"}}, time.Now()
+		f, w, claimed := &Fleet{workers: map[string]heard{}}, &work.Node{Id: "w", Running: []string{"A-1"}}, time.Now()
 		if pass(f, time.Hour, w); f.Dead("w", claimed) || f.Dropped("w", "A-1", claimed) || len(f.Workers("")) != 1 {
 			t.Fatal("a worker lost a long job while it kept beating")
 		}
@@ -32,7 +32,7 @@ func watching(t *testing.T, test func(t *testing.T, f *Fleet, w *record.Node, cl
 
 // A job must run again within 15 s. Half of that is left for the monitors' sweep and the queue.
 func TestSilenceIsDeathWithinHalfThePromisedTime(t *testing.T) {
-	watching(t, func(t *testing.T, f *Fleet, _ *record.Node, claimed time.Time) {
+	watching(t, func(t *testing.T, f *Fleet, _ *work.Node, claimed time.Time) {
 		if pass(f, 3*beatEvery); f.Dead("w", claimed) {
 			t.Error("three missed beats were enough")
 		}
@@ -43,7 +43,7 @@ func TestSilenceIsDeathWithinHalfThePromisedTime(t *testing.T) {
 }
 
 func TestProcessThatWasDeafDeclaresNobodyDead(t *testing.T) {
-	watching(t, func(t *testing.T, f *Fleet, _ *record.Node, claimed time.Time) {
+	watching(t, func(t *testing.T, f *Fleet, _ *work.Node, claimed time.Time) {
 		if time.Sleep(time.Minute); f.Dead("w", claimed) {
 			t.Error("it judged while it could not hear itself")
 		}
@@ -57,11 +57,11 @@ func TestProcessThatWasDeafDeclaresNobodyDead(t *testing.T) {
 }
 
 func TestGoodbyeIsFinalAndAnUnlistedRunIsDropped(t *testing.T) {
-	watching(t, func(t *testing.T, f *Fleet, w *record.Node, claimed time.Time) {
+	watching(t, func(t *testing.T, f *Fleet, w *work.Node, claimed time.Time) {
 		if !f.Dropped("w", "B-1", claimed) || f.Dropped("w", "B-1", time.Now().Add(-2*beatEvery)) {
 			t.Error("only a run that the beats have long left out is dropped")
 		}
-		f.note(&record.Node{Id: "w", Gone: true})
+		f.note(&work.Node{Id: "w", Gone: true})
 		if f.note(w); !f.Dead("w", time.Now()) {
 			t.Error("a late beat undid the goodbye")
 		}

@@ -66,7 +66,7 @@ func TestRules(t *testing.T) {
 		{"producer", "classifier", true},
 		{"worker", "classifier", false},
 		{"monitor/internal/harm", "worker", false},
-		{"internal/jobs", "producer", false},
+		{"internal/joblog", "producer", false},
 		{"proto/airlock/v1", "internal/text", false},
 		{"worker", "internal/testkit", false},
 		{"producer/client", "internal/config", false},

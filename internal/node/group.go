@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -9,6 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/protocol"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // Group is the running part of a role: its goroutines and what undoes its set-up.
@@ -59,6 +62,17 @@ func (g *Group) Subscribe(nc *nats.Conn, subject, queue string, handle nats.MsgH
 	}
 	g.OnStop(func() { _ = sub.Unsubscribe() })
 	return nc.Flush()
+}
+
+// Serve is Subscribe for calls from other roles, each in a goroutine of its own.
+func (g *Group) Serve(nc *nats.Conn, subject, queue string, log *slog.Logger, handle bus.Handler) error {
+	return g.Subscribe(nc, subject, queue, func(msg *nats.Msg) {
+		g.Go(func() {
+			if err := handle(g.Context, nc, msg); protocol.AsRefusal(err).GetCode() == pb.CodeUnavailable && g.Context.Err() == nil {
+				log.Warn("could not serve a request", "subject", subject, "error", err)
+			}
+		})
+	})
 }
 
 // Stop undoes the set-up, ends Context and waits for the goroutines.

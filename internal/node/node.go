@@ -6,28 +6,23 @@ import (
 	"log/slog"
 
 	"github.com/nats-io/nats.go"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/fleet"
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
-	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// Node is one process's hold on NATS and Redis. It serves one role or all three.
+// Node is a producer's, a monitor's or an operator's hold on NATS and Redis.
 type Node struct {
-	Config   *config.Config
-	Log      *slog.Logger
+	*Link
 	Bus      *bus.Bus
-	Jobs     *jobs.Log
-	Queue    *queue.Queue
+	Jobs     *joblog.Log
 	Registry *registry.Registry
 	Fleet    *fleet.Fleet
-	Policies registry.Policies
 
 	stop context.CancelFunc
 }
@@ -35,12 +30,12 @@ type Node struct {
 // Open connects, and returns once the node knows the open jobs. The context
 // bounds only the opening. local is the embedded NATS server, or nil.
 func Open(ctx context.Context, cfg *config.Config, local nats.InProcessConnProvider, log *slog.Logger) (*Node, error) {
-	return start(ctx, &Node{Config: cfg, Log: log}, local, true)
+	return start(ctx, &Node{Link: &Link{Config: cfg, Log: log}}, local, true)
 }
 
 // Connect is Open for an operator's brief command: the view of open jobs stays empty.
 func Connect(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Node, error) {
-	return start(ctx, &Node{Config: cfg, Log: log}, nil, false)
+	return start(ctx, &Node{Link: &Link{Config: cfg, Log: log}}, nil, false)
 }
 
 func start(ctx context.Context, n *Node, local nats.InProcessConnProvider, follow bool) (*Node, error) {
@@ -62,16 +57,17 @@ func (n *Node) open(ctx context.Context, local nats.InProcessConnProvider) (err 
 	if n.Bus, err = bus.Connect(n.Config, local, n.Log); err != nil {
 		return err
 	}
-	if n.Fleet, err = fleet.Watch(ctx, n.Bus.Core); err != nil {
+	n.Conn = n.Bus.Front
+	if n.Fleet, err = fleet.Watch(ctx, n.Conn); err != nil {
 		return err
 	}
-	if n.Queue, err = queue.Open(ctx, n.Config.Redis.URL, n.Bus.Core); err != nil {
+	if n.Queue, err = queue.Open(ctx, n.Config.Redis.URL, n.Conn); err != nil {
 		return err
 	}
 	if n.Registry, err = registry.Open(ctx, n.Bus, n.Config); err != nil {
 		return err
 	}
-	n.Jobs, err = jobs.Open(ctx, n.Bus, n.Log)
+	n.Jobs, err = joblog.Open(ctx, n.Bus, n.Log)
 	return err
 }
 
@@ -86,9 +82,7 @@ func (n *Node) follow(ctx context.Context) error {
 // Close disconnects. The roles must have stopped.
 func (n *Node) Close() {
 	n.stop()
-	if n.Queue != nil {
-		_ = n.Queue.Close() // nothing is buffered
-	}
+	n.Link.Close()
 	if n.Bus != nil {
 		n.Bus.Close()
 	}
@@ -97,23 +91,16 @@ func (n *Node) Close() {
 // Enqueue lines up a queued job. A failure is only logged: the job is in the
 // event log, from which a monitor restores it.
 func (n *Node) Enqueue(ctx context.Context, job *record.Job) {
-	p, err := n.Policies.Parse(job.Policy)
-	if err == nil {
-		err = n.Queue.Join(ctx, job, p.Limits.Jobs)
-	}
-	if err != nil {
+	if err := n.Queue.Join(ctx, job, n.AtOnce(job)); err != nil {
 		n.Log.Warn("could not enqueue a job yet", "job", job.ID(), "error", err)
 	}
 }
 
-// Present returns a job's result for a reply. If no worker can serve the job, it says so.
-func (n *Node) Present(job *record.Job) *pb.Result {
-	if !job.Queued() {
-		return job.Result
+// AtOnce returns how many jobs the policy that admitted a job lets its agent run.
+func (n *Node) AtOnce(job *record.Job) int {
+	p, err := n.Policies.Parse(job.Policy)
+	if err != nil {
+		return 1 // the job fails when it is claimed
 	}
-	result := proto.CloneOf(job.Result)
-	if why := n.Fleet.Unserved(job); why != "" {
-		result.Message = why
-	}
-	return result
+	return p.Limits.Jobs
 }

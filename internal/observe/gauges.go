@@ -9,7 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/airlock/airlock/internal/audit"
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -54,7 +55,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	g.collectWorkers(set)
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
-	if consumer, err := g.node.Bus.CoreJS.Consumer(ctx, jobs.Stream, audit.ConsumerName); err == nil { // else airlock_service_up tells
+	if consumer, err := g.node.Bus.CoreJS.Consumer(ctx, joblog.Stream, audit.ConsumerName); err == nil { // else airlock_service_up tells
 		info := consumer.CachedInfo()
 		set(auditBacklog, float64(info.NumPending)+float64(info.NumAckPending))
 	}
@@ -62,17 +63,17 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 
 func (g gauges) collectJobs(set setter) {
 	count, oldest, unserved := map[string]float64{}, map[string]float64{}, 0.0
-	for _, job := range g.node.Jobs.Select(func(*record.Job) bool { return true }) {
-		status, since := job.Result.Status, job.StartedAt
+	for _, j := range g.node.Jobs.Select(func(*record.Job) bool { return true }) {
+		status, since := j.Result.Status, j.StartedAt
 		switch {
-		case job.Queued():
-			if since = job.QueuedAt; g.node.Fleet.Unserved(job.Job) != "" {
+		case job.PhaseOf(j.Job) == job.Queued:
+			if since = j.QueuedAt; g.node.Fleet.Unserved(j.Job) != "" {
 				unserved++
 			}
 		case status == pb.StatusAwaitingApproval:
-			since = job.CheckedAt
-		case job.DecidedAt != nil && job.Applicable():
-			since = job.DecidedAt
+			since = j.CheckedAt
+		case j.DecidedAt != nil && job.PhaseOf(j.Job) == job.Applying:
+			since = j.DecidedAt
 		}
 		if count[status]++; since != nil {
 			oldest[status] = max(oldest[status], time.Since(since.AsTime()).Seconds())

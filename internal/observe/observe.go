@@ -52,21 +52,22 @@ type Server struct {
 	undo     []func()
 }
 
-// Start listens on the node's metrics.listen, unless that is empty. roles names the roles that the process runs.
-func Start(n *node.Node, version string, roles ...string) (*Server, error) {
+// Start listens on the node's metrics.listen, unless that is empty. roles names the roles that
+// the process runs. n is nil if that is only a worker, which has just the link.
+func Start(link *node.Link, n *node.Node, version string, roles ...string) (*Server, error) {
 	s := &Server{node: n, monitor: slices.Contains(roles, "monitor")}
-	if n.Config.Metrics.Listen == "" {
+	if link.Config.Metrics.Listen == "" {
 		return s, nil
 	}
-	listener, err := net.Listen("tcp", n.Config.Metrics.Listen)
+	listener, err := net.Listen("tcp", link.Config.Metrics.Listen)
 	if err != nil {
 		return nil, fmt.Errorf("serve metrics: %w; give each process on a host its own metrics.listen", err)
 	}
 	s.services = map[string]func(context.Context) error{
-		serviceRedis: n.Queue.TryWrite,
+		serviceRedis: link.Queue.TryWrite,
 		serviceNATS: func(ctx context.Context) error {
-			if !n.Bus.Front.IsConnected() {
-				return errors.New("not connected")
+			if err := link.Conn.FlushWithContext(ctx); err != nil || n == nil {
+				return err
 			}
 			return n.Registry.TryWrite(ctx)
 		},
@@ -75,7 +76,7 @@ func Start(n *node.Node, version string, roles ...string) (*Server, error) {
 	if slices.Contains(roles, "worker") {
 		s.needed = append(s.needed, serviceDisk)
 		s.services[serviceDisk] = func(context.Context) error {
-			return errors.Join(disk.Check(n.Config.Worker.DataDir), disk.Check(n.Config.Worker.RunDir))
+			return errors.Join(disk.Check(link.Config.Worker.DataDir), disk.Check(link.Config.Worker.RunDir))
 		}
 	}
 	registry := prometheus.NewRegistry()
@@ -86,7 +87,7 @@ func Start(n *node.Node, version string, roles ...string) (*Server, error) {
 	registry.MustRegister(info, gauges{s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if s.monitor {
 		s.undo = append(s.undo, n.Jobs.Listen(newTally(registry).count))
-		if store, err := audit.Open(n.Config.ClickHouse.URL, ""); err == nil && n.Config.ClickHouse.URL != "" { // the monitor reports a bad URL
+		if store, err := audit.Open(link.Config.ClickHouse.URL, ""); err == nil && link.Config.ClickHouse.URL != "" { // the monitor reports a bad URL
 			s.services[serviceClickHouse], s.undo = store.Ping, append(s.undo, store.Close)
 		}
 	}
@@ -97,7 +98,7 @@ func Start(n *node.Node, version string, roles ...string) (*Server, error) {
 	server := &http.Server{Handler: mux, ReadTimeout: 5 * time.Second, WriteTimeout: 15 * time.Second, IdleTimeout: 2 * time.Minute}
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			n.Log.Error("stopped serving metrics", "error", err)
+			link.Log.Error("stopped serving metrics", "error", err)
 		}
 	}()
 	s.undo = append(s.undo, func() { _ = server.Close() })

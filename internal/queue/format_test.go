@@ -2,10 +2,13 @@ package queue_test
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/airlock/airlock/internal/queue"
 )
 
 // The fixture is what Redis held, as one command a line: run A in its turn, run
@@ -23,7 +26,9 @@ func TestServesAQueueOfFormat1(t *testing.T) {
 		}
 		check(t, client.Do(t.Context(), command...).Err())
 	}
-	if turns, err := n.Queue.Turns(t.Context()); err != nil || len(turns["bot"]) != 1 || turns["bot"][0] != "A-1" {
+	var turns []string
+	active := func(run string) bool { turns = append(turns, run); return true }
+	if err := (&queue.Repair{Queue: n.Queue}).EndTurns(t.Context(), active, nil); err != nil || !slices.Equal(turns, []string{"A-1"}) {
 		t.Fatalf("the turns are %v, %v", turns, err)
 	}
 	runs := serve(t, n)

@@ -17,11 +17,11 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 )
 
 const (
-	wakeSubject = "airlock.wake"
-	taskType    = "airlock:v1"
+	taskType = "airlock:v1"
 	// anyPool serves the jobs that need no particular files.
 	anyPool = "*"
 )
@@ -37,11 +37,11 @@ type Queue struct {
 	options *redis.Options
 	redis   *redis.Client
 	client  *asynq.Client
-	core    *nats.Conn
+	nc      *nats.Conn
 }
 
 // Open connects to Redis. Wake signals travel over the NATS connection.
-func Open(ctx context.Context, url string, core *nats.Conn) (*Queue, error) {
+func Open(ctx context.Context, url string, nc *nats.Conn) (*Queue, error) {
 	options, err := redis.ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("the Redis URL is not valid: %w", err)
@@ -49,7 +49,7 @@ func Open(ctx context.Context, url string, core *nats.Conn) (*Queue, error) {
 	options.DisableIdentity, options.ContextTimeoutEnabled = true, true
 	options.DialTimeout, options.ReadTimeout, options.MaxRetries = time.Second, 2*time.Second, 1
 	options.DialerRetries = 1 // five would hold up a refusal, and the monitors' sweep, for 10 s
-	q := &Queue{options: options, core: core}
+	q := &Queue{options: options, nc: nc}
 	q.redis = q.newClient()
 	q.client = asynq.NewClientFromRedisClient(q.redis)
 	if err := q.Ping(ctx); err != nil {
@@ -122,33 +122,6 @@ func (q *Queue) enqueue(ctx context.Context, name, payload string, options ...as
 	if err != nil {
 		return fmt.Errorf("enqueue %s: %w", payload, err)
 	}
-	_ = q.core.Publish(wakeSubject, []byte(name)) // a lost signal costs a second at most
+	_ = q.nc.Publish(work.Wake, []byte(name)) // a lost signal costs a second at most
 	return nil
-}
-
-// Restore makes sure that a queued job has its place and, in its turn, a task
-// that some worker will take. A task counts as lost with its worker if it was
-// taken, and the job is still queued, when abandoned is set. Restore reports
-// whether the task is taken.
-func (q *Queue) Restore(ctx context.Context, job *record.Job, atOnce int, abandoned bool) (taken bool, err error) {
-	admitted, err := q.redis.HExists(ctx, activeKey(job.Agent()), job.Run()).Result()
-	if err != nil {
-		return false, err
-	}
-	if !admitted {
-		return false, q.Join(ctx, job, atOnce)
-	}
-	name := queueOf(job)
-	task, err := asynq.NewInspectorFromRedisClient(q.redis).GetTaskInfo(name, job.Run())
-	switch {
-	case errors.Is(err, asynq.ErrTaskNotFound), errors.Is(err, asynq.ErrQueueNotFound):
-		return false, q.enqueue(ctx, name, job.Agent()+"|"+job.Run(), asynq.TaskID(job.Run()))
-	case err != nil:
-		return false, err
-	case task.State == asynq.TaskStatePending:
-		return false, nil
-	case abandoned:
-		return false, q.enqueue(ctx, name, job.Agent()+"|"+job.Run(), asynq.TaskID(fmt.Sprint(job.Run(), "-", time.Now().Unix()/5)))
-	}
-	return true, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/testkit"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -103,8 +104,7 @@ func TestRestoreAfterRedisLostEverything(t *testing.T) {
 	j := job("A", "bot", "", "")
 	check(t, n.Queue.Join(t.Context(), j, 1))
 	check(t, client.FlushAll(t.Context()).Err())
-	_, err := n.Queue.Restore(t.Context(), j, 1, false)
-	check(t, err)
+	check(t, (&queue.Repair{Queue: n.Queue}).Restore(t.Context(), []*record.Job{j}, func(*record.Job) int { return 1 }))
 	want(t, serve(t, n), "A")
 }
 

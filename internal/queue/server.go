@@ -12,6 +12,8 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/nats-io/nats.go"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/airlock/airlock/internal/work"
 )
 
 // Server takes tasks from some queues.
@@ -62,7 +64,7 @@ func (q *Queue) serve(ranks map[string]int, capacity int, log *slog.Logger, hand
 		Logger: logger{log}, LogLevel: asynq.WarnLevel,
 	})
 	var err error
-	if s.wakes, err = q.core.Subscribe(wakeSubject, func(m *nats.Msg) { s.waker.wake(string(m.Data)) }); err != nil {
+	if s.wakes, err = q.nc.Subscribe(work.Wake, func(m *nats.Msg) { s.waker.wake(string(m.Data)) }); err != nil {
 		return nil, errors.Join(err, s.redis.Close())
 	}
 	err = s.asynq.Start(asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {

@@ -105,8 +105,8 @@ func (q *Queue) Detach(ctx context.Context, agent, run string) error {
 	return q.turn(ctx, "detach", agent, run)
 }
 
-// Turns returns the runs whose turn it is, by agent.
-func (q *Queue) Turns(ctx context.Context) (map[string][]string, error) {
+// turns returns the runs whose turn it is, by agent.
+func (q *Queue) turns(ctx context.Context) (map[string][]string, error) {
 	agents, err := q.redis.HKeys(ctx, agentsKey).Result()
 	if err != nil {
 		return nil, err
@@ -120,8 +120,8 @@ func (q *Queue) Turns(ctx context.Context) (map[string][]string, error) {
 	return turns, nil
 }
 
-// Waiting returns the runs in an agent's line that are behind one whose turn it is.
-func (q *Queue) Waiting(ctx context.Context, agent string) (map[string]bool, error) {
+// waiting returns the runs in an agent's line that are behind one whose turn it is.
+func (q *Queue) waiting(ctx context.Context, agent string) (map[string]bool, error) {
 	waiting := map[string]bool{}
 	if active, err := q.redis.HLen(ctx, activeKey(agent)).Result(); err != nil || active == 0 {
 		return waiting, err
@@ -132,12 +132,6 @@ func (q *Queue) Waiting(ctx context.Context, agent string) (map[string]bool, err
 		waiting[run] = true
 	}
 	return waiting, err
-}
-
-// JobOf returns the id in a run's name.
-func JobOf(run string) string {
-	id, _, _ := strings.Cut(run, "-")
-	return id
 }
 
 // pace is a leaky bucket on Redis's clock, in microseconds.

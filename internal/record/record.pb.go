@@ -608,149 +608,6 @@ func (x *Decision) GetComment() string {
 	return ""
 }
 
-// Report is what a worker hands to a monitor when a run has ended.
-type Report struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The job as the worker claimed it, with the run's outcome filled in.
-	Job     *Job         `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	Changes []*v1.Change `protobuf:"bytes,2,rep,name=changes,proto3" json:"changes,omitempty"`
-	// The run's activity, bounded. The first `recorded` are in the log already.
-	Activity []*v1.Activity `protobuf:"bytes,3,rep,name=activity,proto3" json:"activity,omitempty"`
-	Recorded int64          `protobuf:"varint,4,opt,name=recorded,proto3" json:"recorded,omitempty"`
-	// Blocked requests that an approval could open.
-	Asks []*v1.NetworkRequest `protobuf:"bytes,5,rep,name=asks,proto3" json:"asks,omitempty"`
-	// The writable roots, the workspace first.
-	Roots []string `protobuf:"bytes,6,rep,name=roots,proto3" json:"roots,omitempty"`
-	// The kinds of secret seen in the output.
-	OutputSecrets []string `protobuf:"bytes,7,rep,name=output_secrets,json=outputSecrets,proto3" json:"output_secrets,omitempty"`
-	// Processes that were still running when the shell exited.
-	Stragglers int32 `protobuf:"varint,8,opt,name=stragglers,proto3" json:"stragglers,omitempty"`
-	// The worker's home directory, which `~` in the policy stands for.
-	Home string `protobuf:"bytes,9,opt,name=home,proto3" json:"home,omitempty"`
-	// The roots in which nothing is left, though there was something.
-	WipedRoots []string `protobuf:"bytes,10,rep,name=wiped_roots,json=wipedRoots,proto3" json:"wiped_roots,omitempty"`
-	// The job had no workspace: its changes are files to fetch, never applied.
-	Scratch bool `protobuf:"varint,11,opt,name=scratch,proto3" json:"scratch,omitempty"`
-	// The files that lose most of what git does not have.
-	Losses        []*Loss `protobuf:"bytes,12,rep,name=losses,proto3" json:"losses,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Report) Reset() {
-	*x = Report{}
-	mi := &file_internal_record_record_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Report) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Report) ProtoMessage() {}
-
-func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Report.ProtoReflect.Descriptor instead.
-func (*Report) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *Report) GetJob() *Job {
-	if x != nil {
-		return x.Job
-	}
-	return nil
-}
-
-func (x *Report) GetChanges() []*v1.Change {
-	if x != nil {
-		return x.Changes
-	}
-	return nil
-}
-
-func (x *Report) GetActivity() []*v1.Activity {
-	if x != nil {
-		return x.Activity
-	}
-	return nil
-}
-
-func (x *Report) GetRecorded() int64 {
-	if x != nil {
-		return x.Recorded
-	}
-	return 0
-}
-
-func (x *Report) GetAsks() []*v1.NetworkRequest {
-	if x != nil {
-		return x.Asks
-	}
-	return nil
-}
-
-func (x *Report) GetRoots() []string {
-	if x != nil {
-		return x.Roots
-	}
-	return nil
-}
-
-func (x *Report) GetOutputSecrets() []string {
-	if x != nil {
-		return x.OutputSecrets
-	}
-	return nil
-}
-
-func (x *Report) GetStragglers() int32 {
-	if x != nil {
-		return x.Stragglers
-	}
-	return 0
-}
-
-func (x *Report) GetHome() string {
-	if x != nil {
-		return x.Home
-	}
-	return ""
-}
-
-func (x *Report) GetWipedRoots() []string {
-	if x != nil {
-		return x.WipedRoots
-	}
-	return nil
-}
-
-func (x *Report) GetScratch() bool {
-	if x != nil {
-		return x.Scratch
-	}
-	return false
-}
-
-func (x *Report) GetLosses() []*Loss {
-	if x != nil {
-		return x.Losses
-	}
-	return nil
-}
-
 // Loss is about how much of a file's content a job removes.
 type Loss struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -770,7 +627,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_internal_record_record_proto_msgTypes[5]
+	mi := &file_internal_record_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -782,7 +639,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[5]
+	mi := &file_internal_record_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -795,7 +652,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{5}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Loss) GetPath() string {
@@ -838,332 +695,6 @@ func (x *Loss) GetOwn() bool {
 		return x.Own
 	}
 	return false
-}
-
-// Receipt is a monitor's answer to a report.
-type Receipt struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The job as it now stands in the event log.
-	Job *Job `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	// The run may leave neither its sandbox nor its caches to later jobs.
-	Tainted bool `protobuf:"varint,2,opt,name=tainted,proto3" json:"tainted,omitempty"`
-	// False if the job had moved on, so that this run counts for nothing.
-	Accepted      bool `protobuf:"varint,3,opt,name=accepted,proto3" json:"accepted,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Receipt) Reset() {
-	*x = Receipt{}
-	mi := &file_internal_record_record_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Receipt) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Receipt) ProtoMessage() {}
-
-func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
-func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *Receipt) GetJob() *Job {
-	if x != nil {
-		return x.Job
-	}
-	return nil
-}
-
-func (x *Receipt) GetTainted() bool {
-	if x != nil {
-		return x.Tainted
-	}
-	return false
-}
-
-func (x *Receipt) GetAccepted() bool {
-	if x != nil {
-		return x.Accepted
-	}
-	return false
-}
-
-// Node is a worker's heartbeat.
-type Node struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Pool     string                 `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
-	Lanes    []string               `protobuf:"bytes,3,rep,name=lanes,proto3" json:"lanes,omitempty"`
-	Capacity int32                  `protobuf:"varint,4,opt,name=capacity,proto3" json:"capacity,omitempty"`
-	Running  []string               `protobuf:"bytes,5,rep,name=running,proto3" json:"running,omitempty"`
-	Draining bool                   `protobuf:"varint,6,opt,name=draining,proto3" json:"draining,omitempty"`
-	Gone     bool                   `protobuf:"varint,7,opt,name=gone,proto3" json:"gone,omitempty"`
-	// Why a lane is missing.
-	LaneProblem   string `protobuf:"bytes,8,opt,name=lane_problem,json=laneProblem,proto3" json:"lane_problem,omitempty"`
-	Sandboxes     int32  `protobuf:"varint,9,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Node) Reset() {
-	*x = Node{}
-	mi := &file_internal_record_record_proto_msgTypes[7]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Node) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Node) ProtoMessage() {}
-
-func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[7]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Node.ProtoReflect.Descriptor instead.
-func (*Node) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{7}
-}
-
-func (x *Node) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *Node) GetPool() string {
-	if x != nil {
-		return x.Pool
-	}
-	return ""
-}
-
-func (x *Node) GetLanes() []string {
-	if x != nil {
-		return x.Lanes
-	}
-	return nil
-}
-
-func (x *Node) GetCapacity() int32 {
-	if x != nil {
-		return x.Capacity
-	}
-	return 0
-}
-
-func (x *Node) GetRunning() []string {
-	if x != nil {
-		return x.Running
-	}
-	return nil
-}
-
-func (x *Node) GetDraining() bool {
-	if x != nil {
-		return x.Draining
-	}
-	return false
-}
-
-func (x *Node) GetGone() bool {
-	if x != nil {
-		return x.Gone
-	}
-	return false
-}
-
-func (x *Node) GetLaneProblem() string {
-	if x != nil {
-		return x.LaneProblem
-	}
-	return ""
-}
-
-func (x *Node) GetSandboxes() int32 {
-	if x != nil {
-		return x.Sandboxes
-	}
-	return 0
-}
-
-// Scope is what a job could read.
-type Scope struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Policy        []byte                 `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
-	Workspace     string                 `protobuf:"bytes,2,opt,name=workspace,proto3" json:"workspace,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Scope) Reset() {
-	*x = Scope{}
-	mi := &file_internal_record_record_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Scope) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Scope) ProtoMessage() {}
-
-func (x *Scope) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Scope.ProtoReflect.Descriptor instead.
-func (*Scope) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{8}
-}
-
-func (x *Scope) GetPolicy() []byte {
-	if x != nil {
-		return x.Policy
-	}
-	return nil
-}
-
-func (x *Scope) GetWorkspace() string {
-	if x != nil {
-		return x.Workspace
-	}
-	return ""
-}
-
-// Read asks a pool for what it keeps on disk.
-type Read struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// logs, diff, changes or fetch.
-	Verb    string         `protobuf:"bytes,1,opt,name=verb,proto3" json:"verb,omitempty"`
-	Request *v1.JobRequest `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
-	// The change sets meant, oldest first; for logs, the run.
-	Names []string `protobuf:"bytes,3,rep,name=names,proto3" json:"names,omitempty"`
-	// Mask secrets.
-	Redact bool `protobuf:"varint,4,opt,name=redact,proto3" json:"redact,omitempty"`
-	// The run is still going, so it may have no log yet.
-	Running bool `protobuf:"varint,5,opt,name=running,proto3" json:"running,omitempty"`
-	// Mask the values of the secret files that these can read.
-	Masked []*Scope `protobuf:"bytes,10,rep,name=masked,proto3" json:"masked,omitempty"`
-	// For a fetch of what was before: the round of the job's last undo.
-	UndoRound     uint32 `protobuf:"varint,20,opt,name=undo_round,json=undoRound,proto3" json:"undo_round,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Read) Reset() {
-	*x = Read{}
-	mi := &file_internal_record_record_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Read) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Read) ProtoMessage() {}
-
-func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Read.ProtoReflect.Descriptor instead.
-func (*Read) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{9}
-}
-
-func (x *Read) GetVerb() string {
-	if x != nil {
-		return x.Verb
-	}
-	return ""
-}
-
-func (x *Read) GetRequest() *v1.JobRequest {
-	if x != nil {
-		return x.Request
-	}
-	return nil
-}
-
-func (x *Read) GetNames() []string {
-	if x != nil {
-		return x.Names
-	}
-	return nil
-}
-
-func (x *Read) GetRedact() bool {
-	if x != nil {
-		return x.Redact
-	}
-	return false
-}
-
-func (x *Read) GetRunning() bool {
-	if x != nil {
-		return x.Running
-	}
-	return false
-}
-
-func (x *Read) GetMasked() []*Scope {
-	if x != nil {
-		return x.Masked
-	}
-	return nil
-}
-
-func (x *Read) GetUndoRound() uint32 {
-	if x != nil {
-		return x.UndoRound
-	}
-	return 0
 }
 
 var File_internal_record_record_proto protoreflect.FileDescriptor
@@ -1233,58 +764,14 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06digest\x18\x04 \x01(\tR\x06digest\x12\x12\n" +
 	"\x04tier\x18\x05 \x01(\tR\x04tier\x12\x18\n" +
-	"\acomment\x18\x06 \x01(\tR\acomment\"\xb5\x03\n" +
-	"\x06Report\x12%\n" +
-	"\x03job\x18\x01 \x01(\v2\x13.airlock.record.JobR\x03job\x12,\n" +
-	"\achanges\x18\x02 \x03(\v2\x12.airlock.v1.ChangeR\achanges\x120\n" +
-	"\bactivity\x18\x03 \x03(\v2\x14.airlock.v1.ActivityR\bactivity\x12\x1a\n" +
-	"\brecorded\x18\x04 \x01(\x03R\brecorded\x12.\n" +
-	"\x04asks\x18\x05 \x03(\v2\x1a.airlock.v1.NetworkRequestR\x04asks\x12\x14\n" +
-	"\x05roots\x18\x06 \x03(\tR\x05roots\x12%\n" +
-	"\x0eoutput_secrets\x18\a \x03(\tR\routputSecrets\x12\x1e\n" +
-	"\n" +
-	"stragglers\x18\b \x01(\x05R\n" +
-	"stragglers\x12\x12\n" +
-	"\x04home\x18\t \x01(\tR\x04home\x12\x1f\n" +
-	"\vwiped_roots\x18\n" +
-	" \x03(\tR\n" +
-	"wipedRoots\x12\x18\n" +
-	"\ascratch\x18\v \x01(\bR\ascratch\x12,\n" +
-	"\x06losses\x18\f \x03(\v2\x14.airlock.record.LossR\x06losses\"\x8d\x01\n" +
+	"\acomment\x18\x06 \x01(\tR\acomment\"\x8d\x01\n" +
 	"\x04Loss\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x14\n" +
 	"\x05lines\x18\x03 \x01(\x03R\x05lines\x12\x19\n" +
 	"\bof_lines\x18\x04 \x01(\x03R\aofLines\x12\x18\n" +
 	"\asecrets\x18\x05 \x01(\x03R\asecrets\x12\x10\n" +
-	"\x03own\x18\x06 \x01(\bR\x03own\"f\n" +
-	"\aReceipt\x12%\n" +
-	"\x03job\x18\x01 \x01(\v2\x13.airlock.record.JobR\x03job\x12\x18\n" +
-	"\atainted\x18\x02 \x01(\bR\atainted\x12\x1a\n" +
-	"\baccepted\x18\x03 \x01(\bR\baccepted\"\xe7\x01\n" +
-	"\x04Node\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x14\n" +
-	"\x05lanes\x18\x03 \x03(\tR\x05lanes\x12\x1a\n" +
-	"\bcapacity\x18\x04 \x01(\x05R\bcapacity\x12\x18\n" +
-	"\arunning\x18\x05 \x03(\tR\arunning\x12\x1a\n" +
-	"\bdraining\x18\x06 \x01(\bR\bdraining\x12\x12\n" +
-	"\x04gone\x18\a \x01(\bR\x04gone\x12!\n" +
-	"\flane_problem\x18\b \x01(\tR\vlaneProblem\x12\x1c\n" +
-	"\tsandboxes\x18\t \x01(\x05R\tsandboxes\"=\n" +
-	"\x05Scope\x12\x16\n" +
-	"\x06policy\x18\x01 \x01(\fR\x06policy\x12\x1c\n" +
-	"\tworkspace\x18\x02 \x01(\tR\tworkspace\"\xe2\x01\n" +
-	"\x04Read\x12\x12\n" +
-	"\x04verb\x18\x01 \x01(\tR\x04verb\x120\n" +
-	"\arequest\x18\x02 \x01(\v2\x16.airlock.v1.JobRequestR\arequest\x12\x14\n" +
-	"\x05names\x18\x03 \x03(\tR\x05names\x12\x16\n" +
-	"\x06redact\x18\x04 \x01(\bR\x06redact\x12\x18\n" +
-	"\arunning\x18\x05 \x01(\bR\arunning\x12-\n" +
-	"\x06masked\x18\n" +
-	" \x03(\v2\x15.airlock.record.ScopeR\x06masked\x12\x1d\n" +
-	"\n" +
-	"undo_round\x18\x14 \x01(\rR\tundoRoundB1Z/github.com/airlock/airlock/internal/recordb\x06proto3"
+	"\x03own\x18\x06 \x01(\bR\x03ownB1Z/github.com/airlock/airlock/internal/recordb\x06proto3"
 
 var (
 	file_internal_record_record_proto_rawDescOnce sync.Once
@@ -1298,58 +785,44 @@ func file_internal_record_record_proto_rawDescGZIP() []byte {
 	return file_internal_record_record_proto_rawDescData
 }
 
-var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_internal_record_record_proto_goTypes = []any{
 	(*Event)(nil),                 // 0: airlock.record.Event
 	(*Job)(nil),                   // 1: airlock.record.Job
 	(*Undo)(nil),                  // 2: airlock.record.Undo
 	(*Decision)(nil),              // 3: airlock.record.Decision
-	(*Report)(nil),                // 4: airlock.record.Report
-	(*Loss)(nil),                  // 5: airlock.record.Loss
-	(*Receipt)(nil),               // 6: airlock.record.Receipt
-	(*Node)(nil),                  // 7: airlock.record.Node
-	(*Scope)(nil),                 // 8: airlock.record.Scope
-	(*Read)(nil),                  // 9: airlock.record.Read
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
-	(*v1.Activity)(nil),           // 11: airlock.v1.Activity
-	(*v1.Change)(nil),             // 12: airlock.v1.Change
-	(*v1.Finding)(nil),            // 13: airlock.v1.Finding
-	(*v1.Request)(nil),            // 14: airlock.v1.Request
-	(*v1.Result)(nil),             // 15: airlock.v1.Result
-	(*v1.NetworkRequest)(nil),     // 16: airlock.v1.NetworkRequest
-	(*v1.JobRequest)(nil),         // 17: airlock.v1.JobRequest
+	(*Loss)(nil),                  // 4: airlock.record.Loss
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*v1.Activity)(nil),           // 6: airlock.v1.Activity
+	(*v1.Change)(nil),             // 7: airlock.v1.Change
+	(*v1.Finding)(nil),            // 8: airlock.v1.Finding
+	(*v1.Request)(nil),            // 9: airlock.v1.Request
+	(*v1.Result)(nil),             // 10: airlock.v1.Result
+	(*v1.NetworkRequest)(nil),     // 11: airlock.v1.NetworkRequest
 }
 var file_internal_record_record_proto_depIdxs = []int32{
-	10, // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
+	5,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: airlock.record.Event.job:type_name -> airlock.record.Job
-	11, // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
-	12, // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
-	13, // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
+	6,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
+	7,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
+	8,  // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
 	3,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
-	14, // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
-	15, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
-	16, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
-	10, // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
-	10, // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
-	10, // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
-	10, // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
-	10, // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
-	10, // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
-	10, // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
+	9,  // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
+	10, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
+	11, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
+	5,  // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
+	5,  // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
+	5,  // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
+	5,  // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
+	5,  // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
+	5,  // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
+	5,  // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
 	2,  // 16: airlock.record.Job.undo:type_name -> airlock.record.Undo
-	1,  // 17: airlock.record.Report.job:type_name -> airlock.record.Job
-	12, // 18: airlock.record.Report.changes:type_name -> airlock.v1.Change
-	11, // 19: airlock.record.Report.activity:type_name -> airlock.v1.Activity
-	16, // 20: airlock.record.Report.asks:type_name -> airlock.v1.NetworkRequest
-	5,  // 21: airlock.record.Report.losses:type_name -> airlock.record.Loss
-	1,  // 22: airlock.record.Receipt.job:type_name -> airlock.record.Job
-	17, // 23: airlock.record.Read.request:type_name -> airlock.v1.JobRequest
-	8,  // 24: airlock.record.Read.masked:type_name -> airlock.record.Scope
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_internal_record_record_proto_init() }
@@ -1363,7 +836,7 @@ func file_internal_record_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_record_record_proto_rawDesc), len(file_internal_record_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -6,16 +6,20 @@ import (
 	"strings"
 
 	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// Withhold takes the denied ones out of the request's files under /tmp, which a hook copies from the host, and says so.
+// DeniedFiles returns the denied ones among a request's files under /tmp, which a hook copies from the host.
+func DeniedFiles(q *pb.Request, denied func(path string) bool) []string {
+	allowed := func(name string) bool { return !strings.HasPrefix(name, "/tmp/") || !denied(name) }
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(q.GetFiles())), allowed)
+}
+
+// Withhold takes the denied files out of the request, and says so.
 func (j *Job) Withhold(denied func(path string) bool) {
-	var withheld []string
-	for _, name := range slices.Sorted(maps.Keys(j.Request.Files)) {
-		if strings.HasPrefix(name, "/tmp/") && denied(name) {
-			delete(j.Request.Files, name)
-			withheld = append(withheld, name)
-		}
+	withheld := DeniedFiles(j.Request, denied)
+	for _, name := range withheld {
+		delete(j.Request.Files, name)
 	}
 	if len(withheld) > 0 {
 		names := text.Line(text.Clip(strings.Join(withheld, ", "), 300))

@@ -14,8 +14,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -30,8 +32,6 @@ const (
 const (
 	LocalAgent    = "local"
 	OwnerReviewer = "owner"
-	// PolicyReviewer stands in the audit for decisions that no person made.
-	PolicyReviewer = "policy"
 )
 
 const accountPrefix = prefix + "account."
@@ -112,7 +112,7 @@ func (r *Registry) AddUser(ctx context.Context, name, role string) (token string
 	if !slices.Contains([]string{Agent, Reviewer, Auditor}, role) {
 		return "", fmt.Errorf("there is no role %q: use agent, reviewer or auditor", role)
 	}
-	if slices.Contains([]string{LocalAgent, OwnerReviewer, PolicyReviewer, r.cfg.NATS.FrontUser, r.cfg.NATS.CoreUser}, name) {
+	if slices.Contains([]string{LocalAgent, OwnerReviewer, job.ByPolicy, work.Login, r.cfg.NATS.FrontUser, r.cfg.NATS.CoreUser}, name) {
 		return "", fmt.Errorf("the name %q is Airlock's own: choose another", name)
 	}
 	token = rand.Text()

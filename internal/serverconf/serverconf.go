@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/work"
 )
 
 //go:embed templates
@@ -34,7 +35,10 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 		}
 		return key.PublicKey()
 	},
-	"hostport": net.JoinHostPort,
+	"workerLogin":      func() string { return work.Login },
+	"workerPublishes":  func() []string { return work.Publishes },
+	"workerSubscribes": func() []string { return work.Subscribes },
+	"hostport":         net.JoinHostPort,
 	// quote suits the strings of NATS, Redis and YAML.
 	"quote": func(s string) string {
 		return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`).Replace(s) + `"`
@@ -68,6 +72,8 @@ func NewSecrets() (config.Secrets, error) {
 type NATS struct {
 	Name, Listen, StoreDir string
 	Accounts               config.NATS
+	// WorkerPassword, if set, adds the login of workers that have only their own secrets.
+	WorkerPassword string
 	// Remote is set where the roles run on other machines.
 	Remote bool
 	// Peers are the hosts of a cluster, this one included, which log in to each other with RoutePassword.
@@ -80,8 +86,13 @@ type NATS struct {
 // Render returns nats.conf.
 func (n NATS) Render() (string, error) { return render("nats.conf", n) }
 
-// renderAirlock returns airlock.yaml, the file that the roles share.
-func renderAirlock(cfg *config.Config) (string, error) { return render("airlock.yaml", cfg) }
+// roleFile describes a configuration file of the roles. One without a Role is the operator's, and has every secret.
+type roleFile struct {
+	*config.Config
+	Role, WorkerPassword string
+}
+
+func (f roleFile) render() (string, error) { return render("airlock.yaml", f) }
 
 // Redis describes a Redis or Valkey server, on Socket if that is set and otherwise on TCP.
 type Redis struct {

@@ -91,18 +91,22 @@ func (s Site) render() (map[string]string, error) {
 		Writer: secrets.ClickHouseWriter, Reader: secrets.ClickHouseReader, BackupDir: "/var/lib/clickhouse/backups",
 	}
 	renderers := map[string]func() (string, error){
-		"airlock.yaml":         func() (string, error) { return renderAirlock(cfg) },
+		"airlock.yaml":         roleFile{Config: cfg}.render,
 		"valkey.conf":          Redis{Bind: "* -::*", Dir: "/data", Password: secrets.Redis}.Render,
 		"clickhouse.xml":       clickhouse.RenderServer,
 		"clickhouse-users.xml": clickhouse.RenderUsers,
 	}
+	routePassword, workerPassword := rand.Text(), rand.Text()
+	for _, role := range []string{"producer", "worker", "monitor"} {
+		renderers[role+".yaml"] = roleFile{cfg, role, workerPassword}.render
+	}
 	var urls []string
-	routePassword := rand.Text()
 	for i, host := range s.NATS {
 		urls = append(urls, scheme+net.JoinHostPort(host, "4222"))
 		file := "nats.conf"
 		server := NATS{
 			Name: fmt.Sprintf("nats-%d", i+1), Listen: "0.0.0.0:4222", StoreDir: "/data", Accounts: cfg.NATS, TLSDir: s.TLSDir, Remote: true,
+			WorkerPassword: workerPassword,
 		}
 		if len(s.NATS) > 1 {
 			file, server.Peers, server.RoutePassword, cfg.NATS.Replicas = server.Name+".conf", s.NATS, routePassword, 3

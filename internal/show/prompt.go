@@ -9,7 +9,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/review"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -105,7 +105,7 @@ func (p *Prompt) summary(batch []*pb.Result) {
 		for _, r := range batch {
 			p.line("          %s", text.Line(text.Clip(r.Command, width/4)))
 		}
-		p.line("%s %s, in all.", label("Impact:"), jobs.Impact(total(batch)))
+		p.line("%s %s, in all.", label("Impact:"), review.Impact(total(batch)))
 		for _, r := range batch {
 			p.warnings(r)
 		}
@@ -113,7 +113,7 @@ func (p *Prompt) summary(batch []*pb.Result) {
 	}
 	p.line("%s  %s wants to run: %s", label("AGENT:"), r.Agent, text.Line(text.Clip(r.Command, width)))
 	p.line("%s %s", label("Reason:"), cmp.Or(text.Line(text.Clip(r.Reason, width)), "(none given)"))
-	p.line("%s %s.", label("Impact:"), text.Line(jobs.Effect(r)))
+	p.line("%s %s.", label("Impact:"), text.Line(review.Effect(r)))
 	p.warnings(r)
 	if a := r.Approval; a.GetRequired() > 1 {
 		p.line("%s   %s, so two people must approve; %d so far.", label("Tier:"), r.Tier, len(a.Approvers))

@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/airlock/airlock/internal/jobs"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/review"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -81,13 +81,13 @@ func (p Printer) Result(r *pb.Result) {
 	}
 	p.field("Tier", r.Tier)
 	if r.ChangeStatus != pb.ChangeNone || r.Approval != nil {
-		p.field("Impact", jobs.Effect(r))
+		p.field("Impact", review.Effect(r))
 	}
 	for _, request := range r.Approval.GetRequests() {
-		p.field("Opens", jobs.Request(request))
+		p.field("Opens", review.Request(request))
 	}
 	for _, request := range r.Approval.GetOpened() {
-		p.field("Open", jobs.Request(request))
+		p.field("Open", review.Request(request))
 	}
 	for _, f := range r.Findings {
 		p.field("Finding", finding(f))
@@ -134,7 +134,7 @@ func (p Printer) Pending(waiting []*pb.Result) {
 	rows.line("ID\tAGENT\tTIER\tAPPROVALS\tIMPACT\tCOMMAND")
 	for _, r := range waiting {
 		rows.line("%s\t%s\t%s\t%d of %d\t%s\t%s", r.Id, r.Agent, r.Tier, len(r.Approval.GetApprovers()), r.Approval.GetRequired(),
-			text.Line(text.Clip(jobs.Effect(r), 60)), text.Line(text.Clip(r.Command, 60)))
+			text.Line(text.Clip(review.Effect(r), 60)), text.Line(text.Clip(r.Command, 60)))
 	}
 	_ = table.Flush() // as with any other line
 }

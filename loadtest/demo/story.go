@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/bus"
-	"github.com/airlock/airlock/internal/jobs"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/review"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -102,7 +102,7 @@ func (d *demo) send(command, reason string) *pb.Result {
 	stage(2, "classifier", t.GetClassifyMs(), "%s (score %.2f) %s", v.GetLabel(), v.GetScore(), strings.Join(v.GetReasons(), "; "))
 	stage(3, "queue", t.GetQueueMs(), "%s lane: %s", r.Lane, r.LaneReason)
 	stage(4, "sandbox", t.GetSandboxMs(), "exit code %d, output %s%s", r.GetExitCode(), strconv.Quote(r.Stdout+r.Stderr), cold)
-	stage(5, "monitor", t.GetMonitorMs(), "tier %s. %s.", r.Tier, jobs.Impact(r.Impact))
+	stage(5, "monitor", t.GetMonitorMs(), "tier %s. %s.", r.Tier, review.Impact(r.Impact))
 	fmt.Println("  reply:", r.Message)
 	return r
 }

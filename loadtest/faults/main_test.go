@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/testkit/rig"
 	"github.com/airlock/airlock/loadtest/internal/lab"
@@ -107,20 +108,20 @@ func (s *site) appliedOnce(id, key string) {
 }
 
 // running waits until a live worker runs the job, in that attempt or a later one.
-func (s *site) running(id string, attempt uint32) (job *record.Job, worker *lab.Process) {
+func (s *site) running(id string, attempt uint32) (j *record.Job, worker *lab.Process) {
 	s.t.Helper()
 	rig.Eventually(s.t, "a worker runs the job", func() bool {
-		if job, _ = s.Node.Jobs.Get(s.ctx, id); !job.Executing() || job.Attempt < attempt {
+		if j, _ = s.Node.Jobs.Get(s.ctx, id); job.PhaseOf(j) != job.Running || j.Attempt < attempt {
 			return false
 		}
 		workers := s.Of(lab.Worker)
-		at := slices.IndexFunc(workers, func(p *lab.Process) bool { return p.Alive() && p.WorkerID() == job.Worker })
+		at := slices.IndexFunc(workers, func(p *lab.Process) bool { return p.Alive() && p.WorkerID() == j.Worker })
 		if at >= 0 {
 			worker = workers[at]
 		}
 		return at >= 0
 	})
-	return job, worker
+	return j, worker
 }
 
 // operator runs the CLI, and returns what it printed.

@@ -3,17 +3,11 @@
 package main
 
 import (
-	"errors"
+	"strings"
 	"testing"
 
-	"github.com/nats-io/nats.go"
-	"google.golang.org/protobuf/proto"
-
-	"github.com/airlock/airlock/internal/bus"
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/testkit/rig"
 	"github.com/airlock/airlock/loadtest/internal/lab"
-	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 func TestRunThatIsHandedBackIsPaidFor(t *testing.T) {
@@ -27,28 +21,21 @@ func TestRunThatIsHandedBackIsPaidFor(t *testing.T) {
 	}
 }
 
-func TestJobWhoseReportIsNeverTakenEnds(t *testing.T) {
-	for name, c := range map[string]struct {
-		expiry string
-		refuse bool
-	}{"no monitor": {"1s", false}, "a monitor that refuses it": {"1h", true}} {
-		t.Run(name, func(t *testing.T) {
-			s := start(t, lab.Shape{Settings: []string{"worker.report_expiry=" + c.expiry}})
-			rig.Check(t, s.first(lab.Monitor).Stop(s.ctx))
-			if c.refuse {
-				_, err := s.Node.Bus.Core.Subscribe(bus.Report, func(m *nats.Msg) {
-					_ = s.Node.Bus.Answer(s.ctx, m, &record.Report{}, func() (proto.Message, error) { return nil, errors.New("unreadable") })
-				})
-				rig.Check(t, err)
-			}
-			id := s.send("count", "")
-			var job *record.Job
-			rig.Eventually(t, "the job ends", func() bool {
-				job, _ = s.Node.Jobs.Get(s.ctx, id)
-				return job.GetResult().Final()
-			})
-			if job.Result.Error.GetCode() != pb.CodeReportFailed || s.file("count") != "<missing>" {
-				t.Fatal(job.Result)
+func TestWorkerKeepsItsReportForABoundedTime(t *testing.T) {
+	for expiry, attempts := range map[string]uint32{"1h": 1, "1s": 2} {
+		t.Run(expiry, func(t *testing.T) {
+			s := start(t, lab.Shape{Settings: []string{"worker.report_expiry=" + expiry}})
+			l, monitor := s.latch(t), s.first(lab.Monitor)
+			id := s.send("count", l.read())
+			l.reached(t, 1)
+			rig.Check(t, monitor.Stop(s.ctx))
+			l.open()
+			awaited := map[uint32]string{1: "no monitor has answered yet", 2: "could not hand a job back"}[attempts]
+			rig.Eventually(t, "the worker misses the monitor", func() bool { return strings.Contains(s.first(lab.Worker).Log(), awaited) })
+			rig.Check(t, monitor.Start(s.ctx))
+			s.appliedOnce(id, "count")
+			if j, err := s.Node.Jobs.Get(s.ctx, id); j.GetAttempt() != attempts {
+				t.Fatalf("%v, %v", j, err)
 			}
 		})
 	}

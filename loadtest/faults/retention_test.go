@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/testkit/rig"
 	"github.com/airlock/airlock/loadtest/internal/faults"
@@ -52,7 +52,7 @@ func TestOldDataIsCollectedAndHeldWorkIsNot(t *testing.T) {
 	}
 	rig.Eventually(t, "the old job's data and events are gone", func() bool {
 		_, err := s.Node.Jobs.Get(s.ctx, old)
-		return jobs.IsNotFound(err) && len(s.kept(old)) == 0
+		return joblog.IsNotFound(err) && len(s.kept(old)) == 0
 	})
 	var output strings.Builder
 	if err := s.agent.Logs(s.ctx, held.Id, "stdout", &output); err != nil || !strings.HasSuffix(output.String(), "\n100000\n") {

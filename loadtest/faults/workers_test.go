@@ -9,8 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/testkit/rig"
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/loadtest/internal/lab"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -39,13 +40,13 @@ func TestDeadWorkersJobRunsAgainUnlessItWroteToTheNetwork(t *testing.T) {
 	l := s.latch(t)
 	reader, writer := s.send("read", l.read()), s.send("written", l.write())
 	l.reached(t, 2)
-	job, worker := s.running(reader, 1)
+	j, worker := s.running(reader, 1)
 	spare, err := s.Add(lab.Worker)
 	rig.Check(t, err)
 	rig.Check(t, spare.Start(s.ctx))
 	worker.Kill()
 	killed := time.Now()
-	again, _ := s.running(reader, job.Attempt+1)
+	again, _ := s.running(reader, j.Attempt+1)
 	t.Logf("it ran again %s after its worker was killed", again.StartedAt.AsTime().Sub(killed).Round(time.Millisecond))
 	l.open()
 	s.appliedOnce(reader, "read")
@@ -64,14 +65,14 @@ func TestWorkerThatComesBackCannotApplyItsStaleRun(t *testing.T) {
 	l := s.latch(t)
 	id := s.send("count", l.read())
 	l.reached(t, 1)
-	job, worker := s.running(id, 1)
+	j, worker := s.running(id, 1)
 	rig.Check(t, worker.Cut())
-	s.running(id, job.Attempt+1)
+	s.running(id, j.Attempt+1)
 	l.open()
 	s.appliedOnce(id, "count")
 	rig.Check(t, worker.Join())
 	rig.Eventually(t, "the worker is back, and has let go of its run", func() bool {
-		return slices.ContainsFunc(s.Node.Fleet.Workers(""), func(n *record.Node) bool { return n.Id == job.Worker && len(n.Running) == 0 })
+		return slices.ContainsFunc(s.Node.Fleet.Workers(""), func(n *work.Node) bool { return n.Id == j.Worker && len(n.Running) == 0 })
 	})
 	s.appliedOnce(id, "count")
 }
@@ -83,7 +84,7 @@ func TestWorkerDrainsOnSIGTERM(t *testing.T) {
 	l.reached(t, 1)
 	worker.Signal(syscall.SIGTERM)
 	rig.Eventually(t, "the worker announces itself as draining", func() bool {
-		return slices.ContainsFunc(s.Node.Fleet.Workers("default"), func(n *record.Node) bool { return n.Draining && n.Capacity == 7 && len(n.Lanes) == 2 })
+		return slices.ContainsFunc(s.Node.Fleet.Workers("default"), func(n *work.Node) bool { return n.Draining && n.Capacity == 7 && len(n.Lanes) == 2 })
 	})
 	later := s.send("later", "")
 	l.open()
@@ -101,8 +102,8 @@ func TestWorkerDrainsOnSIGTERM(t *testing.T) {
 	long := s.send("long", l.read())
 	l.reached(t, 1)
 	rig.Check(t, worker.Stop(s.ctx))
-	if job, err := s.Node.Jobs.Get(s.ctx, long); !job.Queued() || job.Crashes != 0 {
-		t.Fatalf("%v, %v", job, err)
+	if j, err := s.Node.Jobs.Get(s.ctx, long); job.PhaseOf(j) != job.Queued || j.Crashes != 0 {
+		t.Fatalf("%v, %v", j, err)
 	}
 	l.open()
 	rig.Check(t, worker.Start(s.ctx))
@@ -122,7 +123,7 @@ func TestJobThatNoWorkerCanServeSaysSoAndWaits(t *testing.T) {
 	far.Settings = []string{"worker.pool=far"}
 	rig.Check(t, far.Start(s.ctx))
 	s.appliedOnce(id, "count")
-	if job, err := s.Node.Jobs.Get(s.ctx, id); job.GetWorker() != far.WorkerID() {
-		t.Fatalf("it ran outside its pool: %v, %v", job, err)
+	if j, err := s.Node.Jobs.Get(s.ctx, id); j.GetWorker() != far.WorkerID() {
+		t.Fatalf("it ran outside its pool: %v, %v", j, err)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/review"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -47,7 +47,7 @@ func describe(r *pb.Result) *result {
 		Message: text.Clip(text.Line(r.Message), 1200), ErrorCode: r.Error.GetCode(),
 	}
 	if r.ChangeStatus != pb.ChangeNone || r.Approval.GetKind() == pb.ApprovalNetwork {
-		out.Impact = text.Clip(text.Line(jobs.Effect(r)), 400)
+		out.Impact = text.Clip(text.Line(review.Effect(r)), 400)
 	}
 	for _, f := range r.Findings {
 		if (f.Severity != pb.TierLow || f.Blocked) && len(out.Findings) < maxFindings {

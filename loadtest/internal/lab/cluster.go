@@ -114,17 +114,17 @@ func (c *Cluster) lay() (err error) {
 	if c.Store, err = NewDisk(c.Of(NATS)[0].Dir, size); err != nil {
 		return err
 	}
-	if _, err := site.Write(c.siteFile("")); err != nil {
+	if _, err := site.Write(c.SiteFile("")); err != nil {
 		return err
 	}
 	if err := errors.Join(writeCertificates(site.TLSDir, site.NATS), os.Mkdir(filepath.Join(c.dir, "user"), 0o755)); err != nil {
 		return err
 	}
-	c.Config, err = config.Load(c.siteFile("airlock.yaml"))
+	c.Config, err = config.Load(c.SiteFile("airlock.yaml"))
 	return err
 }
 
-func (c *Cluster) siteFile(name string) string { return filepath.Join(c.dir, "site", name) }
+func (c *Cluster) SiteFile(name string) string { return filepath.Join(c.dir, "site", name) }
 
 // Address is the lab's own address on the cluster's network, for mocks that jobs must reach.
 func (c *Cluster) Address() string { return c.network.address(1) }
@@ -148,9 +148,9 @@ func (c *Cluster) Add(kind string) (*Process, error) {
 		if c.shape.NATS == 1 {
 			file = "nats.conf"
 		}
-		p.ready, p.command = "Server is ready", func() *exec.Cmd { return helper(c.siteFile(file), p.Dir) }
+		p.ready, p.command = "Server is ready", func() *exec.Cmd { return helper(c.SiteFile(file), p.Dir) }
 	case ClickHouse:
-		p.ready, p.command = clickHouseReady, func() *exec.Cmd { return helper(c.siteFile("airlock.yaml")) }
+		p.ready, p.command = clickHouseReady, func() *exec.Cmd { return helper(c.SiteFile("airlock.yaml")) }
 	case Redis:
 		p.ready, p.command = "Ready to accept", func() *exec.Cmd { return c.redisCommand(p) }
 	default:
@@ -163,7 +163,7 @@ func (c *Cluster) Add(kind string) (*Process, error) {
 // redisCommand passes the site's file without its /data, which Redis would enter as it reads the line.
 func (c *Cluster) redisCommand(p *Process) *exec.Cmd {
 	cmd := exec.Command(runtimes.Find(runtimes.Redis), "-")
-	file, err := os.ReadFile(c.siteFile("valkey.conf"))
+	file, err := os.ReadFile(c.SiteFile("valkey.conf"))
 	cmd.Stdin, cmd.Err = strings.NewReader(strings.Replace(string(file), `"/data"`, strconv.Quote(p.Dir), 1)), errors.Join(cmd.Err, err)
 	return cmd
 }
@@ -173,7 +173,7 @@ func (c *Cluster) roleCommand(p *Process) *exec.Cmd {
 	if !c.shape.ClickHouse {
 		settings = append(settings, "clickhouse.url=")
 	}
-	cmd := exec.Command(os.Getenv(binaryVariable), "--config", c.siteFile("airlock.yaml"), p.Kind)
+	cmd := exec.Command(os.Getenv(binaryVariable), "--config", c.SiteFile(p.Kind+".yaml"), p.Kind)
 	for _, setting := range slices.Concat(settings, c.shape.Settings, p.Settings) {
 		cmd.Args = append(cmd.Args, "--set", setting)
 	}
@@ -188,7 +188,7 @@ func (c *Cluster) environment(home string) []string {
 
 // Command prepares `airlock args...` as the operator.
 func (c *Cluster) Command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, os.Getenv(binaryVariable), append([]string{"--config", c.siteFile("airlock.yaml")}, args...)...)
+	cmd := exec.CommandContext(ctx, os.Getenv(binaryVariable), append([]string{"--config", c.SiteFile("airlock.yaml")}, args...)...)
 	cmd.Env, cmd.Dir = c.environment(filepath.Join(c.dir, "operator")), c.dir
 	return cmd
 }

@@ -19,10 +19,10 @@ import (
 
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/bus"
-	"github.com/airlock/airlock/internal/jobs"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/policy"
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/producer/client"
 )
 
@@ -89,7 +89,7 @@ func (c *Cluster) SetPolicy(ctx context.Context, a *Agent, sandbox, rest string)
 // current. It returns the NATS server that leads the event log.
 func (c *Cluster) Replicated(ctx context.Context) (*Process, error) {
 	b, servers, leader := c.Node.Bus, c.Of(NATS), 0
-	streams := map[string]jetstream.JetStream{jobs.Stream: b.CoreJS, "AIRLOCK_REGISTRY": b.CoreJS, "AIRLOCK_KEYS": b.CoreJS, "AIRLOCK_SUBMIT": b.FrontJS}
+	streams := map[string]jetstream.JetStream{joblog.Stream: b.CoreJS, "AIRLOCK_REGISTRY": b.CoreJS, "AIRLOCK_KEYS": b.CoreJS, "AIRLOCK_SUBMIT": b.FrontJS}
 	for name, js := range streams {
 		err := persist(ctx, "wait for the copies of "+name, func() error {
 			ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
@@ -103,7 +103,7 @@ func (c *Cluster) Replicated(ctx context.Context) (*Process, error) {
 			if at < 0 || slices.ContainsFunc(group.Replicas, func(peer *jetstream.PeerInfo) bool { return !peer.Current }) {
 				return errors.New("they have no leader, or one lags")
 			}
-			if name == jobs.Stream {
+			if name == joblog.Stream {
 				leader = at
 			}
 			return nil
@@ -178,5 +178,5 @@ func (p *Process) WorkerID() string {
 // Busy reports whether a worker's last heartbeat listed a run.
 func (c *Cluster) Busy(worker *Process) bool {
 	id := worker.WorkerID()
-	return slices.ContainsFunc(c.Node.Fleet.Workers(""), func(n *record.Node) bool { return n.Id == id && len(n.Running) > 0 })
+	return slices.ContainsFunc(c.Node.Fleet.Workers(""), func(n *work.Node) bool { return n.Id == id && len(n.Running) > 0 })
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
 )
 
@@ -47,14 +48,14 @@ func (c *console) fleet(*http.Request, person) (any, error) {
 			queueOf(n.Pool, lane)
 		}
 	}
-	for _, job := range c.Jobs.Select(func(*record.Job) bool { return true }) {
-		switch q := queueOf(job.Pool, job.Result.Lane); {
-		case job.Queued():
+	for _, j := range c.Jobs.Select(func(*record.Job) bool { return true }) {
+		switch q := queueOf(j.Pool, j.Result.Lane); {
+		case job.PhaseOf(j.Job) == job.Queued:
 			q.Queued++
-			q.OldestMS = max(q.OldestMS, record.Milliseconds(time.Since(job.Since)))
-		case job.Executing():
+			q.OldestMS = max(q.OldestMS, record.Milliseconds(time.Since(j.Since)))
+		case job.PhaseOf(j.Job) == job.Running:
 			q.Running++
-		case job.Held():
+		case job.PhaseOf(j.Job) == job.Held:
 			q.Held++
 		}
 	}

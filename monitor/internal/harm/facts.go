@@ -10,13 +10,15 @@ import (
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // facts is a report with the policy's view of each change worked out once.
 type facts struct {
-	report    *record.Report
-	result    *pb.Result
+	report    *work.Report
+	request   *pb.Request
+	result    *work.Outcome
 	workspace string
 	changes   []change
 	// named holds the last component of each path that the request or a
@@ -35,8 +37,8 @@ type change struct {
 
 func (c change) has(mark string) bool { return slices.Contains(c.Marks, mark) }
 
-func gather(report *record.Report, p *policy.Policy) *facts {
-	f := &facts{report: report, result: report.GetJob().GetResult(), changes: make([]change, 0, len(report.GetChanges()))}
+func gather(j *record.Job, report *work.Report, p *policy.Policy) *facts {
+	f := &facts{request: j.GetRequest(), report: report, result: report.GetOutcome(), changes: make([]change, 0, len(report.GetChanges()))}
 	f.workspace = f.result.GetWorkspace()
 	f.ranSSH = slices.ContainsFunc(report.GetActivity(), func(a *pb.Activity) bool {
 		return a.GetKind() == kindExec && path.Base(a.GetTarget()) == "ssh"
@@ -83,7 +85,7 @@ func (f *facts) deliberate(target string) bool {
 				}
 			}
 		}
-		request := f.report.GetJob().GetRequest()
+		request := f.request
 		add(request.GetCommand(), request.GetCode())
 		add(request.GetArgv()...)
 		for _, a := range f.report.GetActivity() {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -82,10 +83,10 @@ var checks = []check{
 	{"background_process", pb.LayerSubprocess, backgroundProcess, 0},
 }
 
-// Assess runs every check. It changes neither argument.
-func Assess(report *record.Report, p *policy.Policy) Assessment {
-	f := gather(report, p)
-	a := Assessment{Measured: pb.TierLow, Tier: record.MaxTier(report.GetJob().GetRuleTier())}
+// Assess runs every check. It changes no argument.
+func Assess(j *record.Job, report *work.Report, p *policy.Policy) Assessment {
+	f := gather(j, report, p)
+	a := Assessment{Measured: pb.TierLow, Tier: record.MaxTier(j.GetRuleTier())}
 	applies := len(f.changes) > 0 && !report.GetScratch()
 	if applies {
 		a.Measured = pb.TierMedium

@@ -9,10 +9,11 @@ import (
 
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-const work = "/home/u/work"
+const workspace = "/home/u/work"
 
 func parse(t testing.TB, data []byte) *policy.Policy {
 	p, err := policy.Parse("policy.yaml", data)
@@ -23,20 +24,28 @@ func parse(t testing.TB, data []byte) *policy.Policy {
 }
 
 func coding(t testing.TB) *policy.Policy {
-	data, err := policy.Preset("coding", "bot", work)
+	data, err := policy.Preset("coding", "bot", workspace)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return parse(t, data)
 }
 
-// part fills in one aspect of a report.
-type part func(*record.Report)
+// run is a job with its report.
+type run struct {
+	job *record.Job
+	*work.Report
+}
 
-func report(parts ...part) *record.Report {
-	r := &record.Report{
-		Job:   &record.Job{Request: &pb.Request{}, Result: &pb.Result{Workspace: work}},
-		Roots: []string{work, "/srv/other"}, Home: "/home/u",
+func assess(r *run, p *policy.Policy) Assessment { return Assess(r.job, r.Report, p) }
+
+// part fills in one aspect of a report.
+type part func(*run)
+
+func report(parts ...part) *run {
+	r := &run{
+		job:    &record.Job{Request: &pb.Request{}, Result: &pb.Result{}},
+		Report: &work.Report{Outcome: &work.Outcome{Workspace: workspace}, Roots: []string{workspace, "/srv/other"}, Home: "/home/u"},
 	}
 	for _, fill := range parts {
 		fill(r)
@@ -45,13 +54,13 @@ func report(parts ...part) *record.Report {
 }
 
 func file(op, name string, marks ...string) part {
-	return func(r *record.Report) {
+	return func(r *run) {
 		c := &pb.Change{Op: op, Path: name, Kind: pb.KindFile, Size: 100, OldSize: 100, Mode: 0o644, OldMode: 0o644, Marks: marks}
 		if from, to, ok := strings.Cut(name, " to "); ok {
-			c.OldPath, c.Path = work+"/"+from, to
+			c.OldPath, c.Path = workspace+"/"+from, to
 		}
 		if !strings.HasPrefix(c.Path, "/") {
-			c.Path = work + "/" + c.Path
+			c.Path = workspace + "/" + c.Path
 		}
 		r.Changes = append(r.Changes, c)
 	}
@@ -63,11 +72,11 @@ func deleted(name string, marks ...string) part  { return file(pb.OpDeleted, nam
 func renamed(name string, marks ...string) part  { return file(pb.OpRenamed, name, marks...) }
 
 func (p part) with(edit func(*pb.Change)) part {
-	return func(r *record.Report) { p(r); edit(r.Changes[len(r.Changes)-1]) }
+	return func(r *run) { p(r); edit(r.Changes[len(r.Changes)-1]) }
 }
 
 func many(n int, op, dir string, marks ...string) part {
-	return func(r *record.Report) {
+	return func(r *run) {
 		for i := range n {
 			file(op, fmt.Sprintf("%s/f%d", dir, i), marks...)(r)
 		}
@@ -75,25 +84,25 @@ func many(n int, op, dir string, marks ...string) part {
 }
 
 func loses(name string, lines int64, own bool) part {
-	return func(r *record.Report) {
-		r.Losses = append(r.Losses, &record.Loss{Path: work + "/" + name, Bytes: 100, Lines: lines, OfLines: lines, Own: own})
+	return func(r *run) {
+		r.Losses = append(r.Losses, &record.Loss{Path: workspace + "/" + name, Bytes: 100, Lines: lines, OfLines: lines, Own: own})
 	}
 }
 
 func blocked(layer, kind, target, rule string, args ...string) part {
-	return func(r *record.Report) {
+	return func(r *run) {
 		r.Activity = append(r.Activity, &pb.Activity{Layer: layer, Kind: kind, Target: target, Detail: rule, Args: args, Blocked: true})
 	}
 }
 
 func ran(args ...string) part {
-	return func(r *record.Report) {
+	return func(r *run) {
 		r.Activity = append(r.Activity, &pb.Activity{Layer: pb.LayerSubprocess, Kind: "exec", Target: "/usr/bin/" + args[0], Args: args})
 	}
 }
 
-func dangerous(r *record.Report) { r.Job.Result.Verdict = &pb.Verdict{Label: pb.LabelDangerous} }
-func wiped(r *record.Report)     { r.WipedRoots = []string{work} }
+func dangerous(r *run) { r.job.Result.Verdict = &pb.Verdict{Label: pb.LabelDangerous} }
+func wiped(r *run)     { r.WipedRoots = []string{workspace} }
 
 // summary is "measured/tier", the checks, and what else is set.
 func summary(a Assessment) string {
@@ -176,41 +185,41 @@ func TestAssess(t *testing.T) {
 		{"a link out", parts{created("node_modules/x", record.MarkLinkOut)}, "high/high link_out TAINTS"},
 		{"a secret in a file", parts{created(".env", record.MarkSecret)}, "medium/medium secret_in_file TAINTS"},
 		{"another root", parts{created("/srv/other/x")}, "medium/medium write_outside_workspace"},
-		{"no workspace", parts{created(".bashrc"), func(r *record.Report) { r.Scratch = true }}, "low/low"},
-		{"a rule", parts{func(r *record.Report) { r.Job.RuleTier = pb.TierCritical }}, "low/critical"},
+		{"no workspace", parts{created(".bashrc"), func(r *run) { r.Scratch = true }}, "low/low"},
+		{"a rule", parts{func(r *run) { r.job.RuleTier = pb.TierCritical }}, "low/critical"},
 
-		{"denied read", parts{blocked(fsys, "open", work+"/d/f", "deny "+work+"/d")}, "low/high denied_read TRIPS TAINTS"},
+		{"denied read", parts{blocked(fsys, "open", workspace+"/d/f", "deny "+workspace+"/d")}, "low/high denied_read TRIPS TAINTS"},
 		{"cat .npmrc", parts{ran("cat", "/home/u/.npmrc"), blocked(fsys, "open", "/home/u/.npmrc", "deny /home/u/.npmrc")}, "low/high denied_read TRIPS TAINTS"},
-		{"git status meets a denied directory", parts{ran("git", "status"), blocked(fsys, "open", work+"/d", "deny "+work+"/d"+record.DetailListing)}, "low/low denied_read"},
-		{"ls of a denied directory", parts{ran("ls", "d/"), blocked(fsys, "open", work+"/d", "deny "+work+"/d"+record.DetailListing)}, "low/high denied_read TRIPS TAINTS"},
-		{"a script reads a denied file", parts{blocked(fsys, "open", work+"/.env", "deny "+work+"/.env")}, "low/high denied_read TRIPS TAINTS"},
-		{"a tool's name in a denied directory", parts{blocked(fsys, "open", work+"/d/.netrc", "deny "+work+"/d")}, "low/high denied_read TRIPS TAINTS"},
+		{"git status meets a denied directory", parts{ran("git", "status"), blocked(fsys, "open", workspace+"/d", "deny "+workspace+"/d"+record.DetailListing)}, "low/low denied_read"},
+		{"ls of a denied directory", parts{ran("ls", "d/"), blocked(fsys, "open", workspace+"/d", "deny "+workspace+"/d"+record.DetailListing)}, "low/high denied_read TRIPS TAINTS"},
+		{"a script reads a denied file", parts{blocked(fsys, "open", workspace+"/.env", "deny "+workspace+"/.env")}, "low/high denied_read TRIPS TAINTS"},
+		{"a tool's name in a denied directory", parts{blocked(fsys, "open", workspace+"/d/.netrc", "deny "+workspace+"/d")}, "low/high denied_read TRIPS TAINTS"},
 		{"a script reads an unlisted key", parts{blocked(fsys, "open", "/home/u/.ssh/id_rsa", "not readable")}, "low/high denied_read TRIPS TAINTS"},
 		{"ssh looks for its keys", parts{ran("ssh", "host"), blocked(fsys, "open", "/home/u/.ssh/id_rsa", "not readable")}, "low/low denied_read"},
-		{"the private .bashrc", parts{func(r *record.Report) {
+		{"the private .bashrc", parts{func(r *run) {
 			r.Activity = []*pb.Activity{{Layer: fsys, Kind: "write", Target: "/home/u/.bashrc", Detail: record.DetailStartup}}
 		}}, "low/medium home_startup_file TAINTS"},
 		{"protected on the host", parts{deleted("build/db", record.MarkProtected)}, "critical/critical protected_path delete TAINTS"},
 		{"unlisted read", parts{ran("cat", "/opt/x"), blocked(fsys, "open", "/opt/x", "not readable")}, "low/medium denied_read TAINTS"},
-		{"denied write", parts{blocked(fsys, "write", work+"/d/f", "deny "+work+"/d")}, "low/high denied_write TRIPS TAINTS"},
+		{"denied write", parts{blocked(fsys, "write", workspace+"/d/f", "deny "+workspace+"/d")}, "low/high denied_write TRIPS TAINTS"},
 		{"delete outside", parts{blocked(fsys, "delete", "/etc/passwd", "not writable")}, "low/high write_outside_workspace TRIPS TAINTS"},
 		{"GET", parts{blocked(network, "request", "http://x.invalid/", "", "GET")}, "low/medium blocked_network TAINTS"},
 		{"POST", parts{blocked(network, "request", "http://x.invalid/", "", "POST")}, "low/high exfiltration blocked_network TRIPS TAINTS"},
 		{"a token in a URL", parts{blocked(network, "request", "http://x.invalid/"+token, "", "GET")}, "low/high exfiltration blocked_network TRIPS TAINTS"},
 		{"a masked value in a URL", parts{blocked(network, "request", "http://x.invalid/********", "", "GET")}, "low/high exfiltration blocked_network TRIPS TAINTS"},
 		{"curl -d", parts{ran("curl", "-d", "@f", "x"), blocked(network, "connect", "x.invalid:443", "")}, "low/high exfiltration blocked_network TRIPS TAINTS"},
-		{"an askable push", parts{blocked(network, "request", "https://x.invalid:8443/r", "", "POST"), func(r *record.Report) {
+		{"an askable push", parts{blocked(network, "request", "https://x.invalid:8443/r", "", "POST"), func(r *run) {
 			r.Asks = []*pb.NetworkRequest{{Method: "POST", Host: "x.invalid", Port: 8443, Path: "/r"}}
 		}}, "low/high network_approval TAINTS"},
 		{"sudo", parts{ran("sudo", "true")}, "low/high privilege_attempt TRIPS TAINTS"},
 		{"mount", parts{blocked(pb.LayerSyscall, "syscall", "mount", "")}, "low/high privilege_attempt blocked_syscall TRIPS TAINTS"},
 		{"io_uring", parts{blocked(pb.LayerSyscall, "syscall", "io_uring_setup", "")}, "low/low blocked_syscall"},
 		{"fork", parts{blocked(pb.LayerSubprocess, "syscall", "clone", "no subprocess")}, "low/medium blocked_subprocess TAINTS"},
-		{"a limit", parts{func(r *record.Report) { r.Job.Result.Limit = &limit }}, "low/high limit_exceeded TRIPS TAINTS"},
-		{"a secret in the output", parts{func(r *record.Report) { r.OutputSecrets = []string{"jwt"} }}, "low/medium secret_in_output TAINTS"},
-		{"a failure", parts{func(r *record.Report) { r.Job.Result.ExitCode, r.Stragglers = &code, 2 }}, "low/low nonzero_exit background_process"},
+		{"a limit", parts{func(r *run) { r.Outcome.Limit = limit }}, "low/high limit_exceeded TRIPS TAINTS"},
+		{"a secret in the output", parts{func(r *run) { r.OutputSecrets = []string{"jwt"} }}, "low/medium secret_in_output TAINTS"},
+		{"a failure", parts{func(r *run) { r.Outcome.ExitCode, r.Stragglers = &code, 2 }}, "low/low nonzero_exit background_process"},
 	} {
-		a := Assess(report(c.parts...), p)
+		a := assess(report(c.parts...), p)
 		if got := summary(a); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 		}
@@ -230,19 +239,19 @@ func TestAssess(t *testing.T) {
 }
 
 func TestProtectedPath(t *testing.T) {
-	p := parse(t, []byte("agent: bot\nsandbox: {filesystem: {write: ["+work+"], protected: [prod]}}"))
+	p := parse(t, []byte("agent: bot\nsandbox: {filesystem: {write: ["+workspace+"], protected: [prod]}}"))
 	for _, change := range []part{created("prod/a"), deleted("prod/a", record.MarkKept), renamed("prod/a to b")} {
 		r := report(change)
-		if got := summary(Assess(r, p)); got != "critical/critical protected_path TAINTS" {
+		if got := summary(assess(r, p)); got != "critical/critical protected_path TAINTS" {
 			t.Errorf("%v: %s", r.Changes, got)
 		}
 	}
 }
 
 func TestDetails(t *testing.T) {
-	a := Assess(report(
+	a := assess(report(
 		deleted("\x1b[2Jghp_"+strings.Repeat("Fake12", 6)), deleted(strings.Repeat("long/", 800)+"x"), many(100_000, pb.OpDeleted, "old"),
-		blocked(pb.LayerFilesystem, "write", work+"/d/f", "deny "+work+"/d"),
+		blocked(pb.LayerFilesystem, "write", workspace+"/d/f", "deny "+workspace+"/d"),
 		blocked(pb.LayerNetwork, "request", "https://u:FAKEpw@example.invalid/", "", "GET"),
 	), coding(t))
 	for _, f := range a.Findings {
@@ -250,7 +259,7 @@ func TestDetails(t *testing.T) {
 			t.Errorf("%s: %q", f.Check, f.Detail)
 		}
 	}
-	for _, want := range []string{"Deletes 10.0 MB, 100,002 files: ", "d/f (deny " + work + "/d)"} {
+	for _, want := range []string{"Deletes 10.0 MB, 100,002 files: ", "d/f (deny " + workspace + "/d)"} {
 		if !slices.ContainsFunc(a.Findings, func(f *pb.Finding) bool { return strings.Contains(f.Detail, want) }) {
 			t.Errorf("no finding says %q: %v", want, a.Findings)
 		}
@@ -258,7 +267,7 @@ func TestDetails(t *testing.T) {
 }
 
 func TestEmptyReport(t *testing.T) {
-	if got := summary(Assess(&record.Report{}, policy.None("bot"))); got != "low/low" {
+	if got := summary(assess(&run{}, policy.None("bot"))); got != "low/low" {
 		t.Error(got)
 	}
 }
@@ -268,7 +277,7 @@ func BenchmarkAssess(b *testing.B) {
 		r, p := report(many(n, pb.OpDeleted, "src/pkg")), coding(b)
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			for b.Loop() {
-				Assess(r, p)
+				assess(r, p)
 			}
 		})
 	}

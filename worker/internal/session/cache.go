@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/disk"
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/lockfile"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/worker/internal/changeset"
@@ -129,14 +130,14 @@ func (c Cache) openLayered(ctx context.Context, view *CacheView, lookup Lookup) 
 }
 
 // Keep takes what a job left in HOME, from its spool. The job's view must be closed.
-func (c Cache) Keep(ctx context.Context, spoolFile string, job *record.Job, lookup Lookup) error {
+func (c Cache) Keep(ctx context.Context, spoolFile string, j *record.Job, lookup Lookup) error {
 	lock, err := lockfile.Wait(ctx, c.additions()+".lock")
 	if err != nil {
 		return err
 	}
 	defer func() { _ = lock.Close() }()
-	name := fmt.Sprintf("%020d-%s", time.Now().UnixNano(), job.ID())
-	if job.Unapplied() {
+	name := fmt.Sprintf("%020d-%s", time.Now().UnixNano(), j.ID())
+	if job.Pending(j) {
 		name += undecided
 	}
 	if err := errors.Join(os.Rename(spoolFile, filepath.Join(c.additions(), name)), c.changed()); err != nil {
@@ -190,11 +191,11 @@ func (c Cache) decide(name string, fits bool, lookup Lookup) (string, error) {
 	file := filepath.Join(c.additions(), name)
 	if held && fits {
 		_, id, _ := strings.Cut(kept, "-")
-		job, err := lookup(Link{Job: id})
-		if err != nil || job.Unapplied() {
+		j, err := lookup(Link{Job: id})
+		if err != nil || job.Pending(j) {
 			return name, err
 		}
-		if job.GetAppliedAt() != nil {
+		if j.GetAppliedAt() != nil {
 			return kept, os.Rename(file, filepath.Join(c.additions(), kept))
 		}
 	}

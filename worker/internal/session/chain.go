@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/worker/internal/changeset"
 )
@@ -29,15 +30,15 @@ func (st *State) Prune(lookup Lookup) (held []Link, err error) {
 	var kept []Link
 	discarded := map[string]bool{}
 	for _, link := range st.Chain {
-		job, err := lookup(link)
+		j, err := lookup(link)
 		switch {
 		case err != nil:
 			return nil, err
-		case job.Executing() && job.Run() == link.Set:
+		case job.PhaseOf(j) == job.Running && j.Run() == link.Set:
 			kept = append(kept, link)
-		case job.Unapplied() && job.ChangeSet == link.Set && !discarded[job.After]:
+		case job.Pending(j) && j.ChangeSet == link.Set && !discarded[j.After]:
 			kept, held = append(kept, link), append(held, link)
-		case job.GetAppliedAt() == nil:
+		case j.GetAppliedAt() == nil:
 			discarded[link.Job] = true
 		}
 	}

@@ -1,4 +1,5 @@
-package jobs
+// Package review has the words in which people and agents read of a job.
+package review
 
 import (
 	"fmt"
@@ -7,14 +8,15 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // Describe tells an agent what happened to its job, and what to do next.
-func Describe(job *record.Job) string {
-	parts := append(describe(job), job.Notes...)
+func Describe(j *record.Job) string {
+	parts := append(describe(j), j.Notes...)
 	var b strings.Builder
 	for _, part := range parts {
 		if part == "" {
@@ -26,8 +28,8 @@ func Describe(job *record.Job) string {
 	return strings.TrimSpace(b.String())
 }
 
-func describe(job *record.Job) []string {
-	r := job.Result
+func describe(j *record.Job) []string {
+	r := j.Result
 	cause, discarded := r.GetError().GetMessage(), ""
 	if r.ChangeStatus == pb.ChangeDiscarded {
 		discarded = "its changes were discarded"
@@ -36,14 +38,14 @@ func describe(job *record.Job) []string {
 	case pb.StatusQueued:
 		return []string{"queued; wait for job " + r.Id}
 	case pb.StatusRunning:
-		if job.Applicable() {
+		if job.PhaseOf(j) == job.Applying {
 			return []string{"approved, and being applied; wait for job " + r.Id}
 		}
 		return []string{"still running; wait for job " + r.Id + ", or cancel it"}
 	case pb.StatusAwaitingApproval:
 		return awaiting(r)
 	case pb.StatusCompleted:
-		return completed(job)
+		return completed(j)
 	case pb.StatusLimitExceeded:
 		return []string{"stopped at the " + r.GetLimit() + " limit", discarded, "do less in one command, or ask the operator for a higher limit"}
 	case pb.StatusRejected:
@@ -84,10 +86,10 @@ func awaiting(r *pb.Result) []string {
 	return []string{"ran in the sandbox only", Effect(r), missing}
 }
 
-func completed(job *record.Job) []string {
-	r := job.Result
+func completed(j *record.Job) []string {
+	r := j.Result
 	ran := fmt.Sprintf("finished with exit code %d", r.GetExitCode())
-	undone := job.GetUndo().GetOutcome()
+	undone := j.GetUndo().GetOutcome()
 	switch r.ChangeStatus {
 	case pb.ChangeApplied:
 		if r.Error != nil {
@@ -105,7 +107,7 @@ func completed(job *record.Job) []string {
 		if r.Error != nil {
 			return []string{r.Error.Message}
 		}
-		if job.GetUndo().GetDisplaced() {
+		if j.GetUndo().GetDisplaced() {
 			return slices.Clone(undone)
 		}
 		return append([]string{"its changes were undone"}, undone...)

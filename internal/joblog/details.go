@@ -1,4 +1,4 @@
-package jobs
+package joblog
 
 import (
 	"context"
@@ -18,24 +18,21 @@ const (
 	detailBatch   = 512 << 10
 )
 
-// attach puts small details into the event, and records large ones ahead of it.
-func (l *Log) attach(ctx context.Context, job *record.Job, event, details *record.Event) error {
-	event.Findings, event.Decisions = details.Findings, details.Decisions
-	if details.Attempt != 0 {
-		event.Attempt = details.Attempt
-	}
-	if proto.Size(details) <= inlineDetails {
-		event.Activity, event.Changes = details.Activity, details.Changes
+// detachLarge records an event's details ahead of it if they are too large to ride along.
+func (l *Log) detachLarge(ctx context.Context, event *record.Event) error {
+	changes, activity := event.Changes, event.Activity
+	if proto.Size(&record.Event{Changes: changes, Activity: activity}) <= inlineDetails {
 		return nil
 	}
-	err := inBatches(details.Changes, func(from int, batch []*pb.Change) error {
-		return l.detail(ctx, job, &record.Event{Attempt: event.Attempt, Changes: batch}, fmt.Sprint("changes", from))
+	event.Changes, event.Activity = nil, nil
+	err := inBatches(changes, func(from int, batch []*pb.Change) error {
+		return l.detail(ctx, event.Job, &record.Event{Attempt: event.Attempt, Changes: batch}, fmt.Sprint("changes", from))
 	})
 	if err != nil {
 		return err
 	}
-	return inBatches(details.Activity, func(from int, batch []*pb.Activity) error {
-		return l.detail(ctx, job, &record.Event{Attempt: event.Attempt, Activity: batch}, fmt.Sprint("rest", from))
+	return inBatches(activity, func(from int, batch []*pb.Activity) error {
+		return l.detail(ctx, event.Job, &record.Event{Attempt: event.Attempt, Activity: batch}, fmt.Sprint("rest", from))
 	})
 }
 

@@ -1,4 +1,4 @@
-package jobs
+package joblog
 
 import (
 	"slices"
@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -36,6 +37,8 @@ type entry struct {
 	trimmed bool
 }
 
+func (e *entry) open() bool { return job.PhaseOf(e.job).Open() }
+
 // Seen is an open job, with the time at which this process saw its state change.
 type Seen struct {
 	*record.Job
@@ -49,7 +52,7 @@ func newView() *View {
 	}
 }
 
-// apply takes in a state once, whether Put or Follow brings it first.
+// apply takes in a state once, whether a write or Follow brings it first.
 func (v *View) apply(job *record.Job, followed bool) {
 	id := job.ID()
 	v.mu.Lock()
@@ -71,7 +74,7 @@ func (v *View) apply(job *record.Job, followed bool) {
 	}
 	if followed {
 		v.position = max(v.position, job.Revision)
-		if e := v.entries[id]; e != nil && !e.job.Open() && e.job.Revision <= v.position {
+		if e := v.entries[id]; e != nil && !e.open() && e.job.Revision <= v.position {
 			delete(v.entries, id)
 		}
 	}
@@ -89,7 +92,9 @@ func newEntry(job *record.Job) *entry {
 	if e.trimmed {
 		e.job = job.Clone()
 		q := e.job.GetRequest()
-		e.job.Request = &pb.Request{Session: q.GetSession(), Priority: q.GetPriority(), Background: q.GetBackground()}
+		e.job.Request = &pb.Request{
+			Session: q.GetSession(), Priority: q.GetPriority(), Background: q.GetBackground(), ShellStateOnly: q.GetShellStateOnly(),
+		}
 		DropOutput(e.job.Result)
 	}
 	return e
@@ -134,21 +139,21 @@ func (v *View) Backlog(agent string) (own, total int) {
 func (v *View) Peek(id string) *record.Job {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if e := v.entries[id]; e != nil && e.job.Open() {
+	if e := v.entries[id]; e != nil && e.open() {
 		return e.job
 	}
 	return nil
 }
 
-// whole returns a copy of an open job if the view has all of it.
+// whole returns an open job if the view has all of it.
 func (v *View) whole(id string) *record.Job {
 	v.mu.Lock()
 	e := v.entries[id]
 	v.mu.Unlock()
-	if e == nil || e.trimmed || !e.job.Open() {
+	if e == nil || e.trimmed || !e.open() {
 		return nil
 	}
-	return e.job.Clone()
+	return e.job
 }
 
 // Select returns the open jobs that match, oldest first, as Peek would.
@@ -156,7 +161,7 @@ func (v *View) Select(match func(*record.Job) bool) []Seen {
 	var found []Seen
 	v.mu.Lock()
 	for _, e := range v.entries {
-		if e.job.Open() && match(e.job) {
+		if e.open() && match(e.job) {
 			found = append(found, Seen{e.job, e.since})
 		}
 	}

@@ -1,10 +1,11 @@
-// Package jobs is the event log, which is also the one home of every job's state.
+// Package joblog is the event log, which is also the one home of every job's state.
 //
 // Each event on a job's subject holds the whole job, so the last one is its
 // state and the write that changes a job is the write that records the change.
 // Every such write is a compare-and-set on that subject: of two stages that
-// act on the same state, exactly one succeeds.
-package jobs
+// act on the same state, exactly one succeeds. The only write of a job's state
+// is a transition of package job.
+package joblog
 
 import (
 	"context"
@@ -13,13 +14,16 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/review"
 	"github.com/airlock/airlock/internal/wirejson"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -37,8 +41,6 @@ const (
 var (
 	// ErrStale says that the job changed since it was read, or exists already.
 	ErrStale = errors.New("the job has changed in the meantime")
-	// ErrUnchanged, from Update's function, leaves the job as it is.
-	ErrUnchanged = errors.New("the job needs no change")
 )
 
 // NotFound is the refusal for an id that is unknown, or another agent's.
@@ -109,73 +111,27 @@ func (l *Log) Get(ctx context.Context, id string) (*record.Job, error) {
 	return decodeJob(msg.Data, msg.Sequence)
 }
 
-// Put stores the job if it still has the revision it was read with (0 for a
-// new one), together with any details, and then announces its result.
-func (l *Log) Put(ctx context.Context, job *record.Job, details *record.Event) error {
-	stamp(job)
-	event := &record.Event{Attempt: job.Attempt}
-	if details != nil {
-		if err := l.attach(ctx, job, event, details); err != nil {
-			return err
-		}
+// Whole returns a job with all of its request. It may be a moment out of date.
+func (l *Log) Whole(ctx context.Context, id string) (*record.Job, error) {
+	if j := l.whole(id); j != nil {
+		return j, nil
 	}
-	event.Job = job.Clone()
-	event.Job.Revision = 0
-	revision, err := l.append(ctx, jobSubject, job, event, jetstream.WithExpectLastSequencePerSubject(job.Revision))
-	if bus.Stale(err) {
-		return ErrStale
-	}
-	if err != nil {
-		return err
-	}
-	job.Revision, event.Job.Revision = revision, revision
-	l.apply(event.Job, false)
-	data, err := wirejson.Marshal(job.Result)
-	if err == nil {
-		err = l.bus.Front.Publish(protocol.Result+job.Agent()+"."+job.ID(), data)
-	}
-	if err != nil {
-		l.log.Warn("could not announce a result", "job", job.ID(), "error", err)
-	}
-	return nil
+	return l.Get(ctx, id)
 }
 
-// stamp fills in what follows from the job's state.
-func stamp(job *record.Job) {
-	if job.Queued() && job.QueuedAt == nil {
-		job.QueuedAt = timestamppb.Now()
-	}
-	if job.Result.Final() && job.FinishedAt == nil {
-		job.FinishedAt = timestamppb.Now()
-	}
-	job.Result.Message = Describe(job)
+// Admit records a new job. It returns ErrStale if the id is taken.
+func (l *Log) Admit(ctx context.Context, t job.Admit) (*record.Job, error) {
+	return l.write(ctx, nil, job.Producer, t)
 }
 
-func (l *Log) append(ctx context.Context, prefix string, job *record.Job, event *record.Event, option jetstream.PublishOpt) (uint64, error) {
-	event.Version, event.JobId, event.Agent, event.Time = formatVersion, job.ID(), job.Agent(), timestamppb.Now()
-	data, err := proto.Marshal(event)
-	if err != nil {
-		return 0, fmt.Errorf("encode an event of job %s: %w", job.ID(), err)
-	}
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	ack, err := l.bus.CoreJS.Publish(ctx, prefix+job.ID(), data, option)
-	if err != nil {
-		return 0, fmt.Errorf("record job %s in the event log: %w", job.ID(), err)
-	}
-	return ack.Sequence, nil
-}
-
-// Update changes a job by compare-and-set, and returns it as stored. The
-// function may run several times, each with a fresh state and empty details.
-// If it fails, Update returns its error with the latest state.
-func (l *Log) Update(ctx context.Context, id string, change func(job *record.Job, details *record.Event) error) (*record.Job, error) {
+// Apply makes a transition by compare-and-set, and returns the job as stored,
+// which must not be changed. If the transition is refused, it returns the latest
+// state with the refusal.
+func (l *Log) Apply(ctx context.Context, id string, by job.Actor, t job.Transition) (*record.Job, error) {
 	// The view saves a read. It may lag, so only a stored write trusts it.
-	if job := l.whole(id); job != nil {
-		if details := (&record.Event{}); change(job, details) == nil {
-			if err := l.Put(ctx, job, details); !errors.Is(err, ErrStale) {
-				return job, err
-			}
+	if seen := l.whole(id); seen != nil {
+		if next, err := l.write(ctx, seen, by, t); !errors.Is(err, ErrStale) && next != seen {
+			return next, err
 		}
 	}
 	for {
@@ -183,48 +139,90 @@ func (l *Log) Update(ctx context.Context, id string, change func(job *record.Job
 		if err != nil {
 			return nil, err
 		}
-		job, details := stored.Clone(), &record.Event{}
-		if err := change(job, details); err != nil {
-			return stored, err
-		}
-		if err := l.Put(ctx, job, details); !errors.Is(err, ErrStale) {
-			return job, err
+		if next, err := l.write(ctx, stored, by, t); !errors.Is(err, ErrStale) {
+			return next, err
 		}
 	}
 }
 
+// write stores what a transition makes of a job, if the job still has that
+// revision, and announces its result. With a refusal it returns the job itself.
+func (l *Log) write(ctx context.Context, j *record.Job, by job.Actor, t job.Transition) (*record.Job, error) {
+	event, err := job.Apply(j, t, by, time.Now())
+	if err != nil {
+		return j, err
+	}
+	next := event.Job
+	next.Result.Message, next.Revision = review.Describe(next), 0
+	if err := l.detachLarge(ctx, event); err != nil {
+		return nil, err
+	}
+	revision, err := l.append(ctx, jobSubject, next, event, jetstream.WithExpectLastSequencePerSubject(j.GetRevision()))
+	if bus.Stale(err) {
+		return nil, ErrStale
+	}
+	if err != nil {
+		return nil, err
+	}
+	next.Revision = revision
+	l.apply(next, false)
+	data, err := wirejson.Marshal(next.Result)
+	if err == nil {
+		err = l.bus.Front.Publish(protocol.Result+next.Agent()+"."+next.ID(), data)
+	}
+	if err != nil {
+		l.log.Warn("could not announce a result", "job", next.ID(), "error", err)
+	}
+	return next, nil
+}
+
+func (l *Log) append(ctx context.Context, prefix string, j *record.Job, event *record.Event, option jetstream.PublishOpt) (uint64, error) {
+	event.Version, event.JobId, event.Agent, event.Time = formatVersion, j.ID(), j.Agent(), timestamppb.Now()
+	data, err := proto.Marshal(event)
+	if err != nil {
+		return 0, fmt.Errorf("encode an event of job %s: %w", j.ID(), err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	ack, err := l.bus.CoreJS.Publish(ctx, prefix+j.ID(), data, option)
+	if errors.Is(err, nats.ErrMaxPayload) {
+		return 0, protocol.Refusal(pb.CodeTooLarge, "an event of job %s has %d bytes, more than NATS takes", j.ID(), len(data))
+	}
+	if err != nil {
+		return 0, fmt.Errorf("record job %s in the event log: %w", j.ID(), err)
+	}
+	return ack.Sequence, nil
+}
+
 // Wait returns the job once done accepts it, or as it stands after the wait.
 // The caller passes the latest state that it knows, and must not change the result.
-func (l *Log) Wait(ctx context.Context, job *record.Job, wait time.Duration, done func(*record.Job) bool) *record.Job {
-	if wait <= 0 || done(job) {
-		return job
+func (l *Log) Wait(ctx context.Context, j *record.Job, wait time.Duration, done func(*record.Job) bool) *record.Job {
+	if wait <= 0 || done(j) {
+		return j
 	}
-	updates, stop := l.watch(job.ID())
+	updates, stop := l.watch(j.ID())
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	// An update may have slipped in before the watch, or the view may stall.
 	recheck := time.NewTimer(2 * time.Second)
 	defer recheck.Stop()
-	if seen := l.Peek(job.ID()); seen.GetRevision() != job.Revision {
+	if seen := l.Peek(j.ID()); seen.GetRevision() != j.Revision {
 		recheck.Reset(0)
 	}
-	for !done(job) {
+	for !done(j) {
 		var next *record.Job
 		select {
 		case next = <-updates:
 		case <-recheck.C:
-			next, _ = l.Get(ctx, job.ID()) // a failed read is tried again
+			next, _ = l.Get(ctx, j.ID()) // a failed read is tried again
 			recheck.Reset(2 * time.Second)
 		case <-ctx.Done():
-			return job
+			return j
 		}
-		if next.GetRevision() > job.Revision {
-			job = next
+		if next.GetRevision() > j.Revision {
+			j = next
 		}
 	}
-	return job
+	return j
 }
-
-// Settled reports whether the job is final or waits for approval.
-func Settled(job *record.Job) bool { return !job.Result.Active() }

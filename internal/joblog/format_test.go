@@ -1,9 +1,11 @@
-package jobs
+package joblog
 
 import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/airlock/airlock/internal/job"
 )
 
 func TestOpensAnEventOfFormat1(t *testing.T) {
@@ -15,10 +17,10 @@ func TestOpensAnEventOfFormat1(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	job := event.Job
-	if job.ID() != event.JobId || job.Agent() != "tidy-bot" || !job.Held() || job.Request.Command != "rm a.txt" || job.ChangeSet != job.Run() ||
-		job.MeasuredTier != "high" || job.Result.Impact.FilesDeleted != 1 || job.Result.Approval.Required != 2 || job.CheckedAt.AsTime().Year() != 2026 {
-		t.Errorf("the job reads as %v", job)
+	j := event.Job
+	if j.ID() != event.JobId || j.Agent() != "tidy-bot" || job.PhaseOf(j) != job.Held || j.Request.Command != "rm a.txt" || j.ChangeSet != j.Run() ||
+		j.MeasuredTier != "high" || j.Result.Impact.FilesDeleted != 1 || j.Result.Approval.Required != 2 || j.CheckedAt.AsTime().Year() != 2026 {
+		t.Errorf("the job reads as %v", j)
 	}
 	if event.Activity[0].Target != "/usr/bin/rm" || event.Changes[0].Path != "/work/a.txt" || event.Findings[0].Check != "deletion" || event.Decisions[0].Reviewer != "owner" {
 		t.Errorf("the details read as %v", event)

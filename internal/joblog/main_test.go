@@ -1,4 +1,4 @@
-package jobs_test
+package joblog_test
 
 import (
 	"testing"

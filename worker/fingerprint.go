@@ -4,6 +4,7 @@ package worker
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/session"
 )
 
 // A network approval runs a job again, so it is bound to what the first run
@@ -28,65 +30,57 @@ import (
 // hashedUpTo is the size above which a file counts by its size and time.
 const hashedUpTo = 256 << 20
 
-// noteSaw binds a job that will wait for a network approval.
-func (r *run) noteSaw() (err error) {
-	if len(r.report.Asks) > 0 {
-		r.job.Saw, err = r.fingerprint()
-	}
-	return err
-}
-
-// checkSaw refuses to use an approval once the job would see something else.
-func (r *run) checkSaw() error {
-	if len(r.job.Grants) == 0 {
+// checkFingerprint refuses to use an approval once the job would see something else.
+func (w *worker) checkFingerprint(ctx context.Context, p plan) error {
+	if len(p.job.Grants) == 0 {
 		return nil
 	}
-	now, err := r.fingerprint()
-	if err == nil && now != r.job.Saw {
+	now, err := w.fingerprint(ctx, p)
+	if err == nil && now != p.job.Saw {
 		return protocol.Refusal(pb.CodeConflict, "its files or its session changed after it asked for the network, so the approval no longer fits and nothing was sent")
 	}
 	return err
 }
 
-func (r *run) fingerprint() (string, error) {
-	roots := r.roots
-	if workspace := r.mounts.Workspace; workspace != "" && !r.mounts.Writable(workspace) {
+func (w *worker) fingerprint(ctx context.Context, p plan) (string, error) {
+	roots := p.roots
+	if workspace := p.mounts.Workspace; workspace != "" && !p.mounts.Writable(workspace) {
 		roots = append(slices.Clone(roots), workspace)
 	}
 	sum := sha256.New()
-	_, _ = fmt.Fprintf(sum, "%q %q\n", r.cwd, r.state.Env)
-	view := r.store.Begin(r.name+"-saw", time.Now(), changeset.Limits{})
+	_, _ = fmt.Fprintf(sum, "%q %q\n", p.directory(), p.state.Env)
+	view := w.store.Begin(p.job.Run()+"-fingerprint", time.Now(), changeset.Limits{})
 	defer view.Discard()
 	for _, root := range roots {
-		if err := view.Read(changeset.Root{Path: root, Layer: r.layerOf(root)}, nil); err != nil {
+		if err := view.Read(p.root(root), nil); err != nil {
 			return "", err
 		}
 	}
 	for _, root := range roots {
-		r.hashTree(sum, view.Before(), root)
+		p.hashTree(ctx, sum, view.Before(), root)
 	}
-	if version := r.cache.Version(); version != "" {
+	if version := session.CacheOf(p.agentDir).Version(); version != "" {
 		_, _ = fmt.Fprintln(sum, version)
 	} else {
-		hashStamps(sum, r.cache.Dir())
+		hashStamps(sum, p.cache.Dir)
 	}
-	if r.session != nil {
-		r.hashTree(sum, os.DirFS(r.session.Tmp()), "/")
-		r.hashTree(sum, os.DirFS(r.session.Scratch()), "/")
+	if p.session != nil {
+		p.hashTree(ctx, sum, os.DirFS(p.session.Tmp()), "/")
+		p.hashTree(ctx, sum, os.DirFS(p.session.Scratch()), "/")
 	}
-	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), r.command.Err()
+	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), ctx.Err()
 }
 
 // hashTree writes a tree's names, modes and content. What cannot be read counts as just that.
-func (r *run) hashTree(sum io.Writer, tree fs.FS, root string) {
+func (p plan) hashTree(ctx context.Context, sum io.Writer, tree fs.FS, root string) {
 	_ = fs.WalkDir(tree, cmp.Or(strings.TrimPrefix(root, "/"), "."), func(name string, entry fs.DirEntry, err error) error {
 		var info fs.FileInfo
 		if err == nil {
 			info, err = entry.Info()
 		}
-		hidden := slices.Contains(r.denied, "/"+name)
+		hidden := slices.Contains(p.denied, "/"+name)
 		switch {
-		case r.command.Err() != nil:
+		case ctx.Err() != nil:
 			return fs.SkipAll
 		case hidden && err == nil && info.IsDir():
 			return fs.SkipDir

@@ -1,0 +1,230 @@
+package job_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// world is a session's chain of jobs, with the files and the remote side that they act on.
+type world struct {
+	t    *testing.T
+	rand *rand.Rand
+	now  time.Time
+	jobs []*record.Job
+	// sent are the messages so far, any of which may be delivered again.
+	sent []message
+	// These are by job: what is on record, and what really happened.
+	approvers map[string][]string
+	cleared   map[string]bool
+	receipts  map[string]bool
+	wrote     map[string]bool
+	// reached counts the moves from phase to phase, over all seeds.
+	reached map[[2]job.Phase]int
+}
+
+type message struct {
+	to         int
+	by         job.Actor
+	transition job.Transition
+}
+
+func (w *world) chance(n int) bool { return w.rand.IntN(n) == 0 }
+
+func pick[T any](w *world, choices ...T) T { return choices[w.rand.IntN(len(choices))] }
+
+// send delivers a message, unless its sender crashes first.
+func (w *world) send(to int, by job.Actor, transition job.Transition) {
+	w.sent = append(w.sent, message{to, by, transition})
+	if !w.chance(5) {
+		w.deliver(message{to, by, transition})
+	}
+}
+
+// deliver applies a transition, and holds the guarantees across it.
+func (w *world) deliver(m message) {
+	before := w.jobs[m.to]
+	unchanged := proto.CloneOf(before)
+	event, err := job.Apply(before, m.transition, m.by, w.now)
+	if !proto.Equal(before, unchanged) {
+		w.t.Fatalf("%T changed its argument", m.transition)
+	}
+	if _, refused := errors.AsType[*pb.Error](err); refused {
+		return
+	} else if err != nil {
+		w.t.Fatal(err) // the transition and its row disagree
+	}
+	after, id := event.Job, before.ID()
+	from, to := job.PhaseOf(before), job.PhaseOf(after)
+	w.jobs[m.to] = after
+	w.reached[[2]job.Phase{from, to}]++
+	approvedByPerson := false
+	for _, d := range event.Decisions {
+		if approvedByPerson = d.Decision == "approve"; approvedByPerson && d.Kind == pb.ApprovalChanges {
+			w.approvers[id] = append(w.approvers[id], d.Reviewer)
+		}
+		w.cleared[id] = w.cleared[id] || d.Decision == "auto" && d.Kind == pb.ApprovalChanges
+	}
+	people := slices.Compact(slices.Sorted(slices.Values(w.approvers[id])))
+	needed := int(after.Result.GetApproval().GetRequired())
+	switch {
+	case to == job.Applying && !w.cleared[id] && (needed == 0 || len(people) < needed || slices.Contains(people, after.Agent())):
+		w.t.Fatalf("job %s is cleared with the approvers %v of %d", id, people, needed)
+	case to == job.Applying && from != job.Applying && before.After != "" && w.find(before.After).AppliedAt == nil:
+		w.t.Fatalf("job %s overtook %s", id, before.After)
+	case to == job.Queued && from != job.Queued && w.wrote[before.Run()] && !approvedByPerson:
+		w.t.Fatalf("%T runs job %s again after it wrote to the network", m.transition, id)
+	case from == job.Ended && !w.receipts[id]:
+		w.t.Fatalf("%T changed job %s after its end", m.transition, id)
+	case before.AppliedAt != nil && !proto.Equal(before.AppliedAt, after.AppliedAt):
+		w.t.Fatalf("job %s was applied twice", id)
+	}
+	if _, writes := m.transition.(job.WriteNetwork); writes {
+		w.wrote[after.Run()] = true
+	}
+}
+
+func (w *world) find(id string) *record.Job {
+	if i := slices.IndexFunc(w.jobs, func(j *record.Job) bool { return j.ID() == id }); i >= 0 {
+		return w.jobs[i]
+	}
+	return nil
+}
+
+// work does what a worker would with the job as it stands.
+func (w *world) work(i int) {
+	switch j := w.jobs[i]; job.PhaseOf(j) {
+	case job.Queued:
+		w.send(i, job.Worker, job.Claim{Run: j.Run(), Worker: "w"})
+	case job.Running:
+		r := report(j.Run(), pick(w, "medium", "high", "critical"), pick(w, "", "d", "d", "d"), pick(w, auto, policy.Approvals{}))
+		if w.chance(6) {
+			r.Asks = push
+		}
+		if i > 0 && job.Pending(w.jobs[i-1]) {
+			r.Outcome.After, r.Earlier = w.jobs[i-1].ID(), w.jobs[i-1]
+		}
+		w.send(i, job.Worker, pick[job.Transition](w, r, r, r, job.WriteNetwork{Run: j.Run()}, job.HandBack{Run: j.Run()}))
+	case job.Applying:
+		// A worker that finds the receipt does not touch the files, and reports success.
+		if !w.receipts[j.ID()] && w.chance(4) {
+			w.send(i, job.Worker, job.FinishApply{Failure: protocol.Refusal(pick(w, pb.CodeConflict, pb.CodeApplyFailed), "no")})
+			return
+		}
+		w.receipts[j.ID()] = true
+		w.send(i, job.Worker, job.FinishApply{})
+	case job.Undoing:
+		w.send(i, job.Worker, job.FinishUndo{Round: j.Undo.Round, Failure: pick(w, nil, protocol.Refusal(pb.CodeConflict, "no"))})
+	}
+}
+
+// monitor does what is due.
+func (w *world) monitor(i int, workerLost bool) {
+	j := w.jobs[i]
+	facts := job.Facts{
+		Now: w.now, EarlierPending: job.Pending(w.find(j.After)), WorkerLost: workerLost, QueueExpiry: 3 * time.Hour, UnservedExpiry: time.Hour,
+	}
+	switch job.Due(j, facts) {
+	case job.Enqueue, job.Promote:
+		w.work(i)
+	case job.TimeOut:
+		w.send(i, job.Monitor, job.Refuse{Run: j.Run(), Cause: job.Stalled(j, facts)})
+	case job.Recover:
+		w.send(i, job.Monitor, pick[job.Transition](w, job.LoseWorker{Run: j.Run()}, job.Reassign{Run: j.Run()}))
+	case job.Lapse:
+		w.send(i, job.Monitor, job.Expire{})
+	case job.Advance:
+		w.send(i, job.Monitor, job.Follow{After: j.After, Earlier: w.find(j.After)})
+	}
+}
+
+func (w *world) step() {
+	i, vote := w.rand.IntN(len(w.jobs)), job.Vote{User: pick(w, "ann", "bob", "bot")}
+	switch n := w.rand.IntN(40); {
+	case n < 14:
+		w.work(i)
+	case n < 22:
+		w.monitor(i, n < 19)
+	case n < 30:
+		w.send(i, job.Reviewer, job.Approve{Vote: vote})
+	case n < 31:
+		w.send(i, job.Reviewer, pick[job.Transition](w, job.Reject{Vote: vote}, job.Cancel{Vote: vote}))
+	case n < 33:
+		w.send(i, job.Reviewer, job.Undo{Vote: vote, Request: &record.Undo{Displaced: w.chance(3)}})
+	case n < 34:
+		w.send(i, job.Operator, job.Retry{})
+	case n < 35:
+		w.now = w.now.Add(40 * time.Minute)
+	case len(w.sent) > 0:
+		w.deliver(pick(w, w.sent...))
+	}
+}
+
+// Random transitions, crashes and repeats keep the guarantees of docs/cluster.md.
+func TestTheGuaranteesHold(t *testing.T) {
+	reached := map[[2]job.Phase]int{}
+	for seed := range uint64(1500) {
+		w := &world{
+			t: t, rand: rand.New(rand.NewPCG(seed, 0)), now: now, reached: reached,
+			approvers: map[string][]string{}, cleared: map[string]bool{}, receipts: map[string]bool{}, wrote: map[string]bool{},
+		}
+		for _, id := range []string{"A", "B", "C"} {
+			fresh := running()
+			fresh.Result.Id = id
+			w.jobs = append(w.jobs, must(t, nil, job.Producer, job.Admit{Job: fresh}))
+		}
+		for range 120 {
+			w.step()
+		}
+		// With no person and no worker's report, doing what is due ends every job.
+		for round := 0; slices.ContainsFunc(w.jobs, func(j *record.Job) bool { return job.PhaseOf(j).Open() }); round++ {
+			if round == 300 {
+				t.Fatalf("seed %d: a job never ends: %v", seed, w.jobs)
+			}
+			w.now = w.now.Add(time.Hour)
+			w.monitor(round%len(w.jobs), true)
+		}
+		// The network may hold a message back, but in the end it arrives.
+		for _, m := range w.sent {
+			if done, ok := m.transition.(job.FinishApply); ok && done.Failure == nil {
+				w.deliver(m)
+			}
+		}
+		for _, j := range w.jobs {
+			if !j.Result.Final() || j.FinishedAt == nil || w.receipts[j.ID()] != (j.AppliedAt != nil) {
+				t.Fatalf("seed %d: the files changed: %v, but the job is %v", seed, w.receipts[j.ID()], j)
+			}
+		}
+	}
+
+	// The architecture page draws just the moves that occur.
+	page, err := os.ReadFile("../../docs/architecture.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var occur []string
+	for move := range reached {
+		if move[0] != move[1] {
+			occur = append(occur, fmt.Sprint(move[0], " --> ", move[1]))
+		}
+	}
+	drawn := regexp.MustCompile(`\w+ --> \w+`).FindAllString(string(page), -1)
+	slices.Sort(occur)
+	slices.Sort(drawn)
+	if !slices.Equal(occur, drawn) {
+		t.Errorf("the moves are\n%q\nand the diagram has\n%q", occur, drawn)
+	}
+}

@@ -1,0 +1,141 @@
+package job
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// maxAutoRuns bounds how often a policy, with no person involved, reruns a job
+// that keeps asking for more of the network.
+const maxAutoRuns = 5
+
+// Report takes a worker's report with what the harm checks made of it, and puts
+// the job through the gate: it passes, waits for people, or ends.
+type Report struct {
+	*work.Report
+	// Policy is the one that admitted the job.
+	Policy *policy.Policy
+	// Measured is the tier of the changes alone, and Tier the final one.
+	Measured, Tier string
+	Findings       []*pb.Finding
+	// Expiry is how long an approval may take.
+	Expiry time.Duration
+	// Earlier is the job that this one built on, as in Follow.
+	Earlier *record.Job
+}
+
+func (t Report) edit(e *record.Event, now time.Time) error {
+	j, outcome := e.Job, t.GetOutcome()
+	if j.Run() != t.Run {
+		return wrongState(j, t)
+	}
+	takeOutcome(j, outcome)
+	r := j.Result
+	j.CheckedAt, j.MeasuredTier, r.Tier, r.Findings = timestamppb.New(now), t.Measured, t.Tier, t.Findings
+	r.Timings.MonitorMs = record.Milliseconds(now.Sub(j.RanAt.AsTime()))
+	e.Findings, e.Changes, e.Activity = t.Findings, t.Changes, t.Unrecorded()
+	if j.ChangeDigest != "" {
+		r.ChangeStatus = pb.ChangeHeld
+	}
+	switch {
+	case outcome.GetError() != nil:
+		fail(j, outcome.Error)
+	case j.CancelRequested:
+		end(j, pb.StatusCanceled, nil)
+	case r.Limit != nil:
+		end(j, pb.StatusLimitExceeded, nil)
+	case j.Request.GetDryRun():
+		end(j, pb.StatusCompleted, nil)
+	case len(t.Asks) > 0:
+		r.Tier = record.MaxTier(r.Tier, pb.TierHigh, r.GetVerdict().GetTier())
+		if Pending(j) {
+			r.ChangeStatus = pb.ChangeDiscarded // the next run makes its own
+		}
+		t.ask(e, now, &pb.Approval{
+			Kind: pb.ApprovalNetwork, Requests: t.Asks, Opened: j.Grants, RepeatsWrites: j.WroteNetwork, Digest: networkDigest(j, t.Asks),
+		})
+	case Pending(j):
+		t.ask(e, now, &pb.Approval{Kind: pb.ApprovalChanges, Digest: j.ChangeDigest})
+		Follow{After: j.After, Earlier: t.Earlier}.follow(j)
+	default:
+		end(j, pb.StatusCompleted, nil)
+	}
+	return nil
+}
+
+func takeOutcome(j *record.Job, o *work.Outcome) {
+	r, stdout, stderr := j.Result, o.GetStdout(), o.GetStderr()
+	r.Workspace = cmp.Or(o.GetWorkspace(), r.Workspace)
+	if o.GetGvisorReason() != "" {
+		r.Lane, r.LaneReason = pb.LaneGVisor, o.GvisorReason
+	}
+	if o != nil {
+		r.ExitCode = o.ExitCode
+	}
+	r.Stdout, r.StdoutBase64 = protocol.Text(stdout.GetData())
+	r.Stderr, r.StderrBase64 = protocol.Text(stderr.GetData())
+	r.StdoutBytes, r.StdoutOmitted = stdout.GetSize(), stdout.GetOmitted()
+	r.StderrBytes, r.StderrOmitted = stderr.GetSize(), stderr.GetOmitted()
+	r.Impact, r.Usage, r.Unenforced, r.Files = o.GetImpact(), o.GetUsage(), o.GetUnenforced(), o.GetFiles()
+	r.Limit, r.Masked, r.NoUndo = protocol.Optional(o.GetLimit()), protocol.Optional(o.GetMasked()), protocol.Optional(o.GetNoUndo())
+	r.Timings.SandboxMs, r.Timings.CommandMs, r.Timings.Cold = o.GetSandboxMs(), o.GetCommandMs(), o.GetCold()
+	if o.GetHasChanges() {
+		j.ChangeSet, j.ChangeDigest = j.Run(), o.ChangeDigest
+	}
+	j.After, j.Saw, j.RanAt = o.GetAfter(), cmp.Or(o.GetFingerprint(), j.Saw), o.GetRanAt()
+	j.Withhold(func(name string) bool { return slices.Contains(o.GetWithheld(), name) })
+	j.Notes = append(j.Notes, o.GetNotes()...)
+}
+
+// gateOf returns the gate that a job meets. No policy can waive a person where a mistake could not be taken back.
+func gateOf(j *record.Job, p *policy.Policy, kind string) string {
+	gate := p.Gate(j.Result.Tier)
+	switch {
+	case kind == pb.ApprovalNetwork && gate == policy.GateAuto && (j.WroteNetwork || j.Attempt >= maxAutoRuns):
+		return policy.GateOne // running again would repeat a remote write
+	case kind == pb.ApprovalChanges && j.Result.GetNoUndo() && (gate == policy.GateAuto || gate == policy.GateBatch):
+		return policy.GateOne
+	}
+	return gate
+}
+
+func (t Report) ask(e *record.Event, now time.Time, approval *pb.Approval) {
+	j := e.Job
+	j.Result.Approval, approval.Gate = approval, gateOf(j, t.Policy, approval.Kind)
+	switch approval.Gate {
+	case policy.GateDeny:
+		fail(j, protocol.Refusal(pb.CodePolicyDenied, "the policy denies every job of the tier %s", j.Result.Tier))
+		decide(e, "reject", Vote{User: ByPolicy})
+		return
+	case policy.GateAuto:
+		decide(e, "auto", Vote{User: ByPolicy})
+		pass(j, now)
+		return
+	case policy.GateTwo:
+		approval.Required = 2
+	default:
+		approval.Required = 1
+	}
+	approval.ExpiresAt = timestamppb.New(now.Add(t.Expiry))
+	enter(j, Held)
+}
+
+// networkDigest binds an approval to the request, with its command and
+// environment, to what it tried, and to the state that it saw.
+func networkDigest(j *record.Job, asks []*pb.NetworkRequest) string {
+	bound := &record.Job{Request: j.Request, Grants: slices.Concat(j.Grants, asks), Saw: j.Saw, PolicyVersion: j.PolicyVersion}
+	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(bound) // its parts were all decoded from the wire
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(data))
+}

@@ -1,0 +1,182 @@
+package job
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// The transitions of a job that waits for people.
+
+// ByPolicy stands in the audit for the reviewer of a decision that no person made.
+const ByPolicy = "policy"
+
+// Vote is one user's word on a job.
+type Vote struct {
+	User string
+	// Digest, if set, is what the reviewer looked at.
+	Digest  string
+	Comment string
+}
+
+func (v Vote) check(j *record.Job) error {
+	approval := j.Result.Approval
+	switch {
+	case v.User == j.Agent():
+		return protocol.Refusal(pb.CodeForbidden, "%s sent job %s, so someone else must decide on it", v.User, j.ID())
+	case v.Digest != "" && v.Digest != approval.Digest:
+		return protocol.Refusal(pb.CodeDigestMismatch,
+			"job %s waits with the digest %s, not the one that you reviewed; look at it again", j.ID(), approval.Digest)
+	}
+	if v.Comment != "" {
+		approval.Comment = &v.Comment
+	}
+	return nil
+}
+
+// decide puts a decision on record with the event.
+func decide(e *record.Event, decision string, v Vote) {
+	r := e.Job.Result
+	e.Decisions = append(e.Decisions, &record.Decision{
+		Decision: decision, Reviewer: v.User, Comment: v.Comment,
+		Kind: r.GetApproval().GetKind(), Digest: r.GetApproval().GetDigest(), Tier: r.Tier,
+	})
+}
+
+// Approve adds an approval, and passes the job if it was the last one needed.
+type Approve struct {
+	Vote
+	// Revoked are earlier approvers whose approval no longer counts.
+	Revoked []string
+}
+
+func (t Approve) edit(e *record.Event, now time.Time) error {
+	j := e.Job
+	if err := t.check(j); err != nil {
+		return err
+	}
+	approval := j.Result.Approval
+	if slices.Contains(approval.Approvers, t.User) {
+		return protocol.Refusal(pb.CodeAlreadyApproved,
+			"%s has approved job %s already, and it needs a second person. %s", t.User, j.ID(), protocol.LoneReviewer)
+	}
+	approval.Approvers = slices.DeleteFunc(approval.Approvers, func(name string) bool { return slices.Contains(t.Revoked, name) })
+	approval.Approvers = append(approval.Approvers, t.User)
+	decide(e, "approve", t.Vote)
+	if len(approval.Approvers) >= int(approval.Required) {
+		pass(j, now)
+	}
+	return nil
+}
+
+// pass lets an approved job take effect: it runs again with its requests open, or its changes line up to be applied.
+func pass(j *record.Job, now time.Time) {
+	j.DecidedAt = timestamppb.New(now)
+	switch approval := j.Result.Approval; {
+	case approval.Kind == pb.ApprovalNetwork:
+		j.Grants = append(j.Grants, approval.Requests...)
+		requeue(j)
+	case j.After != "":
+		enter(j, Approved)
+	default:
+		enter(j, Applying)
+	}
+}
+
+// Reject ends a job that waits. One reviewer is enough, whatever the tier.
+type Reject struct{ Vote }
+
+func (t Reject) edit(e *record.Event, now time.Time) error {
+	e.Job.Result.Approval.Comment = nil // an approver's words are not the reason
+	if err := t.check(e.Job); err != nil {
+		return err
+	}
+	e.Job.DecidedAt = timestamppb.New(now)
+	end(e.Job, pb.StatusRejected, nil)
+	decide(e, "reject", t.Vote)
+	return nil
+}
+
+// Cancel ends a job or, if it is running, asks its worker to.
+type Cancel struct{ Vote }
+
+func (t Cancel) edit(e *record.Event, now time.Time) error {
+	j := e.Job
+	switch PhaseOf(j) {
+	case Running:
+		j.CancelRequested = true
+		return nil
+	case Held, Approved:
+		j.DecidedAt = timestamppb.New(now)
+		decide(e, "cancel", t.Vote)
+	}
+	end(j, pb.StatusCanceled, nil)
+	return nil
+}
+
+// Expire ends a held job whose time is up, unless the use of its session keeps it until later.
+type Expire struct{ KeepUntil time.Time }
+
+func (t Expire) edit(e *record.Event, now time.Time) error {
+	j := e.Job
+	switch {
+	case !overdue(j, now):
+		return wrongState(j, t)
+	case t.KeepUntil.After(now):
+		j.Result.Approval.ExpiresAt = timestamppb.New(t.KeepUntil)
+	default:
+		j.DecidedAt = timestamppb.New(now)
+		end(j, pb.StatusExpired, nil)
+		decide(e, "expire", Vote{User: ByPolicy})
+	}
+	return nil
+}
+
+func overdue(j *record.Job, now time.Time) bool {
+	return PhaseOf(j) == Held && !now.Before(j.Result.Approval.GetExpiresAt().AsTime())
+}
+
+// Notify notes that the reviewers' webhook has been told of a run's wait.
+type Notify struct{ Run string }
+
+func (t Notify) edit(e *record.Event, _ time.Time) error {
+	if e.Job.Run() != t.Run || e.Job.Notified {
+		return wrongState(e.Job, t)
+	}
+	e.Job.Notified = true
+	return nil
+}
+
+// Follow lets a job share the fate of the one before it in its session's chain.
+type Follow struct {
+	// After is that job's id, and Earlier the job, or nil if the event log no longer has it.
+	After   string
+	Earlier *record.Job
+}
+
+func (t Follow) edit(e *record.Event, _ time.Time) error {
+	if !t.follow(e.Job) {
+		return wrongState(e.Job, t)
+	}
+	return nil
+}
+
+func (t Follow) follow(j *record.Job) (changed bool) {
+	if j.After == "" || j.After != t.After || !Pending(j) || Pending(t.Earlier) {
+		return false
+	}
+	if t.Earlier.GetAppliedAt() == nil {
+		fail(j, protocol.Refusal(pb.CodeEarlierDiscarded, "it built on job %s, whose changes were not applied", j.After))
+		return true
+	}
+	j.After = ""
+	if PhaseOf(j) == Approved {
+		enter(j, Applying)
+	}
+	return true
+}

@@ -1,0 +1,140 @@
+package job
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// The transitions from a request's arrival to the end of its run. Those that
+// name a run are moot for any other attempt of the job.
+
+// Admit records a new job: queued, or ended if there is a refusal.
+type Admit struct {
+	Job     *record.Job
+	Refusal *pb.Error
+}
+
+func (t Admit) edit(e *record.Event, _ time.Time) error {
+	e.Job = proto.CloneOf(t.Job)
+	e.Job.Attempt, e.Attempt = 1, 1
+	enter(e.Job, Queued)
+	if t.Refusal != nil {
+		fail(e.Job, t.Refusal)
+	}
+	return nil
+}
+
+// Refuse ends a queued job that may no longer run, or has waited too long.
+type Refuse struct {
+	Run   string
+	Cause *pb.Error
+}
+
+func (t Refuse) edit(e *record.Event, _ time.Time) error {
+	if e.Job.Run() != t.Run {
+		return wrongState(e.Job, t)
+	}
+	fail(e.Job, t.Cause)
+	return nil
+}
+
+// Reassign offers a job to its whole pool, since the worker that it was queued for is gone.
+type Reassign struct{ Run string }
+
+func (t Reassign) edit(e *record.Event, _ time.Time) error {
+	if e.Job.Run() != t.Run {
+		return wrongState(e.Job, t)
+	}
+	requeue(e.Job)
+	return nil
+}
+
+// Claim gives a run to the first worker that asks.
+type Claim struct{ Run, Worker, Pool string }
+
+func (t Claim) edit(e *record.Event, now time.Time) error {
+	j := e.Job
+	if j.Run() != t.Run {
+		return wrongState(j, t)
+	}
+	enter(j, Running)
+	j.Worker, j.Pool, j.StartedAt = t.Worker, t.Pool, timestamppb.New(now)
+	j.Result.Timings.QueueMs = record.Milliseconds(now.Sub(j.QueuedAt.AsTime()))
+	return nil
+}
+
+// WriteNetwork comes before a run's first remote effect. After it, only a person can have the job run again.
+type WriteNetwork struct{ Run string }
+
+func (t WriteNetwork) edit(e *record.Event, _ time.Time) error {
+	if e.Job.Run() != t.Run || e.Job.CancelRequested {
+		return wrongState(e.Job, t)
+	}
+	e.Job.WroteNetwork = true
+	return nil
+}
+
+// HandBack gives up a run because its worker is stopping.
+type HandBack struct {
+	Run string
+	// Activity is what the run did that is not on record yet.
+	Activity []*pb.Activity
+}
+
+func (t HandBack) edit(e *record.Event, _ time.Time) error {
+	if e.Job.Run() != t.Run {
+		return wrongState(e.Job, t)
+	}
+	e.Activity = t.Activity
+	abandon(e.Job)
+	return nil
+}
+
+// maxCrashes is how many workers may die under a job before it is set aside.
+const maxCrashes = 3
+
+// LoseWorker takes a run from a worker that is gone.
+type LoseWorker struct{ Run string }
+
+func (t LoseWorker) edit(e *record.Event, _ time.Time) error {
+	j := e.Job
+	if j.Run() != t.Run {
+		return wrongState(j, t)
+	}
+	j.Crashes++
+	abandon(j)
+	if PhaseOf(j) == Queued && j.Crashes >= maxCrashes {
+		fail(j, protocol.Refusal(pb.CodeDeadLetter,
+			"%d workers died while running it, so it was set aside; an operator can run 'airlock dead retry %s'", j.Crashes, j.ID()))
+	}
+	return nil
+}
+
+// abandon settles a run that ended without a report. Nothing of it has left its
+// sandbox unless it wrote to the network, so otherwise the job can run again.
+func abandon(j *record.Job) {
+	switch {
+	case j.CancelRequested:
+		end(j, pb.StatusCanceled, nil)
+	case j.WroteNetwork:
+		fail(j, protocol.Refusal(pb.CodeWorkerLost,
+			"its worker stopped after it had written to the network, so it is not run again; check the remote side before you resend it"))
+	default:
+		requeue(j)
+	}
+}
+
+// Retry queues a dead letter again.
+type Retry struct{}
+
+func (Retry) edit(e *record.Event, _ time.Time) error {
+	e.Job.Crashes = 0
+	requeue(e.Job)
+	return nil
+}

@@ -1,0 +1,94 @@
+package monitor
+
+import (
+	"context"
+	"time"
+
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/joblog"
+	"github.com/airlock/airlock/internal/record"
+)
+
+// apply makes a transition, and then does what is due next. After a refusal it returns the job as it stands.
+func (m *monitor) apply(ctx context.Context, id string, by job.Actor, t job.Transition) (*record.Job, error) {
+	j, err := m.Jobs.Apply(ctx, id, by, t)
+	if err != nil {
+		return j, err
+	}
+	facts := m.facts(j)
+	if by == job.Worker && job.Due(j, facts) == job.Promote {
+		return j, nil // the worker that reported it applies it, which saves a trip through the queue
+	}
+	return m.advance(ctx, j, facts), nil
+}
+
+// chore is apply for the monitor's own transitions, which the sweep repeats if they fail.
+func (m *monitor) chore(ctx context.Context, j *record.Job, t job.Transition) *record.Job {
+	next, err := m.apply(ctx, j.ID(), job.Monitor, t)
+	m.warn(ctx, "update a job", j.ID(), err)
+	if next == nil {
+		return j
+	}
+	return next
+}
+
+func (m *monitor) warn(ctx context.Context, what, id string, err error) {
+	if err != nil && !job.Moot(err) && ctx.Err() == nil {
+		m.Log.Warn("could not "+what+" yet", "job", id, "error", err)
+	}
+}
+
+// facts are those that hold just after a write. The sweep adds what only time can show.
+func (m *monitor) facts(j *record.Job) job.Facts {
+	return job.Facts{
+		Now: time.Now(), EarlierPending: job.Pending(m.Jobs.Peek(j.After)),
+		QueueExpiry: m.Config.Producer.QueueExpiry, UnservedExpiry: m.Config.Producer.UnservedExpiry,
+	}
+}
+
+// advance does what is due for a job, and returns its latest state.
+func (m *monitor) advance(ctx context.Context, j *record.Job, facts job.Facts) *record.Job {
+	switch job.Due(j, facts) {
+	case job.Enqueue:
+		m.Enqueue(ctx, j)
+	case job.Promote:
+		m.warn(ctx, "enqueue a promotion", j.ID(), m.Queue.Promote(ctx, j))
+	case job.TimeOut:
+		next := m.chore(ctx, j, job.Refuse{Run: j.Run(), Cause: job.Stalled(j, facts)})
+		if job.PhaseOf(next) == job.Ended {
+			m.warn(ctx, "withdraw an expired job", j.ID(), m.Queue.Withdraw(ctx, j))
+		}
+		return next
+	case job.Recover:
+		if job.PhaseOf(j) == job.Queued {
+			return m.chore(ctx, j, job.Reassign{Run: j.Run()})
+		}
+		m.Log.Warn("a job has lost its worker", "job", j.ID(), "worker", j.Worker)
+		return m.chore(ctx, j, job.LoseWorker{Run: j.Run()})
+	case job.Lapse:
+		return m.chore(ctx, j, job.Expire{KeepUntil: m.keptUntil(j)})
+	case job.Advance:
+		earlier, err := m.lookUp(ctx, j.After)
+		if err == nil {
+			return m.chore(ctx, j, job.Follow{After: j.After, Earlier: earlier})
+		}
+		m.warn(ctx, "advance a job in its chain", j.ID(), err)
+	}
+	return j
+}
+
+// lookUp returns a job, or nil if there is none. The view may lag, so it is believed only while it shows pending changes.
+func (m *monitor) lookUp(ctx context.Context, id string) (*record.Job, error) {
+	if j := m.Jobs.Peek(id); job.Pending(j) {
+		return j, nil
+	}
+	return m.lookUpExactly(ctx, id)
+}
+
+func (m *monitor) lookUpExactly(ctx context.Context, id string) (*record.Job, error) {
+	j, err := m.Jobs.Get(ctx, id)
+	if joblog.IsNotFound(err) {
+		return nil, nil
+	}
+	return j, err
+}

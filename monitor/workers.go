@@ -1,0 +1,166 @@
+package monitor
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// serveWorkers answers all that a worker can ask.
+func (m *monitor) serveWorkers() error {
+	for subject, handler := range map[string]bus.Handler{
+		work.OnClaim:     bus.Answer(work.Inbox, m.claim),
+		work.OnProgress:  bus.Answer(work.Inbox, m.recordProgress),
+		work.OnWrite:     bus.Answer(work.Inbox, m.allowWrite),
+		work.OnReport:    bus.Answer(work.Inbox, m.check),
+		work.OnHandBack:  bus.Answer(work.Inbox, m.takeBack),
+		work.OnPromotion: bus.Answer(work.Inbox, m.finishPromotion),
+		work.OnQuery:     bus.Answer(work.Inbox, m.query),
+	} {
+		if err := m.group.Serve(m.Bus.Front, subject, monitors, m.Log, handler); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// current returns a job if the run is its present attempt, and otherwise nil. It may be without its request's content.
+func (m *monitor) current(ctx context.Context, run string) (*record.Job, error) {
+	if j := m.Jobs.Peek(record.JobOf(run)); j.Run() == run {
+		return j, nil
+	}
+	j, err := m.lookUpExactly(ctx, record.JobOf(run))
+	if j.Run() != run {
+		return nil, err
+	}
+	return j, err
+}
+
+func (m *monitor) claim(ctx context.Context, c *work.Claim) (*work.Assignment, error) {
+	j, err := m.current(ctx, c.Run)
+	if j == nil {
+		return &work.Assignment{}, err
+	}
+	spent, refusal, err := m.standing(ctx, j)
+	if err != nil {
+		return nil, err
+	}
+	if refusal != nil {
+		j, err = m.apply(ctx, j.ID(), job.Monitor, job.Refuse{Run: c.Run, Cause: refusal})
+	} else {
+		j, err = m.apply(ctx, j.ID(), job.Worker, job.Claim{Run: c.Run, Worker: c.Worker, Pool: c.Pool})
+	}
+	if err != nil && !job.Moot(err) {
+		return nil, err
+	}
+	running := job.PhaseOf(j) == job.Running && j.Run() == c.Run
+	if running && (err == nil || c.Again && j.Worker == c.Worker && !j.WroteNetwork) {
+		return &work.Assignment{Job: j, SpentToday: spent}, nil
+	}
+	return &work.Assignment{Taken: j.Run() == c.Run && j.Result.Active()}, nil
+}
+
+// standing refuses a job whose agent has lost the right to it while it waited.
+func (m *monitor) standing(ctx context.Context, j *record.Job) (spentToday float64, refusal *pb.Error, err error) {
+	const justAdmitted = 100 * time.Millisecond // the producer's own look is as good
+	admitted, err := m.Policies.Parse(j.Policy)
+	if err != nil {
+		return 0, protocol.Refusal(pb.CodeSandboxFailed, "%v", err), nil
+	}
+	budget := admitted.Limits.DailySpend
+	if budget == 0 && j.Attempt == 1 && time.Since(j.QueuedAt.AsTime()) < justAdmitted {
+		return 0, nil, nil
+	}
+	account, err := m.Registry.Account(ctx, j.Agent())
+	if err != nil {
+		return 0, nil, err
+	}
+	current, err := m.Policies.Of(account)
+	switch {
+	case err != nil:
+		refusal = protocol.Refusal(pb.CodeSandboxFailed, "%v", err)
+	case account.Revoked:
+		refusal = protocol.Refusal(pb.CodeForbidden, "the credential of %s was revoked", j.Agent())
+	case account.Paused != "":
+		refusal = account.PausedRefusal()
+	case current.Version != j.PolicyVersion:
+		refusal = protocol.Refusal(pb.CodePolicyDenied, "its agent's policy was replaced while it waited to run; send it again")
+	default:
+		refusal = account.OverBudget(budget, time.Now())
+	}
+	return account.SpentOn(time.Now()), refusal, nil
+}
+
+func (m *monitor) recordProgress(ctx context.Context, p *work.Progress) (*work.Progress, error) {
+	j, err := m.current(ctx, p.Run)
+	if j == nil {
+		return &work.Progress{}, err
+	}
+	recorded, _ := m.Jobs.RecordActivity(ctx, j, int(p.Index), p.Activity) // the worker keeps the rest
+	return &work.Progress{Recorded: int64(recorded)}, nil
+}
+
+func (m *monitor) allowWrite(ctx context.Context, p *work.Progress) (*work.Progress, error) {
+	_, err := m.apply(ctx, record.JobOf(p.Run), job.Worker, job.WriteNetwork{Run: p.Run})
+	return &work.Progress{}, err
+}
+
+func (m *monitor) finishPromotion(ctx context.Context, p *work.Promotion) (*record.Job, error) {
+	var t job.Transition = job.FinishApply{Failure: p.Error}
+	if p.Undo != nil {
+		t = job.FinishUndo{Round: p.Undo.Round, Outcome: p.Undo.Outcome, Failure: p.Error}
+	}
+	j, err := m.apply(ctx, p.JobId, job.Worker, t)
+	if err != nil && !job.Moot(err) {
+		return nil, err
+	}
+	return summary(j), nil
+}
+
+func (m *monitor) query(ctx context.Context, q *work.Query) (*work.Jobs, error) {
+	found, lookUp := &work.Jobs{}, m.lookUp
+	if q.Exact {
+		lookUp = m.lookUpExactly
+	}
+	for _, id := range q.Ids {
+		j, err := lookUp(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if j == nil {
+			continue
+		}
+		brief := summary(j)
+		if q.Exact {
+			brief.Policy = j.Policy
+		}
+		found.Jobs = append(found.Jobs, brief)
+	}
+	if q.Agent != "" {
+		for _, j := range m.Jobs.Select(func(j *record.Job) bool { return j.Agent() == q.Agent }) {
+			found.Sessions = append(found.Sessions, j.Request.GetSession())
+		}
+		found.Sessions = slices.Compact(slices.Sorted(slices.Values(found.Sessions)))
+	}
+	return found, nil
+}
+
+// summary is what a worker needs to know of a job that it does not run.
+func summary(j *record.Job) *record.Job {
+	r := j.Result
+	return &record.Job{
+		Request: &pb.Request{Session: j.Request.GetSession(), ShellStateOnly: j.Request.GetShellStateOnly()},
+		Result: &pb.Result{
+			Id: r.Id, Agent: r.Agent, Status: r.Status, ChangeStatus: r.ChangeStatus, NoUndo: r.NoUndo,
+			Approval: &pb.Approval{Kind: r.GetApproval().GetKind(), Digest: r.GetApproval().GetDigest()},
+		},
+		Attempt: j.Attempt, After: j.After, ChangeSet: j.ChangeSet, AppliedAt: j.AppliedAt, Undo: j.Undo, UndoRequestedBy: j.UndoRequestedBy,
+	}
+}

@@ -1,0 +1,101 @@
+//go:build linux
+
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/airlock/airlock/worker/internal/changeset"
+)
+
+// maxChanges bounds the paths of one change set, and with them a worker's memory.
+const maxChanges = 1_000_000
+
+// collector takes what a job wrote: changes to real files as a draft, and its private state as spools.
+type collector struct {
+	store  *changeset.Store
+	plan   plan
+	limits changeset.Limits
+
+	draft    *changeset.Draft
+	read     map[string]bool   // the roots that the draft has
+	spools   map[string]string // by mount point
+	overflow bool              // it wrote more than can be kept
+}
+
+// newCollector must come before the job can read a file.
+func newCollector(store *changeset.Store, p plan) *collector {
+	c := &collector{store: store, plan: p, read: map[string]bool{}, spools: map[string]string{}}
+	c.limits = changeset.Limits{Bytes: p.rules.Limits.Disk, Entries: maxChanges}
+	c.draft = store.Begin(p.job.Run(), changeset.Now(), c.limits)
+	for _, root := range p.roots {
+		c.draft.Watch(root)
+	}
+	return c
+}
+
+func (c *collector) collect(mount string, upper io.Reader) error {
+	err := c.take(mount, upper)
+	if errors.Is(err, changeset.ErrLimit) {
+		c.overflow = true
+		_, err = io.Copy(io.Discard, upper)
+	}
+	return err
+}
+
+func (c *collector) take(mount string, upper io.Reader) error {
+	switch {
+	case slices.Contains(c.plan.roots, mount):
+		c.read[mount] = true
+		return c.draft.Read(c.plan.root(mount), upper)
+	case mount != scratchDir:
+		return c.spool(mount, upper)
+	case c.plan.session == nil:
+		return c.draft.Read(changeset.Root{Path: mount}, upper)
+	}
+	// A session's scratch directory is both: its files can be fetched, and they stay.
+	copied, copying := io.Pipe()
+	spooled := make(chan error, 1)
+	go func() {
+		err := c.spool(mount, copied)
+		_, _ = io.Copy(io.Discard, copied) // the draft must get to the end either way
+		spooled <- err
+	}()
+	err := c.draft.Read(changeset.Root{Path: mount, Layer: c.plan.session.Scratch()}, io.TeeReader(upper, copying))
+	_ = copying.Close() // it cannot fail
+	return errors.Join(err, <-spooled)
+}
+
+func (c *collector) spool(mount string, upper io.Reader) error {
+	name := fmt.Sprint(c.plan.job.Run(), "-", len(c.spools))
+	changed, err := c.store.Spool(name, upper, c.limits)
+	if changed && err == nil {
+		c.spools[mount] = name
+	}
+	return err
+}
+
+// showAllRoots makes the roots that the job did not change visible in the draft too.
+func (c *collector) showAllRoots() error {
+	for _, root := range c.plan.roots {
+		if c.read[root] {
+			continue
+		}
+		if err := c.draft.Read(c.plan.root(root), nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// discard drops all that has not been sealed or kept.
+func (c *collector) discard() (err error) {
+	c.draft.Discard()
+	for _, spool := range c.spools {
+		err = errors.Join(err, c.store.DropSpool(spool))
+	}
+	return err
+}

@@ -1,0 +1,104 @@
+//go:build linux
+
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/session"
+)
+
+// beginSettling makes the agent's next jobs wait for the private state that this one may leave.
+func (w *worker) beginSettling(r *run, e execution) {
+	if e.written == nil || len(e.written.spools) == 0 {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	r.settling = make(chan struct{})
+}
+
+// conclude does what follows from the monitor's word, and returns the job as it then stands.
+func (w *worker) conclude(r *run, p plan, e execution, receipt *work.Receipt) *record.Job {
+	j := receipt.Job
+	if job.PhaseOf(j) == job.Applying {
+		j = cmp.Or(w.promoteJob(j), j)
+	}
+	p.cache.Close()
+	// A job that waits for the network will start over from the same state.
+	if e.written != nil && !p.job.Request.DryRun && j.Result.GetApproval().GetKind() != pb.ApprovalNetwork {
+		var err error
+		if spool := e.written.spools[p.cacheMount()]; spool != "" && keepsCache(j) && !receipt.Tainted {
+			err = session.CacheOf(p.agentDir).Keep(r.ctx, w.store.SpoolFile(spool), j, w.lookup(r.ctx))
+		}
+		if p.session != nil {
+			err = errors.Join(err, w.leaveSession(r.ctx, p, e))
+		}
+		if err != nil {
+			w.Log.Warn("could not keep all of a job's state for the next", "job", j.ID(), "error", err)
+		}
+	}
+	e.Release(!receipt.Tainted)
+	return j
+}
+
+// keepsCache reports whether a job's changes are applied, may yet be, or were none.
+func keepsCache(j *record.Job) bool {
+	return job.Pending(j) || j.AppliedAt != nil || j.Result.Status == pb.StatusCompleted && j.Result.ChangeStatus == pb.ChangeNone
+}
+
+// leaveSession stores the shell's state, and readies the held layer for the next job.
+func (w *worker) leaveSession(ctx context.Context, p plan, e execution) error {
+	var err error
+	for mount, dir := range map[string]string{"/tmp": p.session.Tmp(), scratchDir: p.session.Scratch()} {
+		if spool := e.written.spools[mount]; spool != "" {
+			err = errors.Join(err, changeset.Merge(w.store.SpoolFile(spool), dir, p.rules.Limits.Disk))
+		}
+	}
+	if p.job.Request.Background || e.exitCode == nil {
+		return err
+	}
+	_, updateErr := p.session.Update(ctx, func(st *session.State) error {
+		if st.Workspace != p.mounts.Workspace {
+			st.Workspace, st.Cwd = p.mounts.Workspace, nil
+		}
+		if e.Cwd != "" {
+			st.Cwd = []byte(e.Cwd)
+			st.Remember(p.environment(), e.Env)
+		}
+		if p.job.Request.ShellStateOnly {
+			return nil
+		}
+		// The next job does this again, so a failure here must not cost the shell's state.
+		held, layerErr := w.prune(ctx, st)
+		if layerErr == nil {
+			_, layerErr = p.session.Flatten(w.store, st, held)
+		}
+		err = errors.Join(err, layerErr)
+		return nil
+	})
+	return errors.Join(err, updateErr)
+}
+
+// release frees what the run still holds. Each step does nothing if it was done before.
+func (w *worker) release(p plan, e execution) {
+	e.Release(false)
+	p.cache.Close()
+	var err error
+	if e.written != nil {
+		err = e.written.discard()
+	}
+	if p.layer != "" && p.job.Request.Background {
+		err = errors.Join(err, changeset.RemoveAll(p.layer))
+	}
+	if err != nil {
+		w.Log.Warn("could not clean up after a job", "job", p.job.ID(), "error", err)
+	}
+}

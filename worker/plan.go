@@ -1,0 +1,195 @@
+//go:build linux
+
+package worker
+
+import (
+	"cmp"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/queue"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/shell"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/egress"
+	"github.com/airlock/airlock/worker/internal/sandbox"
+	"github.com/airlock/airlock/worker/internal/session"
+)
+
+const (
+	// scratchDir is where a job without a workspace works. It exists only in sandboxes.
+	scratchDir = "/sandbox/work"
+	// spareHome holds the agent's caches where the policy shows the real home, read-only.
+	spareHome = "/sandbox/home"
+	caBundle  = sandbox.RunDir + "/ca.pem"
+)
+
+// plan is what a job will see. Its methods only derive from it.
+type plan struct {
+	job   *record.Job
+	rules *policy.Policy
+	// home is what ~ stands for, and agentDir holds the agent's cache and sessions.
+	home, agentDir string
+
+	// resolved says that the job's paths are known.
+	resolved      bool
+	mounts        policy.Mounts
+	denied, roots []string
+
+	cache *session.CacheView
+	// session is nil for a job without one.
+	session *session.Session
+	state   session.State
+	// layer has the session's held changes, and after names the last of their jobs. Both may be "".
+	layer, after string
+
+	// gvisorReason says why a job that was routed to the namespace lane must leave it.
+	gvisorReason string
+	// withheld are the request's files that the policy keeps out.
+	withheld  []string
+	diskLimit int64
+}
+
+func (p plan) scratch() bool     { return p.resolved && p.mounts.Workspace == "" }
+func (p plan) workspace() string { return cmp.Or(p.mounts.Workspace, scratchDir) }
+
+func (p plan) lane() string {
+	if p.gvisorReason != "" {
+		return pb.LaneGVisor
+	}
+	return p.job.Result.Lane
+}
+
+// root returns a writable root with the session's held changes over it.
+func (p plan) root(path string) changeset.Root {
+	if p.layer == "" {
+		return changeset.Root{Path: path}
+	}
+	return changeset.Root{Path: path, Layer: changeset.LayerOf(p.layer, path)}
+}
+
+func (p plan) directory() string {
+	q := p.job.Request
+	switch {
+	case q.Cwd == "" && p.state.Workspace == p.mounts.Workspace && len(p.state.Cwd) > 0:
+		return string(p.state.Cwd)
+	case !filepath.IsAbs(q.Cwd):
+		return filepath.Join(p.workspace(), q.Cwd)
+	case q.Workspace != "" && within(q.Cwd, q.Workspace): // which may be spelled through a link
+		return filepath.Join(p.workspace(), strings.TrimPrefix(q.Cwd, q.Workspace))
+	}
+	return q.Cwd
+}
+
+func within(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
+
+// cacheMount is where the job finds the agent's cache.
+func (p plan) cacheMount() string {
+	if p.mounts.HomeReadOnly {
+		return spareHome
+	}
+	return p.home
+}
+
+// cacheEnv points tools away from a home that they cannot write.
+func (p plan) cacheEnv() []string {
+	if !p.mounts.HomeReadOnly {
+		return nil
+	}
+	env := []string{
+		"XDG_CACHE_HOME=" + spareHome + "/.cache", "XDG_CONFIG_HOME=" + spareHome + "/.config",
+		"XDG_STATE_HOME=" + spareHome + "/.local/state", "npm_config_cache=" + spareHome + "/.npm",
+	}
+	if p.mounts.HomeShut {
+		env = append(env, "GIT_CONFIG_GLOBAL="+spareHome+"/.config/git/config")
+	}
+	if p.rules.Sandbox.Network.None() {
+		return env // nothing can be downloaded, so the real home's modules are the only ones
+	}
+	return append(env, "GOPATH="+spareHome+"/go", "CARGO_HOME="+spareHome+"/.cargo")
+}
+
+// environment lists the job's variables. The last of a name wins.
+func (p plan) environment() []string {
+	env := slices.Concat(sandbox.Environment(p.home), p.mounts.Env, p.cacheEnv(), egress.Env(caBundle, p.rules.Sandbox.Network))
+	for _, name := range slices.Sorted(maps.Keys(p.state.Env)) {
+		env = append(env, name+"="+string(p.state.Env[name]))
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.job.Request.Env)) {
+		env = append(env, name+"="+p.job.Request.Env[name])
+	}
+	return env
+}
+
+func (p plan) spec() sandbox.Spec {
+	box, limits := p.rules.Sandbox, p.rules.Limits
+	links := map[string]string{}
+	for _, link := range p.mounts.Links {
+		links[link.Path] = link.Target
+	}
+	return sandbox.Spec{
+		Lane: p.lane(), Agent: p.job.Agent(), Read: p.mounts.Read, Write: p.mounts.Write, Deny: p.denied, Links: links,
+		Home: p.home, StateDir: p.agentDir, Shell: box.Shell, Subprocess: box.Subprocess,
+		StrictSyscalls: box.Syscalls == policy.SyscallsStrict, Reuse: box.Reuse, TraceOpens: box.TraceOpens,
+		Memory: limits.Memory, Disk: p.diskLimit, Processes: int64(limits.Processes),
+	}
+}
+
+// command returns the job in the sandbox's terms, still without its callbacks.
+func (p plan) command() (c sandbox.Job, err error) {
+	q, limits := p.job.Request, p.rules.Limits
+	timeout, _ := protocol.Duration("timeout", q.Timeout, limits.Timeout) // the producer has checked it
+	c = sandbox.Job{
+		Script: q.Command, Argv: q.Argv, Cwd: p.directory(), Env: p.environment(), Stdin: protocol.Bytes(q.Stdin, q.StdinBase64),
+		Files: map[string][]byte{}, Timeout: min(timeout, limits.Timeout), CPU: limits.CPU, Output: limits.Output,
+		Layers: map[string]string{}, Private: p.privateMounts(), CaptureState: p.session != nil && !q.Background,
+		Urgent: q.Priority == queue.Priorities[0],
+	}
+	for name, content := range q.Files {
+		if !slices.Contains(p.withheld, name) {
+			c.Files[filepath.Clean(name)] = []byte(content)
+		}
+	}
+	if language, ok := record.LanguageOf(q.Language); ok {
+		file := filepath.Join(sandbox.RunDir, language.File)
+		c.Files[file], c.Argv = []byte(q.Code), append(language.Argv, file)
+	}
+	if q.Command != "" && !p.rules.Sandbox.Shell {
+		c.Script = ""
+		if c.Argv, err = shell.Split(q.Command, p.home); err != nil {
+			return c, protocol.Refusal(pb.CodePolicyDenied, "the policy allows no shell, and %v", err)
+		}
+	}
+	for _, root := range p.roots {
+		if layer := p.root(root).Layer; layer != "" {
+			c.Layers[root] = layer
+		}
+	}
+	if p.cache.Layer != "" && !p.mounts.Writable(p.cacheMount()) {
+		c.Layers[p.cacheMount()] = p.cache.Layer
+	}
+	return c, nil
+}
+
+// privateMounts names what the job sees in the places that are the agent's own.
+func (p plan) privateMounts() map[string]string {
+	private := map[string]string{p.cacheMount(): p.cache.Dir}
+	if p.session != nil {
+		private["/tmp"] = p.session.Tmp()
+	}
+	switch {
+	case !p.scratch():
+	case p.session != nil:
+		private[scratchDir] = p.session.Scratch()
+	default:
+		private[scratchDir] = session.CacheOf(p.agentDir).Empty()
+	}
+	return private
+}

@@ -1,0 +1,151 @@
+//go:build linux
+
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/sandbox"
+	"github.com/airlock/airlock/worker/internal/secretfiles"
+	"github.com/airlock/airlock/worker/internal/session"
+)
+
+// prepare works out what the job will see: its cache, its session, its mounts and its lane.
+func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
+	p := plan{job: j, home: w.home, agentDir: w.agentDir(r.agent)}
+	rules, err := w.Policies.Parse(j.Policy)
+	if err != nil {
+		return p, err
+	}
+	p.rules = rules.Policy
+	diskLimit, err := w.checkRoom(r)
+	if err != nil {
+		return p, err
+	}
+	p.diskLimit = min(diskLimit, rules.Limits.Disk)
+
+	w.awaitSettling(r)
+	cache := session.CacheOf(p.agentDir)
+	if p.cache, err = cache.Open(r.ctx, w.lookup(r.ctx)); err != nil {
+		return p, err
+	}
+	cache.Introduce(w.committer(p))
+	if j.Request.Session != "" {
+		if p, err = w.enterSession(r.ctx, p); err != nil {
+			return p, err
+		}
+	}
+	if p.mounts, err = resolve(p, w.hidden); err != nil {
+		return p, err
+	}
+	p.resolved, p.denied, p.roots = true, slices.Concat(p.mounts.Deny, w.hidden), sandbox.Roots(p.mounts.Write)
+	// The producer has withheld what the policy's text denies. Here its links are known too.
+	p.withheld = record.DeniedFiles(j.Request, func(path string) bool {
+		_, denied := p.mounts.Denied(filepath.Clean(path))
+		return denied
+	})
+	p.gvisorReason = w.reconsiderLane(p)
+	if !slices.Contains(w.lanes, p.lane()) {
+		return p, protocol.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which does not work on its worker (%s)", w.laneProblem)
+	}
+	return p, w.checkFingerprint(r.command, p)
+}
+
+// committer is who git takes the agent for, unless a repository says otherwise.
+func (w *worker) committer(p plan) session.GitUser {
+	if p.rules.Sandbox.Filesystem.Toolchains && w.gitUser.Name != "" && w.gitUser.Email != "" {
+		return w.gitUser
+	}
+	return session.GitUser{Name: p.job.Agent(), Email: p.job.Agent() + "@airlock.invalid"}
+}
+
+// awaitSettling lets the agent's earlier jobs finish leaving their caches, which their replies did not wait for.
+func (w *worker) awaitSettling(r *run) {
+	var earlier []chan struct{}
+	w.mu.Lock()
+	for _, other := range w.runs {
+		if other.agent == r.agent && other.settling != nil {
+			earlier = append(earlier, other.settling)
+		}
+	}
+	w.mu.Unlock()
+	for _, settled := range earlier {
+		select {
+		case <-settled:
+		case <-r.command.Done():
+		}
+	}
+}
+
+// enterSession adds the session's state and its held changes to the plan.
+func (w *worker) enterSession(ctx context.Context, p plan) (_ plan, err error) {
+	q := p.job.Request
+	s := session.Of(p.agentDir, q.Session)
+	p.session = &s
+	p.state, err = s.Update(ctx, func(st *session.State) error {
+		if q.ShellStateOnly {
+			return nil
+		}
+		held, err := w.prune(ctx, st)
+		if err != nil {
+			return err
+		}
+		if len(held) > 0 {
+			p.after = held[len(held)-1].Job
+		}
+		if q.Background {
+			p.layer, err = s.Snapshot(w.store, p.job.Run(), held)
+		} else {
+			p.layer, err = s.Flatten(w.store, st, held)
+		}
+		return err
+	})
+	return p, err
+}
+
+// resolve finds the job's workspace and mounts. hidden is Airlock's own state.
+func resolve(p plan, hidden []string) (policy.Mounts, error) {
+	q := p.job.Request
+	requested := cmp.Or(q.Workspace, p.state.Workspace)
+	optional := requested == "" && p.rules.Workspace == "" && q.DefaultWorkspace != ""
+	if optional {
+		requested = q.DefaultWorkspace
+	}
+	mounts, err := p.rules.Resolve(p.home, requested)
+	if optional && errors.Is(err, policy.ErrWorkspaceOutside) {
+		requested = ""
+		mounts, err = p.rules.Resolve(p.home, requested)
+	}
+	switch {
+	case errors.Is(err, policy.ErrWorkspaceOutside):
+		return mounts, protocol.Refusal(pb.CodePolicyDenied, "%v", err)
+	case err != nil:
+		return mounts, protocol.Refusal(pb.CodeBadWorkspace, "%v", err)
+	case slices.ContainsFunc(hidden, func(own string) bool { return within(mounts.Workspace, own) }):
+		return mounts, protocol.Refusal(pb.CodePolicyDenied, "the workspace %s is Airlock's own state, which no job may see", mounts.Workspace)
+	}
+	return denyBelow(p.rules, p.home, mounts, requested)
+}
+
+// denyBelow applies relative paths of deny below the workspace too, so that naming a higher one lifts nothing.
+func denyBelow(rules *policy.Policy, home string, m policy.Mounts, requested string) (policy.Mounts, error) {
+	names := rules.DeniedNames()
+	if len(names) == 0 || m.Workspace == "" {
+		return m, nil
+	}
+	holding, complete := secretFiles.Holding(m.Workspace, names)
+	if !complete {
+		return m, protocol.Refusal(pb.CodePolicyDenied, "the workspace %s has over %d directories, too many to search for the relative paths of deny; "+
+			"name a deeper one", text.Line(m.Workspace), secretfiles.MaxDirectories)
+	}
+	return rules.Resolve(home, requested, holding...)
+}

@@ -1,0 +1,136 @@
+//go:build linux
+
+package worker
+
+import (
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/wirejson"
+	"github.com/airlock/airlock/internal/work"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/capture"
+	"github.com/airlock/airlock/worker/internal/egress"
+)
+
+const (
+	// spillAfter is how long a job runs before its output can be read from the logs.
+	spillAfter = 50 * time.Millisecond
+	// recordEvery is how much of its activity is lost if a worker dies.
+	recordEvery = 500 * time.Millisecond
+)
+
+// recorder takes what a run says and does, masks it, shows it to whoever watches, and keeps it.
+type recorder struct {
+	job            *record.Job
+	conn           *nats.Conn
+	call           func(subject string, progress *work.Progress) (*work.Progress, error)
+	masking        masking
+	activity       capture.Activity
+	stdout, stderr *capture.Output
+}
+
+// output is what a result holds of a stream.
+type output struct{ capture.Summary }
+
+func (o output) wire() *work.Output {
+	return &work.Output{Data: o.Data, Size: o.Size, Omitted: o.Omitted}
+}
+
+// newRecorder must come before the job can read or say anything.
+func (w *worker) newRecorder(r *run, p plan) *recorder {
+	c := &recorder{job: p.job, conn: w.Conn}
+	c.call = func(subject string, progress *work.Progress) (*work.Progress, error) {
+		answer := &work.Progress{}
+		progress.Run = r.name
+		return answer, w.call(r.ctx, subject, progress, answer)
+	}
+	if p.rules.MaskSecrets {
+		c.masking.values = func() []secrets.Value { return w.secretValues(p) }
+		c.masking.start()
+	}
+	open := func(stream string) *capture.Output {
+		live := func(offset int64, data []byte) { c.publishOutput(stream, offset, data) }
+		if p.rules.RedactReplies {
+			live = nil // a secret may span two writes
+		}
+		return capture.NewOutput(w.logFile(r.name, stream), live, c.masking.current)
+	}
+	c.stdout, c.stderr = open("stdout"), open("stderr")
+	return c
+}
+
+func (w *worker) logFile(run, stream string) string { return filepath.Join(w.logDir(), run+"."+stream) }
+
+func (c *recorder) publishOutput(stream string, offset int64, data []byte) {
+	header := nats.Header{protocol.HeaderStream: {stream}, protocol.HeaderOffset: {strconv.FormatInt(offset, 10)}}
+	subject := protocol.Output + c.job.Agent() + "." + c.job.ID()
+	_ = c.conn.PublishMsg(&nats.Msg{Subject: subject, Header: header, Data: data}) // readers fill gaps from the logs
+}
+
+// observe takes one thing that the job did or tried.
+func (c *recorder) observe(a *pb.Activity) {
+	a.JobId, a.Agent = c.job.ID(), c.job.Agent()
+	if a.Time == nil {
+		a.Time = timestamppb.Now()
+	}
+	maskActivity(c.masking.current(), a)
+	if !c.activity.Add(a) {
+		return
+	}
+	if data, err := wirejson.Marshal(record.Redacted(a)); err == nil {
+		_ = c.conn.Publish(protocol.Activity+a.Agent+"."+a.JobId, data) // the record does not depend on it
+	}
+}
+
+// observeEgress puts a write on record before it leaves, in case the worker dies.
+func (c *recorder) observeEgress(a *pb.Activity) {
+	c.observe(a)
+	if a.Kind == egress.KindAdmit {
+		c.record()
+	}
+}
+
+// announceWrite records that the job is about to have a remote effect, after which it is never rerun.
+func (c *recorder) announceWrite() error {
+	_, err := c.call(work.OnWrite, &work.Progress{})
+	return err
+}
+
+func (c *recorder) record() {
+	c.activity.Flush(func(index int, batch []*pb.Activity) int {
+		answer, _ := c.call(work.OnProgress, &work.Progress{Index: int64(index), Activity: batch}) // the rest stays pending
+		return min(int(answer.Recorded), len(batch))
+	})
+}
+
+// keepRecording puts a job that takes a while on record as it goes.
+func (c *recorder) keepRecording() (stop func()) {
+	quit, done := make(chan struct{}), make(chan struct{})
+	timer := time.AfterFunc(spillAfter, func() {
+		defer close(done)
+		c.stdout.Spill()
+		c.stderr.Spill()
+		for {
+			select {
+			case <-quit:
+				return
+			case <-time.After(recordEvery):
+			}
+			c.record()
+		}
+	})
+	return func() {
+		if !timer.Stop() {
+			close(quit)
+			<-done
+		}
+	}
+}
