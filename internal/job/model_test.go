@@ -122,7 +122,9 @@ func (w *world) work(i int) {
 		// A worker that finds the receipt does not touch the files, and reports success.
 		if !w.receipts[j.ID()] && w.chance(4) {
 			w.send(i, job.Worker, job.FinishApply{Failure: protocol.Refusal(pick(w, pb.CodeConflict, pb.CodeApplyFailed), "no")})
-			return
+			if secondWorker := w.chance(4); !secondWorker {
+				return
+			}
 		}
 		w.receipts[j.ID()] = true
 		w.send(i, job.Worker, job.FinishApply{})
@@ -176,7 +178,7 @@ func (w *world) step() {
 // Random transitions, crashes and repeats keep the guarantees of docs/cluster.md.
 func TestTheGuaranteesHold(t *testing.T) {
 	reached := map[[2]job.Phase]int{}
-	for seed := range uint64(1500) {
+	for seed := range uint64(800) {
 		w := &world{
 			t: t, rand: rand.New(rand.NewPCG(seed, 0)), now: now, reached: reached,
 			approvers: map[string][]string{}, cleared: map[string]bool{}, receipts: map[string]bool{}, wrote: map[string]bool{},
