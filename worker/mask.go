@@ -93,13 +93,14 @@ func (m *masking) current() *secrets.Masker {
 
 func (m *masking) text(s string) string { return m.current().Text(s) }
 
-func maskActivity(m *secrets.Masker, a *pb.Activity) {
-	if m == nil {
+// maskActivity hides variables in arguments only. The agent chooses their values, and must not hide a target from the checks.
+func maskActivity(files, variables *secrets.Masker, a *pb.Activity) {
+	if files == nil && variables == nil {
 		return
 	}
-	a.Target, a.Detail, a.Args = m.Text(a.Target), m.Text(a.Detail), slices.Clone(a.Args)
+	a.Target, a.Detail, a.Args = files.Text(a.Target), files.Text(a.Detail), slices.Clone(a.Args)
 	for i, arg := range a.Args {
-		a.Args[i] = m.Text(arg)
+		a.Args[i] = variables.Text(files.Text(arg))
 	}
 }
 

@@ -33,6 +33,7 @@ type recorder struct {
 	conn           *nats.Conn
 	call           func(subject string, progress *work.Progress) (*work.Progress, error)
 	masking        masking
+	variables      *secrets.Masker // of the secrets in the request's env
 	activity       capture.Activity
 	stdout, stderr *capture.Output
 }
@@ -46,7 +47,7 @@ func (o output) wire() *work.Output {
 
 // newRecorder must come before the job can read or say anything.
 func (w *worker) newRecorder(r *run, p plan) *recorder {
-	c := &recorder{job: p.job, conn: w.Conn}
+	c := &recorder{job: p.job, conn: w.Conn, variables: secrets.NewMasker(secrets.Variables(p.job.Request.Env))}
 	c.call = func(subject string, progress *work.Progress) (*work.Progress, error) {
 		answer := &work.Progress{}
 		progress.Run = r.name
@@ -81,7 +82,7 @@ func (c *recorder) observe(a *pb.Activity) {
 	if a.Time == nil {
 		a.Time = timestamppb.Now()
 	}
-	maskActivity(c.masking.current(), a)
+	maskActivity(c.masking.current(), c.variables, a)
 	if !c.activity.Add(a) {
 		return
 	}

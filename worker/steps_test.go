@@ -11,6 +11,7 @@ import (
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/secrets"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/sandbox"
 	"github.com/airlock/airlock/worker/internal/session"
@@ -61,6 +62,15 @@ func TestTheCommandFollowsThePlan(t *testing.T) {
 	p.rules.Sandbox.Shell = false
 	if _, err := p.command(); protocol.AsRefusal(err).GetCode() != pb.CodePolicyDenied {
 		t.Errorf("a pipe without a shell: %v", err)
+	}
+}
+
+func TestASecretVariableStaysOutOfRecordedArguments(t *testing.T) {
+	variables := secrets.NewMasker(secrets.Variables(map[string]string{"DB_PW": "tr0ub4dor", "DB": "bookshop"}))
+	a := &pb.Activity{Target: "/bin/tr0ub4dor", Args: []string{"connect", "bookshop", "tr0ub4dor"}}
+	maskActivity(nil, variables, a)
+	if a.Target != "/bin/tr0ub4dor" || !slices.Equal(a.Args, []string{"connect", "bookshop", "*********"}) {
+		t.Error(a)
 	}
 }
 
