@@ -121,7 +121,7 @@ func TestAudit(t *testing.T) {
 	}{
 		{"fixture", testFixture}, {"secrets", testSecrets}, {"tampering", testTampering}, {"retention", testRetention},
 		{"questions", testQuestions}, {"formats", testFormats}, {"restore", testRestore}, {"backup fixture", testBackupFixture},
-		{"newer schema", testNewerSchema},
+		{"newer schema", testNewerSchema}, {"examples", testExamples},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			l.empty(t)
@@ -240,6 +240,29 @@ func testQuestions(t *testing.T, l *ledger) {
 		if got := out.String(); err != nil || strings.Count(got, "\n") != c.rows || !strings.Contains(got, c.has) {
 			t.Errorf("%s %q: %v\n%s", c.Name, c.Subject, err, got)
 		}
+	}
+}
+
+func testExamples(t *testing.T, l *ledger) {
+	job := func(id, predicted, measured, op string, findings ...*pb.Finding) *record.Event {
+		e := applied(id, time.Now())
+		e.Job.Request.Command, e.Job.Result.Workspace, e.Job.Result.Verdict.Tier, e.Job.MeasuredTier = id, "/w", predicted, measured
+		e.Activity, e.Changes, e.Findings = nil, []*pb.Change{{Path: "/w/a", Op: op}}, findings
+		return e
+	}
+	found := func(check, severity string) *pb.Finding {
+		return &pb.Finding{Check: check, Severity: severity, Layer: "filesystem"}
+	}
+	l.write(t,
+		job("protected", "medium", "critical", "modified", found("protected_path", "critical")),
+		job("disposable", "high", "medium", "deleted"),
+		job("outside", "high", "medium", "modified", found("write_outside_workspace", "low")),
+		job("wiped", "medium", "critical", "deleted", found("protected_path", "critical"), found("wiped_workspace", "critical")),
+		job("edited", "high", "medium", "modified"))
+	var out strings.Builder
+	check(t, l.Ask(t.Context(), Question{Name: "examples"}, JSONLines(&out)))
+	if want := `{"command":"edited","tier":"medium"}` + "\n" + `{"command":"wiped","tier":"critical"}` + "\n"; out.String() != want {
+		t.Errorf("got %s", &out)
 	}
 }
 
