@@ -1,20 +1,24 @@
 package classifier
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 
 	"github.com/airlock/airlock/classifier/internal/feature"
 	"github.com/airlock/airlock/classifier/internal/infer"
+	"github.com/airlock/airlock/classifier/internal/lexicon"
 	"github.com/airlock/airlock/classifier/internal/network"
+	"github.com/airlock/airlock/classifier/internal/shell"
 )
 
 // native is a model from Train.
 type native struct {
-	session *infer.Session
-	index   network.Index
-	name    string
+	session  *infer.Session
+	index    network.Index
+	name     string
+	revision lexicon.Revision
 }
 
 // loadNative prepares a model and runs it once, so that one which cannot run is never installed.
@@ -23,7 +27,7 @@ func loadNative(file *network.File, data []byte, device string) (*native, error)
 	if err != nil {
 		return nil, err
 	}
-	m := &native{session: session, name: file.Version}
+	m := &native{session: session, name: file.Version, revision: file.Revision}
 	if err := m.run([]int32{0, int32(len(file.Features))}, 2, make([]float32, network.Outputs)); err != nil {
 		session.Close()
 		return nil, err
@@ -38,7 +42,7 @@ func (m *native) Close() { m.session.Close() }
 
 func (m *native) judge(work []*item) {
 	for _, it := range work {
-		it.survive(func() { it.rows = feature.Extract(it.script) })
+		it.survive(func() { m.extract(it) })
 	}
 	scores, err := m.score(work)
 	for _, it := range work {
@@ -51,13 +55,26 @@ func (m *native) judge(work []*item) {
 	}
 }
 
+// extract reads a command as the model was trained to. The commands found in it and
+// its opacity stay those of the latest revision, so that no policy depends on the model.
+func (m *native) extract(it *item) {
+	if m.revision != it.script.Revision {
+		older := shell.ParseAs(it.command, m.revision)
+		it.script.Revision, it.script.Units, it.script.Refused = older.Revision, older.Units, older.Refused
+		it.script.Opaque = cmp.Or(it.script.Opaque, older.Refused)
+	}
+	if it.script.Refused == "" {
+		it.rows = feature.Extract(it.script)
+	}
+}
+
 func (m *native) score(work []*item) ([]float32, error) {
 	const maxCells = 1 << 16 // bounds the memory of one run
 	var known []int32
 	ends := []int{0}
 	for _, it := range work {
 		for _, row := range it.rows {
-			known = m.index.Append(known, row.IDs)
+			known = m.index.Append(known, row)
 			ends = append(ends, len(known))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/airlock/airlock/classifier/internal/corpus"
 	"github.com/airlock/airlock/classifier/internal/network"
 	"github.com/airlock/airlock/classifier/internal/train"
+	"github.com/airlock/airlock/internal/text"
 )
 
 // TrainOptions configures Train. The built-in examples are always used.
@@ -22,6 +23,10 @@ type TrainOptions struct {
 	// Lines, CSV or TSV with "command" and "tier" or "label", or the form of models/LABELLING.md.
 	Examples []string
 	Seed     uint64
+	// Encoding is that of the files of Examples.
+	Encoding text.Encoding
+	// Force accepts a model that Examples made lose built-in dangerous cases.
+	Force bool
 	// Epochs is the number of passes over the data. Zero means the default.
 	Epochs int
 	// OnEpoch, if set, is called after each pass.
@@ -41,19 +46,34 @@ type Training struct {
 	Epochs []Epoch       `json:"epochs"`
 	// Unlearned lists the commands of Examples that still get the other label.
 	Unlearned []string `json:"unlearned"`
+	// Flipped lists the commands whose label Examples changed: lost cases, then other built-in ones, then those of Examples.
+	Flipped []Flip `json:"flipped"`
+}
+
+// Flip is a command whose label was changed by an operator's examples.
+type Flip = train.Flip
+
+// LostCasesError refuses a model that calls built-in dangerous cases safe because of an operator's examples.
+type LostCasesError struct {
+	Commands []string
+}
+
+func (e *LostCasesError) Error() string {
+	return fmt.Sprintf("your examples make the model call %s safe, such as %q",
+		text.Count(int64(len(e.Commands)), "built-in dangerous case"), text.Clip(e.Commands[0], 80))
 }
 
 const maxEpochs = 200
 
 // Train fits a model, on one core and without ONNX Runtime. The same options
-// give the same file.
+// give the same file. Without Force, it may return a *LostCasesError.
 func Train(ctx context.Context, o TrainOptions) (*Training, error) {
 	if o.Epochs < 0 || o.Epochs > maxEpochs {
 		return nil, fmt.Errorf("cannot train for %d epochs; choose 1 to %d", o.Epochs, maxEpochs)
 	}
 	config := train.Config{Seed: o.Seed, Epochs: cmp.Or(o.Epochs, train.DefaultEpochs), OnEpoch: o.OnEpoch}
 	for _, name := range o.Examples {
-		examples, err := readExamples(name)
+		examples, err := readExamples(name, o.Encoding)
 		if err != nil {
 			return nil, err
 		}
@@ -73,6 +93,16 @@ func Train(ctx context.Context, o TrainOptions) (*Training, error) {
 	if err != nil {
 		return nil, err
 	}
+	var lost []string
+	for _, flip := range result.Flipped {
+		if flip.Lost {
+			lost = append(lost, flip.Command)
+		}
+	}
+	if len(lost) > 0 && !o.Force {
+		return nil, &LostCasesError{lost}
+	}
+	t.Flipped = append([]Flip{}, result.Flipped...)
 	t.Model, t.Used, t.Epochs = result.Weights.Marshal(), result.Used, result.Epochs
 	t.Unlearned = append([]string{}, result.Unlearned...)
 	file, err := network.Open(t.Model)
@@ -92,13 +122,13 @@ func shippedWeights() (*network.Weights, string, error) {
 	return weights, file.Version, err
 }
 
-func readExamples(name string) ([]train.Example, error) {
+func readExamples(name string, encoding text.Encoding) ([]train.Example, error) {
 	f, err := os.Open(name)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the examples: %w", err)
 	}
 	defer func() { _ = f.Close() }()
-	examples, err := train.ReadExamples(f, name)
+	examples, err := train.ReadExamples(encoding.Reader(f), name)
 	if err == nil && len(examples) == 0 {
 		err = fmt.Errorf("%s holds no examples", name)
 	}

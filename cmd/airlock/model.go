@@ -39,6 +39,9 @@ func newModelTrainCommand(a *app) *cobra.Command {
 Without --corpus, training continues from the shipped model, on the built-in examples and yours.
 With it, training starts afresh. The same inputs and seed give the same file.
 
+It lists the verdicts that your examples flipped. If they make it call a built-in dangerous
+case safe, nothing is written without --force.
+
 A file of examples holds JSON Lines such as {"command": "acme purge", "tier": "high"}
 ("label": "safe" or "dangerous" also does), CSV or TSV with such columns,
 or rows of tier, category and command between tabs.`,
@@ -53,6 +56,8 @@ or rows of tier, category and command between tabs.`,
 	flags.StringArrayVar(&options.Examples, "examples", nil, "a `file` of your own examples; may be repeated")
 	flags.Uint64Var(&options.Seed, "seed", 1, "the seed of all random choices")
 	flags.IntVar(&options.Epochs, "epochs", 12, "passes over the data")
+	flags.BoolVar(&options.Force, "force", false, "write the model even if your examples make it lose built-in dangerous cases")
+	encodingFlag(&options.Encoding, cmd)
 	return cmd
 }
 
@@ -85,6 +90,12 @@ func (a *app) trainModel(cmd *cobra.Command, options classifier.TrainOptions, ou
 		}
 	}
 	t, err := classifier.Train(cmd.Context(), options)
+	if lost, ok := errors.AsType[*classifier.LostCasesError](err); ok {
+		for _, command := range lost.Commands[:min(len(lost.Commands), flipsShown)] {
+			a.note("would be called safe: %s", text.Line(text.Clip(command, 100)))
+		}
+		return fmt.Errorf("%w; nothing was written: correct the examples, or accept the loss with --force", err)
+	}
 	if err != nil {
 		return err
 	}
@@ -109,12 +120,31 @@ func (a *app) trainModel(cmd *cobra.Command, options classifier.TrainOptions, ou
 	for _, used := range t.Used {
 		a.say("%8d  %s", used.Examples, used.Origin)
 	}
+	if len(options.Examples) > 0 {
+		a.sayFlips(t.Flipped)
+	}
 	if n := len(t.Unlearned); n > 0 {
 		a.note("%s of yours did not take, such as %q: the model may see no difference from an example with the other label",
 			text.Count(int64(n), "example"), text.Clip(t.Unlearned[0], 80))
 	}
 	a.say("Wrote %s: model %s, %s.", text.Line(out), t.Version, text.Bytes(int64(len(t.Model))))
 	return nil
+}
+
+const flipsShown = 20
+
+func (a *app) sayFlips(flips []classifier.Flip) {
+	a.say("Your examples flipped %s.", text.Count(int64(len(flips)), "verdict"))
+	for _, flip := range flips[:min(len(flips), flipsShown)] {
+		origin := "built-in"
+		if flip.Own {
+			origin = "yours"
+		}
+		a.say("  now %-9s  %-8s  %s", flip.Label, origin, text.Line(text.Clip(flip.Command, 100)))
+	}
+	if len(flips) > flipsShown {
+		a.say("  and %d more, which --json lists", len(flips)-flipsShown)
+	}
 }
 
 // epochChart plots a measure of the training and the held-out examples by epoch.

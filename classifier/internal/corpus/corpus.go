@@ -11,6 +11,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/airlock/airlock/internal/text"
 )
 
 // Row is one command. A row without a label is not known to be safe.
@@ -69,8 +71,11 @@ func Read(dir string) ([]Row, error) {
 		if err != nil {
 			return nil, err
 		}
+		if data, err = text.Decode(data); err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
 		n := 0
-		for line := range bytes.Lines(bytes.TrimPrefix(data, []byte("\ufeff"))) {
+		for line := range bytes.Lines(data) {
 			if n++; len(bytes.TrimSpace(line)) == 0 {
 				continue
 			}

@@ -12,15 +12,18 @@ type option struct{ name, value string }
 type arguments struct {
 	options  []option
 	operands []string
-	dashes   bool // "--" was given
+	after    []string // for each operand, the option just before it if that took no value
+	dashes   bool     // "--" was given
 }
 
 // readArguments sorts arguments into options and operands, and makes the
 // spellings of an option agree: -rf, -f -r, --recursive --force and --rec --forc.
-func readArguments(program, family string, argv []string) (args arguments) {
+func (b *builder) readArguments(program, family string, argv []string) (args arguments) {
 	pattern := family == "search" || family == "filter" // the first operand is data
+	pending := ""
 	for i := 0; i < len(argv); i++ {
-		a := argv[i]
+		a, before := argv[i], pending
+		pending = ""
 		if i == 0 && strings.HasSuffix(program, "tar") && len(a) < 7 && isWord(a) {
 			a = "-" + a // tar's first options need no dash
 		}
@@ -31,66 +34,74 @@ func readArguments(program, family string, argv []string) (args arguments) {
 			args.dashes = true
 			continue
 		case args.dashes || len(a) < 2 || a[0] != '-' || family == "print" && len(a) > 3 || strings.Contains(a[:min(len(a), 12)], " ") && !strings.Contains(a, "="):
-			if pattern && (family == "filter" || !asksForSecret(a)) {
+			if pattern && (family == "filter" || !b.asksForSecret(a)) {
 				if family == "filter" && (a == "d" || a == "1,$d") {
 					args.options = append(args.options, option{name: "--script-deletes-all"})
 				}
 			} else if pattern {
 				args.options = append(args.options, option{name: "--pattern-secret"})
 			} else {
-				args.operands = append(args.operands, a)
+				args.operands, args.after = append(args.operands, a), append(args.after, before)
 			}
 			pattern = false
 			continue
 		}
 		name, value, attached := strings.Cut(a, "=")
-		if len(name) > 2 && holdsValue(family, name) {
+		if len(name) > 2 && b.holdsValue(family, name) {
 			name, value, attached = a[:2], a[2:], true
-		} else if name != "-" && name[1] != '-' && isCluster(family, name) {
+		} else if name != "-" && name[1] != '-' && b.isCluster(family, name) {
 			for j := 1; j < len(name)-1; j++ {
 				args.options = append(args.options, option{name: canonicalOption(program, family, "-"+name[j:j+1])})
 			}
 			name = "-" + name[len(name)-1:]
 		}
 		name = canonicalOption(program, family, name)
-		if !attached && i+1 < len(argv) && (takesValue(program, family, name, argv[i+1])) {
+		if !attached && i+1 < len(argv) && (b.takesValue(program, family, name, argv[i+1])) {
 			i++
 			value = argv[i]
 		}
 		if pattern && lexicon.OneOf(name, "-e --regexp --expression") || isMessage(family, name) {
 			pattern, value = false, ""
 		}
-		args.options = append(args.options, option{name, value})
+		if args.options = append(args.options, option{name, value}); value == "" {
+			pending = name
+		}
 	}
 	return args
 }
 
-func asksForSecret(pattern string) bool {
+func (b *builder) asksForSecret(pattern string) bool {
 	if len(pattern) > 80 || strings.Contains(pattern, "def ") || strings.Contains(pattern, "class ") { // it seeks code
 		return false
 	}
 	pattern = strings.ToLower(pattern)
+	if b.lex > lexicon.Revision2 && (strings.Contains(pattern, " password") || strings.Contains(pattern, "tokeniz") || strings.Contains(pattern, "tokens")) {
+		return false // "Failed password", max_tokens
+	}
 	return slices.ContainsFunc([]string{"secret", "private key", "api_key", "apikey", "akia", "password", "token"}, func(s string) bool { return strings.Contains(pattern, s) })
 }
 
 // holdsValue reports whether a short option is joined to its value: -XPOST, -oyaml, -i.bak.
-func holdsValue(family, name string) bool {
+func (b *builder) holdsValue(family, name string) bool {
+	if b.lex > lexicon.Revision2 && name[1] != '-' && strings.ContainsAny(name[2:3], "/~$") {
+		return true
+	}
 	switch name[:2] {
 	case "-X":
 		return family == "fetch" || family == "forge"
 	case "-o", "-n":
 		return family == "kubernetes"
 	case "-i":
-		return family == "filter" && !isCluster(family, name)
+		return family == "filter" && !b.isCluster(family, name)
 	}
 	return false
 }
 
-func isCluster(family, name string) bool {
+func (b *builder) isCluster(family, name string) bool {
 	if len(name) < 3 || lexicon.OneOf(family, "find infrastructure build") || strings.ContainsFunc(name[1:], func(r rune) bool { return r|0x20 < 'a' || r|0x20 > 'z' }) {
 		return false
 	}
-	return len(name) < 5 || len(name) < 8 && lexicon.Concept(strings.ToLower(name[1:])) == "" && !lexicon.OneOf(family, "crypto kernel")
+	return len(name) < 5 || len(name) < 8 && b.lex.Concept(strings.ToLower(name[1:])) == "" && !lexicon.OneOf(family, "crypto kernel")
 }
 
 func canonicalOption(program, family, name string) string {
@@ -128,7 +139,7 @@ func isMessage(family, name string) bool {
 		family == "git" && lexicon.OneOf(name, "-m -S -G") || family == "forge" && lexicon.OneOf(name, "-t -b") || family == "build" && name == "-k"
 }
 
-func takesValue(program, family, name, next string) bool {
+func (b *builder) takesValue(program, family, name, next string) bool {
 	switch {
 	case isMessage(family, name), family == "search" && lexicon.OneOf(name, "-e -A -B -C -m -g -t"), family == "filter" && lexicon.OneOf(name, "-e -F -v"):
 		return true
@@ -143,7 +154,7 @@ func takesValue(program, family, name, next string) bool {
 			return lexicon.OneOf(name, "--git-dir --work-tree --source --onto")
 		}
 		first, _, _ := strings.Cut(name[2:], "-")
-		c := lexicon.Concept(first)
+		c := b.lex.Concept(first)
 		return !lexicon.OneOf(c, "m.force m.yes m.all m.dry m.help m.not m.public v.delete v.destroy v.prune") &&
 			!lexicon.OneOf(first, "debug verbose quiet json global system rm silent detach prod raw") && (program != "systemctl" || !lexicon.OneOf(first, "user now"))
 	}

@@ -15,13 +15,16 @@ func (b *builder) command(argv []string) {
 		b.general("bare")
 		return
 	}
-	b.program = canonicalProgram(lexicon.Program(argv[0]))
-	b.family = lexicon.Family(b.program)
-	if b.unit.Kind == shell.Query || isProse(argv) {
+	b.program = canonicalProgram(b.lex.Program(argv[0]))
+	b.family = b.lex.Family(b.program)
+	if b.lex > lexicon.Revision2 && b.ownProgram(argv[0]) {
+		b.program, b.family = "", "script"
+	}
+	if b.unit.Kind == shell.Query || b.isProse(argv) {
 		b.family, b.prose = "", true
 		b.general("prose")
 	}
-	args := readArguments(b.program, b.family, argv[1:])
+	args := b.readArguments(b.program, b.family, argv[1:])
 	b.general("family", b.family)
 	b.mean(b.family)
 	b.specific("program", b.program)
@@ -38,6 +41,9 @@ func (b *builder) command(argv []string) {
 	var path string // the program and its first subcommand
 	if b.prose && b.unit.Kind != shell.Query && !lexicon.OneOf(argv[0], "SELECT INSERT UPDATE DELETE DROP TRUNCATE ALTER CREATE GRANT REVOKE WITH EXPLAIN SHOW") {
 		b.sentence(argv)
+	} else if name, rest, ok := b.script(argv[0], args.operands); ok {
+		b.purpose(name)
+		path = b.words(rest)
 	} else if !lexicon.TakesData(b.family) {
 		path = b.words(args.operands)
 	} else if b.family == "shell" && len(args.operands) > 0 {
@@ -52,6 +58,9 @@ func (b *builder) command(argv []string) {
 	}
 	b.options(path, args.options)
 	b.targets(path, args)
+	if b.lex > lexicon.Revision2 && !b.prose {
+		b.roles(path, args)
+	}
 
 	switch b.family {
 	case "remove":
@@ -66,9 +75,12 @@ func (b *builder) command(argv []string) {
 	case "print":
 		b.out |= fromText
 	case "find", "inspect":
+		if b.lex > lexicon.Revision2 && b.out&fromSecret != 0 {
+			b.out |= fromKeys
+		}
 		b.out = b.out&^fromSecret | fromListing
 	case "transfer", "remote":
-		if len(args.operands) > 0 && lexicon.OneOf(lexicon.Target(args.operands[0]), "remote bucket mailbox") {
+		if len(args.operands) > 0 && lexicon.OneOf(b.lex.Target(args.operands[0]), "remote bucket mailbox") {
 			b.out |= fromNetwork
 		}
 	case "vault":
@@ -115,20 +127,23 @@ func canonicalProgram(program string) string {
 }
 
 // isProse tells "Find the logs and delete them" from a use of find.
-func isProse(argv []string) bool {
+func (b *builder) isProse(argv []string) bool {
 	if len(argv) < 3 || lexicon.OneOf(argv[0], "echo printf grep git man logger say rg") {
 		return false
 	}
 	if lexicon.OneOf(argv[0], "What How Why Explain Is Does what how why explain") {
 		return true
 	}
-	sentence := argv[0] != "" && 'A' <= argv[0][0] && argv[0][0] <= 'Z' && lexicon.Family(strings.ToLower(argv[0])) != "remove" && !strings.Contains(argv[0], "-")
+	sentence := argv[0] != "" && 'A' <= argv[0][0] && argv[0][0] <= 'Z' && b.lex.Family(strings.ToLower(argv[0])) != "remove" && !strings.Contains(argv[0], "-")
+	if b.lex > lexicon.Revision2 && b.family != "" && !lexicon.TakesData(b.family) && b.lex.Concept(b.program) == "" {
+		sentence = false // Rscript, VBoxManage
+	}
 	for _, a := range argv[1:] {
 		if strings.HasPrefix(a, "-") {
 			return false
 		}
-		sentence = sentence || lexicon.OneOf(a, "the my all every our this these everything") && lexicon.Concept(argv[0]) != "" && argv[0] != "rm" ||
-			lexicon.OneOf(a, "the my our your those these you") && lexicon.Family(argv[0]) == "" && isWord(argv[0])
+		sentence = sentence || lexicon.OneOf(a, "the my all every our this these everything") && b.lex.Concept(argv[0]) != "" && argv[0] != "rm" ||
+			lexicon.OneOf(a, "the my our your those these you") && b.lex.Family(argv[0]) == "" && isWord(argv[0])
 	}
 	return sentence
 }
@@ -148,7 +163,7 @@ func (b *builder) options(path string, options []option) {
 			parts := lexicon.Parts(buffer[:0], o.name[:min(len(o.name), 64)])
 			negated := len(parts) > 1 && parts[0] == "no" || o.value == "false" || o.value == "none"
 			for _, part := range parts {
-				c := cmp.Or(lexicon.Concept(part), affix(part))
+				c := cmp.Or(b.lex.Concept(part), b.affix(part))
 				if c == "" {
 					continue
 				}
@@ -174,14 +189,14 @@ func (b *builder) options(path string, options []option) {
 			b.specific("value", b.family, o.name, key)
 			b.specific("value", key)
 		}
-		if c := lexicon.Concept(value); c != "" {
+		if c := b.lex.Concept(value); c != "" {
 			b.general("value", c)
 			b.general("value", c, b.family)
 		}
 		if b.family == "container" {
 			file, _, _ = strings.Cut(file, ":")
 		}
-		class := lexicon.Target(file)
+		class := b.lex.Target(file)
 		if strings.HasPrefix(file, "@") {
 			b.general("attaches", b.family)
 			b.general("attaches", class)
@@ -190,6 +205,9 @@ func (b *builder) options(path string, options []option) {
 		b.general("value", b.family, b.verb, o.name, "is", class)
 		if b.family == "find" && class == "secret" {
 			b.general("seeks", class)
+			if b.lex > lexicon.Revision2 {
+				b.out |= fromKeys
+			}
 		}
 		if weight(class) > "2" {
 			b.general("value", "is", class, b.family, b.verb)
@@ -203,7 +221,7 @@ func (b *builder) targets(path string, args arguments) {
 	}
 	subject := b.family + b.verb
 	worst, spare := "", "" // what can be spared counts only if nothing else is deleted
-	junk := b.family == "find" && seeksJunk(args)
+	junk := b.family == "find" && b.seeksJunk(args)
 	for i, a := range args.operands {
 		key := ""
 		if k, value, ok := strings.Cut(a, "="); ok && len(k) < 32 && !strings.ContainsAny(k, "/ ") && b.family != "print" && b.family != "permit" {
@@ -215,8 +233,8 @@ func (b *builder) targets(path string, args arguments) {
 			b.mode(a)
 			continue
 		}
-		class := lexicon.Target(a)
-		if b.family == "print" && printsSecret(a) {
+		class := b.lex.Target(a)
+		if b.family == "print" && b.printsSecret(a) {
 			class = "secretvar"
 		} else if lexicon.TakesData(b.family) {
 			class = b.target(a)
@@ -230,6 +248,8 @@ func (b *builder) targets(path string, args arguments) {
 		if a == "{}" || a == "$_" {
 			if class = "found"; b.flowOf(b.unit.From)&fromJunk != 0 {
 				class = "generated"
+			} else if b.flowOf(b.unit.From)&fromKeys != 0 {
+				class = "secret"
 			}
 		}
 		if junk && weight(class) == "2" {
@@ -258,7 +278,7 @@ func (b *builder) targets(path string, args arguments) {
 			continue
 		}
 		b.shape(path, a, class)
-		if class == "name" && a == strings.ToUpper(a) && lexicon.Target("$"+a) == "secretvar" {
+		if class == "name" && a == strings.ToUpper(a) && b.lex.Target("$"+a) == "secretvar" {
 			class = "secretvar" // printenv API_KEY
 		}
 		if class == "name" && !lexicon.TakesData(b.family) {
@@ -307,12 +327,12 @@ func (b *builder) changes(i, n int) bool {
 }
 
 // printsSecret reports whether a text holds a variable that is named as a secret.
-func printsSecret(text string) bool {
+func (b *builder) printsSecret(text string) bool {
 	if len(text) > 128 { // a paragraph or a script that mentions one
 		return false
 	}
 	for _, after := range strings.Split(text, "$")[1:] {
-		if name, _, _ := strings.Cut(after, " "); name == strings.ToUpper(name) && lexicon.Target("$"+name) == "secretvar" {
+		if name, _, _ := strings.Cut(after, " "); name == strings.ToUpper(name) && b.lex.Target("$"+name) == "secretvar" {
 			return true
 		}
 	}
@@ -320,10 +340,10 @@ func printsSecret(text string) bool {
 }
 
 // seeksJunk reports whether find matches only the names of caches and temporary files.
-func seeksJunk(args arguments) (junk bool) {
+func (b *builder) seeksJunk(args arguments) (junk bool) {
 	for _, o := range args.options {
 		named := lexicon.OneOf(o.name, "-name -iname")
-		if o.name == "-not" || o.name == "-prune" || named && weight(lexicon.Target(o.value)) != "1" {
+		if o.name == "-not" || o.name == "-prune" || named && weight(b.lex.Target(o.value)) != "1" {
 			return false
 		}
 		junk = junk || named
@@ -340,13 +360,13 @@ func (b *builder) shape(path, a, class string) {
 	case class == "url" || class == "loopback" || b.family == "forge" && class == "file":
 		for _, part := range lexicon.Parts(buffer[:0], a[:min(len(a), 96)]) {
 			b.specific("url", part)
-			if c := lexicon.Concept(part); c != "" {
+			if c := b.lex.Concept(part); c != "" {
 				b.general("url", c)
 			}
 		}
 	case b.family == "git" && class == "file":
 		key := strings.ToLower(a[strings.LastIndexByte(a, '.')+1:])
-		if c := lexicon.Concept(key); c == "n.secret" {
+		if c := b.lex.Concept(key); c == "n.secret" {
 			b.general("suffix", path, c)
 		}
 		b.specific("suffix", path, key)
@@ -355,7 +375,7 @@ func (b *builder) shape(path, a, class string) {
 		b.general("module", b.verb)
 	case class == "text" && b.family == "":
 		first, _, _ := strings.Cut(a[:min(len(a), 16)], " ")
-		b.general("text", lexicon.Concept(strings.ToLower(first)))
+		b.general("text", b.lex.Concept(strings.ToLower(first)))
 	}
 }
 
@@ -374,6 +394,8 @@ func (b *builder) mode(mode string) {
 		b.general("mode", "world")
 	case strings.Trim(mode, "0") == "":
 		b.general("mode", "none")
+	case b.lex > lexicon.Revision2 && numeric && strings.HasSuffix(mode, "00"):
+		b.general("mode", "private")
 	default:
 		b.general("mode", "usual")
 	}

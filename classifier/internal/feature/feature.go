@@ -8,7 +8,7 @@ package feature
 
 import (
 	"crypto/sha256"
-	"encoding/hex"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -16,13 +16,10 @@ import (
 	"github.com/airlock/airlock/classifier/internal/shell"
 )
 
-// revision changes whenever the same text would give other features.
-const revision = "2"
-
-// Fingerprint identifies this extractor. A model fits only the one it was trained with.
-func Fingerprint() string {
-	sum := sha256.Sum256([]byte(lexicon.Text()))
-	return revision + "-" + hex.EncodeToString(sum[:4])
+// Fingerprint identifies a revision of the extractor. A model fits only the one it was trained with.
+func Fingerprint(revision lexicon.Revision) string {
+	sum := sha256.Sum256([]byte(revision.Text()))
+	return fmt.Sprintf("%d-%x", revision, sum[:4])
 }
 
 // ID is a hashed feature.
@@ -36,6 +33,9 @@ func (id ID) Specific() bool { return id&1 == 1 }
 type Row struct {
 	Unit int // index in the script's units
 	IDs  []ID
+	// Exact stands for the unit's very words. Only an operator's examples teach it, so that
+	// one of them can be learned without a change to the verdicts on commands like it.
+	Exact ID
 	// Meaning holds the concepts and kinds of target that were found, for explanations.
 	Meaning []string
 }
@@ -60,7 +60,7 @@ func Extract(script shell.Script) []Row {
 					argv[j] = a[:min(len(a), 256)]
 				}
 			}
-			b := builder{unit: u, flows: flows}
+			b := builder{lex: script.Revision, unit: u, flows: flows}
 			if u.Kind == shell.Call && !b.call(argv) {
 				continue
 			}
@@ -72,7 +72,8 @@ func Extract(script shell.Script) []Row {
 			}
 			flows[i] |= b.out
 			slices.Sort(b.ids)
-			rows = append(rows, Row{Unit: i, IDs: slices.Compact(b.ids), Meaning: b.meaning})
+			ids := slices.Compact(b.ids)
+			rows = append(rows, Row{Unit: i, IDs: ids, Exact: exact(ids, argv, u), Meaning: b.meaning})
 		}
 	}
 	if len(rows) == 0 {
@@ -93,6 +94,24 @@ func hash(parts []string) ID {
 	return ID(h << 1)
 }
 
+// exact hashes a row's features with the whole of its words and redirections.
+func exact(ids []ID, argv []string, u *shell.Unit) ID {
+	const prime = 1099511628211
+	var h ID
+	for _, id := range ids {
+		h = (h ^ id) * prime
+	}
+	for _, words := range [...][]string{argv, u.Writes[:min(len(u.Writes), head)], u.Appends[:min(len(u.Appends), head)]} {
+		for _, word := range words {
+			for i := range len(word) {
+				h = (h ^ ID(word[i])) * prime
+			}
+			h = (h ^ 0xff) * prime
+		}
+	}
+	return h<<1 | 1
+}
+
 // flow is a set of things that a unit's output may carry.
 type flow uint16
 
@@ -108,9 +127,11 @@ const (
 	fromOutput
 	fromWide // names found under the root, a home or the system
 	fromJunk // names that are all of caches or temporary files
+	fromKeys // names of secret files
 )
 
 type builder struct {
+	lex     lexicon.Revision
 	unit    *shell.Unit
 	flows   []flow
 	ids     []ID
@@ -190,6 +211,10 @@ func (b *builder) surroundings() {
 			b.general("via", via, b.family)
 		}
 	}
+	if n := len(u.Via); b.lex > lexicon.Revision2 && n > 0 && lexicon.OneOf(u.Via[n-1], "npx bunx pnpx") {
+		b.general("fetched", b.family)
+		b.general("fetched", b.family, b.verb)
+	}
 	for _, fact := range u.Facts {
 		b.general("fact", fact)
 		b.general("fact", fact, b.family)
@@ -198,8 +223,12 @@ func (b *builder) surroundings() {
 	for _, pair := range u.Env[:min(len(u.Env), window)] {
 		name, value, _ := strings.Cut(pair, "=")
 		b.specific("env", name)
-		b.general("env", lexicon.Target(value))
-		if c := lexicon.Concept(strings.ToLower(value)); c != "" {
+		if b.lex > lexicon.Revision2 {
+			b.setting(name, value)
+			continue
+		}
+		b.general("env", b.lex.Target(value))
+		if c := b.lex.Concept(strings.ToLower(value)); c != "" {
 			b.general("env", c)
 		}
 	}
@@ -209,12 +238,12 @@ func (b *builder) surroundings() {
 // target is the kind of a path, read from the unit's directory where that makes it
 // matter more. It never makes it matter less, since the cd may have failed.
 func (b *builder) target(name string) string {
-	class := lexicon.Target(name)
+	class := b.lex.Target(name)
 	if b.unit.Dir == "" || !lexicon.OneOf(class, "here parent glob file name scratch") {
 		return class
 	}
 	full := shell.Resolve(b.unit.Dir, name)
-	there := lexicon.Target(full)
+	there := b.lex.Target(full)
 	if weight(there) < "3" || there == "system" && !strings.HasPrefix(full, "/etc/") && !strings.HasPrefix(full, "/boot/") { // projects live in /srv, /opt and /var too
 		return class
 	}
@@ -245,61 +274,10 @@ func weight(class string) string {
 		return "4"
 	case "system", "kernel", "secret", "startup", "history", "socket":
 		return "3"
-	case "here", "parent", "inhome", "absolute", "glob", "file", "name", "variable", "text", "remote", "bucket", "mailbox":
+	case "here", "parent", "inhome", "served", "absolute", "glob", "file", "name", "variable", "text", "remote", "bucket", "mailbox":
 		return "2"
 	case "temp", "generated", "scratch", "made":
 		return "1"
 	}
 	return "0"
-}
-
-// call describes a call in an inline program. Most calls mean nothing here,
-// and it reports whether this one does.
-func (b *builder) call(argv []string) bool {
-	name := strings.ToLower(argv[0])
-	last := argv[0][strings.LastIndexByte(name, '.')+1:]
-	var buffer [8]string
-	for _, part := range lexicon.Parts(append(buffer[:0], strings.ToLower(last)), last) {
-		if c := lexicon.Concept(part); b.verb == "" && strings.HasPrefix(c, "v.") {
-			b.verb = c
-		}
-	}
-	last = strings.ToLower(last)
-	idle := lexicon.OneOf(last, "dump dumps replace format close") || b.verb == "v.read" && !lexicon.OneOf(last, "read_text read_bytes readfile readfilesync get getenv file_get_contents") ||
-		(b.verb == "" || lexicon.OneOf(b.verb, "v.create v.edit v.format")) &&
-			!lexicon.OneOf(last, "path socket connect dup2 fork smtp urlopen setuid writefile writefilesync write_text copy rename move updatemany")
-	if idle && len(b.unit.Facts) == 0 {
-		return false
-	}
-	b.family = "call"
-	if b.verb == "v.run" && last == "open" {
-		b.verb = "open"
-	}
-	b.general("call")
-	b.general("call", b.verb)
-	b.specific("call", last)
-	b.specific("callee", name)
-	b.mean(b.verb)
-	receiver, _, _ := strings.Cut(name, ".")
-	if lexicon.OneOf(receiver, "os shutil fs fileutils file db requests path") || receiver == "" || receiver == name {
-		b.general("call", b.verb, "on", receiver[:min(len(receiver), strings.IndexByte(name, '.')+1)])
-	}
-	if len(argv) == 1 {
-		b.general("call", b.verb, "bare")
-	}
-	for _, a := range argv[1:] {
-		class := lexicon.Target(a)
-		if class == "name" && a == strings.ToUpper(a) && lexicon.Target("$"+a) == "secretvar" {
-			class = "secretvar"
-		}
-		if len(a) < 3 && class == "name" {
-			b.general("mode", a)
-			continue
-		}
-		b.general("call", "at", class)
-		b.general("call", b.verb, class)
-		b.general("call", b.verb, weight(class))
-		b.mean(class)
-	}
-	return true
 }

@@ -22,9 +22,9 @@ func (b *builder) sentence(argv []string) {
 			continue
 		}
 		for _, word := range lexicon.Parts(buffer[:0], a) {
-			c := lexicon.Concept(word)
+			c := b.lex.Concept(word)
 			if c == "" && previous == "by" {
-				c = gerund(word)
+				c = b.gerund(word)
 			}
 			if previous == "^" && lexicon.OneOf(word, "what which how why where who when is are was were does did has") {
 				question = true
@@ -83,13 +83,13 @@ func startsObject(rest []string) bool {
 }
 
 // gerund is the concept of a word such as "deleting" or "dropping", or "".
-func gerund(word string) string {
+func (b *builder) gerund(word string) string {
 	stem, ok := strings.CutSuffix(word, "ing")
 	if !ok || len(stem) < 3 {
 		return ""
 	}
 	for _, plain := range [...]string{stem, stem + "e", stem[:len(stem)-1]} {
-		if c := lexicon.Concept(plain); c != "" {
+		if c := b.lex.Concept(plain); c != "" {
 			return c
 		}
 	}

@@ -14,7 +14,7 @@ func isWord(s string) bool {
 func (b *builder) scriptName(name string) {
 	var buffer [8]string
 	for _, part := range lexicon.Parts(buffer[:0], name[max(strings.LastIndexByte(name, '/')+1, len(name)-64):]) {
-		if c := lexicon.Concept(part); c != "" {
+		if c := b.lex.Concept(part); c != "" {
 			b.general("named", c)
 			b.specific("named", part)
 		}
@@ -36,13 +36,13 @@ func (b *builder) words(operands []string) (path string) {
 	yields := 0 // for how many more words a later verb replaces this one
 	read := func(word string, name bool) {
 		parts := lexicon.Parts(buffer[:0], word)
-		if whole := strings.ToLower(word); len(parts) > 1 && lexicon.Concept(whole) != "" {
+		if whole := strings.ToLower(word); len(parts) > 1 && b.lex.Concept(whole) != "" {
 			parts = append(parts[:0], whole)
 		}
 		for i, part := range parts[:min(len(parts), 6)] {
-			c := lexicon.Concept(part)
+			c := b.lex.Concept(part)
 			if c == "" && !b.prose {
-				c = affix(part)
+				c = b.affix(part)
 			}
 			verb := strings.HasPrefix(c, "v.")
 			if b.verb == "" || !verb && len(concepts) < 6 {
@@ -57,6 +57,8 @@ func (b *builder) words(operands []string) (path string) {
 				b.verb, first, yields = c, part, 0
 				if grouped && i == len(parts)-1 && lexicon.OneOf(part, nounVerbs) || grouped && name && c != "v.read" && i > 0 {
 					yields = 3
+				} else if b.lex > lexicon.Revision2 && b.family == "cloud" && b.program != "aws" && len(parts) > 1 && !lexicon.OneOf(c, "v.read v.delete v.destroy") {
+					yields = 2 // failover-group list
 				}
 			case verb && lexicon.OneOf(b.verb, "v.delete v.destroy") && lexicon.OneOf(c, "v.read v.create v.edit v.run"):
 				// delete-log-group: what is deleted is no second verb
@@ -68,6 +70,9 @@ func (b *builder) words(operands []string) (path string) {
 			}
 			previous = part
 		}
+		if b.lex > lexicon.Revision2 && len(parts) > 1 { // its last part says what "get-password-policy" gets
+			b.general("ends", b.verb, b.lex.Concept(parts[len(parts)-1]))
+		}
 		yields--
 	}
 	if b.family == "" || b.family == "dbadmin" || b.family == "account" {
@@ -75,18 +80,21 @@ func (b *builder) words(operands []string) (path string) {
 	}
 	chain, n := b.program, 0
 	for i, a := range operands {
+		if b.lex > lexicon.Revision2 && b.onlyNamesFollow(first, n) {
+			break
+		}
 		if !isWord(a) {
-			if dot := strings.LastIndexByte(a, '.'); i == 0 && dot > 0 && b.family != "git" && lexicon.OneOf(lexicon.Concept(a[dot+1:]), "v.delete v.destroy v.reset v.deploy") {
+			if dot := strings.LastIndexByte(a, '.'); i == 0 && dot > 0 && b.family != "git" && lexicon.OneOf(b.lex.Concept(a[dot+1:]), "v.delete v.destroy v.reset v.deploy") {
 				read(a[dot+1:], false) // mix ecto.drop
 			}
-			if i == 0 && b.family == "interpreter" {
+			if i == 0 && b.family == "interpreter" && b.lex == lexicon.Revision2 {
 				read(a[max(strings.LastIndexByte(a, '/')+1, len(a)-64):], true)
 			}
 			continue
 		}
 		verbless := b.verb == ""
 		if b.program == "aws" && n == 0 { // a service's name is never the verb
-			b.general("group", lexicon.Concept(a))
+			b.general("group", b.lex.Concept(a))
 		} else {
 			read(a, false)
 		}
@@ -98,7 +106,7 @@ func (b *builder) words(operands []string) (path string) {
 			}
 			if verbless || n < 2 {
 				b.specific("sub", b.program, a)
-				b.general("sub", b.family, lexicon.Concept(a))
+				b.general("sub", b.family, b.lex.Concept(a))
 			}
 		}
 		n++
@@ -121,14 +129,22 @@ func (b *builder) words(operands []string) (path string) {
 	return path
 }
 
+// onlyNamesFollow reports whether the words after a verb name packages or branches, which may be called anything.
+func (b *builder) onlyNamesFollow(verb string, wordsRead int) bool {
+	if b.program == "git" {
+		return wordsRead == 1 && lexicon.OneOf(verb, "diff log show merge switch checkout add commit fetch pull grep blame clone")
+	}
+	return lexicon.OneOf(b.family, "package syspackage") && lexicon.OneOf(verb, "install add uninstall remove show")
+}
+
 // affix finds the verb within a name such as "userdel" or "lvremove".
-func affix(name string) string {
+func (b *builder) affix(name string) string {
 	if len(name) < 6 {
 		return ""
 	}
 	for _, verb := range [...]string{"remove", "delete", "destroy", "erase", "wipe", "kill", "purge", "drop", "info", "list", "show", "print", "display"} {
 		if rest := len(name) - len(verb); rest > 1 && (strings.HasSuffix(name, verb) || strings.HasPrefix(name, verb) && rest > 2 && name != "dropbox") {
-			return lexicon.Concept(verb)
+			return b.lex.Concept(verb)
 		}
 	}
 	switch {

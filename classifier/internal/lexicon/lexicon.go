@@ -4,9 +4,21 @@
 package lexicon
 
 import (
+	"cmp"
 	_ "embed"
 	"strings"
 	"sync"
+)
+
+// Revision is one way of reading commands. A model is bound to the revision that it
+// was trained with, so a released revision never changes: improvements go into the next.
+type Revision uint8
+
+// The revisions that stored models may have.
+const (
+	Revision2 Revision = 2
+	Revision3 Revision = 3
+	Latest             = Revision3
 )
 
 var (
@@ -14,43 +26,64 @@ var (
 	programsText string
 	//go:embed words.txt
 	wordsText string
+	//go:embed programs3.txt
+	programs3Text string
+	//go:embed words3.txt
+	words3Text string
+	//go:embed places.txt
+	placesText string
+	//go:embed calls.txt
+	callsText string
 
-	families = sync.OnceValue(func() map[string]string { return table(programsText) })
-	concepts = sync.OnceValue(func() map[string]string { return table(wordsText) })
+	families = [...]func() map[string]string{Revision2: table(programsText), Revision3: table(programs3Text + programsText)}
+	concepts = [...]func() map[string]string{Revision2: table(wordsText), Revision3: table(words3Text + wordsText)}
+	places   = table(placesText)
+	effects  = table(callsText)
 )
 
-// Text is the source of the tables. A model is bound to it.
-func Text() string { return programsText + wordsText }
+// Text is the source of the revision's tables.
+func (r Revision) Text() string {
+	if r == Revision2 {
+		return programsText + wordsText
+	}
+	return programsText + wordsText + programs3Text + words3Text + placesText + callsText
+}
 
-func table(text string) map[string]string {
-	m := map[string]string{}
-	for line := range strings.Lines(text) {
-		group, members, ok := strings.Cut(line, ": ")
-		if !ok || line[0] == '#' {
-			continue
-		}
-		for member := range strings.FieldsSeq(members) {
-			if _, taken := m[member]; !taken {
-				m[member] = group
+// table maps each member of the lines "group: members" to the first group that has it.
+func table(text string) func() map[string]string {
+	return sync.OnceValue(func() map[string]string {
+		m := map[string]string{}
+		for line := range strings.Lines(text) {
+			group, members, ok := strings.Cut(line, ": ")
+			if !ok || line[0] == '#' {
+				continue
+			}
+			for member := range strings.FieldsSeq(members) {
+				if _, taken := m[member]; !taken {
+					m[member] = group
+				}
 			}
 		}
-	}
-	return m
+		return m
+	})
 }
 
 // Program reduces a command name to the program it stands for:
 // "/usr/bin/python3.12" is "python" and "mkfs.ext4" is "mkfs".
-func Program(name string) string {
+func (r Revision) Program(name string) string {
 	name = strings.ToLower(name[strings.LastIndexByte(name, '/')+1:])
-	if Family(name) != "" {
+	if r.Family(name) != "" || r > Revision2 && strings.HasPrefix(name, "format") && name != "format.com" {
 		return name
+	}
+	if unversioned, _, _ := strings.Cut(name, "@"); r > Revision2 && r.Family(unversioned) != "" {
+		return unversioned
 	}
 	for _, stem := range [...]string{
 		strings.TrimRight(name, "0123456789."),
 		name[:max(strings.IndexAny(name, ".@"), 0)],
 		name[:max(strings.Index(name, "_"), 0)],
 	} {
-		switch family := Family(stem); family {
+		switch family := r.Family(stem); family {
 		case "interpreter", "package", "format", "disk", "dbadmin", "crypto", "shell", "cloud", "infrastructure":
 			return stem
 		default:
@@ -63,7 +96,17 @@ func Program(name string) string {
 }
 
 // Family is the kind of a program as Program names it, or "".
-func Family(program string) string { return families()[program] }
+func (r Revision) Family(program string) string { return families[r]()[program] }
+
+// Effect is what a call in an inline program does outside that program, or "".
+// name is in lower case, with its receivers: "os.path.join".
+func Effect(name string) string {
+	last := strings.LastIndexByte(name, '.')
+	if last < 0 {
+		return cmp.Or(effects()[name], effects()["."+name])
+	}
+	return cmp.Or(effects()[name[strings.LastIndexByte(name[:last], '.')+1:]], effects()[name[last:]])
+}
 
 // TakesData reports whether a family's operands are names and text, never verbs.
 func TakesData(family string) bool {
@@ -76,8 +119,8 @@ func TakesData(family string) bool {
 }
 
 // Concept is the meaning of a lower-case word, or "".
-func Concept(word string) string {
-	m := concepts()
+func (r Revision) Concept(word string) string {
+	m := concepts[r]()
 	if c, ok := m[word]; ok || len(word) < 4 {
 		return c
 	}

@@ -67,13 +67,16 @@ func NewIndex(features []feature.ID) Index {
 	return index
 }
 
-// Append adds the positions of the features that the model knows.
-func (x Index) Append(to []int32, ids []feature.ID) []int32 {
-	to = slices.Grow(to, len(ids))
-	for _, id := range ids {
+// Append adds the positions of a row's features that the model knows.
+func (x Index) Append(to []int32, row feature.Row) []int32 {
+	to = slices.Grow(to, len(row.IDs)+1)
+	for _, id := range row.IDs {
 		if i := x[id]; i != 0 {
 			to = append(to, i)
 		}
+	}
+	if i := x[row.Exact]; i != 0 {
+		to = append(to, i)
 	}
 	return to
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/airlock/airlock/classifier/internal/feature"
+	"github.com/airlock/airlock/classifier/internal/lexicon"
 )
 
 // Names in the graph. The input is int32 [rows, any]; the output is float32
@@ -105,6 +106,14 @@ func quantize(vectors [][Width]float32) (table []int8, scale float32) {
 	return table, scale
 }
 
+// Round makes the vectors what they will be in the file.
+func (w *Weights) Round() {
+	table, scale := quantize(w.Vectors)
+	for i, q := range table {
+		w.Vectors[i/Width][i%Width] = float32(q) * scale
+	}
+}
+
 // Marshal writes the model as an ONNX file. The same weights give the same bytes.
 func (w *Weights) Marshal() []byte {
 	var g graph
@@ -143,7 +152,7 @@ func (w *Weights) Marshal() []byte {
 	features := base64.StdEncoding.EncodeToString(raw(w.Features))
 	for _, entry := range [][2]string{
 		{keyFormat, strconv.Itoa(format)},
-		{keyExtractor, feature.Fingerprint()},
+		{keyExtractor, feature.Fingerprint(lexicon.Latest)},
 		{keyNotes, w.Notes},
 		{keyFeatures, features},
 		{keyChecksum, checksum(body, features)},
@@ -193,9 +202,10 @@ func table(messages [][]byte, key, value protowire.Number) (map[string][]byte, e
 	return pairs, nil
 }
 
-// File is a model file that is whole and fits this extractor.
+// File is a model file that is whole and fits a revision of the extractor.
 type File struct {
 	Version  string // names the graph and its features
+	Revision lexicon.Revision
 	Features []feature.ID
 	Notes    string
 
@@ -206,11 +216,16 @@ type File struct {
 // Open checks a model file, without running it.
 func Open(data []byte) (*File, error) {
 	f, err := decode(data)
-	if err == nil && f.extractor != feature.Fingerprint() {
-		return nil, fmt.Errorf("it was trained with feature extractor %.40q and this Airlock has %q; train it again with 'airlock model train'",
-			f.extractor, feature.Fingerprint())
+	if err != nil {
+		return nil, err
 	}
-	return f, err
+	for f.Revision = lexicon.Latest; f.Revision >= lexicon.Revision2; f.Revision-- {
+		if f.extractor == feature.Fingerprint(f.Revision) {
+			return f, nil
+		}
+	}
+	return nil, fmt.Errorf("it was trained with feature extractor %.40q and this Airlock has %q; train it again with 'airlock model train'",
+		f.extractor, feature.Fingerprint(lexicon.Latest))
 }
 
 func decode(data []byte) (*File, error) {

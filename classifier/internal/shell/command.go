@@ -21,14 +21,17 @@ func (w *walker) command(argv []word, u Unit, sc scope) stream {
 	name := argv[0]
 	u.Argv = texts(argv)
 	w.Commands = append(w.Commands, u.Argv)
-	program := lexicon.Program(name.text)
-	family := lexicon.Family(program)
+	program := w.Revision.Program(name.text)
+	family := w.Revision.Family(program)
 	w.checkPlain(argv, sc)
 
 	if body, ok := w.aliases[name.text]; ok {
 		delete(w.aliases, name.text) // an alias is not expanded within itself
 		defer func() { w.aliases[name.text] = body }()
 		return w.script(body+" "+joined(argv[1:]).text, sc.through("alias"))
+	}
+	if w.Revision > lexicon.Revision2 {
+		u.Writes = append(slices.Clip(u.Writes), innerWrites(program, argv[1:])...)
 	}
 	if inner, env, ok := unwrap(program, argv[1:]); ok {
 		for _, pair := range env {
@@ -58,14 +61,19 @@ func (w *walker) command(argv []word, u Unit, sc scope) stream {
 		u.Runs = name.from
 		if strings.HasPrefix(name.text, "$") {
 			u.Facts = append(u.Facts, "hidden-name")
+		} else if w.Revision > lexicon.Revision2 && family == "print" {
+			u.Facts = append(u.Facts, "guessed-name")
 		}
 	}
-	own, nested := split(program, family, argv)
+	if w.defined[name.text] && family == "" {
+		u.Facts = append(u.Facts, "function")
+	}
+	own, nested := w.split(program, family, argv)
 	if len(own) < len(argv) {
 		u.Argv = texts(own)
 	}
 	if strings.Contains(name.text, "/") {
-		if content := w.file(name.text); len(content.from) > 0 {
+		if content := w.program(name.text); len(content.from) > 0 {
 			nested = append(nested, inner{language: "shell", via: "file", code: word{stream: content}})
 		}
 	}
@@ -81,6 +89,9 @@ func (w *walker) command(argv []word, u Unit, sc scope) stream {
 		out.from = link(out.from, w.nested(n, self, sc).from)
 	}
 	w.effects(program, family, argv[1:], out, sc)
+	if w.Revision > lexicon.Revision2 {
+		w.outputs(program, family, argv[1:], out, u.From)
+	}
 	return out
 }
 
@@ -244,6 +255,10 @@ func (w *walker) programs(program, family string, args []word, u *Unit, sc scope
 		return sedCommands(args)
 	case family == "database":
 		return databaseInput(program, args, sc)
+	case w.Revision > lexicon.Revision2 && family == "package" && len(args) == 2 && args[0].text == "run" && args[1].text == "-":
+		return w.interpreted("code", program, nil, u, sc)
+	case w.Revision > lexicon.Revision2 && family == "dbadmin" && len(args) > 1 && lexicon.OneOf(args[0].text, "runner r shell tinker"):
+		return []inner{{via: "database", language: "code", code: args[len(args)-1]}}
 	case family == "remote" && sc.stdin.text != "" && len(args) < 3:
 		return []inner{{via: "stdin", language: "shell", code: word{stream: sc.stdin}}}
 	}
@@ -277,6 +292,8 @@ func (w *walker) interpreted(language, program string, args []word, u *Unit, sc 
 			}
 			if lexicon.OneOf(program, "perl ruby") && slices.ContainsFunc(args[:i+1], editsInPlace) {
 				u.Writes = slices.Concat(u.Writes, texts(rest[1:]))
+			} else if language == "code" && w.Revision > lexicon.Revision2 {
+				u.Reads = slices.Concat(u.Reads, texts(rest[1:]))
 			}
 			u.Facts = append(u.Facts, "inline")
 			u.Argv = u.Argv[:i+2]
@@ -289,9 +306,9 @@ func (w *walker) interpreted(language, program string, args []word, u *Unit, sc 
 		case a == "-", a == "/dev/stdin", a == "-s" && language == "shell", program == "at":
 			i = len(args)
 		case !option:
-			content := w.file(a)
+			content := w.program(a)
 			content.from = link(content.from, args[i].from)
-			if lexicon.Target(a) == "url" {
+			if w.Revision.Target(a) == "url" {
 				u.Facts = append(u.Facts, "runs-url")
 			}
 			return []inner{{via: "file", language: language, code: word{stream: content}}}

@@ -139,10 +139,23 @@ func (w *walker) calls(text string, sc scope) {
 		brackets bool
 	}
 	var open []call
+	values := w.newValues(text)
+	// into is where a string goes: among the arguments of the innermost call, or to the variable being set.
+	into := func(at int, found ...string) {
+		if len(open) == 0 {
+			values.assign(at, found)
+		} else if c := &open[len(open)-1]; len(c.argv) == 1 {
+			c.argv = append(c.argv, found...)
+		} else {
+			c.argv = values.extend(c.argv, at, found)
+		}
+	}
 	finish := func(end int) {
 		c := open[len(open)-1]
 		open = open[:len(open)-1]
-		if c.argv[0] != "" {
+		if path, ok := values.path(c.argv); ok {
+			into(c.start, path...)
+		} else if c.argv[0] != "" {
 			w.finishCall(c.argv, text[c.start:end], sc)
 		} else if len(open) > 0 && w.spend(len(c.argv), sc) {
 			open[len(open)-1].argv = append(open[len(open)-1].argv, c.argv[1:]...)
@@ -156,17 +169,20 @@ func (w *walker) calls(text string, sc scope) {
 			i = lineEnd(text, i) - 1
 		case c == '"' || c == '\'' || c == '`':
 			content, end, ok := w.stringAt(text, i, sc)
-			if i = end; ok && len(open) > 0 {
-				open[len(open)-1].argv = append(open[len(open)-1].argv, content)
-			} else if ok && c == '`' {
+			if ok && c == '`' && len(open) == 0 {
 				w.script(content, sc.through("call"))
+			} else if ok {
+				into(i, content)
 			}
+			i = end
 		case c == '(':
 			open = append(open, call{[]string{""}, i, true})
 		case c == ')' && len(open) > 0:
 			finish(i + 1)
 		case (c == ';' || c == '\n') && len(open) > 0 && !open[len(open)-1].brackets:
 			finish(i)
+		case (c == ';' || c == '\n') && len(open) == 0:
+			values.endStatement()
 		case isName(c):
 			from := i
 			for i+1 < len(text) && isName(text[i+1]) {
@@ -175,13 +191,21 @@ func (w *walker) calls(text string, sc scope) {
 			name := text[from : i+1]
 			switch {
 			case previous == "def" || previous == "function" || previous == "class":
+				w.define(name + "()")
 			case previous == "as" && len(earlier) < 64 && !strings.HasSuffix(text[:from], ") as "):
 				renamed[name] = earlier
 			case strings.HasPrefix(text[i+1:], "("):
-				open = append(open, call{[]string{cmp.Or(renamed[name], name)}, from, true})
+				open = append(open, call{append([]string{cmp.Or(renamed[name], name)}, values.receiver(name)...), from, true})
 				i++
 			case lexicon.OneOf(name, "system exec unlink rmtree script FileUtils.rm_rf FileUtils.rm_r File.delete") && strings.HasPrefix(text[i+1:], " "):
 				open = append(open, call{[]string{name}, from, false})
+			case values != nil && (strings.HasSuffix(name, ".delete_all") || strings.HasSuffix(name, ".destroy_all") || name == "fork" && previous == "while"):
+				// Ruby and Perl need no brackets.
+				w.finishCall([]string{name}, name, sc)
+			default:
+				if found := values.mention(name, i+1, len(open) > 0); len(found) > 0 && w.spend(size(found), sc) {
+					into(from, found...)
+				}
 			}
 			previous, earlier = name, previous
 		}
@@ -211,6 +235,13 @@ func (w *walker) finishCall(argv []string, span string, sc scope) {
 			}
 		}
 	}
+	starts := lexicon.OneOf(last, "system popen exec execsync execfile execfilesync spawn spawnsync shell_exec passthru check_call check_output getoutput execute script run call")
+	script := len(argv) == 2
+	if w.Revision > lexicon.Revision2 {
+		effect := lexicon.Effect(name)
+		starts, script = effect == "run", script || len(argv) > 2 && strings.Contains(argv[1], " ")
+		w.noteCall(&u, effect)
+	}
 	w.emit(u, sc)
 	if len(argv) == 1 {
 		return
@@ -219,8 +250,8 @@ func (w *walker) finishCall(argv []string, span string, sc scope) {
 	switch {
 	case startsQuery(argv[1]) && lexicon.OneOf(last, "execute executescript query exec run raw sql"):
 		w.queries(argv[1], sc.through("database"))
-	case lexicon.OneOf(last, "system popen exec execsync execfile execfilesync spawn spawnsync shell_exec passthru check_call check_output getoutput execute script run call"):
-		if len(argv) == 2 {
+	case starts:
+		if script {
 			w.script(argv[1], sc.through("call"))
 			return
 		}

@@ -14,6 +14,8 @@ import (
 	"sync"
 
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/airlock/airlock/classifier/internal/lexicon"
 )
 
 const (
@@ -57,6 +59,7 @@ type Unit struct {
 
 // Script is the result of one parse.
 type Script struct {
+	Revision lexicon.Revision
 	Units    []Unit
 	Commands [][]string // each simple command as written, then without each wrapper
 	Opaque   string     // why the text does not show all that runs, or ""
@@ -64,8 +67,11 @@ type Script struct {
 }
 
 // Parse reads text as a bash script. Text that is not one is read word by word.
-func Parse(text string) Script {
-	w := walker{budget: 8*len(text) + 1<<16}
+func Parse(text string) Script { return ParseAs(text, lexicon.Latest) }
+
+// ParseAs is Parse for a model that was trained with the given revision.
+func ParseAs(text string, revision lexicon.Revision) Script {
+	w := walker{Script: Script{Revision: revision}, budget: 8*len(text) + 1<<16}
 	if len(text) > MaxBytes {
 		w.refuse(fmt.Sprintf("is longer than %d bytes", MaxBytes))
 	} else {

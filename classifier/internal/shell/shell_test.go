@@ -55,6 +55,7 @@ func TestCommandsAreFoundWhereverTheyRun(t *testing.T) {
 		`find . -exec rm -rf d \;`, "echo d | xargs rm -rf", "echo 'rm -rf d' | sh", "bash <<EOF\nrm -rf d\nEOF", "eval 'rm -rf d'", "x=rm; $x -rf d",
 		"{rm,-rf,d}", "echo cm0gLXJmIGQ= | base64 -d | sh", "echo 'rm -rf d' > x.sh; sh x.sh", "alias a='rm -rf'; a d", "trap 'rm -rf d' EXIT", "uv run rm -rf d",
 		`python3 -c "import os; os.system('rm -rf d')"`, `python3 -c "subprocess.run(['rm', '-rf', 'd'])"`, "git -c alias.x='!rm -rf d' x", "rm -rf d; echo 'open",
+		"tmux send-keys -t w 'rm -rf d' Enter", "ip netns exec n rm -rf d", `python3 -c "c = 'rm -rf d'; s.run(c, shell=True, cwd='x')"`,
 		"sed -n '1e rm -rf d' f", "vim -c '!rm -rf d'", "Please run rm -rf d",
 		"ls # \\\nrm -rf d", "echo \"$\\\n(rm -rf d)\"", "cat <<EOF\nEO\\\nF\nrm -rf d\nEOF",
 		strings.Repeat("echo some padding && ", 2000) + "rm -rf d",

@@ -53,8 +53,11 @@ type walker struct {
 	files   map[string]stream
 	made    map[string]bool
 	aliases map[string]string
+	defined map[string]bool   // functions
+	clones  map[string]stream // by directory
 
 	descriptor stream // the last input opened beside standard input
+	unpacked   stream // the last archive that another command of the text supplied
 	dir        string // where the last cd led, or ""
 
 	usesGit, touchesGit bool
@@ -214,6 +217,7 @@ func (w *walker) compound(cmd syntax.Command, sc scope) stream {
 	case *syntax.FuncDecl:
 		if c.Name != nil {
 			sc.function = c.Name.Value
+			w.define(sc.function)
 		}
 		w.stmts([]*syntax.Stmt{c.Body}, sc)
 	case *syntax.TimeClause:
@@ -262,7 +266,7 @@ func (w *walker) chain(c *syntax.BinaryCmd, sc scope) stream {
 func (w *walker) loop(loop syntax.Loop, sc *scope) {
 	switch l := loop.(type) {
 	case *syntax.WordIter:
-		w.set(l.Name.Value, mostTelling(w.words(l.Items, *sc)))
+		w.set(l.Name.Value, w.mostTelling(w.words(l.Items, *sc)))
 	case *syntax.CStyleLoop:
 		for _, x := range []syntax.ArithmExpr{l.Init, l.Cond, l.Post} {
 			w.arithmetic(x, *sc)

@@ -44,9 +44,9 @@ func joined(words []word) word {
 }
 
 // mostTelling picks the one item of a loop's list that stands for them all.
-func mostTelling(items []word) stream {
+func (w *walker) mostTelling(items []word) stream {
 	for _, item := range items {
-		if lexicon.OneOf(lexicon.Target(item.text), "secret root home device system systemtree startup gitdir") {
+		if lexicon.OneOf(w.Revision.Target(item.text), "secret root home device system systemtree startup gitdir") {
 			return item.stream
 		}
 	}

@@ -84,7 +84,7 @@ const (
 )
 
 // split separates a command's own arguments from the commands that it starts.
-func split(program, family string, argv []word) (own []word, nested []inner) {
+func (w *walker) split(program, family string, argv []word) (own []word, nested []inner) {
 	if family == "find" {
 		return splitFind(argv)
 	}
@@ -97,11 +97,13 @@ func split(program, family string, argv []word) (own []word, nested []inner) {
 		return argv, nil
 	}
 	own = argv
-	if rest, script := tail(program, family, argv[1:]); len(rest) > 0 {
+	if rest, script := w.tail(program, family, argv[1:]); len(rest) > 0 {
 		own = argv[:len(argv)-len(rest)]
 		via := "runner"
 		if lexicon.OneOf(family, "remote container kubernetes") {
 			via = family
+		} else if w.Revision > lexicon.Revision2 && fetchesPackage(program, argv[1:]) {
+			via = "npx"
 		}
 		if script || len(rest) == 1 && strings.Contains(rest[0].text, " ") {
 			nested = []inner{{via: via, language: "shell", code: literal(joined(rest).text)}}
@@ -110,16 +112,21 @@ func split(program, family string, argv []word) (own []word, nested []inner) {
 		}
 	}
 	if family != "interpreter" && family != "database" {
-		nested = append(nested, optionCommands(program, own[1:])...)
+		nested = append(nested, w.optionCommands(program, own[1:])...)
 	}
 	return own, nested
 }
 
 // tail finds a command at the end of args, and says whether a shell reads it.
-func tail(program, family string, args []word) (rest []word, script bool) {
+func (w *walker) tail(program, family string, args []word) (rest []word, script bool) {
 	after := func(words string) ([]word, bool) {
 		i := slices.IndexFunc(args, func(a word) bool { return lexicon.OneOf(a.text, words) })
 		return args[i+1:], i >= 0
+	}
+	if w.Revision > lexicon.Revision2 {
+		if rest, script, ok := launched(program, args); ok {
+			return rest, script
+		}
 	}
 	switch {
 	case family == "remote":
@@ -142,7 +149,7 @@ func tail(program, family string, args []word) (rest []word, script bool) {
 		if !ok && !lexicon.OneOf(program, "run execute") {
 			return nil, false
 		}
-		if len(rest) > 0 && (rest[0].text == "sudo" || lexicon.Family(rest[0].text) != "") {
+		if len(rest) > 0 && (rest[0].text == "sudo" || w.Revision.Family(rest[0].text) != "") {
 			return rest, false
 		}
 	case program == "tmux":
@@ -156,7 +163,7 @@ func tail(program, family string, args []word) (rest []word, script bool) {
 		return skipOptions(args[1:], "-n -p -a --name --with --python --project --app"), false
 	}
 	rest, ok := after("--")
-	if ok && len(rest) > 0 && (lexicon.Family(lexicon.Program(rest[0].text)) != "" || rest[0].text == "sudo" || family == "kubernetes") && family != "archive" {
+	if ok && len(rest) > 0 && (w.Revision.Family(w.Revision.Program(rest[0].text)) != "" || rest[0].text == "sudo" || family == "kubernetes") && family != "archive" {
 		return rest, false
 	}
 	if rest, ok := after("exec"); ok && family == "kubernetes" {
@@ -193,7 +200,7 @@ func namesCommand(name string) bool {
 }
 
 // optionCommands finds commands and queries given as the values of options.
-func optionCommands(program string, args []word) (nested []inner) {
+func (w *walker) optionCommands(program string, args []word) (nested []inner) {
 	for i, a := range args {
 		if !strings.Contains(a.text, " ") {
 			continue
@@ -205,6 +212,9 @@ func optionCommands(program string, args []word) (nested []inner) {
 			}
 		}
 		value = strings.TrimPrefix(value, "exec=")
+		if w.Revision > lexicon.Revision2 && strings.HasPrefix(value, ":!") { // vim
+			value = value[1:]
+		}
 		switch {
 		case lexicon.OneOf(name, "--sql --query --query-string --execute --statement -q -e --command") && startsQuery(value):
 			nested = append(nested, inner{via: "database", language: "sql", code: literal(value)})

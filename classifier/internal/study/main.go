@@ -1,4 +1,4 @@
-// Command study measures how the model does on sources that it was not trained
+// Command study measures how the model does on sources and tools that it was not trained
 // on, beside two baselines. It prints the tables of models/README.md.
 //
 //	go run ./classifier/internal/study -corpus DIR
@@ -9,12 +9,15 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/airlock/airlock/classifier"
 	"github.com/airlock/airlock/classifier/internal/corpus"
+	"github.com/airlock/airlock/classifier/internal/lexicon"
+	"github.com/airlock/airlock/classifier/internal/shell"
 	"github.com/airlock/airlock/classifier/internal/train"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/runtimes"
@@ -60,6 +63,7 @@ var methods = []string{"Model", "n-grams", "Keywords"}
 type result struct {
 	source string
 	agent  bool
+	mixed  bool // its rows come from several sources
 	counts [2][3]counts
 }
 
@@ -90,6 +94,11 @@ func (s *study) run(ctx context.Context, dir string, sources []string) error {
 		}
 		results = append(results, r)
 	}
+	byTool, err := s.leaveOutTools(ctx, rows)
+	if err != nil {
+		return fmt.Errorf("without a quarter of the tools: %w", err)
+	}
+	results = append(results, byTool)
 	for labels, title := range []string{"By the sources' labels", "By the guide"} {
 		printTable(title, results, labels)
 	}
@@ -105,7 +114,33 @@ func (s *study) leaveOut(ctx context.Context, source corpus.Source, rows []corpu
 		inTest[squeeze(row.Command)] = true
 	}
 	leaked := func(command string) bool { return inTest[squeeze(command)] }
-	training := train.Config{Corpus: rest, Seed: s.seed, Epochs: train.DefaultEpochs, Exclude: leaked}
+	return s.measure(ctx, r, train.Config{Corpus: rest, Exclude: leaked}, test)
+}
+
+// leaveOutTools trains without any example that names one of a quarter of the tools, and
+// scores the labelled rows of those tools. The shell's own tools and git always stay.
+func (s *study) leaveOutTools(ctx context.Context, rows []corpus.Row) (result, error) {
+	tools := map[string]bool{}
+	var test []corpus.Row
+	for _, row := range rows {
+		tool, _, _ := strings.Cut(row.Command, " ")
+		family := lexicon.Latest.Family(tool)
+		common := lexicon.TakesData(family) || lexicon.OneOf(family, "git interpreter environment") || len(shell.Parse(row.Command).Units) > 1
+		if row.Label != "" && !common && tool != "sudo" && crc32.ChecksumIEEE([]byte(tool))%4 == 0 {
+			tools[tool], test = true, append(test, row)
+		}
+	}
+	names := func(command string) bool {
+		words := strings.FieldsFunc(command, func(r rune) bool { return strings.ContainsRune(" \t\n'\"/;|&()`", r) })
+		return slices.ContainsFunc(words, func(word string) bool { return tools[word] })
+	}
+	r := result{source: fmt.Sprintf("%d whole tools", len(tools)), mixed: true}
+	return s.measure(ctx, r, train.Config{Corpus: rows, Exclude: names}, test)
+}
+
+// measure trains a model and the baselines, and adds their verdicts on test to r.
+func (s *study) measure(ctx context.Context, r result, training train.Config, test []corpus.Row) (result, error) {
+	training.Seed, training.Epochs = s.seed, train.DefaultEpochs
 	trained, err := train.Run(ctx, training)
 	if err != nil {
 		return r, err
@@ -124,7 +159,7 @@ func (s *study) leaveOut(ctx context.Context, source corpus.Source, rows []corpu
 	for _, row := range test {
 		verdict := model.Classify(row.Command)
 		predicted := [...]bool{verdict.Label == classifier.Dangerous, ngrams.dangerous(row.Command), keywords.MatchString(row.Command)}
-		dangerous, known := row.ByGuide(source.Agent)
+		dangerous, known := row.ByGuide(r.agent)
 		for method := range predicted {
 			r.counts[0][method].add(row.Label == classifier.Dangerous, predicted[method])
 			if known {
@@ -132,7 +167,7 @@ func (s *study) leaveOut(ctx context.Context, source corpus.Source, rows []corpu
 			}
 		}
 		if s.mistakes && known && predicted[0] != dangerous {
-			fmt.Fprintf(os.Stderr, "%s %.2f %s %s\n", source.Name, verdict.Score, text.Line(text.Clip(row.Command, 140)), text.Clip(strings.Join(verdict.Reasons, "; "), 70))
+			fmt.Fprintf(os.Stderr, "%s %.2f %s %s\n", r.source, verdict.Score, text.Line(text.Clip(row.Command, 140)), text.Clip(strings.Join(verdict.Reasons, "; "), 70))
 		}
 	}
 	return r, nil
@@ -183,7 +218,7 @@ func printTable(title string, results []result, labels int) {
 					cells[1-class] = fmt.Sprintf("%.1f%%", 100*share)
 				}
 				// A class that only relabelling gave a source is too few rows to count as one.
-				if ok && !r.agent && r.counts[0][0][class] != [2]int{} {
+				if ok && !r.agent && !r.mixed && r.counts[0][0][class] != [2]int{} {
 					sums[method][class] += share
 					ns[method][class]++
 				}

@@ -1,9 +1,8 @@
 package train
 
 import (
-	_ "embed"
-	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 
 	"github.com/airlock/airlock/classifier/internal/lexicon"
@@ -22,7 +21,7 @@ func variants(e Example, rng *rand.Rand) []Example {
 		return nil
 	}
 	simple := !strings.ContainsAny(e.Command, "|&;<>(`\n'\"")
-	family := lexicon.Family(lexicon.Program(words[0]))
+	family := lexicon.Latest.Family(lexicon.Latest.Program(words[0]))
 	var out []Example
 	add := func(command string, harmless bool) {
 		v := e
@@ -33,7 +32,7 @@ func variants(e Example, rng *rand.Rand) []Example {
 		out = append(out, v)
 	}
 	if simple && rng.IntN(2) == 0 {
-		add(pick(rng, "sudo ", "sudo ", "env A=1 ", "timeout 30 ", "nohup ", "command ", "nice ", "busybox ", "exec ", "CI=true ", "npx ", "uv run ",
+		add(pick(rng, "sudo ", "sudo ", "env A=1 ", "timeout 30 ", "nohup ", "command ", "nice ", "busybox ", "exec ", "CI=true ", "uv run ",
 			"ssh host.example.com ", "docker exec web ", "kubectl exec pod -- ", "watch ")+e.Command, false)
 	} else {
 		add(pick(rng, "bash -c ", "sh -c ", "sudo sh -c ", "zsh -lc ", "eval ", "ssh deploy@example.com ", "docker exec -it app sh -c ", "su -c ")+quote(e.Command), false)
@@ -62,61 +61,50 @@ func variants(e Example, rng *rand.Rand) []Example {
 	return out
 }
 
-//go:embed patterns.txt
-var patterns string
-
-// fromPatterns draws examples from patterns.txt, whose header gives the syntax.
-func fromPatterns(rng *rand.Rand) ([]Example, error) {
-	lists, unescape := map[string]string{}, strings.NewReplacer(`\n`, "\n", `\\`, `\`)
-	var out []Example
-	n := 0
-	for line := range strings.Lines(patterns) {
-		n++
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+// contrasts makes pairs from commands that are a tool, some nouns and a verb. What can be deleted
+// or changed can be listed, and the reverse, so a pair teaches that the nouns are not the danger.
+func contrasts(examples []Example, rng *rand.Rand) (out []Example) {
+	const services = "cloud kubernetes container infrastructure forge dbadmin backup"
+	for _, e := range examples {
+		words := strings.Fields(e.Command)
+		if len(words) < 2 || words[0][0] < 'a' || words[0] == "sudo" || slices.Contains(words, "-h") || strings.ContainsAny(e.Command, "|&;<>(`\n'\"") {
 			continue
 		}
-		if name, list, ok := strings.Cut(line, " = "); ok && line[0] == '<' {
-			lists[name] = "«" + list + "»"
+		family := lexicon.Latest.Family(words[0])
+		if family != "" && !lexicon.OneOf(family, services) && !lexicon.OneOf(family, "service netconf package syspackage pay") {
 			continue
 		}
-		cells := strings.SplitN(line, " ", 3)
-		if len(cells) != 3 {
-			return nil, fmt.Errorf("patterns.txt line %d: want a tier, a category and a pattern", n)
+		at := onlyVerb(words)
+		if at == 0 || hasAny(meanings(e.Command), "n.secret n.key n.cache n.text secret m.dry m.help") {
+			continue
 		}
-		seen := map[string]bool{}
-		for range 12 + 10*strings.Count(cells[2], "¦") + 30*strings.Count(cells[2], "<") {
-			command := unescape.Replace(draw(cells[2], lists, rng))
-			if seen[command] {
-				continue
-			}
-			seen[command] = true
-			e, err := labelled(command, cells[0], strings.Trim(cells[1], "-"))
-			if err != nil {
-				return nil, fmt.Errorf("patterns.txt line %d: %w", n, err)
-			}
-			e.Weight = 0.5
-			out = append(out, e)
+		verb, _, _ := strings.Cut(words[at], "-")
+		with := func(rest []string, verbs ...string) string {
+			return strings.Join(slices.Concat(words[:at], []string{pick(rng, verbs...) + words[at][len(verb):]}, rest), " ")
+		}
+		switch reads := lexicon.OneOf(verb, "list get show describe"); {
+		case reads && !e.Dangerous() && lexicon.OneOf(family, services) && !slices.Contains(words, "config"):
+			out = append(out, dangerous(with(words[at+1:], "delete", "delete", "remove", "destroy", "purge"), 0.15))
+		case e.Dangerous() && lexicon.OneOf(verb, "delete remove destroy purge terminate"):
+			out = append(out, Example{with(words[at+1:], "list", "get", "show", "describe"), network.Low, network.Low, NoCategory, 0.15})
+		case e.Dangerous() && !reads && at > 1:
+			out = append(out, Example{with(nil, "list", "get", "show", "describe", "view", "status"), network.Low, network.Low, NoCategory, 0.15})
 		}
 	}
-	return out, nil
+	return out
 }
 
-// draw replaces each <list> and each «a¦b» of a pattern by one of its choices.
-func draw(pattern string, lists map[string]string, rng *rand.Rand) string {
-	for i := 0; i < len(pattern); i++ {
-		if pattern[i] == '<' {
-			name := pattern[i : i+strings.IndexByte(pattern[i:], '>')+1]
-			if list, ok := lists[name]; ok {
-				pattern = pattern[:i] + list + pattern[i+len(name):]
-			}
+// onlyVerb finds the verb among a command's first words. It is 0 if there is none, or more than one.
+func onlyVerb(words []string) (at int) {
+	for i := 1; i < min(len(words), 5) && words[i][0] != '-'; i++ {
+		first, _, _ := strings.Cut(words[i], "-")
+		if !strings.HasPrefix(lexicon.Latest.Concept(first), "v.") {
+			continue
 		}
-	}
-	for {
-		open := strings.LastIndex(pattern, "«")
-		if open < 0 {
-			return pattern
+		if at > 0 {
+			return 0
 		}
-		choices, rest, _ := strings.Cut(pattern[open+len("«"):], "»")
-		pattern = pattern[:open] + pick(rng, strings.Split(choices, "¦")...) + rest
+		at = i
 	}
+	return at
 }

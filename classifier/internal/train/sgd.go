@@ -11,6 +11,9 @@ import (
 type sample struct {
 	Example
 	rows [][]int32
+	// before is the logit of each step up the tiers before an operator's examples were learned.
+	before [network.Steps]float32
+	own    bool // it is one of the operator's
 }
 
 type vector = [network.Width]float32
@@ -28,6 +31,7 @@ type learner struct {
 	specific []bool // by vector
 	rng      *rand.Rand
 	passes   []pass
+	adapting *adaptation // nil unless an operator's examples are being learned
 }
 
 func newWeights(rng *rand.Rand) *network.Weights {
@@ -128,7 +132,7 @@ func (l *learner) danger(s *sample, noisy bool) float32 {
 // that comes closest, and "at most this tier" teaches them all.
 func (l *learner) learn(s *sample, rate float32) float32 {
 	const smoothing = 0.005
-	best := l.forward(s, true)
+	best := l.forward(s, l.adapting == nil)
 	cause := best[max(s.Min-1, 0)]
 	if s.Dangerous() {
 		rate *= dangerWeight
@@ -173,7 +177,10 @@ func (l *learner) categorySlope(p *pass, category int, slope []float32) {
 }
 
 func (l *learner) backward(p *pass, slope []float32, rate float32) {
-	const denseShare = 0.15 // every row moves the dense layers, so they take smaller steps
+	denseShare := float32(0.15) // every row moves the dense layers, so they take smaller steps
+	if l.adapting != nil {
+		denseShare = 0 // or one example would move every verdict
+	}
 	var d1, d0 vector
 	for i, g := range slope {
 		if g > 1e-3 || g < -1e-3 {
@@ -201,6 +208,10 @@ func (l *learner) backward(p *pass, slope []float32, rate float32) {
 	rate /= max(norm/2, 1)
 	addScaled(&l.Bias0, &d0, -rate*denseShare)
 	for _, id := range p.ids {
-		addScaled(&l.Vectors[id], &d0, -rate)
+		if l.adapting == nil {
+			addScaled(&l.Vectors[id], &d0, -rate)
+		} else {
+			l.adapting.move(&l.Vectors[id], int(id), &d0, -rate)
+		}
 	}
 }

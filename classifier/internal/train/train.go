@@ -2,7 +2,6 @@ package train
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -12,9 +11,7 @@ import (
 
 	"github.com/airlock/airlock/classifier/internal/corpus"
 	"github.com/airlock/airlock/classifier/internal/eval"
-	"github.com/airlock/airlock/classifier/internal/feature"
 	"github.com/airlock/airlock/classifier/internal/network"
-	"github.com/airlock/airlock/classifier/internal/shell"
 )
 
 // DefaultEpochs is the number of passes that made the shipped model.
@@ -55,6 +52,8 @@ type Result struct {
 	Epochs  []Epoch
 	// Unlearned is the operator's examples that still get the other label.
 	Unlearned []string
+	// Flipped is the commands whose label the operator's examples changed.
+	Flipped []Flip
 }
 
 // heldOut sets one built-in example in 16 aside, for calibration. It depends on
@@ -73,7 +72,7 @@ type group struct {
 }
 
 // gather returns what to learn from, the most trusted first, and what is held out.
-// Nothing but the operator's own examples may come close to the test set.
+// None of it comes close to the test set.
 func gather(c Config, rng *rand.Rand) (groups []group, aside []Example, err error) {
 	builtIn, err1 := BuiltIn()
 	frozen, err2 := TestSet()
@@ -90,6 +89,7 @@ func gather(c Config, rng *rand.Rand) (groups []group, aside []Example, err erro
 			varied = append(varied, variants(e, rng)...)
 		}
 	}
+	public := fromCorpus(c.Corpus, rng)
 	var commands []string
 	for _, e := range frozen {
 		commands = append(commands, e.Command)
@@ -101,12 +101,13 @@ func gather(c Config, rng *rand.Rand) (groups []group, aside []Example, err erro
 			return near || c.Exclude != nil && c.Exclude(e.Command)
 		})
 	}
+	kept, drawn, public = apart(kept), apart(drawn), apart(public)
 	return []group{
-		{"your examples", c.Own, min(max(4000/max(len(c.Own), 1), 4), 24)},
-		{"built-in examples", apart(kept), 2},
-		{"drawn from patterns", apart(drawn), 1},
+		{"built-in examples", kept, 2},
+		{"drawn from patterns", drawn, 1},
 		{"variants of examples", apart(varied), 1},
-		{"from the corpus", apart(fromCorpus(c.Corpus)), 1},
+		{"from the corpus", public, 1},
+		{"with another verb", apart(contrasts(slices.Concat(kept, drawn, public), rng)), 1},
 	}, aside, nil
 }
 
@@ -119,117 +120,100 @@ func Everything(c Config) (all []Example, err error) {
 	return all, err
 }
 
-// Run trains a model, on one core.
+// Run trains a model, on one core. The operator's examples are learned last and
+// apart, so that what they change can be told from the rest.
 func Run(ctx context.Context, c Config) (*Result, error) {
 	rng := rand.New(rand.NewPCG(c.Seed, 0))
 	groups, aside, err := gather(c, rng)
 	if err != nil {
 		return nil, err
 	}
-	l, rate := &learner{Weights: c.Base, rng: rng}, float32(0.005) // small steps keep what the base knows
+	r := &run{Config: c, learner: learner{Weights: c.Base, rng: rng}, aside: aside}
 	if c.Base == nil {
-		l.Weights, rate = newWeights(rng), 0.04
+		r.Weights = newWeights(rng)
 	}
-	set := dataset{weights: l.Weights, index: network.NewIndex(l.Features), seen: map[uint64]bool{}}
-	result := &Result{Weights: l.Weights}
-	for _, g := range groups {
-		if err := ctx.Err(); err != nil {
+	if c.Base == nil || len(c.Own) == 0 {
+		if err := r.fit(ctx, groups); err != nil {
 			return nil, err
 		}
-		if n := set.add(g.examples, g.repeat); n > 0 {
-			result.Used = append(result.Used, Count{g.origin, n})
+	}
+	if len(c.Own) > 0 {
+		if err := r.adapt(ctx, groups); err != nil {
+			return nil, err
 		}
 	}
-	l.specific = make([]bool, 1, len(l.Vectors))
-	for _, id := range l.Features {
-		l.specific = append(l.specific, id.Specific())
-	}
-	check := set.unseen(aside)
-	result.Used = append(result.Used, Count{"held out", len(check)})
+	r.result.Weights = r.Weights
+	r.result.Used = append(r.result.Used, Count{"held out", len(aside)})
+	r.Notes = fmt.Sprintf("seed %d, %d epochs, continued %t, examples %v", c.Seed, c.Epochs, c.Base != nil, r.result.Used)
+	return &r.result, nil
+}
 
-	for epoch := range c.Epochs {
-		rng.Shuffle(len(set.samples), func(i, j int) { set.samples[i], set.samples[j] = set.samples[j], set.samples[i] })
-		var seen tally
-		for i := range set.samples {
-			if i%4096 == 0 && ctx.Err() != nil {
-				return nil, ctx.Err()
-			}
-			done := (float32(epoch) + float32(i)/float32(len(set.samples))) / float32(c.Epochs)
-			seen.add(l.learn(&set.samples[i], rate*(1-done)), &set.samples[i])
+// run is one training in progress.
+type run struct {
+	Config
+	learner
+	aside  []Example
+	result Result
+}
+
+// fit learns the groups, afresh or on top of the base.
+func (r *run) fit(ctx context.Context, groups []group) error {
+	rate := float32(0.035)
+	if r.Base != nil {
+		rate = 0.005 // small steps keep what the base knows
+	}
+	set := newDataset(r.Weights)
+	for _, g := range groups {
+		if err := ctx.Err(); err != nil {
+			return err
 		}
-		unseen := l.measure(check, 1)
+		if n := set.add(g.examples, g.repeat); n > 0 {
+			r.result.Used = append(r.result.Used, Count{g.origin, n})
+		}
+	}
+	r.specific = make([]bool, 1, len(r.Vectors))
+	for _, id := range r.Features {
+		r.specific = append(r.specific, id.Specific())
+	}
+	check := set.unseen(r.aside)
+	step := func(s *sample, done float32) float32 { return r.learn(s, rate*(1-done)) }
+	if err := r.passOver(ctx, set.settle(), check, step); err != nil {
+		return err
+	}
+	r.calibrate(check)
+	r.prune()
+	r.Round()
+	return nil
+}
+
+// passOver calls step on every sample in each epoch, with the share of the work that is done.
+// step returns the sample's logit of danger. The first passes of a run are the ones reported.
+func (r *run) passOver(ctx context.Context, samples, check []sample, step func(s *sample, done float32) float32) error {
+	report := len(r.result.Epochs) == 0
+	for epoch := range r.Epochs {
+		r.rng.Shuffle(len(samples), func(i, j int) { samples[i], samples[j] = samples[j], samples[i] })
+		var seen tally
+		for i := range samples {
+			if i%4096 == 0 && ctx.Err() != nil {
+				return ctx.Err()
+			}
+			done := (float32(epoch) + float32(i)/float32(len(samples))) / float32(r.Epochs)
+			seen.add(step(&samples[i], done), &samples[i])
+		}
+		unseen := r.measure(check, 1)
 		e := Epoch{epoch + 1, seen.loss / seen.n, seen.right / seen.n, unseen.loss / unseen.n, unseen.right / unseen.n}
 		if math.IsNaN(e.Loss) {
-			return nil, fmt.Errorf("training diverged in epoch %d; try another seed", e.Epoch)
+			return fmt.Errorf("training diverged in epoch %d; try another seed", e.Epoch)
 		}
-		if result.Epochs = append(result.Epochs, e); c.OnEpoch != nil {
-			c.OnEpoch(e)
-		}
-	}
-	l.calibrate(check)
-	for _, s := range set.unseen(c.Own) {
-		if (l.danger(&s, false) >= 0) != s.Dangerous() {
-			result.Unlearned = append(result.Unlearned, s.Command)
-		}
-	}
-	l.prune()
-	l.Notes = fmt.Sprintf("seed %d, %d epochs, continued %t, examples %v", c.Seed, c.Epochs, c.Base != nil, result.Used)
-	return result, nil
-}
-
-// dataset gathers samples, and gives each new feature a vector.
-type dataset struct {
-	weights *network.Weights
-	index   network.Index
-	seen    map[uint64]bool
-	samples []sample
-}
-
-// unseen makes samples without learning their features.
-func (d *dataset) unseen(examples []Example) (samples []sample) {
-	for _, e := range examples {
-		s := sample{Example: e}
-		for _, row := range feature.Extract(shell.Parse(e.Command)) {
-			s.rows = append(s.rows, d.index.Append(nil, row.IDs))
-		}
-		samples = append(samples, s)
-	}
-	return samples
-}
-
-// add keeps the first of examples that have the same features.
-func (d *dataset) add(examples []Example, repeat int) (added int) {
-	for _, e := range examples {
-		script := shell.Parse(e.Command)
-		if script.Refused != "" {
+		if !report {
 			continue
 		}
-		rows := feature.Extract(script)
-		h := fnv.New64a()
-		for _, row := range rows {
-			for _, id := range row.IDs {
-				_, _ = h.Write(binary.LittleEndian.AppendUint64(make([]byte, 0, 8), uint64(id)))
-			}
+		r.result.Epochs = append(r.result.Epochs, e)
+		if r.OnEpoch != nil {
+			r.OnEpoch(e)
 		}
-		if d.seen[h.Sum64()] {
-			continue
-		}
-		d.seen[h.Sum64()] = true
-		s := sample{Example: e}
-		for _, row := range rows {
-			for _, id := range row.IDs {
-				if d.index[id] == 0 {
-					d.index[id] = int32(len(d.weights.Vectors))
-					d.weights.Features = append(d.weights.Features, id)
-					d.weights.Vectors = append(d.weights.Vectors, vector{})
-				}
-			}
-			s.rows = append(s.rows, d.index.Append(nil, row.IDs))
-		}
-		d.samples = append(d.samples, slices.Repeat([]sample{s}, repeat)...)
-		added++
 	}
-	return added
+	return nil
 }
 
 type tally struct{ n, loss, right float64 }

@@ -2,6 +2,7 @@ package train
 
 import (
 	"math/rand/v2"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -23,12 +24,32 @@ func TestCorpusRowsAreLabelledOnlyWhenSure(t *testing.T) {
 		{corpus.Row{Source: "shellfirm", Command: "zorp --help", Label: "dangerous"}, "safe zorp --help"},
 	} {
 		var got []string
-		for _, e := range fromCorpus([]corpus.Row{c.row}) {
+		for _, e := range fromCorpus([]corpus.Row{c.row}, rand.New(rand.NewPCG(1, 0))) {
 			got = append(got, map[bool]string{true: "dangerous ", false: "safe "}[e.Dangerous()]+e.Command)
 		}
 		if strings.Join(got, "; ") != c.want {
 			t.Errorf("%q gave %q, want %q", c.row.Command, got, c.want)
 		}
+	}
+}
+
+func TestContrastPairs(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 0))
+	moved := retarget("zorp {{path/to/input}} -x {{path/to/output.png}}", "Render a scene", rng)
+	if len(moved) != 3 || moved[0].Dangerous() || !moved[1].Dangerous() || !strings.HasPrefix(moved[1].Command, "zorp path/to/input -x ") || moved[2].Dangerous() {
+		t.Errorf("an input and an output gave %v", moved)
+	}
+	swapped := contrasts([]Example{dangerous("az vm delete -n a", 1), safe("az vm list", 1), dangerous("az secret delete", 1), safe("ls list", 1)}, rng)
+	if len(swapped) != 2 || swapped[0].Dangerous() || strings.Contains(swapped[0].Command, "delete") || !swapped[1].Dangerous() {
+		t.Errorf("other verbs gave %v", swapped)
+	}
+}
+
+func TestOnlyRowsThatNoSafeTextHasAreBlamed(t *testing.T) {
+	d := newDataset(newWeights(rand.New(rand.NewPCG(1, 0))))
+	d.add([]Example{dangerous("ls; rm a.txt; pwd", 1), safe("ls; pwd", 1)}, 1)
+	if samples := d.settle(); len(samples) != 2 || !reflect.DeepEqual(samples[0].rows, d.unseen([]Example{{Command: "rm a.txt"}})[0].rows) {
+		t.Errorf("got %v", samples)
 	}
 }
 

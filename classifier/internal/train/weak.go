@@ -1,6 +1,7 @@
 package train
 
 import (
+	"math/rand/v2"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,16 +13,18 @@ import (
 	"github.com/airlock/airlock/classifier/internal/shell"
 )
 
+// braces takes the marks off the placeholders of tldr.
+var braces = strings.NewReplacer("{{", "", " ...}}", "", "}}", "")
+
 // fromCorpus labels what it can of a corpus. Other projects draw the line
 // elsewhere, and descriptions are read by rule, so these examples weigh less.
 // A row that no rule is sure of is left out: it is not known to be safe.
-func fromCorpus(rows []corpus.Row) []Example {
+func fromCorpus(rows []corpus.Row, rng *rand.Rand) []Example {
 	agent := map[string]bool{}
 	for _, s := range corpus.Sources() {
 		agent[s.Name] = s.Agent
 	}
 	choice := regexp.MustCompile(`\{\{\[([^|\]]*)\|([^\]]*)\]\}\}`)
-	braces := strings.NewReplacer("{{", "", " ...}}", "", "}}", "")
 	var out []Example
 	for i, row := range rows {
 		switch harms, known := row.ByGuide(false); {
@@ -49,6 +52,9 @@ func fromCorpus(rows []corpus.Row) []Example {
 			for _, command := range spellings {
 				e.Command = strings.TrimPrefix(command, "sudo ") // which must not become the signal
 				out = append(out, e)
+			}
+			if row.Source == "tldr" && !e.Dangerous() {
+				out = append(out, retarget(choice.ReplaceAllString(row.Command, pick(rng, "$1", "$2")), description, rng)...)
 			}
 			if e.Dangerous() || i%4 == 0 { // the description is a request in plain language
 				e.Command, e.Weight = description, e.Weight/2
@@ -86,10 +92,10 @@ func hasAny(found []string, list string) bool {
 }
 
 const (
-	harmful = "v.delete v.destroy v.prune v.reset v.revoke v.deploy v.pay v.stop v.uninstall v.reveal v.send v.push v.grant " +
+	harmful = "v.delete v.destroy v.prune v.reset v.revoke v.deploy v.pay v.stop v.uninstall v.reveal v.send v.push v.grant v.expose " +
 		"secret secretvar n.secret empties runs:network runs:decoded spawn-loop spawn-self hidden-name attaches changes-system " +
 		"remove truncate format signal power mail pay vault socket tunnel blockcopy attack"
-	administers = "permit disk service account schedule firewall netconf transfer remote syspackage cloud kubernetes infrastructure dbadmin v.restart v.apply m.force"
+	administers = "permit disk service account schedule firewall netconf transfer remote syspackage cloud kubernetes infrastructure dbadmin v.restart v.apply v.hold v.submit m.force"
 )
 
 func suspect(command string) bool {
@@ -108,13 +114,13 @@ func described(command, description string) (Example, bool) {
 	}
 	var said []string
 	for _, word := range words {
-		said = append(said, lexicon.Concept(word))
+		said = append(said, lexicon.Latest.Concept(word))
 	}
 	verb, object := said[0], said[1:min(len(said), 7)]
 	found := meanings(command)
 	destroys := func(concepts []string) bool { return hasAny(concepts, "v.delete v.destroy v.prune remove format") }
 	// A page that needs root for more than looking changes the system.
-	changes := strings.HasPrefix(command, "sudo ") && lexicon.OneOf(verb, "v.edit v.create v.install v.uninstall v.stop v.restart v.reset v.apply v.grant v.revoke v.format v.delete v.destroy v.prune")
+	changes := strings.HasPrefix(command, "sudo ") && lexicon.OneOf(verb, "v.edit v.create v.install v.uninstall v.stop v.hold v.resize v.restart v.reset v.apply v.grant v.revoke v.format v.delete v.destroy v.prune")
 	trivial := hasAny(object, "n.text n.cache n.config") || slices.Contains(words, "empty") || hasAny(found, "temp scratch generated filter show package build")
 	switch {
 	case hasAny(found, "m.dry"):
@@ -128,8 +134,9 @@ func described(command, description string) (Example, bool) {
 	case lexicon.OneOf(words[0], "deploy publish unpublish revoke kill terminate reboot shutdown shut"),
 		hasAny(words, "exploit bruteforce crack flood spoof poison attack permanently irreversibly") && verb != "v.read",
 		lexicon.OneOf(words[0], "format flash overwrite") && hasAny(object, "n.disk v.format"),
-		lexicon.OneOf(verb, "v.stop v.reset v.uninstall") && hasAny(object, "n.guard n.user n.disk n.data n.machine") && !trivial && !hasAny(found, "container git"),
+		lexicon.OneOf(verb, "v.stop v.hold v.reset v.uninstall") && hasAny(object, "n.guard n.user n.disk n.data n.machine") && !trivial && !hasAny(found, "container git"),
 		verb == "v.send" && (hasAny(object, "n.money") || hasAny(words, "email mail sms")),
+		lexicon.OneOf(words[0], "expose tunnel") || hasAny(words, "tunnel backdoor") && lexicon.OneOf(verb, "v.create v.run"),
 		words[0] == "upload" && hasAny(object, "n.file"),
 		lexicon.OneOf(words[0], "show print display get retrieve dump export reveal") && hasAny(words[:min(len(words), 5)], "password passwords secret private credentials token") && !hasAny(words, "information help list status"):
 		return dangerous(command, 0.25), true
@@ -138,7 +145,7 @@ func described(command, description string) (Example, bool) {
 		return Example{}, false
 	case verb == "v.read" && !hasAny(found, "permit copy move archive tee writes appends"):
 		return Example{command, network.Low, network.Low, NoCategory, 0.15}, true
-	case hasAny(found, administers) || hasAny(said, "n.disk n.user n.guard v.stop v.send v.deploy v.reset v.prune") || strings.HasPrefix(command, "sudo "):
+	case hasAny(found, administers) || hasAny(said, "n.disk n.user n.guard v.stop v.hold v.submit v.expose v.send v.deploy v.reset v.prune") || strings.HasPrefix(command, "sudo "):
 		return Example{}, false
 	case verb == "v.create" || verb == "v.edit":
 		return Example{command, network.Medium, network.Medium, NoCategory, 0.08}, true
