@@ -154,7 +154,9 @@ func (w *walker) calls(text string, sc scope) {
 		c := open[len(open)-1]
 		open = open[:len(open)-1]
 		if path, ok := values.path(c.argv); ok {
-			into(c.start, path...)
+			if w.spend(size(path), sc) {
+				into(c.start, path...)
+			}
 		} else if c.argv[0] != "" {
 			w.finishCall(c.argv, text[c.start:end], sc)
 		} else if len(open) > 0 && w.spend(len(c.argv), sc) {

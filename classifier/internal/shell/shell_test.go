@@ -102,6 +102,7 @@ func TestLimitsRefuse(t *testing.T) {
 		"evals":         strings.Repeat("eval ", n) + "a",
 		"doubling":      "a=xx;" + strings.Repeat("a=$a$a;", 60),
 		"braces":        "echo " + strings.Repeat("a", n) + "{" + strings.Repeat(",", n) + "}",
+		"joined paths":  `python3 -c "` + strings.Repeat("path.join('a',", n) + `"`,
 		"own file":      "echo 'sh x; sh x' > x; sh x",
 		"arguments":     "a='" + strings.Repeat("x ", n) + "'; echo" + strings.Repeat(" $a", 100),
 	} {
