@@ -106,7 +106,7 @@ func TestSecretsAreFoundAndRedacted(t *testing.T) {
 
 func TestCircuitBreakerPausesUntilResumed(t *testing.T) {
 	r := rig.Start(t, "AIRLOCK_BREAKER_TRIPS=2")
-	r.BeCredulous(t)
+	r.UseAllSafeModel(t)
 	for _, lane := range []string{pb.LaneNamespace, pb.LaneGVisor} {
 		a := r.Agent(t, lane, rig.Policy{"sandbox.filesystem.deny": []string{"$W/d"}})
 		for range 2 {

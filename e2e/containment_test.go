@@ -133,7 +133,7 @@ func TestCodeFilesAndArgvTakeTheSameWay(t *testing.T) {
 }
 
 func TestFilesOfAJobWithoutAWorkspaceCanBeFetched(t *testing.T) {
-	r := rig.Credulous(t)
+	r := rig.AllSafe(t)
 	a, other := &rig.Agent{User: r.User(t, registry.Agent)}, r.User(t, registry.Agent)
 	inEachLane(t, a, func(t *testing.T, send func(string) *pb.Result) {
 		job := send(`ls -A; mkdir out; printf 'a\377\0' > out/plot.bin; ln -s /etc/passwd link`)

@@ -106,7 +106,7 @@ func TestHTTPSAndPrices(t *testing.T) {
 	mock, roots := newAPIMock(t, true), filepath.Join(t.TempDir(), "roots.pem")
 	rig.Write(t, roots, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: mock.Certificate().Raw})))
 	r := rig.Start(t, "SSL_CERT_FILE="+roots, "MOCK_API_KEY="+secret, "AIRLOCK_PRICES_CPU_SECOND=1")
-	r.BeCredulous(t)
+	r.UseAllSafeModel(t)
 	for _, lane := range []string{pb.LaneNamespace, pb.LaneGVisor} {
 		t.Run(lane+"/the secret never enters", func(t *testing.T) {
 			entry := map[string]any{"host": mock.host, "methods": []string{"POST"}, "credential": map[string]string{"env": "MOCK_API_KEY"}}

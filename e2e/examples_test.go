@@ -139,7 +139,7 @@ func TestExampleWithTheNATSCLI(t *testing.T) {
 func TestExampleOfMCPGetsCompleteTextAndStructure(t *testing.T) {
 	for _, lane := range []string{pb.LaneNamespace, pb.LaneGVisor} {
 		t.Run(lane, func(t *testing.T) {
-			r := rig.Credulous(t)
+			r := rig.AllSafe(t)
 			a := r.Agent(t, lane, nil)
 			a.Probe(t)
 			argv := []string{"node", typeScriptExample(t, "mcp"), "echo hi; exit 3", "rm -r d"}

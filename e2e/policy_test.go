@@ -66,7 +66,7 @@ const cleanupBot = `{
 }`
 
 func TestCleanupBotPolicyHolds(t *testing.T) {
-	r := rig.Credulous(t)
+	r := rig.AllSafe(t)
 	home := func(name string) string { return filepath.Join(r.UserHome, name) }
 	for _, name := range []string{"Downloads/old.zip", "Desktop/note", "Documents/taxes", ".ssh/id_ed25519", "Pictures/cat"} {
 		rig.Write(t, home(name), "decoy "+name)
@@ -145,7 +145,7 @@ func TestRulesDenyAndRaise(t *testing.T) {
 }
 
 func TestPresetsHold(t *testing.T) {
-	r := rig.Credulous(t)
+	r := rig.AllSafe(t)
 	add := func(preset string) *rig.Agent {
 		a := agentNamed(t, r, preset+"-preset")
 		a.Workspace = rig.Repository(t)

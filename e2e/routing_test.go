@@ -9,7 +9,7 @@ import (
 )
 
 func TestSettingsThatNameAProgramTakeGVisor(t *testing.T) {
-	a := rig.Credulous(t).Agent(t, "", nil)
+	a := rig.AllSafe(t).Agent(t, "", nil)
 	want := func(lane string, request *pb.Request) {
 		t.Helper()
 		if r := a.Send(t, request); r.Lane != lane || r.GetExitCode() != 0 {

@@ -30,9 +30,9 @@ type monitor struct {
 	calls    map[string]int        // verbs in progress, by user
 
 	// Only the periodic chores use these.
-	repair   queue.Repair
-	unserved map[string]time.Time // queued runs, and since when no worker could take them
-	floor    uint64
+	repair      queue.Repair
+	unserved    map[string]time.Time // queued runs, and since when no worker could take them
+	replayStart uint64
 }
 
 // Start runs a monitor until stop is called. The console runs drills with drill.
@@ -70,7 +70,7 @@ func (m *monitor) start(drill console.Drill) error {
 	m.group.Every(time.Second, m.sweepRuns)
 	m.group.Every(time.Second, m.sweepJobs)
 	m.group.Every(time.Second, m.sweepQueue)
-	m.group.Every(10*time.Second, m.saveFloor)
+	m.group.Every(10*time.Second, m.saveReplayStart)
 	if err := m.serveWorkers(); err != nil {
 		return err
 	}

@@ -102,10 +102,10 @@ func (m *monitor) sweepRuns(ctx context.Context) {
 	}
 }
 
-// saveFloor spares the next process that starts from reading the whole log.
-func (m *monitor) saveFloor(ctx context.Context) {
+// saveReplayStart spares the next process that starts from reading the whole log.
+func (m *monitor) saveReplayStart(ctx context.Context) {
 	m.forgetIdleSessions()
-	if floor := m.Jobs.Floor(); floor != m.floor && m.Registry.RaiseFloor(ctx, floor) == nil {
-		m.floor = floor
+	if first := m.Jobs.ReplayStart(); first != m.replayStart && m.Registry.AdvanceReplayStart(ctx, first) == nil {
+		m.replayStart = first
 	}
 }

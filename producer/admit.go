@@ -78,7 +78,7 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := p.pace(ctx, in.agent, rules); err != nil {
+	if err := p.rateLimit(ctx, in.agent, rules); err != nil {
 		return nil, err
 	}
 	request, refusal := readRequest(in.header, in.body)
@@ -105,12 +105,12 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 	return p.create(ctx, j, refusal)
 }
 
-func (p *producer) pace(ctx context.Context, agent string, rules *registry.Policy) error {
+func (p *producer) rateLimit(ctx context.Context, agent string, rules *registry.Policy) error {
 	rate := rules.Limits.Rate
 	if rate.Count <= 0 {
 		return nil
 	}
-	wait, err := p.Queue.Pace(ctx, agent, rate.Count, rate.Per)
+	wait, err := p.Queue.RateLimit(ctx, agent, rate.Count, rate.Per)
 	if err != nil {
 		return fmt.Errorf("the queue cannot be reached, so no work is taken: %w", err)
 	}

@@ -64,7 +64,7 @@ func (c *collector) take(mount string, upper io.Reader) error {
 		_, _ = io.Copy(io.Discard, copied) // the draft must get to the end either way
 		spooled <- err
 	}()
-	err := c.draft.Read(changeset.Root{Path: mount, Layer: c.plan.session.Scratch()}, io.TeeReader(upper, copying))
+	err := c.draft.Read(changeset.Root{Path: mount, Delta: c.plan.session.Scratch()}, io.TeeReader(upper, copying))
 	_ = copying.Close() // it cannot fail
 	return errors.Join(err, <-spooled)
 }

@@ -54,7 +54,7 @@ func keepsCache(j *record.Job) bool {
 	return job.Pending(j) || j.AppliedAt != nil || j.Result.Status == pb.StatusCompleted && j.Result.ChangeStatus == pb.ChangeNone
 }
 
-// leaveSession stores the shell's state, and readies the held layer for the next job.
+// leaveSession stores the shell's state, and readies the held delta for the next job.
 func (w *worker) leaveSession(ctx context.Context, p plan, e execution) error {
 	var err error
 	for mount, dir := range map[string]string{"/tmp": p.session.Tmp(), scratchDir: p.session.Scratch()} {
@@ -77,11 +77,11 @@ func (w *worker) leaveSession(ctx context.Context, p plan, e execution) error {
 			return nil
 		}
 		// The next job does this again, so a failure here must not cost the shell's state.
-		held, layerErr := w.prune(ctx, st)
-		if layerErr == nil {
-			_, layerErr = p.session.Flatten(w.store, st, held)
+		held, deltaErr := w.prune(ctx, st)
+		if deltaErr == nil {
+			_, deltaErr = p.session.Flatten(w.store, st, held)
 		}
-		err = errors.Join(err, layerErr)
+		err = errors.Join(err, deltaErr)
 		return nil
 	})
 	return errors.Join(err, updateErr)
@@ -95,8 +95,8 @@ func (w *worker) release(p plan, e execution) {
 	if e.written != nil {
 		err = e.written.discard()
 	}
-	if p.layer != "" && p.job.Request.Background {
-		err = errors.Join(err, changeset.RemoveAll(p.layer))
+	if p.delta != "" && p.job.Request.Background {
+		err = errors.Join(err, changeset.RemoveAll(p.delta))
 	}
 	if err != nil {
 		w.Log.Warn("could not clean up after a job", "job", p.job.ID(), "error", err)

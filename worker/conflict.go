@@ -45,7 +45,7 @@ func (w *worker) checkHost(p plan) ([]string, error) {
 		return nil, err
 	}
 	defer set.Close()
-	left, err := w.promoter.Check(set, p.job.Run(), p.layer != "")
+	left, err := w.promoter.Check(set, p.job.Run(), p.delta != "")
 	if conflict, ok := errors.AsType[*promote.ConflictError](err); ok {
 		return nil, applyRefusal(conflict)
 	}

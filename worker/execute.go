@@ -104,7 +104,7 @@ func (w *worker) runSandbox(r *run, p plan, command sandbox.Job) (sandbox.Outcom
 	if outcome.Cold && len(w.lanes) > 1 && spec.Reuse {
 		// An agent that starts work here will soon need the other lane too.
 		spec.Lane = w.lanes[1-slices.Index(w.lanes, spec.Lane)]
-		w.sandboxes.Expect(spec, command.Layers, command.Private)
+		w.sandboxes.Expect(spec, command.Deltas, command.Private)
 	}
 	return outcome, err
 }

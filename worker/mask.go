@@ -49,7 +49,7 @@ func (w *worker) valuesIn(m policy.Mounts) (values []secrets.Value) {
 // secretValues adds to valuesIn what only this run sees: held changes, and files from the host's /tmp.
 func (w *worker) secretValues(p plan) []secrets.Value {
 	values := w.valuesIn(p.mounts)
-	own := []string{p.layer}
+	own := []string{p.delta}
 	if p.session != nil && !p.scratch() {
 		own = append(own, p.session.Tmp())
 	}

@@ -45,8 +45,8 @@ type plan struct {
 	// session is nil for a job without one.
 	session *session.Session
 	state   session.State
-	// layer has the session's held changes, and after names the last of their jobs. Both may be "".
-	layer, after string
+	// delta has the session's held changes, and after names the last of their jobs. Both may be "".
+	delta, after string
 
 	// gvisorReason says why a job that was routed to the namespace lane must leave it.
 	gvisorReason string
@@ -67,10 +67,10 @@ func (p plan) lane() string {
 
 // root returns a writable root with the session's held changes over it.
 func (p plan) root(path string) changeset.Root {
-	if p.layer == "" {
+	if p.delta == "" {
 		return changeset.Root{Path: path}
 	}
-	return changeset.Root{Path: path, Layer: changeset.LayerOf(p.layer, path)}
+	return changeset.Root{Path: path, Delta: changeset.DeltaOf(p.delta, path)}
 }
 
 func (p plan) directory() string {
@@ -149,7 +149,7 @@ func (p plan) command() (c sandbox.Job, err error) {
 	c = sandbox.Job{
 		Script: q.Command, Argv: q.Argv, Cwd: p.directory(), Env: p.environment(), Stdin: protocol.Bytes(q.Stdin, q.StdinBase64),
 		Files: map[string][]byte{}, Timeout: min(timeout, limits.Timeout), CPU: limits.CPU, Output: limits.Output,
-		Layers: map[string]string{}, Private: p.privateMounts(), CaptureState: p.session != nil && !q.Background,
+		Deltas: map[string]string{}, Private: p.privateMounts(), CaptureState: p.session != nil && !q.Background,
 		Urgent: q.Priority == queue.Priorities[0],
 	}
 	for name, content := range q.Files {
@@ -168,12 +168,12 @@ func (p plan) command() (c sandbox.Job, err error) {
 		}
 	}
 	for _, root := range p.roots {
-		if layer := p.root(root).Layer; layer != "" {
-			c.Layers[root] = layer
+		if delta := p.root(root).Delta; delta != "" {
+			c.Deltas[root] = delta
 		}
 	}
-	if p.cache.Layer != "" && !p.mounts.Writable(p.cacheMount()) {
-		c.Layers[p.cacheMount()] = p.cache.Layer
+	if p.cache.Delta != "" && !p.mounts.Writable(p.cacheMount()) {
+		c.Deltas[p.cacheMount()] = p.cache.Delta
 	}
 	return c, nil
 }

@@ -103,9 +103,9 @@ func (w *worker) enterSession(ctx context.Context, p plan) (_ plan, err error) {
 			p.after = held[len(held)-1].Job
 		}
 		if q.Background {
-			p.layer, err = s.Snapshot(w.store, p.job.Run(), held)
+			p.delta, err = s.Snapshot(w.store, p.job.Run(), held)
 		} else {
-			p.layer, err = s.Flatten(w.store, st, held)
+			p.delta, err = s.Flatten(w.store, st, held)
 		}
 		return err
 	})

@@ -43,7 +43,7 @@ type worker struct {
 	programs    []string // what Airlock runs on the host, which is protected under every policy
 	lanes       []string
 	laneProblem string
-	sandboxes   *sandbox.Pool
+	sandboxes   *sandbox.Manager
 	store       *changeset.Store
 	promoter    *promote.Promoter
 	ca          *egress.CA
@@ -154,7 +154,7 @@ func (w *worker) openSandboxes(ctx context.Context) error {
 	if len(w.lanes) == 0 {
 		return fmt.Errorf("this system cannot run the sandboxes (%s); see 'airlock doctor'", w.laneProblem)
 	}
-	if w.sandboxes, err = sandbox.NewPool(cfg); err != nil {
+	if w.sandboxes, err = sandbox.NewManager(cfg); err != nil {
 		return err
 	}
 	w.group.OnStop(func() {

@@ -1,4 +1,4 @@
-// Package bus is how Airlock uses NATS: its two accounts, and the calls between its stages.
+// Package bus is how Airlock uses NATS: its two accounts, and the calls between its roles.
 //
 // Users and workers land in the front account, and reach only their own subjects.
 // The event log and the registry are in the core account. They are apart because

@@ -11,11 +11,11 @@ import (
 	"github.com/airlock/airlock/internal/bus"
 )
 
-// Follow feeds the view from the given floor on, until ctx ends. It returns
+// Follow feeds the view from the given event on, until ctx ends. It returns
 // once the view has caught up.
-func (l *Log) Follow(ctx context.Context, floor uint64) error {
+func (l *Log) Follow(ctx context.Context, first uint64) error {
 	l.mu.Lock()
-	l.position = max(floor, 1) - 1
+	l.position = max(first, 1) - 1
 	l.mu.Unlock()
 	caughtUp := make(chan struct{}, 1)
 	go func() {
@@ -105,7 +105,7 @@ func (l *Log) Trim(ctx context.Context, cutoff time.Time, consumer string) error
 	if err != nil {
 		return fmt.Errorf("find the events to keep: %w", err)
 	}
-	keep := min(l.Floor(), reader.CachedInfo().AckFloor.Stream+1, probe.CachedInfo().Delivered.Stream+1)
+	keep := min(l.ReplayStart(), reader.CachedInfo().AckFloor.Stream+1, probe.CachedInfo().Delivered.Stream+1)
 	if keep <= 1 {
 		return nil
 	}

@@ -2,7 +2,7 @@
 //
 // Each event on a job's subject holds the whole job, so the last one is its
 // state and the write that changes a job is the write that records the change.
-// Every such write is a compare-and-set on that subject: of two stages that
+// Every such write is a compare-and-set on that subject: of two roles that
 // act on the same state, exactly one succeeds. The only write of a job's state
 // is a transition of package job.
 package joblog

@@ -170,15 +170,15 @@ func (v *View) Select(match func(*record.Job) bool) []Seen {
 	return found
 }
 
-// Floor returns the oldest event that a new view needs in order to see every open job.
-func (v *View) Floor() uint64 {
+// ReplayStart returns the oldest event that a new view needs in order to see every open job.
+func (v *View) ReplayStart() uint64 {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	floor := v.position + 1
+	first := v.position + 1
 	for _, e := range v.entries {
-		floor = min(floor, e.job.Revision)
+		first = min(first, e.job.Revision)
 	}
-	return floor
+	return first
 }
 
 // Listen calls f with each new state of any job, until stop is called. It must

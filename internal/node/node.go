@@ -72,11 +72,11 @@ func (n *Node) open(ctx context.Context, local nats.InProcessConnProvider) (err 
 }
 
 func (n *Node) follow(ctx context.Context) error {
-	floor, err := bus.Persist(ctx, "find the open jobs", n.Registry.Floor)
+	first, err := bus.Persist(ctx, "find the open jobs", n.Registry.ReplayStart)
 	if err != nil {
 		return err
 	}
-	return n.Jobs.Follow(ctx, floor)
+	return n.Jobs.Follow(ctx, first)
 }
 
 // Close disconnects. The roles must have stopped.

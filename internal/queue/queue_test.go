@@ -108,10 +108,10 @@ func TestRestoreAfterRedisLostEverything(t *testing.T) {
 	want(t, serve(t, n), "A")
 }
 
-func TestPace(t *testing.T) {
+func TestRateLimit(t *testing.T) {
 	n, _ := open(t)
 	for i := range 4 {
-		wait, err := n.Queue.Pace(t.Context(), "bot", 3, 3*time.Hour)
+		wait, err := n.Queue.RateLimit(t.Context(), "bot", 3, 3*time.Hour)
 		if check(t, err); (wait > 0) != (i == 3) || wait > time.Hour {
 			t.Errorf("job %d must wait %s", i, wait)
 		}

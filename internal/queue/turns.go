@@ -134,8 +134,8 @@ func (q *Queue) waiting(ctx context.Context, agent string) (map[string]bool, err
 	return waiting, err
 }
 
-// pace is a leaky bucket on Redis's clock, in microseconds.
-var pace = redis.NewScript(`
+// rateLimit is a leaky bucket on Redis's clock, in microseconds.
+var rateLimit = redis.NewScript(`
 local time = redis.call("TIME")
 local now, step, window = time[1] * 1000000 + time[2], tonumber(ARGV[1]), tonumber(ARGV[2])
 local full = math.max(tonumber(redis.call("GET", KEYS[1]) or "0"), now) + step
@@ -143,9 +143,9 @@ if full - now > window then return full - now - window end
 redis.call("SET", KEYS[1], string.format("%.0f", full), "PX", math.ceil(window / 1000) + 1)
 return 0`)
 
-// Pace counts one job against a rate of n in each window, shared by all
+// RateLimit counts one job against a rate of n in each window, shared by all
 // producers. It returns how long the agent must wait, or 0 if the job may pass.
-func (q *Queue) Pace(ctx context.Context, agent string, n int, window time.Duration) (time.Duration, error) {
-	wait, err := pace.Run(ctx, q.redis, []string{"airlock:v1:pace:" + agent}, window.Microseconds()/int64(n), window.Microseconds()).Int64()
+func (q *Queue) RateLimit(ctx context.Context, agent string, n int, window time.Duration) (time.Duration, error) {
+	wait, err := rateLimit.Run(ctx, q.redis, []string{"airlock:v1:pace:" + agent}, window.Microseconds()/int64(n), window.Microseconds()).Int64()
 	return time.Duration(wait) * time.Microsecond, err
 }

@@ -1,4 +1,4 @@
-// Package record holds what the stages store and send each other.
+// Package record holds what the roles store and send each other.
 package record
 
 import (

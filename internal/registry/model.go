@@ -47,27 +47,27 @@ func transferTime(size uint64) time.Duration {
 func putModel(ctx context.Context, store jetstream.ObjectStore, version string, model []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, transferTime(uint64(len(model))))
 	defer cancel()
-	paced := &pacedReader{rest: bytes.NewReader(model), stored: func() (uint64, error) {
+	throttled := &throttledReader{rest: bytes.NewReader(model), stored: func() (uint64, error) {
 		status, err := store.Status(ctx)
 		if err != nil {
 			return 0, err
 		}
 		return status.Size(), nil
 	}}
-	_, err := store.Put(ctx, jetstream.ObjectMeta{Name: version}, paced)
+	_, err := store.Put(ctx, jetstream.ObjectMeta{Name: version}, throttled)
 	return err
 }
 
-// pacedReader lets the store catch up after each burst. Put does not wait for it,
+// throttledReader lets the store catch up after each burst. Put does not wait for it,
 // and the server drops what arrives while 128 MB are queued.
-type pacedReader struct {
+type throttledReader struct {
 	rest   io.Reader
 	stored func() (uint64, error)
 	// sent counts from where the store stood at the first read. It may reach allowed.
 	sent, allowed uint64
 }
 
-func (p *pacedReader) Read(into []byte) (int, error) {
+func (p *throttledReader) Read(into []byte) (int, error) {
 	const burst = 16 << 20
 	for p.sent >= p.allowed {
 		stored, err := p.stored()

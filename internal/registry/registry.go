@@ -108,19 +108,19 @@ func update[T any](ctx context.Context, r *Registry, stream jetstream.Stream, su
 	}
 }
 
-// Floor returns the event from which a view of the open jobs must start.
-func (r *Registry) Floor(ctx context.Context) (uint64, error) {
-	floor, _, err := read[uint64](ctx, r.stream, prefix+"floor")
-	return floor, err
+// ReplayStart returns the event from which a view of the open jobs must start.
+func (r *Registry) ReplayStart(ctx context.Context) (uint64, error) {
+	first, _, err := read[uint64](ctx, r.stream, prefix+"floor")
+	return first, err
 }
 
-// RaiseFloor notes that no open job's state lies before the given event.
-func (r *Registry) RaiseFloor(ctx context.Context, floor uint64) error {
+// AdvanceReplayStart notes that no open job's state lies before the given event.
+func (r *Registry) AdvanceReplayStart(ctx context.Context, first uint64) error {
 	_, err := update(ctx, r, r.stream, prefix+"floor", func(stored *uint64) error {
-		if floor <= *stored {
+		if first <= *stored {
 			return errKeep
 		}
-		*stored = floor
+		*stored = first
 		return nil
 	})
 	return err

@@ -75,11 +75,11 @@ func (g guest) install(ctx context.Context, progress io.Writer) (string, error) 
 		return err
 	}
 	if own.Sum != "" {
-		err := build("guest-"+own.Version, func(stage string) error {
+		err := build("guest-"+own.Version, func(partial string) error {
 			if source != "" { // still in the module cache, so its origin need not be reachable
-				return compile(stage)
+				return compile(partial)
 			}
-			_, err := run(ctx, stage, goEnv("GOBIN="+stage), "go", "install", own.Path+"/cmd/"+guestFile+"@"+own.Version)
+			_, err := run(ctx, partial, goEnv("GOBIN="+partial), "go", "install", own.Path+"/cmd/"+guestFile+"@"+own.Version)
 			return err
 		})
 		return g.find(), err

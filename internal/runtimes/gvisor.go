@@ -38,24 +38,24 @@ func (g gvisor) install(ctx context.Context, progress io.Writer) (string, error)
 	if onPath("go") == "" {
 		return "", errNoGo
 	}
-	err := build(gvisorDir, func(stage string) error {
+	err := build(gvisorDir, func(partial string) error {
 		say(progress, "fetching gVisor's source with go")
-		source, err := gvisorSource(ctx, stage)
+		source, err := gvisorSource(ctx, partial)
 		if err != nil {
 			return err
 		}
-		bin := filepath.Join(stage, "gvisor-bin")
+		bin := filepath.Join(partial, "gvisor-bin")
 		if err := os.MkdirAll(bin, 0o755); err != nil {
 			return err
 		}
 		// Go's build cache makes a second attempt resume the first.
 		for i, pkg := range []string{"runsc", "runsc/cmd/sentry"} {
 			say(progress, "building gVisor, part %d of 2 (about a minute)", i+1)
-			if _, err := run(ctx, stage, goEnv("GOBIN="+stage), "go", "install", "-trimpath", gvisorModule+"/"+pkg+"@"+gvisorVersion); err != nil {
+			if _, err := run(ctx, partial, goEnv("GOBIN="+partial), "go", "install", "-trimpath", gvisorModule+"/"+pkg+"@"+gvisorVersion); err != nil {
 				return err
 			}
 		}
-		if err := os.Rename(filepath.Join(stage, "sentry"), filepath.Join(bin, "gvisor_sentry")); err != nil {
+		if err := os.Rename(filepath.Join(partial, "sentry"), filepath.Join(bin, "gvisor_sentry")); err != nil {
 			return err
 		}
 		for name, file := range gvisorHelpers {

@@ -56,11 +56,11 @@ func (l npmLibrary) install(ctx context.Context, progress io.Writer) (string, er
 	if l.member == "" {
 		return "", fmt.Errorf("no build is pinned for %s; name your own library under 'runtimes' in the configuration", runtime.GOARCH)
 	}
-	err := build(l.dir, func(stage string) error {
-		archive := filepath.Join(stage, strings.NewReplacer("@", "-", "/", "-").Replace(strings.TrimPrefix(l.spec, "@"))+".tgz")
+	err := build(l.dir, func(partial string) error {
+		archive := filepath.Join(partial, strings.NewReplacer("@", "-", "/", "-").Replace(strings.TrimPrefix(l.spec, "@"))+".tgz")
 		if l.verify(archive) != nil {
 			say(progress, "fetching %s with npm", l.title)
-			if _, err := run(ctx, stage, nil, "npm", "pack", "--ignore-scripts", "--prefer-offline", "--loglevel=error", l.spec); err != nil {
+			if _, err := run(ctx, partial, nil, "npm", "pack", "--ignore-scripts", "--prefer-offline", "--loglevel=error", l.spec); err != nil {
 				return err
 			}
 			if err := l.verify(archive); err != nil {
@@ -69,7 +69,7 @@ func (l npmLibrary) install(ctx context.Context, progress io.Writer) (string, er
 			}
 		}
 		say(progress, "unpacking %s", path.Base(l.member))
-		if err := extract(archive, l.member, filepath.Join(stage, path.Base(l.member))); err != nil {
+		if err := extract(archive, l.member, filepath.Join(partial, path.Base(l.member))); err != nil {
 			return fmt.Errorf("unpack %s: %w", archive, err)
 		}
 		return os.Remove(archive)

@@ -177,28 +177,28 @@ func installed(dir, file string) string {
 	return ""
 }
 
-// build has fill complete a staging directory, and renames it to dir in the
+// build has fill complete a temporary directory, and renames it to dir in the
 // cache. What an interrupted attempt left there is kept for fill to reuse.
-func build(dir string, fill func(stage string) error) error {
-	stage := filepath.Join(CacheDir(), "."+dir+".partial")
-	if err := os.MkdirAll(stage, 0o755); err != nil {
+func build(dir string, fill func(partial string) error) error {
+	partial := filepath.Join(CacheDir(), "."+dir+".partial")
+	if err := os.MkdirAll(partial, 0o755); err != nil {
 		return err
 	}
-	if err := fill(stage); err != nil {
+	if err := fill(partial); err != nil {
 		return err
 	}
-	sums, err := checksums(stage)
+	sums, err := checksums(partial)
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(stage, sumsFile), []byte(sums), 0o644); err != nil {
+	if err := os.WriteFile(filepath.Join(partial, sumsFile), []byte(sums), 0o644); err != nil {
 		return err
 	}
 	final := filepath.Join(CacheDir(), dir)
 	if err := os.RemoveAll(final); err != nil {
 		return err
 	}
-	return os.Rename(stage, final)
+	return os.Rename(partial, final)
 }
 
 func exists(path string) bool {

@@ -99,10 +99,10 @@ func TestWrongChecksumInstallsNothing(t *testing.T) {
 
 func TestInterruptedSetUpResumesAndDamageIsRepaired(t *testing.T) {
 	_, archive, requests := registry(t)
-	stage := filepath.Join(CacheDir(), ".lib-1.partial")
-	must(t, os.MkdirAll(stage, 0o755))
-	must(t, os.WriteFile(filepath.Join(stage, "a-lib-1.0.0.tgz"), archive, 0o644))
-	must(t, os.WriteFile(filepath.Join(stage, "lib.so"), []byte("eng"), 0o644))
+	partial := filepath.Join(CacheDir(), ".lib-1.partial")
+	must(t, os.MkdirAll(partial, 0o755))
+	must(t, os.WriteFile(filepath.Join(partial, "a-lib-1.0.0.tgz"), archive, 0o644))
+	must(t, os.WriteFile(filepath.Join(partial, "lib.so"), []byte("eng"), 0o644))
 	path, _ := ensureEngine(t)
 	must(t, DropDamaged(t.Context(), t.Output(), ONNX))
 	if requests.Load() != 0 || Find(ONNX) != path {

@@ -87,8 +87,8 @@ func (r redis) install(context.Context, io.Writer) (string, error) {
 	if program == "" {
 		return "", errors.New("neither valkey-server nor redis-server is on PATH; name one with AIRLOCK_RUNTIMES_REDIS")
 	}
-	err := build("redis", func(stage string) error {
-		link := filepath.Join(stage, "redis-server")
+	err := build("redis", func(partial string) error {
+		link := filepath.Join(partial, "redis-server")
 		_ = os.Remove(link)
 		return os.Symlink(program, link)
 	})

@@ -158,5 +158,5 @@ func (b *bench) output() {
 	must(a.ls().do())
 	flood := a.runs("1 GB of output", &pb.Request{Command: "yes 'a line of output, as a build might print it' | head -c 1000000000"},
 		func(r *pb.Result) bool { return r.StdoutBytes == 1e9 })
-	b.report.atMost("1 GB of output, growth of the airlock process", b.growth(func() { paced(b.ctx, 0, 1, 0, flood) }), 100, "MB")
+	b.report.atMost("1 GB of output, growth of the airlock process", b.growth(func() { withPauses(b.ctx, 0, 1, 0, flood) }), 100, "MB")
 }

@@ -22,7 +22,7 @@ type subject struct {
 	name string
 	// do runs the command once and checks what came of it. Peers have no result.
 	do func() (*pb.Result, error)
-	// tidy, if set, follows each command of a paced run, outside its time.
+	// tidy, if set, follows each command of a run with pauses, outside its time.
 	tidy func(*pb.Result) error
 }
 
@@ -92,9 +92,9 @@ func (s *series) print() *series {
 	return s
 }
 
-// paced runs each subject with a pause before every command. They take turns
+// withPauses runs each subject with a pause before every command. They take turns
 // in blocks, so that all meet the same machine. The first commands warm up and are not counted.
-func paced(ctx context.Context, warmUp, rounds int, pause time.Duration, subjects ...subject) []*series {
+func withPauses(ctx context.Context, warmUp, rounds int, pause time.Duration, subjects ...subject) []*series {
 	run := func(s *series, of subject, times int) {
 		for range times {
 			bus.Sleep(ctx, pause)

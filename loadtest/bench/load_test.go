@@ -22,9 +22,9 @@ func TestAWrongReplyFailsTheCase(t *testing.T) {
 	wrong := errors.New("wrong")
 	bad := subject{do: func() (*pb.Result, error) { return nil, wrong }}
 	for mode, run := range map[string]func(){
-		"paced":  func() { paced(t.Context(), 1, 1, 0, bad) },
-		"open":   func() { openLoop(t.Context(), 1000, 50*time.Millisecond, bad).print() },
-		"closed": func() { s, _ := closedLoop(t.Context(), 50*time.Millisecond, bad); s.print() },
+		"withPauses": func() { withPauses(t.Context(), 1, 1, 0, bad) },
+		"open":       func() { openLoop(t.Context(), 1000, 50*time.Millisecond, bad).print() },
+		"closed":     func() { s, _ := closedLoop(t.Context(), 50*time.Millisecond, bad); s.print() },
 	} {
 		if err := attempt(run); !errors.Is(err, wrong) {
 			t.Errorf("%s: %v", mode, err)

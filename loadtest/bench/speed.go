@@ -18,9 +18,9 @@ func (b *bench) latency() {
 	a := b.newAgent(dir, false).probed()
 	library, stop := b.sandboxRuntimeLs(dir)
 	defer stop()
-	safe := paced(b.ctx, 5, b.samples, thinkTime, a.ls(), b.bubblewrap("ls", dir, "ls", listing))
-	risky := paced(b.ctx, 5, b.samples, thinkTime, a.rm(), b.runscDo("rm a.txt", dir, "rm a.txt", ""))
-	others := paced(b.ctx, 5, max(b.samples/5, 1), thinkTime, b.bash("ls", dir, "ls", listing), library)
+	safe := withPauses(b.ctx, 5, b.samples, thinkTime, a.ls(), b.bubblewrap("ls", dir, "ls", listing))
+	risky := withPauses(b.ctx, 5, b.samples, thinkTime, a.rm(), b.runscDo("rm a.txt", dir, "rm a.txt", ""))
+	others := withPauses(b.ctx, 5, max(b.samples/5, 1), thinkTime, b.bash("ls", dir, "ls", listing), library)
 	b.report.atMost("rm a.txt, gVisor lane: median over runsc do's", risky[0].median()/risky[1].median(), 0.2, "×")
 	b.report.atMost("rm a.txt, gVisor lane: p99 over runsc do's median", risky[0].p99()/risky[1].median(), 0.5, "×")
 	b.report.atMost("ls, namespace lane: median over bubblewrap's", safe[0].median()/safe[1].median(), 1, "×")
@@ -81,7 +81,7 @@ func (b *bench) cli() {
 	whole := subject{name: "airlock run -- true, as a process", do: func() (*pb.Result, error) {
 		return nil, b.Command(b.ctx, "run", "--agent", a.User(), "--", "true").Run()
 	}}
-	both := paced(b.ctx, 5, max(b.samples/2, 1), thinkTime, a.runs("Airlock, true", &pb.Request{Command: "true"}, (*pb.Result).Final), whole)
+	both := withPauses(b.ctx, 5, max(b.samples/2, 1), thinkTime, a.runs("Airlock, true", &pb.Request{Command: "true"}, (*pb.Result).Final), whole)
 	b.report.atMost("airlock run -- true, above the NATS figure", both[1].median()-both[0].median(), 25, "ms")
 }
 

@@ -47,7 +47,7 @@ func (b *bench) compare(label, dir, script, lane string, rounds int) {
 	}
 	own := b.newAgent(dir, true).runs("Airlock, "+label, &pb.Request{Command: script}, func(r *pb.Result) bool { return r.Lane == lane && r.Stdout == "" })
 	own.tidy = nil // canceling a job would empty the agent's caches
-	all := paced(b.ctx, 2, rounds, thinkTime, b.bash(label, dir, script, ""), direct(label, dir, script, ""), own)
+	all := withPauses(b.ctx, 2, rounds, thinkTime, b.bash(label, dir, script, ""), direct(label, dir, script, ""), own)
 	b.report.atMost(fmt.Sprintf("%s, over its runtime alone (%.1f × bare)", label, all[2].median()/all[0].median()), all[2].median()/all[1].median(), 1.3, "×")
 }
 
@@ -60,7 +60,7 @@ func (b *bench) scale() {
 		return agents[files].runs(fmt.Sprint("one edit among ", files, " files"), &pb.Request{Command: "echo b >> a.txt"},
 			func(r *pb.Result) bool { return r.Impact.FilesModified == 1 })
 	}
-	edits := paced(b.ctx, 5, max(b.samples/4, 1), thinkTime, edit(100), edit(100_000))
+	edits := withPauses(b.ctx, 5, max(b.samples/4, 1), thinkTime, edit(100), edit(100_000))
 	b.report.atMost("One edit among 100,000 files, over among 100", edits[1].median()/edits[0].median(), 1.5, "×")
 
 	remove := func(files int) subject {
@@ -68,7 +68,7 @@ func (b *bench) scale() {
 			func(r *pb.Result) bool { return r.Impact.FilesDeleted == int64(files) })
 	}
 	var removals []*series
-	grew := b.growth(func() { removals = paced(b.ctx, 0, 3, time.Second, remove(10_000), remove(100_000)) })
+	grew := b.growth(func() { removals = withPauses(b.ctx, 0, 3, time.Second, remove(10_000), remove(100_000)) })
 	b.report.atMost("Deleting 100,000 files, growth of the airlock process", grew, 500, "MB")
 	b.report.atMost("Deleting 100,000 files, over 10,000", removals[1].median()/removals[0].median(), 12, "×")
 }

@@ -55,7 +55,7 @@ func wantNoRoom(t *testing.T, r *pb.Result) {
 
 func TestJobThatWouldFillTheDiskFailsAndTheNextRuns(t *testing.T) {
 	r, _ := smallHome(t)
-	r.BeCredulous(t)
+	r.UseAllSafeModel(t)
 	for _, lane := range []string{pb.LaneNamespace, pb.LaneGVisor} {
 		a := r.Agent(t, lane, applyEdits)
 		a.Probe(t)

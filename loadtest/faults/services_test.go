@@ -61,7 +61,7 @@ func TestUsersPoliciesModelsAndKeysReachEveryProducer(t *testing.T) {
 	build.Dir, build.Stderr = runtimes.SourceDir(), os.Stderr
 	model, err := build.Output()
 	rig.Check(t, err)
-	file := filepath.Join(t.TempDir(), "credulous.onnx")
+	file := filepath.Join(t.TempDir(), "all-safe.onnx")
 	rig.Write(t, file, string(model))
 	shipped := s.accept(&pb.Request{Command: "true", IdempotencyKey: "shipped"}).Verdict.Model
 	id := s.send("count", "")

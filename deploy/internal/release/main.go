@@ -48,13 +48,13 @@ func release(version, dist string, trim bool) (string, error) {
 	if !regexp.MustCompile(`^[\w.+-]+$`).MatchString(version) {
 		return "", fmt.Errorf("version %q cannot be part of a file name; use one such as v1.2.3", version)
 	}
-	stage, err := os.MkdirTemp("", "airlock-release-")
+	scratch, err := os.MkdirTemp("", "airlock-release-")
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = os.RemoveAll(stage) }()
+	defer func() { _ = os.RemoveAll(scratch) }()
 	name := fmt.Sprintf("airlock-%s-%s-%s", version, runtime.GOOS, runtime.GOARCH)
-	if err := fill(filepath.Join(stage, name), version, trim); err != nil {
+	if err := fill(filepath.Join(scratch, name), version, trim); err != nil {
 		return "", err
 	}
 
@@ -63,7 +63,7 @@ func release(version, dist string, trim bool) (string, error) {
 	}
 	archive := filepath.Join(dist, name+".tar.gz")
 	if _, err := run(nil, "tar", "--create", "--gzip", "--file", archive, "--sort=name",
-		"--owner=0", "--group=0", "--numeric-owner", "--mode=u+w,go=rX", "--directory", stage, name); err != nil {
+		"--owner=0", "--group=0", "--numeric-owner", "--mode=u+w,go=rX", "--directory", scratch, name); err != nil {
 		return "", err
 	}
 	data, err := os.ReadFile(archive)

@@ -111,14 +111,14 @@ func (r *Rig) showLog(t testing.TB) {
 	}
 }
 
-// BeCredulous loads a model that calls every command safe.
-func (r *Rig) BeCredulous(t testing.TB) {
+// UseAllSafeModel loads a model that calls every command safe.
+func (r *Rig) UseAllSafeModel(t testing.TB) {
 	t.Helper()
 	build := exec.Command("go", "run", "./classifier/internal/credulous")
 	build.Dir, build.Stderr = runtimes.SourceDir(), os.Stderr
 	model, err := build.Output()
 	Check(t, err)
-	Check(t, r.node.Registry.SetModel(t.Context(), "credulous", model))
+	Check(t, r.node.Registry.SetModel(t.Context(), "all-safe", model))
 	answer, err := r.node.Bus.Core.Request(bus.ReloadModel, nil, Patience)
 	if Check(t, err); len(answer.Data) > 0 {
 		t.Fatalf("the model was refused: %s", answer.Data)
@@ -134,22 +134,22 @@ var shared struct {
 // brings its own agents and workspaces. TestMain must call Main.
 func Shared(t testing.TB) *Rig { return share(t, false) }
 
-// Credulous is Shared with a model that calls everything safe, in which Lanes can pick either lane.
-func Credulous(t testing.TB) *Rig { return share(t, true) }
+// AllSafe is Shared with a model that calls everything safe, in which Lanes can pick either lane.
+func AllSafe(t testing.TB) *Rig { return share(t, true) }
 
-func share(t testing.TB, credulous bool) *Rig {
+func share(t testing.TB, allSafe bool) *Rig {
 	t.Helper()
 	shared.Lock()
 	defer shared.Unlock()
-	r := shared.rigs[credulous]
+	r := shared.rigs[allSafe]
 	if r == nil {
 		dir, err := os.MkdirTemp("", "airlock-rig-")
 		Check(t, err)
 		// Tests trip harm checks on purpose; the breaker has a test of its own.
 		r = New(t, dir, "AIRLOCK_BREAKER_TRIPS=100000")
-		shared.rigs[credulous] = r
-		if r.Up(t); credulous {
-			r.BeCredulous(t)
+		shared.rigs[allSafe] = r
+		if r.Up(t); allSafe {
+			r.UseAllSafeModel(t)
 		}
 	}
 	t.Cleanup(func() { r.showLog(t) })

@@ -60,7 +60,7 @@ type Agent struct {
 // Agent adds an agent that may write to a new workspace, and use the host's
 // toolchains. The workspace is a git repository with a.txt and d/old. In the
 // policy's strings, $W stands for the workspace. A lane other than "" needs a
-// credulous rig, and then holds for every job.
+// all-safe rig, and then holds for every job.
 func (r *Rig) Agent(t testing.TB, lane string, changes Policy) *Agent {
 	t.Helper()
 	a := &Agent{User: r.User(t, registry.Agent), Workspace: Repository(t), Lane: lane, rig: r}
@@ -118,12 +118,12 @@ func (a *Agent) Sh(t testing.TB, script string) *pb.Result {
 // Path returns a path in the workspace.
 func (a *Agent) Path(name string) string { return filepath.Join(a.Workspace, name) }
 
-// Lanes runs a test in both lanes, on the credulous rig. The agent has first
+// Lanes runs a test in both lanes, on the all-safe rig. The agent has first
 // shown, with a harmless write, that its sandbox holds.
 func Lanes(t *testing.T, changes Policy, test func(t *testing.T, r *Rig, a *Agent)) {
 	for _, lane := range []string{pb.LaneNamespace, pb.LaneGVisor} {
 		t.Run(lane, func(t *testing.T) {
-			r := Credulous(t)
+			r := AllSafe(t)
 			a := r.Agent(t, lane, changes)
 			a.Probe(t)
 			test(t, r, a)

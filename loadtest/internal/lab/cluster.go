@@ -139,7 +139,7 @@ func (c *Cluster) Add(kind string) (*Process, error) {
 	p := &Process{host: h, Kind: kind, Name: name, Dir: filepath.Join(c.dir, name), logFile: filepath.Join(cmp.Or(c.shape.Logs, c.dir), name+".log")}
 	helper := func(args ...string) *exec.Cmd {
 		cmd := exec.Command(self, args...)
-		cmd.Env = append(c.environment(p.Dir), stageVariable+"="+kind)
+		cmd.Env = append(c.environment(p.Dir), partVariable+"="+kind)
 		return cmd
 	}
 	switch kind {

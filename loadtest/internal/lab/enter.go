@@ -31,8 +31,8 @@ import (
 )
 
 const (
-	// stageVariable tells a copy of this program which part it plays.
-	stageVariable = "LAB_STAGE"
+	// partVariable tells a copy of this program which part it plays.
+	partVariable = "LAB_PART"
 	// binaryVariable names the airlock program. Unless it is set, the checkout's is built.
 	binaryVariable = "LAB_BINARY"
 	self           = "/proc/self/exe"
@@ -44,7 +44,7 @@ var entered bool
 // there. Call it first in main or TestMain. It needs root or user namespaces.
 func Enter() {
 	code, err := 0, error(nil)
-	switch os.Getenv(stageVariable) {
+	switch os.Getenv(partVariable) {
 	case "":
 		code, err = isolate()
 	case "init":
@@ -64,10 +64,10 @@ func Enter() {
 	os.Exit(code)
 }
 
-func again(stage string, env ...string) *exec.Cmd {
+func again(part string, env ...string) *exec.Cmd {
 	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "AIRLOCK_") })
 	return &exec.Cmd{
-		Path: self, Args: os.Args, Env: slices.Concat(inherited, env, []string{stageVariable + "=" + stage}),
+		Path: self, Args: os.Args, Env: slices.Concat(inherited, env, []string{partVariable + "=" + part}),
 		Stdout: os.Stdout, Stderr: os.Stderr,
 	}
 }

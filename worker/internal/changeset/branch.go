@@ -130,10 +130,10 @@ func (d *Draft) checkoutAt(v *view, top string) Checkout {
 	return c
 }
 
-// readBefore is readTail through the held layers.
+// readBefore is readTail through the held deltas.
 func (d *Draft) readBefore(abs string) (content string, held bool) {
 	for _, v := range d.views {
-		if v.Layer == "" {
+		if v.Delta == "" {
 			continue
 		}
 		if _, err := v.top(); err != nil {

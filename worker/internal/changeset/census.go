@@ -15,7 +15,7 @@ import (
 )
 
 // A file that the host deletes after a job has edited it leaves no trace: in
-// the upper layer it looks like a new one. So the names in a root are noted as
+// the upper directory it looks like a new one. So the names in a root are noted as
 // the job starts. A directory is read again only once it has changed, and all
 // but the top of a large root is looked at beside the running job.
 

@@ -248,7 +248,7 @@ func (c *comparison) addDir(r *Record, before seen, opaque bool) (err error) {
 		// A root that was missing is made only if something is put in it.
 		return nil
 	}
-	// The upper layer's own root is older than the job, and a copy-up has the
+	// The upper directory's own root is older than the job, and a copy-up has the
 	// time that the directory had then. A directory's time moves with its
 	// entries too, so only one that was set on purpose is a change.
 	const slack = 1e9

@@ -105,11 +105,11 @@ func TestTheFirstSetFormat(t *testing.T) {
 	file := w.Dir() + "/sets/job"
 	ot.Check(t, os.WriteFile(file, fixture, 0o600))
 	equal(t, w.diff("", "job"), diffOfEveryKind)
-	ot.Check(t, w.Stack(w.layer, "job"))
+	ot.Check(t, w.Stack(w.delta, "job"))
 
 	ot.Check(t, os.WriteFile(file, fixture[:len(fixture)/2], 0o600))
-	wantErr(t, w.Stack(w.layer, "job"), changeset.ErrCorrupt)
+	wantErr(t, w.Stack(w.delta, "job"), changeset.ErrCorrupt)
 	fixture[len(fixture)-1] = 0xff
 	ot.Check(t, os.WriteFile(file, fixture, 0o600))
-	wantErr(t, w.Stack(w.layer, "job"), changeset.ErrVersion)
+	wantErr(t, w.Stack(w.delta, "job"), changeset.ErrVersion)
 }

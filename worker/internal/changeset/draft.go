@@ -87,7 +87,7 @@ func (s *Store) Begin(name string, startedAt time.Time, limits Limits) *Draft {
 	}
 }
 
-// Read adds what the job did to one root, from the stream of its upper layer.
+// Read adds what the job did to one root, from the stream of its upper directory.
 // A nil stream says that it did nothing, and only makes the root visible in
 // Before and After. Read the workspace first: diffs name paths from the first
 // root. After an error the draft cannot be sealed.

@@ -115,7 +115,7 @@ func TestDrop(t *testing.T) {
 	equal(t, draft.Drop(w.ws+`/\xff`) && draft.Drop(w.ws+"/d"), true)
 	equal(t, w.brief(draft.Changes()), "deleted file a.txt")
 	_, err := draft.Seal()
-	ot.Check(t, errors.Join(err, w.Stack(w.layer, "job")))
+	ot.Check(t, errors.Join(err, w.Stack(w.delta, "job")))
 }
 
 func TestCovers(t *testing.T) {

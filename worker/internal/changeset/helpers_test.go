@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { ot.Main(m) }
 type world struct {
 	*changeset.Store
 	t              *testing.T
-	dir, ws, layer string
+	dir, ws, delta string
 	limits         changeset.Limits
 }
 
@@ -29,16 +29,16 @@ func newWorld(t *testing.T, more ...ot.Op) *world {
 	dir := ot.Dir(t)
 	store, err := changeset.Open(dir + "/store")
 	ot.Check(t, errors.Join(err, os.Mkdir(dir+"/ws", 0o755)))
-	w := &world{Store: store, t: t, dir: dir, ws: dir + "/ws", layer: dir + "/layer"}
+	w := &world{Store: store, t: t, dir: dir, ws: dir + "/ws", delta: dir + "/layer"}
 	ot.Do(t, w.ws, append([]ot.Op{ot.Write("a.txt", "a\n"), ot.Write("d/old", "old\n")}, more...)...)
 	return w
 }
 
 func (w *world) try(name string, ops ...ot.Op) (*changeset.Draft, error) {
-	root := changeset.Root{Path: w.ws, Layer: changeset.LayerOf(w.layer, w.ws)}
+	root := changeset.Root{Path: w.ws, Delta: changeset.DeltaOf(w.delta, w.ws)}
 	draft := w.Begin(name, changeset.Now(), w.limits)
 	w.t.Cleanup(draft.Discard)
-	return draft, draft.Read(root, bytes.NewReader(ot.Job{Root: root.Path, Layer: root.Layer, Ops: ops}.Run(w.t).Stream))
+	return draft, draft.Read(root, bytes.NewReader(ot.Job{Root: root.Path, Delta: root.Delta, Ops: ops}.Run(w.t).Stream))
 }
 
 func (w *world) run(ops ...ot.Op) *changeset.Draft {
@@ -48,13 +48,13 @@ func (w *world) run(ops ...ot.Op) *changeset.Draft {
 	return draft
 }
 
-// hold seals a job's set and adds it to the held layer.
+// hold seals a job's set and adds it to the held delta.
 func (w *world) hold(name string, ops ...ot.Op) {
 	w.t.Helper()
 	draft, err := w.try(name, ops...)
 	ot.Check(w.t, err)
 	_, err = draft.Seal()
-	ot.Check(w.t, errors.Join(err, w.Stack(w.layer, name)))
+	ot.Check(w.t, errors.Join(err, w.Stack(w.delta, name)))
 }
 
 // brief writes changes as "op kind path", with paths relative to the workspace.

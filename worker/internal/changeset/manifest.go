@@ -14,7 +14,7 @@ import (
 // State is a path before or after a job.
 //
 // An Old state with an Ino was seen on the host. One without was seen in a held
-// layer, and the host must come to have it before the set can be applied.
+// delta, and the host must come to have it before the set can be applied.
 type State struct {
 	tree.Node
 	// Hash is set for every new file, and for an old one that was read.

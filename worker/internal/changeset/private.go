@@ -118,9 +118,9 @@ func Merge(spoolFile, dir string, budgetBytes int64) error {
 	return nil
 }
 
-// Lay adds a spool to an overlayfs layer, so that the layer over dir shows what
+// Lay adds a spool to a delta, so that the delta over dir shows what
 // [Merge] would make of dir. It changes neither dir nor the spool.
-func Lay(spoolFile, layerDir, dir string) error {
+func Lay(spoolFile, deltaDir, dir string) error {
 	spool, err := os.Open(spoolFile)
 	if err != nil {
 		return err
@@ -131,12 +131,12 @@ func Lay(spoolFile, layerDir, dir string) error {
 		return err
 	}
 	defer below.Close()
-	layer, err := openBuilder(layerDir)
+	delta, err := openBuilder(deltaDir)
 	if err != nil {
 		return err
 	}
 	spent := newBudget(Limits{Entries: 1 << 30})
-	return errors.Join(layer.replay(upper.NewReader(spool), &spent, below), layer.finish())
+	return errors.Join(delta.replay(upper.NewReader(spool), &spent, below), delta.finish())
 }
 
 // The lock file holds an upper bound on the directory's size, so that most
@@ -198,10 +198,10 @@ func merge(file, dir string, budgetBytes int64) (err error) {
 	return errors.Join(err, b.finish(), note(size))
 }
 
-// replay builds a plain directory or, if below is set, a layer to lie over that.
+// replay builds a plain directory or, if below is set, a delta to lie over that.
 func (b *builder) replay(in *upper.Reader, spent *budget, below *tree.Tree) error {
 	top, err := b.Lstat(".")
-	// merged has the layer's directories through which something below shows.
+	// merged has the delta's directories through which something below shows.
 	merged := map[string]bool{".": below != nil}
 	for err == nil {
 		var e upper.Entry
@@ -220,7 +220,7 @@ func (b *builder) replay(in *upper.Reader, spent *budget, below *tree.Tree) erro
 			// What an ordinary user cannot list, it could not measure.
 			n.Mode = e.Mode | 0o500
 			if merged[tree.Parent(e.Path)] {
-				merged[e.Path], err = b.layerDir(e, n, below)
+				merged[e.Path], err = b.deltaDir(e, n, below)
 			} else {
 				err = b.dir(e.Path, n, e.Opaque)
 			}
@@ -239,8 +239,8 @@ func (b *builder) replay(in *upper.Reader, spent *budget, below *tree.Tree) erro
 	return err
 }
 
-// layerDir makes a directory of a layer, and reports whether the one below shows through it.
-func (b *builder) layerDir(e upper.Entry, n tree.Node, below *tree.Tree) (merged bool, err error) {
+// deltaDir makes a directory of a delta, and reports whether the one below shows through it.
+func (b *builder) deltaDir(e upper.Entry, n tree.Node, below *tree.Tree) (merged bool, err error) {
 	own, ownErr := b.Lstat(e.Path)
 	under, underErr := below.Lstat(e.Path)
 	if err := errors.Join(ownErr, underErr, b.dir(e.Path, n, e.Opaque)); err != nil || under.Kind != tree.Dir {

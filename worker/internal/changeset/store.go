@@ -12,8 +12,11 @@
 //	draft.Covers(denied), draft.Changes(), draft.Before(), draft.After(), draft.Drop(path)
 //	digest, err := draft.Seal()       // unless draft.Empty()
 //
+// A delta is a directory of changes that overlayfs shows over a root: a session's
+// held sets, or what jobs have added to a cache.
+//
 // Invariants:
-//   - The stream says only what the upper layer holds. What was there before,
+//   - The stream says only what the upper directory holds. What was there before,
 //     what is deleted or renamed, and every hash are found here.
 //   - Nothing here writes to a root, or follows a link out of one.
 //   - A sealed set is one file that never changes. Its digest covers the

@@ -14,28 +14,28 @@ import (
 type Root struct {
 	// Path is absolute. It need not exist.
 	Path string
-	// Layer is the held layer that the job saw above Path, from [LayerOf], or
+	// Delta is the held delta that the job saw above Path, from [DeltaOf], or
 	// empty. It must not change between the job's start and the draft's end.
-	Layer string
+	Delta string
 }
 
-// view is a root as the job first saw it: the host's tree under the held layer, joined as overlayfs joins them.
+// view is a root as the job first saw it: the host's tree under the held delta, joined as overlayfs joins them.
 type view struct {
 	Root
 	real string
 	// census is nil if the root was not watched, or was missing.
 	census      *census
-	host, layer *tree.Tree
-	// lent has the layer's directories that were opened up to be read, with their modes.
+	host, delta *tree.Tree
+	// lent has the delta's directories that were opened up to be read, with their modes.
 	lent map[string]uint32
 }
 
 // seen is a path in a view.
 type seen struct {
 	tree.Node
-	// held says that it comes from the layer, and hosted that the host's entry or entries show through.
+	// held says that it comes from the delta, and hosted that the host's entry or entries show through.
 	held, hosted bool
-	// missing says that the host has nothing there, and that the layer would not hide it.
+	// missing says that the host has nothing there, and that the delta would not hide it.
 	missing bool
 }
 
@@ -46,19 +46,19 @@ func (v *view) top() (seen, error) {
 			return seen{}, err
 		}
 	}
-	return v.lookup(seen{Node: tree.Node{Kind: tree.Dir}, held: v.layer != nil, hosted: true}, ".")
+	return v.lookup(seen{Node: tree.Node{Kind: tree.Dir}, held: v.delta != nil, hosted: true}, ".")
 }
 
 func (v *view) open() (err error) {
 	if v.real, err = realPath(v.Path); err != nil {
 		return err
 	}
-	if v.Layer != "" && v.layer == nil {
-		layer, err := realPath(v.Layer)
+	if v.Delta != "" && v.delta == nil {
+		delta, err := realPath(v.Delta)
 		if err != nil {
 			return err
 		}
-		if v.layer, err = tree.Open(layer); err != nil {
+		if v.delta, err = tree.Open(delta); err != nil {
 			return err
 		}
 		v.lent = map[string]uint32{}
@@ -74,10 +74,10 @@ func (v *view) close() {
 	}
 	slices.SortFunc(paths, comparePaths)
 	for _, p := range slices.Backward(paths) {
-		_ = v.layer.Chmod(p, v.lent[p])
+		_ = v.delta.Chmod(p, v.lent[p])
 	}
 	v.host.Close()
-	v.layer.Close()
+	v.delta.Close()
 	v.lent = nil
 }
 
@@ -87,7 +87,7 @@ func (v *view) lookup(parent seen, p string) (seen, error) {
 		return seen{}, nil
 	}
 	if parent.held {
-		n, err := v.layer.Lstat(p)
+		n, err := v.delta.Lstat(p)
 		if err != nil || n.Whiteout {
 			return seen{}, err
 		}
@@ -107,14 +107,14 @@ func (v *view) lookup(parent seen, p string) (seen, error) {
 func (v *view) heldDir(parent seen, p string, n tree.Node) (seen, error) {
 	if mode, ok := v.lent[p]; ok {
 		n.Mode = mode
-	} else if n.Mode&0o500 != 0o500 && !tree.Privileged() && v.layer.Chmod(p, n.Mode|0o500) == nil {
+	} else if n.Mode&0o500 != 0o500 && !tree.Privileged() && v.delta.Chmod(p, n.Mode|0o500) == nil {
 		v.lent[p] = n.Mode
 	}
 	s := seen{Node: n, held: true}
 	if !parent.hosted {
 		return s, nil
 	}
-	if opaque, err := v.layer.Opaque(p); err != nil || opaque && p != "." {
+	if opaque, err := v.delta.Opaque(p); err != nil || opaque && p != "." {
 		return s, err
 	}
 	below, err := v.host.Lstat(p)
@@ -128,7 +128,7 @@ func (v *view) each(dir seen, p string, visit func(name string) bool) error {
 	more := true
 	relay := func(name string) bool { more = visit(name); return more }
 	if dir.Kind == tree.Dir && dir.held {
-		if err := v.layer.Each(p, relay); err != nil {
+		if err := v.delta.Each(p, relay); err != nil {
 			return err
 		}
 	}
@@ -153,7 +153,7 @@ func (v *view) list(dir seen, p string) ([]string, error) {
 // source returns the tree that has a file's content.
 func (v *view) source(held bool) *tree.Tree {
 	if held {
-		return v.layer
+		return v.delta
 	}
 	return v.host
 }

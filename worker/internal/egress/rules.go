@@ -107,21 +107,21 @@ func specificity(h policy.Host, t target) int {
 // a wider entry neither voids their paths nor lends methods to their credential.
 // An ask entry overrides the allow entries that are no closer than it.
 func (r rules) entries(t target) (allow, ask []policy.Host) {
-	closerThan := func(floor int, hosts []policy.Host) (found []policy.Host) {
+	closerThan := func(best int, hosts []policy.Host) (found []policy.Host) {
 		for _, h := range hosts {
-			if score := specificity(h, t); score > floor {
-				found, floor = []policy.Host{h}, score
-			} else if score == floor && len(found) > 0 {
+			if score := specificity(h, t); score > best {
+				found, best = []policy.Host{h}, score
+			} else if score == best && len(found) > 0 {
 				found = append(found, h)
 			}
 		}
 		return found
 	}
-	floor := -1
-	if ask = closerThan(floor, r.network.Ask); len(ask) > 0 {
-		floor = specificity(ask[0], t)
+	best := -1
+	if ask = closerThan(best, r.network.Ask); len(ask) > 0 {
+		best = specificity(ask[0], t)
 	}
-	return closerThan(floor, r.network.Allow), ask
+	return closerThan(best, r.network.Allow), ask
 }
 
 // reachable refuses a target that not even an approval can open. Where an entry

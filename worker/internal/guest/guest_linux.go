@@ -1,7 +1,7 @@
 // Package guest is the first process of a sandbox, the same in both lanes.
 //
-// For each job it makes a stage: a thread in new mount and IPC namespaces, the
-// job's root, an init in a new PID namespace and a waiting shell. A stage is
+// For each job it makes a container: a thread in new mount and IPC namespaces, the
+// job's root, an init in a new PID namespace and a waiting shell. A container is
 // made before its job is known and is used once.
 //
 // Invariants:
@@ -25,13 +25,13 @@ import (
 var defaultLocale = []string{"LC_CTYPE=C.UTF-8"}
 
 type guest struct {
-	boot    wire.Boot
-	out     *wire.Writer
-	tunnels *tunnels
-	stages  int      // names the next stage's directory
-	locale  []string // the last job's, which the next is likely to share
-	buf     []byte
-	removed chan error // holds the result of the last removal, once that is over
+	boot       wire.Boot
+	out        *wire.Writer
+	tunnels    *tunnels
+	containers int      // names the next container's directory
+	locale     []string // the last job's, which the next is likely to share
+	buf        []byte
+	removed    chan error // holds the result of the last removal, once that is over
 }
 
 // request is a wire.Request, with the switch that a later Kill throws.
@@ -89,21 +89,21 @@ func Serve() error {
 }
 
 func (g *guest) work(requests <-chan request) error {
-	var s *stage
+	var c *container
 	for r := range requests {
 		switch {
 		case r.Prepare != nil:
-			if s != nil {
-				s.discard()
-				if err := g.remove(s); err != nil {
+			if c != nil {
+				c.discard()
+				if err := g.remove(c); err != nil {
 					return err
 				}
 			}
-			s = g.newStage(*r.Prepare, r.Bare)
-			g.out.Add(wire.Staged, nil)
-		case r.Run != nil && s != nil && !s.used:
-			s.used = true
-			g.run(s, r.Run, r.kill)
+			c = g.newContainer(*r.Prepare, r.Bare)
+			g.out.Add(wire.Prepared, nil)
+		case r.Run != nil && c != nil && !c.used:
+			c.used = true
+			g.run(c, r.Run, r.kill)
 		default:
 			return errors.New("the host sent a request out of turn")
 		}
@@ -116,7 +116,7 @@ func (g *guest) work(requests <-chan request) error {
 
 const (
 	rootDir = wire.RootDir
-	// emptyDir is the second layer that an overlay without an upper one needs.
+	// emptyDir is the second lower directory that an overlay without an upper one needs.
 	emptyDir = wire.WorkDir + "/empty"
 	// The covers are bound over denied paths.
 	coverDir    = wire.WorkDir + "/dir"
@@ -126,7 +126,7 @@ const (
 	nobody = 65534
 )
 
-// setUp makes what all stages share, and makes it read-only so that no job leaves a mark on it.
+// setUp makes what all containers share, and makes it read-only so that no job leaves a mark on it.
 func (g *guest) setUp() error {
 	unix.Umask(0)
 	err := errors.Join(
@@ -158,7 +158,7 @@ func (g *guest) setUp() error {
 	return err
 }
 
-// checkScratch moves the upper layers into memory where the scratch directory
+// checkScratch moves the upper directories into memory where the scratch directory
 // cannot hold one, as when it is itself on an overlay.
 func (g *guest) checkScratch() error {
 	var fs unix.Statfs_t
@@ -174,7 +174,7 @@ func (g *guest) checkScratch() error {
 
 // spread asks ext4 to put each new subdirectory in a block group of its own.
 // Without a journal it checks every inode freed there in the last seconds before
-// it hands out one, and stages free many. Other file systems refuse, at no loss.
+// it hands out one, and containers free many. Other file systems refuse, at no loss.
 func spread(dir string) {
 	const topDir = 0x20000 // FS_TOPDIR_FL
 	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)

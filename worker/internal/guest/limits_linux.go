@@ -49,20 +49,20 @@ func (k *killSwitch) discards() bool { return k.reason() == wire.DiskLimit }
 const watchInterval = 50 * time.Millisecond
 
 // watch polls the limits that the host cannot see, until stop is called. A short job is never polled.
-func (s *stage) watch(kill *killSwitch) (stop func()) {
+func (c *container) watch(kill *killSwitch) (stop func()) {
 	quit, done := make(chan struct{}), make(chan struct{})
 	timer := time.AfterFunc(watchInterval, func() {
 		defer close(done)
 		var nextDisk time.Time
 		for {
-			if s.overProcesses() {
+			if c.overProcesses() {
 				kill.throw(wire.ProcessLimit)
 			}
-			if s.overMemory() {
+			if c.overMemory() {
 				kill.throw(wire.MemoryLimit)
 			}
 			if began := time.Now(); began.After(nextDisk) {
-				if s.overDisk(true) {
+				if c.overDisk(true) {
 					kill.throw(wire.DiskLimit)
 				}
 				// Walking a large tree must not take more than a tenth of a core.
@@ -85,17 +85,17 @@ func (s *stage) watch(kill *killSwitch) (stop func()) {
 
 // overProcesses counts threads too, which no cgroup sees under gVisor. They get
 // the room that the kernel's limit gives them in the namespace lane.
-func (s *stage) overProcesses() bool {
-	if s.boot.Processes <= 0 {
+func (c *container) overProcesses() bool {
+	if c.boot.Processes <= 0 {
 		return false
 	}
-	ids := s.processes()
-	if int64(len(ids)) > s.boot.Processes {
+	ids := c.processes()
+	if int64(len(ids)) > c.boot.Processes {
 		return true
 	}
-	room := s.boot.Processes + wire.SpareThreads
+	room := c.boot.Processes + wire.SpareThreads
 	for _, id := range ids {
-		dir, err := unix.Openat(s.proc, id+"/task", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		dir, err := unix.Openat(c.proc, id+"/task", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			continue // it has ended
 		}
@@ -112,49 +112,49 @@ func (s *stage) overProcesses() bool {
 const inodeMemory = 1 << 10
 
 // tmpfsOptions makes the kernel hold a Memory mount to the limit between two polls.
-func (s *stage) tmpfsOptions(m wire.Mount) string {
+func (c *container) tmpfsOptions(m wire.Mount) string {
 	options := fmt.Sprintf("mode=%o", m.Mode)
-	if m.Kind != wire.Memory || s.boot.Memory <= 0 {
+	if m.Kind != wire.Memory || c.boot.Memory <= 0 {
 		return options
 	}
-	options += fmt.Sprintf(",size=%d", s.boot.Memory)
-	if !s.boot.GVisor {
-		options += fmt.Sprintf(",nr_inodes=%d", s.boot.Memory/inodeMemory+1)
+	options += fmt.Sprintf(",size=%d", c.boot.Memory)
+	if !c.boot.GVisor {
+		options += fmt.Sprintf(",nr_inodes=%d", c.boot.Memory/inodeMemory+1)
 	}
 	return options
 }
 
 // overMemory reports whether the job's files in memory have used up its limit.
-func (s *stage) overMemory() bool {
-	if s.boot.Memory <= 0 {
+func (c *container) overMemory() bool {
+	if c.boot.Memory <= 0 {
 		return false
 	}
 	var used int64
-	for _, fd := range []int{s.shm, s.runDir} {
+	for _, fd := range []int{c.shm, c.runDir} {
 		var fs unix.Statfs_t
 		if unix.Fstatfs(fd, &fs) == nil {
 			used += int64(fs.Blocks-fs.Bfree)*fs.Bsize + int64(fs.Files-fs.Ffree)*inodeMemory
 		}
 	}
-	return used >= s.boot.Memory
+	return used >= c.boot.Memory
 }
 
-func (s *stage) overDisk(running bool) bool {
-	if s.boot.Disk <= 0 {
+func (c *container) overDisk(running bool) bool {
+	if c.boot.Disk <= 0 {
 		return false
 	}
-	if s.boot.GVisor {
+	if c.boot.GVisor {
 		var fs unix.Statfs_t
-		return unix.Statfs(wire.ScratchDir, &fs) == nil && int64(fs.Blocks-fs.Bfree)*fs.Bsize > s.boot.Disk
+		return unix.Statfs(wire.ScratchDir, &fs) == nil && int64(fs.Blocks-fs.Bfree)*fs.Bsize > c.boot.Disk
 	}
 	u := diskUse{counted: map[uint64]bool{}}
-	u.addTree(unix.AT_FDCWD, s.dir, 0)
+	u.addTree(unix.AT_FDCWD, c.dir, 0)
 	if running {
-		for _, id := range s.processes() {
-			u.addUnlinked(s.proc, id+"/fd")
+		for _, id := range c.processes() {
+			u.addUnlinked(c.proc, id+"/fd")
 		}
 	}
-	return u.bytes > s.boot.Disk
+	return u.bytes > c.boot.Disk
 }
 
 // diskUse adds up what a job holds on disk.

@@ -14,8 +14,8 @@ import (
 
 const noSpecials = unix.MS_NOSUID | unix.MS_NODEV
 
-// upperLayer is where an overlay's writes go.
-type upperLayer struct {
+// upperDir is where an overlay's writes go.
+type upperDir struct {
 	mount int // its index in the layout
 	dir   string
 	mode  uint32 // the root's, at the start
@@ -43,24 +43,24 @@ func makeReadOnly(target string) error {
 }
 
 // mountAll builds the job's root at rootDir.
-func (s *stage) mountAll() error {
-	if err := unix.Mkdir(s.dir, 0o700); err != nil {
+func (c *container) mountAll() error {
+	if err := unix.Mkdir(c.dir, 0o700); err != nil {
 		return fmt.Errorf("make the job's scratch directory: %w", err)
 	}
-	for i, m := range s.layout.Mounts {
-		if err := s.mountOne(i, m); err != nil {
+	for i, m := range c.layout.Mounts {
+		if err := c.mountOne(i, m); err != nil {
 			return fmt.Errorf("show %s: %w", m.Path, err)
 		}
 	}
 	return nil
 }
 
-func (s *stage) mountOne(i int, m wire.Mount) error {
-	target, dir := path.Join(rootDir, m.Path), s.dir+"/"+strconv.Itoa(i)
+func (c *container) mountOne(i int, m wire.Mount) error {
+	target, dir := path.Join(rootDir, m.Path), c.dir+"/"+strconv.Itoa(i)
 	var err error
 	switch m.Kind {
 	case wire.Frame, wire.Memory:
-		if err = mount("tmpfs", target, "tmpfs", noSpecials, s.tmpfsOptions(m)); err == nil {
+		if err = mount("tmpfs", target, "tmpfs", noSpecials, c.tmpfsOptions(m)); err == nil {
 			err = plant(target, m)
 		}
 		if err == nil && m.Kind == wire.Frame {
@@ -71,9 +71,9 @@ func (s *stage) mountOne(i int, m wire.Mount) error {
 	case wire.Bind:
 		err = bind(m.Source, target)
 	case wire.Devices:
-		err = s.mountDevices(target)
+		err = c.mountDevices(target)
 	case wire.View, wire.Overlay:
-		err = s.mountOverlay(i, m, dir, target)
+		err = c.mountOverlay(i, m, dir, target)
 	}
 	if err != nil {
 		return err
@@ -81,7 +81,7 @@ func (s *stage) mountOne(i int, m wire.Mount) error {
 	for _, e := range m.Entries {
 		cover := coverDir
 		switch {
-		case e.Kind == wire.DeniedFile && s.layout.FileRights:
+		case e.Kind == wire.DeniedFile && c.layout.FileRights:
 			cover = coverSocket // root's rights would open a file of mode 000
 		case e.Kind == wire.DeniedFile:
 			cover = coverFile
@@ -95,7 +95,7 @@ func (s *stage) mountOne(i int, m wire.Mount) error {
 	return nil
 }
 
-func (s *stage) mountOverlay(i int, m wire.Mount, dir, target string) error {
+func (c *container) mountOverlay(i int, m wire.Mount, dir, target string) error {
 	var lowers []string
 	if len(m.Entries) > 0 {
 		if err := errors.Join(unix.Mkdir(dir+"e", 0o755), plant(dir+"e", m)); err != nil {
@@ -108,8 +108,8 @@ func (s *stage) mountOverlay(i int, m wire.Mount, dir, target string) error {
 		}
 		lowers = append(lowers, dir+"e")
 	}
-	if m.Layer != "" {
-		lowers = append(lowers, optionSafe(m.Layer, dir+"l"))
+	if m.Delta != "" {
+		lowers = append(lowers, optionSafe(m.Delta, dir+"l"))
 	}
 	switch {
 	case m.Indirect:
@@ -136,9 +136,9 @@ func (s *stage) mountOverlay(i int, m wire.Mount, dir, target string) error {
 	if err != nil {
 		return err
 	}
-	s.uppers = append(s.uppers, upperLayer{i, dir, mode})
+	c.uppers = append(c.uppers, upperDir{i, dir, mode})
 	options += ",upperdir=" + dir + ",workdir=" + dir + "w"
-	if !s.boot.GVisor {
+	if !c.boot.GVisor {
 		// Without volatile, each unmount would sync the whole of the host's file system.
 		options += ",volatile,index=off"
 	}
@@ -149,7 +149,7 @@ func (s *stage) mountOverlay(i int, m wire.Mount, dir, target string) error {
 		return err
 	}
 	for _, name := range m.Files {
-		// A link in the held layer would be followed in the guest's own root.
+		// A link in the held delta would be followed in the guest's own root.
 		var st unix.Stat_t
 		if unix.Lstat(dir+"m/"+name, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
 			return fmt.Errorf("%s is no longer a regular file", name)
@@ -173,8 +173,8 @@ func optionSafe(dir, link string) string {
 
 // mountDevices gives the job its /dev. gVisor lets an owner change modes on a
 // read-only tmpfs, so there each job gets nodes of its own.
-func (s *stage) mountDevices(target string) error {
-	if !s.boot.GVisor {
+func (c *container) mountDevices(target string) error {
+	if !c.boot.GVisor {
 		return bind("/dev", target)
 	}
 	if err := mount("tmpfs", target, "tmpfs", unix.MS_NOSUID, "mode=755"); err != nil {
@@ -210,7 +210,7 @@ func plant(dir string, m wire.Mount) error {
 			return fmt.Errorf("make %s: %w", e.Path, err)
 		}
 	}
-	if m.Source == "" && m.Layer == "" {
+	if m.Source == "" && m.Delta == "" {
 		return nil
 	}
 	for _, rel := range parents {
@@ -245,7 +245,7 @@ func plantOne(at string, e wire.Entry, overHost bool) error {
 
 // copyAttributes makes the directory at look like the one that it lies over, and returns its mode.
 func copyAttributes(at string, m wire.Mount, rel string) (uint32, error) {
-	for _, lower := range []string{m.Layer, m.Source} {
+	for _, lower := range []string{m.Delta, m.Source} {
 		var st unix.Stat_t
 		if lower == "" || unix.Lstat(lower+"/"+rel, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR {
 			continue

@@ -23,7 +23,7 @@ type process struct {
 
 // start runs a program as the job. It must be called inside. Descriptor 0 is
 // stdin, or /dev/null for -1, and the extra ones follow from 3.
-func (s *stage) start(file string, argv, env []string, stdin int, extra ...int) (_ *process, err error) {
+func (c *container) start(file string, argv, env []string, stdin int, extra ...int) (_ *process, err error) {
 	stdout, errOut := newPipe()
 	stderr, errErr := newPipe()
 	defer closeFD(&stdout.w, &stderr.w)
@@ -44,7 +44,7 @@ func (s *stage) start(file string, argv, env []string, stdin int, extra ...int) 
 	p := &proc.program
 	p.add(unix.SYS_SETSID)
 	p.add(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_CORE, pin(p, &unix.Rlimit{}))
-	if n := uint64(s.boot.Processes); n > 0 {
+	if n := uint64(c.boot.Processes); n > 0 {
 		// A backstop for hosts without cgroups. It counts threads, the guest's too, and
 		// lies above the polled limit so that the job is seen to pass that one.
 		most := n + 2*wire.SpareThreads
@@ -55,12 +55,12 @@ func (s *stage) start(file string, argv, env []string, stdin int, extra ...int) 
 	}
 	fds := append([]int{stdin, stdout.w, stderr.w}, extra...)
 	count := uintptr(len(fds))
-	if s.boot.Notify {
+	if c.boot.Notify {
 		fds = append(fds, wire.ListenerFD)
 	}
 	arrange(p, fds)
-	filter := pin(p, &unix.SockFprog{Len: uint16(len(s.boot.Filter)), Filter: (*unix.SockFilter)(unsafe.Pointer(&s.boot.Filter[0]))})
-	if s.boot.Notify {
+	filter := pin(p, &unix.SockFprog{Len: uint16(len(c.boot.Filter)), Filter: (*unix.SockFilter)(unsafe.Pointer(&c.boot.Filter[0]))})
+	if c.boot.Notify {
 		// The listener gets the lowest free descriptor, and closes on exec.
 		p.add(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, listenerFlags(), filter)
 		p.add(unix.SYS_SENDMSG, count, pin(p, rightsMessage(len(fds))))

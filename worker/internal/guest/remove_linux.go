@@ -7,9 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// removeStage deletes a stage's directory. Most of it is a few empty
+// removeContainer deletes a container's directory. Most of it is a few empty
 // directories, for which os.RemoveAll makes twice the system calls.
-func removeStage(dir string) error {
+func removeContainer(dir string) error {
 	const levels = 4
 	if removeShallow(unix.AT_FDCWD, dir, levels) {
 		return nil

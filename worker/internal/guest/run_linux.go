@@ -27,40 +27,40 @@ type failure struct {
 }
 
 // run carries one job out and answers the host.
-func (g *guest) run(s *stage, job *wire.Run, kill *killSwitch) {
-	if f := g.runCommand(s, job, kill); f != nil {
+func (g *guest) run(c *container, job *wire.Run, kill *killSwitch) {
+	if f := g.runCommand(c, job, kill); f != nil {
 		g.out.Add(wire.Failed, append([]byte{f.cause}, f.err.Error()...))
 		return
 	}
 	if job.CaptureState {
-		if state := s.readState(); len(state) > 0 {
+		if state := c.readState(); len(state) > 0 {
 			g.out.Add(wire.State, state)
 		}
 	}
 	if job.Collect && !kill.discards() {
-		for _, u := range s.uppers {
-			g.sendUpper(u, s.layout.Mounts[u.mount])
+		for _, u := range c.uppers {
+			g.sendUpper(u, c.layout.Mounts[u.mount])
 		}
 	}
 	g.out.Add(wire.Done, nil)
 }
 
-func (g *guest) runCommand(s *stage, job *wire.Run, kill *killSwitch) *failure {
-	if s.err != nil {
-		return &failure{wire.CauseSetup, s.err}
+func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failure {
+	if c.err != nil {
+		return &failure{wire.CauseSetup, c.err}
 	}
 	defer g.tunnels.endJob()
 	if err := g.tunnels.startJob(job); err != nil {
 		return &failure{wire.CauseSetup, err}
 	}
 	g.locale = localeOf(job.Env)
-	if s.shell != nil && !s.shell.suits(job) {
-		s.shell.abandon()
-		s.shell = nil
+	if c.shell != nil && !c.shell.suits(job) {
+		c.shell.abandon()
+		c.shell = nil
 	}
 	var f *failure
-	if s.shell == nil || len(job.Files) > 0 {
-		if s.inside(func() { f = furnish(job) }); f != nil {
+	if c.shell == nil || len(job.Files) > 0 {
+		if c.inside(func() { f = furnish(job) }); f != nil {
 			return f
 		}
 	}
@@ -68,25 +68,25 @@ func (g *guest) runCommand(s *stage, job *wire.Run, kill *killSwitch) *failure {
 	g.out.Add(wire.Started, nil)
 	_ = g.out.Flush()
 	began := time.Now()
-	proc, err := s.launch(job)
+	proc, err := c.launch(job)
 	if err != nil {
 		return &failure{wire.CauseSetup, err}
 	}
 	defer proc.close()
-	kill.arm(s.init)
-	stopWatching := s.watch(kill)
+	kill.arm(c.init)
+	stopWatching := c.watch(kill)
 
 	g.relay(proc, -1)
 	exit := wire.Exit{Code: proc.wait(), Time: time.Since(began)}
 	g.relay(proc, drainTime)
-	exit.Stragglers = uint32(len(s.processes()))
+	exit.Stragglers = uint32(len(c.processes()))
 	stopWatching()
 	kill.disarm()
-	s.endAll()
+	c.endAll()
 	g.relay(proc, drainTime)
 
-	if s.shell != nil && s.shell.refusedCwd() {
-		if s.inside(func() { f = furnish(&wire.Run{Cwd: job.Cwd}) }); f == nil {
+	if c.shell != nil && c.shell.refusedCwd() {
+		if c.inside(func() { f = furnish(&wire.Run{Cwd: job.Cwd}) }); f == nil {
 			f = &failure{wire.CauseCwd, unix.ENOENT}
 		}
 		return f
@@ -100,10 +100,10 @@ func (g *guest) runCommand(s *stage, job *wire.Run, kill *killSwitch) *failure {
 		}
 		g.out.Add(wire.Stderr, fmt.Appendf(nil, "%.4096s: %s\n", proc.name, reason))
 	}
-	if s.overMemory() {
+	if c.overMemory() {
 		kill.throw(wire.MemoryLimit)
 	}
-	if s.overDisk(false) {
+	if c.overDisk(false) {
 		kill.throw(wire.DiskLimit)
 	}
 	exit.Limit = kill.reason()
@@ -143,9 +143,9 @@ func writeFile(name string, data []byte) error {
 	return nil
 }
 
-func (s *stage) launch(job *wire.Run) (proc *process, err error) {
-	if s.shell != nil {
-		return s.shell.process, s.shell.resume(job)
+func (c *container) launch(job *wire.Run) (proc *process, err error) {
+	if c.shell != nil {
+		return c.shell.process, c.shell.resume(job)
 	}
 	stdin := pipe{-1, -1}
 	if len(job.Stdin) > 0 {
@@ -158,18 +158,18 @@ func (s *stage) launch(job *wire.Run) (proc *process, err error) {
 			closeFD(&fd)
 		}(stdin.w)
 	}
-	s.inside(func() {
+	c.inside(func() {
 		file, argv, env := directCommand(job)
 		switch {
 		case job.Script == "":
 			file, argv, env = lookPath(job.Argv[0], job.Env), job.Argv, job.Env
 		case file == "":
-			file = s.boot.Bash
+			file = c.boot.Bash
 			if argv, env, err = shellCommand(job); err != nil {
 				return
 			}
 		}
-		proc, err = s.start(file, argv, append(slices.Clip(env), "PWD="+job.Cwd), stdin.r)
+		proc, err = c.start(file, argv, append(slices.Clip(env), "PWD="+job.Cwd), stdin.r)
 	})
 	return proc, err
 }
@@ -212,8 +212,8 @@ func (g *guest) relay(p *process, patience time.Duration) {
 	}
 }
 
-func (s *stage) readState() []byte {
-	fd, err := unix.Openat(s.runDir, path.Base(wire.StateFile), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+func (c *container) readState() []byte {
+	fd, err := unix.Openat(c.runDir, path.Base(wire.StateFile), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
@@ -226,7 +226,7 @@ func (s *stage) readState() []byte {
 	return state
 }
 
-func (g *guest) sendUpper(u upperLayer, m wire.Mount) {
+func (g *guest) sendUpper(u upperDir, m wire.Mount) {
 	if untouched(u) {
 		return
 	}
@@ -248,7 +248,7 @@ func (g *guest) sendUpper(u upperLayer, m wire.Mount) {
 	g.out.Add(wire.End, nil)
 }
 
-func untouched(u upperLayer) bool {
+func untouched(u upperDir) bool {
 	fd, err := unix.Open(u.dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false

@@ -47,7 +47,7 @@ var captureTrap = func() string {
 }()
 
 // startParked must be called inside.
-func (s *stage) startParked(locale []string) (*parkedShell, error) {
+func (c *container) startParked(locale []string) (*parkedShell, error) {
 	start, errStart := newPipe()
 	status, errStatus := newPipe()
 	prelude, errPrelude := newPipe()
@@ -56,8 +56,8 @@ func (s *stage) startParked(locale []string) (*parkedShell, error) {
 	sh := &parkedShell{locale: locale, status: status.r, prelude: prelude.w}
 	if err == nil {
 		// With SHELL and HOME set, bash does not look its user up. Every job replaces both.
-		env := append([]string{"BASH_ENV=/dev/fd/3", "SHELL=" + s.boot.Bash, "HOME=/"}, locale...)
-		sh.process, err = s.start(s.boot.Bash, []string{"bash", "-c", parkedArgument}, env, -1, start.r, status.w, prelude.r)
+		env := append([]string{"BASH_ENV=/dev/fd/3", "SHELL=" + c.boot.Bash, "HOME=/"}, locale...)
+		sh.process, err = c.start(c.boot.Bash, []string{"bash", "-c", parkedArgument}, env, -1, start.r, status.w, prelude.r)
 	}
 	if err != nil {
 		closeFD(&sh.status, &sh.prelude)

@@ -98,7 +98,7 @@ func (p *Promoter) forecast(set *changeset.Set) (c cost, diskNeed int64, err err
 	if copies {
 		return c, c.records + c.only, nil
 	}
-	// The old data only moves. The new data is staged, and takes no more than it does in the set.
+	// The old data only moves. The new data is prepared, and takes no more than it does in the set.
 	return c, c.records + min(c.written, p.setUsage(set.Name())), nil
 }
 

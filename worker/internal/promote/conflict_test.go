@@ -111,7 +111,7 @@ func TestAChainAppliesAndUndoesOnlyInOrder(t *testing.T) {
 	w := usual(t)
 	start := w.look()
 	w.hold("A", ot.Write("a.txt", "A"))
-	ot.Check(t, w.store.Stack(w.layer, "A"))
+	ot.Check(t, w.store.Stack(w.delta, "A"))
 	want := w.hold("B", ot.Op{Verb: "append", Path: "a.txt", Arg: "B"})
 	w.refuses(w.tryApply, "B", "a.txt")
 	w.apply("A", "B")
@@ -138,8 +138,8 @@ func TestAWriteBetweenCheckAndMoveIsKept(t *testing.T) {
 		w := usual(t)
 		w.hold("job", ot.Write("a.txt", "job"), ot.Remove("d"), ot.Write("new", "job"))
 		var want ot.Snapshot
-		w.checkpoint = func(stage string) error {
-			if stage == "wrote journal" {
+		w.checkpoint = func(point string) error {
+			if point == "wrote journal" {
 				want = ot.Do(t, w.ws, ot.Write(path, "raced"))
 			}
 			return nil

@@ -25,7 +25,7 @@ func objectsInUse(set *changeset.Set, receipt *journal) (paths, error) {
 			}
 			gitDir := tree.Parent(rec.Path)
 			if head, _ := host.Lstat(tree.Join(gitDir, "HEAD")); head.Kind == tree.File &&
-				anyNewer(host, receipt.Staged, gitDir, "HEAD", "refs", "packed-refs", "reftable", "worktrees") {
+				anyNewer(host, receipt.PreparedAt, gitDir, "HEAD", "refs", "packed-refs", "reftable", "worktrees") {
 				found[part.Abs(rec.Path)] = true
 			}
 			host.Close()

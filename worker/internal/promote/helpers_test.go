@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 type world struct {
 	*Promoter
 	t         ot.T
-	ws, layer string
+	ws, delta string
 	digests   map[string]string
 	round     int
 }
@@ -43,7 +43,7 @@ func newWorld(t ot.T, wsDir, storeDir string, start ...ot.Op) *world {
 	ot.Check(t, err)
 	storeDir, err = os.MkdirTemp(storeDir, "")
 	ot.Check(t, err)
-	w := &world{t: t, ws: wsDir + "/ws", layer: storeDir + "/layer", digests: map[string]string{}}
+	w := &world{t: t, ws: wsDir + "/ws", delta: storeDir + "/layer", digests: map[string]string{}}
 	ot.Check(t, os.Mkdir(w.ws, 0o755))
 	store, err := changeset.Open(storeDir + "/store")
 	ot.Check(t, err)
@@ -72,8 +72,8 @@ func (w *world) start(job ot.Job) *running {
 	if job.Root == "" {
 		job.Root = w.ws
 	}
-	job.Layer = changeset.LayerOf(w.layer, job.Root)
-	r := &running{world: w, root: changeset.Root{Path: job.Root, Layer: job.Layer}, started: changeset.Now()}
+	job.Delta = changeset.DeltaOf(w.delta, job.Root)
+	r := &running{world: w, root: changeset.Root{Path: job.Root, Delta: job.Delta}, started: changeset.Now()}
 	r.result = job.Run(w.t)
 	return r
 }

@@ -27,8 +27,8 @@ func (w *world) watched(name string, job []ot.Op, host func()) {
 	w.store.Disposable = func(string) func(string, string) bool { return isCache }
 	draft := w.store.Begin(name, changeset.Now(), changeset.Limits{})
 	draft.Watch(w.ws)
-	root := changeset.Root{Path: w.ws, Layer: changeset.LayerOf(w.layer, w.ws)}
-	result := ot.Job{Root: root.Path, Layer: root.Layer, Ops: job}.Run(w.t)
+	root := changeset.Root{Path: w.ws, Delta: changeset.DeltaOf(w.delta, w.ws)}
+	result := ot.Job{Root: root.Path, Delta: root.Delta, Ops: job}.Run(w.t)
 	host()
 	ot.Check(w.t, draft.Read(root, bytes.NewReader(result.Stream)))
 	for _, c := range draft.Changes() {
@@ -43,7 +43,7 @@ func (w *world) tryCheck(name string) error {
 	set, err := w.store.Load(name)
 	ot.Check(w.t, err)
 	defer set.Close()
-	_, err = w.Check(set, name, changeset.LayerOf(w.layer, w.ws) != "")
+	_, err = w.Check(set, name, changeset.DeltaOf(w.delta, w.ws) != "")
 	return err
 }
 
@@ -119,7 +119,7 @@ func TestNewFilesApplyWhileOtherNamesComeAndGo(t *testing.T) {
 func TestAFileMadeAgainOverAHeldDeletion(t *testing.T) {
 	w := usual(t)
 	w.watched("A", list(ot.Remove("a.txt")), func() {})
-	ot.Check(t, w.store.Stack(w.layer, "A"))
+	ot.Check(t, w.store.Stack(w.delta, "A"))
 	w.watched("B", list(ot.Write("a.txt", "B")), func() { w.apply("A") })
 	ot.Check(t, w.tryCheck("B"))
 	w.apply("B")
@@ -174,8 +174,8 @@ func TestARepositoryIsNoDisposableGain(t *testing.T) {
 func TestADisposableFileThatAppearsAtTheLastMomentStays(t *testing.T) {
 	w := usual(t, ot.Mkdir("cache"))
 	w.watched("job", list(ot.Write("cache/x", "job"), ot.Write("result", "job")), func() {})
-	w.checkpoint = func(stage string) error {
-		if stage == "wrote journal" {
+	w.checkpoint = func(point string) error {
+		if point == "wrote journal" {
 			ot.Do(t, w.ws, ot.Write("cache/x", "host"))
 		}
 		return nil
@@ -251,8 +251,8 @@ func TestWritersAreFoundInProc(t *testing.T) {
 func TestAFileOpenedBetweenCheckAndMoveIsPutBack(t *testing.T) {
 	w := usual(t)
 	w.watched("job", list(ot.Remove("d")), func() {})
-	w.checkpoint = func(stage string) error {
-		if stage == "wrote journal" {
+	w.checkpoint = func(point string) error {
+		if point == "wrote journal" {
 			t.Cleanup(holders["open"](t, w.ws+"/d/old"))
 		}
 		return nil
@@ -322,7 +322,7 @@ func TestASwitchOfTheRepositoryAroundTheWorkspace(t *testing.T) {
 func TestAJobOverAHeldSwitch(t *testing.T) {
 	w := usual(t, ot.Write(".git/HEAD", "ref: refs/heads/main\n"))
 	w.watched("A", list(ot.Write(".git/HEAD", "ref: refs/heads/feature\n")), func() {})
-	ot.Check(t, w.store.Stack(w.layer, "A"))
+	ot.Check(t, w.store.Stack(w.delta, "A"))
 	w.watched("B", list(ot.Write("a.txt", "B")), func() {})
 	ot.Check(t, w.tryCheck("B"))
 	w.watched("C", list(ot.Write("d/old", "C")), func() { w.apply("A") })

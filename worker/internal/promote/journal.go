@@ -24,8 +24,8 @@ type journal struct {
 	Name    string `json:"name"`
 	Digest  string `json:"digest"`
 	Undoing bool   `json:"undo,omitempty"`
-	// Staged is when staging ended, in Unix nanoseconds.
-	Staged int64 `json:"staged,omitempty"`
+	// PreparedAt is when preparing ended, in Unix nanoseconds.
+	PreparedAt int64 `json:"staged,omitempty"`
 	// Bytes is the size of what goes out.
 	Bytes int64      `json:"bytes,omitempty"`
 	Roots []*rootLog `json:"roots"`

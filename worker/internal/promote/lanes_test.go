@@ -36,24 +36,24 @@ func TestTheSameInBothLanes(t *testing.T) {
 	for _, lane := range []string{airlockv1.LaneNamespace, airlockv1.LaneGVisor} {
 		t.Run(lane, func(t *testing.T) {
 			dir := ot.Dir(t)
-			pool, err := sandbox.NewPool(sandbox.Config{Runsc: programs.Runsc, Bwrap: programs.Bwrap, Guest: programs.Guest, Dir: ot.Dir(t), MemoryBudget: 128 << 20})
+			manager, err := sandbox.NewManager(sandbox.Config{Runsc: programs.Runsc, Bwrap: programs.Bwrap, Guest: programs.Guest, Dir: ot.Dir(t), MemoryBudget: 128 << 20})
 			ot.Check(t, err)
-			defer func() { _ = pool.Close() }()
+			defer func() { _ = manager.Close() }()
 			run := func(w *world, job ot.Job) *running {
-				r := &running{world: w, root: changeset.Root{Path: w.ws, Layer: changeset.LayerOf(w.layer, w.ws)}}
+				r := &running{world: w, root: changeset.Root{Path: w.ws, Delta: changeset.DeltaOf(w.delta, w.ws)}}
 				plain := ot.Job{Root: job.Plain, Plain: job.Plain, Ops: job.Ops, Direct: true}.Run(w.t)
 				spec := sandbox.Spec{
 					Lane: lane, Agent: "test", Read: []string{self}, Write: []string{w.ws}, Home: "/home/test",
-					StateDir: filepath.Dir(w.layer), Subprocess: true, Reuse: true,
+					StateDir: filepath.Dir(w.delta), Subprocess: true, Reuse: true,
 				}
 				var stream, stdout, stderr bytes.Buffer
 				before := ot.Do(w.t, w.ws)
 				r.started = changeset.Now()
 				r.result = ot.Job{Root: w.ws, Ops: plain.Done, Direct: true}.RunIn(w.t, func(env []string, stdin []byte) []byte {
-					outcome, err := pool.Run(t.Context(), spec, sandbox.Job{
+					outcome, err := manager.Run(t.Context(), spec, sandbox.Job{
 						Argv: []string{self}, Env: env, Stdin: stdin, Stdout: &stdout, Stderr: &stderr, Timeout: 2 * time.Minute,
-						Layers:  map[string]string{w.ws: r.root.Layer},
-						Collect: func(_ string, layer io.Reader) error { _, err := stream.ReadFrom(layer); return err },
+						Deltas:  map[string]string{w.ws: r.root.Delta},
+						Collect: func(_ string, delta io.Reader) error { _, err := stream.ReadFrom(delta); return err },
 					})
 					ot.Check(w.t, err)
 					if outcome.Release(true); outcome.ExitCode != 0 || outcome.Lane != lane {

@@ -2,7 +2,7 @@
 
 // Package promote applies sealed change sets to the real files, and undoes them.
 //
-// Both are one transaction: check each touched path, stage what is new beside
+// Both are one transaction: check each touched path, prepare what is new beside
 // the undo data, write a journal, rename the old out and the new in, and commit
 // by writing a receipt.
 //
@@ -98,7 +98,7 @@ type Promoter struct {
 	ledger   ledger
 	hashes   hashCache
 	// checkpoint is called between any two effects. Tests fail or die in it.
-	checkpoint func(stage string) error
+	checkpoint func(point string) error
 }
 
 // New prepares store for promotion. Call [Promoter.Recover] once at start.
@@ -181,8 +181,8 @@ func (p *Promoter) commit(t *transaction) error {
 		}
 		return nil
 	}
-	// Until it has staged all, a transaction moves no file.
-	if err != nil && t.Staged != 0 || len(t.rescued) > 0 {
+	// Until it has prepared all, a transaction moves no file.
+	if err != nil && t.PreparedAt != 0 || len(t.rescued) > 0 {
 		failed := &RollbackError{Cause: cause, Failure: err, Roots: t.rootPaths(), Kept: t.rescued}
 		if err != nil {
 			failed.Kept = append(failed.Kept, p.slotDirs(t.journal)...)

@@ -88,8 +88,8 @@ func TestOneOfRacingJobsInNestedWorkspacesWins(t *testing.T) {
 	w.hold("outer", ot.Write("d/old", "outer"))
 	w.seal("inner", w.start(ot.Job{Root: w.ws + "/d", Ops: []ot.Op{ot.Write("old", "inner")}}).read("inner"))
 	var inside atomic.Int32
-	w.checkpoint = func(stage string) error {
-		if stage == "staged" && inside.Add(1) > 1 {
+	w.checkpoint = func(point string) error {
+		if point == "prepared" && inside.Add(1) > 1 {
 			t.Error("both passed their checks")
 		}
 		return nil
@@ -177,8 +177,8 @@ func TestSeveralRootsAreOneTransaction(t *testing.T) {
 	ot.Check(t, draft.Read(second.root, bytes.NewReader(second.result.Stream)))
 	w.seal("job", draft)
 	start := w.look()
-	w.checkpoint = func(stage string) error {
-		if stage == "wrote journal" {
+	w.checkpoint = func(point string) error {
+		if point == "wrote journal" {
 			return os.Rename(other.ws+"/a.txt", other.ws+"/away")
 		}
 		return nil
@@ -272,7 +272,7 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// BenchmarkDelete shows that each stage is linear in what is deleted, and does not grow with the rest of the workspace.
+// BenchmarkDelete shows that each phase is linear in what is deleted, and does not grow with the rest of the workspace.
 func BenchmarkDelete(b *testing.B) {
 	for _, files := range []int{10_000, 100_000} {
 		dir := ot.Dir(b)
@@ -285,11 +285,11 @@ func BenchmarkDelete(b *testing.B) {
 		for _, path := range []string{"a.txt", "tree"} {
 			b.Run(fmt.Sprintf("%s/workspace=%d", path, files), func(b *testing.B) {
 				spent := map[string]time.Duration{}
-				timed := func(stage string, do func()) {
+				timed := func(point string, do func()) {
 					start, cpu := time.Now(), cpuTime()
 					do()
-					spent[stage] += time.Since(start)
-					spent[stage+"-cpu"] += cpuTime() - cpu
+					spent[point] += time.Since(start)
+					spent[point+"-cpu"] += cpuTime() - cpu
 				}
 				for b.Loop() {
 					name := fmt.Sprint(len(w.digests))
@@ -297,8 +297,8 @@ func BenchmarkDelete(b *testing.B) {
 					timed("apply", func() { w.apply(name) })
 					timed("undo", func() { w.undo(name) })
 				}
-				for stage, d := range spent {
-					b.ReportMetric(d.Seconds()*1000/float64(b.N), stage+"-ms")
+				for point, d := range spent {
+					b.ReportMetric(d.Seconds()*1000/float64(b.N), point+"-ms")
 				}
 			})
 		}

@@ -99,9 +99,9 @@ func chainProperty(r runner, wsDir string, storeDirs ...string) func(*rapid.T) {
 			w.seal(name, draft)
 			names, states = append(names, name), append(states, job.result.Plain)
 			if rapid.Bool().Draw(t, "restack") {
-				ot.Check(t, w.store.Restack(w.layer, names[applied:]...))
+				ot.Check(t, w.store.Restack(w.delta, names[applied:]...))
 			} else {
-				ot.Check(t, w.store.Stack(w.layer, name))
+				ot.Check(t, w.store.Stack(w.delta, name))
 			}
 		}
 		ot.Check(t, w.store.Diff(io.Discard, "", names...))
@@ -120,7 +120,7 @@ func chainProperty(r runner, wsDir string, storeDirs ...string) func(*rapid.T) {
 			}
 			ot.Equal(t, "undone", got, want)
 		}
-		ot.Check(t, changeset.RemoveAll(w.layer))
+		ot.Check(t, changeset.RemoveAll(w.delta))
 	}
 }
 
@@ -131,7 +131,7 @@ func TestApplyEqualsADirectRunAndUndoTheStart(t *testing.T) {
 
 func TestTheSameForAnOrdinaryUserAndAcrossFilesystems(t *testing.T) {
 	ot.AsUser(t, func() {
-		// The held layer lies beside the store, so that stays on the disk, which has its attributes.
+		// The held delta lies beside the store, so that stays on the disk, which has its attributes.
 		rapid.Check(t, chainProperty(onOverlay, ot.Tmpfs(t, "size=256m"), ot.Dir(t), ot.Dir(t)))
 	})
 }

@@ -103,7 +103,7 @@ func (p *Promoter) finish(j *journal) (committed bool, err error) {
 	files := []string{p.path(receiptDir, "."+j.Name), p.path(journalDir, "."+j.Name), p.path(journalDir, j.Name)}
 	if committed {
 		files = append(files, p.rollbackMark(j.Name))
-	} else if j.Staged != 0 {
+	} else if j.PreparedAt != 0 {
 		_ = os.Rename(p.path(journalDir, j.Name), p.rollbackMark(j.Name))
 	}
 	return committed, removeFiles(files...)
@@ -202,7 +202,7 @@ func (p *Promoter) revert(j *journal, s *step, host, work *tree.Tree) (bool, err
 	have, err := host.Lstat(file)
 	if err == nil && slot.Kind == tree.None && have.Kind != tree.None && have.Ino == s.In {
 		var written string
-		if written, err = writtenSince(host, file, j.Staged); err == nil && written == "" {
+		if written, err = writtenSince(host, file, j.PreparedAt); err == nil && written == "" {
 			err = errors.Join(host.Move(file, work, in), p.checkpoint("revert"))
 		}
 	}

@@ -53,7 +53,7 @@ func planReversal(
 	q Request, set *changeset.Set, receipt *journal, kept *tree.Tree, only []rawPath, rounds []*journal, inUse paths,
 ) (*reversalPlan, error) {
 	plan := &reversalPlan{reversal: &reversal{Of: receipt.Name}, kept: kept, sources: map[string]string{}}
-	r := reverser{reversalPlan: plan, Request: q, set: set, applied: receipt.Staged, inUse: inUse}
+	r := reverser{reversalPlan: plan, Request: q, set: set, applied: receipt.PreparedAt, inUse: inUse}
 	r.only, r.toward, r.done = paths{}, paths{}, paths{}
 	for _, p := range only {
 		r.ask(string(p))
@@ -333,9 +333,9 @@ func (r *reverser) compare(records []*changeset.Record, now map[string]tree.Node
 	return later, conflict, nil
 }
 
-// stage makes a file, a link or a FIFO of the reversal in its slot. An undo that ends the set's undo data links to it,
+// prepare makes a file, a link or a FIFO of the reversal in its slot. An undo that ends the set's undo data links to it,
 // which takes no room. Any other copies, so that later edits cannot reach the undo data.
-func (plan *reversalPlan) stage(abs string, copier *tree.Copier, to string) error {
+func (plan *reversalPlan) prepare(abs string, copier *tree.Copier, to string) error {
 	if len(plan.Only) == 0 && plan.kept.Link(plan.sources[abs], copier.To, to) == nil {
 		return nil
 	}

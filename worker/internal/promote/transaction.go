@@ -45,10 +45,10 @@ func (t *transaction) run() (err error) {
 		roots = append(roots, &root{rootLog: &rootLog{Path: rawPath(part.Real)}, t: t, index: i, part: part})
 		t.Roots = append(t.Roots, roots[i].rootLog)
 	}
-	each := func(stages ...func(*root) error) error {
-		for _, stage := range stages {
+	each := func(phases ...func(*root) error) error {
+		for _, phase := range phases {
 			for _, r := range roots {
-				if err := stage(r); err != nil {
+				if err := phase(r); err != nil {
 					return err
 				}
 			}
@@ -68,10 +68,10 @@ func (t *transaction) run() (err error) {
 	if t.kept, err = tree.Open(t.path(undoDir, t.Name)); err != nil {
 		return err
 	}
-	if err := each((*root).openWork, (*root).stage); err != nil {
+	if err := each((*root).openWork, (*root).prepare); err != nil {
 		return err
 	}
-	t.Staged = changeset.Now().UnixNano()
+	t.PreparedAt = changeset.Now().UnixNano()
 	if err := errors.Join(changeset.SyncDir(t.path(undoDir)), t.save()); err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (r *root) openWork() (err error) {
 		if err := errors.Join(unlockDirs(r.host, r.Dirs[:1]), r.host.Make(name, tree.Node{Kind: tree.Dir}, nil)); err != nil {
 			return err
 		}
-		// An inherited setgid bit would give everything staged the root's group.
+		// An inherited setgid bit would give everything prepared the root's group.
 		if err := errors.Join(r.host.Chmod(name, 0o700), r.host.Sync([]string{"."}, r.host)); err != nil {
 			return err
 		}
@@ -107,9 +107,9 @@ func (r *root) openWork() (err error) {
 	return err
 }
 
-// stage fills the incoming slots, durably, and only then logs the steps.
-func (r *root) stage() error {
-	s := stager{root: r, copier: tree.Copier{From: r.t.kept, To: r.work}, links: map[int]link{}}
+// prepare fills the incoming slots, durably, and only then logs the steps.
+func (r *root) prepare() error {
+	s := preparer{root: r, copier: tree.Copier{From: r.t.kept, To: r.work}, links: map[int]link{}}
 	if r.t.source != nil {
 		s.copier.From = r.t.source.kept
 	}
@@ -133,7 +133,7 @@ func (r *root) stage() error {
 			return err
 		}
 		n, err := r.work.Lstat(in)
-		if err = errors.Join(err, r.t.checkpoint("staged")); err != nil {
+		if err = errors.Join(err, r.t.checkpoint("prepared")); err != nil {
 			return err
 		}
 		// A socket cannot be copied between filesystems, and is dead in any case.
@@ -152,7 +152,7 @@ func (r *root) stage() error {
 	return nil
 }
 
-type stager struct {
+type preparer struct {
 	*root
 	copier tree.Copier
 	// links has a file of each hard link group.
@@ -166,12 +166,12 @@ type link struct {
 }
 
 // build makes a step's new tree in its slot.
-func (s *stager) build(sw *swap, slot string) error {
-	staged := func(rec *changeset.Record) string { return slot + rec.Path[len(sw.Path):] }
+func (s *preparer) build(sw *swap, slot string) error {
+	incoming := func(rec *changeset.Record) string { return slot + rec.Path[len(sw.Path):] }
 	for _, rec := range sw.incoming {
-		p := staged(rec)
+		p := incoming(rec)
 		if s.t.source != nil && rec.New.Kind != tree.Dir {
-			if err := s.t.source.stage(s.part.Abs(rec.Path), &s.copier, p); err != nil {
+			if err := s.t.source.prepare(s.part.Abs(rec.Path), &s.copier, p); err != nil {
 				return err
 			}
 			continue
@@ -202,8 +202,8 @@ func (s *stager) build(sw *swap, slot string) error {
 		if n := rec.New.Node; n.Kind == tree.Dir {
 			// It must stay open to be moved; settle gives it its own mode.
 			n.Mode |= 0o700
-			s.inherit(rec, staged(rec))
-			if err := s.work.SetAttrs(staged(rec), n); err != nil {
+			s.inherit(rec, incoming(rec))
+			if err := s.work.SetAttrs(incoming(rec), n); err != nil {
 				return err
 			}
 		}
@@ -212,7 +212,7 @@ func (s *stager) build(sw *swap, slot string) error {
 }
 
 // inherit carries over the attributes that an edit in place or a rename would have kept.
-func (s *stager) inherit(rec *changeset.Record, p string) {
+func (s *preparer) inherit(rec *changeset.Record, p string) {
 	if from := s.t.source; from != nil {
 		from.kept.CopyXattrs(from.sources[s.part.Abs(rec.Path)], s.work, p)
 	} else if rec.From != "" {

@@ -129,8 +129,8 @@ func TestAFailedRollbackSaysWhereTheFilesAre(t *testing.T) {
 	w := usual(t)
 	start := w.look()
 	w.hold("job", ot.Write("a.txt", "job"), ot.Remove("d"))
-	w.checkpoint = func(stage string) error {
-		if stage == "settle" || stage == "revert" {
+	w.checkpoint = func(point string) error {
+		if point == "settle" || point == "revert" {
 			return syscall.EIO
 		}
 		return nil
@@ -183,7 +183,7 @@ func TestOpenBefore(t *testing.T) {
 
 		want = map[string]string{"chained": strings.Repeat("\x00x", 1<<20)}
 		w.hold("first", ot.Write("chained", want["chained"]))
-		ot.Check(t, w.store.Stack(w.layer, "first"))
+		ot.Check(t, w.store.Stack(w.delta, "first"))
 		w.hold("second", ot.Remove("chained"))
 		check("over a held job", "second", "first")
 	})

@@ -15,7 +15,7 @@ type answer struct {
 	frames *wire.Reader
 	job    *Job
 	cwd    string
-	roots  map[int]string // the upper layers that may still come
+	roots  map[int]string // the upper directories that may still come
 	room   int64          // for those, in bytes
 	output int64
 
@@ -24,7 +24,7 @@ type answer struct {
 	started func()
 	exited  func(wire.Exit) bool
 	limit   func(string)
-	// progress is told of each piece of an upper layer.
+	// progress is told of each piece of an upper directory.
 	progress func()
 
 	state    []byte
@@ -121,7 +121,7 @@ func (a *answer) readResults() error {
 func (a *answer) collect(mount int) error {
 	root, ok := a.roots[mount]
 	if !ok {
-		return fmt.Errorf("%w: an upper layer for mount %d", wire.ErrMalformed, mount)
+		return fmt.Errorf("%w: an upper directory for mount %d", wire.ErrMalformed, mount)
 	}
 	delete(a.roots, mount)
 	stream := &upperStream{answer: a}

@@ -29,28 +29,28 @@ func encode(frames ...frame) []byte {
 var (
 	started, done = frame{wire.Started, ""}, frame{wire.Done, ""}
 	exited        = frame{wire.Exited, string(wire.Exit{Code: 3}.Bytes())}
-	layer, end    = frame{wire.Upper, "\x00\x01"}, frame{wire.End, ""}
+	opening, end  = frame{wire.Upper, "\x00\x01"}, frame{wire.End, ""}
 	honest        = encode(started, frame{wire.Stdout, "out"}, frame{wire.Stderr, "err"}, exited,
-		frame{wire.State, "/d\x00A=1\x00"}, layer, frame{wire.Data, "layer"}, end, done)
+		frame{wire.State, "/d\x00A=1\x00"}, opening, frame{wire.Data, "upper"}, end, done)
 	forged = map[string][]byte{
-		"output before the start": encode(frame{wire.Stdout, "x"}),
-		"two starts":              encode(started, started),
-		"output after the exit":   encode(started, exited, frame{wire.Stdout, "x"}),
-		"a failure after it":      encode(started, exited, frame{wire.Failed, "\x01x"}),
-		"a short exit":            encode(started, frame{wire.Exited, "x"}),
-		"a negative time":         encode(started, frame{wire.Exited, string(wire.Exit{Time: -1}.Bytes())}),
-		"another mount":           encode(started, exited, frame{wire.Upper, "\x00\x02"}),
-		"a layer twice":           encode(started, exited, layer, end, layer, end, done),
-		"a layer without end":     encode(started, exited, layer, done),
-		"too large a layer":       encode(started, exited, layer, frame{wire.Data, strings.Repeat("x", 17)}),
-		"a huge frame":            {byte(wire.Stdout), 0xff, 0xff, 0xff, 0xff},
-		"an unknown frame":        {0xff, 0, 0, 0, 0},
+		"output before the start":        encode(frame{wire.Stdout, "x"}),
+		"two starts":                     encode(started, started),
+		"output after the exit":          encode(started, exited, frame{wire.Stdout, "x"}),
+		"a failure after it":             encode(started, exited, frame{wire.Failed, "\x01x"}),
+		"a short exit":                   encode(started, frame{wire.Exited, "x"}),
+		"a negative time":                encode(started, frame{wire.Exited, string(wire.Exit{Time: -1}.Bytes())}),
+		"another mount":                  encode(started, exited, frame{wire.Upper, "\x00\x02"}),
+		"an upper directory twice":       encode(started, exited, opening, end, opening, end, done),
+		"an upper directory without end": encode(started, exited, opening, done),
+		"too large an upper directory":   encode(started, exited, opening, frame{wire.Data, strings.Repeat("x", 17)}),
+		"a huge frame":                   {byte(wire.Stdout), 0xff, 0xff, 0xff, 0xff},
+		"an unknown frame":               {0xff, 0, 0, 0, 0},
 	}
 )
 
 // readAnswer checks what must hold whatever a guest sends.
 func readAnswer(t *testing.T, data []byte) (output, collected string, err error) {
-	var out, layers strings.Builder
+	var out, uppers strings.Builder
 	var starts, exits, collects int
 	a := &answer{
 		frames: wire.NewReader(bytes.NewReader(data)), roots: map[int]string{1: "/ws"}, room: 16,
@@ -58,7 +58,7 @@ func readAnswer(t *testing.T, data []byte) (output, collected string, err error)
 			if collects++; root != "/ws" || exits == 0 {
 				t.Errorf("collected %q after %d exits", root, exits)
 			}
-			_, err := io.Copy(&layers, r)
+			_, err := io.Copy(&uppers, r)
 			return err
 		}},
 		started: func() { starts++ }, limit: func(string) {}, progress: func() {},
@@ -68,18 +68,18 @@ func readAnswer(t *testing.T, data []byte) (output, collected string, err error)
 		},
 	}
 	err = a.read()
-	if out.Len() > 8 || layers.Len() > 16 || starts > 1 || exits > starts || collects > 1 || err == nil && exits == 0 {
-		t.Errorf("%d bytes of output, %d of layers, %d starts, %d exits, %d layers, %v", out.Len(), layers.Len(), starts, exits, collects, err)
+	if out.Len() > 8 || uppers.Len() > 16 || starts > 1 || exits > starts || collects > 1 || err == nil && exits == 0 {
+		t.Errorf("%d bytes of output, %d of upper directories, %d starts, %d exits, %d upper directories, %v", out.Len(), uppers.Len(), starts, exits, collects, err)
 	}
 	cwd, env := parseState(a.state)
 	if _, err := environment("/", env); err != nil || cwd != "" && !path.IsAbs(cwd) {
 		t.Errorf("the state %q, %q cannot be used: %v", cwd, env, err)
 	}
-	return out.String(), layers.String(), err
+	return out.String(), uppers.String(), err
 }
 
 func TestAnswers(t *testing.T) {
-	if output, collected, err := readAnswer(t, honest); output != "outerr" || collected != "layer" || err != nil {
+	if output, collected, err := readAnswer(t, honest); output != "outerr" || collected != "upper" || err != nil {
 		t.Errorf("got %q, %q, %v", output, collected, err)
 	}
 	for cut := range honest {

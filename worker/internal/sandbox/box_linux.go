@@ -27,7 +27,7 @@ const patience = 60 * time.Second
 
 // box is one sandbox.
 type box struct {
-	pool      *Pool
+	manager   *Manager
 	spec      *Spec
 	key, lane string
 	id, dir   string
@@ -39,7 +39,7 @@ type box struct {
 	bootedAt  time.Time
 	prepared  *plan
 	jobs      int
-	pace      pace
+	spin      spinMode
 	group     *cgroup.Group
 	exited    chan struct{}
 	control   net.Conn
@@ -47,9 +47,9 @@ type box struct {
 	tunnel    *tunnel
 	complaint tail
 
-	idleSince time.Time // guarded by Pool.mu
+	idleSince time.Time // guarded by Manager.mu
 	used      bool      // likewise
-	wanted    func()    // likewise; tells a stage that waits for a slot to leave its making to the job
+	wanted    func()    // likewise; tells a container that waits for a slot to leave its making to the job
 	watcher   watcher
 
 	sending sync.Mutex
@@ -120,7 +120,7 @@ func (b *box) boot(ctx context.Context) error {
 		return b.explain(err)
 	}
 	if kind != wire.Ready || len(body) != 1 || body[0] != wire.Version {
-		return fmt.Errorf("%s is of another version of Airlock; install the two programs together", b.pool.config.Guest)
+		return fmt.Errorf("%s is of another version of Airlock; install the two programs together", b.manager.config.Guest)
 	}
 	b.bootedAt = time.Now()
 	if b.gvisor() {
@@ -180,7 +180,7 @@ func (b *box) start() (err error) {
 	cmd.Stderr, cmd.Env, cmd.Dir, cmd.WaitDelay = &b.complaint, []string{}, "/", time.Second
 	// In a session of its own, a Ctrl-C reaches the worker alone, which then ends its sandboxes in order.
 	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Pdeathsig = true, syscall.SIGKILL
-	if b.group, err = b.pool.cgroups.New(b.id, b.limits()); err != nil {
+	if b.group, err = b.manager.cgroups.New(b.id, b.limits()); err != nil {
 		return err
 	}
 	if err := b.group.Start(cmd); err != nil {
@@ -203,7 +203,7 @@ func (b *box) send(r wire.Request) error {
 	return b.encoder.Encode(r)
 }
 
-// prepare has the guest make the next job's stage, with a parked shell unless it is to be bare.
+// prepare has the guest make the next job's container, with a parked shell unless it is to be bare.
 func (b *box) prepare(ctx context.Context, p *plan, bare bool) error {
 	b.prepared = nil
 	if b.spec.Shell && !bare {
@@ -213,7 +213,7 @@ func (b *box) prepare(ctx context.Context, p *plan, bare bool) error {
 	err := errors.Join(b.control.SetReadDeadline(time.Now().Add(2*patience)), b.send(wire.Request{Prepare: &p.layout, Bare: bare}))
 	if err == nil {
 		var kind wire.Kind
-		if kind, _, err = b.frames.Next(); err == nil && kind != wire.Staged {
+		if kind, _, err = b.frames.Next(); err == nil && kind != wire.Prepared {
 			err = wire.ErrMalformed
 		}
 	}
@@ -233,7 +233,7 @@ func (b *box) explain(err error) error {
 	}
 	said := b.complaint.String()
 	if b.watcher.trace != nil {
-		b.pool.config.Log.Debug("a gVisor sandbox ended", "sandbox", b.id, "warnings", b.watcher.trace.Warnings())
+		b.manager.config.Log.Debug("a gVisor sandbox ended", "sandbox", b.id, "warnings", b.watcher.trace.Warnings())
 	}
 	if said != "" {
 		return fmt.Errorf("%w: %q", err, said)

@@ -137,7 +137,7 @@ func TestRefusals(t *testing.T) {
 			"variable":        {Script: ":", Env: []string{"bare"}},
 			"relative cwd":    {Script: ":", Cwd: "d"},
 			"read-only file":  {Script: ":", Files: map[string][]byte{"/usr/x": nil}},
-			"a foreign layer": {Script: ":", Layers: map[string]string{w.ws: w.home}},
+			"a foreign delta": {Script: ":", Deltas: map[string]string{w.ws: w.home}},
 		} {
 			if _, err := w.try(t.Context(), job); !errors.Is(err, ErrBadJob) {
 				t.Errorf("%s: %v", name, err)
@@ -199,7 +199,7 @@ func BenchmarkJob(b *testing.B) {
 				job := Job{Script: script, Private: map[string]string{w.home: w.state + "/cache"}}
 				w.must(os.MkdirAll(w.state+"/cache", 0o700))
 				w.run(job)
-				// The time per operation is back to back; the metric is the median of jobs that found a stage ready.
+				// The time per operation is back to back; the metric is the median of jobs that found a container ready.
 				var cpu time.Duration
 				for b.Loop() {
 					cpu += w.run(job).Usage.CPU

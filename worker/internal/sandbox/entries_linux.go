@@ -81,8 +81,8 @@ func (p *planner) maskOverHost(n *node, denied string, own bool) {
 	for part := range strings.SplitSeq(rel, "/") {
 		at = path.Join(at, part)
 		onHost, held := p.seen.at(n.hostSource+"/"+at), identity{}
-		if n.hostLayer != "" {
-			held = p.seen.at(n.hostLayer + "/" + at)
+		if n.hostDelta != "" {
+			held = p.seen.at(n.hostDelta + "/" + at)
 		}
 		name := path.Join(n.Path, at)
 		switch {

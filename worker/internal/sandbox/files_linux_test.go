@@ -119,7 +119,7 @@ func TestWorkspaceHoldsHomeAndState(t *testing.T) {
 	bothLanes(t, func(t *testing.T, w *world) {
 		w.write(w.state+"/held/ws/a.txt", "held\n")
 		w.spec.Write = []string{w.dir}
-		r := w.run(Job{Script: "ls ..; cat a.txt ~/private; ls ../airlock; echo x >~/f", Layers: map[string]string{w.dir: w.state + "/held"}})
+		r := w.run(Job{Script: "ls ..; cat a.txt ~/private; ls ../airlock; echo x >~/f", Deltas: map[string]string{w.dir: w.state + "/held"}})
 		w.changed(w.check(r, "home\nws\nheld\nof the real home\n"), w.dir, "home/", "home/f")
 
 		w.spec.Write, w.spec.Read = nil, []string{w.dir}
@@ -135,12 +135,12 @@ func TestWorkspaceHoldsHomeAndState(t *testing.T) {
 	})
 }
 
-func TestLayersAndPrivateMounts(t *testing.T) {
+func TestDeltasAndPrivateMounts(t *testing.T) {
 	bothLanes(t, func(t *testing.T, w *world) {
 		held := w.state + "/held, with:signs"
 		job := Job{
 			Script:  "find . ~ /workspace -type f | sort | xargs cat; cat /tmp/x 2>/dev/null; :",
-			Layers:  map[string]string{w.ws: held},
+			Deltas:  map[string]string{w.ws: held},
 			Private: map[string]string{w.home: w.state + "/cache", "/tmp": w.state + "/tmp", "/workspace": ""},
 		}
 		w.check(w.run(job), "a\nold\n")
@@ -163,7 +163,7 @@ func TestLayersAndPrivateMounts(t *testing.T) {
 		w.changed(r, "/workspace")
 
 		w.must(os.Symlink("cache/..", w.state+"/link"))
-		w.check(w.run(Job{Script: "ls", Layers: map[string]string{w.ws: w.state + "/link/cache"}}), "a.txt\nd\n")
+		w.check(w.run(Job{Script: "ls", Deltas: map[string]string{w.ws: w.state + "/link/cache"}}), "a.txt\nd\n")
 	})
 }
 

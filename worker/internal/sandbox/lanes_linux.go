@@ -26,7 +26,7 @@ var guestCapabilities = []string{
 
 // binds lists the read-only mounts of the guest's view, as pairs of the host's path and the guest's.
 func (b *box) binds() [][2]string {
-	binds := [][2]string{{b.pool.config.Guest, wire.GuestPath}}
+	binds := [][2]string{{b.manager.config.Guest, wire.GuestPath}}
 	if b.spec.StateDir != "" {
 		binds = append(binds, [2]string{b.spec.StateDir, wire.StateDir})
 	}
@@ -37,7 +37,7 @@ func (b *box) binds() [][2]string {
 }
 
 func (b *box) bwrapCommand() (*exec.Cmd, error) {
-	if b.pool.config.Bwrap == "" {
+	if b.manager.config.Bwrap == "" {
 		return nil, errors.New("bubblewrap is not installed; run airlock setup")
 	}
 	args := []string{
@@ -65,7 +65,7 @@ func (b *box) bwrapCommand() (*exec.Cmd, error) {
 	}
 	args = append(args, "--bind", b.dir+"/scratch", wire.ScratchDir, "--dir", wire.WorkDir, "--proc", "/proc", "--dev", "/dev",
 		"--chdir", "/", wire.GuestPath)
-	cmd := exec.Command(b.pool.config.Bwrap, args...)
+	cmd := exec.Command(b.manager.config.Bwrap, args...)
 	cmd.SysProcAttr = attr
 	return cmd, nil
 }
@@ -91,7 +91,7 @@ func allIDs(file string) ([]syscall.SysProcIDMap, error) {
 const diskSlack = 4 << 20
 
 func (b *box) runscCommand(traceFlags []string) (*exec.Cmd, error) {
-	if b.pool.config.Runsc == "" {
+	if b.manager.config.Runsc == "" {
 		return nil, errors.New("gVisor is not installed; run airlock setup")
 	}
 	size := int64(1) << 46
@@ -140,13 +140,13 @@ func (b *box) runscCommand(traceFlags []string) (*exec.Cmd, error) {
 		"--gofer-network-namespace=new",      // the shared one would leave a mount on the host
 		"--systrap-disable-syscall-patching", // few programs live long enough to repay it
 	}, traceFlags...)
-	if !b.pace.spins {
+	if !b.spin.spins {
 		args = append(args, "--systrap-disable-fast-path")
 	}
 	if os.Geteuid() != 0 {
 		args = append(args, "--rootless")
 	}
-	cmd := exec.Command(b.pool.config.Runsc, append(args, "run", "--bundle", b.dir, b.id)...)
+	cmd := exec.Command(b.manager.config.Runsc, append(args, "run", "--bundle", b.dir, b.id)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{}
 	return cmd, nil
 }

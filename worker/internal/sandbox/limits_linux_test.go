@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// hits wants a job to end at a limit, and the pool to go on working.
+// hits wants a job to end at a limit, and the manager to go on working.
 func (w *world) hits(limit string, job Job) result {
 	w.t.Helper()
 	r := w.run(job)

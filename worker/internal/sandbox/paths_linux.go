@@ -36,7 +36,7 @@ func outermost(paths []string) []string {
 	return out
 }
 
-// Roots returns the names that Job.Collect and Job.Layers use for a Spec's
+// Roots returns the names that Job.Collect and Job.Deltas use for a Spec's
 // Write paths: the outermost ones, with a file's directory in place of the file.
 func Roots(write []string) []string {
 	var roots []string

@@ -16,15 +16,15 @@ import (
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
-// plan is how a Spec and a job's layers are shown, given the host's paths as they are now.
+// plan is how a Spec and a job's deltas are shown, given the host's paths as they are now.
 type plan struct {
 	lane string
 	// sources are bound when a sandbox starts. Other sources need another sandbox.
 	sources []source
-	// layout and stamp, the paths that mounting it looks up, decide whether a prepared stage will do.
+	// layout and stamp, the paths that mounting it looks up, decide whether a prepared container will do.
 	layout wire.Layout
 	stamp  []identity
-	// collected names, by their index in the layout, the mounts whose upper layers the job may return.
+	// collected names, by their index in the layout, the mounts whose upper directories the job may return.
 	collected map[int]string
 	writable  []string
 	view      syscalls.View
@@ -36,13 +36,13 @@ type source struct {
 	dev, ino uint64
 }
 
-func (p *plan) sameStage(q *plan) bool {
+func (p *plan) sameContainer(q *plan) bool {
 	return q != nil && slices.Equal(p.stamp, q.stamp) && reflect.DeepEqual(p.layout, q.layout)
 }
 
 // host is what planning needs to know of the machine.
 type host struct {
-	dir    string            // the pool's own, resolved
+	dir    string            // the manager's own, resolved
 	etc    string            // the minimal /etc
 	mounts map[string]string // file system types by mount point
 }
@@ -50,7 +50,7 @@ type host struct {
 // node is a mount that is being planned.
 type node struct {
 	wire.Mount
-	hostSource, hostLayer string
+	hostSource, hostDelta string
 	name                  string // for Job.Collect
 	private               bool
 }
@@ -83,7 +83,7 @@ var (
 )
 
 // makePlan reads the host's paths, and changes nothing.
-func makePlan(h host, spec *Spec, layers, private map[string]string) (*plan, error) {
+func makePlan(h host, spec *Spec, deltas, private map[string]string) (*plan, error) {
 	p := &planner{host: h, spec: spec, seen: snapshot{}}
 	p.lane, p.collected = spec.Lane, map[int]string{}
 	p.home, p.links = p.seen.resolve(spec.Home)
@@ -99,11 +99,11 @@ func makePlan(h host, spec *Spec, layers, private map[string]string) (*plan, err
 		{Mount: wire.Mount{Path: "/dev/shm", Kind: wire.Memory, Mode: 0o1777}},
 		{Mount: wire.Mount{Path: RunDir, Kind: wire.Memory, Mode: 0o700}},
 	}
-	if err := p.addWritable(layers); err != nil {
+	if err := p.addWritable(deltas); err != nil {
 		return nil, err
 	}
 	readable := p.addReadable()
-	if err := p.addPrivate(private, layers, readable); err != nil {
+	if err := p.addPrivate(private, deltas, readable); err != nil {
 		return nil, err
 	}
 	slices.SortStableFunc(p.nodes, func(a, b *node) int { return cmp.Compare(a.place(), b.place()) })
@@ -149,7 +149,7 @@ func (p *planner) admit(name string, writable []string) string {
 	return resolved
 }
 
-func (p *planner) addWritable(layers map[string]string) error {
+func (p *planner) addWritable(deltas map[string]string) error {
 	listed := outermost(p.spec.Write)
 	var all []string
 	for _, name := range listed {
@@ -185,7 +185,7 @@ func (p *planner) addWritable(layers map[string]string) error {
 				p.lane = airlockv1.LaneGVisor
 			}
 		}
-		if err := p.setLayer(n, layers[n.name]); err != nil {
+		if err := p.setDelta(n, deltas[n.name]); err != nil {
 			return err
 		}
 		p.nodes = append(p.nodes, n)
@@ -193,20 +193,20 @@ func (p *planner) addWritable(layers map[string]string) error {
 	return nil
 }
 
-func (p *planner) setLayer(n *node, dir string) error {
+func (p *planner) setDelta(n *node, dir string) error {
 	if dir == "" {
 		return nil
 	}
 	if dir != path.Clean(dir) || !within(dir, p.spec.StateDir) {
-		return fmt.Errorf("%w: the layer %s is not under the state directory %q", ErrBadJob, dir, p.spec.StateDir)
+		return fmt.Errorf("%w: the delta %s is not under the state directory %q", ErrBadJob, dir, p.spec.StateDir)
 	}
-	// Jobs write what layers hold, and the guest would follow a link there in its own root.
+	// Jobs write what deltas hold, and the guest would follow a link there in its own root.
 	for at := dir; at != p.spec.StateDir; at = path.Dir(at) {
 		if !p.seen.at(at).isDir() {
 			return nil
 		}
 	}
-	n.hostLayer, n.Layer = dir, path.Join(wire.StateDir, relative(dir, p.spec.StateDir))
+	n.hostDelta, n.Delta = dir, path.Join(wire.StateDir, relative(dir, p.spec.StateDir))
 	return nil
 }
 
@@ -289,7 +289,7 @@ func (p *planner) show(name, from string) {
 	}
 }
 
-func (p *planner) addPrivate(private, layers map[string]string, readable []string) error {
+func (p *planner) addPrivate(private, deltas map[string]string, readable []string) error {
 	names := map[string]string{"/tmp": "/tmp", p.home: p.spec.Home}
 	for name := range private {
 		if name != p.spec.Home {
@@ -307,12 +307,12 @@ func (p *planner) addPrivate(private, layers map[string]string, readable []strin
 		}
 		if dir := private[names[point]]; dir != "" {
 			n.Kind, n.name = wire.Overlay, names[point]
-			if err := p.setLayer(n, dir); err != nil {
+			if err := p.setDelta(n, dir); err != nil {
 				return err
 			}
-			if layer := layers[n.name]; layer != "" {
-				n.Source, n.Layer = n.Layer, ""
-				if err := p.setLayer(n, layer); err != nil {
+			if delta := deltas[n.name]; delta != "" {
+				n.Source, n.Delta = n.Delta, ""
+				if err := p.setDelta(n, delta); err != nil {
 					return err
 				}
 			}
@@ -334,7 +334,7 @@ func (p *planner) finish() {
 		if p.lane == airlockv1.LaneNamespace && (n.Kind == wire.Overlay || len(n.Entries) > 0) {
 			n.Indirect = slices.ContainsFunc(p.own, func(dir string) bool { return within(dir, n.hostSource) })
 		}
-		for _, lower := range []string{n.hostSource, n.hostLayer} {
+		for _, lower := range []string{n.hostSource, n.hostDelta} {
 			if lower == "" {
 				continue
 			}

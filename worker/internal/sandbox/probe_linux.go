@@ -14,7 +14,7 @@ import (
 	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// Probe runs a small job in each lane. It works beside a pool that uses the
+// Probe runs a small job in each lane. It works beside a manager that uses the
 // same Config.Dir, and in the temporary directory if that is "".
 func Probe(ctx context.Context, config Config) []LaneReport {
 	reports := []LaneReport{{Lane: airlockv1.LaneNamespace}, {Lane: airlockv1.LaneGVisor}}
@@ -46,15 +46,15 @@ func probeLane(ctx context.Context, config Config, lane string) (unenforced []st
 		return nil, err
 	}
 	config.Dir = filepath.Join(dir, "pool")
-	pool, err := NewPool(config)
+	manager, err := NewManager(config)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, pool.Close()) }()
+	defer func() { err = errors.Join(err, manager.Close()) }()
 
 	var stderr tail
 	collected := false
-	outcome, err := pool.Run(ctx,
+	outcome, err := manager.Run(ctx,
 		Spec{Lane: lane, Write: []string{workspace}, Home: "/home/probe", Shell: true, Subprocess: true, Memory: 256 << 20, Disk: 64 << 20, Processes: 64},
 		Job{Script: "touch probe", Cwd: workspace, Timeout: patience, Stderr: &stderr, Collect: func(string, io.Reader) error {
 			collected = true

@@ -14,17 +14,17 @@ import (
 
 const bashPath = "/bin/bash"
 
-// wish is the pool's own copy of what decides a job's sandbox and mounts.
-type wish struct {
+// setup is the manager's own copy of what decides a job's sandbox and mounts.
+type setup struct {
 	spec            Spec
 	key             string
-	layers, private map[string]string
+	deltas, private map[string]string
 }
 
-func newWish(spec Spec, layers, private map[string]string) *wish {
+func newSetup(spec Spec, deltas, private map[string]string) *setup {
 	spec.Read, spec.Write, spec.Deny = slices.Clone(spec.Read), slices.Clone(spec.Write), slices.Clone(spec.Deny)
 	spec.Links = maps.Clone(spec.Links)
-	return &wish{spec, fmt.Sprintf("%#v", spec), maps.Clone(layers), maps.Clone(private)}
+	return &setup{spec, fmt.Sprintf("%#v", spec), maps.Clone(deltas), maps.Clone(private)}
 }
 
 func checkPaths(paths ...string) error {

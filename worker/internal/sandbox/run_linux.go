@@ -21,10 +21,10 @@ const (
 // errNotStarted wraps a sandbox's failure before the command ran, which makes it safe to try another.
 type errNotStarted struct{ error }
 
-// Run runs a job to its end. Cancelling ctx, or closing the pool, ends the job
+// Run runs a job to its end. Cancelling ctx, or closing the manager, ends the job
 // and is not an error. After an error there is nothing to release; it is a
 // *CwdError, or wraps ErrBadJob, ErrUnavailable or ErrClosed, if the command has not run.
-func (p *Pool) Run(ctx context.Context, spec Spec, job Job) (Outcome, error) {
+func (m *Manager) Run(ctx context.Context, spec Spec, job Job) (Outcome, error) {
 	if err := spec.check(); err != nil {
 		return Outcome{}, err
 	}
@@ -32,9 +32,9 @@ func (p *Pool) Run(ctx context.Context, spec Spec, job Job) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	w, began := newWish(spec, job.Layers, job.Private), time.Now()
+	w, began := newSetup(spec, job.Deltas, job.Private), time.Now()
 	for attempt := 0; ; attempt++ {
-		b, plan, err := p.acquire(ctx, w, attempt > 0)
+		b, plan, err := m.acquire(ctx, w, attempt > 0)
 		if b == nil && err == nil {
 			return Outcome{Lane: spec.Lane, ExitCode: exitKilled, Canceled: true}, nil
 		} else if err != nil {
@@ -44,15 +44,15 @@ func (p *Pool) Run(ctx context.Context, spec Spec, job Job) (Outcome, error) {
 		outcome, err := r.do(ctx, request)
 		outcome.Cold = b.bootedAt.After(began)
 		if err == nil {
-			outcome.release = p.releaser(b, w, r.finished && outcome.Limit == "" && !outcome.Canceled)
+			outcome.release = m.releaser(b, w, r.finished && outcome.Limit == "" && !outcome.Canceled)
 			return outcome, nil
 		}
 		if r.finished {
-			p.release(b, w, true)
+			m.release(b, w, true)
 			return Outcome{}, err
 		}
 		<-b.busy
-		p.retire(b)
+		m.retire(b)
 		if early, ok := errors.AsType[errNotStarted](err); ok {
 			if attempt == 0 {
 				continue
@@ -63,11 +63,11 @@ func (p *Pool) Run(ctx context.Context, spec Spec, job Job) (Outcome, error) {
 	}
 }
 
-// releaser also releases when the pool closes, so that a forgotten Outcome cannot hold Close up.
-func (p *Pool) releaser(b *box, w *wish, clean bool) func(bool) {
+// releaser also releases when the manager closes, so that a forgotten Outcome cannot hold Close up.
+func (m *Manager) releaser(b *box, w *setup, clean bool) func(bool) {
 	var once sync.Once
-	release := func(reusable bool) { once.Do(func() { p.release(b, w, reusable && clean) }) }
-	stop := context.AfterFunc(p.ctx, func() { release(false) })
+	release := func(reusable bool) { once.Do(func() { m.release(b, w, reusable && clean) }) }
+	stop := context.AfterFunc(m.ctx, func() { release(false) })
 	return func(reusable bool) {
 		stop()
 		release(reusable)
@@ -75,29 +75,29 @@ func (p *Pool) releaser(b *box, w *wish, clean bool) func(bool) {
 }
 
 // acquire returns a started sandbox, held busy, and the plan for the job. It returns neither if ctx ends.
-func (p *Pool) acquire(ctx context.Context, w *wish, fresh bool) (*box, *plan, error) {
-	if p.ctx.Err() != nil {
+func (m *Manager) acquire(ctx context.Context, w *setup, fresh bool) (*box, *plan, error) {
+	if m.ctx.Err() != nil {
 		return nil, nil, ErrClosed
 	}
-	plan, err := p.plan(w)
+	plan, err := m.plan(w)
 	for tries := 0; err == nil && ctx.Err() == nil; tries++ {
-		b, isNew, errTake := p.take(w, plan, fresh)
+		b, isNew, errTake := m.take(w, plan, fresh)
 		if errTake != nil {
 			return nil, nil, errTake
 		}
 		select {
 		case b.busy <- struct{}{}:
 		case <-ctx.Done():
-			p.retire(b)
+			m.retire(b)
 			return nil, nil, nil
 		}
 		if b.bootErr == nil && b.jobs == 0 {
 			// The runtime looked the paths up again while it started: they must still be the same.
-			plan, err = p.plan(w)
+			plan, err = m.plan(w)
 		}
 		switch {
 		case err != nil:
-		case p.ctx.Err() != nil:
+		case m.ctx.Err() != nil:
 			err = ErrClosed
 		case b.bootErr == nil && b.serves(w, plan):
 			return b, plan, nil
@@ -108,7 +108,7 @@ func (p *Pool) acquire(ctx context.Context, w *wish, fresh bool) (*box, *plan, e
 		}
 		fresh = true
 		<-b.busy
-		p.retire(b)
+		m.retire(b)
 	}
 	return nil, nil, err
 }
@@ -127,13 +127,13 @@ type run struct {
 }
 
 func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
-	r.outcome = Outcome{Lane: r.lane, ExitCode: exitKilled, Unenforced: r.pool.cgroups.Unenforced()}
+	r.outcome = Outcome{Lane: r.lane, ExitCode: exitKilled, Unenforced: r.manager.cgroups.Unenforced()}
 	links := r.tunnel.startJob(r.job, request)
 	defer links.end()
 	leave := r.awaitSlot(ctx)
 	defer leave()
 	r.jobs++
-	err := r.stage(ctx, request)
+	err := r.makeContainer(ctx, request)
 	if ctx.Err() != nil {
 		r.outcome.Canceled = true
 		return r.outcome, nil
@@ -146,7 +146,7 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, r.notStarted(err)
 	}
-	stopCtx, stopPool := context.AfterFunc(ctx, r.cancel), context.AfterFunc(r.pool.ctx, r.cancel)
+	stopCtx, stopManager := context.AfterFunc(ctx, r.cancel), context.AfterFunc(r.manager.ctx, r.cancel)
 
 	var began time.Time
 	stopSupervising := func() {}
@@ -173,7 +173,7 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 	err = a.read()
 	stopSupervising()
 	// A cancellation that has begun may yet reach the sandbox.
-	ctxQuiet, poolQuiet := stopCtx(), stopPool()
+	ctxQuiet, managerQuiet := stopCtx(), stopManager()
 	r.end(nil, began)
 	if err != nil && !a.finished {
 		r.kill()
@@ -182,7 +182,7 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 
 	r.mu.Lock()
 	outcome := r.outcome
-	r.finished = a.finished && ctxQuiet && poolQuiet && r.stopping == nil && !r.tunnel.session.IsClosed()
+	r.finished = a.finished && ctxQuiet && managerQuiet && r.stopping == nil && !r.tunnel.session.IsClosed()
 	r.mu.Unlock()
 	outcome.Dropped = dropped
 	outcome.Cwd, outcome.Env = parseState(a.state)
@@ -190,7 +190,7 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 	switch {
 	case err == nil || outcome.Canceled:
 	case began.IsZero() && errors.Is(err, ErrUnavailable):
-		// The stage may have been made while a directory was being replaced.
+		// The container may have been made while a directory was being replaced.
 		return Outcome{}, errNotStarted(caller)
 	case byCaller:
 		return Outcome{}, caller.error
@@ -205,25 +205,25 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 // awaitSlot returns at once for an urgent job, and when ctx ends.
 func (r *run) awaitSlot(ctx context.Context) (leave func()) {
 	if !r.job.Urgent {
-		leave = r.pool.enter(ctx, r.box)
+		leave = r.manager.enter(ctx, r.box)
 	}
 	if leave == nil {
 		return func() {}
 	}
 	if r.gvisor() {
-		r.pace.note(r.pool.starts[r.lane].crowded())
+		r.spin.note(r.manager.starts[r.lane].crowded())
 	}
 	return leave
 }
 
-// stage makes the job's stage if none is ready. That one has no parked shell,
+// makeContainer makes the job's container if none is ready. That one has no parked shell,
 // so a shell is started only if the command needs one.
-func (r *run) stage(ctx context.Context, request *wire.Run) error {
-	if request.Direct = nil; r.plan.sameStage(r.prepared) || ctx.Err() != nil {
+func (r *run) makeContainer(ctx context.Context, request *wire.Run) error {
+	if request.Direct = nil; r.plan.sameContainer(r.prepared) || ctx.Err() != nil {
 		return nil
 	}
 	request.Direct = request.PlainWords()
-	defer context.AfterFunc(r.pool.ctx, r.kill)()
+	defer context.AfterFunc(r.manager.ctx, r.kill)()
 	err := r.prepare(ctx, r.plan, true)
 	r.watcher.flush(false) // what a discarded shell did is not this job's
 	return err
@@ -275,7 +275,7 @@ func (r *run) supervise(links *jobLinks) (stop func()) {
 func (r *run) measure() (usage Usage, limit string) {
 	u, err := r.group.Usage()
 	if err != nil {
-		r.pool.config.Log.Warn("a job's usage could not be read", "sandbox", r.id, "error", err)
+		r.manager.config.Log.Warn("a job's usage could not be read", "sandbox", r.id, "error", err)
 	}
 	if limit = u.Exceeded(); limit == "" && r.job.CPU > 0 && u.CPU > r.job.CPU {
 		limit = LimitCPU
@@ -298,7 +298,7 @@ func (r *run) cancel() {
 	defer r.mu.Unlock()
 	r.outcome.Canceled = true
 	if r.ended {
-		_ = r.control.Close() // the guest may be sending a large layer
+		_ = r.control.Close() // the guest may be sending a large upper directory
 	}
 	r.askToEnd()
 }

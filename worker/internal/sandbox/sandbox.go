@@ -1,22 +1,22 @@
-// Package sandbox runs jobs in either lane, from a pool of sandboxes that are
+// Package sandbox runs jobs in either lane, in sandboxes that are
 // started ahead of need. It knows nothing of policies or of jobs' state.
 //
 // Invariants:
 //   - The host's files are only ever mounted read-only. What a job writes
 //     leaves through Job.Collect, and is untrusted, like all that a guest sends.
 //   - A sandbox serves one Spec, and one job at a time. Each job has its own
-//     mount, PID and IPC namespaces and its own upper layers.
+//     mount, PID and IPC namespaces and its own upper directories.
 //   - The host's paths are looked at again before each job (see plan), so what
 //     was made ahead is used only if it is what would be made now.
 //   - A denied path cannot be read. One that does not exist, or that holds
 //     Config.Dir or Spec.StateDir, has no placeholder, so a job can create it in
-//     its upper layer: the caller must refuse a change set that touches or
+//     its upper directory: the caller must refuse a change set that touches or
 //     covers a denied path.
 //
 // A job is user 0 inside. For an unprivileged worker that stands for the
-// worker's own user, in upper layers too.
+// worker's own user, in upper directories too.
 //
-// Lock order: Pool.mu is never held while talking to a sandbox.
+// Lock order: Manager.mu is never held while talking to a sandbox.
 package sandbox
 
 import (
@@ -48,8 +48,8 @@ const (
 )
 
 var (
-	// ErrClosed is returned by a pool that has been closed.
-	ErrClosed = errors.New("the sandbox pool is closed")
+	// ErrClosed is returned by a manager that has been closed.
+	ErrClosed = errors.New("the sandbox manager is closed")
 	// ErrUnavailable wraps the reason why a sandbox did not start. The job has not run.
 	ErrUnavailable = errors.New("the sandbox could not start")
 	// ErrBadJob wraps the reason why a job cannot be run as given. The job has not run.
@@ -66,7 +66,7 @@ func (e *CwdError) Error() string {
 	return fmt.Sprintf("cannot enter the working directory %q in the sandbox: %s; name a directory that the policy lists", e.Cwd, e.Reason)
 }
 
-// Config describes a pool.
+// Config describes a manager.
 type Config struct {
 	// Runsc, Bwrap and Guest are the programs' paths. A lane whose program is "" is unavailable.
 	Runsc, Bwrap, Guest string
@@ -93,7 +93,7 @@ type Spec struct {
 	Links map[string]string
 	// Home is the job's HOME. It is private unless Read or Write covers it.
 	Home string
-	// StateDir holds the directories that Job.Layers and Job.Private name. Only the guest sees it.
+	// StateDir holds the directories that Job.Deltas and Job.Private name. Only the guest sees it.
 	StateDir string
 	// Without Shell the shells are hidden, and a job needs Argv.
 	// Without Subprocess the program can start threads but no process.
@@ -124,16 +124,16 @@ type Job struct {
 	Output       int64
 	// Stdout and Stderr get the exact bytes as they come. An error from either ends the job.
 	Stdout, Stderr io.Writer
-	// Layers maps a writable root or a Private mount to a directory under Spec.StateDir
+	// Deltas maps a writable root or a Private mount to a directory under Spec.StateDir
 	// that lies over it, in overlayfs form. It must not change while the job runs.
-	Layers map[string]string
+	Deltas map[string]string
 	// Private maps a mount point to the directory under Spec.StateDir that it
 	// starts as, or to "" for an empty one. HOME and /tmp are always private,
 	// unless the Spec lists them.
 	Private map[string]string
 	// CaptureState asks for the shell's last directory and exported variables.
 	CaptureState bool
-	// Collect gets the upper layer, in package upper's form, of each writable
+	// Collect gets the upper directory, in package upper's form, of each writable
 	// root and each Private mount with a directory, unless it is empty. It is not
 	// called after a cancellation, the disk limit or the sandbox's death.
 	Collect func(root string, upper io.Reader) error

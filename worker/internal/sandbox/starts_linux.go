@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// starts bounds how many sandboxes of a lane are making a stage or starting a
+// starts bounds how many sandboxes of a lane are making a container or starting a
 // command. That work only needs the CPU, and it gets dearer when it is crowded.
 type starts struct {
 	slots *semaphore.Weighted
@@ -46,14 +46,14 @@ func (s *starts) enter(ctx context.Context, n int64) (leave func()) {
 
 // enter waits for a sandbox's turn to use the CPU. One agent has at most half
 // the cores' worth of starts, so that its flood leaves room for the others.
-func (p *Pool) enter(ctx context.Context, b *box) (leave func()) {
-	lane := p.starts[b.lane]
-	own, _ := p.shares.LoadOrStore(b.lane+" "+b.spec.Agent, newStarts(max(runtime.NumCPU()/2, 1), lane.hold))
+func (m *Manager) enter(ctx context.Context, b *box) (leave func()) {
+	lane := m.starts[b.lane]
+	own, _ := m.shares.LoadOrStore(b.lane+" "+b.spec.Agent, newStarts(max(runtime.NumCPU()/2, 1), lane.hold))
 	leaveOwn := own.(*starts).enter(ctx, 1)
 	if leaveOwn == nil {
 		return nil
 	}
-	leaveLane := lane.enter(ctx, b.pace.slots())
+	leaveLane := lane.enter(ctx, b.spin.slots())
 	if leaveLane == nil {
 		leaveOwn()
 		return nil
@@ -71,26 +71,26 @@ func (s *starts) calm() bool {
 	return !s.crowded() && time.Since(time.Unix(0, s.waited.Load())) > 2*time.Second
 }
 
-// pace is how a gVisor sandbox waits. One that spins answers a system call
+// spinMode is how a gVisor sandbox waits. One that spins answers a system call
 // sooner, but its program and its kernel take a core each. That is fixed at its
 // start, so a sandbox is replaced once the load has stopped suiting it.
-type pace struct {
+type spinMode struct {
 	spins  bool
-	misfit int // jobs in a row that the other pace would have suited
+	misfit int // jobs in a row that the other mode would have suited
 }
 
-func (p *pace) slots() int64 {
+func (p *spinMode) slots() int64 {
 	if p.spins {
 		return 2
 	}
 	return 1
 }
 
-func (p *pace) note(crowded bool) {
+func (p *spinMode) note(crowded bool) {
 	if p.misfit++; crowded != p.spins {
 		p.misfit = 0
 	}
 }
 
 // outdated is quick to stop the spinning, which slows everyone, and slow to bring it back.
-func (p *pace) outdated() bool { return p.spins && p.misfit >= 3 || p.misfit >= 50 }
+func (p *spinMode) outdated() bool { return p.spins && p.misfit >= 3 || p.misfit >= 50 }

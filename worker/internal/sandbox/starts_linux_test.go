@@ -27,7 +27,7 @@ func TestStarts(t *testing.T) {
 	}
 }
 
-func TestPaceFollowsTheLoad(t *testing.T) {
+func TestSpinModeFollowsTheLoad(t *testing.T) {
 	for _, c := range []struct {
 		spins bool
 		load  string // c for a crowded job
@@ -36,7 +36,7 @@ func TestPaceFollowsTheLoad(t *testing.T) {
 		{true, "cc.cc", false}, {true, ".ccc", true}, {false, strings.Repeat("c", 99), false},
 		{false, strings.Repeat(".", 49) + "c.", false}, {false, strings.Repeat(".", 50), true},
 	} {
-		p := pace{spins: c.spins}
+		p := spinMode{spins: c.spins}
 		for _, job := range c.load {
 			p.note(job == 'c')
 		}
@@ -63,7 +63,7 @@ func TestPlainCommandsWithoutAParkedShell(t *testing.T) {
 			var stdout, stderr strings.Builder
 			bash := &exec.Cmd{Path: bashPath, Args: []string{"bash", "-c", c.script}, Dir: w.ws, Env: env, Stdout: &stdout, Stderr: &stderr}
 			_ = bash.Run()
-			// Another mount each time means that no stage is ready.
+			// Another mount each time means that no container is ready.
 			r := w.run(Job{Script: c.script, Env: env, Private: map[string]string{"/private" + string(rune('a'+i)): ""}})
 			if !slices.Equal(lines(r.stdout), lines(stdout.String())) || r.stderr != stderr.String() || r.ExitCode != bash.ProcessState.ExitCode() {
 				t.Errorf("%+v:\n got %q %q %d\nwant %q %q %v", c, r.stdout, r.stderr, r.ExitCode, &stdout, &stderr, bash.ProcessState)
@@ -78,7 +78,7 @@ func TestPlainCommandsWithoutAParkedShell(t *testing.T) {
 func TestOnlyUrgentJobsPassAFullLane(t *testing.T) {
 	bothLanes(t, func(t *testing.T, w *world) {
 		w.prints("true", "")
-		full := w.pool.starts[w.spec.Lane]
+		full := w.manager.starts[w.spec.Lane]
 		w.must(full.slots.Acquire(t.Context(), full.size))
 		w.check(w.run(Job{Script: "echo 1", Urgent: true}), "1\n")
 

@@ -48,7 +48,7 @@ func asOrdinaryUser(t *testing.T) {
 		t.Fatal(err)
 	}
 	cmd := exec.CommandContext(t.Context(), dir+"/test", "-test.timeout=8m",
-		"-test.run=^Test(OtherUsers|JobsShareNothing|ReadWriteAndDeny|LayersAndPrivateMounts|HostSockets|Limits|Activity|KilledWorker)")
+		"-test.run=^Test(OtherUsers|JobsShareNothing|ReadWriteAndDeny|DeltasAndPrivateMounts|HostSockets|Limits|Activity|KilledWorker)")
 	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "TMPDIR=" + dir, programsVariable + "=" + dir}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: otherUser, Gid: otherUser}}
 	if out, err := cmd.CombinedOutput(); err != nil {

@@ -37,10 +37,10 @@ func testConfig(t testing.TB, dir string) Config {
 	return c
 }
 
-// world is a pool, and decoys for it: a home, and a workspace with a.txt and d/old.
+// world is a manager, and decoys for it: a home, and a workspace with a.txt and d/old.
 type world struct {
 	t                    testing.TB
-	pool                 *Pool
+	manager              *Manager
 	spec                 Spec
 	dir, home, ws, state string
 }
@@ -56,10 +56,10 @@ func newWorld(t testing.TB, lane string) *world {
 		Shell: true, Subprocess: true, Reuse: true, Memory: 1 << 30, Disk: 1 << 30, Processes: 256,
 	}
 	var err error
-	w.pool, err = NewPool(testConfig(t, dir+"/airlock/pool"))
+	w.manager, err = NewManager(testConfig(t, dir+"/airlock/pool"))
 	w.must(err)
 	t.Cleanup(func() {
-		if err := w.pool.Close(); err != nil {
+		if err := w.manager.Close(); err != nil {
 			t.Error(err)
 		}
 	})
@@ -113,7 +113,7 @@ func (w *world) tree(dir string) (lines []string) {
 type result struct {
 	Outcome
 	stdout, stderr string
-	// uppers describes each collected layer's entries, as "path/" for a directory,
+	// uppers describes each collected upper directory's entries, as "path/" for a directory,
 	// "path/!" for an opaque one, "-path" for a deletion and "path" for the rest.
 	uppers   map[string][]string
 	activity []*airlockv1.Activity
@@ -138,7 +138,7 @@ func (w *world) try(ctx context.Context, job Job) (result, error) {
 		return err
 	}
 	var err error
-	r.Outcome, err = w.pool.Run(ctx, w.spec, job)
+	r.Outcome, err = w.manager.Run(ctx, w.spec, job)
 	r.Release(true)
 	r.stdout, r.stderr = stdout.String(), stderr.String()
 	return r, err
@@ -206,7 +206,7 @@ func (w *world) fails(scripts ...string) (last result) {
 func (w *world) changed(r result, root string, want ...string) {
 	w.t.Helper()
 	if !slices.Equal(r.uppers[root], want) {
-		w.t.Errorf("the upper layer of %s has %q, want %q (stderr %q)", root, r.uppers[root], want, r.stderr)
+		w.t.Errorf("the upper directory of %s has %q, want %q (stderr %q)", root, r.uppers[root], want, r.stderr)
 	}
 }
 

@@ -28,11 +28,11 @@ const (
 // Cache is what an agent's jobs see as HOME.
 //
 // It never changes under a running job. What a job adds waits in a file of its
-// own, and later jobs see those additions as a layer over the directory. They
+// own, and later jobs see those additions as a delta over the directory. They
 // are merged in order, once no job runs and their own jobs' changes are applied.
 // So a held job's build warms the next one, and rejecting it drops only its file.
 //
-// Lock order: the additions' lock, then the readers', then a layer's. A running
+// Lock order: the additions' lock, then the readers', then a delta's. A running
 // job shares the last two.
 type Cache struct{ agentDir string }
 
@@ -46,7 +46,7 @@ func (c Cache) Dir() string { return filepath.Join(c.agentDir, "home") }
 func (c Cache) Empty() string { return filepath.Join(c.agentDir, "empty") }
 
 func (c Cache) additions() string   { return filepath.Join(c.agentDir, "additions") }
-func (c Cache) layers() string      { return filepath.Join(c.agentDir, "layers") }
+func (c Cache) deltas() string      { return filepath.Join(c.agentDir, "layers") }
 func (c Cache) readersLock() string { return filepath.Join(c.agentDir, "readers.lock") }
 func (c Cache) versionFile() string { return filepath.Join(c.agentDir, "home.version") }
 
@@ -65,8 +65,8 @@ func (c Cache) changed() error {
 
 // CacheView is the cache as one job sees it. It stays the same until it is closed.
 type CacheView struct {
-	// Dir is the cache's directory, and Layer lies over it unless it is "".
-	Dir, Layer string
+	// Dir is the cache's directory, and Delta lies over it unless it is "".
+	Dir, Delta string
 	locks      []*os.File
 }
 
@@ -101,7 +101,7 @@ func (c Cache) Open(ctx context.Context, lookup Lookup) (*CacheView, error) {
 	case len(waiting) == 0:
 		err = view.share(ctx, c.readersLock())
 	default:
-		err = c.openLayered(ctx, view, lookup)
+		err = c.openWithDelta(ctx, view, lookup)
 	}
 	if err != nil {
 		view.Close()
@@ -110,7 +110,7 @@ func (c Cache) Open(ctx context.Context, lookup Lookup) (*CacheView, error) {
 	return view, nil
 }
 
-func (c Cache) openLayered(ctx context.Context, view *CacheView, lookup Lookup) error {
+func (c Cache) openWithDelta(ctx context.Context, view *CacheView, lookup Lookup) error {
 	lock, err := lockfile.Wait(ctx, c.additions()+".lock")
 	if err != nil {
 		return err
@@ -123,10 +123,10 @@ func (c Cache) openLayered(ctx context.Context, view *CacheView, lookup Lookup) 
 	if err := view.share(ctx, c.readersLock()); err != nil || len(waiting) == 0 {
 		return err
 	}
-	if view.Layer, err = c.layer(waiting); err != nil || view.Layer == "" {
+	if view.Delta, err = c.delta(waiting); err != nil || view.Delta == "" {
 		return err
 	}
-	return view.share(ctx, layerLock(view.Layer))
+	return view.share(ctx, deltaLock(view.Delta))
 }
 
 // Keep takes what a job left in HOME, from its spool. The job's view must be closed.
@@ -173,7 +173,7 @@ func (c Cache) settle(lookup Lookup) (waiting []string, err error) {
 	}
 	defer func() { _ = alone.Close() }()
 	if len(waiting) == 0 || !strings.HasSuffix(waiting[0], undecided) {
-		if err := changeset.RemoveAll(c.layers()); err != nil {
+		if err := changeset.RemoveAll(c.deltas()); err != nil {
 			return nil, err
 		}
 	}
@@ -205,27 +205,27 @@ func (c Cache) decide(name string, fits bool, lookup Lookup) (string, error) {
 	return name, nil
 }
 
-// A layer is a directory layers/SLOT/DIGEST, named after the additions that it
+// A delta is a directory layers/SLOT/DIGEST, named after the additions that it
 // shows. Jobs that need the same additions share it. One that no job uses is
 // extended, so that an addition is written once for each slot and not for each job.
 
-func layerLock(layer string) string { return filepath.Dir(layer) + ".lock" }
+func deltaLock(delta string) string { return filepath.Dir(delta) + ".lock" }
 
-// layer returns a layer that shows just these additions. It needs the additions' lock.
-func (c Cache) layer(names []string) (string, error) {
+// delta returns a delta that shows just these additions. It needs the additions' lock.
+func (c Cache) delta(names []string) (string, error) {
 	digests := make([]string, len(names)) // of each prefix
 	sum := sha256.New()
-	_, _ = sum.Write([]byte(bootID())) // a layer is not synced
+	_, _ = sum.Write([]byte(bootID())) // a delta is not synced
 	for i, name := range names {
 		_, _ = sum.Write([]byte(strings.TrimSuffix(name, undecided)))
 		digests[i] = fmt.Sprintf("%.12x", sum.Sum(nil))
 	}
 	wanted := digests[len(names)-1]
-	slots, _ := os.ReadDir(c.layers()) // missing until the first layer
+	slots, _ := os.ReadDir(c.deltas()) // missing until the first delta
 	for _, slot := range slots {
-		layer := filepath.Join(c.layers(), slot.Name(), wanted)
-		if _, err := os.Stat(layer); err == nil {
-			return layer, nil
+		delta := filepath.Join(c.deltas(), slot.Name(), wanted)
+		if _, err := os.Stat(delta); err == nil {
+			return delta, nil
 		}
 	}
 	slot, err := c.freeSlot()
@@ -248,23 +248,23 @@ func (c Cache) layer(names []string) (string, error) {
 			if names = slices.Delete(names, i, i+1); err != nil || len(names) == 0 {
 				return "", err
 			}
-			return c.layer(names)
+			return c.delta(names)
 		}
 	}
 	if err != nil {
 		return "", err
 	}
-	layer := filepath.Join(slot, wanted)
-	return layer, os.Rename(unfinished, layer)
+	delta := filepath.Join(slot, wanted)
+	return delta, os.Rename(unfinished, delta)
 }
 
-// freeSlot returns the first slot whose layer no job uses.
+// freeSlot returns the first slot whose delta no job uses.
 func (c Cache) freeSlot() (string, error) {
-	if err := os.MkdirAll(c.layers(), 0o700); err != nil {
+	if err := os.MkdirAll(c.deltas(), 0o700); err != nil {
 		return "", err
 	}
 	for n := 0; ; n++ {
-		slot := filepath.Join(c.layers(), fmt.Sprint(n))
+		slot := filepath.Join(c.deltas(), fmt.Sprint(n))
 		lock, err := lockfile.Try(slot + ".lock")
 		if err == nil {
 			return slot, lock.Close()

@@ -47,7 +47,7 @@ func (st *State) Prune(lookup Lookup) (held []Link, err error) {
 }
 
 var bootID = sync.OnceValue(func() string {
-	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without one, a layer is trusted after a restart
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without one, a delta is trusted after a restart
 	return strings.TrimSpace(string(id))
 })
 
@@ -59,9 +59,9 @@ func sets(links []Link) []string {
 	return names
 }
 
-func (s Session) layer(n int) string { return filepath.Join(s.dir, fmt.Sprint("layer-", n)) }
+func (s Session) delta(n int) string { return filepath.Join(s.dir, fmt.Sprint("layer-", n)) }
 
-// Flatten makes the shared layer show the held links, and returns its
+// Flatten makes the shared delta show the held links, and returns its
 // directory, or "" if there are none. A chain that only grew costs its new sets.
 // Call it within Update.
 func (s Session) Flatten(store *changeset.Store, st *State, held []Link) (string, error) {
@@ -71,31 +71,31 @@ func (s Session) Flatten(store *changeset.Store, st *State, held []Link) (string
 	case len(want) == 0 && len(have) == 0:
 		return "", nil
 	case grew && len(want) == len(have):
-		return s.layer(st.Layer), nil
+		return s.delta(st.Delta), nil
 	}
-	// If what follows is cut off, the stored state must not vouch for the layer.
+	// If what follows is cut off, the stored state must not vouch for the delta.
 	st.Stacked = nil
 	err := s.write(*st, nil)
 	if err == nil && !grew {
-		if err = changeset.RemoveAll(s.layer(st.Layer)); len(want) == 0 {
+		if err = changeset.RemoveAll(s.delta(st.Delta)); len(want) == 0 {
 			return "", err
 		}
-		st.Layer++ // under a new name, no sandbox has it mounted ahead
-		have, err = nil, errors.Join(err, changeset.RemoveAll(s.layer(st.Layer)))
+		st.Delta++ // under a new name, no sandbox has it mounted ahead
+		have, err = nil, errors.Join(err, changeset.RemoveAll(s.delta(st.Delta)))
 	}
 	for _, name := range want[min(len(have), len(want)):] {
 		if err == nil {
-			err = store.Stack(s.layer(st.Layer), name)
+			err = store.Stack(s.delta(st.Delta), name)
 		}
 	}
 	if err != nil {
 		return "", fmt.Errorf("lay the session's held changes over its files: %w", err)
 	}
 	st.Stacked, st.Boot = want, bootID()
-	return s.layer(st.Layer), nil
+	return s.delta(st.Delta), nil
 }
 
-// Snapshot makes a layer for one run alone, which the caller removes. It returns "" if nothing is held.
+// Snapshot makes a delta for one run alone, which the caller removes. It returns "" if nothing is held.
 func (s Session) Snapshot(store *changeset.Store, run string, held []Link) (string, error) {
 	if len(held) == 0 {
 		return "", nil

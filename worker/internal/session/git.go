@@ -59,7 +59,7 @@ func (c Cache) Introduce(u GitUser) {
 func (v *CacheView) ConfiguresGit(u GitUser) bool {
 	for _, name := range []string{".gitconfig", gitSettings} {
 		// A link on the way could lead anywhere once it is in the sandbox.
-		if _, err := os.Lstat(filepath.Join(v.Layer, name)); v.Layer != "" && (err == nil || linked(v.Layer, filepath.Dir(name))) {
+		if _, err := os.Lstat(filepath.Join(v.Delta, name)); v.Delta != "" && (err == nil || linked(v.Delta, filepath.Dir(name))) {
 			return true
 		}
 	}

@@ -5,7 +5,7 @@
 // The event log decides what is still held. The chain here only remembers the
 // order, and is checked against the log whenever it is used. The queue lets one
 // foreground job of a session run at a time, so only that job sees the shared
-// layer; a background job gets a layer of its own.
+// delta; a background job gets a delta of its own.
 package session
 
 import (
@@ -39,9 +39,9 @@ type State struct {
 	Env   map[string][]byte `json:"env,omitempty"`
 	Chain []Link            `json:"chain,omitempty"`
 
-	// Layer numbers the directory that flattens the sets in Stacked. It was
+	// Delta numbers the directory that flattens the sets in Stacked. It was
 	// made during Boot, and is not trusted after the machine has restarted.
-	Layer   int      `json:"layer,omitempty"`
+	Delta   int      `json:"layer,omitempty"`
 	Stacked []string `json:"stacked,omitempty"`
 	Boot    string   `json:"boot,omitempty"`
 }

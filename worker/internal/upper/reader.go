@@ -87,7 +87,7 @@ func (r *Reader) Extent() (offset int64, data []byte, err error) {
 
 func (r *Reader) header() {
 	if string(r.bytes(len(magic))) != magic {
-		r.malformed("it does not start as a layer does")
+		r.malformed("it does not start as an upper directory does")
 	}
 	if v := r.byte(); v > version {
 		r.fail(fmt.Errorf("%w (version %d)", ErrVersion, v))
@@ -199,7 +199,7 @@ func (r *Reader) readFailed(err error) {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		r.malformed("it ends early")
 	} else if err != nil {
-		r.fail(fmt.Errorf("read the layer: %w", err))
+		r.fail(fmt.Errorf("read the upper directory: %w", err))
 	}
 }
 

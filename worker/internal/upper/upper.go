@@ -1,10 +1,10 @@
-// Package upper carries the upper layer of an overlay out of a sandbox. The
+// Package upper carries the upper directory of an overlay out of a sandbox. The
 // guest calls [Write]; the host reads the stream with a [Reader] and trusts
 // none of it.
 //
 // A stream is the magic, a version byte, the entries in depth-first order and
 // an end mark. An entry gives its depth and one name, never a path, so no
-// stream can spell a path that leaves the layer or passes through a link. The
+// stream can spell a path that leaves the directory or passes through a link. The
 // Reader also guarantees that the root comes first, that a directory precedes
 // what it holds, that siblings are sorted and so unique, and that a hard link
 // names an earlier file.
@@ -21,7 +21,7 @@ const (
 	magic   = "airlock-upper\n"
 	version = 1
 
-	// MaxPath is the longest path within a layer, in bytes.
+	// MaxPath is the longest path within an upper directory, in bytes.
 	MaxPath = 4095
 	maxName = 255
 	// maxExtent bounds the Reader's buffer.
@@ -38,8 +38,8 @@ const (
 
 // Errors of a [Reader].
 var (
-	ErrMalformed = errors.New("the sandbox sent a malformed layer")
-	ErrVersion   = errors.New("the layer's format is newer than this program; upgrade Airlock")
+	ErrMalformed = errors.New("the sandbox sent a malformed upper directory")
+	ErrVersion   = errors.New("the upper directory's format is newer than this program; upgrade Airlock")
 	ErrGuest     = errors.New("the sandbox could not read what the job changed")
 )
 
@@ -54,14 +54,14 @@ const (
 	// Hardlink is one more name for an earlier File.
 	Hardlink
 	FIFO
-	// Whiteout deletes whatever the lower layers have at the path.
+	// Whiteout deletes whatever the lower directories have at the path.
 	Whiteout
 )
 
-// Entry is one path of a layer.
+// Entry is one path of an upper directory.
 type Entry struct {
 	Kind Kind
-	// Path is relative to the layer, in raw bytes. The root is ".".
+	// Path is relative to the directory, in raw bytes. The root is ".".
 	Path string
 	// Mode has the Unix permission bits, with setuid, setgid and sticky.
 	Mode    uint32
@@ -70,7 +70,7 @@ type Entry struct {
 	Size int64
 	// Target is a Symlink's text, or the Path of a Hardlink's File.
 	Target string
-	// Opaque marks a Dir that hides what the lower layers have in it.
+	// Opaque marks a Dir that hides what the lower directories have in it.
 	Opaque bool
 	// Linked marks a File that a later Hardlink may name.
 	Linked bool

@@ -16,29 +16,29 @@ import (
 // OpaqueXattr marks an opaque directory in an overlay mounted with userxattr.
 const OpaqueXattr = "user.overlay.opaque"
 
-// Write streams the upper layer at upperDir to w. Nothing may be writing to the
-// layer. The caller must own its entries or have CAP_DAC_OVERRIDE: one that its
+// Write streams the upper directory at upperDir to w. Nothing may be writing to the
+// directory. The caller must own its entries or have CAP_DAC_OVERRIDE: one that its
 // owner cannot read is opened up, and then put back as it was.
 //
-// A socket is left out, but still hides what was at its path. If the layer
+// A socket is left out, but still hides what was at its path. If the directory
 // cannot be read, the stream ends with the cause, and the Reader reports it.
 func Write(w io.Writer, upperDir string) error {
-	l := layer{enc: NewEncoder(w), links: map[uint64]string{}}
+	l := sender{enc: NewEncoder(w), links: map[uint64]string{}}
 	if err := l.visit(unix.AT_FDCWD, upperDir, "."); err != nil {
 		l.enc.fail(err)
-		return fmt.Errorf("send the upper layer: %w", err)
+		return fmt.Errorf("send the upper directory: %w", err)
 	}
 	return l.enc.Close()
 }
 
-type layer struct {
+type sender struct {
 	enc *Encoder
 	// links has the first path of each inode with several names.
 	links map[uint64]string
 	buf   []byte
 }
 
-func (l *layer) visit(parent int, name, rel string) error {
+func (l *sender) visit(parent int, name, rel string) error {
 	if len(rel) > MaxPath {
 		return fmt.Errorf("the path %.60s… is longer than %d bytes", rel, MaxPath)
 	}
@@ -81,7 +81,7 @@ func (l *layer) visit(parent int, name, rel string) error {
 }
 
 // opened calls send with the entry open, lending the owner the bits in need if it lacks them.
-func (l *layer) opened(parent int, name string, e Entry, need uint32, send func(*os.File, Entry) error) error {
+func (l *sender) opened(parent int, name string, e Entry, need uint32, send func(*os.File, Entry) error) error {
 	if e.Mode&need != need && unix.Fchmodat(parent, name, e.Mode|need, 0) == nil {
 		defer func() { _ = unix.Fchmodat(parent, name, e.Mode, 0) }()
 	}
@@ -94,7 +94,7 @@ func (l *layer) opened(parent int, name string, e Entry, need uint32, send func(
 	return send(f, e)
 }
 
-func (l *layer) dir(f *os.File, e Entry) error {
+func (l *sender) dir(f *os.File, e Entry) error {
 	fd := int(f.Fd())
 	if e.Path != "." {
 		var value [8]byte
@@ -120,14 +120,14 @@ func (l *layer) dir(f *os.File, e Entry) error {
 	return nil
 }
 
-func (l *layer) file(f *os.File, e Entry) error {
+func (l *sender) file(f *os.File, e Entry) error {
 	if err := l.enc.Add(e); err != nil {
 		return err
 	}
 	return CopyData(l.enc, f, e.Size, l.buffer())
 }
 
-func (l *layer) buffer() []byte {
+func (l *sender) buffer() []byte {
 	if l.buf == nil {
 		l.buf = make([]byte, maxExtent)
 	}

@@ -23,15 +23,15 @@ const (
 	Exited
 	// State holds the shell's directory and then its NAME=value pairs, each ended by a NUL.
 	State
-	// Upper opens the upper layer of the mount whose index it holds, in two bytes.
+	// Upper opens the upper directory of the mount whose index it holds, in two bytes.
 	Upper
 	Data
 	End
 	Done
 	// Failed holds a Cause and a sentence. The command has not run.
 	Failed
-	// Staged says that a Prepare is done. If it failed, the Run will say why.
-	Staged
+	// Prepared says that a Prepare is done. If it failed, the Run will say why.
+	Prepared
 )
 
 // Causes of a Failed frame.
@@ -93,7 +93,7 @@ func (r *Reader) Next() (Kind, []byte, error) {
 		return 0, nil, err
 	}
 	kind, size := Kind(header[0]), binary.BigEndian.Uint32(header[1:])
-	if kind < Ready || kind > Staged || size > MaxFrame {
+	if kind < Ready || kind > Prepared || size > MaxFrame {
 		return 0, nil, fmt.Errorf("%w: a frame of type %d and %d bytes", ErrMalformed, kind, size)
 	}
 	if int(size) > cap(r.buf) {

@@ -6,7 +6,7 @@
 // so that a stalled connection never holds up a job's output.
 //
 // The first Request is Boot, which the guest answers with Ready. Each Run needs
-// a Prepare before it, which is answered by Staged. A Run is answered by
+// a Prepare before it, which is answered by Prepared. A Run is answered by
 //
 //	Failed | Started (Stdout | Stderr)* (Failed | Exited State? (Upper Data* End)* Done)
 package wire
@@ -91,7 +91,7 @@ const (
 	Bind
 	// View shows Source read-only through an overlay, which cuts off the host's sockets and FIFOs.
 	View
-	// Overlay shows Layer over Source, either of which may be "", and collects what is written.
+	// Overlay shows Delta over Source, either of which may be "", and collects what is written.
 	Overlay
 	// Disk is an empty writable directory on disk.
 	Disk
@@ -105,10 +105,10 @@ const (
 type Mount struct {
 	Path          string
 	Kind          MountKind
-	Source, Layer string
+	Source, Delta string
 	// Mode is the root's, where there is no Source to take it from.
 	Mode uint32
-	// Indirect says that Source holds the other layers, which Linux allows only through a second overlay.
+	// Indirect says that Source holds the overlay's other directories, which Linux allows only through a second overlay.
 	Indirect bool
 	// Files, if set, are the only names of this Overlay that the job sees.
 	Files   []string
@@ -131,7 +131,7 @@ const (
 	Hidden
 )
 
-// Entry is something that a Mount shows in place of what its Source has. It never reaches an upper layer.
+// Entry is something that a Mount shows in place of what its Source has. It never reaches an upper directory.
 type Entry struct {
 	// Path is relative to the mount.
 	Path   string

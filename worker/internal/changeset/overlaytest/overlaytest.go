@@ -115,9 +115,9 @@ func Tmpfs(t *testing.T, options string) string {
 	return dir
 }
 
-// Job is a run of operations on an overlay of Layer, if set, over Root.
+// Job is a run of operations on an overlay of Delta, if set, over Root.
 type Job struct {
-	Root, Layer string
+	Root, Delta string
 	Ops         []Op
 	// Plain, if set, is a directory that gets each operation first. One that
 	// fails there, or that an overlay is known to do differently, is left out.
@@ -128,7 +128,7 @@ type Job struct {
 	Scratch string
 }
 
-// Result is what a job left: its upper layer's stream, its own view, and Plain.
+// Result is what a job left: its upper directory's stream, its own view, and Plain.
 type Result struct {
 	Stream      []byte
 	View, Plain Snapshot
@@ -186,14 +186,14 @@ func (j Job) mount() (merged, upperDir string, err error) {
 	escape := strings.NewReplacer(`\`, `\\`, ",", `\,`, ":", `\:`).Replace
 	merged, upperDir, work, lower := j.Scratch+"/merged", j.Scratch+"/upper", j.Scratch+"/work", escape(j.Root)
 	top := j.Root
-	if j.Layer != "" {
-		top, lower = j.Layer, escape(j.Layer)+":"+lower
+	if j.Delta != "" {
+		top, lower = j.Delta, escape(j.Delta)+":"+lower
 	}
 	info, err := os.Stat(top)
 	if err != nil {
 		return "", "", err
 	}
-	// Since Linux 6.6 a tmpfs holds the attributes of an upper layer; before that the disk must.
+	// Since Linux 6.6 a tmpfs holds the attributes of an upper directory; before that the disk must.
 	if err := unix.Mount("tmpfs", j.Scratch, "tmpfs", 0, ""); err == nil && unix.Setxattr(j.Scratch, "user.probe", nil, 0) != nil {
 		_ = unix.Unmount(j.Scratch, 0)
 	}

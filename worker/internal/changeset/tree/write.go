@@ -125,12 +125,12 @@ func (t *Tree) Chmod(p string, mode uint32) error {
 	return t.pinned("chmod", p, func(name string) error { return unix.Chmod(name, mode) })
 }
 
-// SetOpaque makes the directory p hide the layers below it.
+// SetOpaque makes the directory p hide what lies below it.
 func (t *Tree) SetOpaque(p string) error {
 	return t.pinned("mark as opaque", p, func(name string) error { return unix.Setxattr(name, upper.OpaqueXattr, []byte("y"), 0) })
 }
 
-// Opaque reports whether the directory p hides the layers below it.
+// Opaque reports whether the directory p hides what lies below it.
 func (t *Tree) Opaque(p string) (bool, error) {
 	var value [8]byte
 	err := t.pinned("read the attributes of", p, func(name string) error {

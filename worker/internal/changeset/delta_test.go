@@ -23,15 +23,15 @@ func TestStackAndRestack(t *testing.T) {
 	ot.AsUser(t, func() {
 		w := newWorld(t)
 		view := func() string {
-			return names(ot.Job{Root: w.ws, Layer: changeset.LayerOf(w.layer, w.ws)}.Run(t).View)
+			return names(ot.Job{Root: w.ws, Delta: changeset.DeltaOf(w.delta, w.ws)}.Run(t).View)
 		}
 		w.hold("1", ot.Remove("d"), ot.Write("e/1", "1"), ot.Write("e/2", "2"), ot.Chmod("e", 0), ot.Symlink("out", w.dir))
 		w.hold("2", ot.Write("d/new", ""), ot.Remove("e/1"), ot.Remove("a.txt"))
 		equal(t, view(), ". d d/new e e/2 out")
-		equal(t, changeset.LayerOf(w.layer, w.ws+"/out/ws"), "")
-		ot.Check(t, w.Restack(w.layer, "1"))
+		equal(t, changeset.DeltaOf(w.delta, w.ws+"/out/ws"), "")
+		ot.Check(t, w.Restack(w.delta, "1"))
 		equal(t, view(), ". a.txt e e/1 e/2 out")
-		ot.Check(t, w.Restack(w.layer))
+		ot.Check(t, w.Restack(w.delta))
 		equal(t, view(), ". a.txt d d/old")
 	})
 }

@@ -12,63 +12,63 @@ import (
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
-// LayerOf returns the lower directory that a session's held layer has for a
-// root, or "" if it holds nothing there. The layer mirrors the host's paths.
-func LayerOf(layerDir, root string) string {
-	dir, err := realPath(layerDir)
+// DeltaOf returns the lower directory that a session's held delta has for a
+// root, or "" if it holds nothing there. The delta mirrors the host's paths.
+func DeltaOf(deltaDir, root string) string {
+	dir, err := realPath(deltaDir)
 	if err != nil {
 		return ""
 	}
 	// A held job may have put a link on the way to a root within its own.
-	layer, err := tree.Open(filepath.Join(dir, root))
-	if err != nil || !layer.Exists() {
+	delta, err := tree.Open(filepath.Join(dir, root))
+	if err != nil || !delta.Exists() {
 		return ""
 	}
-	layer.Close()
-	return filepath.Join(layerDir, root)
+	delta.Close()
+	return filepath.Join(deltaDir, root)
 }
 
-// Stack adds a sealed set to the held layer in layerDir, which it creates if
-// need be. The layer is one overlayfs lower directory for each root (see
-// [LayerOf]), to be mounted with userxattr. The cost follows this set alone.
+// Stack adds a sealed set to the held delta in deltaDir, which it creates if
+// need be. The delta is one overlayfs lower directory for each root (see
+// [DeltaOf]), to be mounted with userxattr. The cost follows this set alone.
 //
-// The caller runs one Stack or Restack at a time on a layer. A layer is not
+// The caller runs one Stack or Restack at a time on a delta. A delta is not
 // synced: after an error or a crash, Restack it.
-func (s *Store) Stack(layerDir, name string) error {
+func (s *Store) Stack(deltaDir, name string) error {
 	set, err := s.Load(name)
 	if err != nil {
 		return err
 	}
 	defer set.Close()
-	layer, err := openBuilder(layerDir)
+	delta, err := openBuilder(deltaDir)
 	if err != nil {
-		return fmt.Errorf("open the held layer: %w", err)
+		return fmt.Errorf("open the held delta: %w", err)
 	}
 	for i := 0; err == nil && i < len(set.parts); i++ {
-		err = layer.stack(set, set.parts[i])
+		err = delta.stack(set, set.parts[i])
 	}
-	if err = errors.Join(err, layer.finish()); err != nil {
-		return fmt.Errorf("add %s to the held layer: %w", name, err)
+	if err = errors.Join(err, delta.finish()); err != nil {
+		return fmt.Errorf("add %s to the held delta: %w", name, err)
 	}
 	return nil
 }
 
-// Restack makes layerDir hold just the named sets, oldest first. The directory itself stays.
-func (s *Store) Restack(layerDir string, names ...string) error {
-	layer, err := openBuilder(layerDir)
+// Restack makes deltaDir hold just the named sets, oldest first. The directory itself stays.
+func (s *Store) Restack(deltaDir string, names ...string) error {
+	delta, err := openBuilder(deltaDir)
 	if err == nil {
-		err = errors.Join(layer.RemoveAll("."), layer.finish())
+		err = errors.Join(delta.RemoveAll("."), delta.finish())
 	}
 	if err != nil {
-		return fmt.Errorf("empty the held layer: %w", err)
+		return fmt.Errorf("empty the held delta: %w", err)
 	}
 	for i := 0; err == nil && i < len(names); i++ {
-		err = s.Stack(layerDir, names[i])
+		err = s.Stack(deltaDir, names[i])
 	}
 	return err
 }
 
-// RemoveAll removes a held layer or a directory of private state, which may have read-only directories in it.
+// RemoveAll removes a held delta or a directory of private state, which may have read-only directories in it.
 func RemoveAll(dir string) error {
 	parent, err := realPath(filepath.Dir(dir))
 	if err != nil {
@@ -129,7 +129,7 @@ func (b *builder) stack(set *Set, part *Part) error {
 	return nil
 }
 
-// builder edits a directory of Airlock's own, which a running job may have as a lower layer.
+// builder edits a directory of Airlock's own, which a running job may have as a lower directory.
 type builder struct {
 	*tree.Tree
 	// dirs get their attributes last, as filling them needs other ones.

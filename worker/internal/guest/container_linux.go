@@ -12,12 +12,12 @@ import (
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
-// stage is everything of one job that can be made before the job is known.
-type stage struct {
+// container is everything of one job that can be made before the job is known.
+type container struct {
 	boot   *wire.Boot
 	layout wire.Layout
 	dir    string // on the scratch disk
-	uppers []upperLayer
+	uppers []upperDir
 	err    error // why it could not be made
 	used   bool
 
@@ -29,55 +29,55 @@ type stage struct {
 	shell        *parkedShell
 }
 
-func (g *guest) newStage(layout wire.Layout, bare bool) *stage {
-	g.stages++
-	s := &stage{
-		boot: &g.boot, layout: layout, dir: wire.ScratchDir + "/" + strconv.Itoa(g.stages),
+func (g *guest) newContainer(layout wire.Layout, bare bool) *container {
+	g.containers++
+	c := &container{
+		boot: &g.boot, layout: layout, dir: wire.ScratchDir + "/" + strconv.Itoa(g.containers),
 		tasks: make(chan func()), proc: -1, runDir: -1, shm: -1,
 	}
 	go func() {
 		runtime.LockOSThread() // for good: the thread takes the namespaces with it when it ends
-		for task := range s.tasks {
+		for task := range c.tasks {
 			task()
 		}
 	}()
 	var shell *parkedShell
-	s.inside(func() {
-		if s.err = s.enter(); s.err == nil && s.boot.Bash != "" && !bare {
-			shell, s.err = s.startParked(g.locale)
+	c.inside(func() {
+		if c.err = c.enter(); c.err == nil && c.boot.Bash != "" && !bare {
+			shell, c.err = c.startParked(g.locale)
 		}
 	})
 	if shell != nil && shell.await() {
-		s.shell = shell
+		c.shell = shell
 	}
-	return s
+	return c
 }
 
-// inside runs task on the stage's thread, which has the job's view and rights.
-func (s *stage) inside(task func()) {
+// inside runs task on the container's thread, which has the job's view and rights.
+func (c *container) inside(task func()) {
 	done := make(chan struct{})
-	s.tasks <- func() {
+	c.tasks <- func() {
 		task()
 		close(done)
 	}
 	<-done
 }
 
-func (s *stage) enter() error {
+func (c *container) enter() error {
 	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_FS | unix.CLONE_NEWIPC); err != nil {
 		return fmt.Errorf("make the job's namespaces: %w", err)
 	}
-	if err := s.mountAll(); err != nil {
+	if err := c.mountAll(); err != nil {
 		return err
 	}
-	if err := s.startInit(); err != nil {
+	if err := c.startInit(); err != nil {
 		return err
 	}
 	var errProc, errRun, errShm error
-	s.proc, errProc = unix.Open(rootDir+"/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
-	s.runDir, errRun = unix.Open(rootDir+wire.RunDir, unix.O_PATH|unix.O_CLOEXEC, 0)
-	s.shm, errShm = unix.Open(rootDir+"/dev/shm", unix.O_PATH|unix.O_CLOEXEC, 0)
-	ns, err := unix.Openat(s.proc, "1/ns/pid", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	c.proc, errProc = unix.Open(rootDir+"/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
+	c.runDir, errRun = unix.Open(rootDir+wire.RunDir, unix.O_PATH|unix.O_CLOEXEC, 0)
+	c.shm, errShm = unix.Open(rootDir+"/dev/shm", unix.O_PATH|unix.O_CLOEXEC, 0)
+	ns, err := unix.Openat(c.proc, "1/ns/pid", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	defer closeFD(&ns)
 	if err = errors.Join(errProc, errRun, errShm, err); err == nil {
 		err = errors.Join(unix.Setns(ns, unix.CLONE_NEWPID), unix.Chroot(rootDir), unix.Chdir("/"))
@@ -86,7 +86,7 @@ func (s *stage) enter() error {
 		return fmt.Errorf("enter the job's root: %w", err)
 	}
 	unix.Umask(0o022)
-	if err := dropRights(s.layout.FileRights); err != nil {
+	if err := dropRights(c.layout.FileRights); err != nil {
 		return fmt.Errorf("give up capabilities: %w", err)
 	}
 	return nil
@@ -95,13 +95,13 @@ func (s *stage) enter() error {
 // startInit starts the PID namespace's first process, which mounts /proc and
 // then sleeps while the kernel reaps its children. It keeps its capabilities,
 // so that the job may not trace it.
-func (s *stage) startInit() error {
+func (c *container) startInit() error {
 	ready, err := newPipe()
 	if err != nil {
 		return err
 	}
 	defer closeFD(&ready.r, &ready.w)
-	p := &s.initProgram
+	p := &c.initProgram
 	// Read-only, because the host's root may write to /proc/sys without any capability.
 	p.add(unix.SYS_MOUNT, p.text("proc"), p.text(rootDir+"/proc"), p.text("proc"), noSpecials|unix.MS_NOEXEC|unix.MS_RDONLY)
 	const ignore = 1
@@ -110,7 +110,7 @@ func (s *stage) startInit() error {
 	p.add(unix.SYS_CHDIR, p.text("/"))
 	p.add(unix.SYS_CLOSE_RANGE, 0, 1<<31-1)
 	p.add(unix.SYS_PPOLL)
-	if s.init, err = p.start(unix.CLONE_NEWPID); err != nil {
+	if c.init, err = p.start(unix.CLONE_NEWPID); err != nil {
 		return err
 	}
 	closeFD(&ready.w)
@@ -121,7 +121,7 @@ func (s *stage) startInit() error {
 	return nil
 }
 
-// boundingSet is the guest's, read by the first stage before it drops any. Such a set can only shrink.
+// boundingSet is the guest's, read by the first container before it drops any. Such a set can only shrink.
 var boundingSet = sync.OnceValue(func() (set []uintptr) {
 	for c := uintptr(0); c < 64; c++ {
 		has, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, c, 0, 0, 0)
@@ -158,34 +158,34 @@ func dropRights(keepFileRights bool) error {
 
 // endAll kills the PID namespace and waits until it is empty. The job's first
 // process, which is the guest's child, must have been reaped.
-func (s *stage) endAll() {
-	if s.init != 0 {
-		_ = unix.Kill(s.init, unix.SIGKILL)
-		reap(s.init)
-		s.init = 0
+func (c *container) endAll() {
+	if c.init != 0 {
+		_ = unix.Kill(c.init, unix.SIGKILL)
+		reap(c.init)
+		c.init = 0
 	}
-	s.initProgram.release()
+	c.initProgram.release()
 }
 
-// discard ends the stage, and leaves its files.
-func (s *stage) discard() {
-	if s.shell != nil {
-		s.shell.abandon()
+// discard ends the container, and leaves its files.
+func (c *container) discard() {
+	if c.shell != nil {
+		c.shell.abandon()
 	}
-	s.endAll()
-	closeFD(&s.proc, &s.runDir, &s.shm)
-	close(s.tasks)
+	c.endAll()
+	closeFD(&c.proc, &c.runDir, &c.shm)
+	close(c.tasks)
 }
 
-// remove deletes a discarded stage's files. On a real disk that waits for I/O,
-// so the next stage is made meanwhile; in gVisor they would count against its job.
-func (g *guest) remove(s *stage) error {
+// remove deletes a discarded container's files. On a real disk that waits for I/O,
+// so the next container is made meanwhile; in gVisor they would count against its job.
+func (g *guest) remove(c *container) error {
 	err := <-g.removed
 	if err == nil && g.boot.GVisor {
-		err = removeStage(s.dir)
+		err = removeContainer(c.dir)
 		g.removed <- nil
 	} else if err == nil {
-		go func() { g.removed <- removeStage(s.dir) }()
+		go func() { g.removed <- removeContainer(c.dir) }()
 	}
 	if err != nil {
 		return fmt.Errorf("remove an earlier job's files: %w", err)
@@ -194,8 +194,8 @@ func (g *guest) remove(s *stage) error {
 }
 
 // processes lists the ids of the job's processes, without the init.
-func (s *stage) processes() []string {
-	fd, err := unix.Openat(s.proc, ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func (c *container) processes() []string {
+	fd, err := unix.Openat(c.proc, ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}

@@ -27,7 +27,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-// traces lists the processes, mounts and cgroups of the pool in dir and of the sandboxes with these ids.
+// traces lists the processes, mounts and cgroups of the manager in dir and of the sandboxes with these ids.
 func traces(dir string, ids []string) (found []string) {
 	files, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, file := range append(files, "/proc/self/mountinfo") {
@@ -61,14 +61,14 @@ func TestReuse(t *testing.T) {
 		// runIn returns the sandbox that a job ran in.
 		runIn := func(reusable bool) (b *box) {
 			eventually(t, "one sandbox is idle", func() bool {
-				w.pool.mu.Lock()
-				defer w.pool.mu.Unlock()
-				if len(w.pool.idle) == 1 && w.pool.idle[0].spec.Reuse == w.spec.Reuse {
-					b = w.pool.idle[0]
+				w.manager.mu.Lock()
+				defer w.manager.mu.Unlock()
+				if len(w.manager.idle) == 1 && w.manager.idle[0].spec.Reuse == w.spec.Reuse {
+					b = w.manager.idle[0]
 				}
 				return b != nil
 			})
-			outcome, err := w.pool.Run(t.Context(), w.spec, Job{Script: ":"})
+			outcome, err := w.manager.Run(t.Context(), w.spec, Job{Script: ":"})
 			w.must(err)
 			if b.jobs == 0 {
 				t.Error("the job did not take the idle sandbox")
@@ -77,34 +77,34 @@ func TestReuse(t *testing.T) {
 			outcome.Release(true)
 			return b
 		}
-		w.pool.config.MemoryBudget = 1
-		w.pool.warm(newWish(w.spec, nil, nil), false)
+		w.manager.config.MemoryBudget = 1
+		w.manager.warm(newSetup(w.spec, nil, nil), false)
 		if first, second, third := runIn(true), runIn(false), runIn(true); first != second || second == third {
 			t.Errorf("sandboxes %s, %s, %s", first.id, second.id, third.id)
 		}
 		w.spec.Reuse = false
-		w.pool.warm(newWish(w.spec, nil, nil), false)
+		w.manager.warm(newSetup(w.spec, nil, nil), false)
 		if first, second := runIn(true), runIn(true); first == second {
 			t.Error("used again without Reuse")
 		}
-		eventually(t, "the others are gone", func() bool { return w.pool.Size() == 1 })
+		eventually(t, "the others are gone", func() bool { return w.manager.Size() == 1 })
 	})
 }
 
 func TestIdleSandboxDiesOrRetires(t *testing.T) {
 	bothLanes(t, func(t *testing.T, w *world) {
 		w.prints("echo 1", "1\n")
-		w.must(w.pool.idle[0].group.Kill())
+		w.must(w.manager.idle[0].group.Kill())
 		w.prints("echo 2", "2\n")
 
-		config := w.pool.config
+		config := w.manager.config
 		config.IdleTimeout = 50 * time.Millisecond
-		w.must(w.pool.Close())
+		w.must(w.manager.Close())
 		var err error
-		w.pool, err = NewPool(config)
+		w.manager, err = NewManager(config)
 		w.must(err)
 		w.prints("echo 3", "3\n")
-		eventually(t, "the pool is empty", func() bool { return w.pool.Size() == 0 })
+		eventually(t, "no sandbox is left", func() bool { return w.manager.Size() == 0 })
 	})
 }
 
@@ -122,7 +122,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 			})
 		}
 		jobs.Wait()
-		_, err := w.pool.Run(t.Context(), w.spec, Job{Script: ": never released"})
+		_, err := w.manager.Run(t.Context(), w.spec, Job{Script: ": never released"})
 		w.must(err)
 		running := make(signal, 1)
 		jobs.Go(func() {
@@ -131,12 +131,12 @@ func TestCloseLeavesNothing(t *testing.T) {
 			}
 		})
 		<-running
-		dir := w.pool.config.Dir
+		dir := w.manager.config.Dir
 		ids := sandboxIDs(dir)
-		if _, err := NewPool(w.pool.config); err == nil || len(traces(dir, ids)) == 0 {
-			t.Errorf("a second pool in one directory: %v; traces %q", err, traces(dir, ids))
+		if _, err := NewManager(w.manager.config); err == nil || len(traces(dir, ids)) == 0 {
+			t.Errorf("a second manager in one directory: %v; traces %q", err, traces(dir, ids))
 		}
-		w.must(w.pool.Close())
+		w.must(w.manager.Close())
 		jobs.Wait()
 		if left, _ := os.ReadDir(dir); len(left) != 0 || len(traces(dir, ids)) != 0 {
 			t.Errorf("left %v, %q", left, traces(dir, ids))
@@ -148,16 +148,16 @@ func TestCloseLeavesNothing(t *testing.T) {
 }
 
 func TestKilledWorker(t *testing.T) {
-	const dirVariable = "AIRLOCK_TEST_DOOMED_POOL"
+	const dirVariable = "AIRLOCK_TEST_DOOMED_MANAGER"
 	if dir := os.Getenv(dirVariable); dir != "" {
-		pool, err := NewPool(testConfig(t, dir))
+		manager, err := NewManager(testConfig(t, dir))
 		if err != nil {
 			t.Fatal(err)
 		}
 		var jobs sync.WaitGroup
 		for _, lane := range lanes {
 			jobs.Go(func() {
-				_, err := pool.Run(t.Context(), Spec{Lane: lane, Home: "/home/h", Shell: true, Subprocess: true},
+				_, err := manager.Run(t.Context(), Spec{Lane: lane, Home: "/home/h", Shell: true, Subprocess: true},
 					Job{Script: "mkdir -m 0 /tmp/locked; echo running; sleep 300", Stdout: os.Stdout})
 				fmt.Println("ended:", err)
 			})
@@ -180,14 +180,14 @@ func TestKilledWorker(t *testing.T) {
 	ids := sandboxIDs(dir)
 	_, _ = cmd.Process.Kill(), cmd.Wait()
 	eventually(t, "its sandboxes end by themselves", func() bool { return len(traces(dir, nil)) == 0 })
-	pool, err := NewPool(testConfig(t, dir))
+	manager, err := NewManager(testConfig(t, dir))
 	if err != nil {
 		t.Fatal(err)
 	}
 	if left := append(sandboxIDs(dir), traces(dir, ids)...); len(left) != 0 || len(ids) != len(lanes) {
 		t.Errorf("of %q, %q is left", ids, left)
 	}
-	if err := pool.Close(); err != nil {
+	if err := manager.Close(); err != nil {
 		t.Error(err)
 	}
 }
@@ -213,23 +213,23 @@ func TestProbe(t *testing.T) {
 
 func TestBudgetKeepsTheSandboxesInUse(t *testing.T) {
 	w := newWorld(t, airlockv1.LaneNamespace)
-	w.pool.config.MemoryBudget = 2 * overhead(w.spec.Lane)
+	w.manager.config.MemoryBudget = 2 * overhead(w.spec.Lane)
 	idle := func() (agents []string) {
-		w.pool.mu.Lock()
-		defer w.pool.mu.Unlock()
-		for _, b := range w.pool.idle {
+		w.manager.mu.Lock()
+		defer w.manager.mu.Unlock()
+		for _, b := range w.manager.idle {
 			agents = append(agents, b.spec.Agent)
 		}
 		return agents
 	}
 	for _, step := range []struct{ agent, want string }{{"a", "a"}, {"guess", "a guess"}, {"b", "a b"}, {"guess", "a b"}, {"c", "b c"}} {
 		if w.spec.Agent = step.agent; step.agent == "guess" {
-			w.pool.warm(newWish(w.spec, nil, nil), true)
+			w.manager.warm(newSetup(w.spec, nil, nil), true)
 		} else {
 			w.prints("echo 1", "1\n")
 		}
 		if got := strings.Join(idle(), " "); got != step.want {
-			t.Fatalf("after %s the pool has %s, want %s", step.agent, got, step.want)
+			t.Fatalf("after %s the manager has %s, want %s", step.agent, got, step.want)
 		}
 	}
 }

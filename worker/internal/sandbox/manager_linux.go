@@ -27,8 +27,8 @@ const (
 	maxJobs = 1000
 )
 
-// Pool keeps sandboxes ready. It is safe for concurrent use.
-type Pool struct {
+// Manager keeps sandboxes ready. It is safe for concurrent use.
+type Manager struct {
 	config  Config
 	dir     string
 	lock    *os.File
@@ -50,10 +50,10 @@ type Pool struct {
 	errs []error // of destroying sandboxes during Close
 }
 
-// NewPool takes Config.Dir over. It starts no sandbox.
-func NewPool(config Config) (*Pool, error) {
+// NewManager takes Config.Dir over. It starts no sandbox.
+func NewManager(config Config) (*Manager, error) {
 	if config.Dir == "" || config.Guest == "" {
-		return nil, errors.New("a sandbox pool needs a directory and the guest program")
+		return nil, errors.New("a sandbox manager needs a directory and the guest program")
 	}
 	config.MemoryBudget = cmp.Or(config.MemoryBudget, 1<<30)
 	config.IdleTimeout = cmp.Or(config.IdleTimeout, 5*time.Minute)
@@ -74,7 +74,7 @@ func NewPool(config Config) (*Pool, error) {
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		return nil, errors.Join(fmt.Errorf("another worker uses %s; give each its own directory: %w", config.Dir, err), lock.Close())
 	}
-	p := &Pool{
+	p := &Manager{
 		config: config, dir: filepath.Join(config.Dir, "live"), lock: lock,
 		cgroups: cgroup.Open(fmt.Sprintf("%.6x", sha256.Sum256([]byte(config.Dir)))),
 		booting: make(chan struct{}, 2*runtime.NumCPU()),
@@ -93,79 +93,79 @@ func NewPool(config Config) (*Pool, error) {
 }
 
 // sweep needs no list of processes: outside a cgroup, a sandbox ends when its worker's sockets close.
-func (p *Pool) sweep() error {
-	if _, err := p.cgroups.Sweep(); err != nil {
+func (m *Manager) sweep() error {
+	if _, err := m.cgroups.Sweep(); err != nil {
 		return err
 	}
-	left, _ := os.ReadDir(p.dir)
+	left, _ := os.ReadDir(m.dir)
 	for _, entry := range left {
 		removeControlSocket(entry.Name())
 	}
-	if err := removeTree(p.dir); err != nil {
+	if err := removeTree(m.dir); err != nil {
 		return err
 	}
-	return os.Mkdir(p.dir, 0o700)
+	return os.Mkdir(m.dir, 0o700)
 }
 
 // Close cancels the running jobs and removes every sandbox. It may be called again.
-func (p *Pool) Close() error {
-	p.mu.Lock()
-	first := p.ctx.Err() == nil
-	p.stop()
-	p.evict(func(*box) bool { return true })
-	p.mu.Unlock()
-	p.work.Wait()
+func (m *Manager) Close() error {
+	m.mu.Lock()
+	first := m.ctx.Err() == nil
+	m.stop()
+	m.evict(func(*box) bool { return true })
+	m.mu.Unlock()
+	m.work.Wait()
 	if !first {
 		return nil
 	}
-	return errors.Join(errors.Join(p.errs...), removeTree(p.dir), p.lock.Close())
+	return errors.Join(errors.Join(m.errs...), removeTree(m.dir), m.lock.Close())
 }
 
 // Size counts the sandboxes, idle or not.
-func (p *Pool) Size() int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.size
+func (m *Manager) Size() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.size
 }
 
-// Expect starts a sandbox in the background for a job, with these Job.Layers and
+// Expect starts a sandbox in the background for a job, with these Job.Deltas and
 // Job.Private, that may never come. It does nothing if one is idle, or if that would
 // push another out. If it fails to start, the next job tries again and reports the reason.
-func (p *Pool) Expect(spec Spec, layers, private map[string]string) {
+func (m *Manager) Expect(spec Spec, deltas, private map[string]string) {
 	if spec.check() != nil {
 		return
 	}
-	w := newWish(spec, layers, private)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.ctx.Err() == nil {
-		p.work.Go(func() { p.warm(w, true) })
+	w := newSetup(spec, deltas, private)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() == nil {
+		m.work.Go(func() { m.warm(w, true) })
 	}
 }
 
-func (p *Pool) warm(w *wish, guess bool) {
-	plan, err := p.plan(w)
+func (m *Manager) warm(w *setup, guess bool) {
+	plan, err := m.plan(w)
 	if err != nil {
 		return
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	fits := !guess || p.idleMemory()+overhead(plan.lane) <= p.config.MemoryBudget
-	if p.ctx.Err() == nil && fits && !slices.ContainsFunc(p.idle, func(b *box) bool { return b.serves(w, plan) }) {
-		p.park(p.newBox(w, plan))
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	fits := !guess || m.idleMemory()+overhead(plan.lane) <= m.config.MemoryBudget
+	if m.ctx.Err() == nil && fits && !slices.ContainsFunc(m.idle, func(b *box) bool { return b.serves(w, plan) }) {
+		m.park(m.newBox(w, plan))
 	}
 }
 
-// idleMemory needs p.mu.
-func (p *Pool) idleMemory() (total int64) {
-	for _, b := range p.idle {
+// idleMemory needs m.mu.
+func (m *Manager) idleMemory() (total int64) {
+	for _, b := range m.idle {
 		total += overhead(b.lane)
 	}
 	return total
 }
 
-func (p *Pool) plan(w *wish) (*plan, error) {
-	etc, err := p.etc.get(w.spec.Home)
+func (m *Manager) plan(w *setup) (*plan, error) {
+	etc, err := m.etc.get(w.spec.Home)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
@@ -174,38 +174,38 @@ func (p *Pool) plan(w *wish) (*plan, error) {
 			return nil, fmt.Errorf("%w: make the agent's state directory: %w", ErrUnavailable, err)
 		}
 	}
-	plan, err := makePlan(host{p.config.Dir, etc, p.mounts.get()}, &w.spec, w.layers, w.private)
-	if err == nil && os.Geteuid() == 0 && slices.ContainsFunc(plan.writable, p.owners.foreign) {
+	plan, err := makePlan(host{m.config.Dir, etc, m.mounts.get()}, &w.spec, w.deltas, w.private)
+	if err == nil && os.Geteuid() == 0 && slices.ContainsFunc(plan.writable, m.owners.foreign) {
 		plan.layout.FileRights = true
 	}
 	return plan, err
 }
 
-func (b *box) serves(w *wish, plan *plan) bool {
+func (b *box) serves(w *setup, plan *plan) bool {
 	return b.key == w.key && b.lane == plan.lane && slices.Equal(b.sources, plan.sources)
 }
 
-// newBox returns a sandbox that is busy until it has started. p.mu must be held, and the pool open.
-func (p *Pool) newBox(w *wish, plan *plan) *box {
+// newBox returns a sandbox that is busy until it has started. m.mu must be held, and the manager open.
+func (m *Manager) newBox(w *setup, plan *plan) *box {
 	id := strings.ToLower(rand.Text()[:10])
 	b := &box{
-		pool: p, spec: &w.spec, key: w.key, lane: plan.lane, id: id, dir: filepath.Join(p.dir, id),
+		manager: m, spec: &w.spec, key: w.key, lane: plan.lane, id: id, dir: filepath.Join(m.dir, id),
 		sources: plan.sources, busy: make(chan struct{}, 1), wanted: func() {},
 	}
-	b.pace.spins = b.gvisor() && p.starts[b.lane].calm()
+	b.spin.spins = b.gvisor() && m.starts[b.lane].calm()
 	b.busy <- struct{}{}
-	p.size++
-	p.work.Add(1)
+	m.size++
+	m.work.Add(1)
 	go func() {
 		defer func() { <-b.busy }()
-		p.booting <- struct{}{}
-		if b.bootErr = p.ctx.Err(); b.bootErr == nil {
-			b.bootErr = b.boot(p.ctx)
+		m.booting <- struct{}{}
+		if b.bootErr = m.ctx.Err(); b.bootErr == nil {
+			b.bootErr = b.boot(m.ctx)
 		}
-		if <-p.booting; b.bootErr != nil {
+		if <-m.booting; b.bootErr != nil {
 			return
 		}
-		if err := b.prepare(p.ctx, plan, false); err != nil {
+		if err := b.prepare(m.ctx, plan, false); err != nil {
 			b.bootErr = b.explain(err)
 		}
 	}()
@@ -213,67 +213,67 @@ func (p *Pool) newBox(w *wish, plan *plan) *box {
 }
 
 // take returns a sandbox for one job, which may still be busy, and says whether it is new.
-func (p *Pool) take(w *wish, plan *plan, fresh bool) (b *box, isNew bool, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.ctx.Err() != nil {
+func (m *Manager) take(w *setup, plan *plan, fresh bool) (b *box, isNew bool, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() != nil {
 		return nil, false, ErrClosed
 	}
-	p.evict(func(b *box) bool { return b.key == w.key && !b.serves(w, plan) })
+	m.evict(func(b *box) bool { return b.key == w.key && !b.serves(w, plan) })
 	// Of those that are ready take the latest, so that spare ones grow idle and go.
 	best := -1
-	for i, b := range p.idle {
+	for i, b := range m.idle {
 		if b.key == w.key && (best < 0 || len(b.busy) == 0) {
 			best = i
 		}
 	}
 	if best < 0 || fresh {
-		return p.newBox(w, plan), true, nil
+		return m.newBox(w, plan), true, nil
 	}
-	b = p.idle[best]
+	b = m.idle[best]
 	b.wanted()
-	p.idle = slices.Delete(p.idle, best, best+1)
+	m.idle = slices.Delete(m.idle, best, best+1)
 	return b, false, nil
 }
 
 // release takes back a sandbox that the caller holds busy, and gets one ready for the next job like w.
-func (p *Pool) release(b *box, w *wish, reusable bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	open := p.ctx.Err() == nil
-	if !open || !reusable || !w.spec.Reuse || b.jobs >= maxJobs || b.pace.outdated() {
+func (m *Manager) release(b *box, w *setup, reusable bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	open := m.ctx.Err() == nil
+	if !open || !reusable || !w.spec.Reuse || b.jobs >= maxJobs || b.spin.outdated() {
 		if open {
-			p.work.Go(func() { p.warm(w, false) })
+			m.work.Go(func() { m.warm(w, false) })
 		}
 		<-b.busy
-		p.retire(b)
+		m.retire(b)
 		return
 	}
-	unwanted, wanted := context.WithCancel(p.ctx)
+	unwanted, wanted := context.WithCancel(m.ctx)
 	b.wanted, b.used = wanted, true
-	p.park(b)
+	m.park(b)
 	go func() {
 		defer func() { <-b.busy }()
 		defer wanted()
-		leave := p.enter(unwanted, b)
+		leave := m.enter(unwanted, b)
 		if leave == nil {
 			return
 		}
 		defer leave()
-		if plan, err := p.plan(w); err == nil && b.serves(w, plan) {
-			_ = b.prepare(p.ctx, plan, false) // the next job finds a broken sandbox, and takes another
+		if plan, err := m.plan(w); err == nil && b.serves(w, plan) {
+			_ = b.prepare(m.ctx, plan, false) // the next job finds a broken sandbox, and takes another
 		}
 	}()
 }
 
 // park adds an idle sandbox, and retires others beyond the budget: first those
-// that no job has used, and of each kind the longest idle. p.mu must be held.
-func (p *Pool) park(b *box) {
+// that no job has used, and of each kind the longest idle. m.mu must be held.
+func (m *Manager) park(b *box) {
 	b.idleSince = time.Now()
-	p.idle = append(p.idle, b)
-	excess := p.idleMemory() - p.config.MemoryBudget
+	m.idle = append(m.idle, b)
+	excess := m.idleMemory() - m.config.MemoryBudget
 	for _, used := range []bool{false, true} {
-		p.evict(func(old *box) bool {
+		m.evict(func(old *box) bool {
 			goes := excess > 0 && old != b && old.used == used
 			if goes {
 				excess -= overhead(old.lane)
@@ -283,47 +283,47 @@ func (p *Pool) park(b *box) {
 	}
 }
 
-// evict retires the idle sandboxes that match. p.mu must be held.
-func (p *Pool) evict(match func(*box) bool) {
-	p.idle = slices.DeleteFunc(p.idle, func(b *box) bool {
+// evict retires the idle sandboxes that match. m.mu must be held.
+func (m *Manager) evict(match func(*box) bool) {
+	m.idle = slices.DeleteFunc(m.idle, func(b *box) bool {
 		gone := match(b)
 		if gone {
 			b.wanted()
-			p.retire(b)
+			m.retire(b)
 		}
 		return gone
 	})
 }
 
 // retire destroys a sandbox in the background, once it is not busy.
-func (p *Pool) retire(b *box) {
+func (m *Manager) retire(b *box) {
 	go func() {
-		defer p.work.Done()
+		defer m.work.Done()
 		b.busy <- struct{}{}
 		err := b.destroy()
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.size--
-		if err != nil && p.ctx.Err() != nil {
-			p.errs = append(p.errs, err)
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.size--
+		if err != nil && m.ctx.Err() != nil {
+			m.errs = append(m.errs, err)
 		} else if err != nil {
-			p.config.Log.Error("a sandbox could not be removed", "sandbox", b.id, "error", err)
+			m.config.Log.Error("a sandbox could not be removed", "sandbox", b.id, "error", err)
 		}
 	}()
 }
 
-func (p *Pool) retireIdle() {
-	ticker := time.NewTicker(p.config.IdleTimeout / 4)
+func (m *Manager) retireIdle() {
+	ticker := time.NewTicker(m.config.IdleTimeout / 4)
 	defer ticker.Stop()
 	for {
 		select {
-		case <-p.ctx.Done():
+		case <-m.ctx.Done():
 			return
 		case <-ticker.C:
-			p.shares.Clear() // at worst an agent gets one start too many
-			p.mu.Lock()
-			p.evict(func(b *box) bool { return time.Since(b.idleSince) > p.config.IdleTimeout })
-			p.mu.Unlock()
+			m.shares.Clear() // at worst an agent gets one start too many
+			m.mu.Lock()
+			m.evict(func(b *box) bool { return time.Since(b.idleSince) > m.config.IdleTimeout })
+			m.mu.Unlock()
 		}
 	}
 }
