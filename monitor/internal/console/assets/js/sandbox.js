@@ -1,4 +1,4 @@
-// The sandbox's four restrictions, the drill that tries them, and the layers that hold them.
+// The sandbox's four layers, the drill that tries them, and the boundaries around a command.
 
 import { stream } from "./api.js";
 import { fill, h } from "./dom.js";
@@ -32,8 +32,8 @@ const layers = [
 /** What stands around a command, from the outside in. No switch lifts any of it. */
 const shells = [
   ["Host", "Blocks every direct write: your files are only mounted read-only. It ends a job at its limits."],
-  ["Container", "One for each agent. Blocks other agents and the network; under gVisor also the host's kernel."],
-  ["Sandbox", "One for each job. Blocks other jobs' processes and files, new privileges, and calls outside the filter."],
+  ["Sandbox", "One for each agent. Blocks other agents and the network; under gVisor also the host's kernel."],
+  ["Container", "One for each job. Blocks other jobs' processes and files, new privileges, and calls outside the filter."],
   ["Agent code", "The command and all that it starts. Only its output, its change set and requests to the proxy come out."],
 ];
 
@@ -86,5 +86,5 @@ export function sandboxPage({ who, signal }) {
     h("div", "tiles layers", layers.map(({ title, blocks, lifted }, i) =>
       h("label", "card", h("span", "line", h("b", "", title), switches[i]), h("span", "blocks", blocks), h("span", "lifted", "Lifted. " + lifted)))),
     report,
-    card("Layers", "From the outside in", nested(0))));
+    card("Boundaries", "From the outside in", nested(0))));
 }
