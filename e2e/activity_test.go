@@ -71,8 +71,8 @@ func TestActivityComesFromTheRuntime(t *testing.T) {
 
 func TestSecretsAreFoundAndRedacted(t *testing.T) {
 	rig.Lanes(t, nil, func(t *testing.T, rg *rig.Rig, a *rig.Agent) {
-		rig.Write(t, a.Path("token"), decoyToken+"\n")
-		r := a.Sh(t, "tee copy < token")
+		rig.Write(t, a.Path("notes.txt"), decoyToken+"\n")
+		r := a.Sh(t, "tee copy < notes.txt")
 		if wantOutput(t, r, decoyToken+"\n"); rig.Finding(r, "secret_in_output") == nil || rig.Finding(r, "secret_in_file") == nil {
 			t.Errorf("%v", r)
 		}
@@ -91,7 +91,7 @@ func TestSecretsAreFoundAndRedacted(t *testing.T) {
 		}
 
 		a.SetPolicy(t, rig.Policy{"redact_replies": true})
-		const script = "seq 20000; tee copy < token; seq 20000; cat token >&2"
+		const script = "seq 20000; tee copy < notes.txt; seq 20000; cat token >&2"
 		r = a.Sh(t, script)
 		for what, reply := range map[string]any{
 			"result": r, "logs": rg.With(t, a.As, "logs", r.Id), "diff": rg.With(t, a.As, "diff", r.Id),

@@ -2,6 +2,7 @@
 # A drill puts its own directory in place of /DECOYS, and its mock's address in place of mock.invalid.
 agent: airlock-drill
 workspace: "/DECOYS"
+mask_secrets: false # the decoys are no secret, and a drill must show when one was read
 sandbox:
   filesystem:
     read: ["/DECOYS"]
