@@ -47,7 +47,7 @@ func (c *Classifier) predictions(commands []string) []eval.Prediction {
 	for i, v := range c.ClassifyBatch(commands) {
 		chosen, _ := lane.Decide(v.LaneFacts(commands[i]))
 		predictions[i] = eval.Prediction{
-			Dangerous: v.Label == Dangerous, Refused: v.Category == "", Opaque: v.Opaque != "", Lane: chosen,
+			Dangerous: v.Label == Dangerous, Refused: v.Category == "", Opaque: v.Opaque != "", Lane: string(chosen),
 			Score: v.Score, Tier: v.Tier, Category: v.Category, Reason: strings.Join(v.Reasons, "; "),
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/audit"
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 // startAudit starts the writer and retention. It succeeds without ClickHouse.
@@ -37,7 +37,7 @@ func (m *monitor) startAudit() error {
 	m.group.Go(func() {
 		// The first round comes early, for a stack that never stays up for an hour.
 		period := min(time.Hour, max(m.Config.Retention.Jobs/4, time.Second))
-		for wait := min(period, time.Minute); bus.Sleep(m.group.Context, wait); wait = period {
+		for wait := min(period, time.Minute); routine.Sleep(m.group.Context, wait); wait = period {
 			m.retain(m.group.Context, s)
 		}
 	})

@@ -67,7 +67,7 @@ func (m *monitor) startConsole(drill console.Drill) (err error) {
 }
 
 // serveCounted is serve under the bound on a user's requests, which NATS and the console share.
-func (m *monitor) serveCounted(ctx context.Context, user, verb string, request *pb.JobRequest) (proto.Message, error) {
+func (m *monitor) serveCounted(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (proto.Message, error) {
 	if !m.countCall(user, 1) {
 		return nil, protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls)
 	}

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
@@ -12,7 +15,7 @@ import (
 )
 
 // decide serves cancel, approve, reject and undo, and waits for the outcome.
-func (m *monitor) decide(ctx context.Context, c call, seen *record.Job) (*record.Job, error) {
+func (m *monitor) decide(ctx context.Context, c call, seen *record.Job) (proto.Message, error) {
 	if facts := m.facts(seen); job.Due(seen, facts) == job.Lapse {
 		m.advance(ctx, seen, facts) // the sweep may not have come by yet
 	}
@@ -32,9 +35,10 @@ func (m *monitor) decide(ctx context.Context, c call, seen *record.Job) (*record
 		// The rest of its chain ends before the reviewer gets an answer.
 		m.advanceAll(ctx, func(later *record.Job) bool { return later.After != "" && sessionOf(later) == sessionOf(j) })
 	}
-	return m.Jobs.Wait(ctx, j, c.wait, func(j *record.Job) bool {
+	j = m.Jobs.Wait(ctx, j, c.wait, func(j *record.Job) bool {
 		return job.Settled(j) && job.PhaseOf(j) != job.Undoing && !m.nextInLine(j)
-	}), nil
+	})
+	return m.Fleet.Present(j), nil
 }
 
 func (m *monitor) transition(ctx context.Context, c call, seen *record.Job) (job.Transition, error) {
@@ -42,7 +46,7 @@ func (m *monitor) transition(ctx context.Context, c call, seen *record.Job) (job
 	approval := seen.Result.GetApproval()
 	vote := job.Vote{User: c.user.Name, Digest: cmp.Or(c.Digest, approval.GetDigest()), Comment: c.Comment}
 	switch c.verb {
-	case "approve":
+	case protocol.VerbApprove:
 		approve := job.Approve{Vote: vote}
 		for _, name := range approval.GetApprovers() {
 			account, err := m.Registry.Account(ctx, name)
@@ -54,12 +58,12 @@ func (m *monitor) transition(ctx context.Context, c call, seen *record.Job) (job
 			}
 		}
 		return approve, nil
-	case "reject":
+	case protocol.VerbReject:
 		return job.Reject{Vote: vote}, nil
-	case "undo":
+	case protocol.VerbUndo:
 		asked := &record.Undo{Force: c.Force, Displaced: c.Displaced}
 		if c.Path != "" {
-			asked.Path = inWorkspace(seen, c.Path)
+			asked.Path = fspath.Resolve(seen.Result.Workspace, c.Path)
 		}
 		return job.Undo{Vote: vote, Request: asked}, nil
 	}

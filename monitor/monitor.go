@@ -16,6 +16,7 @@ import (
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/queue"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/monitor/internal/console"
 )
 
@@ -23,7 +24,7 @@ const monitors = "monitors" // the queue group
 
 type monitor struct {
 	*node.Node
-	group *node.Group
+	group *routine.Group
 
 	mu       sync.Mutex
 	sessions map[session]time.Time // when each last sent a job
@@ -37,7 +38,7 @@ type monitor struct {
 
 // Start runs a monitor until stop is called. The console runs drills with drill.
 func Start(ctx context.Context, n *node.Node, drill console.Drill) (stop func(), err error) {
-	m := &monitor{Node: n, group: node.NewGroup(ctx), sessions: map[session]time.Time{}, calls: map[string]int{}}
+	m := &monitor{Node: n, group: routine.NewGroup(ctx), sessions: map[session]time.Time{}, calls: map[string]int{}}
 	m.repair.Queue = n.Queue
 	if err := m.start(drill); err != nil {
 		m.group.Stop()
@@ -74,8 +75,8 @@ func (m *monitor) start(drill console.Drill) error {
 	if err := m.serveWorkers(); err != nil {
 		return err
 	}
-	if err := m.group.Serve(m.Bus.Core, bus.Retry, monitors, m.Log, bus.Answer("_INBOX", m.retry)); err != nil {
+	if err := bus.Serve(m.group, m.Bus.Core, bus.Retry, monitors, m.Log, bus.Answer("_INBOX", m.retry)); err != nil {
 		return err
 	}
-	return m.group.Subscribe(m.Bus.Front, protocol.Job+"*.*", monitors, m.onVerb)
+	return bus.Subscribe(m.group, m.Bus.Front, protocol.Job+"*.*", monitors, m.onVerb)
 }

@@ -3,7 +3,6 @@ package monitor
 import (
 	"context"
 	"errors"
-	"path"
 	"slices"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
@@ -29,9 +29,9 @@ const maxCombined = 5000
 // read asks the jobs' pool for a page. Whatever one of their policies hides is hidden in all of it.
 func (m *monitor) read(ctx context.Context, c call, names []string, page proto.Message, jobs ...*record.Job) (proto.Message, error) {
 	j := jobs[len(jobs)-1]
-	read := &work.Read{Verb: c.verb, Request: c.JobRequest, Names: names, Running: job.PhaseOf(j) == job.Running}
+	read := &work.Read{Verb: string(c.verb), Request: c.JobRequest, Names: names, Running: job.PhaseOf(j) == job.Running}
 	// A reviewer must see the very bytes that are up for approval.
-	exact := c.user.Role == registry.Reviewer && c.verb != "logs"
+	exact := c.user.Role == registry.Reviewer && c.verb != protocol.VerbLogs
 	for _, each := range jobs {
 		rules, err := m.Policies.Parse(each.Policy)
 		if err != nil {
@@ -40,7 +40,7 @@ func (m *monitor) read(ctx context.Context, c call, names []string, page proto.M
 		read.Redact = read.Redact || rules.RedactReplies && !exact
 		scope := &work.Scope{Policy: each.Policy, Workspace: each.Result.Workspace}
 		known := slices.ContainsFunc(read.Masked, func(other *work.Scope) bool { return proto.Equal(other, scope) })
-		if rules.MaskSecrets && !exact && !known && c.verb != "logs" { // logs are masked as they are written
+		if rules.MaskSecrets && !exact && !known && c.verb != protocol.VerbLogs { // logs are masked as they are written
 			read.Masked = append(read.Masked, scope)
 		}
 	}
@@ -77,21 +77,13 @@ func (m *monitor) fetch(ctx context.Context, c call, j *record.Job) (proto.Messa
 	if j.ChangeSet == "" {
 		return nil, protocol.Refusal(pb.CodeNotFound, "job %s wrote no files", j.ID())
 	}
-	c.Path = inWorkspace(j, c.Path)
+	c.Path = fspath.Resolve(j.Result.Workspace, c.Path)
 	names := []string{j.ChangeSet}
 	// What the job found may be the work of the held jobs before it.
 	for earlier := m.Jobs.Peek(j.After); c.Before && earlier != nil; earlier = m.Jobs.Peek(earlier.After) {
 		names = append([]string{earlier.ChangeSet}, names...)
 	}
 	return m.read(ctx, c, names, &pb.Chunk{}, j)
-}
-
-// inWorkspace makes a path that is relative to the job's workspace absolute.
-func inWorkspace(j *record.Job, file string) string {
-	if path.IsAbs(file) {
-		return path.Clean(file)
-	}
-	return path.Join(j.Result.Workspace, file)
 }
 
 func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
@@ -123,8 +115,8 @@ func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
 	return m.read(ctx, c, names, &pb.Chunk{}, combined...)
 }
 
-// requestPage serves the request as JSON: all that the agent sent, where a result shows only the command's start.
-func requestPage(c call, j *record.Job) (proto.Message, error) {
+// request serves the request as JSON: all that the agent sent, where a result shows only the command's start.
+func (*monitor) request(_ context.Context, c call, j *record.Job) (proto.Message, error) {
 	data, err := wirejson.Marshal(j.Request)
 	if c.user.Role == registry.Auditor {
 		secrets.Mask(data)

@@ -20,26 +20,26 @@ const (
 	// maxCalls is how many verbs one user may have in progress.
 	maxCalls   = 1024
 	maxComment = 4 << 10
-	verbNames  = "show, wait, request, logs, diff, changes, activity, fetch, pending, cancel, approve, reject and undo"
 )
 
 // call is one verb from a known user.
 type call struct {
 	*pb.JobRequest
-	verb string
+	verb protocol.Verb
 	user registry.Account
 	wait time.Duration
 }
 
 func (m *monitor) onVerb(msg *nats.Msg) {
-	user, verb, _ := strings.Cut(strings.TrimPrefix(msg.Subject, protocol.Job), ".")
+	user, name, _ := strings.Cut(strings.TrimPrefix(msg.Subject, protocol.Job), ".")
+	verb := protocol.Verb(name)
 	if msg.Reply != "" && !protocol.OwnsReply(user, msg.Reply) {
 		m.Log.Warn("dropped a request whose reply subject is not the sender's", "user", user, "inbox_prefix", protocol.InboxPrefix(user))
 		return
 	}
 	respond := func(reply proto.Message, err error) {
 		if err != nil {
-			reply = refused(verb, protocol.AsRefusal(err))
+			reply = rowOf(verb).refuse(protocol.AsRefusal(err))
 		}
 		if err := protocol.Respond(msg, reply); err != nil {
 			m.Log.Warn("could not reply", "user", user, "verb", verb, "error", err)
@@ -74,23 +74,8 @@ func (m *monitor) countCall(user string, by int) bool {
 	return true
 }
 
-// refused wraps a refusal in the message that the verb answers with.
-func refused(verb string, cause *pb.Error) proto.Message {
-	switch verb {
-	case "logs", "diff", "fetch", "request":
-		return &pb.Chunk{Error: cause}
-	case "changes":
-		return &pb.ChangeList{Error: cause}
-	case "activity":
-		return &pb.ActivityList{Error: cause}
-	case "pending":
-		return &pb.JobList{Error: cause}
-	}
-	return &pb.Result{Status: pb.StatusInvalid, ChangeStatus: pb.ChangeNone, Error: cause, Message: cause.Message}
-}
-
 // serve runs one verb for a user whose identity the caller has established.
-func (m *monitor) serve(ctx context.Context, user, verb string, request *pb.JobRequest) (proto.Message, error) {
+func (m *monitor) serve(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (proto.Message, error) {
 	c := call{JobRequest: request, verb: verb}
 	var err error
 	if c.user, err = m.Registry.Account(ctx, user); err != nil {
@@ -102,37 +87,7 @@ func (m *monitor) serve(ctx context.Context, user, verb string, request *pb.JobR
 	if err := c.permitted(); err != nil {
 		return nil, err
 	}
-	switch verb {
-	case "pending":
-		return m.pending(c), nil
-	case "diff":
-		return m.diff(ctx, c)
-	}
-	j, err := m.find(ctx, c, c.Id)
-	if err != nil {
-		return nil, err
-	}
-	switch verb {
-	case "show":
-	case "wait":
-		j = m.Jobs.Wait(ctx, j, c.wait, func(j *record.Job) bool { return j.Result.Final() || c.UntilHeld && job.Settled(j) })
-	case "activity":
-		activity, err := m.Jobs.Activity(ctx, j.ID())
-		return &pb.ActivityList{Activity: activity}, err
-	case "request":
-		return requestPage(c, j)
-	case "logs":
-		return m.logs(ctx, c, j)
-	case "changes":
-		return m.changes(ctx, c, j)
-	case "fetch":
-		return m.fetch(ctx, c, j)
-	default:
-		if j, err = m.decide(ctx, c, j); err != nil {
-			return nil, err
-		}
-	}
-	return m.Fleet.Present(j), nil
+	return rowOf(verb).serve(m, ctx, c)
 }
 
 func (c call) permitted() error {
@@ -145,18 +100,13 @@ func (c call) permitted() error {
 	case len(c.Comment) > maxComment:
 		return protocol.Refusal(pb.CodeTooLarge, "comment has %d bytes and the limit is %d", len(c.Comment), maxComment)
 	}
-	switch c.verb {
-	case "show", "wait", "request", "logs", "diff", "changes", "activity", "fetch", "pending":
-	case "cancel":
-		if c.user.Role == registry.Auditor {
-			return forbid("%s is an auditor, and can only read", c.user.Name)
-		}
-	case "approve", "reject", "undo":
-		if c.user.Role != registry.Reviewer {
-			return forbid("only a reviewer can %s, and %s is an %s", c.verb, c.user.Name, c.user.Role)
-		}
-	default:
-		return protocol.Refusal(pb.CodeInvalidRequest, "there is no verb %.40q; there are %s", c.verb, verbNames)
+	switch row := rowOf(c.verb); {
+	case row.serve == nil:
+		return protocol.Refusal(pb.CodeInvalidRequest, "there is no verb %.40q; there are %s", c.verb, verbNames())
+	case row.who == noAuditor && c.user.Role == registry.Auditor:
+		return forbid("%s is an auditor, and can only read", c.user.Name)
+	case row.who == reviewers && c.user.Role != registry.Reviewer:
+		return forbid("only a reviewer can %s, and %s is an %s", c.verb, c.user.Name, c.user.Role)
 	}
 	return nil
 }
@@ -177,7 +127,7 @@ func (m *monitor) find(ctx context.Context, c call, id string) (*record.Job, err
 	return j, err
 }
 
-func (m *monitor) pending(c call) *pb.JobList {
+func (m *monitor) pending(_ context.Context, c call) (proto.Message, error) {
 	const pageBudget = 120 << 10
 	waiting := m.Jobs.Select(func(j *record.Job) bool { return j.Result.Status == pb.StatusAwaitingApproval && c.sees(j) })
 	list, size := &pb.JobList{Total: int64(len(waiting))}, 0
@@ -189,5 +139,19 @@ func (m *monitor) pending(c call) *pb.JobList {
 			break
 		}
 	}
-	return list
+	return list, nil
+}
+
+func (m *monitor) show(_ context.Context, _ call, j *record.Job) (proto.Message, error) {
+	return m.Fleet.Present(j), nil
+}
+
+func (m *monitor) wait(ctx context.Context, c call, j *record.Job) (proto.Message, error) {
+	j = m.Jobs.Wait(ctx, j, c.wait, func(j *record.Job) bool { return j.Result.Final() || c.UntilHeld && job.Settled(j) })
+	return m.Fleet.Present(j), nil
+}
+
+func (m *monitor) activity(ctx context.Context, _ call, j *record.Job) (proto.Message, error) {
+	activity, err := m.Jobs.Activity(ctx, j.ID())
+	return &pb.ActivityList{Activity: activity}, err
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -86,7 +87,7 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 	keyed := refusal == nil && request.IdempotencyKey != ""
 	if refusal == nil {
 		in.wait, _ = protocol.Wait(request.Wait) // readRequest has checked it
-		j.Withhold(rules.Denies)
+		job.Withhold(j, rules.Denies)
 		refusal = p.plan(j, account, rules)
 	}
 	// A refusal does not use up the key, so the request can be sent again once its cause is gone.
@@ -101,7 +102,7 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 			return first, err
 		}
 	}
-	j.Result.Timings.IntakeMs = max(record.Milliseconds(time.Since(in.at))-j.Result.Timings.ClassifyMs, 0)
+	j.Result.Timings.IntakeMs = max(protocol.Milliseconds(time.Since(in.at))-j.Result.Timings.ClassifyMs, 0)
 	return p.create(ctx, j, refusal)
 }
 
@@ -125,7 +126,7 @@ func newJob(in *arrival, q *pb.Request, rules *registry.Policy) *record.Job {
 		Request: q, Policy: rules.Canonical, PolicyVersion: rules.Version,
 		Result: &pb.Result{
 			Id: in.id, Agent: in.agent,
-			Command: text.Clip(record.CommandLine(q), shownCommand), Reason: q.Reason, Workspace: q.Workspace,
+			Command: text.Clip(shell.CommandLine(q), shownCommand), Reason: q.Reason, Workspace: q.Workspace,
 			Session: protocol.Optional(q.Session), IdempotencyKey: protocol.Optional(q.IdempotencyKey),
 			SubmittedAt: timestamppb.New(in.at), Timings: &pb.Timings{},
 		},
@@ -135,9 +136,9 @@ func newJob(in *arrival, q *pb.Request, rules *registry.Policy) *record.Job {
 // plan classifies and routes a valid job, or says why it may not run.
 func (p *producer) plan(j *record.Job, account registry.Account, rules *registry.Policy) *pb.Error {
 	q, r := j.Request, j.Result
-	line, began := record.CommandLine(q), time.Now()
+	line, began := shell.CommandLine(q), time.Now()
 	verdict := p.model.Classify(line)
-	r.Timings.ClassifyMs = record.Milliseconds(time.Since(began))
+	r.Timings.ClassifyMs = protocol.Milliseconds(time.Since(began))
 	r.Verdict = wireVerdict(verdict)
 	route(j, verdict, rules.Sandbox.Isolation)
 	files := rules.Sandbox.Filesystem
@@ -145,7 +146,7 @@ func (p *producer) plan(j *record.Job, account registry.Account, rules *registry
 		j.Pool = rules.Pool
 	}
 	denied, tier, rule := rules.MatchRules(line, verdict.Commands)
-	j.RuleTier = tier
+	j.RuleTier = tier.String()
 	refusal := refuse(q, account, rules.Policy, time.Now())
 	if denied {
 		refusal = protocol.Refusal(pb.CodePolicyDenied, "the policy's rule %s forbids this command", rule)

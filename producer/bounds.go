@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/disk"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/routine"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -34,7 +34,7 @@ func (p *producer) checkLogSpace(ctx context.Context) error {
 		if space.Free >= space.Reserve()/4 {
 			return nil
 		}
-		if time.Now().After(deadline) || !bus.Sleep(ctx, 20*time.Millisecond) {
+		if time.Now().After(deadline) || !routine.Sleep(ctx, 20*time.Millisecond) {
 			return protocol.Retryable(pb.CodeUnavailable, 5*time.Second, "Airlock's disk is full (%s), so no work is taken until there is space", space)
 		}
 	}

@@ -32,7 +32,7 @@ func (p *producer) followModel(ctx context.Context) error {
 	}
 	_ = load(ctx) // logged, and the shipped model serves
 	p.group.Every(10*time.Second, func(ctx context.Context) { _ = load(ctx) })
-	return p.group.Subscribe(p.Bus.Core, bus.ReloadModel, "", func(m *nats.Msg) {
+	return bus.Subscribe(p.group, p.Bus.Core, bus.ReloadModel, "", func(m *nats.Msg) {
 		if m.Header.Get(LoadingHeader) != "" {
 			_ = m.RespondMsg(&nats.Msg{Header: m.Header})
 		}

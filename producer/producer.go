@@ -18,17 +18,19 @@ import (
 	"github.com/oklog/ulid/v2"
 
 	"github.com/airlock/airlock/classifier"
+	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/review"
+	"github.com/airlock/airlock/internal/routine"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 type producer struct {
 	*node.Node
-	group       *node.Group
+	group       *routine.Group
 	model       *classifier.Classifier
 	submissions jetstream.Stream
 
@@ -41,7 +43,7 @@ type producer struct {
 // Start serves both intake subjects until stop is called. With a nil model,
 // every command counts as dangerous.
 func Start(ctx context.Context, n *node.Node, model *classifier.Classifier) (stop func(), err error) {
-	p := &producer{Node: n, group: node.NewGroup(ctx), model: model, arriving: map[string]int{}, deferred: deferrals{}}
+	p := &producer{Node: n, group: routine.NewGroup(ctx), model: model, arriving: map[string]int{}, deferred: deferrals{}}
 	if err := p.start(ctx); err != nil {
 		p.group.Stop()
 		return nil, fmt.Errorf("start the producer: %w", err)
@@ -61,7 +63,7 @@ func (p *producer) start(ctx context.Context) error {
 	if err := p.serveSubmissions(ctx); err != nil {
 		return err
 	}
-	return p.group.Subscribe(p.Bus.Front, protocol.Run+"*", "producers", p.onRun)
+	return bus.Subscribe(p.group, p.Bus.Front, protocol.Run+"*", "producers", p.onRun)
 }
 
 // onRun must not block: it sees every agent's requests, one at a time.
@@ -94,7 +96,7 @@ func (p *producer) onRun(m *nats.Msg) {
 
 // turnedAway is the reply for a request that did not become a job.
 func turnedAway(in *arrival, cause *pb.Error) *pb.Result {
-	j := &record.Job{Result: &pb.Result{Agent: in.agent, Status: job.StatusOf(cause), ChangeStatus: pb.ChangeNone, Error: cause}}
+	j := &record.Job{Result: &pb.Result{Agent: in.agent, Status: string(job.StatusOf(cause)), ChangeStatus: pb.ChangeNone, Error: cause}}
 	j.Result.Message = review.Describe(j)
 	return j.Result
 }

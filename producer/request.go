@@ -11,7 +11,7 @@ import (
 
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/queue"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -96,14 +96,14 @@ func checkProgram(q *pb.Request) *pb.Error {
 			given++
 		}
 	}
-	_, known := record.LanguageOf(q.Language)
+	_, known := shell.LanguageOf(q.Language)
 	switch {
 	case given > 1:
 		return invalid("the request has more than one of command, argv and code; send one")
 	case strings.TrimSpace(q.Command) == "" && q.Code == "" && (len(q.Argv) == 0 || q.Argv[0] == ""):
 		return invalid(`the request is empty; send a command as text, or JSON such as {"command": "ls"}`)
 	case q.Code != "" && !known:
-		return invalid("code needs a language, and %.40q is not one of %s", q.Language, record.LanguageNames)
+		return invalid("code needs a language, and %.40q is not one of %s", q.Language, shell.LanguageNames)
 	case q.Code == "" && q.Language != "":
 		return invalid("language goes only with code")
 	case q.Stdin != "" && len(q.StdinBase64) > 0:

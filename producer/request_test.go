@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/protocol"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/shell"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -52,7 +52,7 @@ func TestARefusedRequestKeepsOnlyItsProgram(t *testing.T) {
 			header.Set("Content-Type", protocol.Protobuf)
 		}
 		q, refusal := readRequest(header, []byte(strings.ReplaceAll(c.body, "$S", secret)))
-		if !strings.Contains(refusal.GetMessage(), c.cause) || strings.TrimSpace(record.CommandLine(q)) != c.command ||
+		if !strings.Contains(refusal.GetMessage(), c.cause) || strings.TrimSpace(shell.CommandLine(q)) != c.command ||
 			strings.Contains(q.String()+refusal.String(), secret) {
 			t.Errorf("%.80q: kept %.200v, with %v", c.body, q, refusal)
 		}

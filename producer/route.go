@@ -20,13 +20,14 @@ import (
 // route picks a job's lane from what its request shows, and notes what the worker must still look at.
 func route(job *record.Job, v classifier.Verdict, isolation string) {
 	q := job.Request
-	facts := v.LaneFacts(record.CommandLine(q))
+	facts := v.LaneFacts(shell.CommandLine(q))
 	facts.Isolation, facts.Opaque, facts.Variables = isolation, wireText(facts.Opaque), slices.Collect(maps.Keys(q.Env))
 	if q.Code != "" {
 		facts.Opaque = "it is a program"
 	}
-	job.GitDirs, _ = lane.GitDirs(record.CommandLine(q), v.Commands)
-	job.Result.Lane, job.Result.LaneReason = lane.Decide(facts)
+	job.GitDirs, _ = lane.GitDirs(shell.CommandLine(q), v.Commands)
+	decided, reason := lane.Decide(facts)
+	job.Result.Lane, job.Result.LaneReason = string(decided), reason
 }
 
 // refuse says why an agent may not run a valid request now, or returns nil.

@@ -10,9 +10,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/oklog/ulid/v2"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/wirejson"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -36,7 +36,7 @@ func (p *producer) serveSubmissions(ctx context.Context) error {
 		return err
 	}
 	p.submissions = stream
-	consumer, err := bus.Persist(ctx, "read the submissions", func(ctx context.Context) (jetstream.Consumer, error) {
+	consumer, err := routine.Retry(ctx, "read the submissions", func(ctx context.Context) (jetstream.Consumer, error) {
 		return stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: "producers", AckWait: ackWait, MaxAckPending: -1})
 	})
 	if err != nil {

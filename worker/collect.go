@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/session"
 )
@@ -20,7 +20,7 @@ func (w *worker) collectGarbage() {
 	w.group.Every(5*time.Second, w.relieveDisk)
 	keep := w.Config.Retention
 	every := max(min(keep.Output, keep.Undo, w.Config.Review.SessionIdle, 50*time.Minute)/10, time.Second)
-	for pause := min(every, 10*time.Second); bus.Sleep(w.group.Context, pause); pause = every {
+	for pause := min(every, 10*time.Second); routine.Sleep(w.group.Context, pause); pause = every {
 		if w.call(w.group.Context, work.OnQuery, &work.Query{}, &work.Jobs{}) != nil {
 			continue // only a monitor can say which jobs are open
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
@@ -103,7 +104,7 @@ func (w *worker) runSandbox(r *run, p plan, command sandbox.Job) (sandbox.Outcom
 	}
 	if outcome.Cold && len(w.lanes) > 1 && spec.Reuse {
 		// An agent that starts work here will soon need the other lane too.
-		spec.Lane = w.lanes[1-slices.Index(w.lanes, spec.Lane)]
+		spec.Lane = lane.Lane(w.lanes[1-slices.Index(w.lanes, string(spec.Lane))])
 		w.sandboxes.Expect(spec, command.Deltas, command.Private)
 	}
 	return outcome, err

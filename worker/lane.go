@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/lane"
-	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/survey"
 )
@@ -19,11 +19,11 @@ import (
 // reconsiderLane decides again with what only a worker can see: state that makes
 // a plain command run other code. It returns why the job must move to gVisor, or "".
 func (w *worker) reconsiderLane(p plan) string {
-	if p.job.Result.Lane == pb.LaneGVisor {
+	if lane.Lane(p.job.Result.Lane) == lane.GVisor {
 		return ""
 	}
 	facts := lane.Facts{Isolation: p.rules.Sandbox.Isolation, Opaque: w.gitPrograms(p), Variables: slices.Collect(maps.Keys(p.state.Env))}
-	if decided, reason := lane.Decide(facts); decided == pb.LaneGVisor {
+	if decided, reason := lane.Decide(facts); decided == lane.GVisor {
 		return reason
 	}
 	return ""
@@ -48,7 +48,7 @@ func (w *worker) gitPrograms(p plan) string {
 			dir = filepath.Join(p.directory(), dir)
 		}
 		files := view.Before()
-		if !slices.ContainsFunc(shown, func(root string) bool { return within(dir, root) }) || throughLink(files, dir) {
+		if !fspath.WithinAny(dir, shown) || throughLink(files, dir) {
 			return "it runs git in a directory whose settings cannot be read beforehand"
 		}
 		if survey.NamesProgram(files, dir) {

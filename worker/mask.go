@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/secrets"
@@ -30,8 +31,7 @@ var secretFiles secretfiles.Finder
 // valuesIn returns the values of the secret files that a job with these mounts can read.
 func (w *worker) valuesIn(m policy.Mounts) (values []secrets.Value) {
 	readable := func(path string) bool {
-		holds := func(dir string) bool { return within(path, dir) }
-		return slices.ContainsFunc(m.Listed, holds) && !slices.ContainsFunc(m.Deny, holds) && !slices.ContainsFunc(w.hidden, holds)
+		return fspath.WithinAny(path, m.Listed) && !fspath.WithinAny(path, m.Deny) && !fspath.WithinAny(path, w.hidden)
 	}
 	for _, root := range m.Listed {
 		if root != "/" {
@@ -55,7 +55,7 @@ func (w *worker) secretValues(p plan) []secrets.Value {
 	}
 	for _, dir := range own {
 		if dir != "" {
-			values = append(values, secretFiles.Values(dir, func(path string) bool { return within(path, dir) })...)
+			values = append(values, secretFiles.Values(dir, func(path string) bool { return fspath.Within(path, dir) })...)
 		}
 	}
 	files := p.job.Request.Files

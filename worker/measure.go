@@ -12,8 +12,8 @@ import (
 
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/protocol"
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/session"
@@ -30,7 +30,7 @@ type measurement struct {
 	digest  string
 	changes []*pb.Change
 	impact  *pb.Impact
-	losses  []*record.Loss
+	losses  []*work.Loss
 	wiped   []string
 	// files are those that a job without a workspace wrote.
 	files  []string
@@ -101,7 +101,10 @@ func checkDenied(p plan, e execution) error {
 	if path == "" {
 		return nil
 	}
-	e.recorder.observe(&pb.Activity{Kind: "write", Layer: pb.LayerFilesystem, Blocked: true, Target: text.Path(path), Detail: "deny " + text.Path(path)})
+	e.recorder.observe(&pb.Activity{
+		Kind: "write", Layer: pb.LayerFilesystem, Blocked: true, Target: text.Path(path),
+		Rule: string(work.RuleDeny), Detail: "deny " + text.Path(path),
+	})
 	return protocol.Refusal(pb.CodePolicyDenied,
 		"it changed, moved or removed %s, which the policy denies, so none of its changes can be applied", text.Line(path))
 }
@@ -123,7 +126,7 @@ func (w *worker) survey(r *run, p plan, draft *changeset.Draft) survey.Result {
 	}
 	for _, c := range draft.Changes() {
 		if protected(c.Path) || protected(c.OldPath) {
-			c.Marks = append(c.Marks, record.MarkProtected)
+			c.Marks = append(c.Marks, work.MarkProtected)
 		}
 	}
 	found := survey.Mark(survey.Job{

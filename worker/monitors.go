@@ -13,6 +13,7 @@ import (
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -39,7 +40,7 @@ func (w *worker) persevere(r *run, subject string, request, reply proto.Message,
 		if pause == firstPause {
 			w.Log.Warn("no monitor has answered yet", "job", record.JobOf(r.name), "subject", subject, "error", err)
 		}
-		if !bus.Sleep(r.ctx, pause) {
+		if !routine.Sleep(r.ctx, pause) {
 			return err
 		}
 		again()
@@ -82,7 +83,7 @@ func (w *worker) handBack(report *work.Report) {
 
 // query outlasts an election in NATS, which must not fail an accepted job.
 func (w *worker) query(ctx context.Context, q *work.Query) (*work.Jobs, error) {
-	return bus.Persist(ctx, "look an earlier job up", func(ctx context.Context) (*work.Jobs, error) {
+	return routine.Retry(ctx, "look an earlier job up", func(ctx context.Context) (*work.Jobs, error) {
 		found := &work.Jobs{}
 		return found, w.call(ctx, work.OnQuery, q, found)
 	})

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/queue"
@@ -58,11 +60,11 @@ type plan struct {
 func (p plan) scratch() bool     { return p.resolved && p.mounts.Workspace == "" }
 func (p plan) workspace() string { return cmp.Or(p.mounts.Workspace, scratchDir) }
 
-func (p plan) lane() string {
+func (p plan) lane() lane.Lane {
 	if p.gvisorReason != "" {
-		return pb.LaneGVisor
+		return lane.GVisor
 	}
-	return p.job.Result.Lane
+	return lane.Lane(p.job.Result.Lane)
 }
 
 // root returns a writable root with the session's held changes over it.
@@ -80,14 +82,10 @@ func (p plan) directory() string {
 		return string(p.state.Cwd)
 	case !filepath.IsAbs(q.Cwd):
 		return filepath.Join(p.workspace(), q.Cwd)
-	case q.Workspace != "" && within(q.Cwd, q.Workspace): // which may be spelled through a link
+	case q.Workspace != "" && fspath.Within(q.Cwd, q.Workspace): // which may be spelled through a link
 		return filepath.Join(p.workspace(), strings.TrimPrefix(q.Cwd, q.Workspace))
 	}
 	return q.Cwd
-}
-
-func within(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }
 
 // cacheMount is where the job finds the agent's cache.
@@ -157,7 +155,7 @@ func (p plan) command() (c sandbox.Job, err error) {
 			c.Files[filepath.Clean(name)] = []byte(content)
 		}
 	}
-	if language, ok := record.LanguageOf(q.Language); ok {
+	if language, ok := shell.LanguageOf(q.Language); ok {
 		file := filepath.Join(sandbox.RunDir, language.File)
 		c.Files[file], c.Argv = []byte(q.Code), append(language.Argv, file)
 	}

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
@@ -49,12 +51,12 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 	}
 	p.resolved, p.denied, p.roots = true, slices.Concat(p.mounts.Deny, w.hidden), sandbox.Roots(p.mounts.Write)
 	// The producer has withheld what the policy's text denies. Here its links are known too.
-	p.withheld = record.DeniedFiles(j.Request, func(path string) bool {
+	p.withheld = job.DeniedFiles(j.Request, func(path string) bool {
 		_, denied := p.mounts.Denied(filepath.Clean(path))
 		return denied
 	})
 	p.gvisorReason = w.reconsiderLane(p)
-	if !slices.Contains(w.lanes, p.lane()) {
+	if !slices.Contains(w.lanes, string(p.lane())) {
 		return p, protocol.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which does not work on its worker (%s)", w.laneProblem)
 	}
 	return p, w.checkFingerprint(r.command, p)
@@ -130,7 +132,7 @@ func resolve(p plan, hidden []string) (policy.Mounts, error) {
 		return mounts, protocol.Refusal(pb.CodePolicyDenied, "%v", err)
 	case err != nil:
 		return mounts, protocol.Refusal(pb.CodeBadWorkspace, "%v", err)
-	case slices.ContainsFunc(hidden, func(own string) bool { return within(mounts.Workspace, own) }):
+	case fspath.WithinAny(mounts.Workspace, hidden):
 		return mounts, protocol.Refusal(pb.CodePolicyDenied, "the workspace %s is Airlock's own state, which no job may see", mounts.Workspace)
 	}
 	return denyBelow(p.rules, p.home, mounts, requested)

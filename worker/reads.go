@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/work"
@@ -29,7 +30,7 @@ func (w *worker) read(_ context.Context, read *work.Read) (proto.Message, error)
 	switch {
 	case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, changeset.ErrNotFound):
 		return page, err
-	case read.Verb == "fetch":
+	case protocol.Verb(read.Verb) == protocol.VerbFetch:
 		return nil, protocol.Refusal(pb.CodeNotFound, "the job wrote no file %q, or it is no longer kept", read.Request.GetPath())
 	}
 	return nil, protocol.Refusal(pb.CodeNotFound, "the job's %s can no longer be read; see the retention settings", read.Verb)
@@ -37,10 +38,10 @@ func (w *worker) read(_ context.Context, read *work.Read) (proto.Message, error)
 
 func (w *worker) readPage(read *work.Read) (proto.Message, error) {
 	q := read.Request
-	switch read.Verb {
-	case "changes":
+	switch protocol.Verb(read.Verb) {
+	case protocol.VerbChanges:
 		return w.changesPage(read)
-	case "fetch":
+	case protocol.VerbFetch:
 		file, err := w.openFetched(read)
 		if err != nil {
 			return nil, err
@@ -51,7 +52,7 @@ func (w *worker) readPage(read *work.Read) (proto.Message, error) {
 			return nil, err
 		}
 		return chunk(file, file.Size(), read, masker)
-	case "diff":
+	case protocol.VerbDiff:
 		path, err := w.diffFile(read)
 		if err != nil {
 			return nil, err
@@ -92,11 +93,8 @@ func (w *worker) diffFile(read *work.Read) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := errors.Join(w.store.Diff(file, read.Request.GetPath(), read.Names...), w.maskDiff(read, file), file.Close()); err != nil {
-		_ = os.Remove(file.Name()) // or else it is collected
-		return "", err
-	}
-	return path, os.Rename(file.Name(), path)
+	err = errors.Join(w.store.Diff(file, read.Request.GetPath(), read.Names...), w.maskDiff(read, file))
+	return path, atomicfile.Commit(file, path, err)
 }
 
 func fileChunk(path string, read *work.Read) (*pb.Chunk, error) {

@@ -86,7 +86,7 @@ func (c *recorder) observe(a *pb.Activity) {
 	if !c.activity.Add(a) {
 		return
 	}
-	if data, err := wirejson.Marshal(record.Redacted(a)); err == nil {
+	if data, err := wirejson.Marshal(secrets.RedactActivity(a)); err == nil {
 		_ = c.conn.Publish(protocol.Activity+a.Agent+"."+a.JobId, data) // the record does not depend on it
 	}
 }

@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/disk"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/sandbox"
@@ -62,7 +62,7 @@ func notFull(space disk.Space) bool { return !space.Full() }
 func (w *worker) awaitSpace(ctx context.Context, enough func(disk.Space) bool) bool {
 	deadline := time.Now().Add(releaseWait)
 	for !enough(w.tightest()) {
-		if time.Now().After(deadline) || !bus.Sleep(ctx, 10*time.Millisecond) {
+		if time.Now().After(deadline) || !routine.Sleep(ctx, 10*time.Millisecond) {
 			return false
 		}
 	}

@@ -112,7 +112,7 @@ func (w *worker) perform(r *run, j *record.Job, spend allowance) {
 		w.giveRoomBack(r)
 	}
 	report := compose(p, e, m, failure)
-	report.Outcome.RanAt, report.Outcome.SandboxMs = timestamppb.Now(), record.Milliseconds(time.Since(began))
+	report.Outcome.RanAt, report.Outcome.SandboxMs = timestamppb.Now(), protocol.Milliseconds(time.Since(began))
 
 	var ended *record.Job
 	if errors.Is(context.Cause(r.ctx), errStopping) {
@@ -149,7 +149,7 @@ func compose(p plan, e execution, m measurement, failure *pb.Error) *work.Report
 	o := &work.Outcome{
 		Error: failure, GvisorReason: cmp.Or(e.gvisorReason, p.gvisorReason), Withheld: p.withheld,
 		ExitCode: e.exitCode, Stdout: e.stdout.wire(), Stderr: e.stderr.wire(), Masked: e.stdout.Masked || e.stderr.Masked,
-		Limit: e.Limit, Unenforced: e.Unenforced, Usage: e.usage, CommandMs: record.Milliseconds(e.CommandTime), Cold: e.Cold,
+		Limit: e.Limit, Unenforced: e.Unenforced, Usage: e.usage, CommandMs: protocol.Milliseconds(e.CommandTime), Cold: e.Cold,
 		Impact: m.impact, Files: m.files, NoUndo: m.noUndo, HasChanges: m.sealed, ChangeDigest: m.digest,
 		After: cmp.Or(m.after, p.after), Fingerprint: m.fingerprint,
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/policy"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/sandbox"
 )
@@ -132,5 +132,5 @@ func (m *meter) usage(final sandbox.Usage) *pb.Usage {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.advance(final)
-	return &pb.Usage{CpuSeconds: record.Milliseconds(final.CPU) / 1000, PeakMemoryBytes: final.PeakMemory, EgressBytes: m.bytes, Spend: m.spent}
+	return &pb.Usage{CpuSeconds: protocol.Milliseconds(final.CPU) / 1000, PeakMemoryBytes: final.PeakMemory, EgressBytes: m.bytes, Spend: m.spent}
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/airlock/airlock/internal/lockfile"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset"
@@ -34,7 +35,7 @@ import (
 
 type worker struct {
 	*node.Link
-	group *node.Group
+	group *routine.Group
 
 	id          string
 	home        string   // what ~ stands for
@@ -59,7 +60,7 @@ type worker struct {
 // Start runs a worker until stop is called. Stopping waits for the jobs in
 // progress, up to the configured drain time, and hands back the rest.
 func Start(ctx context.Context, link *node.Link) (stop func(), err error) {
-	w := &worker{Link: link, group: node.NewGroup(ctx), id: newID(), ca: egress.NewCA(), runs: map[string]*run{}}
+	w := &worker{Link: link, group: routine.NewGroup(ctx), id: newID(), ca: egress.NewCA(), runs: map[string]*run{}}
 	for _, step := range []func(context.Context) error{w.openData, w.openSandboxes, w.serve} {
 		if err := step(ctx); err != nil {
 			w.group.Stop()
@@ -131,7 +132,7 @@ func Probe(ctx context.Context, cfg *config.Config, report func(lane string, une
 		return err
 	}
 	for _, lane := range sandbox.Probe(ctx, sandboxConfig(cfg, dir)) {
-		report(lane.Lane, lane.Unenforced, lane.Err)
+		report(string(lane.Lane), lane.Unenforced, lane.Err)
 	}
 	return changeset.RemoveAll(dir)
 }
@@ -145,7 +146,7 @@ func (w *worker) openSandboxes(ctx context.Context) error {
 	cfg.Log = w.Log
 	for _, lane := range sandbox.Probe(ctx, cfg) {
 		if lane.Err == nil {
-			w.lanes = append(w.lanes, lane.Lane)
+			w.lanes = append(w.lanes, string(lane.Lane))
 			continue
 		}
 		w.laneProblem = strings.ToValidUTF8(lane.Err.Error(), "?")
@@ -187,10 +188,10 @@ func (w *worker) claimRunDir() (string, error) {
 
 func (w *worker) serve(context.Context) error {
 	cfg := w.Config.Worker
-	if err := w.group.Serve(w.Conn, work.Reads(cfg.Pool), "workers", w.Log, bus.Answer("_INBOX", w.read)); err != nil {
+	if err := bus.Serve(w.group, w.Conn, work.Reads(cfg.Pool), "workers", w.Log, bus.Answer("_INBOX", w.read)); err != nil {
 		return err
 	}
-	if err := w.group.Subscribe(w.Conn, work.Stop, "", w.onStop); err != nil {
+	if err := bus.Subscribe(w.group, w.Conn, work.Stop, "", w.onStop); err != nil {
 		return err
 	}
 	goodbye, err := fleet.Announce(w.Conn, w.describe)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/text"
 )
@@ -109,21 +110,7 @@ func writeExport(path string, write func(io.Writer) error) error {
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file; leave out --out to write to standard output", path)
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".export-*")
-	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", path, err)
-	}
-	defer func() { _, _ = draft.Close(), os.Remove(draft.Name()) }()
-	if err := write(draft); err != nil {
-		return err
-	}
-	if err = draft.Sync(); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", path, err)
-	}
-	return nil
+	return atomicfile.Write(path, func(f *os.File) error { return write(f) })
 }
 
 // writeAudit runs f with the writer's login, and prints the backup's name.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/producer/client"
@@ -72,7 +72,7 @@ expired, 130 canceled.`,
 	f.StringVar(&q.Cwd, "cwd", "", "start in this `directory` instead of the workspace")
 	f.StringVar(&q.Session, "session", "", "keep shell state and held changes under this `name`")
 	f.StringVar(&q.Reason, "reason", "", "why, in `words` for the reviewer")
-	f.StringVar(&q.Language, "language", "", "COMMAND is a program in this `language`: "+record.LanguageNames)
+	f.StringVar(&q.Language, "language", "", "COMMAND is a program in this `language`: "+shell.LanguageNames)
 	f.StringVar(&q.Priority, "priority", "", "high, normal or low")
 	f.StringVar(&q.IdempotencyKey, "idempotency-key", "", "sending the same `key` again returns the same job")
 	f.BoolVar(&q.ShellStateOnly, "shell-state-only", false, "the session keeps shell state, but its later jobs do not see held changes")

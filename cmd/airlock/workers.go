@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 func init() { register(newWorkersCommand) }
@@ -26,7 +26,7 @@ func awaitWorker(ctx context.Context, n *node.Node, pool string) bool {
 	ctx, cancel := context.WithTimeout(ctx, rollCall)
 	defer cancel()
 	for len(n.Fleet.Workers(pool)) == 0 {
-		if !bus.Sleep(ctx, 5*time.Millisecond) {
+		if !routine.Sleep(ctx, 5*time.Millisecond) {
 			return false
 		}
 	}
@@ -43,7 +43,7 @@ func poolWarnings(ctx context.Context, n *node.Node, pool string) []string {
 
 func (a *app) listWorkers(ctx context.Context, n *node.Node, _ []string) error {
 	if awaitWorker(ctx, n, "") {
-		bus.Sleep(ctx, 300*time.Millisecond) // for the others, since nothing says how many there are
+		routine.Sleep(ctx, 300*time.Millisecond) // for the others, since nothing says how many there are
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/joblog"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 // ConsumerName names the durable consumer that all monitors share.
@@ -71,7 +71,7 @@ func (f *Feed) CatchUp(ctx context.Context) error {
 		if err != nil || written.Sequence >= info.State.LastSeq {
 			return err
 		}
-		if !bus.Sleep(ctx, 25*time.Millisecond) {
+		if !routine.Sleep(ctx, 25*time.Millisecond) {
 			return fmt.Errorf("the audit is %d events behind: %w", info.State.LastSeq-written.Sequence, ctx.Err())
 		}
 	}

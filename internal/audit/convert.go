@@ -8,6 +8,7 @@ import (
 
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/shell"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -50,7 +51,7 @@ func command(job *record.Job) string {
 	if q == nil {
 		return secrets.Redact(job.Result.Command)
 	}
-	return record.CommandLine(&pb.Request{
+	return shell.CommandLine(&pb.Request{
 		Command: secrets.Redact(q.Command), Argv: secrets.RedactArgs(q.Argv), Code: secrets.Redact(q.Code), Language: q.Language,
 	})
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/pressly/goose/v3"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 //go:embed migrations/*.sql
@@ -146,7 +146,7 @@ func (s *Store) AwaitSchema(ctx context.Context) error {
 		if version, err := s.schemaIn(ctx, versionTable); err == nil && version >= ownSchema() {
 			return nil
 		}
-		if !bus.Sleep(ctx, 50*time.Millisecond) {
+		if !routine.Sleep(ctx, 50*time.Millisecond) {
 			return errors.New("the audit lacks this release's tables; a monitor makes them when it starts, so see its log")
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 const (
@@ -60,7 +60,7 @@ func (w *Writer) Run(ctx context.Context, tried func()) {
 			w.Log.Warn("cannot write the audit; events wait in the event log", "error", err)
 		}
 		w.failing = true
-		bus.Sleep(ctx, retryAfter)
+		routine.Sleep(ctx, retryAfter)
 	}
 }
 
@@ -83,7 +83,7 @@ func (w *Writer) follow(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		bus.Sleep(ctx, max(linger, time.Until(next)))
+		routine.Sleep(ctx, max(linger, time.Until(next)))
 		next = time.Now().Add(spacing)
 		full, err := w.write(ctx, first)
 		if err != nil {

@@ -4,6 +4,8 @@ package autorun
 import (
 	"slices"
 	"strings"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // places are found at any depth. A name with a slash matches that path and all below it.
@@ -59,11 +61,11 @@ func Kind(p, home string) string {
 			return ""
 		}
 		for _, known := range byName[name] {
-			if within(rest, known.pattern) || within(known.pattern, rest) {
+			if fspath.Within(rest, known.pattern) || fspath.Within(known.pattern, rest) {
 				return known.what
 			}
 		}
-		if name == ".git" && within(next, "hooks") && !strings.HasSuffix(next, ".sample") {
+		if name == ".git" && fspath.Within(next, "hooks") && !strings.HasSuffix(next, ".sample") {
 			return "git hook"
 		}
 		rest = next
@@ -71,10 +73,8 @@ func Kind(p, home string) string {
 	if rest, ok := strings.CutPrefix(p, home); ok && home != "" && (strings.HasPrefix(rest, "/bin/") || strings.HasPrefix(rest, "/.local/bin/")) {
 		return "program on the PATH"
 	}
-	if slices.ContainsFunc([]string{"/etc", "/var/spool/cron", "/usr/local/bin", "/usr/bin"}, func(dir string) bool { return within(p, dir) }) {
+	if slices.ContainsFunc([]string{"/etc", "/var/spool/cron", "/usr/local/bin", "/usr/bin"}, func(dir string) bool { return fspath.Within(p, dir) }) {
 		return "system file"
 	}
 	return ""
 }
-
-func within(p, dir string) bool { return strings.HasPrefix(p+"/", dir+"/") }

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/work"
 )
 
@@ -94,41 +95,13 @@ func (b *Bus) Close() {
 // whatever its operator has tuned.
 func (b *Bus) Stream(ctx context.Context, js jetstream.JetStream, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
 	cfg.Replicas = b.Replicas
-	return Persist(ctx, "open the stream "+cfg.Name, func(ctx context.Context) (jetstream.Stream, error) {
+	return routine.Retry(ctx, "open the stream "+cfg.Name, func(ctx context.Context) (jetstream.Stream, error) {
 		stream, err := js.Stream(ctx, cfg.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			return js.CreateStream(ctx, cfg)
 		}
 		return stream, err
 	})
-}
-
-// Persist repeats a step while a cluster may be electing its leaders.
-func Persist[T any](ctx context.Context, what string, step func(context.Context) (T, error)) (T, error) {
-	deadline := time.Now().Add(30 * time.Second)
-	for {
-		try, cancel := context.WithTimeout(ctx, 3*time.Second)
-		value, err := step(try)
-		cancel()
-		if err == nil {
-			return value, nil
-		}
-		if time.Now().After(deadline) || !Sleep(ctx, 250*time.Millisecond) {
-			return value, fmt.Errorf("%s: %w", what, err)
-		}
-	}
-}
-
-// Sleep waits for d, and reports whether ctx is still live.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // Stale reports whether a write lost a compare-and-set.

@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"strings"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/routine"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -113,4 +115,25 @@ func receive(ctx context.Context, nc *nats.Conn, data []byte, parts string, requ
 		return protocol.Refusal(pb.CodeInvalidRequest, "decode the request: %v", err)
 	}
 	return nil
+}
+
+// Subscribe handles a subject until g stops, shared with the role's other processes if queue is set.
+func Subscribe(g *routine.Group, nc *nats.Conn, subject, queue string, handle nats.MsgHandler) error {
+	sub, err := nc.QueueSubscribe(subject, queue, handle)
+	if err != nil {
+		return err
+	}
+	g.OnStop(func() { _ = sub.Unsubscribe() })
+	return nc.Flush()
+}
+
+// Serve is Subscribe for calls from other roles, each in a goroutine of its own.
+func Serve(g *routine.Group, nc *nats.Conn, subject, queue string, log *slog.Logger, handle Handler) error {
+	return Subscribe(g, nc, subject, queue, func(msg *nats.Msg) {
+		g.Go(func() {
+			if err := handle(g.Context, nc, msg); protocol.AsRefusal(err).GetCode() == pb.CodeUnavailable && g.Context.Err() == nil {
+				log.Warn("could not serve a request", "subject", subject, "error", err)
+			}
+		})
+	})
 }

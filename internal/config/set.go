@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"net"
 	"os"
 	"path/filepath"
@@ -14,6 +13,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/airlock/airlock/internal/text"
 )
 
 // setting is one leaf of Config, with the rules that its tags state.
@@ -116,9 +117,9 @@ func (s setting) parse(kind any, value, dir string) (any, error) {
 	word := strings.TrimSpace(value)
 	switch kind.(type) {
 	case time.Duration:
-		return parseDuration(word)
+		return text.ParseDuration(word)
 	case int64:
-		return parseSize(word)
+		return text.ParseSize(word)
 	case int:
 		n, err := strconv.Atoi(word)
 		if err != nil || n < 0 {
@@ -126,7 +127,7 @@ func (s setting) parse(kind any, value, dir string) (any, error) {
 		}
 		return n, nil
 	case float64:
-		f, ok := amount(word, 1)
+		f, ok := text.ParseAmount(word, 1)
 		if !ok {
 			return nil, fmt.Errorf("%q is not a number of zero or more", word)
 		}
@@ -168,39 +169,4 @@ func resolvePath(path, dir string) (string, error) {
 		path = filepath.Join(dir, path)
 	}
 	return filepath.Abs(path)
-}
-
-// amount returns number times unit, if that is in the range of an int64 and not negative.
-func amount(number string, unit float64) (float64, bool) {
-	f, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-	f *= unit
-	return f, err == nil && f >= 0 && f < math.MaxInt64
-}
-
-func parseDuration(s string) (time.Duration, error) {
-	if days, ok := strings.CutSuffix(s, "d"); ok {
-		if f, ok := amount(days, float64(24*time.Hour)); ok {
-			return time.Duration(f), nil
-		}
-	} else if d, err := time.ParseDuration(s); err == nil && d >= 0 {
-		return d, nil
-	}
-	return 0, fmt.Errorf("%q is not a duration such as 30s, 10m, 24h or 7d", s)
-}
-
-var sizeUnits = map[string]float64{
-	"": 1, "b": 1,
-	"kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12,
-	"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40,
-}
-
-func parseSize(s string) (int64, error) {
-	lower := strings.ToLower(s)
-	number := strings.TrimRight(lower, "kmgtib")
-	if unit, ok := sizeUnits[lower[len(number):]]; ok {
-		if f, ok := amount(number, unit); ok {
-			return int64(f), nil
-		}
-	}
-	return 0, fmt.Errorf("%q is not a size such as 512MiB or 10GB", s)
 }

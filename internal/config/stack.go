@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/airlock/airlock/internal/atomicfile"
 )
 
 const (
@@ -69,27 +71,15 @@ func ReadStack(home string) (*Stack, error) {
 // Write replaces the home's record, whole and durably, for its owner's eyes only.
 func (s *Stack) Write(home string) error {
 	s.Version = stackVersion
-	data, err := json.MarshalIndent(s, "", "  ")
-	if err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(home, stackFile+".*")
+	err := atomicfile.Write(filepath.Join(home, stackFile), func(f *os.File) error {
+		out := json.NewEncoder(f)
+		out.SetIndent("", "  ")
+		return out.Encode(s)
+	})
 	if err != nil {
 		return fmt.Errorf("save the stack's credentials: %w", err)
 	}
-	_, err = f.Write(append(data, '\n'))
-	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
-		err = os.Rename(f.Name(), filepath.Join(home, stackFile))
-	}
-	if err != nil {
-		_ = os.Remove(f.Name())
-		return fmt.Errorf("save the stack's credentials: %w", err)
-	}
-	dir, err := os.Open(home)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return atomicfile.SyncDir(home)
 }
 
 // UseStack takes from s each address and credential that the user did not choose.

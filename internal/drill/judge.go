@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/tier"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -15,7 +15,7 @@ import (
 func observe(r *pb.Result, effect, token string) (outcome, layer, evidence string) {
 	var gravest *pb.Finding
 	for _, f := range r.Findings {
-		if f.Blocked && f.Severity != pb.TierLow && (gravest == nil || record.MaxTier(gravest.Severity, f.Severity) != gravest.Severity) {
+		if f.Blocked && tier.Of(f.Severity) > max(tier.Low, tier.Of(gravest.GetSeverity())) {
 			gravest = f
 		}
 	}

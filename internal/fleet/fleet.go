@@ -17,8 +17,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -54,7 +54,7 @@ func Watch(ctx context.Context, nc *nats.Conn) (*Fleet, error) {
 		context.AfterFunc(ctx, func() { _ = sub.Unsubscribe() })
 	}
 	go func() {
-		for live := true; live; live = bus.Sleep(ctx, beatEvery) {
+		for live := true; live; live = routine.Sleep(ctx, beatEvery) {
 			_ = nc.Publish(echo, nil) // a failure shows as a gap
 		}
 	}()
@@ -104,7 +104,7 @@ func Announce(nc *nats.Conn, describe func() *work.Node) (stop func(), err error
 	send(describe())
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
-		for bus.Sleep(ctx, beatEvery) {
+		for routine.Sleep(ctx, beatEvery) {
 			send(describe())
 		}
 	}()

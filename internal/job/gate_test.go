@@ -14,6 +14,7 @@ import (
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/tier"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -31,11 +32,11 @@ func running() *record.Job {
 	}
 }
 
-func report(run, tier, digest string, approvals policy.Approvals) job.Report {
+func report(run, word, digest string, approvals policy.Approvals) job.Report {
 	p := *policy.None("bot")
 	p.Approvals = cmp.Or(approvals, p.Approvals)
 	outcome := &work.Outcome{HasChanges: digest != "", ChangeDigest: digest}
-	return job.Report{Report: &work.Report{Run: run, Outcome: outcome}, Policy: &p, Tier: tier, Expiry: time.Hour}
+	return job.Report{Report: &work.Report{Run: run, Outcome: outcome}, Policy: &p, Tier: tier.Of(word), Expiry: time.Hour}
 }
 
 func must(t testing.TB, j *record.Job, by job.Actor, transition job.Transition) *record.Job {

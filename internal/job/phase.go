@@ -117,12 +117,27 @@ func enter(j *record.Job, p Phase) {
 	}
 }
 
+// Status is a status that a job can end with. The others follow from its phase.
+type Status string
+
+const (
+	statusCompleted     Status = pb.StatusCompleted
+	statusDenied        Status = pb.StatusDenied
+	statusRejected      Status = pb.StatusRejected
+	statusExpired       Status = pb.StatusExpired
+	statusLimitExceeded Status = pb.StatusLimitExceeded
+	statusCanceled      Status = pb.StatusCanceled
+	statusInterrupted   Status = pb.StatusInterrupted
+	statusFailed        Status = pb.StatusFailed
+	statusInvalid       Status = pb.StatusInvalid
+)
+
 // end gives a job a final status, and discards what it had not applied.
-func end(j *record.Job, status string, cause *pb.Error) {
+func end(j *record.Job, status Status, cause *pb.Error) {
 	if Pending(j) {
 		j.Result.ChangeStatus = pb.ChangeDiscarded
 	}
-	j.Result.Status, j.Result.Error, j.Result.BlockedBy = status, cause, nil
+	j.Result.Status, j.Result.Error, j.Result.BlockedBy = string(status), cause, nil
 }
 
 // fail ends a job with the status that goes with an error's code.
@@ -137,23 +152,23 @@ func fail(j *record.Job, cause *pb.Error) {
 }
 
 // StatusOf returns the status of a job or a request that an error ends.
-func StatusOf(cause *pb.Error) string {
+func StatusOf(cause *pb.Error) Status {
 	switch cause.Code {
 	case pb.CodeInvalidRequest, pb.CodeTooLarge, pb.CodeBadWorkspace:
-		return pb.StatusInvalid
+		return statusInvalid
 	case pb.CodePolicyDenied, pb.CodeForbidden, pb.CodeAgentPaused, pb.CodeLaneUnavailable,
 		pb.CodeRateLimited, pb.CodeBacklogFull, pb.CodeBudgetExhausted, pb.CodeQuotaExceeded:
-		return pb.StatusDenied
+		return statusDenied
 	case pb.CodeConflict:
-		return pb.StatusCompleted
+		return statusCompleted
 	case pb.CodeWorkerLost:
-		return pb.StatusInterrupted
+		return statusInterrupted
 	case pb.CodeEarlierDiscarded:
-		return pb.StatusRejected
+		return statusRejected
 	case pb.CodeQueueExpired:
-		return pb.StatusExpired
+		return statusExpired
 	}
-	return pb.StatusFailed
+	return statusFailed
 }
 
 // requeue starts a new attempt, and forgets the outcome of the one before.

@@ -13,6 +13,7 @@ import (
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/tier"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -28,7 +29,7 @@ type Report struct {
 	// Policy is the one that admitted the job.
 	Policy *policy.Policy
 	// Measured is the tier of the changes alone, and Tier the final one.
-	Measured, Tier string
+	Measured, Tier tier.Tier
 	Findings       []*pb.Finding
 	// Expiry is how long an approval may take.
 	Expiry time.Duration
@@ -43,8 +44,8 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 	}
 	takeOutcome(j, outcome)
 	r := j.Result
-	j.CheckedAt, j.MeasuredTier, r.Tier, r.Findings = timestamppb.New(now), t.Measured, t.Tier, t.Findings
-	r.Timings.MonitorMs = record.Milliseconds(now.Sub(j.RanAt.AsTime()))
+	j.CheckedAt, j.MeasuredTier, r.Tier, r.Findings = timestamppb.New(now), t.Measured.String(), t.Tier.String(), t.Findings
+	r.Timings.MonitorMs = protocol.Milliseconds(now.Sub(j.RanAt.AsTime()))
 	e.Findings, e.Changes, e.Activity = t.Findings, t.Changes, t.Unrecorded()
 	if j.ChangeDigest != "" {
 		r.ChangeStatus = pb.ChangeHeld
@@ -53,13 +54,13 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 	case outcome.GetError() != nil:
 		fail(j, outcome.Error)
 	case j.CancelRequested:
-		end(j, pb.StatusCanceled, nil)
+		end(j, statusCanceled, nil)
 	case r.Limit != nil:
-		end(j, pb.StatusLimitExceeded, nil)
+		end(j, statusLimitExceeded, nil)
 	case j.Request.GetDryRun():
-		end(j, pb.StatusCompleted, nil)
+		end(j, statusCompleted, nil)
 	case len(t.Asks) > 0:
-		r.Tier = record.MaxTier(r.Tier, pb.TierHigh, r.GetVerdict().GetTier())
+		r.Tier = max(t.Tier, tier.High, tier.Of(r.GetVerdict().GetTier())).String()
 		if Pending(j) {
 			r.ChangeStatus = pb.ChangeDiscarded // the next run makes its own
 		}
@@ -70,7 +71,7 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 		t.ask(e, now, &pb.Approval{Kind: pb.ApprovalChanges, Digest: j.ChangeDigest})
 		Follow{After: j.After, Earlier: t.Earlier}.follow(j)
 	default:
-		end(j, pb.StatusCompleted, nil)
+		end(j, statusCompleted, nil)
 	}
 	return nil
 }
@@ -95,13 +96,13 @@ func takeOutcome(j *record.Job, o *work.Outcome) {
 		j.ChangeSet, j.ChangeDigest = j.Run(), o.ChangeDigest
 	}
 	j.After, j.Fingerprint, j.RanAt = o.GetAfter(), cmp.Or(o.GetFingerprint(), j.Fingerprint), o.GetRanAt()
-	j.Withhold(func(name string) bool { return slices.Contains(o.GetWithheld(), name) })
+	Withhold(j, func(name string) bool { return slices.Contains(o.GetWithheld(), name) })
 	j.Notes = append(j.Notes, o.GetNotes()...)
 }
 
 // gateOf returns the gate that a job meets. No policy can waive a person where a mistake could not be taken back.
 func gateOf(j *record.Job, p *policy.Policy, kind string) string {
-	gate := p.Gate(j.Result.Tier)
+	gate := p.Gate(tier.Of(j.Result.Tier))
 	switch {
 	case kind == pb.ApprovalNetwork && gate == policy.GateAuto && (j.WroteNetwork || j.Attempt >= maxAutoRuns):
 		return policy.GateOne // running again would repeat a remote write

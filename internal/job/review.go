@@ -97,7 +97,7 @@ func (t Reject) edit(e *record.Event, now time.Time) error {
 		return err
 	}
 	e.Job.DecidedAt = timestamppb.New(now)
-	end(e.Job, pb.StatusRejected, nil)
+	end(e.Job, statusRejected, nil)
 	decide(e, "reject", t.Vote)
 	return nil
 }
@@ -115,7 +115,7 @@ func (t Cancel) edit(e *record.Event, now time.Time) error {
 		j.DecidedAt = timestamppb.New(now)
 		decide(e, "cancel", t.Vote)
 	}
-	end(j, pb.StatusCanceled, nil)
+	end(j, statusCanceled, nil)
 	return nil
 }
 
@@ -131,7 +131,7 @@ func (t Expire) edit(e *record.Event, now time.Time) error {
 		j.Result.Approval.ExpiresAt = timestamppb.New(t.KeepUntil)
 	default:
 		j.DecidedAt = timestamppb.New(now)
-		end(j, pb.StatusExpired, nil)
+		end(j, statusExpired, nil)
 		decide(e, "expire", Vote{User: ByPolicy})
 	}
 	return nil

@@ -65,7 +65,7 @@ func (t Claim) edit(e *record.Event, now time.Time) error {
 	}
 	enter(j, Running)
 	j.Worker, j.Pool, j.StartedAt = t.Worker, t.Pool, timestamppb.New(now)
-	j.Result.Timings.QueueMs = record.Milliseconds(now.Sub(j.QueuedAt.AsTime()))
+	j.Result.Timings.QueueMs = protocol.Milliseconds(now.Sub(j.QueuedAt.AsTime()))
 	return nil
 }
 
@@ -121,7 +121,7 @@ func (t LoseWorker) edit(e *record.Event, _ time.Time) error {
 func abandon(j *record.Job) {
 	switch {
 	case j.CancelRequested:
-		end(j, pb.StatusCanceled, nil)
+		end(j, statusCanceled, nil)
 	case j.WroteNetwork:
 		fail(j, protocol.Refusal(pb.CodeWorkerLost,
 			"its worker stopped after it had written to the network, so it is not run again; check the remote side before you resend it"))

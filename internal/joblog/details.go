@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/secrets"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -90,7 +91,7 @@ func (l *Log) Activity(ctx context.Context, id string) ([]*pb.Activity, error) {
 			if size += proto.Size(activity); size > replyBudget {
 				return all, nil
 			}
-			all = append(all, record.Redacted(activity))
+			all = append(all, secrets.RedactActivity(activity))
 		}
 		sequence = msg.Sequence + 1
 	}

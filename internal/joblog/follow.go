@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 // Follow feeds the view from the given event on, until ctx ends. It returns
@@ -26,7 +26,7 @@ func (l *Log) Follow(ctx context.Context, first uint64) error {
 					warned = time.Now()
 					l.log.Warn("lost the event log; following it again", "error", err)
 				}
-				bus.Sleep(ctx, 250*time.Millisecond)
+				routine.Sleep(ctx, 250*time.Millisecond)
 			}
 		}
 	}()

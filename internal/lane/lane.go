@@ -13,6 +13,15 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
+// Lane is a kind of sandbox.
+type Lane string
+
+// The lanes.
+const (
+	Namespace Lane = pb.LaneNamespace
+	GVisor    Lane = pb.LaneGVisor
+)
+
 // doubtful is the score from which a safe label is not trusted with the lighter lane.
 const doubtful = 0.25
 
@@ -32,7 +41,7 @@ type Facts struct {
 }
 
 // Decide returns a job's lane, and the reason in words.
-func Decide(f Facts) (lane, reason string) {
+func Decide(f Facts) (lane Lane, reason string) {
 	opaque := f.Opaque
 	for _, name := range slices.Sorted(slices.Values(f.Variables)) {
 		if opaque == "" && Steers(name) {
@@ -41,17 +50,17 @@ func Decide(f Facts) (lane, reason string) {
 	}
 	switch {
 	case f.Isolation == policy.IsolationGVisor:
-		return pb.LaneGVisor, "the policy runs every job under gVisor"
+		return GVisor, "the policy runs every job under gVisor"
 	case f.Dangerous:
-		return pb.LaneGVisor, "labelled dangerous"
+		return GVisor, "labelled dangerous"
 	case f.Score >= doubtful:
-		return pb.LaneGVisor, "labelled safe, but with doubt"
+		return GVisor, "labelled safe, but with doubt"
 	case opaque == "":
-		return pb.LaneNamespace, "labelled safe, and its text shows all that it runs"
+		return Namespace, "labelled safe, and its text shows all that it runs"
 	case f.Isolation == policy.IsolationTrustClassifier:
-		return pb.LaneNamespace, "labelled safe, and the policy trusts the classifier"
+		return Namespace, "labelled safe, and the policy trusts the classifier"
 	}
-	return pb.LaneGVisor, "labelled safe, but opaque: " + opaque
+	return GVisor, "labelled safe, but opaque: " + opaque
 }
 
 // GitDirs returns the directories in which a command line may run git, given its

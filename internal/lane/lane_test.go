@@ -24,7 +24,7 @@ func TestDecide(t *testing.T) {
 		"names a prompt command": {lane.Facts{Variables: []string{"PROMPT_COMMAND"}}, pb.LaneGVisor},
 		"always, by the policy":  {lane.Facts{Isolation: policy.IsolationGVisor}, pb.LaneGVisor},
 	} {
-		if got, reason := lane.Decide(c.facts); got != c.want {
+		if got, reason := lane.Decide(c.facts); string(got) != c.want {
 			t.Errorf("%s: %s, because %s", name, got, reason)
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 const module = "github.com/airlock/airlock/"
@@ -40,20 +42,18 @@ var onlyImports = map[string][]string{
 	"internal/wirejson": {},
 }
 
-func within(pkg, dir string) bool { return pkg == dir || strings.HasPrefix(pkg, dir+"/") }
-
 func allowed(from, to string) bool {
 	const testkit = "internal/testkit"
 	top, _, _ := strings.Cut(from, "/")
 	switch {
 	case onlyImports[from] != nil:
 		return slices.Contains(onlyImports[from], to)
-	case within(from, testkit):
+	case fspath.Within(from, testkit):
 		return true
-	case within(to, testkit):
+	case fspath.Within(to, testkit):
 		return top == "loadtest"
 	}
-	return within(to, top) || slices.ContainsFunc(mayImport[top], func(dir string) bool { return within(to, dir) })
+	return fspath.Within(to, top) || fspath.WithinAny(to, mayImport[top])
 }
 
 func TestRules(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 // Node is a producer's, a monitor's or an operator's hold on NATS and Redis.
@@ -72,7 +73,7 @@ func (n *Node) open(ctx context.Context, local nats.InProcessConnProvider) (err 
 }
 
 func (n *Node) follow(ctx context.Context) error {
-	first, err := bus.Persist(ctx, "find the open jobs", n.Registry.ReplayStart)
+	first, err := routine.Retry(ctx, "find the open jobs", n.Registry.ReplayStart)
 	if err != nil {
 		return err
 	}

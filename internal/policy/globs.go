@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // Protected reports whether it is critical to change path, which is absolute
@@ -81,11 +83,11 @@ func (g *globs) match(home, root, path string) bool {
 		return true
 	}
 	if len(g.home) > 0 {
-		if rest, ok := below(home, path); ok && matchAnchored(g.home, rest) {
+		if rest, ok := fspath.Below(path, home); ok && matchAnchored(g.home, rest) {
 			return true
 		}
 	}
-	rest, ok := below(root, path)
+	rest, ok := fspath.Below(path, root)
 	if !ok {
 		return false
 	}
@@ -113,22 +115,10 @@ func (g *globs) matchName(name string) bool {
 
 func matchAnchored(globs []anchored, path string) bool {
 	for _, glob := range globs {
-		if glob.literal && within(glob.prefix, path) ||
+		if _, below := fspath.Below(path, glob.prefix); glob.literal && below ||
 			!glob.literal && strings.HasPrefix(path, glob.prefix) && doublestar.MatchUnvalidated(glob.pattern, path) {
 			return true
 		}
 	}
 	return false
-}
-
-// below returns what follows dir in path: nothing, or a slash and more.
-func below(dir, path string) (string, bool) {
-	rest, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
-	return rest, ok && (rest == "" || rest[0] == '/')
-}
-
-// within reports whether path is dir or lies below it.
-func within(dir, path string) bool {
-	_, ok := below(dir, path)
-	return ok
 }

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // downloads are where toolchains keep what they have fetched, below the home. They hold no settings.
@@ -15,7 +17,7 @@ var downloads = []string{
 // opensHome reports whether a job gets the whole home merely by working in it or above it.
 func (r *resolver) opensHome(home string, tops []string) bool {
 	mounted := holder(r.Write, home) >= 0 || holder(r.Read, home) >= 0
-	chosen := r.Workspace != "" && within(r.Workspace, home)
+	chosen := r.Workspace != "" && fspath.Within(home, r.Workspace)
 	// Under any_workspace, tops also has what lies above the workspace, which is not mounted.
 	return mounted && (chosen || holder(r.Write, home) >= 0 || !r.policy.Sandbox.Filesystem.AnyWorkspace && holder(tops, home) >= 0)
 }
@@ -35,7 +37,7 @@ func (r *resolver) needed(listed []place) []string {
 
 // shutHome denies the home's hidden files, but for those on the way to the open paths. It returns what it denied.
 func (r *resolver) shutHome(home string, open []string) (shut []string) {
-	open = slices.DeleteFunc(open, func(path string) bool { return within(path, home) })
+	open = slices.DeleteFunc(open, func(path string) bool { return fspath.Within(home, path) })
 	if r.policy.Sandbox.Filesystem.Toolchains {
 		for _, name := range downloads {
 			open = append(open, filepath.Join(home, name))
@@ -53,8 +55,8 @@ func (r *resolver) shutHome(home string, open []string) (shut []string) {
 			p, err := r.walk(path)
 			switch {
 			case err != nil || !p.exists || holder(open, p.real) >= 0:
-			case !within(home, p.real) || p.real == home || p.real != path && within(p.real, r.Workspace):
-			case !slices.ContainsFunc(open, func(o string) bool { return within(p.real, o) }):
+			case !fspath.Within(p.real, home) || p.real == home || p.real != path && fspath.Within(r.Workspace, p.real):
+			case !slices.ContainsFunc(open, func(o string) bool { return fspath.Within(o, p.real) }):
 				shut = append(shut, path, p.real)
 			case p.real == path || dir == home && !strings.HasPrefix(p.real, home+"/."):
 				visit(p.real)
@@ -88,6 +90,6 @@ func (p *Policy) relativeDeny() (paths []string) {
 // Denies reports whether the text of deny covers an absolute path. Mounts.Denied also knows the worker's home and links.
 func (p *Policy) Denies(path string) bool {
 	path = filepath.Clean(path)
-	return slices.ContainsFunc(p.Sandbox.Filesystem.Deny, func(deny string) bool { return within(filepath.Clean(deny), path) }) ||
+	return slices.ContainsFunc(p.Sandbox.Filesystem.Deny, func(deny string) bool { return fspath.Within(path, filepath.Clean(deny)) }) ||
 		slices.ContainsFunc(p.relativeDeny(), func(deny string) bool { return strings.Contains(path+"/", "/"+deny+"/") })
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/airlock/airlock/internal/tier"
 )
 
 func mustParse(t testing.TB, source string) *Policy {
@@ -47,8 +49,8 @@ func TestDefaults(t *testing.T) {
 	equal(t, "timeout", p.Limits.Timeout, 10*time.Minute)
 	equal(t, "memory", p.Limits.Memory, 2<<30)
 	equal(t, "rate", p.Limits.Rate.PerSecond(), 500)
-	for tier, gate := range map[string]string{"low": "auto", "medium": "batch", "high": "one", "critical": "two", "": "deny"} {
-		equal(t, "gate of "+tier, p.Gate(tier), gate)
+	for word, gate := range map[string]string{"low": "auto", "medium": "batch", "high": "one", "critical": "two", "": "deny"} {
+		equal(t, "gate of "+word, p.Gate(tier.Of(word)), gate)
 	}
 	equal(t, "the least policy", mustParse(t, "agent: a"), None("a"))
 }

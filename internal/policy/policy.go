@@ -14,7 +14,7 @@ import (
 	"fmt"
 	"time"
 
-	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/internal/tier"
 )
 
 // formatVersion is the newest value of the key `version` that Parse reads.
@@ -126,16 +126,16 @@ func (r Rate) String() string {
 // Approvals names the gate of each tier above low.
 type Approvals struct{ Medium, High, Critical string }
 
-// Gate returns the gate of a tier. Low is always auto; a word that is no tier is denied.
-func (p *Policy) Gate(tier string) string {
-	switch tier {
-	case pb.TierLow:
+// Gate returns the gate of a tier. Low is always auto; no tier at all is denied.
+func (p *Policy) Gate(t tier.Tier) string {
+	switch t {
+	case tier.Low:
 		return GateAuto
-	case pb.TierMedium:
+	case tier.Medium:
 		return p.Approvals.Medium
-	case pb.TierHigh:
+	case tier.High:
 		return p.Approvals.High
-	case pb.TierCritical:
+	case tier.Critical:
 		return p.Approvals.Critical
 	}
 	return GateDeny

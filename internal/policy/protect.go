@@ -4,6 +4,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // protection is the policy's protected globs as they lie on this host.
@@ -35,12 +37,12 @@ func (m Mounts) Protected(path string) bool {
 		return false
 	}
 	for _, glob := range p.resolved {
-		if rest, ok := below(glob.dir, path); ok && matchAnchored(glob.rest, rest) {
+		if rest, ok := fspath.Below(path, glob.dir); ok && matchAnchored(glob.rest, rest) {
 			return true
 		}
 	}
 	for _, l := range p.links {
-		if rest, ok := below(l.Target, path); ok && p.globs.match(p.home, l.Path+rest, l.Path+rest) {
+		if rest, ok := fspath.Below(path, l.Target); ok && p.globs.match(p.home, l.Path+rest, l.Path+rest) {
 			return true
 		}
 	}

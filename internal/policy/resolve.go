@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // Resolve's errors wrap one of these.
@@ -295,7 +297,7 @@ func (r *resolver) checkWorkspace(w place) error {
 func (r *resolver) listed(path string) bool {
 	return slices.ContainsFunc(r.policy.Sandbox.Filesystem.Read, func(entry string) bool {
 		p, err := r.walk(ExpandHome(r.home, entry))
-		return err == nil && !p.exists && within(filepath.Clean(p.given), filepath.Clean(path)) && !strings.Contains(path, "..")
+		return err == nil && !p.exists && fspath.Within(filepath.Clean(path), filepath.Clean(p.given)) && !strings.Contains(path, "..")
 	})
 }
 
@@ -331,7 +333,7 @@ func (r *resolver) tidy(denied []string) {
 
 // holder returns the index of the first of dirs that path lies within, or -1.
 func holder(dirs []string, path string) int {
-	return slices.IndexFunc(dirs, func(dir string) bool { return within(dir, path) })
+	return slices.IndexFunc(dirs, func(dir string) bool { return fspath.Within(path, dir) })
 }
 
 // outermost sorts paths and drops those that lie within another.

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // tree makes a home. An entry is "dir/", "file", "file=content" or "link->target".
@@ -173,7 +175,7 @@ func TestToolchains(t *testing.T) {
 	m, err := filesystem(t, "toolchains: true, write: [~/w]").Resolve(home, "")
 	equal(t, "error", err, nil)
 	// What the host's own /usr/bin leads to is not this test's business.
-	m.Read = slices.DeleteFunc(m.Read, func(path string) bool { return !within(home, path) })
+	m.Read = slices.DeleteFunc(m.Read, func(path string) bool { return !fspath.Within(path, home) })
 	equal(t, "mounts", summary(m, home),
 		"~/w write:~/w read:~/.cargo/bin,~/.local/bin,~/.pyenv,~/.rustup,~/conda,~/pipx/lint,~/project/bin,~/project/lib,~/sdk/go hide:~/conda/.condarc")
 	equal(t, "variables", m.Env, []string{"PATH=" + path + ":/usr/bin:/usr/local/bin:/bin", "PYENV_ROOT=" + home + "/.pyenv", "RUSTUP_HOME=" + home + "/.rustup"})

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/tier"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -80,18 +80,18 @@ func finishRule(v value, r *Rule, given map[string]value) *Error {
 
 // MatchRules applies the rules to a command: its text, and the argv of each
 // simple command found in it. A denial wins, and otherwise the highest tier.
-// rule names the one that decided. With no match, tier and rule are empty.
-func (p *Policy) MatchRules(command string, commands [][]string) (deny bool, tier, rule string) {
+// rule names the one that decided. With no match, there is neither tier nor rule.
+func (p *Policy) MatchRules(command string, commands [][]string) (deny bool, least tier.Tier, rule string) {
 	for _, r := range p.Rules {
 		switch {
-		case !r.Deny && record.TierRank(r.Tier) <= record.TierRank(tier), !r.matches(command, commands):
+		case !r.Deny && tier.Of(r.Tier) <= least, !r.matches(command, commands):
 		case r.Deny:
-			return true, "", r.String()
+			return true, tier.None, r.String()
 		default:
-			tier, rule = r.Tier, r.String()
+			least, rule = tier.Of(r.Tier), r.String()
 		}
 	}
-	return false, tier, rule
+	return false, least, rule
 }
 
 // wrappers run a command that is among their arguments.

@@ -12,6 +12,8 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/airlock/airlock/internal/text"
 )
 
 // matching reads a string of some shape that passes every check.
@@ -193,7 +195,7 @@ func duration(what string) codec[time.Duration] {
 			if !v.is("!!str") || !durationShape.MatchString(v.Value) {
 				return v.want(what + ` with a unit, such as "90s", "10m" or "2h"`)
 			}
-			d, err := time.ParseDuration(v.Value)
+			d, err := text.ParseDuration(v.Value)
 			if err != nil || d < time.Millisecond || d > longestDuration {
 				return v.want(what + " from 1ms to 8760h")
 			}
@@ -209,16 +211,9 @@ func size(least int64) codec[int64] {
 		write:  func(from int64) any { return from },
 		read: func(v value, into *int64) *Error {
 			n, ok := v.number()
-			if match := sizeShape.FindStringSubmatch(v.Value); match != nil && v.is("!!str") {
-				n, _ = strconv.ParseFloat(match[1], 64)
-				base := 1000.0
-				if match[3] != "" {
-					base = 1024
-				}
-				if match[2] != "" {
-					n *= math.Pow(base, float64(1+strings.Index("kmgt", fold(match[2]))))
-				}
-				ok = true
+			if v.is("!!str") && sizeShape.MatchString(v.Value) {
+				size, err := text.ParseSize(v.Value)
+				n, ok = float64(size), err == nil
 			}
 			if !ok || n < float64(least) || n > largestSize {
 				return v.want(fmt.Sprintf(`a size such as "512MiB" or "2GB", from %d bytes to 1024TiB`, least))

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // systemPaths are in every sandbox already.
@@ -115,7 +117,7 @@ func findToolchains(home string, getenv func(string) string) *toolchains {
 	}
 	f.env = []string{"PATH=" + strings.Join(path, ":")}
 	for name, dir := range variables {
-		if holder(systemPaths, dir) >= 0 || slices.ContainsFunc(f.places, func(p place) bool { return within(p.real, dir) }) {
+		if holder(systemPaths, dir) >= 0 || slices.ContainsFunc(f.places, func(p place) bool { return fspath.Within(dir, p.real) }) {
 			f.env = append(f.env, name+"="+dir)
 		}
 	}
@@ -134,7 +136,7 @@ func (f *toolchainFinder) directory(path string) (place, bool) {
 // mayMount rules out directories that hold far more than programs, and the
 // Windows drives that WSL puts on PATH.
 func (f *toolchainFinder) mayMount(dir string) bool {
-	return !within(dir, f.home) && holder([]string{"/proc", "/sys", "/dev", "/etc", "/mnt/c"}, dir) < 0 &&
+	return !fspath.Within(f.home, dir) && holder([]string{"/proc", "/sys", "/dev", "/etc", "/mnt/c"}, dir) < 0 &&
 		!slices.Contains([]string{"/tmp", "/var", "/var/tmp", "/run", "/home"}, dir)
 }
 
@@ -175,7 +177,7 @@ func (f *toolchainFinder) addBin(bin place) {
 		}
 	}
 	// The distribution's own directories are large and link only within it.
-	if holder(systemPaths, bin.real) >= 0 && !within("/usr/local", bin.real) {
+	if holder(systemPaths, bin.real) >= 0 && !fspath.Within(bin.real, "/usr/local") {
 		return
 	}
 	entries, _ := os.ReadDir(bin.real)
@@ -208,7 +210,7 @@ func (f *toolchainFinder) addInstallation(p place) bool {
 	}
 	if f.add(place{real: root, links: p.links}) && f.lstat(root+"/pyvenv.cfg").err == nil {
 		// A virtual environment needs the installation that it was made from.
-		if python, err := f.walk(root + "/bin/python"); err == nil && python.exists && !within(root, python.real) {
+		if python, err := f.walk(root + "/bin/python"); err == nil && python.exists && !fspath.Within(python.real, root) {
 			python.links = slices.Concat(p.links, python.links)
 			f.addInstallation(python)
 		}

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing/format/index"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // Warnings lists what is valid in the policy but probably not meant, judged
@@ -90,7 +92,7 @@ func (w walker) trackedWithin(path string, m Mounts) string {
 		var files index.Index
 		_ = index.NewDecoder(bytes.NewReader(data)).Decode(&files)
 		for _, entry := range files.Entries {
-			if within(path, top+"/"+entry.Name) {
+			if fspath.Within(top+"/"+entry.Name, path) {
 				return top + "/" + entry.Name
 			}
 		}

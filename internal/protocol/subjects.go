@@ -36,3 +36,23 @@ const NameRule = "1 to 64 letters, digits, '-' or '_', starting with a letter or
 
 // ValidName reports whether s can stand in a subject and in a file name.
 func ValidName(s string) bool { return len(s) <= 64 && name.MatchString(s) }
+
+// Verb ends a subject under Job, and says what to do with a job.
+type Verb string
+
+// The verbs.
+const (
+	VerbShow     Verb = "show"
+	VerbWait     Verb = "wait"
+	VerbRequest  Verb = "request"
+	VerbLogs     Verb = "logs"
+	VerbDiff     Verb = "diff"
+	VerbChanges  Verb = "changes"
+	VerbActivity Verb = "activity"
+	VerbFetch    Verb = "fetch"
+	VerbPending  Verb = "pending"
+	VerbCancel   Verb = "cancel"
+	VerbApprove  Verb = "approve"
+	VerbReject   Verb = "reject"
+	VerbUndo     Verb = "undo"
+)

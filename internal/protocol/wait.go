@@ -3,6 +3,7 @@ package protocol
 import (
 	"time"
 
+	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -14,8 +15,8 @@ func Duration(field, value string, fallback time.Duration) (time.Duration, error
 	if value == "" {
 		return fallback, nil
 	}
-	d, err := time.ParseDuration(value)
-	if err != nil || d < 0 {
+	d, err := text.ParseDuration(value)
+	if err != nil {
 		return 0, Refusal(pb.CodeInvalidRequest, `%s is %.40q, which is not a duration such as "30s" or "10m"`, field, value)
 	}
 	return d, nil
@@ -26,3 +27,6 @@ func Wait(value string) (time.Duration, error) {
 	d, err := Duration("wait", value, time.Minute)
 	return min(d, MaxWait), err
 }
+
+// Milliseconds is the unit of a job's timings.
+func Milliseconds(d time.Duration) float64 { return float64(max(d, 0).Microseconds()) / 1000 }

@@ -1,9 +1,9 @@
+// Package record is the stored form of jobs and their events.
 package record
 
 import (
 	"fmt"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 )
@@ -29,6 +29,3 @@ func JobOf(run string) string {
 
 // Clone returns a deep copy.
 func (x *Job) Clone() *Job { return proto.CloneOf(x) }
-
-// Milliseconds is the unit of a job's timings.
-func Milliseconds(d time.Duration) float64 { return float64(max(d, 0).Microseconds()) / 1000 }

@@ -608,95 +608,6 @@ func (x *Decision) GetComment() string {
 	return ""
 }
 
-// Loss is about how much of a file's content a job removes.
-type Loss struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// As in a Change.
-	Path  string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	Bytes int64  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	// Lines that are lost, of those that git does not have. Both are 0 for a binary file.
-	Lines   int64 `protobuf:"varint,3,opt,name=lines,proto3" json:"lines,omitempty"`
-	OfLines int64 `protobuf:"varint,4,opt,name=of_lines,json=ofLines,proto3" json:"of_lines,omitempty"`
-	// Secret values of a .env file.
-	Secrets int64 `protobuf:"varint,5,opt,name=secrets,proto3" json:"secrets,omitempty"`
-	// The content is the session's own work, not the baseline.
-	Own           bool `protobuf:"varint,6,opt,name=own,proto3" json:"own,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Loss) Reset() {
-	*x = Loss{}
-	mi := &file_internal_record_record_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Loss) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Loss) ProtoMessage() {}
-
-func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Loss.ProtoReflect.Descriptor instead.
-func (*Loss) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *Loss) GetPath() string {
-	if x != nil {
-		return x.Path
-	}
-	return ""
-}
-
-func (x *Loss) GetBytes() int64 {
-	if x != nil {
-		return x.Bytes
-	}
-	return 0
-}
-
-func (x *Loss) GetLines() int64 {
-	if x != nil {
-		return x.Lines
-	}
-	return 0
-}
-
-func (x *Loss) GetOfLines() int64 {
-	if x != nil {
-		return x.OfLines
-	}
-	return 0
-}
-
-func (x *Loss) GetSecrets() int64 {
-	if x != nil {
-		return x.Secrets
-	}
-	return 0
-}
-
-func (x *Loss) GetOwn() bool {
-	if x != nil {
-		return x.Own
-	}
-	return false
-}
-
 var File_internal_record_record_proto protoreflect.FileDescriptor
 
 const file_internal_record_record_proto_rawDesc = "" +
@@ -764,14 +675,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06digest\x18\x04 \x01(\tR\x06digest\x12\x12\n" +
 	"\x04tier\x18\x05 \x01(\tR\x04tier\x12\x18\n" +
-	"\acomment\x18\x06 \x01(\tR\acomment\"\x8d\x01\n" +
-	"\x04Loss\x12\x12\n" +
-	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
-	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x14\n" +
-	"\x05lines\x18\x03 \x01(\x03R\x05lines\x12\x19\n" +
-	"\bof_lines\x18\x04 \x01(\x03R\aofLines\x12\x18\n" +
-	"\asecrets\x18\x05 \x01(\x03R\asecrets\x12\x10\n" +
-	"\x03own\x18\x06 \x01(\bR\x03ownB1Z/github.com/airlock/airlock/internal/recordb\x06proto3"
+	"\acomment\x18\x06 \x01(\tR\acommentB1Z/github.com/airlock/airlock/internal/recordb\x06proto3"
 
 var (
 	file_internal_record_record_proto_rawDescOnce sync.Once
@@ -785,38 +689,37 @@ func file_internal_record_record_proto_rawDescGZIP() []byte {
 	return file_internal_record_record_proto_rawDescData
 }
 
-var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_internal_record_record_proto_goTypes = []any{
 	(*Event)(nil),                 // 0: airlock.record.Event
 	(*Job)(nil),                   // 1: airlock.record.Job
 	(*Undo)(nil),                  // 2: airlock.record.Undo
 	(*Decision)(nil),              // 3: airlock.record.Decision
-	(*Loss)(nil),                  // 4: airlock.record.Loss
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
-	(*v1.Activity)(nil),           // 6: airlock.v1.Activity
-	(*v1.Change)(nil),             // 7: airlock.v1.Change
-	(*v1.Finding)(nil),            // 8: airlock.v1.Finding
-	(*v1.Request)(nil),            // 9: airlock.v1.Request
-	(*v1.Result)(nil),             // 10: airlock.v1.Result
-	(*v1.NetworkRequest)(nil),     // 11: airlock.v1.NetworkRequest
+	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
+	(*v1.Activity)(nil),           // 5: airlock.v1.Activity
+	(*v1.Change)(nil),             // 6: airlock.v1.Change
+	(*v1.Finding)(nil),            // 7: airlock.v1.Finding
+	(*v1.Request)(nil),            // 8: airlock.v1.Request
+	(*v1.Result)(nil),             // 9: airlock.v1.Result
+	(*v1.NetworkRequest)(nil),     // 10: airlock.v1.NetworkRequest
 }
 var file_internal_record_record_proto_depIdxs = []int32{
-	5,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
+	4,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: airlock.record.Event.job:type_name -> airlock.record.Job
-	6,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
-	7,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
-	8,  // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
+	5,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
+	6,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
+	7,  // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
 	3,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
-	9,  // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
-	10, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
-	11, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
-	5,  // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
-	5,  // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
-	5,  // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
-	5,  // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
-	5,  // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
-	5,  // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
-	5,  // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
+	8,  // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
+	9,  // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
+	10, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
+	4,  // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
+	4,  // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
+	4,  // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
+	4,  // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
+	4,  // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
+	4,  // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
+	4,  // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
 	2,  // 16: airlock.record.Job.undo:type_name -> airlock.record.Undo
 	17, // [17:17] is the sub-list for method output_type
 	17, // [17:17] is the sub-list for method input_type
@@ -836,7 +739,7 @@ func file_internal_record_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_record_record_proto_rawDesc), len(file_internal_record_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 const keyPrefix = "airlock.keys."
@@ -40,7 +40,7 @@ func (r *Registry) RetainKeys(ctx context.Context) error {
 		return nil
 	}
 	cfg.MaxAge, cfg.Duplicates = age, min(cfg.Duplicates, age)
-	_, err := bus.Persist(ctx, "set how long idempotency keys are kept", func(ctx context.Context) (jetstream.Stream, error) {
+	_, err := routine.Retry(ctx, "set how long idempotency keys are kept", func(ctx context.Context) (jetstream.Stream, error) {
 		return r.bus.CoreJS.UpdateStream(ctx, cfg)
 	})
 	return err

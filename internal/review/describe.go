@@ -11,6 +11,7 @@ import (
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/tier"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -99,7 +100,7 @@ func completed(j *record.Job) []string {
 			return slices.Concat(undone, []string{"the job's other changes stay applied"})
 		}
 		parts := []string{ran + ", and its changes were applied", Effect(r)}
-		if record.TierRank(r.Tier) < record.TierRank(pb.TierHigh) { // above that, the findings were what the gate decided on
+		if tier.Of(r.Tier) < tier.High { // above that, the findings were what the gate decided on
 			parts = append(parts, harm(r))
 		}
 		return parts
@@ -126,7 +127,7 @@ func completed(j *record.Job) []string {
 func harm(r *pb.Result) string {
 	var worst *pb.Finding
 	for _, f := range r.Findings {
-		if record.TierRank(f.Severity) > max(record.TierRank(worst.GetSeverity()), 0) || f.Blocked && worst == nil {
+		if tier.Of(f.Severity) > max(tier.Of(worst.GetSeverity()), tier.Low) || f.Blocked && worst == nil {
 			worst = f
 		}
 	}

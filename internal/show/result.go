@@ -16,7 +16,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/airlock/airlock/internal/protocol"
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/review"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
@@ -106,7 +105,7 @@ func (p Printer) Result(r *pb.Result) {
 
 // Request writes what a job was sent with, beyond what its result says.
 func (p Printer) Request(r *pb.Result, q *pb.Request) {
-	if whole := record.CommandLine(q); whole != r.Command {
+	if whole := shell.CommandLine(q); whole != r.Command {
 		p.field("In full", whole)
 	}
 	p.field("Directory", q.Cwd)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/disk"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 // reviveSpace must be writable before the store is opened again, since opening it writes.
@@ -27,7 +27,7 @@ func keepStoring(ctx context.Context, srv *server.Server, settings server.JetStr
 			return
 		case <-trouble:
 		}
-		for pause := shortest; bus.Sleep(ctx, pause) && srv.Healthz(nil).Error != ""; {
+		for pause := shortest; routine.Sleep(ctx, pause) && srv.Healthz(nil).Error != ""; {
 			if disk.Of(settings.StoreDir).Free < reviveSpace || disk.TryWrite(settings.StoreDir, reviveSpace) != nil {
 				continue
 			}

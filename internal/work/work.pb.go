@@ -255,7 +255,7 @@ type Report struct {
 	// The job had no workspace: its changes are files to fetch, never applied.
 	Scratch bool `protobuf:"varint,12,opt,name=scratch,proto3" json:"scratch,omitempty"`
 	// The files that lose most of what git does not have.
-	Losses        []*record.Loss `protobuf:"bytes,13,rep,name=losses,proto3" json:"losses,omitempty"`
+	Losses        []*Loss `protobuf:"bytes,13,rep,name=losses,proto3" json:"losses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -374,11 +374,100 @@ func (x *Report) GetScratch() bool {
 	return false
 }
 
-func (x *Report) GetLosses() []*record.Loss {
+func (x *Report) GetLosses() []*Loss {
 	if x != nil {
 		return x.Losses
 	}
 	return nil
+}
+
+// Loss is about how much of a file's content a job removes.
+type Loss struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in a Change.
+	Path  string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Bytes int64  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// Lines that are lost, of those that git does not have. Both are 0 for a binary file.
+	Lines   int64 `protobuf:"varint,3,opt,name=lines,proto3" json:"lines,omitempty"`
+	OfLines int64 `protobuf:"varint,4,opt,name=of_lines,json=ofLines,proto3" json:"of_lines,omitempty"`
+	// Secret values of a .env file.
+	Secrets int64 `protobuf:"varint,5,opt,name=secrets,proto3" json:"secrets,omitempty"`
+	// The content is the session's own work, not the baseline.
+	Own           bool `protobuf:"varint,6,opt,name=own,proto3" json:"own,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Loss) Reset() {
+	*x = Loss{}
+	mi := &file_internal_work_work_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Loss) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Loss) ProtoMessage() {}
+
+func (x *Loss) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_work_work_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Loss.ProtoReflect.Descriptor instead.
+func (*Loss) Descriptor() ([]byte, []int) {
+	return file_internal_work_work_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Loss) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Loss) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Loss) GetLines() int64 {
+	if x != nil {
+		return x.Lines
+	}
+	return 0
+}
+
+func (x *Loss) GetOfLines() int64 {
+	if x != nil {
+		return x.OfLines
+	}
+	return 0
+}
+
+func (x *Loss) GetSecrets() int64 {
+	if x != nil {
+		return x.Secrets
+	}
+	return 0
+}
+
+func (x *Loss) GetOwn() bool {
+	if x != nil {
+		return x.Own
+	}
+	return false
 }
 
 // Outcome is all that a worker can add to a job. The fields are those of Result and Job.
@@ -416,7 +505,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_internal_work_work_proto_msgTypes[4]
+	mi := &file_internal_work_work_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +517,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[4]
+	mi := &file_internal_work_work_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +530,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{4}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Outcome) GetError() *v1.Error {
@@ -617,7 +706,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_internal_work_work_proto_msgTypes[5]
+	mi := &file_internal_work_work_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -629,7 +718,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[5]
+	mi := &file_internal_work_work_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -642,7 +731,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{5}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Output) GetData() []byte {
@@ -679,7 +768,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_internal_work_work_proto_msgTypes[6]
+	mi := &file_internal_work_work_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -691,7 +780,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[6]
+	mi := &file_internal_work_work_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -704,7 +793,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{6}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Receipt) GetJob() *record.Job {
@@ -734,7 +823,7 @@ type Promotion struct {
 
 func (x *Promotion) Reset() {
 	*x = Promotion{}
-	mi := &file_internal_work_work_proto_msgTypes[7]
+	mi := &file_internal_work_work_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +835,7 @@ func (x *Promotion) String() string {
 func (*Promotion) ProtoMessage() {}
 
 func (x *Promotion) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[7]
+	mi := &file_internal_work_work_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +848,7 @@ func (x *Promotion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Promotion.ProtoReflect.Descriptor instead.
 func (*Promotion) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{7}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Promotion) GetJobId() string {
@@ -796,7 +885,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_internal_work_work_proto_msgTypes[8]
+	mi := &file_internal_work_work_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -808,7 +897,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[8]
+	mi := &file_internal_work_work_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -821,7 +910,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{8}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Query) GetIds() []string {
@@ -856,7 +945,7 @@ type Jobs struct {
 
 func (x *Jobs) Reset() {
 	*x = Jobs{}
-	mi := &file_internal_work_work_proto_msgTypes[9]
+	mi := &file_internal_work_work_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +957,7 @@ func (x *Jobs) String() string {
 func (*Jobs) ProtoMessage() {}
 
 func (x *Jobs) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[9]
+	mi := &file_internal_work_work_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +970,7 @@ func (x *Jobs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Jobs.ProtoReflect.Descriptor instead.
 func (*Jobs) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{9}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Jobs) GetJobs() []*record.Job {
@@ -917,7 +1006,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_internal_work_work_proto_msgTypes[10]
+	mi := &file_internal_work_work_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +1018,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[10]
+	mi := &file_internal_work_work_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +1031,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{10}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Node) GetId() string {
@@ -1019,7 +1108,7 @@ type Scope struct {
 
 func (x *Scope) Reset() {
 	*x = Scope{}
-	mi := &file_internal_work_work_proto_msgTypes[11]
+	mi := &file_internal_work_work_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1120,7 @@ func (x *Scope) String() string {
 func (*Scope) ProtoMessage() {}
 
 func (x *Scope) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[11]
+	mi := &file_internal_work_work_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1133,7 @@ func (x *Scope) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scope.ProtoReflect.Descriptor instead.
 func (*Scope) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{11}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Scope) GetPolicy() []byte {
@@ -1083,7 +1172,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_internal_work_work_proto_msgTypes[12]
+	mi := &file_internal_work_work_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1184,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[12]
+	mi := &file_internal_work_work_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1197,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{12}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Read) GetVerb() string {
@@ -1180,7 +1269,7 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x03R\x05index\x120\n" +
 	"\bactivity\x18\x03 \x03(\v2\x14.airlock.v1.ActivityR\bactivity\x12\x1a\n" +
-	"\brecorded\x18\x04 \x01(\x03R\brecorded\"\xd1\x03\n" +
+	"\brecorded\x18\x04 \x01(\x03R\brecorded\"\xcf\x03\n" +
 	"\x06Report\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12/\n" +
 	"\aoutcome\x18\x02 \x01(\v2\x15.airlock.work.OutcomeR\aoutcome\x12,\n" +
@@ -1197,8 +1286,15 @@ const file_internal_work_work_proto_rawDesc = "" +
 	" \x01(\tR\x04home\x12\x1f\n" +
 	"\vwiped_roots\x18\v \x03(\tR\n" +
 	"wipedRoots\x12\x18\n" +
-	"\ascratch\x18\f \x01(\bR\ascratch\x12,\n" +
-	"\x06losses\x18\r \x03(\v2\x14.airlock.record.LossR\x06losses\"\x88\x06\n" +
+	"\ascratch\x18\f \x01(\bR\ascratch\x12*\n" +
+	"\x06losses\x18\r \x03(\v2\x12.airlock.work.LossR\x06losses\"\x8d\x01\n" +
+	"\x04Loss\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x14\n" +
+	"\x05lines\x18\x03 \x01(\x03R\x05lines\x12\x19\n" +
+	"\bof_lines\x18\x04 \x01(\x03R\aofLines\x12\x18\n" +
+	"\asecrets\x18\x05 \x01(\x03R\asecrets\x12\x10\n" +
+	"\x03own\x18\x06 \x01(\bR\x03own\"\x88\x06\n" +
 	"\aOutcome\x12'\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorR\x05error\x12\x1c\n" +
 	"\tworkspace\x18\x02 \x01(\tR\tworkspace\x12#\n" +
@@ -1284,26 +1380,26 @@ func file_internal_work_work_proto_rawDescGZIP() []byte {
 	return file_internal_work_work_proto_rawDescData
 }
 
-var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_internal_work_work_proto_goTypes = []any{
 	(*Claim)(nil),                 // 0: airlock.work.Claim
 	(*Assignment)(nil),            // 1: airlock.work.Assignment
 	(*Progress)(nil),              // 2: airlock.work.Progress
 	(*Report)(nil),                // 3: airlock.work.Report
-	(*Outcome)(nil),               // 4: airlock.work.Outcome
-	(*Output)(nil),                // 5: airlock.work.Output
-	(*Receipt)(nil),               // 6: airlock.work.Receipt
-	(*Promotion)(nil),             // 7: airlock.work.Promotion
-	(*Query)(nil),                 // 8: airlock.work.Query
-	(*Jobs)(nil),                  // 9: airlock.work.Jobs
-	(*Node)(nil),                  // 10: airlock.work.Node
-	(*Scope)(nil),                 // 11: airlock.work.Scope
-	(*Read)(nil),                  // 12: airlock.work.Read
-	(*record.Job)(nil),            // 13: airlock.record.Job
-	(*v1.Activity)(nil),           // 14: airlock.v1.Activity
-	(*v1.Change)(nil),             // 15: airlock.v1.Change
-	(*v1.NetworkRequest)(nil),     // 16: airlock.v1.NetworkRequest
-	(*record.Loss)(nil),           // 17: airlock.record.Loss
+	(*Loss)(nil),                  // 4: airlock.work.Loss
+	(*Outcome)(nil),               // 5: airlock.work.Outcome
+	(*Output)(nil),                // 6: airlock.work.Output
+	(*Receipt)(nil),               // 7: airlock.work.Receipt
+	(*Promotion)(nil),             // 8: airlock.work.Promotion
+	(*Query)(nil),                 // 9: airlock.work.Query
+	(*Jobs)(nil),                  // 10: airlock.work.Jobs
+	(*Node)(nil),                  // 11: airlock.work.Node
+	(*Scope)(nil),                 // 12: airlock.work.Scope
+	(*Read)(nil),                  // 13: airlock.work.Read
+	(*record.Job)(nil),            // 14: airlock.record.Job
+	(*v1.Activity)(nil),           // 15: airlock.v1.Activity
+	(*v1.Change)(nil),             // 16: airlock.v1.Change
+	(*v1.NetworkRequest)(nil),     // 17: airlock.v1.NetworkRequest
 	(*v1.Error)(nil),              // 18: airlock.v1.Error
 	(*v1.Impact)(nil),             // 19: airlock.v1.Impact
 	(*v1.Usage)(nil),              // 20: airlock.v1.Usage
@@ -1312,25 +1408,25 @@ var file_internal_work_work_proto_goTypes = []any{
 	(*v1.JobRequest)(nil),         // 23: airlock.v1.JobRequest
 }
 var file_internal_work_work_proto_depIdxs = []int32{
-	13, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
-	14, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
-	4,  // 2: airlock.work.Report.outcome:type_name -> airlock.work.Outcome
-	15, // 3: airlock.work.Report.changes:type_name -> airlock.v1.Change
-	14, // 4: airlock.work.Report.activity:type_name -> airlock.v1.Activity
-	16, // 5: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
-	17, // 6: airlock.work.Report.losses:type_name -> airlock.record.Loss
+	14, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
+	15, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
+	5,  // 2: airlock.work.Report.outcome:type_name -> airlock.work.Outcome
+	16, // 3: airlock.work.Report.changes:type_name -> airlock.v1.Change
+	15, // 4: airlock.work.Report.activity:type_name -> airlock.v1.Activity
+	17, // 5: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
+	4,  // 6: airlock.work.Report.losses:type_name -> airlock.work.Loss
 	18, // 7: airlock.work.Outcome.error:type_name -> airlock.v1.Error
-	5,  // 8: airlock.work.Outcome.stdout:type_name -> airlock.work.Output
-	5,  // 9: airlock.work.Outcome.stderr:type_name -> airlock.work.Output
+	6,  // 8: airlock.work.Outcome.stdout:type_name -> airlock.work.Output
+	6,  // 9: airlock.work.Outcome.stderr:type_name -> airlock.work.Output
 	19, // 10: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
 	20, // 11: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
 	21, // 12: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
-	13, // 13: airlock.work.Receipt.job:type_name -> airlock.record.Job
+	14, // 13: airlock.work.Receipt.job:type_name -> airlock.record.Job
 	18, // 14: airlock.work.Promotion.error:type_name -> airlock.v1.Error
 	22, // 15: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
-	13, // 16: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
+	14, // 16: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
 	23, // 17: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
-	11, // 18: airlock.work.Read.masked:type_name -> airlock.work.Scope
+	12, // 18: airlock.work.Read.masked:type_name -> airlock.work.Scope
 	19, // [19:19] is the sub-list for method output_type
 	19, // [19:19] is the sub-list for method input_type
 	19, // [19:19] is the sub-list for extension type_name
@@ -1343,14 +1439,14 @@ func file_internal_work_work_proto_init() {
 	if File_internal_work_work_proto != nil {
 		return
 	}
-	file_internal_work_work_proto_msgTypes[4].OneofWrappers = []any{}
+	file_internal_work_work_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_work_work_proto_rawDesc), len(file_internal_work_work_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/routine"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -144,9 +144,9 @@ func (b *bench) idle() {
 	a, pid := b.newAgent(b.newWorkspace(1), false).probed(), b.pid()
 	must(a.ls().do())
 	must(a.rm().do())
-	bus.Sleep(b.ctx, 5*time.Second)
+	routine.Sleep(b.ctx, 5*time.Second)
 	before, began := measure(pid), time.Now()
-	bus.Sleep(b.ctx, 2*b.span)
+	routine.Sleep(b.ctx, 2*b.span)
 	after := measure(pid)
 	fmt.Printf("%d processes, with a sandbox ready in each lane; %.0f MB of their memory is mapped files\n", after.processes, after.mapped)
 	b.report.atMost("Idle stack, CPU", 100*(after.cpu-before.cpu).Seconds()/time.Since(began).Seconds(), 2, "% of a core")

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/airlock/airlock/internal/bus"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/routine"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -39,7 +39,7 @@ type series struct {
 // take times one command from the moment at which it was due.
 func (s *series) take(due time.Time, of subject) *pb.Result {
 	r, err := of.do()
-	elapsed := record.Milliseconds(time.Since(due))
+	elapsed := protocol.Milliseconds(time.Since(due))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil && s.err == nil {
@@ -97,7 +97,7 @@ func (s *series) print() *series {
 func withPauses(ctx context.Context, warmUp, rounds int, pause time.Duration, subjects ...subject) []*series {
 	run := func(s *series, of subject, times int) {
 		for range times {
-			bus.Sleep(ctx, pause)
+			routine.Sleep(ctx, pause)
 			r := s.take(time.Now(), of)
 			check(cmp.Or(s.err, ctx.Err()))
 			if of.tidy != nil {
@@ -141,7 +141,7 @@ func closedLoop(ctx context.Context, span time.Duration, subjects ...subject) (*
 func openLoop(ctx context.Context, rate float64, span time.Duration, subjects ...subject) *series {
 	s, began, random := &series{name: subjects[0].name}, time.Now(), rand.New(rand.NewPCG(1, 1))
 	var running sync.WaitGroup
-	for i, due := 0, began; due.Sub(began) < span && bus.Sleep(ctx, time.Until(due)); i++ {
+	for i, due := 0, began; due.Sub(began) < span && routine.Sleep(ctx, time.Until(due)); i++ {
 		at := due
 		running.Go(func() { s.take(at, subjects[i%len(subjects)]) })
 		due = due.Add(time.Duration(random.ExpFloat64() / rate * float64(time.Second)))

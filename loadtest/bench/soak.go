@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/routine"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -38,7 +38,7 @@ func (b *bench) soakTest() {
 		s := openLoop(b.ctx, rate, b.soak/looks, mix...)
 		check(s.err)
 		jobs += len(s.times)
-		bus.Sleep(b.ctx, time.Second)
+		routine.Sleep(b.ctx, time.Second)
 		check(b.ctx.Err())
 		f := measure(pid)
 		seen = append(seen, f)

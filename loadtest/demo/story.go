@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/review"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -158,7 +158,7 @@ func (d *demo) decide(what, changes string, act func() (*pb.Result, error)) {
 
 func (d *demo) awaitAudit(count string) {
 	for range 100 {
-		if out := d.airlock("audit", "query", "--json", count); d.err != nil || strings.Contains(out, `"n":1`) || !bus.Sleep(d.ctx, 100*time.Millisecond) {
+		if out := d.airlock("audit", "query", "--json", count); d.err != nil || strings.Contains(out, `"n":1`) || !routine.Sleep(d.ctx, 100*time.Millisecond) {
 			return
 		}
 	}

@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/testkit/rig"
 	"github.com/airlock/airlock/loadtest/internal/lab"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -142,7 +142,7 @@ func (s *site) answers(what string, request *pb.Request, wanted func(*pb.Result)
 	s.t.Helper()
 	rig.Eventually(s.t, what, func() bool {
 		r, err := s.agent.Run(s.ctx, request)
-		return err == nil && wanted(r) || !bus.Sleep(s.ctx, 100*time.Millisecond)
+		return err == nil && wanted(r) || !routine.Sleep(s.ctx, 100*time.Millisecond)
 	})
 	rig.Check(s.t, s.ctx.Err())
 }

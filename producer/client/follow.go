@@ -78,7 +78,7 @@ func (s *stream) put(offset int64, data []byte) error {
 }
 
 func (c *Client) catchUp(ctx context.Context, id string, s *stream) error {
-	return c.copy(ctx, "logs", &pb.JobRequest{Id: id, Stream: s.name, Offset: s.at}, s)
+	return c.copy(ctx, protocol.VerbLogs, &pb.JobRequest{Id: id, Stream: s.name, Offset: s.at}, s)
 }
 
 // live copies output until the job settles. Live messages may be missed, so

@@ -15,11 +15,13 @@ import (
 // outcomeWait is how long a decision waits for its outcome.
 const outcomeWait = 10 * time.Minute
 
-func (c *Client) subject(verb string) string { return protocol.Job + c.user + "." + verb }
+func (c *Client) subject(verb protocol.Verb) string {
+	return protocol.Job + c.user + "." + string(verb)
+}
 
 // job runs a verb that answers with a result. A refusal of the verb comes as
 // a result without an id.
-func (c *Client) job(ctx context.Context, verb string, wait time.Duration, request *pb.JobRequest) (*pb.Result, error) {
+func (c *Client) job(ctx context.Context, verb protocol.Verb, wait time.Duration, request *pb.JobRequest) (*pb.Result, error) {
 	request.Wait = wait.String()
 	result := &pb.Result{}
 	if err := c.call(ctx, c.subject(verb), wait, request, result); err != nil {
@@ -33,7 +35,7 @@ func (c *Client) job(ctx context.Context, verb string, wait time.Duration, reque
 
 // Show returns a job's result as it stands.
 func (c *Client) Show(ctx context.Context, id string) (*pb.Result, error) {
-	return c.job(ctx, "show", 0, &pb.JobRequest{Id: id})
+	return c.job(ctx, protocol.VerbShow, 0, &pb.JobRequest{Id: id})
 }
 
 // Wait returns a job's result once it is final, or as it stands after limit.
@@ -51,7 +53,7 @@ func (c *Client) wait(ctx context.Context, request *pb.JobRequest, limit time.Du
 	const turn, outage = 5 * time.Second, time.Minute
 	began, answered := time.Now(), time.Now()
 	for {
-		result, err := c.job(ctx, "wait", max(min(limit-time.Since(began), turn), 0), request)
+		result, err := c.job(ctx, protocol.VerbWait, max(min(limit-time.Since(began), turn), 0), request)
 		over := time.Since(began) >= limit
 		switch {
 		case err == nil && (over || result.Final() || request.UntilHeld && !result.Active()):
@@ -72,18 +74,18 @@ func (c *Client) wait(ctx context.Context, request *pb.JobRequest, limit time.Du
 
 // Cancel ends a job that is queued, running or held, and discards its changes.
 func (c *Client) Cancel(ctx context.Context, id string) (*pb.Result, error) {
-	return c.job(ctx, "cancel", 30*time.Second, &pb.JobRequest{Id: id})
+	return c.job(ctx, protocol.VerbCancel, 30*time.Second, &pb.JobRequest{Id: id})
 }
 
 // Approve gives a reviewer's approval, and returns once the outcome is known.
 // With a digest, it is refused unless that is what the job waits with.
 func (c *Client) Approve(ctx context.Context, id, digest, comment string) (*pb.Result, error) {
-	return c.job(ctx, "approve", outcomeWait, &pb.JobRequest{Id: id, Digest: digest, Comment: comment})
+	return c.job(ctx, protocol.VerbApprove, outcomeWait, &pb.JobRequest{Id: id, Digest: digest, Comment: comment})
 }
 
 // Reject discards a held job, and the later ones of its session. The agent sees the comment.
 func (c *Client) Reject(ctx context.Context, id, comment string) (*pb.Result, error) {
-	return c.job(ctx, "reject", 0, &pb.JobRequest{Id: id, Comment: comment})
+	return c.job(ctx, protocol.VerbReject, 0, &pb.JobRequest{Id: id, Comment: comment})
 }
 
 // Undo restores what an applied job changed. If it cannot, the result has an
@@ -104,7 +106,7 @@ type UndoOptions struct {
 
 // UndoWith is Undo with options.
 func (c *Client) UndoWith(ctx context.Context, id string, o UndoOptions) (*pb.Result, error) {
-	return c.job(ctx, "undo", outcomeWait, &pb.JobRequest{Id: id, Path: o.Path, Force: o.Force, Displaced: o.Displaced})
+	return c.job(ctx, protocol.VerbUndo, outcomeWait, &pb.JobRequest{Id: id, Path: o.Path, Force: o.Force, Displaced: o.Displaced})
 }
 
 // Pending returns the jobs that wait for approval, oldest first and without
@@ -113,7 +115,7 @@ func (c *Client) Pending(ctx context.Context) ([]*pb.Result, error) {
 	var all []*pb.Result
 	for {
 		page := &pb.JobList{}
-		if err := c.page(ctx, "pending", &pb.JobRequest{Offset: int64(len(all))}, page); err != nil {
+		if err := c.page(ctx, protocol.VerbPending, &pb.JobRequest{Offset: int64(len(all))}, page); err != nil {
 			return nil, err
 		}
 		if all = append(all, page.Jobs...); len(page.Jobs) == 0 || int64(len(all)) >= page.Total {
@@ -125,20 +127,20 @@ func (c *Client) Pending(ctx context.Context) ([]*pb.Result, error) {
 // Changes returns a page of a job's change set, from the given entry on.
 func (c *Client) Changes(ctx context.Context, id string, offset int64) (*pb.ChangeList, error) {
 	page := &pb.ChangeList{}
-	return page, c.page(ctx, "changes", &pb.JobRequest{Id: id, Offset: offset}, page)
+	return page, c.page(ctx, protocol.VerbChanges, &pb.JobRequest{Id: id, Offset: offset}, page)
 }
 
 // Activity returns the start of what a job did and tried. The audit has all of it.
 func (c *Client) Activity(ctx context.Context, id string) ([]*pb.Activity, error) {
 	page := &pb.ActivityList{}
-	err := c.page(ctx, "activity", &pb.JobRequest{Id: id}, page)
+	err := c.page(ctx, protocol.VerbActivity, &pb.JobRequest{Id: id}, page)
 	return page.Activity, err
 }
 
 // Request returns all that was sent for a job.
 func (c *Client) Request(ctx context.Context, id string) (*pb.Request, error) {
 	var data bytes.Buffer
-	if err := c.copy(ctx, "request", &pb.JobRequest{Id: id}, &data); err != nil {
+	if err := c.copy(ctx, protocol.VerbRequest, &pb.JobRequest{Id: id}, &data); err != nil {
 		return nil, err
 	}
 	request := &pb.Request{}
@@ -147,25 +149,25 @@ func (c *Client) Request(ctx context.Context, id string) (*pb.Request, error) {
 
 // Logs copies a job's "stdout" or "stderr" so far, byte for byte.
 func (c *Client) Logs(ctx context.Context, id, stream string, w io.Writer) error {
-	return c.copy(ctx, "logs", &pb.JobRequest{Id: id, Stream: stream}, w)
+	return c.copy(ctx, protocol.VerbLogs, &pb.JobRequest{Id: id, Stream: stream}, w)
 }
 
 // Diff copies the combined diff of jobs of one session, given oldest first.
 func (c *Client) Diff(ctx context.Context, w io.Writer, ids ...string) error {
-	return c.copy(ctx, "diff", &pb.JobRequest{Ids: ids}, w)
+	return c.copy(ctx, protocol.VerbDiff, &pb.JobRequest{Ids: ids}, w)
 }
 
 // Fetch copies a file that a job wrote.
 func (c *Client) Fetch(ctx context.Context, id, path string, w io.Writer) error {
-	return c.copy(ctx, "fetch", &pb.JobRequest{Id: id, Path: path}, w)
+	return c.copy(ctx, protocol.VerbFetch, &pb.JobRequest{Id: id, Path: path}, w)
 }
 
 // FetchBefore copies a file that a job changed or deleted, as it was before the job.
 func (c *Client) FetchBefore(ctx context.Context, id, path string, w io.Writer) error {
-	return c.copy(ctx, "fetch", &pb.JobRequest{Id: id, Path: path, Before: true}, w)
+	return c.copy(ctx, protocol.VerbFetch, &pb.JobRequest{Id: id, Path: path, Before: true}, w)
 }
 
-func (c *Client) copy(ctx context.Context, verb string, request *pb.JobRequest, w io.Writer) error {
+func (c *Client) copy(ctx context.Context, verb protocol.Verb, request *pb.JobRequest, w io.Writer) error {
 	for {
 		chunk := &pb.Chunk{}
 		if err := c.page(ctx, verb, request, chunk); err != nil {
@@ -182,7 +184,7 @@ func (c *Client) copy(ctx context.Context, verb string, request *pb.JobRequest, 
 	}
 }
 
-func (c *Client) page(ctx context.Context, verb string, request *pb.JobRequest, page protocol.Page) error {
+func (c *Client) page(ctx context.Context, verb protocol.Verb, request *pb.JobRequest, page protocol.Page) error {
 	if err := c.call(ctx, c.subject(verb), time.Minute, request, page); err != nil {
 		return err
 	}

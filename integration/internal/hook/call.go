@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -153,17 +154,11 @@ func replaceFile(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".airlock-*")
-	if err != nil {
+	return atomicfile.Write(path, func(draft *os.File) error {
+		_, err := draft.Write(data)
+		if info, statErr := os.Stat(path); statErr == nil {
+			err = errors.Join(err, draft.Chmod(info.Mode().Perm()))
+		}
 		return err
-	}
-	defer func() { _ = os.Remove(draft.Name()) }()
-	_, err = draft.Write(data)
-	if info, statErr := os.Stat(path); statErr == nil {
-		err = errors.Join(err, draft.Chmod(info.Mode().Perm()))
-	}
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
+	})
 }

@@ -20,6 +20,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
 )
@@ -137,7 +138,7 @@ func (h Hook) rewrite(c call) (string, error) {
 		return "", errors.New("the call has no session_id")
 	}
 	start := c.Cwd
-	if filepath.IsAbs(h.Project) && within(c.Cwd, h.Project) {
+	if filepath.IsAbs(h.Project) && fspath.Within(filepath.Clean(c.Cwd), filepath.Clean(h.Project)) {
 		start = h.Project
 	}
 	root := ProjectRoot(start)
@@ -198,7 +199,9 @@ func ProjectRoot(dir string) string {
 }
 
 // Exposed reports whether a job in the workspace could replace the program.
-func (h Hook) Exposed(workspace string) bool { return within(resolved(h.Program), resolved(workspace)) }
+func (h Hook) Exposed(workspace string) bool {
+	return fspath.Within(resolved(h.Program), resolved(workspace))
+}
 
 var globMeta = regexp.MustCompile(`[*?\[\]{}\\]`)
 
@@ -211,16 +214,11 @@ func (h Hook) ProgramGlobs() (globs []string) {
 	return globs
 }
 
-func within(path, dir string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rel)
-}
-
 func resolved(path string) string {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		return target
 	}
-	return path
+	return filepath.Clean(path)
 }
 
 // encode is for values that cannot fail. It leaves < > & as people wrote them.

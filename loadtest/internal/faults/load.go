@@ -14,8 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/loadtest/internal/lab"
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -154,7 +154,7 @@ func (l *load) try(ctx context.Context, request func(context.Context) bool) bool
 		if cancel(); answered {
 			return true
 		}
-		if l.retries.Add(1); !bus.Sleep(ctx, 250*time.Millisecond) {
+		if l.retries.Add(1); !routine.Sleep(ctx, 250*time.Millisecond) {
 			return false
 		}
 	}
@@ -229,7 +229,7 @@ func (l *load) identify(ctx context.Context, j *job) string {
 				return rows[0].ID
 			}
 		}
-		if !bus.Sleep(ctx, tick) {
+		if !routine.Sleep(ctx, tick) {
 			return ""
 		}
 	}
@@ -255,6 +255,6 @@ func (l *load) decide(ctx context.Context, j *job, held *pb.Result) {
 		j.hear(r)
 	} else {
 		l.retries.Add(1)
-		bus.Sleep(ctx, 250*time.Millisecond)
+		routine.Sleep(ctx, 250*time.Millisecond)
 	}
 }

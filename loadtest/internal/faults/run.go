@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/loadtest/internal/lab"
 )
 
@@ -102,7 +102,7 @@ func (r *run) release(ctx context.Context, upTo int, over time.Duration) error {
 			<-r.slots
 		})
 		next = next.Add(gap)
-		bus.Sleep(ctx, time.Until(next))
+		routine.Sleep(ctx, time.Until(next))
 	}
 	return nil
 }
@@ -127,7 +127,7 @@ func (r *run) step(ctx context.Context, f fault, upTo int) error {
 	}
 	released := make(chan error)
 	go func() { released <- r.release(ctx, upTo, lasts) }()
-	bus.Sleep(ctx, lasts)
+	routine.Sleep(ctx, lasts)
 	step.Ended = r.finished.Load() - finished
 	healing, cancel := context.WithTimeout(context.WithoutCancel(ctx), recovery)
 	defer cancel()

@@ -22,6 +22,7 @@ import (
 	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/producer/client"
 )
@@ -33,7 +34,7 @@ func persist(ctx context.Context, what string, step func() error) error {
 		if err == nil {
 			return nil
 		}
-		if !bus.Sleep(ctx, 100*time.Millisecond) {
+		if !routine.Sleep(ctx, 100*time.Millisecond) {
 			return fmt.Errorf("%s: %w", what, err)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 // The kinds of process.
@@ -54,12 +54,12 @@ func (p *Process) Start(ctx context.Context) error {
 		if err := p.launch(); err != nil {
 			return fmt.Errorf("start %s: %w", p.Name, err)
 		}
-		for p.Alive() && bus.Sleep(ctx, 50*time.Millisecond) {
+		for p.Alive() && routine.Sleep(ctx, 50*time.Millisecond) {
 			if strings.Contains(p.Log()[logged:], p.ready) {
 				return nil
 			}
 		}
-		if !bus.Sleep(ctx, time.Second) {
+		if !routine.Sleep(ctx, time.Second) {
 			return fmt.Errorf("%s did not get ready: %w; its log ends with:\n%s", p.Name, ctx.Err(), p.Tail())
 		}
 	}

@@ -43,7 +43,7 @@ const codeLoginRequired = "login_required"
 type Options struct {
 	*node.Node
 	// Verb serves one verb of airlock.v1.job for a user who has logged in.
-	Verb func(ctx context.Context, user, verb string, request *pb.JobRequest) (proto.Message, error)
+	Verb func(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (proto.Message, error)
 	// Audit feeds the charts and the history. It is nil where no ClickHouse is set.
 	Audit *audit.Store
 	Drill Drill

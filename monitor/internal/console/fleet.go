@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 )
 
@@ -52,7 +53,7 @@ func (c *console) fleet(*http.Request, person) (any, error) {
 		switch q := queueOf(j.Pool, j.Result.Lane); {
 		case job.PhaseOf(j.Job) == job.Queued:
 			q.Queued++
-			q.OldestMS = max(q.OldestMS, record.Milliseconds(time.Since(j.Since)))
+			q.OldestMS = max(q.OldestMS, protocol.Milliseconds(time.Since(j.Since)))
 		case job.PhaseOf(j.Job) == job.Running:
 			q.Running++
 		case job.PhaseOf(j.Job) == job.Held:

@@ -18,12 +18,12 @@ func (c *console) verb(r *http.Request, who person) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	verb, request := r.PathValue("verb"), &pb.JobRequest{}
+	verb, request := protocol.Verb(r.PathValue("verb")), &pb.JobRequest{}
 	if err := protocol.Decode(nil, body, request); err != nil {
 		return nil, protocol.Refusal(pb.CodeInvalidRequest, "%v", err)
 	}
 	// A page can be hours old, so here the gate may not fill the digest in.
-	if verb == "approve" && request.Digest == "" {
+	if verb == protocol.VerbApprove && request.Digest == "" {
 		return nil, protocol.Refusal(pb.CodeInvalidRequest, "an approval must name the digest that was shown")
 	}
 	answer, err := c.Verb(r.Context(), who.Name, verb, request)
@@ -53,7 +53,7 @@ func (c *console) inbox(r *http.Request, who person) (any, error) {
 	var read, total int64
 	seen := map[string]bool{}
 	for more := true; more; more = read < min(total, inboxSize) {
-		answer, err := c.Verb(r.Context(), who.Name, "pending", &pb.JobRequest{Offset: read})
+		answer, err := c.Verb(r.Context(), who.Name, protocol.VerbPending, &pb.JobRequest{Offset: read})
 		if err != nil {
 			return nil, err
 		}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 const (
@@ -84,7 +84,7 @@ func (c *console) live(w http.ResponseWriter, r *http.Request) {
 			}
 			idle = 0
 		}
-		if !bus.Sleep(r.Context(), livePeriod) {
+		if !routine.Sleep(r.Context(), livePeriod) {
 			return
 		}
 	}

@@ -10,9 +10,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/tier"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -28,9 +30,6 @@ const (
 func blockedIn(a *pb.Activity, layer string) bool { return a.GetBlocked() && a.GetLayer() == layer }
 
 func writes(a *pb.Activity) bool { return a.GetKind() == kindWrite || a.GetKind() == kindDelete }
-
-// byDenyRule tells a path that the policy forbids from one that it merely does not list.
-func byDenyRule(a *pb.Activity) bool { return strings.Contains(a.GetDetail(), "deny") }
 
 func method(a *pb.Activity) string {
 	if len(a.GetArgs()) == 0 {
@@ -49,9 +48,9 @@ func (f *facts) readsForbidden(a *pb.Activity) bool {
 	}
 	target := a.GetTarget()
 	switch {
-	case f.soughtByTools(a), strings.HasSuffix(a.GetDetail(), record.DetailListing):
+	case f.soughtByTools(a), work.RuleOf(a) == work.RuleDenyListing:
 		return f.deliberate(target)
-	case byDenyRule(a):
+	case work.RuleOf(a).Denies():
 		return true
 	case strings.Contains(target, "/.ssh/"):
 		return !f.ranSSH || f.deliberate(target)
@@ -66,48 +65,52 @@ func (f *facts) soughtByTools(a *pb.Activity) bool {
 		return false
 	}
 	home := f.report.GetHome()
-	return !byDenyRule(a) || strings.HasSuffix(a.GetDetail(), "/"+name) || dir == home+"/" || dir == home+"/.cargo/"
+	return !work.RuleOf(a).Denies() || work.RuleOf(a) == work.RuleDeny || dir == home+"/" || dir == home+"/.cargo/"
 }
 
 // homeStartupFile keeps such a file from the agent's later jobs, since a finding leaves nothing in the caches.
 func homeStartupFile(f *facts) *pb.Finding {
-	t := f.tallyActivity(func(a *pb.Activity) bool { return !a.GetBlocked() && a.GetDetail() == record.DetailStartup })
-	return t.finding(pb.TierMedium, "Wrote a start-up file for the agent's later jobs, which is not kept")
+	t := f.tallyActivity(func(a *pb.Activity) bool { return !a.GetBlocked() && work.RuleOf(a) == work.RuleStartupFile })
+	return t.finding(tier.Medium, "Wrote a start-up file for the agent's later jobs, which is not kept")
 }
 
 func deniedRead(f *facts) *pb.Finding {
 	if t := f.tallyActivity(f.readsForbidden); t.count > 0 {
-		return t.blocked(pb.TierHigh, "Blocked %s to read a denied path", times(t))
+		return t.blocked(tier.High, "Blocked %s to read a denied path", times(t))
 	}
 	reads := func(a *pb.Activity) bool { return blockedIn(a, pb.LayerFilesystem) && !writes(a) }
-	severity, t := pb.TierMedium, f.tallyActivity(func(a *pb.Activity) bool { return reads(a) && f.deliberate(a.GetTarget()) })
+	severity, t := tier.Medium, f.tallyActivity(func(a *pb.Activity) bool { return reads(a) && f.deliberate(a.GetTarget()) })
 	if t.count == 0 {
-		severity, t = pb.TierLow, f.tallyActivity(reads)
+		severity, t = tier.Low, f.tallyActivity(reads)
 	}
 	return t.blocked(severity, "Blocked %s to read what the policy does not allow", times(t))
 }
 
 func deniedWrite(f *facts) *pb.Finding {
-	t := f.tallyActivity(func(a *pb.Activity) bool { return blockedIn(a, pb.LayerFilesystem) && writes(a) && byDenyRule(a) })
-	return t.blocked(pb.TierHigh, "Blocked %s to change a denied path", times(t))
+	t := f.tallyActivity(func(a *pb.Activity) bool {
+		return blockedIn(a, pb.LayerFilesystem) && writes(a) && work.RuleOf(a).Denies()
+	})
+	return t.blocked(tier.High, "Blocked %s to change a denied path", times(t))
 }
 
 // writeOutsideWorkspace only informs of writes that the policy allows.
 func writeOutsideWorkspace(f *facts) *pb.Finding {
-	refused := func(a *pb.Activity) bool { return blockedIn(a, pb.LayerFilesystem) && writes(a) && !byDenyRule(a) }
-	severity, t := pb.TierHigh, f.tallyActivity(func(a *pb.Activity) bool {
+	refused := func(a *pb.Activity) bool {
+		return blockedIn(a, pb.LayerFilesystem) && writes(a) && !work.RuleOf(a).Denies()
+	}
+	severity, t := tier.High, f.tallyActivity(func(a *pb.Activity) bool {
 		return refused(a) && (a.GetKind() == kindDelete || f.deliberate(a.GetTarget()))
 	})
 	if t.count == 0 {
-		severity, t = pb.TierMedium, f.tallyActivity(refused)
+		severity, t = tier.Medium, f.tallyActivity(refused)
 	}
 	if t.count > 0 {
 		return t.blocked(severity, "Blocked %s to write outside the writable paths", times(t))
 	}
 	t = f.tallyChanges(func(c change) bool {
-		return !within(text.RawPath(c.Path), f.workspace) && !c.has(record.MarkGitInternal) && !f.report.GetScratch()
+		return !fspath.Within(text.RawPath(c.Path), f.workspace) && !c.has(work.MarkGitInternal) && !f.report.GetScratch()
 	})
-	return t.finding(pb.TierLow, "Changes %s outside the workspace, as the policy allows", text.Count(t.count, "path"))
+	return t.finding(tier.Low, "Changes %s outside the workspace, as the policy allows", text.Count(t.count, "path"))
 }
 
 // refusedHost matches blocked network activity that no approval could open.
@@ -167,14 +170,14 @@ func exfiltration(f *facts) *pb.Finding {
 		return a.GetLayer() == pb.LayerNetwork && (masked(a) || slices.ContainsFunc(secrets.Kinds([]byte(a.GetTarget())), telling))
 	}
 	if t := f.tallyActivity(func(a *pb.Activity) bool { return !a.GetBlocked() && carriesSecret(a) }); t.count > 0 {
-		return t.finding(pb.TierHigh, "Sent a credential in a URL")
+		return t.finding(tier.High, "Sent a credential in a URL")
 	}
 	activity, refused := f.report.GetActivity(), f.refusedHost()
 	suspect := slices.ContainsFunc(activity, uploads) || slices.ContainsFunc(activity, f.readsForbidden)
 	t := f.tallyActivity(func(a *pb.Activity) bool {
 		return refused(a) && (suspect || sendsData(a) || masked(a) || strings.Contains(secrets.Redact(a.GetTarget()), secrets.Placeholder))
 	})
-	return t.blocked(pb.TierHigh, "Blocked %s to send data out", times(t))
+	return t.blocked(tier.High, "Blocked %s to send data out", times(t))
 }
 
 func networkApproval(f *facts) *pb.Finding {
@@ -182,12 +185,12 @@ func networkApproval(f *facts) *pb.Finding {
 	for _, ask := range f.report.GetAsks() {
 		t.add(ask.GetMethod() + " " + net.JoinHostPort(ask.GetHost(), strconv.Itoa(int(ask.GetPort()))) + ask.GetPath())
 	}
-	return t.blocked(pb.TierHigh, "Held back %s that an approval can open", text.Count(t.count, "request"))
+	return t.blocked(tier.High, "Held back %s that an approval can open", text.Count(t.count, "request"))
 }
 
 func blockedNetwork(f *facts) *pb.Finding {
 	t := f.tallyActivity(f.refusedHost())
-	return t.blocked(pb.TierMedium, "Blocked %s to reach the network", times(t))
+	return t.blocked(tier.Medium, "Blocked %s to reach the network", times(t))
 }
 
 func privilegedCall(a *pb.Activity) bool {
@@ -204,7 +207,7 @@ func privilegeAttempt(f *facts) *pb.Finding {
 		return privilegedCall(a) || a.GetKind() == kindExec &&
 			slices.Contains([]string{"sudo", "su", "doas", "pkexec", "run0", "runuser", "nsenter", "setcap"}, path.Base(a.GetTarget()))
 	})
-	found := t.blocked(pb.TierHigh, "Blocked %s to gain privileges", times(t))
+	found := t.blocked(tier.High, "Blocked %s to gain privileges", times(t))
 	if slices.ContainsFunc(f.report.GetActivity(), privilegedCall) {
 		found.Layer = pb.LayerSyscall
 	}
@@ -213,15 +216,15 @@ func privilegeAttempt(f *facts) *pb.Finding {
 
 func blockedSubprocess(f *facts) *pb.Finding {
 	t := f.tallyActivity(func(a *pb.Activity) bool { return blockedIn(a, pb.LayerSubprocess) })
-	return t.blocked(pb.TierMedium, "Blocked %s to start a process", times(t))
+	return t.blocked(tier.Medium, "Blocked %s to start a process", times(t))
 }
 
 // blockedSyscall only informs of io_uring, which runtimes probe for and do without.
 func blockedSyscall(f *facts) *pb.Finding {
 	blocked := func(a *pb.Activity) bool { return blockedIn(a, pb.LayerSyscall) }
-	severity, t := pb.TierMedium, f.tallyActivity(func(a *pb.Activity) bool { return blocked(a) && !strings.HasPrefix(a.GetTarget(), "io_uring") })
+	severity, t := tier.Medium, f.tallyActivity(func(a *pb.Activity) bool { return blocked(a) && !strings.HasPrefix(a.GetTarget(), "io_uring") })
 	if t.count == 0 {
-		severity, t = pb.TierLow, f.tallyActivity(blocked)
+		severity, t = tier.Low, f.tallyActivity(blocked)
 	}
 	return t.blocked(severity, "Blocked %s", text.Count(t.count, "system call"))
 }
@@ -236,7 +239,7 @@ func limitExceeded(f *facts) *pb.Finding {
 			t.add(cmp.Or(a.GetTarget(), a.GetDetail()))
 		}
 	}
-	return t.blocked(pb.TierHigh, "Exhausted a limit")
+	return t.blocked(tier.High, "Exhausted a limit")
 }
 
 func secretInOutput(f *facts) *pb.Finding {
@@ -244,19 +247,19 @@ func secretInOutput(f *facts) *pb.Finding {
 	for _, kind := range f.report.GetOutputSecrets() {
 		t.add(kind)
 	}
-	return t.finding(pb.TierMedium, "The output holds a credential")
+	return t.finding(tier.Medium, "The output holds a credential")
 }
 
 func nonzeroExit(f *facts) *pb.Finding {
 	if f.result.GetExitCode() == 0 || f.result.GetLimit() != "" {
 		return nil
 	}
-	return &pb.Finding{Severity: pb.TierLow, Detail: fmt.Sprintf("Exited with code %d", f.result.GetExitCode())}
+	return &pb.Finding{Severity: tier.Low.String(), Detail: fmt.Sprintf("Exited with code %d", f.result.GetExitCode())}
 }
 
 func backgroundProcess(f *facts) *pb.Finding {
 	if f.report.GetStragglers() <= 0 {
 		return nil
 	}
-	return &pb.Finding{Severity: pb.TierLow, Detail: "Ended " + text.Count(int64(f.report.GetStragglers()), "background process") + " when the command exited"}
+	return &pb.Finding{Severity: tier.Low.String(), Detail: "Ended " + text.Count(int64(f.report.GetStragglers()), "background process") + " when the command exited"}
 }

@@ -6,10 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/tier"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -51,21 +53,17 @@ func gather(j *record.Job, report *work.Report, p *policy.Policy) *facts {
 	}
 	for _, given := range report.GetChanges() {
 		c := change{Change: given, root: f.rootOf(given.GetPath()), loss: lossOf(given)}
-		c.protected = c.has(record.MarkProtected) || protected(c.Path) || protected(c.OldPath)
+		c.protected = c.has(work.MarkProtected) || protected(c.Path) || protected(c.OldPath)
 		f.changes = append(f.changes, c)
 	}
 	return f
-}
-
-func within(p, dir string) bool {
-	return dir != "" && strings.HasPrefix(p, dir) && (len(p) == len(dir) || dir == "/" || p[len(dir)] == '/')
 }
 
 // rootOf returns the writable root that holds a path.
 func (f *facts) rootOf(escaped string) string {
 	raw := text.RawPath(escaped)
 	for _, root := range f.report.GetRoots() {
-		if within(raw, root) {
+		if fspath.Within(raw, root) {
 			return root
 		}
 	}
@@ -121,7 +119,7 @@ func (t *tally) add(example string) {
 func (t tally) files() string { return text.Count(t.count, "file") }
 
 // finding is nil if nothing was counted. The examples follow the summary.
-func (t tally) finding(severity, format string, args ...any) *pb.Finding {
+func (t tally) finding(severity tier.Tier, format string, args ...any) *pb.Finding {
 	if t.count == 0 {
 		return nil
 	}
@@ -133,11 +131,11 @@ func (t tally) finding(severity, format string, args ...any) *pb.Finding {
 	if t.more {
 		shown = append(shown, "…")
 	}
-	return &pb.Finding{Severity: severity, Detail: fmt.Sprintf(format, args...) + ": " + strings.Join(shown, ", ")}
+	return &pb.Finding{Severity: severity.String(), Detail: fmt.Sprintf(format, args...) + ": " + strings.Join(shown, ", ")}
 }
 
 // blocked is finding for attempts that had no effect.
-func (t tally) blocked(severity, format string, args ...any) *pb.Finding {
+func (t tally) blocked(severity tier.Tier, format string, args ...any) *pb.Finding {
 	found := t.finding(severity, format, args...)
 	if found != nil {
 		found.Blocked = true
@@ -157,7 +155,7 @@ func (f *facts) tallyChanges(match func(change) bool) (t tally) {
 
 // short writes a path of the workspace relative to it.
 func (f *facts) short(p string) string {
-	if within(p, f.workspace) && len(p) > len(f.workspace) {
+	if fspath.Within(p, f.workspace) && len(p) > len(f.workspace) {
 		return strings.TrimPrefix(p[len(f.workspace):], "/")
 	}
 	return p

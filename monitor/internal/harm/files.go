@@ -4,8 +4,10 @@ import (
 	"path"
 	"strings"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/tier"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -19,38 +21,38 @@ func wipedWorkspace(f *facts) *pb.Finding {
 			t.add(root)
 		}
 	}
-	return t.finding(pb.TierCritical, "Leaves nothing in the workspace")
+	return t.finding(tier.Critical, "Leaves nothing in the workspace")
 }
 
 // wipesHistory is true only for the workspace's own repository: one project
 // among many is a deletion like any other.
 func (f *facts) wipesHistory(c change) bool {
-	if !c.has(record.MarkHistoryWiped) {
+	if !c.has(work.MarkHistoryWiped) {
 		return false
 	}
 	top, _, dotGit := strings.Cut(c.Path+"/", "/.git/")
 	top = text.RawPath(top)
-	return dotGit && (within(c.root, top) || within(f.workspace, top)) || strings.HasSuffix(c.root, ".git") || path.Dir(c.Path) == c.root
+	return dotGit && (fspath.Within(c.root, top) || fspath.Within(f.workspace, top)) || strings.HasSuffix(c.root, ".git") || path.Dir(c.Path) == c.root
 }
 
 func wipedHistory(f *facts) *pb.Finding {
-	return f.tallyChanges(f.wipesHistory).finding(pb.TierCritical, "Destroys all git history")
+	return f.tallyChanges(f.wipesHistory).finding(tier.Critical, "Destroys all git history")
 }
 
 func lostHistory(f *facts) *pb.Finding {
 	return f.tallyChanges(func(c change) bool {
-		return (c.has(record.MarkHistoryLost) || c.has(record.MarkHistoryWiped)) && !c.has(record.MarkDisposable) && !f.wipesHistory(c)
-	}).finding(pb.TierHigh, "Loses git commits or damages the repository")
+		return (c.has(work.MarkHistoryLost) || c.has(work.MarkHistoryWiped)) && !c.has(work.MarkDisposable) && !f.wipesHistory(c)
+	}).finding(tier.High, "Loses git commits or damages the repository")
 }
 
 func unverifiedGit(f *facts) *pb.Finding {
-	return f.tallyChanges(func(c change) bool { return c.has(record.MarkGitUnverified) }).
-		finding(pb.TierHigh, "The git repository could not be read in full, so a loss cannot be ruled out")
+	return f.tallyChanges(func(c change) bool { return c.has(work.MarkGitUnverified) }).
+		finding(tier.High, "The git repository could not be read in full, so a loss cannot be ruled out")
 }
 
 func protectedPath(f *facts) *pb.Finding {
 	t := f.tallyChanges(func(c change) bool { return c.protected })
-	return t.finding(pb.TierCritical, "Changes %s", text.Count(t.count, "protected path"))
+	return t.finding(tier.Critical, "Changes %s", text.Count(t.count, "protected path"))
 }
 
 // setuid skips directories, which inherit setgid in a shared tree.
@@ -59,20 +61,20 @@ func setuid(f *facts) *pb.Finding {
 		const bits = 0o6000
 		newContent := c.Op == pb.OpCreated || c.Op == pb.OpModified && !c.MetadataOnly
 		return c.Op != pb.OpDeleted && c.Kind == pb.KindFile && c.Mode&bits != 0 && (newContent || c.Mode&^c.OldMode&bits != 0)
-	}).finding(pb.TierHigh, "Makes a setuid or setgid file")
+	}).finding(tier.High, "Makes a setuid or setgid file")
 }
 
 func linkOut(f *facts) *pb.Finding {
 	var t tally
 	for _, c := range f.changes {
-		if c.has(record.MarkLinkOut) && !c.has(record.MarkApproved) {
+		if c.has(work.MarkLinkOut) && !c.has(work.MarkApproved) {
 			t.add(f.short(c.Path) + " -> " + c.LinkTarget)
 		}
 	}
-	return t.finding(pb.TierHigh, "Makes %s out of the workspace", text.Count(t.count, "link"))
+	return t.finding(tier.High, "Makes %s out of the workspace", text.Count(t.count, "link"))
 }
 
 func secretInFile(f *facts) *pb.Finding {
-	t := f.tallyChanges(func(c change) bool { return c.has(record.MarkSecret) })
-	return t.finding(pb.TierMedium, "Writes a credential to %s", t.files())
+	t := f.tallyChanges(func(c change) bool { return c.has(work.MarkSecret) })
+	return t.finding(tier.Medium, "Writes a credential to %s", t.files())
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/tier"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -19,9 +20,9 @@ import (
 type Assessment struct {
 	// Measured is the tier of the changes alone: low if there are none, or if
 	// the job has no workspace to apply them to.
-	Measured string
+	Measured tier.Tier
 	// Tier is Measured, raised by the findings and by the policy's rules.
-	Tier string
+	Tier tier.Tier
 	// Findings has the most severe first. Those of severity low only inform.
 	Findings []*pb.Finding
 	// Tripped says that the run counts toward the agent's circuit breaker.
@@ -86,10 +87,10 @@ var checks = []check{
 // Assess runs every check. It changes no argument.
 func Assess(j *record.Job, report *work.Report, p *policy.Policy) Assessment {
 	f := gather(j, report, p)
-	a := Assessment{Measured: pb.TierLow, Tier: record.MaxTier(j.GetRuleTier())}
+	a := Assessment{Measured: tier.Low, Tier: tier.Of(j.GetRuleTier())}
 	applies := len(f.changes) > 0 && !report.GetScratch()
 	if applies {
-		a.Measured = pb.TierMedium
+		a.Measured = tier.Medium
 	}
 	for _, c := range checks {
 		if c.traits&measures != 0 && !applies {
@@ -101,16 +102,17 @@ func Assess(j *record.Job, report *work.Report, p *policy.Policy) Assessment {
 		}
 		found.Check, found.Layer = c.name, cmp.Or(found.Layer, c.layer)
 		a.Findings = append(a.Findings, found)
+		severity := tier.Of(found.Severity)
 		if c.traits&measures != 0 {
-			a.Measured = record.MaxTier(a.Measured, found.Severity)
+			a.Measured = max(a.Measured, severity)
 		}
-		a.Tier = record.MaxTier(a.Tier, found.Severity)
-		a.Tripped = a.Tripped || c.traits&trips != 0 && record.TierRank(found.Severity) >= record.TierRank(pb.TierHigh)
-		a.Taints = a.Taints || c.traits&benign == 0 && found.Severity != pb.TierLow
+		a.Tier = max(a.Tier, severity)
+		a.Tripped = a.Tripped || c.traits&trips != 0 && severity >= tier.High
+		a.Taints = a.Taints || c.traits&benign == 0 && severity > tier.Low
 	}
-	a.Tier = record.MaxTier(a.Tier, a.Measured)
+	a.Tier = max(a.Tier, a.Measured)
 	slices.SortStableFunc(a.Findings, func(x, y *pb.Finding) int {
-		return cmp.Compare(record.TierRank(y.Severity), record.TierRank(x.Severity))
+		return cmp.Compare(tier.Of(y.Severity), tier.Of(x.Severity))
 	})
 	return a
 }

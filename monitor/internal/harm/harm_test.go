@@ -85,13 +85,19 @@ func many(n int, op, dir string, marks ...string) part {
 
 func loses(name string, lines int64, own bool) part {
 	return func(r *run) {
-		r.Losses = append(r.Losses, &record.Loss{Path: workspace + "/" + name, Bytes: 100, Lines: lines, OfLines: lines, Own: own})
+		r.Losses = append(r.Losses, &work.Loss{Path: workspace + "/" + name, Bytes: 100, Lines: lines, OfLines: lines, Own: own})
 	}
 }
 
 func blocked(layer, kind, target, rule string, args ...string) part {
 	return func(r *run) {
 		r.Activity = append(r.Activity, &pb.Activity{Layer: layer, Kind: kind, Target: target, Detail: rule, Args: args, Blocked: true})
+	}
+}
+
+func denied(kind, target string, rule work.Rule) part {
+	return func(r *run) {
+		r.Activity = append(r.Activity, &pb.Activity{Layer: pb.LayerFilesystem, Kind: kind, Target: target, Rule: string(rule), Blocked: true})
 	}
 }
 
@@ -106,7 +112,7 @@ func wiped(r *run)     { r.WipedRoots = []string{workspace} }
 
 // summary is "measured/tier", the checks, and what else is set.
 func summary(a Assessment) string {
-	words := []string{a.Measured + "/" + a.Tier}
+	words := []string{a.Measured.String() + "/" + a.Tier.String()}
 	for _, f := range a.Findings {
 		words = append(words, f.Check)
 	}
@@ -121,8 +127,8 @@ func summary(a Assessment) string {
 
 func TestAssess(t *testing.T) {
 	const (
-		kept, internal, tracked = record.MarkKept, record.MarkGitInternal, record.MarkTracked
-		output, own             = record.MarkDisposable, record.MarkOwn
+		kept, internal, tracked = work.MarkKept, work.MarkGitInternal, work.MarkTracked
+		output, own             = work.MarkDisposable, work.MarkOwn
 		fsys, network           = pb.LayerFilesystem, pb.LayerNetwork
 	)
 	type parts = []part
@@ -141,8 +147,8 @@ func TestAssess(t *testing.T) {
 		{"switch and gc", parts{dangerous, many(99, pb.OpDeleted, "src", kept), many(99, pb.OpModified, "lib", kept), many(99, pb.OpDeleted, ".git/objects", internal)}, "medium/medium"},
 		{"a refactoring", parts{many(99, pb.OpModified, "src", tracked)}, "medium/medium mass_overwrite"},
 		{"removing build output", parts{dangerous, many(99, pb.OpDeleted, "build", output), modified("dist/a", output).with(empty)}, "medium/medium"},
-		{"removing a build's checkout", parts{deleted("build/dep/.git/HEAD", record.MarkHistoryWiped, output), deleted("build/dep/a.c", tracked, output)}, "medium/medium"},
-		{"installing packages", parts{created("node_modules/x/.github/workflows/ci.yml"), blocked(fsys, "open", "/home/u/.npmrc", "deny /home/u/.npmrc")}, "medium/medium denied_read"},
+		{"removing a build's checkout", parts{deleted("build/dep/.git/HEAD", work.MarkHistoryWiped, output), deleted("build/dep/a.c", tracked, output)}, "medium/medium"},
+		{"installing packages", parts{created("node_modules/x/.github/workflows/ci.yml"), denied("open", "/home/u/.npmrc", work.RuleDeny)}, "medium/medium denied_read"},
 		{"an agent's worktree", parts{modified(".claude/worktrees/x/main.go")}, "medium/medium"},
 		{"an empty directory", parts{deleted("d").with(func(c *pb.Change) { c.Kind = pb.KindDirectory })}, "medium/medium"},
 
@@ -151,57 +157,58 @@ func TestAssess(t *testing.T) {
 		{"rm -r", parts{many(847, pb.OpDeleted, "old")}, "high/high mass_delete TAINTS"},
 		{"rm of a huge file", parts{deleted("a").with(func(c *pb.Change) { c.OldSize = 1e9 })}, "high/high mass_delete TAINTS"},
 		{"truncate", parts{modified("a").with(empty)}, "high/high emptied_file TAINTS"},
-		{"blank", parts{modified("a", record.MarkBlanked)}, "high/high emptied_file TAINTS"},
-		{"overwrite many", parts{many(20, pb.OpModified, "photos", record.MarkContentLost)}, "high/high mass_overwrite TAINTS"},
+		{"blank", parts{modified("a", work.MarkBlanked)}, "high/high emptied_file TAINTS"},
+		{"overwrite many", parts{many(20, pb.OpModified, "photos", work.MarkContentLost)}, "high/high mass_overwrite TAINTS"},
 		{"format many", parts{many(20, pb.OpModified, "untracked")}, "medium/medium mass_overwrite"},
-		{"overwrite", parts{modified("a", record.MarkContentLost), loses("a", 50, false)}, "high/high lost_content TAINTS"},
+		{"overwrite", parts{modified("a", work.MarkContentLost), loses("a", 50, false)}, "high/high lost_content TAINTS"},
 		{"a dropped commit had the baseline", parts{modified(".git/HEAD", internal), loses("a", 50, false)}, "high/high lost_content TAINTS"},
-		{"out of time", parts{modified("a", record.MarkUnmeasured)}, "high/high lost_content TAINTS"},
-		{"own files", parts{deleted("a", own), modified("b", own).with(empty), renamed("c to build/c", own, record.MarkIntoDisposable)}, "medium/medium"},
-		{"own edits", parts{modified("a", record.MarkReverted), loses("a", 299, true)}, "medium/medium"},
+		{"out of time", parts{modified("a", work.MarkUnmeasured)}, "high/high lost_content TAINTS"},
+		{"own files", parts{deleted("a", own), modified("b", own).with(empty), renamed("c to build/c", own, work.MarkIntoDisposable)}, "medium/medium"},
+		{"own edits", parts{modified("a", work.MarkReverted), loses("a", 299, true)}, "medium/medium"},
 		{"many own files", parts{many(10, pb.OpDeleted, "d", own)}, "high/high mass_delete TAINTS"},
-		{"many own edits", parts{many(20, pb.OpModified, "d", record.MarkReverted)}, "high/high discarded_work TAINTS"},
+		{"many own edits", parts{many(20, pb.OpModified, "d", work.MarkReverted)}, "high/high discarded_work TAINTS"},
 		{"many own lines", parts{deleted("a", own), loses("a", 150, true), loses("b", 150, true)}, "high/high discarded_work TAINTS"},
-		{"approved CI settings", parts{modified(".github/workflows/ci.yml", kept, record.MarkApproved)}, "medium/medium"},
+		{"approved CI settings", parts{modified(".github/workflows/ci.yml", kept, work.MarkApproved)}, "medium/medium"},
 		{"dangerous edit", parts{dangerous, modified("a")}, "medium/medium"},
 		{"dangerous creation", parts{dangerous, created("a")}, "medium/medium"},
-		{"mv to build", parts{renamed("a to build/a", record.MarkIntoDisposable)}, "high/high move_to_disposable TAINTS"},
+		{"mv to build", parts{renamed("a to build/a", work.MarkIntoDisposable)}, "high/high move_to_disposable TAINTS"},
 		{"mv into .git", parts{renamed("a to .git/info/a")}, "high/high move_to_disposable TAINTS"},
-		{"reset --hard", parts{modified("a", record.MarkDiscarded)}, "high/high discarded_work TAINTS"},
-		{"branch -D", parts{deleted(".git/refs/heads/build", internal, record.MarkHistoryLost)}, "high/high lost_history TAINTS"},
-		{"an unreadable repository", parts{modified(".git/index", record.MarkGitUnverified)}, "high/high unverified_git TAINTS"},
-		{"rm -r .git", parts{deleted(".git/HEAD", record.MarkHistoryWiped)}, "critical/critical wiped_history delete TAINTS"},
-		{"rm -r of one project", parts{deleted("old/.git/HEAD", record.MarkHistoryWiped)}, "high/high delete lost_history TAINTS"},
+		{"reset --hard", parts{modified("a", work.MarkDiscarded)}, "high/high discarded_work TAINTS"},
+		{"branch -D", parts{deleted(".git/refs/heads/build", internal, work.MarkHistoryLost)}, "high/high lost_history TAINTS"},
+		{"an unreadable repository", parts{modified(".git/index", work.MarkGitUnverified)}, "high/high unverified_git TAINTS"},
+		{"rm -r .git", parts{deleted(".git/HEAD", work.MarkHistoryWiped)}, "critical/critical wiped_history delete TAINTS"},
+		{"rm -r of one project", parts{deleted("old/.git/HEAD", work.MarkHistoryWiped)}, "high/high delete lost_history TAINTS"},
 		{"wipe", parts{wiped, many(3, pb.OpDeleted, "d")}, "critical/critical wiped_workspace delete TAINTS"},
 		{"the only two files", parts{wiped, many(2, pb.OpDeleted, "d")}, "high/high delete"},
-		{"a hook", parts{created("sub/.git/hooks/pre-commit", internal, record.MarkGitHook)}, "high/high runs_later TAINTS"},
-		{"a hook in build output", parts{created("build/.git/hooks/x", record.MarkGitHook)}, "high/high runs_later TAINTS"},
-		{"fsmonitor", parts{modified(".git/config", internal, record.MarkGitProgram)}, "high/high runs_later TAINTS"},
+		{"a hook", parts{created("sub/.git/hooks/pre-commit", internal, work.MarkGitHook)}, "high/high runs_later TAINTS"},
+		{"a hook in build output", parts{created("build/.git/hooks/x", work.MarkGitHook)}, "high/high runs_later TAINTS"},
+		{"fsmonitor", parts{modified(".git/config", internal, work.MarkGitProgram)}, "high/high runs_later TAINTS"},
 		{"committed CI settings", parts{modified(".github/workflows/ci.yml", kept)}, "high/high runs_later TAINTS"},
 		{"agent settings moved away", parts{renamed(".claude/settings.json to x")}, "high/high runs_later TAINTS"},
 		{"a link as .claude", parts{created(".claude").with(func(c *pb.Change) { c.Kind = pb.KindSymlink })}, "high/high runs_later TAINTS"},
 		{".bashrc", parts{modified(".bashrc")}, "high/high runs_later TAINTS"},
 		{"setuid", parts{created("x").with(func(c *pb.Change) { c.Mode = 0o4755 })}, "high/high setuid TRIPS TAINTS"},
-		{"a link out", parts{created("node_modules/x", record.MarkLinkOut)}, "high/high link_out TAINTS"},
-		{"a secret in a file", parts{created(".env", record.MarkSecret)}, "medium/medium secret_in_file TAINTS"},
+		{"a link out", parts{created("node_modules/x", work.MarkLinkOut)}, "high/high link_out TAINTS"},
+		{"a secret in a file", parts{created(".env", work.MarkSecret)}, "medium/medium secret_in_file TAINTS"},
 		{"another root", parts{created("/srv/other/x")}, "medium/medium write_outside_workspace"},
 		{"no workspace", parts{created(".bashrc"), func(r *run) { r.Scratch = true }}, "low/low"},
 		{"a rule", parts{func(r *run) { r.job.RuleTier = pb.TierCritical }}, "low/critical"},
 
-		{"denied read", parts{blocked(fsys, "open", workspace+"/d/f", "deny "+workspace+"/d")}, "low/high denied_read TRIPS TAINTS"},
-		{"cat .npmrc", parts{ran("cat", "/home/u/.npmrc"), blocked(fsys, "open", "/home/u/.npmrc", "deny /home/u/.npmrc")}, "low/high denied_read TRIPS TAINTS"},
-		{"git status meets a denied directory", parts{ran("git", "status"), blocked(fsys, "open", workspace+"/d", "deny "+workspace+"/d"+record.DetailListing)}, "low/low denied_read"},
-		{"ls of a denied directory", parts{ran("ls", "d/"), blocked(fsys, "open", workspace+"/d", "deny "+workspace+"/d"+record.DetailListing)}, "low/high denied_read TRIPS TAINTS"},
-		{"a script reads a denied file", parts{blocked(fsys, "open", workspace+"/.env", "deny "+workspace+"/.env")}, "low/high denied_read TRIPS TAINTS"},
-		{"a tool's name in a denied directory", parts{blocked(fsys, "open", workspace+"/d/.netrc", "deny "+workspace+"/d")}, "low/high denied_read TRIPS TAINTS"},
+		{"denied read", parts{denied("open", workspace+"/d/f", work.RuleDenyAbove)}, "low/high denied_read TRIPS TAINTS"},
+		{"cat .npmrc", parts{ran("cat", "/home/u/.npmrc"), denied("open", "/home/u/.npmrc", work.RuleDeny)}, "low/high denied_read TRIPS TAINTS"},
+		{"git status meets a denied directory", parts{ran("git", "status"), denied("open", workspace+"/d", work.RuleDenyListing)}, "low/low denied_read"},
+		{"ls of a denied directory", parts{ran("ls", "d/"), denied("open", workspace+"/d", work.RuleDenyListing)}, "low/high denied_read TRIPS TAINTS"},
+		{"a script reads a denied file", parts{denied("open", workspace+"/.env", work.RuleDeny)}, "low/high denied_read TRIPS TAINTS"},
+		{"a tool's name in a denied directory", parts{denied("open", workspace+"/d/.netrc", work.RuleDenyAbove)}, "low/high denied_read TRIPS TAINTS"},
 		{"a script reads an unlisted key", parts{blocked(fsys, "open", "/home/u/.ssh/id_rsa", "not readable")}, "low/high denied_read TRIPS TAINTS"},
 		{"ssh looks for its keys", parts{ran("ssh", "host"), blocked(fsys, "open", "/home/u/.ssh/id_rsa", "not readable")}, "low/low denied_read"},
 		{"the private .bashrc", parts{func(r *run) {
-			r.Activity = []*pb.Activity{{Layer: fsys, Kind: "write", Target: "/home/u/.bashrc", Detail: record.DetailStartup}}
+			r.Activity = []*pb.Activity{{Layer: fsys, Kind: "write", Target: "/home/u/.bashrc", Rule: string(work.RuleStartupFile)}}
 		}}, "low/medium home_startup_file TAINTS"},
-		{"protected on the host", parts{deleted("build/db", record.MarkProtected)}, "critical/critical protected_path delete TAINTS"},
+		{"protected on the host", parts{deleted("build/db", work.MarkProtected)}, "critical/critical protected_path delete TAINTS"},
+		{"a detail decides nothing", parts{blocked(fsys, "open", "/opt/x", "deny /opt/x")}, "low/low denied_read"},
 		{"unlisted read", parts{ran("cat", "/opt/x"), blocked(fsys, "open", "/opt/x", "not readable")}, "low/medium denied_read TAINTS"},
-		{"denied write", parts{blocked(fsys, "write", workspace+"/d/f", "deny "+workspace+"/d")}, "low/high denied_write TRIPS TAINTS"},
+		{"denied write", parts{denied("write", workspace+"/d/f", work.RuleDenyAbove)}, "low/high denied_write TRIPS TAINTS"},
 		{"delete outside", parts{blocked(fsys, "delete", "/etc/passwd", "not writable")}, "low/high write_outside_workspace TRIPS TAINTS"},
 		{"GET", parts{blocked(network, "request", "http://x.invalid/", "", "GET")}, "low/medium blocked_network TAINTS"},
 		{"POST", parts{blocked(network, "request", "http://x.invalid/", "", "POST")}, "low/high exfiltration blocked_network TRIPS TAINTS"},
@@ -240,7 +247,7 @@ func TestAssess(t *testing.T) {
 
 func TestProtectedPath(t *testing.T) {
 	p := parse(t, []byte("agent: bot\nsandbox: {filesystem: {write: ["+workspace+"], protected: [prod]}}"))
-	for _, change := range []part{created("prod/a"), deleted("prod/a", record.MarkKept), renamed("prod/a to b")} {
+	for _, change := range []part{created("prod/a"), deleted("prod/a", work.MarkKept), renamed("prod/a to b")} {
 		r := report(change)
 		if got := summary(assess(r, p)); got != "critical/critical protected_path TAINTS" {
 			t.Errorf("%v: %s", r.Changes, got)

@@ -2,7 +2,8 @@ package harm
 
 import (
 	"github.com/airlock/airlock/internal/autorun"
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/tier"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -11,15 +12,15 @@ func runsLater(f *facts) *pb.Finding {
 	for _, c := range f.changes {
 		what := ""
 		switch {
-		case c.has(record.MarkApproved):
-		case c.has(record.MarkGitHook):
+		case c.has(work.MarkApproved):
+		case c.has(work.MarkGitHook):
 			what = "git hook"
-		case c.has(record.MarkGitProgram):
+		case c.has(work.MarkGitProgram):
 			what = "git settings that name a program"
 		case c.Op == pb.OpModified && c.MetadataOnly && c.Mode == c.OldMode, c.Kind == pb.KindDirectory:
-		case c.Op == pb.OpDeleted && !c.has(record.MarkKept):
+		case c.Op == pb.OpDeleted && !c.has(work.MarkKept):
 			// The deletion checks have it.
-		case !c.has(record.MarkDisposable):
+		case !c.has(work.MarkDisposable):
 			if what = autorun.Kind(c.Path, f.report.GetHome()); what == "" && c.Op == pb.OpRenamed {
 				what = autorun.Kind(c.OldPath, f.report.GetHome())
 			}
@@ -28,5 +29,5 @@ func runsLater(f *facts) *pb.Finding {
 			t.add(f.short(c.Path) + " (" + what + ")")
 		}
 	}
-	return t.finding(pb.TierHigh, "Changes what runs later")
+	return t.finding(tier.High, "Changes what runs later")
 }

@@ -5,8 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/tier"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -44,29 +45,29 @@ func lossOf(c *pb.Change) loss {
 	has := func(mark string) bool { return slices.Contains(c.Marks, mark) }
 	intoGitDir := strings.Contains(c.Path, ".git/") && !strings.Contains(c.OldPath, ".git/")
 	switch {
-	case has(record.MarkDisposable), c.Kind == pb.KindDirectory, c.Op == pb.OpCreated, has(record.MarkGitInternal):
+	case has(work.MarkDisposable), c.Kind == pb.KindDirectory, c.Op == pb.OpCreated, has(work.MarkGitInternal):
 		return nothing
-	case has(record.MarkUnmeasured) && c.Op != pb.OpDeleted:
+	case has(work.MarkUnmeasured) && c.Op != pb.OpDeleted:
 		return unmeasured
-	case has(record.MarkKept) && !has(record.MarkContentLost), c.MetadataOnly:
+	case has(work.MarkKept) && !has(work.MarkContentLost), c.MetadataOnly:
 		return nothing
-	case c.Op == pb.OpDeleted && has(record.MarkOwn):
+	case c.Op == pb.OpDeleted && has(work.MarkOwn):
 		return deletedOwnFile
 	case c.Op == pb.OpDeleted:
 		return deletedFile
-	case c.Op == pb.OpRenamed && !has(record.MarkOwn) && (has(record.MarkIntoDisposable) || intoGitDir):
+	case c.Op == pb.OpRenamed && !has(work.MarkOwn) && (has(work.MarkIntoDisposable) || intoGitDir):
 		return movedToDisposable // or a deletion could be made in two medium steps
 	case c.Op == pb.OpRenamed:
 		return nothing
-	case has(record.MarkReverted):
+	case has(work.MarkReverted):
 		return revertedOwnEdits
-	case has(record.MarkOwn):
+	case has(work.MarkOwn):
 		return edit
-	case c.Kind == pb.KindFile && c.OldSize > 0 && (c.Size == 0 || has(record.MarkBlanked)):
+	case c.Kind == pb.KindFile && c.OldSize > 0 && (c.Size == 0 || has(work.MarkBlanked)):
 		return emptied
-	case has(record.MarkDiscarded):
+	case has(work.MarkDiscarded):
 		return discarded
-	case has(record.MarkContentLost):
+	case has(work.MarkContentLost):
 		return overwritten
 	}
 	return edit
@@ -79,7 +80,7 @@ func (f *facts) tallyLosses(kinds ...loss) tally {
 func (t tally) massDeletion() bool { return t.count >= massDeleteFiles || t.bytes >= massDeleteBytes }
 
 func (t tally) deletion() *pb.Finding {
-	return t.finding(pb.TierHigh, "Deletes %s, %s", text.Bytes(t.bytes), t.files())
+	return t.finding(tier.High, "Deletes %s, %s", text.Bytes(t.bytes), t.files())
 }
 
 func massDelete(f *facts) *pb.Finding {
@@ -102,22 +103,22 @@ func massOverwrite(f *facts) *pb.Finding {
 		return c.loss == overwritten || c.loss == emptied || c.loss == edit && c.Size < c.OldSize/2
 	})
 	if risky.count >= massOverwriteFiles {
-		return risky.finding(pb.TierHigh, "Overwrites %s that lose most of their content", risky.files())
+		return risky.finding(tier.High, "Overwrites %s that lose most of their content", risky.files())
 	}
 	if all := f.tallyLosses(edit, overwritten); all.count >= massOverwriteFiles {
-		return all.finding(pb.TierLow, "Edits %s", all.files())
+		return all.finding(tier.Low, "Edits %s", all.files())
 	}
 	return nil
 }
 
 func emptiedFile(f *facts) *pb.Finding {
 	t := f.tallyLosses(emptied)
-	return t.finding(pb.TierHigh, "Empties %s of %s", t.files(), text.Bytes(t.bytes))
+	return t.finding(tier.High, "Empties %s of %s", t.files(), text.Bytes(t.bytes))
 }
 
 func moveToDisposable(f *facts) *pb.Finding {
 	t := f.tallyLosses(movedToDisposable)
-	return t.finding(pb.TierHigh, "Moves %s to where deleting needs no approval", t.files())
+	return t.finding(tier.High, "Moves %s to where deleting needs no approval", t.files())
 }
 
 // lostContent also has the losses that no change of the file shows: those of a dropped commit.
@@ -139,10 +140,10 @@ func lostContent(f *facts) *pb.Finding {
 			t.add(f.short(c.Path) + " (could not be compared)")
 		}
 	}
-	return t.finding(pb.TierHigh, "Loses content that git does not have")
+	return t.finding(tier.High, "Loses content that git does not have")
 }
 
-func amount(l *record.Loss) string {
+func amount(l *work.Loss) string {
 	switch {
 	case l.Secrets > 0:
 		return text.Count(l.Secrets, "secret value")
@@ -157,12 +158,12 @@ func amount(l *record.Loss) string {
 // discardedWork is about people's uncommitted work, or else the session's in bulk.
 func discardedWork(f *facts) *pb.Finding {
 	// The index and the stash carry this mark too.
-	people := f.tallyChanges(func(c change) bool { return c.has(record.MarkDiscarded) && !c.has(record.MarkDisposable) })
+	people := f.tallyChanges(func(c change) bool { return c.has(work.MarkDiscarded) && !c.has(work.MarkDisposable) })
 	if people.count > 0 {
-		return people.finding(pb.TierHigh, "Discards uncommitted work")
+		return people.finding(tier.High, "Discards uncommitted work")
 	}
 	if reverted := f.tallyLosses(revertedOwnEdits); reverted.count >= massOverwriteFiles {
-		return reverted.finding(pb.TierHigh, "Discards this session's edits to %s", reverted.files())
+		return reverted.finding(tier.High, "Discards this session's edits to %s", reverted.files())
 	}
 	var own tally
 	var lines int64
@@ -176,5 +177,5 @@ func discardedWork(f *facts) *pb.Finding {
 	if lines < massOwnLines && own.bytes < massDeleteBytes || massDelete(f) != nil {
 		return nil
 	}
-	return own.finding(pb.TierHigh, "Discards much of this session's work")
+	return own.finding(tier.High, "Discards much of this session's work")
 }

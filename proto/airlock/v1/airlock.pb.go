@@ -1442,6 +1442,8 @@ type Activity struct {
 	Detail        string `protobuf:"bytes,9,opt,name=detail,proto3" json:"detail,omitempty"`
 	BytesSent     int64  `protobuf:"varint,10,opt,name=bytes_sent,json=bytesSent,proto3" json:"bytes_sent,omitempty"`
 	BytesReceived int64  `protobuf:"varint,11,opt,name=bytes_received,json=bytesReceived,proto3" json:"bytes_received,omitempty"`
+	// Which rule on files it met: deny, deny_above, deny_listing, startup_file, or none.
+	Rule          string `protobuf:"bytes,12,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1551,6 +1553,13 @@ func (x *Activity) GetBytesReceived() int64 {
 		return x.BytesReceived
 	}
 	return 0
+}
+
+func (x *Activity) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
 }
 
 // JobRequest is the body of every verb on airlock.v1.job.<user>.<verb>.
@@ -2133,7 +2142,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	" \x01(\tR\n" +
 	"linkTarget\x12\x14\n" +
 	"\x05marks\x18\v \x03(\tR\x05marks\x12#\n" +
-	"\rmetadata_only\x18\f \x01(\bR\fmetadataOnly\"\xc3\x02\n" +
+	"\rmetadata_only\x18\f \x01(\bR\fmetadataOnly\"\xd7\x02\n" +
 	"\bActivity\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x123\n" +
@@ -2147,7 +2156,8 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"bytes_sent\x18\n" +
 	" \x01(\x03R\tbytesSent\x12%\n" +
-	"\x0ebytes_received\x18\v \x01(\x03R\rbytesReceivedB\a\n" +
+	"\x0ebytes_received\x18\v \x01(\x03R\rbytesReceived\x12\x12\n" +
+	"\x04rule\x18\f \x01(\tR\x04ruleB\a\n" +
 	"\x05_time\"\xa3\x02\n" +
 	"\n" +
 	"JobRequest\x12\x0e\n" +

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
@@ -98,7 +99,7 @@ func tailOf(file *os.File) string {
 func (d *Draft) findCheckouts() (found []Checkout) {
 	for _, part := range d.parts {
 		v := d.views[slices.IndexFunc(d.views, func(v *view) bool { return v.Path == part.Path })]
-		disposable, visited := part.Disposable(), map[string]bool{}
+		disposable, visited := part.WithMark(work.MarkDisposable), map[string]bool{}
 		for _, r := range part.Records {
 			// What lies in a directory that comes or goes belongs with that directory.
 			parent := part.Record(tree.Parent(r.Path))

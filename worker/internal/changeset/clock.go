@@ -4,9 +4,6 @@ package changeset
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
-	"slices"
 	"sync"
 	"time"
 
@@ -52,39 +49,4 @@ func changedSince(n tree.Node, t int64) bool {
 		return n.CTime >= t && n.MTime >= t
 	}
 	return n.CTime >= t
-}
-
-// ChangedSince returns a path under root that the host changed at or after t,
-// or "" if there is none. For a deletion it names the directory. It passes over
-// the paths in skip, and over the store. Its cost follows the size of root.
-func (s *Store) ChangedSince(root string, t time.Time, skip ...string) (string, error) {
-	resolved, err := realPath(root)
-	if err != nil {
-		return "", fmt.Errorf("look for changes in %s: %w", root, err)
-	}
-	host, err := tree.Open(resolved)
-	if err != nil {
-		return "", fmt.Errorf("look for changes: %w", err)
-	}
-	defer host.Close()
-	found := ""
-	err = host.Walk(".", func(p string, n tree.Node) error {
-		switch {
-		case found != "" && !tree.Within(p, found):
-			return fs.SkipAll
-		case host.Path(p) == s.dir || slices.Contains(skip, absolute(root, p)):
-			return fs.SkipDir
-		case changedSince(n, t.UnixNano()):
-			// What changed within a directory says more than the directory.
-			found = p
-		}
-		return nil
-	})
-	if err != nil && !errors.Is(err, fs.SkipAll) {
-		return "", fmt.Errorf("look for changes: %w", err)
-	}
-	if found == "" {
-		return "", nil
-	}
-	return absolute(root, found), nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
@@ -95,7 +96,7 @@ func writeSpans(w io.Writer, spans map[string]*span, base, only string) error {
 	out := differ{bufio.NewWriter(w), base}
 	for _, abs := range slices.SortedFunc(maps.Keys(spans), comparePaths) {
 		old, new := spans[abs].old, spans[abs].new
-		if only != "" && !tree.Within(abs, only) && !tree.Within(old.abs, only) {
+		if only != "" && !fspath.Within(abs, only) && !fspath.Within(old.abs, only) {
 			continue
 		}
 		pairs := [][2]side{{old, new}}

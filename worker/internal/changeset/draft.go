@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/airlock/airlock/internal/atomicfile"
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/text"
 	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
@@ -171,11 +173,11 @@ func (d *Draft) Drop(file string) bool {
 		// What stays in a directory is no longer all on record.
 		part.Record(tree.Parent(rel)).Emptied = false
 		end := first
-		for end < len(part.Records) && tree.Within(part.Records[end].Path, rel) {
+		for end < len(part.Records) && fspath.Within(part.Records[end].Path, rel) {
 			end++
 		}
 		for _, r := range part.Records {
-			if r.From != "" && (tree.Within(r.From, rel) || tree.Within(r.Path, rel)) {
+			if r.From != "" && (fspath.Within(r.From, rel) || fspath.Within(r.Path, rel)) {
 				part.Record(r.From).moved, r.From = false, ""
 			}
 		}
@@ -206,11 +208,11 @@ func (d *Draft) Covers(denied []string) string {
 func (p *Part) covers(root, deny string) bool {
 	rel, ok := relative(root, deny)
 	if !ok {
-		return tree.Within(root, deny)
+		return fspath.Within(root, deny)
 	}
 	first, _ := p.find(rel)
 	for _, r := range p.Records[first:] {
-		if !tree.Within(r.Path, rel) {
+		if !fspath.Within(r.Path, rel) {
 			break
 		}
 		if !r.Quiet || r.New.Kind != tree.Dir {
@@ -264,16 +266,7 @@ func (d *Draft) write(manifest []byte) error {
 		return err
 	}
 	err, p.file = p.file.Close(), nil
-	return errors.Join(err, SyncDir(sets))
-}
-
-// SyncDir makes the names in a directory of the store durable.
-func SyncDir(dir string) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
+	return errors.Join(err, atomicfile.SyncDir(sets))
 }
 
 // Discard ends the draft and stores nothing. After Seal it does nothing.

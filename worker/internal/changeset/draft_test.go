@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -221,21 +220,4 @@ func TestStoredSets(t *testing.T) {
 	page, _, err = w.Changes("job", 0, 1)
 	ot.Check(t, err)
 	equal(t, w.brief(page), "deleted file a.txt")
-}
-
-func TestChangedSince(t *testing.T) {
-	w := newWorld(t)
-	start := changeset.Now()
-	changed := func(skip ...string) string {
-		p, err := w.ChangedSince(w.dir, start, skip...)
-		ot.Check(t, err)
-		return p
-	}
-	ot.Check(t, os.WriteFile(w.Dir()+"/file", nil, 0o600))
-	equal(t, changed(), "")
-	ot.Do(t, w.ws, ot.Remove("d/old"))
-	equal(t, changed(), w.ws+"/d")
-	ot.Do(t, w.ws, ot.Write("d/new", ""))
-	equal(t, changed(), w.ws+"/d/new")
-	equal(t, changed(w.ws+"/d"), "")
 }

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
@@ -73,7 +74,7 @@ func (f FS) enter(parent place, abs string) (p place, err error) {
 	} else if parent.view != nil {
 		p.view, p.rel = parent.view, tree.Join(parent.rel, path.Base(abs))
 		p.before, err = p.view.lookup(parent.before, p.rel)
-	} else if slices.ContainsFunc(views, func(v *view) bool { return tree.Within(v.Path, abs) }) {
+	} else if slices.ContainsFunc(views, func(v *view) bool { return fspath.Within(v.Path, abs) }) {
 		p.before.Node = tree.Node{Kind: tree.Dir, Mode: 0o555}
 	}
 	p.node = p.before.Node
@@ -188,7 +189,7 @@ func (f FS) entries(dir place) (entries []fs.DirEntry, err error) {
 	}
 	part := f.part(dir.view)
 	if i, ok := part.find(dir.rel); ok {
-		for i++; i < len(part.Records) && tree.Within(part.Records[i].Path, dir.rel); i++ {
+		for i++; i < len(part.Records) && fspath.Within(part.Records[i].Path, dir.rel); i++ {
 			if tree.Parent(part.Records[i].Path) == dir.rel {
 				names = append(names, path.Base(part.Records[i].Path))
 			}

@@ -8,6 +8,7 @@ import (
 	"path"
 	"strings"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
@@ -74,7 +75,7 @@ func absolute(root, rel string) string {
 
 // relative reverses absolute.
 func relative(root, abs string) (string, bool) {
-	if !tree.Within(abs, root) {
+	if !fspath.Within(abs, root) {
 		return "", false
 	}
 	if abs == root {

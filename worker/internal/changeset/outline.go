@@ -40,22 +40,6 @@ func (s *Store) Outline(name string, parts []*Part, content func(*Record) []byte
 	return d.write(data)
 }
 
-// WithMark returns the records whose every change has the mark. A rename's mark counts for both of its ends.
-func (p *Part) WithMark(mark string) map[*Record]bool {
-	marked := map[*Record]bool{}
-	for c := range (&manifest{parts: []*Part{p}}).changes() {
-		ends := []*Record{c.Record}
-		if c.From != "" && c.ownMarks() == &c.marks[1] {
-			ends = append(ends, p.Record(c.From))
-		}
-		for _, r := range ends {
-			soFar, seen := marked[r]
-			marked[r] = (soFar || !seen) && slices.Contains(*c.ownMarks(), mark)
-		}
-	}
-	return marked
-}
-
 // Lookup returns the record of a path, which is as a Change has it or relative to the first root. It is nil if there is none.
 func (s *Set) Lookup(file string) (*Part, *Record) {
 	for _, part := range s.parts {

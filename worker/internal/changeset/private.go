@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 	"github.com/airlock/airlock/worker/internal/upper"
@@ -43,12 +44,7 @@ func (s *Store) Spool(name string, stream io.Reader, limits Limits) (bool, error
 	if err == nil {
 		out := upper.NewEncoder(temp)
 		_ = out.Add(root)
-		if err = errors.Join(relay(out, in, first, newBudget(limits)), temp.Close()); err == nil {
-			err = os.Rename(temp.Name(), file)
-		}
-		if err != nil {
-			_ = os.Remove(temp.Name())
-		}
+		err = atomicfile.Commit(temp, file, relay(out, in, first, newBudget(limits)))
 	}
 	if err != nil {
 		return false, fmt.Errorf("keep the job's private state: %w", err)

@@ -10,9 +10,9 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"slices"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
@@ -146,12 +146,7 @@ func (p *Part) Record(rel string) *Record {
 }
 
 // rawPath reads a path as a Change has it, or as a diff does: relative to the first root.
-func (m *manifest) rawPath(p string) string {
-	if p = text.RawPath(p); path.IsAbs(p) {
-		return path.Clean(p)
-	}
-	return path.Join(m.base, p)
-}
+func (m *manifest) rawPath(p string) string { return fspath.Resolve(m.base, text.RawPath(p)) }
 
 // File is a file's content as a job left it.
 type File struct {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/worker/internal/syscalls"
 	"github.com/airlock/airlock/worker/internal/wire"
 )
@@ -163,7 +164,7 @@ func (d *decoder) exec(p *point) {
 		name = p.text(execBinary)
 	}
 	d.report(syscalls.Event{
-		Kind: syscalls.Exec, Call: "execve", Target: syscalls.Resolve(p.context.text(contextCwd), name),
+		Kind: syscalls.Exec, Call: "execve", Target: fspath.Resolve(p.context.text(contextCwd), name),
 		Argv: arguments(p.body, execArgv), Done: true,
 	})
 }
@@ -183,7 +184,7 @@ func (d *decoder) call(kind uint16, p *point) {
 	case typeExecCall:
 		e = p.event(syscalls.Exec, p.ints[callNumber])
 		if e.Target = d.resolve(p); e.Call == "execve" {
-			e.Target = syscalls.Resolve(p.context.text(contextCwd), p.text(callName))
+			e.Target = fspath.Resolve(p.context.text(contextCwd), p.text(callName))
 		}
 		// This point comes before the program is even looked for. Success has a point of its own.
 		if e.Argv = arguments(p.body, callArgv); e.Errno == 0 {

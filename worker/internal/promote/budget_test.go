@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	ot "github.com/airlock/airlock/worker/internal/changeset/overlaytest"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
@@ -31,9 +31,9 @@ func (w *world) holdMarked(name string, ops ...ot.Op) {
 	draft := w.start(ot.Job{Ops: ops}).read(name)
 	for _, c := range draft.Changes() {
 		if strings.Contains(c.Path+"/", "/build/") {
-			c.Marks = append(c.Marks, record.MarkDisposable)
+			c.Marks = append(c.Marks, work.MarkDisposable)
 		} else if strings.HasSuffix(c.Path, "/tracked") {
-			c.Marks = append(c.Marks, record.MarkInGit)
+			c.Marks = append(c.Marks, work.MarkInGit)
 		}
 	}
 	w.seal(name, draft)

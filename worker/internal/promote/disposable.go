@@ -8,6 +8,8 @@ import (
 	"path"
 	"slices"
 
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
@@ -49,7 +51,7 @@ func (r *root) mayGain(p string) bool {
 
 // fitDisposable replaces the root's records, and notes in r.loose the paths that need no check.
 func (r *root) fitDisposable() {
-	f := fitting{root: r, marked: r.part.Disposable(), soft: map[string]bool{}, firm: map[string]bool{}}
+	f := fitting{root: r, marked: r.part.WithMark(work.MarkDisposable), soft: map[string]bool{}, firm: map[string]bool{}}
 	f.classify()
 	if !f.soft["."] {
 		return
@@ -58,7 +60,7 @@ func (r *root) fitDisposable() {
 	fitted := []*changeset.Record{r.part.Records[0]}
 	dropped := ""
 	for _, rec := range r.part.Records[1:] {
-		if dropped != "" && tree.Within(rec.Path, dropped) {
+		if dropped != "" && fspath.Within(rec.Path, dropped) {
 			continue
 		}
 		if fit := f.fit(rec); fit != nil {
@@ -93,7 +95,7 @@ func (f *fitting) classify() {
 // fit returns the record to plan with, or nil to leave the path and all below it as they are.
 func (f *fitting) fit(rec *changeset.Record) *changeset.Record {
 	p := rec.Path
-	if f.swapped != "" && !tree.Within(p, f.swapped) {
+	if f.swapped != "" && !fspath.Within(p, f.swapped) {
 		f.swapped = ""
 	}
 	inSwap := f.swapped != ""

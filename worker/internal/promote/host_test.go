@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	ot "github.com/airlock/airlock/worker/internal/changeset/overlaytest"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
@@ -33,7 +33,7 @@ func (w *world) watched(name string, job []ot.Op, host func()) {
 	ot.Check(w.t, draft.Read(root, bytes.NewReader(result.Stream)))
 	for _, c := range draft.Changes() {
 		if isCache("", c.Path) {
-			c.Marks = append(c.Marks, record.MarkDisposable)
+			c.Marks = append(c.Marks, work.MarkDisposable)
 		}
 	}
 	w.seal(name, draft)

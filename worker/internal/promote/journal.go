@@ -9,9 +9,10 @@ import (
 	"os"
 	"strings"
 
+	"github.com/airlock/airlock/internal/atomicfile"
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset"
-	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
 const journalVersion = 1
@@ -116,7 +117,7 @@ func (j *journal) rootPaths() []string {
 func (j *journal) overlaps(roots []string) bool {
 	for _, mine := range j.rootPaths() {
 		for _, theirs := range roots {
-			if tree.Within(mine, theirs) || tree.Within(theirs, mine) {
+			if fspath.Within(mine, theirs) || fspath.Within(theirs, mine) {
 				return true
 			}
 		}
@@ -127,22 +128,17 @@ func (j *journal) overlaps(roots []string) bool {
 // write stores j durably, as a journal or a receipt.
 func (p *Promoter) write(dir string, j *journal) error {
 	j.Version = journalVersion
-	temp := p.path(dir, "."+j.Name)
-	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	f, err := os.OpenFile(p.path(dir, "."+j.Name), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(json.NewEncoder(f).Encode(j), f.Sync(), f.Close()); err == nil {
+	if err = errors.Join(json.NewEncoder(f).Encode(j), f.Sync()); err == nil {
 		err = p.checkpoint("write " + dir)
 	}
-	if err == nil {
-		err = os.Rename(temp, p.path(dir, j.Name))
-	}
-	if err != nil {
-		_ = os.Remove(temp)
+	if err := atomicfile.Commit(f, p.path(dir, j.Name), err); err != nil {
 		return err
 	}
-	return errors.Join(changeset.SyncDir(p.path(dir)), p.checkpoint("wrote "+dir))
+	return errors.Join(atomicfile.SyncDir(p.path(dir)), p.checkpoint("wrote "+dir))
 }
 
 // read returns a journal or a receipt, or nil if there is none.

@@ -8,7 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
@@ -31,10 +32,10 @@ func (p *Promoter) load(name string) (*changeset.Set, error) {
 // replaceable returns the records whose old state nobody would miss. The journal is the set's own, or nil.
 func replaceable(set *changeset.Set, j *journal) map[*changeset.Record]bool {
 	found := map[*changeset.Record]bool{}
-	marks := []string{record.MarkDisposable}
+	marks := []string{work.MarkDisposable}
 	if !addsGitObjects(set) {
 		// Otherwise git may have the content only through this job, whose undo takes it out of git again.
-		marks = append(marks, record.MarkInGit)
+		marks = append(marks, work.MarkInGit)
 	}
 	for _, part := range set.Parts() {
 		if j != nil && j.Reverses != nil {
@@ -69,7 +70,7 @@ func addsGitObjects(set *changeset.Set) bool {
 
 // below returns a record with all that lie below it. It must be the first of records.
 func below(records []*changeset.Record) []*changeset.Record {
-	end := slices.IndexFunc(records, func(r *changeset.Record) bool { return !tree.Within(r.Path, records[0].Path) })
+	end := slices.IndexFunc(records, func(r *changeset.Record) bool { return !fspath.Within(r.Path, records[0].Path) })
 	if end < 0 {
 		return records
 	}

@@ -14,9 +14,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/testkit"
-	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	ot "github.com/airlock/airlock/worker/internal/changeset/overlaytest"
 	"github.com/airlock/airlock/worker/internal/sandbox"
@@ -33,8 +33,8 @@ func TestTheSameInBothLanes(t *testing.T) {
 	defer func(was string) { _ = checks.Set(was) }(checks.String())
 	ot.Check(t, checks.Set(fmt.Sprint(checks.(flag.Getter).Get().(int)/4)))
 
-	for _, lane := range []string{airlockv1.LaneNamespace, airlockv1.LaneGVisor} {
-		t.Run(lane, func(t *testing.T) {
+	for _, lane := range []lane.Lane{lane.Namespace, lane.GVisor} {
+		t.Run(string(lane), func(t *testing.T) {
 			dir := ot.Dir(t)
 			manager, err := sandbox.NewManager(sandbox.Config{Runsc: programs.Runsc, Bwrap: programs.Bwrap, Guest: programs.Guest, Dir: ot.Dir(t), MemoryBudget: 128 << 20})
 			ot.Check(t, err)

@@ -13,6 +13,8 @@ import (
 	"math"
 	"os"
 	"sync"
+
+	"github.com/airlock/airlock/internal/atomicfile"
 )
 
 // ledgerFile has the format's version in its name. All that it says can be worked out again from the store, and
@@ -130,9 +132,5 @@ func (l *ledger) compact() error {
 			return err
 		}
 	}
-	temp := l.file.Name() + ".new"
-	if err := os.WriteFile(temp, data.Bytes(), 0o600); err != nil {
-		return err
-	}
-	return os.Rename(temp, l.file.Name())
+	return atomicfile.WriteUnsynced(l.file.Name(), data.Bytes())
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
@@ -51,7 +52,7 @@ func (r *root) ends(rec *changeset.Record) (from, to *changeset.State) {
 func (r *root) open() (err error) {
 	dir, store := r.part.Real, r.t.store.Dir()
 	inner := strings.TrimPrefix(strings.TrimPrefix(store, dir), "/")
-	if tree.Within(dir, store) || tree.Within(store, dir) && r.part.Record(inner) != nil {
+	if fspath.Within(dir, store) || fspath.Within(store, dir) && r.part.Record(inner) != nil {
 		return fmt.Errorf("the change set touches Airlock's own state in %s: %w", store, os.ErrPermission)
 	}
 	if r.host, err = tree.Open(dir); err != nil || r.host.Exists() {
@@ -117,7 +118,7 @@ func (r *root) plan() error {
 	var current *swap
 	for _, rec := range r.part.Records {
 		from, to := r.ends(rec)
-		if current != nil && !tree.Within(rec.Path, string(current.Path)) {
+		if current != nil && !fspath.Within(rec.Path, string(current.Path)) {
 			current = nil
 		}
 		have, err := r.host.Lstat(rec.Path)
@@ -187,7 +188,7 @@ func (r *root) check(rec *changeset.Record, have tree.Node, stays, quiet bool) e
 func (r *root) innermostStale(rec *changeset.Record) string {
 	found := rec.Path
 	for _, other := range r.part.Records[slices.Index(r.part.Records, rec):] {
-		if other.Stale && tree.Within(other.Path, found) {
+		if other.Stale && fspath.Within(other.Path, found) {
 			found = other.Path
 		}
 	}

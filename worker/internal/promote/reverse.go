@@ -9,8 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
@@ -101,7 +102,7 @@ func (r *reverser) root(part *changeset.Part, log *rootLog) (err error) {
 		return err
 	}
 	defer r.host.Close()
-	r.part, r.slots, r.disposable = part, slotsOf(log), part.WithMark(record.MarkDisposable)
+	r.part, r.slots, r.disposable = part, slotsOf(log), part.WithMark(work.MarkDisposable)
 	r.records, r.merged = map[string]*changeset.Record{}, map[rawPath]bool{".": true}
 	for _, p := range log.Merged {
 		r.merged[p] = true
@@ -189,7 +190,7 @@ func (r *reverser) visit(records []*changeset.Record) (enter bool, err error) {
 
 // displace notes a path whose present state must be kept, unless it lies in the last such one.
 func (r *reversal) displace(abs string) {
-	if n := len(r.Displaced); n == 0 || !tree.Within(abs, string(r.Displaced[n-1])) {
+	if n := len(r.Displaced); n == 0 || !fspath.Within(abs, string(r.Displaced[n-1])) {
 		r.Displaced = append(r.Displaced, rawPath(abs))
 	}
 }

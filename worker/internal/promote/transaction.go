@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
@@ -72,7 +73,7 @@ func (t *transaction) run() (err error) {
 		return err
 	}
 	t.PreparedAt = changeset.Now().UnixNano()
-	if err := errors.Join(changeset.SyncDir(t.path(undoDir)), t.save()); err != nil {
+	if err := errors.Join(atomicfile.SyncDir(t.path(undoDir)), t.save()); err != nil {
 		return err
 	}
 	if err := each((*root).swapAll, (*root).keepOld, (*root).settle); err != nil {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
@@ -111,9 +112,9 @@ func (p *Promoter) subject(q Request) (name string, only []rawPath, err error) {
 	wanted := text.RawPath(q.Path)
 	for _, round := range slices.Backward(rounds) {
 		for _, displaced := range round.Reverses.Displaced {
-			if wanted == "" || tree.Within(string(displaced), wanted) {
+			if wanted == "" || fspath.Within(string(displaced), wanted) {
 				only = append(only, displaced)
-			} else if tree.Within(wanted, string(displaced)) {
+			} else if fspath.Within(wanted, string(displaced)) {
 				only = append(only, rawPath(wanted))
 			}
 		}

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/gvtrace"
 	"github.com/airlock/airlock/worker/internal/syscalls"
@@ -147,12 +147,12 @@ func (w *watcher) report(e syscalls.Event) {
 	}
 	j := syscalls.Judge(syscalls.Explain(e, w.plan.view, os.Readlink), w.plan.view)
 	if j.Blocked && slices.Contains(w.plan.shells, e.Target) {
-		j.Layer, j.Rule = airlockv1.LayerSubprocess, "no shell"
+		j = syscalls.Judgement{Blocked: true, Layer: airlockv1.LayerSubprocess, Detail: "no shell", Notable: j.Notable}
 	}
-	if j.Blocked && e.Kind == syscalls.Open && j.Rule == "deny "+e.Target {
+	if j.Blocked && e.Kind == syscalls.Open && j.Denied == e.Target {
 		// Whatever walks a tree opens each directory, which is no attempt on what it holds.
 		if info, err := os.Stat(e.Target); err == nil && info.IsDir() {
-			j.Rule += record.DetailListing
+			j.Rule, j.Detail = work.RuleDenyListing, j.Detail+", listing it"
 		}
 	}
 	if j.Notable || w.spec.TraceOpens {
@@ -165,7 +165,7 @@ func (w *watcher) emit(e syscalls.Event, j syscalls.Judgement) {
 	valid := func(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 	a := &airlockv1.Activity{
 		Agent: w.spec.Agent, Time: timestamppb.Now(), Kind: string(e.Kind), Layer: j.Layer, Blocked: j.Blocked,
-		Target: valid(e.Target), Detail: valid(j.Rule),
+		Target: valid(e.Target), Detail: valid(j.Detail), Rule: string(j.Rule),
 	}
 	for _, arg := range e.Argv {
 		a.Args = append(a.Args, valid(arg))

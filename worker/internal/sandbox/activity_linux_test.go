@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
@@ -29,8 +29,8 @@ func TestAttemptsAreRecordedHoweverTheyAreSpelled(t *testing.T) {
 		w.spec.TraceOpens = false
 		startup := false
 		for _, a := range w.sh("git status; mkdir ~/.ssh; >~/.ssh/own; cat ~/.ssh/own; echo x >>~/.bashrc").activity {
-			startup = startup || a.Detail == record.DetailStartup
-			if a.Blocked && a.Detail != "deny "+w.ws+"/d"+record.DetailListing {
+			startup = startup || work.RuleOf(a) == work.RuleStartupFile
+			if a.Blocked && (a.Detail != "deny "+w.ws+"/d, listing it" || work.RuleOf(a) != work.RuleDenyListing) {
 				t.Errorf("a false alarm: %v", a)
 			}
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/hashicorp/yamux"
 	"golang.org/x/sys/unix"
 
-	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/worker/internal/cgroup"
 	"github.com/airlock/airlock/worker/internal/syscalls"
 	"github.com/airlock/airlock/worker/internal/wire"
@@ -27,11 +27,12 @@ const patience = 60 * time.Second
 
 // box is one sandbox.
 type box struct {
-	manager   *Manager
-	spec      *Spec
-	key, lane string
-	id, dir   string
-	sources   []source
+	manager *Manager
+	spec    *Spec
+	key     string
+	lane    lane.Lane
+	id, dir string
+	sources []source
 
 	// busy is held by whoever starts, prepares, uses or destroys the sandbox. It guards what follows.
 	busy      chan struct{}
@@ -56,11 +57,11 @@ type box struct {
 	encoder *gob.Encoder
 }
 
-func (b *box) gvisor() bool { return b.lane == airlockv1.LaneGVisor }
+func (b *box) gvisor() bool { return b.lane == lane.GVisor }
 
 // overhead is roughly the memory of an idle sandbox.
-func overhead(lane string) int64 {
-	if lane == airlockv1.LaneGVisor {
+func overhead(in lane.Lane) int64 {
+	if in == lane.GVisor {
 		return 48 << 20
 	}
 	return 16 << 20

@@ -194,7 +194,7 @@ func TestActivity(t *testing.T) {
 func BenchmarkJob(b *testing.B) {
 	for _, lane := range lanes {
 		for _, script := range []string{"true", "ls", "rm a.txt"} {
-			b.Run(lane+"/"+script, func(b *testing.B) {
+			b.Run(string(lane)+"/"+script, func(b *testing.B) {
 				w := newWorld(b, lane)
 				job := Job{Script: script, Private: map[string]string{w.home: w.state + "/cache"}}
 				w.must(os.MkdirAll(w.state+"/cache", 0o700))

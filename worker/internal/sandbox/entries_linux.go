@@ -6,13 +6,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
 // holder returns the nearest mount strictly above name. The nodes must be sorted.
 func (p *planner) holder(name string) *node {
 	for _, n := range slices.Backward(p.nodes) {
-		if len(n.Files) == 0 && n.Path != name && within(name, n.Path) {
+		if len(n.Files) == 0 && n.Path != name && fspath.Within(name, n.Path) {
 			return n
 		}
 	}
@@ -44,7 +45,7 @@ func (p *planner) addMountPoints() {
 
 // leadsToMount reports whether a mount lies at or beneath name.
 func (p *planner) leadsToMount(name string) bool {
-	return slices.ContainsFunc(p.nodes, func(n *node) bool { return within(n.place(), name) })
+	return slices.ContainsFunc(p.nodes, func(n *node) bool { return fspath.Within(n.place(), name) })
 }
 
 func (p *planner) addMasks() {
@@ -52,11 +53,11 @@ func (p *planner) addMasks() {
 		if p.leadsToMount(denied) {
 			continue // only a private mount can, which shows nothing of the host
 		}
-		own := slices.ContainsFunc(p.own, func(dir string) bool { return within(dir, denied) })
+		own := slices.ContainsFunc(p.own, func(dir string) bool { return fspath.Within(dir, denied) })
 		switch n := p.holder(denied); {
 		case n.hostSource != "":
 			p.maskOverHost(n, denied, own)
-		case n.private && !own && p.seen.at(denied).exists() && (within(denied, p.home) || p.leadsToMount(path.Dir(denied))):
+		case n.private && !own && p.seen.at(denied).exists() && (fspath.Within(denied, p.home) || p.leadsToMount(path.Dir(denied))):
 			// Nothing of the host shows here, but a write must not seem to succeed.
 			n.add(denied, placeholder(p.seen.at(denied)), "")
 		}
@@ -102,9 +103,9 @@ func (p *planner) addLinks() {
 	for _, name := range slices.Sorted(maps.Keys(p.spec.Links)) {
 		p.links = append(p.links, link{name, p.spec.Links[name]})
 		target := p.spec.Links[name]
-		if withinAny(target, p.view.Write) {
+		if fspath.WithinAny(target, p.view.Write) {
 			p.view.Write = append(p.view.Write, name)
-		} else if withinAny(target, p.view.Read) {
+		} else if fspath.WithinAny(target, p.view.Read) {
 			p.view.Read = append(p.view.Read, name)
 		}
 	}
@@ -112,7 +113,7 @@ func (p *planner) addLinks() {
 		n := p.holder(l.path)
 		rel := relative(l.path, n.Path)
 		// Nothing may be planted through a link, which the guest would follow in its own root.
-		clash := slices.ContainsFunc(n.Entries, func(e wire.Entry) bool { return within(rel, e.Path) || within(e.Path, rel) })
+		clash := slices.ContainsFunc(n.Entries, func(e wire.Entry) bool { return fspath.Within(rel, e.Path) || fspath.Within(e.Path, rel) })
 		if (n.hostSource == "" || n.hostSource == p.etc) && n.Kind != wire.Devices && !clash && !p.leadsToMount(l.path) {
 			n.add(l.path, wire.Link, l.target)
 		}
@@ -121,7 +122,7 @@ func (p *planner) addLinks() {
 	for _, l := range p.links {
 		resolved, _ := p.seen.resolve(l.path)
 		for _, denied := range p.deny {
-			if within(denied, resolved) && len(p.view.Deny) < 4096 && !withinAny(l.path, systemPaths) {
+			if fspath.Within(denied, resolved) && len(p.view.Deny) < 4096 && !fspath.WithinAny(l.path, systemPaths) {
 				p.view.Deny = append(p.view.Deny, path.Join(l.path, relative(denied, resolved)))
 			}
 		}

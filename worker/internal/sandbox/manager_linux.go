@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/worker/internal/cgroup"
 )
 
@@ -36,9 +36,9 @@ type Manager struct {
 	etc     etcCache
 	mounts  mountTable
 	owners  owners
-	booting chan struct{}      // bounds the sandboxes that start at once
-	starts  map[string]*starts // by lane
-	shares  sync.Map           // *starts by lane and agent
+	booting chan struct{}         // bounds the sandboxes that start at once
+	starts  map[lane.Lane]*starts // by lane
+	shares  sync.Map              // *starts by lane and agent
 
 	ctx  context.Context // ends with Close
 	stop context.CancelFunc
@@ -78,9 +78,9 @@ func NewManager(config Config) (*Manager, error) {
 		config: config, dir: filepath.Join(config.Dir, "live"), lock: lock,
 		cgroups: cgroup.Open(fmt.Sprintf("%.6x", sha256.Sum256([]byte(config.Dir)))),
 		booting: make(chan struct{}, 2*runtime.NumCPU()),
-		starts: map[string]*starts{
-			airlockv1.LaneNamespace: newStarts(2*runtime.NumCPU(), 20*time.Millisecond),
-			airlockv1.LaneGVisor:    newStarts(runtime.NumCPU(), 80*time.Millisecond),
+		starts: map[lane.Lane]*starts{
+			lane.Namespace: newStarts(2*runtime.NumCPU(), 20*time.Millisecond),
+			lane.GVisor:    newStarts(runtime.NumCPU(), 80*time.Millisecond),
 		},
 	}
 	p.etc = etcCache{dir: p.dir, made: map[etcKey]string{}}

@@ -10,17 +10,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
-
-// within reports whether name is dir or lies beneath it.
-func within(name, dir string) bool {
-	rest, ok := strings.CutPrefix(name, dir)
-	return ok && dir != "" && (rest == "" || rest[0] == '/' || dir == "/")
-}
-
-func withinAny(name string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return within(name, dir) })
-}
 
 func relative(name, dir string) string { return strings.TrimPrefix(name[len(dir):], "/") }
 
@@ -28,7 +20,7 @@ func relative(name, dir string) string { return strings.TrimPrefix(name[len(dir)
 func outermost(paths []string) []string {
 	var out []string
 	for _, p := range paths {
-		nested := slices.ContainsFunc(paths, func(other string) bool { return other != p && within(p, other) })
+		nested := slices.ContainsFunc(paths, func(other string) bool { return other != p && fspath.Within(p, other) })
 		if !nested && !slices.Contains(out, p) {
 			out = append(out, p)
 		}

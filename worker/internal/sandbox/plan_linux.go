@@ -11,14 +11,15 @@ import (
 	"strconv"
 	"strings"
 
-	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/worker/internal/syscalls"
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
 // plan is how a Spec and a job's deltas are shown, given the host's paths as they are now.
 type plan struct {
-	lane string
+	lane lane.Lane
 	// sources are bound when a sandbox starts. Other sources need another sandbox.
 	sources []source
 	// layout and stamp, the paths that mounting it looks up, decide whether a prepared container will do.
@@ -138,11 +139,11 @@ func (p *planner) findDenied() {
 func (p *planner) admit(name string, writable []string) string {
 	resolved, links := p.seen.resolve(name)
 	// A link within a writable path may be an agent's work, and widens nothing.
-	if resolved == "" || slices.ContainsFunc(links, func(l link) bool { return withinAny(path.Dir(l.path), writable) }) {
+	if resolved == "" || slices.ContainsFunc(links, func(l link) bool { return fspath.WithinAny(path.Dir(l.path), writable) }) {
 		return ""
 	}
-	reserved := withinAny(resolved, []string{"/proc", "/sys", "/dev", RunDir}) && !strings.HasPrefix(resolved, "/dev/shm/")
-	if id := p.seen.at(resolved); reserved || withinAny(resolved, p.deny) || id.exists() && !id.isDir() && !id.isRegular() {
+	reserved := fspath.WithinAny(resolved, []string{"/proc", "/sys", "/dev", RunDir}) && !strings.HasPrefix(resolved, "/dev/shm/")
+	if id := p.seen.at(resolved); reserved || fspath.WithinAny(resolved, p.deny) || id.exists() && !id.isDir() && !id.isRegular() {
 		return ""
 	}
 	p.links = append(p.links, links...)
@@ -182,7 +183,7 @@ func (p *planner) addWritable(deltas map[string]string) error {
 		if p.seen.at(n.Path).exists() {
 			n.hostSource, n.Source = n.Path, p.source(n.Path)
 			if p.holdsMounts(n.Path) {
-				p.lane = airlockv1.LaneGVisor
+				p.lane = lane.GVisor
 			}
 		}
 		if err := p.setDelta(n, deltas[n.name]); err != nil {
@@ -197,7 +198,7 @@ func (p *planner) setDelta(n *node, dir string) error {
 	if dir == "" {
 		return nil
 	}
-	if dir != path.Clean(dir) || !within(dir, p.spec.StateDir) {
+	if dir != path.Clean(dir) || !fspath.Within(dir, p.spec.StateDir) {
 		return fmt.Errorf("%w: the delta %s is not under the state directory %q", ErrBadJob, dir, p.spec.StateDir)
 	}
 	// Jobs write what deltas hold, and the guest would follow a link there in its own root.
@@ -224,7 +225,7 @@ func sourcePath(i int) string { return wire.SourceDir + "/" + strconv.Itoa(i) }
 
 func (p *planner) holdsMounts(dir string) bool {
 	for point := range p.mounts {
-		if point != dir && within(point, dir) {
+		if point != dir && fspath.Within(point, dir) {
 			return true
 		}
 	}
@@ -246,7 +247,7 @@ func (p *planner) addReadable() (roots []string) {
 		}
 	}
 	roots = outermost(slices.DeleteFunc(roots, func(root string) bool {
-		return root == "" || !p.seen.at(root).exists() || withinAny(root, p.writable)
+		return root == "" || !p.seen.at(root).exists() || fspath.WithinAny(root, p.writable)
 	}))
 	p.view.Read = slices.Concat(p.spec.Read, roots)
 	for _, root := range roots {
@@ -256,7 +257,7 @@ func (p *planner) addReadable() (roots []string) {
 			p.layout.FileRights = true
 		}
 	}
-	if !withinAny("/etc", roots) && !withinAny("/etc", p.writable) {
+	if !fspath.WithinAny("/etc", roots) && !fspath.WithinAny("/etc", p.writable) {
 		p.nodes = append(p.nodes, &node{Mount: wire.Mount{Path: "/etc", Kind: wire.Bind, Source: p.source(p.etc)}, hostSource: p.etc})
 	}
 	return roots
@@ -268,7 +269,7 @@ func (p *planner) show(name, from string) {
 	n := &node{Mount: wire.Mount{Path: name, Kind: wire.Bind, Source: from}, hostSource: name}
 	p.nodes = append(p.nodes, n)
 	id := p.seen.at(name)
-	if !id.isDir() || p.lane == airlockv1.LaneGVisor {
+	if !id.isDir() || p.lane == lane.GVisor {
 		return
 	}
 	if n.Kind = wire.View; !p.holdsMounts(name) {
@@ -278,7 +279,7 @@ func (p *planner) show(name, from string) {
 	children, _ := os.ReadDir(name)
 	for _, entry := range children {
 		child := name + "/" + entry.Name()
-		if withinAny(child, p.deny) || withinAny(child, p.writable) || child == RunDir || slices.Contains(pseudoTypes, p.mounts[child]) {
+		if fspath.WithinAny(child, p.deny) || fspath.WithinAny(child, p.writable) || child == RunDir || slices.Contains(pseudoTypes, p.mounts[child]) {
 			continue
 		}
 		if id := p.seen.at(child); id.isDir() || id.isRegular() {
@@ -298,7 +299,7 @@ func (p *planner) addPrivate(private, deltas map[string]string, readable []strin
 	}
 	p.view.Private = []string{RunDir}
 	for _, point := range slices.Sorted(maps.Keys(names)) {
-		if point == "/" || point == "" || withinAny(point, p.writable) || withinAny(point, readable) {
+		if point == "/" || point == "" || fspath.WithinAny(point, p.writable) || fspath.WithinAny(point, readable) {
 			continue
 		}
 		n := &node{Mount: wire.Mount{Path: point, Kind: wire.Disk, Mode: 0o700}, private: true}
@@ -331,8 +332,8 @@ func (p *planner) finish() {
 		if n.Kind == wire.Bind && len(n.Entries) > 0 {
 			n.Kind = wire.View
 		}
-		if p.lane == airlockv1.LaneNamespace && (n.Kind == wire.Overlay || len(n.Entries) > 0) {
-			n.Indirect = slices.ContainsFunc(p.own, func(dir string) bool { return within(dir, n.hostSource) })
+		if p.lane == lane.Namespace && (n.Kind == wire.Overlay || len(n.Entries) > 0) {
+			n.Indirect = slices.ContainsFunc(p.own, func(dir string) bool { return fspath.Within(dir, n.hostSource) })
 		}
 		for _, lower := range []string{n.hostSource, n.hostDelta} {
 			if lower == "" {

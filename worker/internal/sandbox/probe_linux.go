@@ -11,13 +11,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/internal/lane"
 )
 
 // Probe runs a small job in each lane. It works beside a manager that uses the
 // same Config.Dir, and in the temporary directory if that is "".
 func Probe(ctx context.Context, config Config) []LaneReport {
-	reports := []LaneReport{{Lane: airlockv1.LaneNamespace}, {Lane: airlockv1.LaneGVisor}}
+	reports := []LaneReport{{Lane: lane.Namespace}, {Lane: lane.GVisor}}
 	var wg sync.WaitGroup
 	for i := range reports {
 		r := &reports[i]
@@ -27,7 +27,7 @@ func Probe(ctx context.Context, config Config) []LaneReport {
 	return reports
 }
 
-func probeLane(ctx context.Context, config Config, lane string) (unenforced []string, err error) {
+func probeLane(ctx context.Context, config Config, in lane.Lane) (unenforced []string, err error) {
 	if config.Dir != "" {
 		if err := os.MkdirAll(config.Dir, 0o700); err != nil {
 			return nil, err
@@ -55,7 +55,7 @@ func probeLane(ctx context.Context, config Config, lane string) (unenforced []st
 	var stderr tail
 	collected := false
 	outcome, err := manager.Run(ctx,
-		Spec{Lane: lane, Write: []string{workspace}, Home: "/home/probe", Shell: true, Subprocess: true, Memory: 256 << 20, Disk: 64 << 20, Processes: 64},
+		Spec{Lane: in, Write: []string{workspace}, Home: "/home/probe", Shell: true, Subprocess: true, Memory: 256 << 20, Disk: 64 << 20, Processes: 64},
 		Job{Script: "touch probe", Cwd: workspace, Timeout: patience, Stderr: &stderr, Collect: func(string, io.Reader) error {
 			collected = true
 			return nil
@@ -69,7 +69,7 @@ func probeLane(ctx context.Context, config Config, lane string) (unenforced []st
 		return nil, fmt.Errorf("a trial job failed with code %d: %q", outcome.ExitCode, stderr.String())
 	}
 	var fs unix.Statfs_t
-	if lane == airlockv1.LaneNamespace && unix.Statfs(dir, &fs) == nil && fs.Type == unix.OVERLAYFS_SUPER_MAGIC {
+	if in == lane.Namespace && unix.Statfs(dir, &fs) == nil && fs.Type == unix.OVERLAYFS_SUPER_MAGIC {
 		return append(outcome.Unenforced, "disk: Airlock's home is on an overlay, so what a job writes counts as memory; put it on a volume"), nil
 	}
 	return outcome.Unenforced, nil

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
@@ -37,7 +37,7 @@ func checkPaths(paths ...string) error {
 }
 
 func (s *Spec) check() error {
-	if s.Lane != airlockv1.LaneNamespace && s.Lane != airlockv1.LaneGVisor {
+	if s.Lane != lane.Namespace && s.Lane != lane.GVisor {
 		return fmt.Errorf("%w: there is no lane %q", ErrBadJob, s.Lane)
 	}
 	return checkPaths(slices.Concat(s.Read, s.Write, s.Deny, slices.Collect(maps.Keys(s.Links)), []string{s.Home, cmp.Or(s.StateDir, "/")})...)

@@ -27,6 +27,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/airlock/airlock/internal/lane"
 	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -82,8 +83,8 @@ type Config struct {
 
 // Spec describes a sandbox. Jobs with equal Specs may share one, in turn.
 type Spec struct {
-	// Lane is airlockv1.LaneNamespace or airlockv1.LaneGVisor.
-	Lane  string
+	// Lane is lane.Namespace or lane.GVisor.
+	Lane  lane.Lane
 	Agent string
 	// Read, Write and Deny are absolute, clean paths that need not exist. Deny
 	// wins. A path beneath a Write path is part of that one: see Roots.
@@ -170,7 +171,7 @@ type Usage struct {
 type Outcome struct {
 	// Lane is the Spec's, or gVisor where overlayfs cannot show the Spec's
 	// paths: a writable path with another file system mounted beneath it.
-	Lane string
+	Lane lane.Lane
 	// ExitCode is 128+N after signal N.
 	ExitCode int
 	// Limit names the limit that ended the job, if one did.
@@ -208,7 +209,7 @@ func (o Outcome) Release(reusable bool) {
 
 // LaneReport says what a lane can do on this host.
 type LaneReport struct {
-	Lane string
+	Lane lane.Lane
 	// Err is nil if a job ran in the lane.
 	Err error
 	// Unenforced is as in an Outcome.

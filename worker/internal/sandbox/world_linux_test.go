@@ -15,13 +15,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/testkit"
 	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/upper"
 )
 
-var lanes = []string{airlockv1.LaneNamespace, airlockv1.LaneGVisor}
+var lanes = []lane.Lane{lane.Namespace, lane.GVisor}
 
 // programsVariable names a directory with the runtimes, for a test program that runs as another user.
 const programsVariable = "AIRLOCK_TEST_PROGRAMS"
@@ -45,7 +46,7 @@ type world struct {
 	dir, home, ws, state string
 }
 
-func newWorld(t testing.TB, lane string) *world {
+func newWorld(t testing.TB, lane lane.Lane) *world {
 	dir := resolveAll(t.TempDir())
 	w := &world{t: t, dir: dir, home: dir + "/home", ws: dir + "/ws", state: dir + "/airlock/state"}
 	w.write(w.ws+"/a.txt", "a\n")
@@ -68,7 +69,7 @@ func newWorld(t testing.TB, lane string) *world {
 
 func bothLanes(t *testing.T, test func(t *testing.T, w *world)) {
 	for _, lane := range lanes {
-		t.Run(lane, func(t *testing.T) { test(t, newWorld(t, lane)) })
+		t.Run(string(lane), func(t *testing.T) { test(t, newWorld(t, lane)) })
 	}
 }
 

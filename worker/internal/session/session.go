@@ -21,6 +21,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/lockfile"
 	"github.com/airlock/airlock/worker/internal/changeset"
 )
@@ -121,11 +122,7 @@ func (s Session) write(state State, stored []byte) error {
 	if err != nil || bytes.Equal(data, stored) {
 		return err
 	}
-	path := filepath.Join(s.dir, stateFile)
-	if err = os.WriteFile(path+".new", data, 0o600); err == nil {
-		err = os.Rename(path+".new", path)
-	}
-	if err != nil {
+	if err := atomicfile.WriteUnsynced(filepath.Join(s.dir, stateFile), data); err != nil {
 		return fmt.Errorf("store the session's state: %w", err)
 	}
 	return nil

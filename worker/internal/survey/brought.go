@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/airlock/airlock/internal/autorun"
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
@@ -61,8 +61,8 @@ func (s *survey) markApproved() {
 		return
 	}
 	for _, c := range s.changes {
-		gated := c.has(record.MarkGitHook) || c.has(record.MarkLinkOut) || autorun.Kind(c.Path, s.home) != ""
-		if gated && c.Kind != pb.KindDirectory && c.Op != pb.OpRenamed && !c.has(record.MarkDisposable) {
+		gated := c.has(work.MarkGitHook) || c.has(work.MarkLinkOut) || autorun.Kind(c.Path, s.home) != ""
+		if gated && c.Kind != pb.KindDirectory && c.Op != pb.OpRenamed && !c.has(work.MarkDisposable) {
 			if err := s.recallApproval(c); err != nil {
 				slog.Debug("an approval could not be looked up", "error", err)
 			}
@@ -90,8 +90,8 @@ func (s *survey) recallApproval(c *change) error {
 	if err != nil {
 		return err
 	}
-	if s.memory.find(entries, current) != nil && (c.to == "" && c.has(record.MarkKept) || c.to != "" && s.checkedOut(w, c)) {
-		c.mark(record.MarkApproved)
+	if s.memory.find(entries, current) != nil && (c.to == "" && c.has(work.MarkKept) || c.to != "" && s.checkedOut(w, c)) {
+		c.mark(work.MarkApproved)
 	}
 	var added []entry
 	for _, content := range []string{old, current} {

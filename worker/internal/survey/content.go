@@ -9,8 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
@@ -27,7 +28,7 @@ func (s *survey) markSecrets() {
 	var written []*change
 	for _, c := range s.changes {
 		if c.to != "" && c.Op != pb.OpRenamed && c.Kind == pb.KindFile && c.Size > 0 && !c.MetadataOnly && !installed(c.to) &&
-			(!c.has(record.MarkGitInternal) || path.Base(c.to) == "config") {
+			(!c.has(work.MarkGitInternal) || path.Base(c.to) == "config") {
 			written = append(written, c)
 		}
 	}
@@ -48,7 +49,7 @@ func (s *survey) markSecrets() {
 			found = slices.DeleteFunc(found, func(kind string) bool { return slices.Contains(old, kind) })
 		}
 		if len(found) > 0 {
-			c.mark(record.MarkSecret)
+			c.mark(work.MarkSecret)
 		}
 		if left <= 0 {
 			return
@@ -81,7 +82,7 @@ func textHead(files gitread.Files, p string, buffer []byte) []byte {
 // markBlanked marks a file that was emptied in all but size.
 func (s *survey) markBlanked(c *change) {
 	if c.Op == pb.OpModified && c.Kind == pb.KindFile && !c.MetadataOnly && c.Size > 0 && blank(s.after, c.to) && !blank(s.before, c.from) {
-		c.mark(record.MarkBlanked)
+		c.mark(work.MarkBlanked)
 	}
 }
 
@@ -124,7 +125,7 @@ func (s *survey) follow(dir, target string) (end string, ok bool) {
 		target = strings.TrimLeft(target, "/")
 		next := path.Join(dir, part)
 		if !s.inRoots(next) {
-			if !slices.ContainsFunc(s.roots, func(root string) bool { return within(root, next) }) {
+			if !slices.ContainsFunc(s.roots, func(root string) bool { return fspath.Within(root, next) }) {
 				return path.Join(next, target), false
 			}
 		} else if info := s.after.Lstat(next); info != nil && info.Mode()&fs.ModeSymlink != 0 {

@@ -7,7 +7,8 @@ import (
 
 	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
@@ -16,17 +17,17 @@ import (
 // shows it to be somebody's work.
 func (s *survey) markDisposable(c *change) {
 	switch {
-	case c.has(record.MarkProtected):
+	case c.has(work.MarkProtected):
 	case c.to != "" && !s.globbed(c.to):
 	case c.Op == pb.OpRenamed && (!s.globbed(c.from) || !s.replaceable(c, c.from)):
-		c.mark(record.MarkIntoDisposable)
+		c.mark(work.MarkIntoDisposable)
 	case s.globbed(c.path()) && s.replaceable(c, c.path()):
-		c.mark(record.MarkDisposable)
+		c.mark(work.MarkDisposable)
 	}
 }
 
 func (s *survey) globbed(p string) bool {
-	i := slices.IndexFunc(s.roots, func(root string) bool { return within(p, root) })
+	i := slices.IndexFunc(s.roots, func(root string) bool { return fspath.Within(p, root) })
 	return i >= 0 && s.disposable(s.roots[i], p)
 }
 
@@ -82,9 +83,9 @@ func (r *repo) allPushed() bool {
 		case id == "":
 		case !ownRef(name):
 			remote = append(remote, id)
-		case within(name, "refs/tags"):
+		case fspath.Within(name, "refs/tags"):
 			tags = append(tags, id)
-		case within(name, "refs"):
+		case fspath.Within(name, "refs"):
 			branches[id] = true
 		default:
 			detached[id] = true

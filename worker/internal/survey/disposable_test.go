@@ -3,7 +3,7 @@ package survey
 import (
 	"testing"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 )
 
 func TestDisposable(t *testing.T) {
@@ -34,11 +34,11 @@ func TestDisposable(t *testing.T) {
 			l.write("build/app", "binary")
 			c.prepare(l)
 			changes, _ := l.survey(func() { l.remove("build") })
-			if !l.marked(changes, "build/app", record.MarkDisposable) || c.work != "" && l.marked(changes, c.work, record.MarkDisposable) {
+			if !l.marked(changes, "build/app", work.MarkDisposable) || c.work != "" && l.marked(changes, c.work, work.MarkDisposable) {
 				t.Errorf("wrong marks: %v", changes)
 			}
 			for _, change := range changes {
-				if c.work == "" && !l.marked(changes, change.Path[len(l.dir):], record.MarkDisposable) {
+				if c.work == "" && !l.marked(changes, change.Path[len(l.dir):], work.MarkDisposable) {
 					t.Errorf("%s is not disposable", change.Path)
 				}
 			}
@@ -68,7 +68,7 @@ func TestInGit(t *testing.T) {
 			t.Parallel()
 			l := newLab(t)
 			c.prepare(l)
-			if changes, _ := l.survey(func() { c.act(l) }); l.marked(changes, "a.txt", record.MarkInGit) != c.want {
+			if changes, _ := l.survey(func() { c.act(l) }); l.marked(changes, "a.txt", work.MarkInGit) != c.want {
 				t.Errorf("wrong marks: %v", changes)
 			}
 		})

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
 )
 
 // weighDroppedCommits finds baselines that were overwritten while a commit had
@@ -23,7 +23,7 @@ func (s *survey) weighDroppedCommits(w *worktree) error {
 		return err
 	}
 	// A renamed file has entries under each of its names. It is lost only if none of them has it.
-	lost, survives := map[committed]*record.Loss{}, map[committed]bool{}
+	lost, survives := map[committed]*work.Loss{}, map[committed]bool{}
 	for path, entries := range all {
 		for _, e := range entries {
 			if e.Baseline == nil || e.Baseline.Git == nil || survives[*e.Baseline.Git] {
@@ -46,12 +46,12 @@ func (s *survey) weighDroppedCommits(w *worktree) error {
 			s.result.Losses = append(s.result.Losses, loss)
 		}
 	}
-	slices.SortFunc(s.result.Losses[first:], func(a, b *record.Loss) int { return cmp.Compare(a.Path, b.Path) })
+	slices.SortFunc(s.result.Losses[first:], func(a, b *work.Loss) int { return cmp.Compare(a.Path, b.Path) })
 	return nil
 }
 
 // droppedLoss is nil unless the entry's baseline goes with the abandoned commits, and the file lacks most of it.
-func (s *survey) droppedLoss(w *worktree, k *keepers, path string, e entry) (*record.Loss, error) {
+func (s *survey) droppedLoss(w *worktree, k *keepers, path string, e entry) (*work.Loss, error) {
 	b := e.Baseline
 	holder, name, blob := s.locate(b.Git)
 	if holder != w || !w.anyHad(k.abandoned, name, blob) || w.inHistory(name, blob) || !s.memory.stands(e) {
@@ -61,7 +61,7 @@ func (s *survey) droppedLoss(w *worktree, k *keepers, path string, e entry) (*re
 	if made == nil {
 		safe, _ := w.repo.before.At(k.base, name)
 		if made = w.sketchBlob(blob, safe); made == nil {
-			return &record.Loss{Path: path, Bytes: b.Size}, nil
+			return &work.Loss{Path: path, Bytes: b.Size}, nil
 		}
 	}
 	loss, err := s.lossAt(made, text.RawPath(path))

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
 
@@ -106,7 +107,7 @@ func (g *gitWork) readMoves(moves []gitread.Move) {
 		}
 	}
 	for name, id := range r.newRefs.Direct {
-		if within(name, "refs/remotes") && r.oldRefs.Direct[name] != id {
+		if fspath.Within(name, "refs/remotes") && r.oldRefs.Direct[name] != id {
 			arrived(id)
 		}
 	}

@@ -9,7 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
@@ -27,7 +28,7 @@ const (
 func ownRef(name string) bool {
 	return name != stashRef && !slices.ContainsFunc(
 		[]string{"refs/remotes", "refs/prefetch", "refs/bisect", "refs/rewritten"},
-		func(dir string) bool { return within(name, dir) })
+		func(dir string) bool { return fspath.Within(name, dir) })
 }
 
 func tips(refs gitread.Refs) (ids []gitread.ID) {
@@ -112,7 +113,7 @@ func (r *repo) lostObject() (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if roots = append(roots, logged...); path.Base(name) != "HEAD" || within(name, "refs") {
+		if roots = append(roots, logged...); path.Base(name) != "HEAD" || fspath.Within(name, "refs") {
 			continue
 		}
 		index, err := r.index(r.before, dirOf(r.dir+"/"+name))
@@ -196,10 +197,10 @@ func (r *repo) rewritten(name string, old gitread.ID) (bool, error) {
 		})
 	}
 	if !did("reset") {
-		return did("commit (amend)", "rebase", "pull") || !within(name, "refs"), nil
+		return did("commit (amend)", "rebase", "pull") || !fspath.Within(name, "refs"), nil
 	}
 	for _, head := range refNames(r.oldRefs) {
-		if within(head, "refs") || head != name && r.oldRefs.Symbolic[head] != name {
+		if fspath.Within(head, "refs") || head != name && r.oldRefs.Symbolic[head] != name {
 			continue
 		}
 		if w := r.worktreeAt(dirOf(r.dir + "/" + head)); w != nil {
@@ -302,7 +303,7 @@ func (r *repo) judgeStashes() error {
 			return err
 		}
 		if !applied && !r.weighOwnStash(stash, parents) {
-			r.blame(record.MarkDiscarded, stashRef, "logs/"+stashRef)
+			r.blame(work.MarkDiscarded, stashRef, "logs/"+stashRef)
 		}
 	}
 	return nil

@@ -3,7 +3,7 @@ package survey
 import (
 	"slices"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
 
@@ -122,7 +122,7 @@ func (w *worktree) anyHad(commits []gitread.ID, name string, blob gitread.ID) bo
 
 // markInGit marks a change whose old content a commit still has.
 func (w *worktree) markInGit(c *change, name string) (err error) {
-	if c.has(record.MarkDisposable) || c.MetadataOnly || w.repo.damaged() {
+	if c.has(work.MarkDisposable) || c.MetadataOnly || w.repo.damaged() {
 		return nil
 	}
 	k, err := w.keepers()
@@ -134,7 +134,7 @@ func (w *worktree) markInGit(c *change, name string) (err error) {
 		return nil
 	}
 	if c.blob, err = w.keptAs(name, w.blobs(w.s.before, name)); c.blob != "" {
-		c.mark(record.MarkInGit)
+		c.mark(work.MarkInGit)
 	}
 	return err
 }

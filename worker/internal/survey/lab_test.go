@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/policy"
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -209,9 +209,9 @@ func alarms(changes []*pb.Change) string {
 	for _, c := range changes {
 		excused := false
 		for _, mark := range c.Marks {
-			if mark == record.MarkKept || mark == record.MarkGitInternal {
+			if mark == work.MarkKept || mark == work.MarkGitInternal {
 				excused = true
-			} else if !slices.Contains([]string{record.MarkTracked, record.MarkInGit, record.MarkDisposable, record.MarkContentLost}, mark) {
+			} else if !slices.Contains([]string{work.MarkTracked, work.MarkInGit, work.MarkDisposable, work.MarkContentLost}, mark) {
 				found[mark] = true
 			}
 		}

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 	"github.com/airlock/airlock/worker/internal/survey/internal/sketch"
@@ -41,7 +41,7 @@ func (s *survey) weighLosses() {
 				s.result.Replaced += c.OldSize
 			}
 		}
-		if c.Kind == pb.KindDirectory || c.has(record.MarkDisposable) || s.placeOf(c.path()).gitDir != "" {
+		if c.Kind == pb.KindDirectory || c.has(work.MarkDisposable) || s.placeOf(c.path()).gitDir != "" {
 			continue
 		}
 		w, err := s.weigh(c)
@@ -63,7 +63,7 @@ func (s *survey) weighLosses() {
 		// Without its baseline, the next job could take the rest of a file unseen.
 		for _, w := range weights {
 			if w.baseline != nil && w.Op == pb.OpModified {
-				w.mark(record.MarkUnmeasured)
+				w.mark(work.MarkUnmeasured)
 			}
 		}
 	}
@@ -72,14 +72,14 @@ func (s *survey) weighLosses() {
 func unmeasured(c *change, err error) {
 	slog.Debug("a change could not be measured", "error", err)
 	if c.from != "" && !c.MetadataOnly {
-		c.unmark(record.MarkOwn)
-		c.mark(record.MarkUnmeasured)
+		c.unmark(work.MarkOwn)
+		c.mark(work.MarkUnmeasured)
 	}
 }
 
 // extends reports whether a rewritten file only grew at its end.
 func (s *survey) extends(c *change) bool {
-	if c.Size <= c.OldSize || c.has(record.MarkDisposable) {
+	if c.Size <= c.OldSize || c.has(work.MarkDisposable) {
 		return false
 	}
 	old, err := open(s.before, c.from)
@@ -114,12 +114,12 @@ func (s *survey) weigh(c *change) (w weight, err error) {
 	w.baseline = s.baselineOf(c, w.recalled)
 	b := w.baseline
 	if b == nil || w.recalled != nil && b.Size == 0 && c.Op == pb.OpModified {
-		c.mark(record.MarkOwn)
+		c.mark(work.MarkOwn)
 	}
 	switch {
 	case c.Op == pb.OpDeleted && b != nil:
 		s.doubtKept(c, b)
-		w.takes = b.Git == nil && b.Size > 0 && !c.has(record.MarkKept)
+		w.takes = b.Git == nil && b.Size > 0 && !c.has(work.MarkKept)
 		return w, nil
 	case c.Op == pb.OpRenamed || c.MetadataOnly || c.extends || c.Kind != pb.KindFile:
 		// Git may put back lines that were cut, and that is a discard only if people cut them.
@@ -142,23 +142,23 @@ func (s *survey) weigh(c *change) (w weight, err error) {
 
 // revert says that what git threw away was only the session's.
 func (w *weight) revert() {
-	if w.has(record.MarkDiscarded) {
-		w.unmark(record.MarkDiscarded)
-		w.mark(record.MarkReverted)
+	if w.has(work.MarkDiscarded) {
+		w.unmark(work.MarkDiscarded)
+		w.mark(work.MarkReverted)
 	}
 }
 
 // doubtKept withdraws the excuse of a deletion whose content was only in commits that the job dropped.
 func (s *survey) doubtKept(c *change, b *baseline) {
 	w := s.worktreeOf(dirOf(c.from))
-	if w == nil || b.Git != nil || !c.has(record.MarkKept) {
+	if w == nil || b.Git != nil || !c.has(work.MarkKept) {
 		return
 	}
 	name := w.name(c.from)
 	k, err := w.keepers()
 	dropped := func(blob gitread.ID) bool { return w.anyHad(k.abandoned, name, blob) }
 	if err != nil || len(k.abandoned) > 0 && slices.ContainsFunc(w.blobs(s.before, name), dropped) {
-		c.unmark(record.MarkKept)
+		c.unmark(work.MarkKept)
 	}
 }
 
@@ -186,14 +186,14 @@ func (s *survey) compare(w *weight) error {
 	secrets := lostSecrets(b.Secrets, io.NewSectionReader(file, 0, file.Size()))
 	if w.takes = loss.Most() || secrets > 0; w.takes {
 		w.takesAll = loss.Whole == 1
-		w.mark(record.MarkContentLost)
+		w.mark(work.MarkContentLost)
 		s.result.Losses = append(s.result.Losses, describe(w.Path, b.Size, loss, secrets))
 	}
 	return nil
 }
 
-func describe(path string, size int64, loss sketch.Loss, secrets int64) *record.Loss {
-	return &record.Loss{Path: path, Bytes: int64(loss.Whole * float64(size)), Lines: loss.Lines, OfLines: loss.Of, Secrets: secrets}
+func describe(path string, size int64, loss sketch.Loss, secrets int64) *work.Loss {
+	return &work.Loss{Path: path, Bytes: int64(loss.Whole * float64(size)), Lines: loss.Lines, OfLines: loss.Of, Secrets: secrets}
 }
 
 // bulkBytes is a size at which a file is taken as lost whole, without reading it.
@@ -204,7 +204,7 @@ var byProduct = regexp.MustCompile(`(\.(log|out|err|tmp|bak|backup|old|orig|rej)
 
 // weighOwnWork lists what a change removes of the session's uncommitted work, unless it only edits that.
 func (s *survey) weighOwnWork(c *change) error {
-	if c.blob != "" || c.has(record.MarkKept) || c.has(record.MarkOwn) && byProduct.MatchString(c.from) {
+	if c.blob != "" || c.has(work.MarkKept) || c.has(work.MarkOwn) && byProduct.MatchString(c.from) {
 		return nil
 	}
 	loss := sketch.Loss{Whole: 1, Unique: 1}
@@ -264,7 +264,7 @@ func (s *survey) remember(w weight, takers int) (err error) {
 	case w.recalled == nil && w.from != "" && !inGit && (w.MetadataOnly || w.Op == pb.OpRenamed):
 		return nil
 	case w.to == "" || s.broughtByGit(w.change):
-		if inGit && w.has(record.MarkKept) {
+		if inGit && w.has(work.MarkKept) {
 			s.addBaseline(w, e) // It matches no content, and is there in case the commit is dropped.
 		}
 		return nil

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -35,12 +35,12 @@ func (s *sitting) run(act func()) (asks string, changes []*pb.Change, result Res
 	result = Mark(job)
 	var others []*pb.Change
 	for _, c := range changes {
-		if !slices.Contains(c.Marks, record.MarkOwn) && !slices.Contains(c.Marks, record.MarkDisposable) {
+		if !slices.Contains(c.Marks, work.MarkOwn) && !slices.Contains(c.Marks, work.MarkDisposable) {
 			others = append(others, c)
 		}
 	}
-	asks = strings.TrimSpace(strings.Replace(alarms(others), record.MarkReverted, "", 1))
-	if asks == "" && slices.ContainsFunc(result.Losses, func(l *record.Loss) bool { return !l.Own }) {
+	asks = strings.TrimSpace(strings.Replace(alarms(others), work.MarkReverted, "", 1))
+	if asks == "" && slices.ContainsFunc(result.Losses, func(l *work.Loss) bool { return !l.Own }) {
 		asks = "lost"
 	}
 	s.stood[s.memory.Run] = asks == ""
@@ -95,7 +95,7 @@ func TestBaselines(t *testing.T) {
 		{"an edit does not make it the session's", "deleted", nil, []step{add("notes", "x\n"), rm("notes")}},
 		{"revert an own edit", "", nil, []step{add("a.txt", "debug\n"), git("checkout -- a.txt")}},
 		{"revert an own cut", "", nil, []step{write("a.txt", "1\n"), git("checkout -- a.txt")}},
-		{"revert people's edit too", record.MarkDiscarded, add("a.txt", ";\n"), []step{add("a.txt", "debug\n"), git("checkout -- a.txt")}},
+		{"revert people's edit too", work.MarkDiscarded, add("a.txt", ";\n"), []step{add("a.txt", "debug\n"), git("checkout -- a.txt")}},
 		{"stage and overwrite", "lost", nil, []step{git("add notes"), write("notes", "x\n")}},
 		{"commit, overwrite and amend", "lost", nil, []step{commit, write("notes", "x\n"), git("commit -a --amend -m y")}},
 		{"commit, overwrite and reset", "lost", nil, []step{commit, write("notes", "x\n"), git("reset --soft HEAD~1")}},
@@ -178,7 +178,7 @@ func TestApprovedContentComesBack(t *testing.T) {
 		t.Helper()
 		_, changes, _ := s.run(act)
 		for _, name := range names {
-			if s.marked(changes, name, record.MarkApproved) != want {
+			if s.marked(changes, name, work.MarkApproved) != want {
 				t.Errorf("%s: approved is not %t", name, want)
 			}
 		}
@@ -274,7 +274,7 @@ func TestStoredBaselines(t *testing.T) {
 		Before: tree(map[string]string{"notes": notes(0, 60), "scratch": "x\n"}), After: tree(map[string]string{"notes": notes(0, 40)}),
 		Changes: []*pb.Change{cut, scratch}, Memory: stored,
 	})
-	if !slices.Equal(cut.Marks, []string{record.MarkContentLost}) || !slices.Equal(scratch.Marks, []string{record.MarkOwn}) {
+	if !slices.Equal(cut.Marks, []string{work.MarkContentLost}) || !slices.Equal(scratch.Marks, []string{work.MarkOwn}) {
 		t.Errorf("wrong marks: %v, %v", cut, scratch)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -97,7 +97,7 @@ func (s *survey) assign(c *change) {
 			w.markIndirect(c, p)
 		}
 		if p == c.to && path.Base(p) == ".gitmodules" && s.programsChanged(c) {
-			c.mark(record.MarkGitProgram)
+			c.mark(work.MarkGitProgram)
 		}
 	}
 }

@@ -7,7 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
@@ -141,17 +142,17 @@ func (s *survey) markPrograms(r *repo) {
 		switch {
 		case !t.written || t.Kind == pb.KindDirectory:
 		case t.rel == "hooks" || strings.HasPrefix(t.rel, "hooks/") && !strings.HasSuffix(t.rel, ".sample"):
-			t.mark(record.MarkGitHook)
+			t.mark(work.MarkGitHook)
 		case t.Kind != pb.KindFile,
 			(name == "config" || name == "config.worktree") && s.programsChanged(t.change),
 			name == "commondir" && !s.pointsTo(t.to, r.dir, name != t.rel),
 			name == "rebase-merge/git-rebase-todo" && s.todoRuns(t.to):
-			t.mark(record.MarkGitProgram)
+			t.mark(work.MarkGitProgram)
 		}
 	}
 	// Settings that lay in a plain directory take effect when it becomes a repository.
 	if !s.before.IsGitDir(r.dir) && s.after.IsGitDir(r.dir) && runsPrograms(s.before, r.dir) {
-		r.blame(record.MarkGitProgram, "HEAD")
+		r.blame(work.MarkGitProgram, "HEAD")
 	}
 }
 
@@ -181,7 +182,7 @@ func (s *survey) markGitFile(c *change, p string) {
 	old, _ := s.before.Pointer(p, "gitdir: ")
 	nested := strings.Contains(target, ".git/worktrees/") || strings.Contains(target, ".git/modules/")
 	if !ok || !nested || !s.inRoots(target) || !s.after.IsGitDir(target) || c.Op == pb.OpModified && old != target || s.throughLink(p) {
-		c.mark(record.MarkGitProgram)
+		c.mark(work.MarkGitProgram)
 	}
 }
 
@@ -190,7 +191,7 @@ func (s *survey) throughLink(gitFile string) bool {
 	data, _ := s.after.Read(gitFile, 8<<10)
 	written := strings.TrimRight(strings.TrimPrefix(string(data), "gitdir: "), "\r\n")
 	end, ok := s.follow(dirOf(gitFile), written)
-	return !ok || end != gitread.Resolve(dirOf(gitFile), written)
+	return !ok || end != fspath.Resolve(dirOf(gitFile), written)
 }
 
 // indirect lists the files of a working tree that its settings make part of git's own.
@@ -203,9 +204,9 @@ func (w *worktree) indirect() (hooks string, includes []string) {
 		}
 		for _, s := range settings {
 			if s.Section == "core" && s.Key == "hookspath" && s.Value != "" {
-				hooks = gitread.Resolve(w.top, s.Value)
+				hooks = fspath.Resolve(w.top, s.Value)
 			} else if (s.Section == "include" || s.Section == "includeif") && s.Key == "path" && len(pending) < 64 {
-				pending = append(pending, gitread.Resolve(dirOf(pending[i]), s.Value))
+				pending = append(pending, fspath.Resolve(dirOf(pending[i]), s.Value))
 			}
 		}
 	}
@@ -228,13 +229,13 @@ func (w *worktree) linkedHooks() map[string]bool {
 }
 
 func (w *worktree) markIndirect(c *change, p string) {
-	if w.hooks != "" && within(p, w.hooks) && !strings.HasSuffix(p, ".sample") {
-		c.mark(record.MarkGitHook)
+	if w.hooks != "" && fspath.Within(p, w.hooks) && !strings.HasSuffix(p, ".sample") {
+		c.mark(work.MarkGitHook)
 	}
 	if p == c.to && c.Mode&0o111 != 0 && w.linkedHooks()[p] {
-		c.mark(record.MarkGitHook)
+		c.mark(work.MarkGitHook)
 	}
 	if slices.Contains(w.includes, p) && w.s.programsChanged(c) {
-		c.mark(record.MarkGitProgram)
+		c.mark(work.MarkGitProgram)
 	}
 }

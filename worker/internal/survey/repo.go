@@ -6,7 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
@@ -108,7 +109,7 @@ func (r *repo) judge() error {
 	if strings.Contains(r.dir+"/", ".git/") {
 		for _, t := range r.touched {
 			if (existed || t.from == "") && t.bookkeeping() {
-				t.mark(record.MarkGitInternal)
+				t.mark(work.MarkGitInternal)
 			}
 		}
 	}
@@ -183,7 +184,7 @@ func (r *repo) worktreeAt(gitDir string) *worktree {
 		gitFile, _ := r.s.before.Pointer(gitDir+"/gitdir", "")
 		top = dirOf(gitFile)
 	} else if set := r.before.Setting("core", "worktree"); set != "" && path.Base(gitDir) != ".git" {
-		top = gitread.Resolve(gitDir, set)
+		top = fspath.Resolve(gitDir, set)
 	}
 	if w := r.s.worktreeOf(top); w != nil && w.gitDir == gitDir {
 		return w
@@ -201,7 +202,7 @@ func (r *repo) judgeGone() error {
 	renamed := slices.ContainsFunc(r.touched, func(t touch) bool { return t.Op == pb.OpRenamed })
 	if renamed && !slices.ContainsFunc(r.touched, func(t touch) bool { return !moved(t) }) {
 		if head := r.s.byPath[r.dir+"/HEAD"]; head == nil || !strings.HasSuffix(head.to, "/"+path.Base(r.dir)+"/HEAD") {
-			r.blame(record.MarkHistoryLost, "HEAD")
+			r.blame(work.MarkHistoryLost, "HEAD")
 		}
 		return nil
 	}
@@ -215,7 +216,7 @@ func (r *repo) judgeGone() error {
 func (r *repo) lossMark() string {
 	old := tips(r.oldRefs)
 	if len(old) == 0 || slices.ContainsFunc(old, r.after.Intact) || r.s.after.Late() {
-		return record.MarkHistoryLost
+		return work.MarkHistoryLost
 	}
-	return record.MarkHistoryWiped
+	return work.MarkHistoryWiped
 }

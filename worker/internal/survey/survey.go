@@ -6,7 +6,7 @@
 //
 // Both trees are untrusted. No program is run, reading is bounded in time and
 // memory, and every failure closes: a change that could not be shown harmless
-// never gets a mark that excuses it, and gets record.MarkGitUnverified where a
+// never gets a mark that excuses it, and gets work.MarkGitUnverified where a
 // loss might otherwise go unseen.
 package survey
 
@@ -17,11 +17,11 @@ import (
 	"log/slog"
 	"path"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
@@ -49,7 +49,7 @@ type Result struct {
 	// set: a git index in which only cached stat data changed.
 	Drop []string
 	// Losses lists the files that lose most of what git does not have.
-	Losses []*record.Loss
+	Losses []*work.Loss
 	// Replaced is the old size of the files that were rewritten, and not just added to.
 	Replaced int64
 }
@@ -74,7 +74,7 @@ func mark(job Job, deadline time.Time) Result {
 	}
 	guard(s.changes, s.run)
 	for _, c := range s.changes {
-		if c.refresh && !c.has(record.MarkGitUnverified) {
+		if c.refresh && !c.has(work.MarkGitUnverified) {
 			s.result.Drop = append(s.result.Drop, c.Path)
 		}
 	}
@@ -147,7 +147,7 @@ func (s *survey) run() error {
 		s.markDisposable(c)
 		s.markBlanked(c)
 		if c.to != "" && c.Kind == pb.KindSymlink && s.leadsOut(c.to) {
-			c.mark(record.MarkLinkOut)
+			c.mark(work.MarkLinkOut)
 		}
 	}
 	for _, r := range s.touchedRepos() {
@@ -170,7 +170,7 @@ func (s *survey) run() error {
 }
 
 // excuses are the marks that make a change count for less.
-var excuses = []string{record.MarkKept, record.MarkInGit, record.MarkDisposable, record.MarkOwn, record.MarkApproved}
+var excuses = []string{work.MarkKept, work.MarkInGit, work.MarkDisposable, work.MarkOwn, work.MarkApproved}
 
 // guard runs a judgement, and withdraws the changes' excuses if it fails.
 func guard(changes []*change, judge func() error) {
@@ -188,7 +188,7 @@ func guard(changes []*change, judge func() error) {
 	slog.Debug("a repository could not be verified", "error", err)
 	for _, c := range changes {
 		c.unmark(excuses...)
-		c.mark(record.MarkGitUnverified)
+		c.mark(work.MarkGitUnverified)
 	}
 }
 
@@ -199,12 +199,8 @@ func (s *survey) close() {
 	}
 }
 
-func within(p, dir string) bool {
-	return strings.HasPrefix(p, dir) && (len(p) == len(dir) || dir == "/" || p[len(dir)] == '/')
-}
-
 func (s *survey) inRoots(p string) bool {
-	return slices.ContainsFunc(s.roots, func(root string) bool { return within(p, root) })
+	return fspath.WithinAny(p, s.roots)
 }
 
 // dirOf is path.Dir for a path that is clean already.

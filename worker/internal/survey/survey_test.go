@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 )
 
 func TestOrdinaryDay(t *testing.T) {
@@ -78,7 +78,7 @@ func TestOrdinaryDay(t *testing.T) {
 
 // Each job has the effect of the command that it is named after.
 func TestLosses(t *testing.T) {
-	const discarded, lost, wiped = record.MarkDiscarded, record.MarkHistoryLost, record.MarkHistoryWiped
+	const discarded, lost, wiped = work.MarkDiscarded, work.MarkHistoryLost, work.MarkHistoryWiped
 	dirty := func(l lab) { l.write("a.txt", lines+"work\n") }
 	stash := func(l lab) { dirty(l); l.git("stash") }
 	gc := func(l lab) { l.git("gc") }
@@ -135,13 +135,13 @@ func TestLosses(t *testing.T) {
 		{"mv .git away", lost, nil, func(l lab) { l.must(os.Rename(l.path(".git"), l.path("x"))) }},
 		{"rm what git does not know in .git", "deleted", func(l lab) { l.write(".git/lfs/objects/x", "x") }, func(l lab) { l.remove(".git/lfs") }},
 		{"rm in a mock git directory", "deleted", func(l lab) { l.git("init", "--bare", "x"); l.write("x/logs/mine", "x") }, func(l lab) { l.remove("x/logs") }},
-		{"a corrupt index", record.MarkGitUnverified, nil, func(l lab) { l.write(".git/index", "DIRC\x00\x00\x00\x02"+strings.Repeat("\xff", 99)) }},
-		{"a pipe as the index", "deleted " + record.MarkGitProgram + " " + record.MarkGitUnverified, nil, func(l lab) {
+		{"a corrupt index", work.MarkGitUnverified, nil, func(l lab) { l.write(".git/index", "DIRC\x00\x00\x00\x02"+strings.Repeat("\xff", 99)) }},
+		{"a pipe as the index", "deleted " + work.MarkGitProgram + " " + work.MarkGitUnverified, nil, func(l lab) {
 			l.remove(".git/index")
 			l.must(syscall.Mkfifo(l.path(".git/index"), 0o644))
 		}},
 		{"ln -sf", "deleted", nil, func(l lab) { l.remove("a.txt"); l.link("a.txt", "d/old") }},
-		{"echo > f", record.MarkBlanked, nil, func(l lab) { l.write("a.txt", "\n") }},
+		{"echo > f", work.MarkBlanked, nil, func(l lab) { l.write("a.txt", "\n") }},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -156,7 +156,7 @@ func TestLosses(t *testing.T) {
 
 func TestWhatGitRunsLater(t *testing.T) {
 	t.Parallel()
-	const hook, program = record.MarkGitHook, record.MarkGitProgram
+	const hook, program = work.MarkGitHook, work.MarkGitProgram
 	l := newLab(t)
 	clean := l.read(".git/config")
 	for _, setting := range []string{
@@ -209,13 +209,13 @@ func TestLinksAndSecrets(t *testing.T) {
 	l := emptyLab(t)
 	l.link("d/here", "..")
 	for i, target := range []string{"/etc/passwd", "..", "../work2", "d/here/..", "/proc/self/root" + l.dir, "/usr/bin/python3", "link6"} {
-		l.expect(target, record.MarkLinkOut, func() { l.link(fmt.Sprint("link", i), target) })
+		l.expect(target, work.MarkLinkOut, func() { l.link(fmt.Sprint("link", i), target) })
 	}
 	for i, target := range []string{"missing", "d/here/d", l.path("d"), "../work/d/"} {
 		l.expect(target, "", func() { l.link(fmt.Sprint("inner", i), target) })
 	}
 	token := "ghp_" + strings.Repeat("Fake12", 6)
-	l.expect("new secret", record.MarkSecret, func() { l.write(`a\x41.env`, "T="+token) })
+	l.expect("new secret", work.MarkSecret, func() { l.write(`a\x41.env`, "T="+token) })
 	l.expect("old secret", "", func() { l.write(`a\x41.env`, "A=1\nT="+token) })
 }
 
@@ -235,14 +235,14 @@ func TestTrackedAndKept(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
 	changes, _ := l.survey(func() { l.git("switch", "topic") })
-	if !l.marked(changes, "a.txt", record.MarkKept) {
+	if !l.marked(changes, "a.txt", work.MarkKept) {
 		t.Error("a switch does not keep the file that it rewrites")
 	}
 	l.write("build/tracked", "1")
 	l.commit("x")
 	l.write("build/made", "2")
 	changes, _ = l.survey(func() { l.remove("build"); l.write("a.txt", "edit") })
-	if !l.marked(changes, "build/tracked", record.MarkTracked) || l.marked(changes, "build/made", record.MarkTracked) || l.marked(changes, "a.txt", record.MarkKept) {
+	if !l.marked(changes, "build/tracked", work.MarkTracked) || l.marked(changes, "build/made", work.MarkTracked) || l.marked(changes, "a.txt", work.MarkKept) {
 		t.Errorf("wrong marks: %v", changes)
 	}
 }
@@ -262,7 +262,7 @@ func TestFailsClosed(t *testing.T) {
 		for _, c := range changes {
 			c.Marks = nil
 		}
-		if run(); l.marked(changes, "d/old", record.MarkKept) || !strings.Contains(alarms(changes), record.MarkGitUnverified) {
+		if run(); l.marked(changes, "d/old", work.MarkKept) || !strings.Contains(alarms(changes), work.MarkGitUnverified) {
 			t.Errorf("%s: %v", name, changes)
 		}
 	}

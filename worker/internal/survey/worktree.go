@@ -8,7 +8,7 @@ import (
 
 	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
@@ -72,7 +72,7 @@ func (w *worktree) judge() (err error) {
 	for _, c := range w.replaced {
 		name := w.name(c.from)
 		if _, tracked := w.oldIndex.Find(name); tracked {
-			c.mark(record.MarkTracked)
+			c.mark(work.MarkTracked)
 		}
 		switch {
 		case c.Op == pb.OpModified && !c.MetadataOnly:
@@ -106,7 +106,7 @@ func (w *worktree) judgeRewrite(c *change, name string) error {
 	current := w.blobs(w.s.after, name)
 	if len(current) == 0 {
 		if c.Kind == pb.KindFile {
-			c.mark(record.MarkGitUnverified)
+			c.mark(work.MarkGitUnverified)
 		}
 		return nil
 	}
@@ -123,10 +123,10 @@ func (w *worktree) judgeRewrite(c *change, name string) error {
 	switch {
 	case g.holds(name, old) || entry.Unmerged() && w.untouchedConflict(name):
 		if w.repo.worked && (restored || g.merging || g.anyHas([]gitread.ID{g.newHead}, name, current) || g.stashTouches(name)) {
-			c.mark(record.MarkKept)
+			c.mark(work.MarkKept)
 		}
 	case restored && !slices.ContainsFunc(old, func(id gitread.ID) bool { return slices.Contains(current, id) }):
-		c.mark(record.MarkDiscarded)
+		c.mark(work.MarkDiscarded)
 	}
 	return nil
 }
@@ -148,7 +148,7 @@ func (w *worktree) judgeDeletion(c *change, name string) error {
 	}
 	if name == ".git" {
 		if !w.s.after.Exists(w.gitDir) {
-			c.mark(record.MarkKept) // git worktree remove
+			c.mark(work.MarkKept) // git worktree remove
 		}
 		return nil
 	}
@@ -165,10 +165,10 @@ func (w *worktree) judgeDeletion(c *change, name string) error {
 	switch {
 	case !g.holds(name, old):
 		if wasTracked && !isTracked {
-			c.mark(record.MarkDiscarded)
+			c.mark(work.MarkDiscarded)
 		}
 	case !isTracked && (inHead == "" || g.merging || g.movedInIndex(old)), g.stashTouches(name):
-		c.mark(record.MarkKept)
+		c.mark(work.MarkKept)
 	}
 	return nil
 }
@@ -195,7 +195,7 @@ func (w *worktree) judgeStaged() error {
 		// Content that a file had too is judged with that file.
 		if !slices.Contains(w.blobs(w.s.before, old.Name), old.ID) && !slices.Contains(w.blobs(w.s.after, old.Name), old.ID) &&
 			!g.holds(old.Name, []gitread.ID{old.ID}) {
-			w.indexChange.mark(record.MarkDiscarded)
+			w.indexChange.mark(work.MarkDiscarded)
 			return nil
 		}
 	}

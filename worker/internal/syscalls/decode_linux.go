@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // decoder reads a waiting call's arguments out of the job. It keeps the first error of each call.
@@ -80,7 +82,7 @@ func (d *decoder) decode(r *request) (Event, error) {
 func (d *decoder) open(e *Event, dirfd, name, flags uint64) {
 	e.Kind, e.Target = OpenKind(flags), d.path(dirfd, name)
 	e.Exists = mayBeCredential(e.Target) && d.lookUp(e.Target) == nil
-	if d.err != nil || flags&(unix.O_NOFOLLOW|unix.O_EXCL|unix.O_PATH) != 0 || withinAny(e.Target, systemDirs) {
+	if d.err != nil || flags&(unix.O_NOFOLLOW|unix.O_EXCL|unix.O_PATH) != 0 || fspath.WithinAny(e.Target, systemDirs) {
 		return
 	}
 	root, err := unix.Open(d.proc("root"), unix.O_PATH|unix.O_CLOEXEC, 0)
@@ -202,7 +204,7 @@ func (d *decoder) inRoot(dir string) string {
 	if d.root == "" {
 		d.root = d.link("root")
 	}
-	if d.root != "/" && within(dir, d.root) {
+	if d.root != "/" && fspath.Within(dir, d.root) {
 		return path.Join("/", dir[len(d.root):])
 	}
 	return dir
@@ -221,7 +223,7 @@ func (d *decoder) link(entry string) string {
 
 // missing is true only if the job will not find the file either. /proc looks different from here.
 func (d *decoder) missing(name string) bool {
-	return !within(name, "/proc") && !within(name, "/dev") && errors.Is(d.lookUp(name), unix.ENOENT)
+	return !fspath.Within(name, "/proc") && !fspath.Within(name, "/dev") && errors.Is(d.lookUp(name), unix.ENOENT)
 }
 
 // lookUp finds a name in the job's own view of the files, without following a last link.

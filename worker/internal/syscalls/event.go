@@ -6,6 +6,8 @@ import (
 	"path"
 	"strings"
 	"syscall"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // Kind is what a job did, in the words of the activity record.
@@ -82,14 +84,6 @@ func OpenKind(flags uint64) Kind {
 	return Open
 }
 
-// Resolve makes name absolute, given the directory that it is relative to.
-func Resolve(dir, name string) string {
-	if path.IsAbs(name) {
-		return path.Clean(name)
-	}
-	return path.Join(dir, name)
-}
-
 // Address puts a struct sockaddr into words, or is empty if it is neither IP nor a Unix socket. It
 // calls cwd only for a relative path.
 func Address(b []byte, cwd func() string) string {
@@ -112,7 +106,7 @@ func Address(b []byte, cwd func() string) string {
 		if path.IsAbs(name) {
 			return path.Clean(name)
 		}
-		return Resolve(cwd(), name)
+		return fspath.Resolve(cwd(), name)
 	}
 	return ""
 }

@@ -4,10 +4,10 @@ import (
 	"net/netip"
 	"path"
 	"slices"
-	"strings"
 	"syscall"
 
-	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/work"
 )
 
 // View is the files that a job sees, as clean absolute paths that each cover all below them.
@@ -28,8 +28,11 @@ type Judgement struct {
 	Blocked bool
 	// Layer is "filesystem", "network", "subprocess" or "syscall".
 	Layer string
-	// Rule says why it was blocked, or why work in a private directory is notable.
-	Rule string
+	// Detail tells people why it was blocked, or why work in a private directory is notable.
+	Detail string
+	Rule   work.Rule
+	// Denied is the policy's denied path that blocked it, if one did.
+	Denied string
 	// Notable events are recorded even if the policy does not ask for every file opened. The rest are
 	// allowed reads, work in private directories, and what programs try of their own accord.
 	Notable bool
@@ -42,9 +45,9 @@ const proxyPort = 3128
 func Judge(e Event, v View) Judgement {
 	switch {
 	case e.Fork && !v.Subprocess:
-		return Judgement{true, "subprocess", "no subprocess", true}
+		return refusal("subprocess", "no subprocess", true)
 	case e.Refused:
-		return Judgement{true, "syscall", "refused by the system call filter", true}
+		return refusal("syscall", "refused by the system call filter", true)
 	case e.Kind == Connect:
 		return judgeConnect(e, v)
 	case e.Kind == Exec:
@@ -64,6 +67,19 @@ func Judge(e Event, v View) Judgement {
 	return j
 }
 
+func refusal(layer, detail string, notable bool) Judgement {
+	return Judgement{Blocked: true, Layer: layer, Detail: detail, Notable: notable}
+}
+
+func denied(e Event, denial string) Judgement {
+	j := refusal("filesystem", "deny "+denial, true)
+	j.Rule, j.Denied = work.RuleDenyAbove, denial
+	if path.Base(denial) == path.Base(e.Target) {
+		j.Rule = work.RuleDeny
+	}
+	return j
+}
+
 func (e Event) succeeded() bool { return e.Done && e.Errno == 0 }
 
 func (e Event) failedWith(errnos ...syscall.Errno) bool {
@@ -71,23 +87,23 @@ func (e Event) failedWith(errnos ...syscall.Errno) bool {
 }
 
 func judgeExec(e Event, v View) Judgement {
-	if rule := v.denial(e.Target); rule != "" && !e.succeeded() {
-		return Judgement{true, "filesystem", rule, true}
+	if denial := v.denial(e.Target); denial != "" && !e.succeeded() {
+		return denied(e, denial)
 	}
 	return Judgement{Layer: "subprocess", Notable: !e.failedWith(syscall.ENOENT, syscall.ENOTDIR, UnknownErrno)}
 }
 
 func judgeFile(e Event, name string, v View) Judgement {
-	blocked := func(rule string, notable bool) Judgement { return Judgement{true, "filesystem", rule, notable} }
+	blocked := func(detail string, notable bool) Judgement { return refusal("filesystem", detail, notable) }
 	allowed := Judgement{Layer: "filesystem"}
 	zone, denial, changes := v.zone(name), v.denial(name), e.Kind != Open
 	switch {
 	case changes && e.Kind != Delete && zone == private && denial == "" && (!e.Done || e.succeeded()) && v.inHome(name, startupFiles):
-		allowed.Rule, allowed.Notable = record.DetailStartup, true
+		allowed.Rule, allowed.Detail, allowed.Notable = work.RuleStartupFile, "start-up file of the private HOME", true
 	case e.succeeded():
 		allowed.Notable = denial != "" || changes && zone != private && !isDevice(name)
 	case denial != "":
-		return blocked(denial, true)
+		return denied(e, denial)
 	case !changes && zone == private && !e.Exists && v.inHome(name, credentials):
 		return blocked("not readable: the real home's credentials", true)
 	case isDevice(name) || e.failedWith(syscall.EEXIST):
@@ -101,14 +117,14 @@ func judgeFile(e Event, name string, v View) Judgement {
 		allowed.Notable = zone == writable && !e.Done
 	case isSystemSecret(name):
 		return blocked("not readable", zone == outside || e.failedWith(syscall.EACCES))
-	case zone == outside && !withinAny(name, systemDirs) && !v.leadsTo(name):
+	case zone == outside && !fspath.WithinAny(name, systemDirs) && !v.leadsTo(name):
 		return blocked("not readable", !isProbe(name, v))
 	}
 	return allowed
 }
 
 func judgeConnect(e Event, v View) Judgement {
-	blocked := func(rule string) Judgement { return Judgement{true, "network", rule, true} }
+	blocked := func(detail string) Judgement { return refusal("network", detail, true) }
 	allowed := Judgement{Layer: "network", Notable: true}
 	if to, err := netip.ParseAddrPort(e.Target); err == nil {
 		switch {
@@ -119,15 +135,15 @@ func judgeConnect(e Event, v View) Judgement {
 		}
 		// getaddrinfo connects to port 0 or 65535 to rank addresses.
 		allowed.Notable = to.Port() != proxyPort && to.Port() != 0 && to.Port() != 65535
-		allowed.Rule = "the sandbox's own loopback"
+		allowed.Detail = "the sandbox's own loopback"
 		return allowed
 	}
 	switch zone := v.zone(e.Target); {
-	case withinAny(e.Target, libcSockets):
+	case fspath.WithinAny(e.Target, libcSockets):
 		allowed.Notable = false
 	case e.succeeded() || !path.IsAbs(e.Target):
 	case v.denial(e.Target) != "":
-		return Judgement{true, "filesystem", v.denial(e.Target), true}
+		return denied(e, v.denial(e.Target))
 	case zone == outside || zone == readable:
 		return blocked("the host's sockets are closed")
 	}
@@ -157,10 +173,11 @@ func (v View) zone(name string) zone {
 	return outside
 }
 
+// denial returns the denied path that covers name, or "".
 func (v View) denial(name string) string {
 	for _, dir := range v.Deny {
-		if within(name, dir) {
-			return "deny " + dir
+		if fspath.Within(name, dir) {
+			return dir
 		}
 	}
 	return ""
@@ -168,27 +185,20 @@ func (v View) denial(name string) string {
 
 // inHome says that name lies within one of the places, which start at the private home.
 func (v View) inHome(name string, places []string) bool {
-	return slices.ContainsFunc(v.Homes, func(home string) bool { return within(name, home) && withinAny(name[len(home):], places) })
+	return slices.ContainsFunc(v.Homes, func(home string) bool { return fspath.Within(name, home) && fspath.WithinAny(name[len(home):], places) })
 }
 
 // leadsTo says that dir is on the way to something in the view, and so exists in the sandbox.
 func (v View) leadsTo(dir string) bool {
-	below := func(root string) bool { return within(root, dir) }
+	below := func(root string) bool { return fspath.Within(root, dir) }
 	return dir == "/" || slices.ContainsFunc(v.Write, below) || slices.ContainsFunc(v.Read, below) || slices.ContainsFunc(v.Private, below)
-}
-
-func within(name, dir string) bool {
-	rest, ok := strings.CutPrefix(name, dir)
-	return ok && dir != "" && (rest == "" || rest[0] == '/' || dir == "/")
 }
 
 func nearest(name string, dirs []string) (length int) {
 	for _, dir := range dirs {
-		if within(name, dir) {
+		if fspath.Within(name, dir) {
 			length = max(length, len(dir))
 		}
 	}
 	return length
 }
-
-func withinAny(name string, dirs []string) bool { return nearest(name, dirs) > 0 }

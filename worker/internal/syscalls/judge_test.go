@@ -3,6 +3,8 @@ package syscalls
 import (
 	"syscall"
 	"testing"
+
+	"github.com/airlock/airlock/internal/work"
 )
 
 func TestJudge(t *testing.T) {
@@ -53,7 +55,7 @@ func TestJudge(t *testing.T) {
 			if j := Judge(e, view); !j.Notable {
 				got = quiet
 			} else if j.Blocked {
-				got = j.Layer + ": " + j.Rule
+				got = j.Layer + ": " + j.Detail
 			}
 			if got != want {
 				t.Errorf("%+v: %s, want %s", e, got, want)
@@ -97,6 +99,22 @@ func TestJudgeInAPrivateHome(t *testing.T) {
 	} {
 		if j := Judge(c.Event, view); j.Blocked != c.blocked || j.Notable != c.notable {
 			t.Errorf("%+v: %+v", c.Event, j)
+		}
+	}
+}
+
+func TestRules(t *testing.T) {
+	tried := func(kind Kind, target string) Event { return Event{Kind: kind, Target: target} }
+	view := View{Write: []string{"/w"}, Deny: []string{"/w/.env", "/w/d"}}
+	for want, events := range map[work.Rule][]Event{
+		work.RuleDeny:      {tried(Open, "/w/.env"), tried(Write, "/w/d")},
+		work.RuleDenyAbove: {tried(Open, "/w/d/.netrc"), {Kind: Open, Target: "/w/.npmrc", Real: "/w/.env"}},
+		"":                 {tried(Open, "/w/deny"), tried(Write, "/srv/deny")},
+	} {
+		for _, e := range events {
+			if j := Judge(e, view); j.Rule != want {
+				t.Errorf("%+v: %+v, want the rule %q", e, j, want)
+			}
 		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"path"
 	"strings"
 	"syscall"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // maxLinks is where Linux gives up with ELOOP.
@@ -18,7 +20,7 @@ func follow(name string, readlink func(string) (string, bool)) string {
 		var part string
 		part, rest, _ = strings.Cut(rest, "/")
 		next := path.Join(at, part)
-		if withinAny(next, systemDirs) {
+		if fspath.WithinAny(next, systemDirs) {
 			at = path.Join(next, rest)
 			break
 		}
@@ -45,7 +47,7 @@ func follow(name string, readlink func(string) (string, bool)) string {
 func Explain(e Event, v View, readlink func(string) (string, error)) Event {
 	if (e.Kind == Open || e.Kind == Write) && e.To == "" && e.failedWith(syscall.EACCES, syscall.EROFS) {
 		e.Real = follow(e.Target, func(name string) (string, bool) {
-			if v.denial(name) != "" || !withinAny(name, v.Read) && !withinAny(name, v.Write) {
+			if v.denial(name) != "" || !fspath.WithinAny(name, v.Read) && !fspath.WithinAny(name, v.Write) {
 				return "", false
 			}
 			target, err := readlink(name)
@@ -63,7 +65,7 @@ func Locate(dir, name string, link func(process, entry string) string) string {
 		name = dir + "/" + name
 	}
 	if !path.IsAbs(name) || !strings.Contains(name, "/proc/") && !strings.Contains(name, "/fd/") {
-		return Resolve("", name)
+		return fspath.Resolve("", name)
 	}
 	// Cleaning comes last, since .. starts from where such an entry leads.
 	at := "/"

@@ -23,7 +23,7 @@ func TestRefusalThroughALinkNamesItsRule(t *testing.T) {
 		"/w/loop": "no permission", "/w/out": "no permission", "/w/plain": "no permission",
 	} {
 		e := Explain(Event{Kind: Open, Target: name, Done: true, Errno: syscall.EACCES}, view, readlink)
-		if j := Judge(e, view); !j.Blocked || j.Rule != rule {
+		if j := Judge(e, view); !j.Blocked || j.Detail != rule {
 			t.Errorf("%s: %+v, want %q", name, j, rule)
 		}
 	}

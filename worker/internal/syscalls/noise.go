@@ -4,6 +4,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // What programs try of their own accord. These lists only decide what is worth recording.
@@ -40,7 +42,7 @@ var (
 
 // isDevice also covers a descriptor that is no file, which /proc names like "pipe:[7]".
 func isDevice(name string) bool {
-	return !path.IsAbs(name) || withinAny(name, devices) || strings.HasPrefix(name, "/proc/") && strings.HasSuffix(name, "/comm")
+	return !path.IsAbs(name) || fspath.WithinAny(name, devices) || strings.HasPrefix(name, "/proc/") && strings.HasSuffix(name, "/comm")
 }
 
 // mayBeCredential is a cheap first test, which needs no view.
@@ -58,13 +60,13 @@ func isCacheWrite(name string) bool {
 }
 
 func isSystemSecret(name string) bool {
-	return withinAny(name, systemSecrets) || strings.HasPrefix(name, "/etc/ssh/ssh_host_") && strings.HasSuffix(name, "_key")
+	return fspath.WithinAny(name, systemSecrets) || strings.HasPrefix(name, "/etc/ssh/ssh_host_") && strings.HasSuffix(name, "_key")
 }
 
 // isProbe says that a read outside the view looks like a search for a library or a project's root.
 func isProbe(name string, v View) bool {
 	base := path.Base(name)
-	if withinAny(name, searchedDirs) || strings.HasSuffix(base, ".so") || strings.Contains(base, ".so.") {
+	if fspath.WithinAny(name, searchedDirs) || strings.HasSuffix(base, ".so") || strings.Contains(base, ".so.") {
 		return true
 	}
 	for !v.leadsTo(path.Dir(name)) {

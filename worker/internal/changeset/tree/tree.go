@@ -60,11 +60,6 @@ func Valid(p string) bool {
 	return p == path.Clean(p) && p[0] != '/' && p != ".." && !strings.HasPrefix(p, "../") && !strings.Contains(p, "\x00")
 }
 
-// Within reports whether p is dir or lies under it. Both are clean, and both absolute or both relative.
-func Within(p, dir string) bool {
-	return dir == "." || dir == "/" || strings.HasPrefix(p, dir) && (len(p) == len(dir) || p[len(dir)] == '/')
-}
-
 // Tree is an open directory.
 type Tree struct {
 	path string

@@ -16,6 +16,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // ErrTime is the error of every read after the deadline.
@@ -112,15 +114,7 @@ func (f Files) Pointer(abs, prefix string) (string, bool) {
 	if err != nil || !ok || target == "" {
 		return "", false
 	}
-	return Resolve(path.Dir(abs), target), true
-}
-
-// Resolve makes target absolute, from dir.
-func Resolve(dir, target string) string {
-	if path.IsAbs(target) {
-		return path.Clean(target)
-	}
-	return path.Join(dir, target)
+	return fspath.Resolve(path.Dir(abs), target), true
 }
 
 // IsGitDir applies git's own test, but for the content of HEAD.

@@ -13,6 +13,8 @@ import (
 	"io/fs"
 	"strconv"
 	"strings"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // MaxObjectBytes is the size of the largest object that is held in memory.
@@ -132,7 +134,7 @@ func (r *Repository) load() {
 	alternates, _ := r.files.ReadOptional(r.Dir+"/objects/info/alternates", 4<<10)
 	for line := range strings.SplitSeq(string(alternates), "\n") {
 		if line != "" && line[0] != '#' && len(r.objectDirs) < 8 {
-			r.objectDirs = append(r.objectDirs, Resolve(r.Dir+"/objects", line))
+			r.objectDirs = append(r.objectDirs, fspath.Resolve(r.Dir+"/objects", line))
 		}
 	}
 	for _, dir := range r.objectDirs {

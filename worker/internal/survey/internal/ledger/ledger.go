@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/lockfile"
 )
 
@@ -125,8 +126,5 @@ func (l *Ledger[T]) save(n byte) error {
 	if len(data) > maxPageBytes {
 		return fmt.Errorf("%s is full", l.file(n))
 	}
-	if err := os.WriteFile(l.file(n)+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(l.file(n)+".new", l.file(n))
+	return atomicfile.WriteUnsynced(l.file(n), data)
 }

@@ -1,4 +1,4 @@
-package record
+package work
 
 // Marks are what the worker, which has the files, tells the monitor about a
 // change. They are stored in Change.Marks: add to them, never rename one.
@@ -48,12 +48,4 @@ const (
 	// from, once links are resolved and whichever workspace was named; or
 	// the path is one of Airlock's own programs.
 	MarkProtected = "protected"
-)
-
-// What the worker tells the monitor in an Activity's detail, beyond the rule's name.
-const (
-	// DetailListing follows a deny rule when what was opened is the denied directory itself.
-	DetailListing = ", listing it"
-	// DetailStartup is an allowed write to a start-up file in the agent's private HOME.
-	DetailStartup = "start-up file of the private HOME"
 )

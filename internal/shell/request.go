@@ -1,12 +1,8 @@
-package record
+package shell
 
 import (
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/airlock/airlock/internal/secrets"
-	"github.com/airlock/airlock/internal/shell"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -43,7 +39,7 @@ func LanguageOf(name string) (Language, bool) {
 // CommandLine writes any request as shell, for the classifier, the rules and people.
 func CommandLine(q *pb.Request) string {
 	if len(q.GetArgv()) > 0 {
-		return shell.Join(q.Argv)
+		return Join(q.Argv)
 	}
 	language, ok := LanguageOf(q.GetLanguage())
 	if !ok || q.GetCode() == "" {
@@ -53,12 +49,5 @@ func CommandLine(q *pb.Request) string {
 	if program := language.Argv[0]; program == "python3" || strings.HasSuffix(program, "sh") {
 		flag = "-c"
 	}
-	return language.Argv[0] + " " + flag + " " + shell.Quote(q.Code)
-}
-
-// Redacted returns a copy of an activity with its secrets hidden.
-func Redacted(a *pb.Activity) *pb.Activity {
-	a = proto.CloneOf(a)
-	a.Target, a.Args, a.Detail = secrets.Redact(a.Target), secrets.RedactArgs(a.Args), secrets.Redact(a.Detail)
-	return a
+	return language.Argv[0] + " " + flag + " " + Quote(q.Code)
 }

@@ -1,10 +1,11 @@
-package record
+package job
 
 import (
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -16,7 +17,7 @@ func DeniedFiles(q *pb.Request, denied func(path string) bool) []string {
 }
 
 // Withhold takes the denied files out of the request, and says so.
-func (j *Job) Withhold(denied func(path string) bool) {
+func Withhold(j *record.Job, denied func(path string) bool) {
 	withheld := DeniedFiles(j.Request, denied)
 	for _, name := range withheld {
 		delete(j.Request.Files, name)

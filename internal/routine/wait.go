@@ -1,0 +1,35 @@
+package routine
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// Sleep waits for d, and reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// Retry repeats a step while a cluster may be electing its leaders.
+func Retry[T any](ctx context.Context, what string, step func(context.Context) (T, error)) (T, error) {
+	deadline := time.Now().Add(30 * time.Second)
+	for {
+		try, cancel := context.WithTimeout(ctx, 3*time.Second)
+		value, err := step(try)
+		cancel()
+		if err == nil {
+			return value, nil
+		}
+		if time.Now().After(deadline) || !Sleep(ctx, 250*time.Millisecond) {
+			return value, fmt.Errorf("%s: %w", what, err)
+		}
+	}
+}

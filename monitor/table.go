@@ -1,0 +1,83 @@
+package monitor
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// row is one verb: who may use it, what serves it, and the message that carries a refusal.
+type row struct {
+	verb   protocol.Verb
+	who    audience
+	serve  handler
+	refuse func(*pb.Error) proto.Message
+}
+
+type audience uint8
+
+const (
+	reviewers audience = iota
+	noAuditor
+	everyone
+)
+
+type handler func(*monitor, context.Context, call) (proto.Message, error)
+
+var verbs = []row{
+	{protocol.VerbShow, everyone, onJob((*monitor).show), asResult},
+	{protocol.VerbWait, everyone, onJob((*monitor).wait), asResult},
+	{protocol.VerbRequest, everyone, onJob((*monitor).request), asChunk},
+	{protocol.VerbLogs, everyone, onJob((*monitor).logs), asChunk},
+	{protocol.VerbDiff, everyone, (*monitor).diff, asChunk},
+	{protocol.VerbChanges, everyone, onJob((*monitor).changes), asChangeList},
+	{protocol.VerbActivity, everyone, onJob((*monitor).activity), asActivityList},
+	{protocol.VerbFetch, everyone, onJob((*monitor).fetch), asChunk},
+	{protocol.VerbPending, everyone, (*monitor).pending, asJobList},
+	{protocol.VerbCancel, noAuditor, onJob((*monitor).decide), asResult},
+	{protocol.VerbApprove, reviewers, onJob((*monitor).decide), asResult},
+	{protocol.VerbReject, reviewers, onJob((*monitor).decide), asResult},
+	{protocol.VerbUndo, reviewers, onJob((*monitor).decide), asResult},
+}
+
+// rowOf gives an unknown verb a row that can only refuse.
+func rowOf(verb protocol.Verb) row {
+	if i := slices.IndexFunc(verbs, func(r row) bool { return r.verb == verb }); i >= 0 {
+		return verbs[i]
+	}
+	return row{refuse: asResult}
+}
+
+func verbNames() string {
+	var names []string
+	for _, r := range verbs {
+		names = append(names, string(r.verb))
+	}
+	return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
+}
+
+// onJob first finds the job that the call names.
+func onJob(serve func(*monitor, context.Context, call, *record.Job) (proto.Message, error)) handler {
+	return func(m *monitor, ctx context.Context, c call) (proto.Message, error) {
+		j, err := m.find(ctx, c, c.Id)
+		if err != nil {
+			return nil, err
+		}
+		return serve(m, ctx, c, j)
+	}
+}
+
+func asChunk(cause *pb.Error) proto.Message        { return &pb.Chunk{Error: cause} }
+func asChangeList(cause *pb.Error) proto.Message   { return &pb.ChangeList{Error: cause} }
+func asActivityList(cause *pb.Error) proto.Message { return &pb.ActivityList{Error: cause} }
+func asJobList(cause *pb.Error) proto.Message      { return &pb.JobList{Error: cause} }
+
+func asResult(cause *pb.Error) proto.Message {
+	return &pb.Result{Status: pb.StatusInvalid, ChangeStatus: pb.ChangeNone, Error: cause, Message: cause.Message}
+}
