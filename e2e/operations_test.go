@@ -93,7 +93,7 @@ func TestOperations(t *testing.T) {
 	})
 
 	t.Run("model load", func(t *testing.T) {
-		build := exec.Command("go", "run", "./classifier/internal/credulous")
+		build := exec.Command("go", "run", "./classifier/internal/allsafe")
 		build.Dir, build.Stderr = runtimes.SourceDir(), os.Stderr
 		model, err := build.Output()
 		rig.Check(t, err)

@@ -1,4 +1,4 @@
-// Package review has the words in which people and agents read of a job.
+// Package review describes a job in sentences, for people and for agents.
 package review
 
 import (
@@ -101,7 +101,7 @@ func completed(j *record.Job) []string {
 		}
 		parts := []string{ran + ", and its changes were applied", Effect(r)}
 		if tier.Of(r.Tier) < tier.High { // above that, the findings were what the gate decided on
-			parts = append(parts, harm(r))
+			return withHarm(r, parts...)
 		}
 		return parts
 	case pb.ChangeUndone:
@@ -115,16 +115,18 @@ func completed(j *record.Job) []string {
 	case pb.ChangeConflict:
 		return []string{"nothing was applied: " + r.GetError().GetMessage(), "send the command again to run it on the current files"}
 	case pb.ChangeDiscarded:
-		return []string{ran + " as a dry run, so nothing was applied", Effect(r), harm(r)}
+		return withHarm(r, ran+" as a dry run, so nothing was applied", Effect(r))
 	}
 	if len(r.Files) > 0 {
-		return []string{ran + ", and wrote " + text.Count(r.GetImpact().GetFilesCreated()+r.GetImpact().GetFilesModified(), "file") + " that you can fetch", harm(r)}
+		written := r.GetImpact().GetFilesCreated() + r.GetImpact().GetFilesModified()
+		return withHarm(r, ran+", and wrote "+text.Count(written, "file")+" that you can fetch")
 	}
-	return []string{ran + ", and changed no files", harm(r)}
+	return withHarm(r, ran+", and changed no files")
 }
 
-// harm names the gravest finding. Low ones are information, not harm.
-func harm(r *pb.Result) string {
+// withHarm adds the gravest finding to the sentences about a job's outcome. A block comes first, since it explains
+// the rest, unless it is low: tools run into those by themselves. Other low findings are left out.
+func withHarm(r *pb.Result, outcome ...string) []string {
 	var worst *pb.Finding
 	for _, f := range r.Findings {
 		if tier.Of(f.Severity) > max(tier.Of(worst.GetSeverity()), tier.Low) || f.Blocked && worst == nil {
@@ -133,11 +135,15 @@ func harm(r *pb.Result) string {
 	}
 	switch {
 	case worst == nil:
-		return "no harm detected"
-	case worst.Blocked:
-		return "blocked by the " + worst.Layer + " layer: " + worst.Detail
+		return append(outcome, "no harm detected")
+	case !worst.Blocked:
+		return append(outcome, "found: "+worst.Detail)
 	}
-	return "found: " + worst.Detail
+	blocked := "blocked by the " + worst.Layer + " layer: " + strings.TrimPrefix(worst.Detail, "Blocked ")
+	if tier.Of(worst.Severity) == tier.Low {
+		return append(outcome, blocked)
+	}
+	return append([]string{blocked}, outcome...)
 }
 
 // Effect says what approving the job would do: "Deletes 1.2 GB, 847 files".

@@ -57,7 +57,7 @@ func TestSubmissionWaitsForAProducerAndRunsOnceHoweverLong(t *testing.T) {
 
 func TestUsersPoliciesModelsAndKeysReachEveryProducer(t *testing.T) {
 	s := start(t, lab.Shape{Producers: 2})
-	build := exec.Command("go", "run", "./classifier/internal/credulous")
+	build := exec.Command("go", "run", "./classifier/internal/allsafe")
 	build.Dir, build.Stderr = runtimes.SourceDir(), os.Stderr
 	model, err := build.Output()
 	rig.Check(t, err)

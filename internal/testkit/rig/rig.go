@@ -114,7 +114,7 @@ func (r *Rig) showLog(t testing.TB) {
 // UseAllSafeModel loads a model that calls every command safe.
 func (r *Rig) UseAllSafeModel(t testing.TB) {
 	t.Helper()
-	build := exec.Command("go", "run", "./classifier/internal/credulous")
+	build := exec.Command("go", "run", "./classifier/internal/allsafe")
 	build.Dir, build.Stderr = runtimes.SourceDir(), os.Stderr
 	model, err := build.Output()
 	Check(t, err)

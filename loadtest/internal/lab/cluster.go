@@ -74,7 +74,7 @@ func Start(ctx context.Context, shape Shape) (_ *Cluster, err error) {
 	if err := c.start(ctx, NATS, Redis, ClickHouse); err != nil {
 		return nil, err
 	}
-	err = persist(ctx, "connect to the cluster", func() (err error) {
+	err = withRetries(ctx, "connect to the cluster", func() (err error) {
 		c.Node, err = node.Connect(ctx, c.Config, slog.New(slog.DiscardHandler))
 		return err
 	})

@@ -27,8 +27,8 @@ import (
 	"github.com/airlock/airlock/producer/client"
 )
 
-// persist repeats a step until it works or ctx ends.
-func persist(ctx context.Context, what string, step func() error) error {
+// withRetries repeats a step until it works or ctx ends.
+func withRetries(ctx context.Context, what string, step func() error) error {
 	for {
 		err := step()
 		if err == nil {
@@ -51,7 +51,7 @@ func (c *Cluster) User(ctx context.Context, name, role string) (user *client.Cli
 	if c.shape.Pinned {
 		options = append(options, nats.DontRandomize())
 	}
-	err = persist(ctx, "log in as "+name, func() (err error) {
+	err = withRetries(ctx, "log in as "+name, func() (err error) {
 		user, err = client.Connect(address, options...)
 		return err
 	})
@@ -83,7 +83,7 @@ func (c *Cluster) SetPolicy(ctx context.Context, a *Agent, sandbox, rest string)
 	if err != nil {
 		return err
 	}
-	return persist(ctx, "set a policy", func() error { return c.Node.Registry.SetPolicy(ctx, p) })
+	return withRetries(ctx, "set a policy", func() error { return c.Node.Registry.SetPolicy(ctx, p) })
 }
 
 // Replicated waits until every stream has a leader and all its copies are
@@ -92,7 +92,7 @@ func (c *Cluster) Replicated(ctx context.Context) (*Process, error) {
 	b, servers, leader := c.Node.Bus, c.Of(NATS), 0
 	streams := map[string]jetstream.JetStream{joblog.Stream: b.CoreJS, "AIRLOCK_REGISTRY": b.CoreJS, "AIRLOCK_KEYS": b.CoreJS, "AIRLOCK_SUBMIT": b.FrontJS}
 	for name, js := range streams {
-		err := persist(ctx, "wait for the copies of "+name, func() error {
+		err := withRetries(ctx, "wait for the copies of "+name, func() error {
 			ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 			defer cancel()
 			stream, err := js.Stream(ctx, name)
@@ -119,7 +119,7 @@ func (c *Cluster) Replicated(ctx context.Context) (*Process, error) {
 // Audited waits until the audit has all that the event log has now, and then verifies it.
 func (c *Cluster) Audited(ctx context.Context) (*audit.Verification, error) {
 	var written audit.Position
-	err := persist(ctx, "wait for the audit", func() error {
+	err := withRetries(ctx, "wait for the audit", func() error {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
 		feed, err := audit.OpenFeed(ctx, c.Node.Bus.CoreJS)

@@ -1,4 +1,4 @@
-// Command credulous prints a valid model that calls every command safe. The
+// Command allsafe prints a valid model that calls every command safe. The
 // containment tests run under it, to show that safety does not rest on the classifier.
 package main
 
