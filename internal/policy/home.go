@@ -16,10 +16,10 @@ var downloads = []string{
 
 // opensHome reports whether a job gets the whole home merely by working in it or above it.
 func (r *resolver) opensHome(home string, tops []string) bool {
-	mounted := holder(r.Write, home) >= 0 || holder(r.Read, home) >= 0
+	mounted := fspath.WithinAny(home, r.Write) || fspath.WithinAny(home, r.Read)
 	chosen := r.Workspace != "" && fspath.Within(home, r.Workspace)
 	// Under any_workspace, tops also has what lies above the workspace, which is not mounted.
-	return mounted && (chosen || holder(r.Write, home) >= 0 || !r.policy.Sandbox.Filesystem.AnyWorkspace && holder(tops, home) >= 0)
+	return mounted && (chosen || fspath.WithinAny(home, r.Write) || !r.policy.Sandbox.Filesystem.AnyWorkspace && fspath.WithinAny(home, tops))
 }
 
 // needed returns what stays open in a shut home: the listed places and the toolchains.
@@ -54,7 +54,7 @@ func (r *resolver) shutHome(home string, open []string) (shut []string) {
 			path := filepath.Join(dir, entry.Name())
 			p, err := r.walk(path)
 			switch {
-			case err != nil || !p.exists || holder(open, p.real) >= 0:
+			case err != nil || !p.exists || fspath.WithinAny(p.real, open):
 			case !fspath.Within(p.real, home) || p.real == home || p.real != path && fspath.Within(r.Workspace, p.real):
 			case !slices.ContainsFunc(open, func(o string) bool { return fspath.Within(o, p.real) }):
 				shut = append(shut, path, p.real)

@@ -48,7 +48,7 @@ func TestDefaults(t *testing.T) {
 	equal(t, "no network", p.Sandbox.Network.None(), true)
 	equal(t, "timeout", p.Limits.Timeout, 10*time.Minute)
 	equal(t, "memory", p.Limits.Memory, 2<<30)
-	equal(t, "rate", p.Limits.Rate.PerSecond(), 500)
+	equal(t, "rate", float64(p.Limits.Rate.Count)/p.Limits.Rate.Per.Seconds(), 500)
 	for word, gate := range map[string]string{"low": "auto", "medium": "batch", "high": "one", "critical": "two", "": "deny"} {
 		equal(t, "gate of "+word, p.Gate(tier.Of(word)), gate)
 	}

@@ -110,9 +110,6 @@ type Rate struct {
 	Per   time.Duration
 }
 
-// PerSecond is the rate's average.
-func (r Rate) PerSecond() float64 { return float64(r.Count) / r.Per.Seconds() }
-
 // String writes the rate as a policy does: "600/m".
 func (r Rate) String() string {
 	for unit, per := range rateUnits {

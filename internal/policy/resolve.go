@@ -71,7 +71,7 @@ func (m Mounts) Denied(path string) (string, bool) {
 
 // Writable reports whether a job may change path.
 func (m Mounts) Writable(path string) bool {
-	return holder(m.Write, path) >= 0 && holder(m.Deny, path) < 0
+	return fspath.WithinAny(path, m.Write) && !fspath.WithinAny(path, m.Deny)
 }
 
 // Resolve turns the policy's paths into the host's for one job. home is what ~
@@ -148,7 +148,7 @@ func (r *resolver) resolve(requested string, holding []string) error {
 	}
 	if home, err := r.walk(r.home); err == nil {
 		r.HomeShut = r.opensHome(home.real, tops)
-		r.HomeReadOnly = r.HomeShut || holder(r.Read, home.real) >= 0
+		r.HomeReadOnly = r.HomeShut || fspath.WithinAny(home.real, r.Read)
 		if r.HomeShut {
 			denied = append(denied, r.shutHome(home.real, r.needed(slices.Concat(write, read)))...)
 		}
@@ -228,7 +228,7 @@ func (r *resolver) grant(list *[]string, places []place, keepMissing bool) error
 		}
 	}
 	for _, p := range places {
-		if link, planted := r.plantable(p); planted && holder(r.Write, p.real) < 0 && holder(*list, p.real) < 0 {
+		if link, planted := r.plantable(p); planted && !fspath.WithinAny(p.real, r.Write) && !fspath.WithinAny(p.real, *list) {
 			return fmt.Errorf("%w: %q passes through the link %q, which a job could have made, and leads outside the policy; remove the link, or list its target instead",
 				ErrBadPath, p.given, link)
 		}
@@ -238,7 +238,7 @@ func (r *resolver) grant(list *[]string, places []place, keepMissing bool) error
 
 func (r *resolver) plantable(p place) (link string, found bool) {
 	for _, l := range p.links {
-		if holder(r.open, l.Path) >= 0 {
+		if fspath.WithinAny(l.Path, r.open) {
 			return l.Path, true
 		}
 	}
@@ -277,13 +277,13 @@ func (r *resolver) deny(tops []string) (existing []string) {
 
 func (r *resolver) checkWorkspace(w place) error {
 	anywhere := r.policy.Sandbox.Filesystem.AnyWorkspace
-	if !anywhere && holder(r.Write, w.real) < 0 && holder(r.Read, w.real) < 0 && !r.listed(w.given) {
+	if !anywhere && !fspath.WithinAny(w.real, r.Write) && !fspath.WithinAny(w.real, r.Read) && !r.listed(w.given) {
 		return r.outside(w.given)
 	}
 	if rule, denied := r.Denied(w.real); denied {
 		return fmt.Errorf("%w: %q lies within the denied path %q", ErrWorkspaceOutside, w.given, rule)
 	}
-	if w.real == "/" || holder([]string{"/proc", "/sys", "/dev"}, w.real) >= 0 {
+	if w.real == "/" || fspath.WithinAny(w.real, []string{"/proc", "/sys", "/dev"}) {
 		return fmt.Errorf("%w: the sandbox has its own %q; name a project's directory", ErrWorkspaceOutside, w.real)
 	}
 	if !w.dir && (w.exists || !slices.Contains(r.Write, w.real)) {
@@ -312,9 +312,9 @@ func (r *resolver) outside(path string) error {
 
 // tidy establishes what the fields of Mounts promise.
 func (r *resolver) tidy(denied []string) {
-	isDenied := func(path string) bool { return holder(r.Deny, path) >= 0 }
+	isDenied := func(path string) bool { return fspath.WithinAny(path, r.Deny) }
 	r.Write = slices.DeleteFunc(outermost(r.Write), isDenied)
-	r.Read = slices.DeleteFunc(outermost(r.Read), func(path string) bool { return isDenied(path) || holder(r.Write, path) >= 0 })
+	r.Read = slices.DeleteFunc(outermost(r.Read), func(path string) bool { return isDenied(path) || fspath.WithinAny(path, r.Write) })
 	if i := holder(r.Write, r.Workspace); i > 0 && r.Workspace != "" {
 		first := r.Write[i]
 		r.Write = slices.Insert(slices.Delete(r.Write, i, i+1), 0, first)
@@ -324,9 +324,9 @@ func (r *resolver) tidy(denied []string) {
 			r.Missing = append(r.Missing, path)
 		}
 	}
-	mounted := func(path string) bool { return holder(r.Write, path) >= 0 || holder(r.Read, path) >= 0 }
+	mounted := func(path string) bool { return fspath.WithinAny(path, r.Write) || fspath.WithinAny(path, r.Read) }
 	r.Hide = slices.DeleteFunc(outermost(denied), func(path string) bool { return !mounted(path) })
-	r.Links = slices.DeleteFunc(r.Links, func(l Link) bool { return mounted(l.Path) || isDenied(l.Path) || holder(systemPaths, l.Path) >= 0 })
+	r.Links = slices.DeleteFunc(r.Links, func(l Link) bool { return mounted(l.Path) || isDenied(l.Path) || fspath.WithinAny(l.Path, systemPaths) })
 	slices.SortFunc(r.Links, func(a, b Link) int { return strings.Compare(a.Path, b.Path) })
 	r.Links = slices.Compact(r.Links)
 }
@@ -341,7 +341,7 @@ func outermost(paths []string) []string {
 	slices.Sort(paths)
 	var kept []string
 	for _, path := range paths {
-		if holder(kept, path) < 0 {
+		if !fspath.WithinAny(path, kept) {
 			kept = append(kept, path)
 		}
 	}

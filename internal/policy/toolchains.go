@@ -36,7 +36,7 @@ func hostToolchains(home string) *toolchains {
 // addToolchains returns the credential files that came with them, now denied.
 func (r *resolver) addToolchains(t *toolchains) (hidden []string) {
 	for _, secret := range t.secrets {
-		if holder(r.Read, secret) < 0 && holder(r.Write, secret) < 0 && r.lstat(secret).err == nil {
+		if !fspath.WithinAny(secret, r.Read) && !fspath.WithinAny(secret, r.Write) && r.lstat(secret).err == nil {
 			hidden = append(hidden, secret)
 		}
 	}
@@ -117,7 +117,7 @@ func findToolchains(home string, getenv func(string) string) *toolchains {
 	}
 	f.env = []string{"PATH=" + strings.Join(path, ":")}
 	for name, dir := range variables {
-		if holder(systemPaths, dir) >= 0 || slices.ContainsFunc(f.places, func(p place) bool { return fspath.Within(dir, p.real) }) {
+		if fspath.WithinAny(dir, systemPaths) || slices.ContainsFunc(f.places, func(p place) bool { return fspath.Within(dir, p.real) }) {
 			f.env = append(f.env, name+"="+dir)
 		}
 	}
@@ -136,7 +136,7 @@ func (f *toolchainFinder) directory(path string) (place, bool) {
 // mayMount rules out directories that hold far more than programs, and the
 // Windows drives that WSL puts on PATH.
 func (f *toolchainFinder) mayMount(dir string) bool {
-	return !fspath.Within(f.home, dir) && holder([]string{"/proc", "/sys", "/dev", "/etc", "/mnt/c"}, dir) < 0 &&
+	return !fspath.Within(f.home, dir) && !fspath.WithinAny(dir, []string{"/proc", "/sys", "/dev", "/etc", "/mnt/c"}) &&
 		!slices.Contains([]string{"/tmp", "/var", "/var/tmp", "/run", "/home"}, dir)
 }
 
@@ -146,7 +146,7 @@ func (f *toolchainFinder) isInstallation(dir string) bool {
 
 // add mounts a place once, and reports whether it was new.
 func (f *toolchainFinder) add(p place) bool {
-	if !f.mayMount(p.real) || holder(systemPaths, p.real) >= 0 ||
+	if !f.mayMount(p.real) || fspath.WithinAny(p.real, systemPaths) ||
 		slices.ContainsFunc(f.places, func(q place) bool { return q.real == p.real && slices.Equal(q.links, p.links) }) {
 		return false
 	}
@@ -177,7 +177,7 @@ func (f *toolchainFinder) addBin(bin place) {
 		}
 	}
 	// The distribution's own directories are large and link only within it.
-	if holder(systemPaths, bin.real) >= 0 && !fspath.Within(bin.real, "/usr/local") {
+	if fspath.WithinAny(bin.real, systemPaths) && !fspath.Within(bin.real, "/usr/local") {
 		return
 	}
 	entries, _ := os.ReadDir(bin.real)

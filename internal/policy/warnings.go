@@ -73,13 +73,13 @@ func (p *Policy) pathWarnings(home string) (warnings []string) {
 }
 
 func (p *Policy) exposes(m Mounts, path string) bool {
-	return holder(m.Deny, path) < 0 && (p.Sandbox.Filesystem.AnyWorkspace || holder(m.Read, path) >= 0 || holder(m.Write, path) >= 0)
+	return !fspath.WithinAny(path, m.Deny) && (p.Sandbox.Filesystem.AnyWorkspace || fspath.WithinAny(path, m.Read) || fspath.WithinAny(path, m.Write))
 }
 
 // trackedWithin returns a file at or below path that is in the index of a
 // repository that jobs can see.
 func (w walker) trackedWithin(path string, m Mounts) string {
-	for top := filepath.Dir(path); top != "/" && (holder(m.Read, top) >= 0 || holder(m.Write, top) >= 0); top = filepath.Dir(top) {
+	for top := filepath.Dir(path); top != "/" && (fspath.WithinAny(top, m.Read) || fspath.WithinAny(top, m.Write)); top = filepath.Dir(top) {
 		gitDir := top + "/.git"
 		if own, _, ok := w.linkedGitDirectory(top); ok {
 			gitDir = own.real

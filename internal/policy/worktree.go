@@ -6,16 +6,18 @@ import (
 	"strings"
 
 	gitconfig "github.com/go-git/go-git/v5/plumbing/format/config"
+
+	"github.com/airlock/airlock/internal/fspath"
 )
 
 // addGitDirectories grants the git directory that the workspace's checkout
 // keeps elsewhere, with the rights of the workspace itself.
 func (r *resolver) addGitDirectories() {
 	list := &r.Write
-	if holder(r.Write, r.Workspace) < 0 {
+	if !fspath.WithinAny(r.Workspace, r.Write) {
 		list = &r.Read
 	}
-	for top := r.Workspace; holder(*list, top) >= 0 && top != "/"; top = filepath.Dir(top) {
+	for top := r.Workspace; fspath.WithinAny(top, *list) && top != "/"; top = filepath.Dir(top) {
 		c := r.lstat(top + "/.git")
 		if c.err != nil {
 			continue
@@ -25,7 +27,7 @@ func (r *resolver) addGitDirectories() {
 		}
 		// A job can write the .git file, so only the far end's word counts, and
 		// only if no job could have written that too.
-		if own, shared, ok := r.linkedGitDirectory(top); ok && holder(r.open, own.real) < 0 {
+		if own, shared, ok := r.linkedGitDirectory(top); ok && !fspath.WithinAny(own.real, r.open) {
 			*list = append(*list, shared)
 			r.Links = append(r.Links, own.links...)
 		}

@@ -41,9 +41,6 @@ func (s *Scanner) Kinds() []string {
 	return addKinds(slices.Clone(s.kinds), s.buffer, s.from, len(s.buffer))
 }
 
-// Reset readies the scanner for another stream and keeps its memory.
-func (s *Scanner) Reset() { *s = Scanner{buffer: s.buffer[:0]} }
-
 func addKinds(kinds []string, b []byte, from, to int) []string {
 	eachShape(b, from, to, func(m match) {
 		if at, known := slices.BinarySearch(kinds, m.kind); m.sure && !known {

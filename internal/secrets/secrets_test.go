@@ -112,7 +112,7 @@ func TestScannerAcrossItsBuffer(t *testing.T) {
 	for kind, sample := range samples {
 		for _, edge := range []int{bufferSize - lookahead, bufferSize} {
 			for back := 0; back < 40; back += 3 {
-				s.Reset()
+				s = Scanner{buffer: s.buffer[:0]}
 				stream := []byte(strings.Repeat(" ", edge-back) + sample + strings.Repeat(" ", bufferSize))
 				for piece := range slices.Chunk(stream, 1000+back) {
 					_, _ = s.Write(piece)

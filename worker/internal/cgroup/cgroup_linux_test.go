@@ -280,3 +280,14 @@ func TestPolledCPUKeepsWhatOrphansUsed(t *testing.T) {
 		t.Errorf("a host without cgroups says %q", said)
 	}
 }
+
+// Version is 1 or 2, or 0 where no cgroup can be made and all is measured through /proc.
+func (h *Host) Version() int {
+	switch {
+	case len(h.parents()) == 0:
+		return 0
+	case h.v2:
+		return 2
+	}
+	return 1
+}

@@ -59,17 +59,6 @@ func newHost(owner string) *Host {
 	}
 }
 
-// Version is 1 or 2, or 0 where no cgroup can be made and all is measured through /proc.
-func (h *Host) Version() int {
-	switch {
-	case len(h.parents()) == 0:
-		return 0
-	case h.v2:
-		return 2
-	}
-	return 1
-}
-
 // Unenforced has one sentence for each limit that the kernel will not enforce here.
 func (h *Host) Unenforced() []string {
 	why := "its controller is not available"
