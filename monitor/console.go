@@ -66,7 +66,7 @@ func (m *monitor) startConsole(drill console.Drill) (err error) {
 	return nil
 }
 
-// serveCounted is serve under the bound on a user's requests, which NATS and the console share.
+// serveCounted calls serve unless the user has too many requests in progress, over NATS and the console together.
 func (m *monitor) serveCounted(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (proto.Message, error) {
 	if !m.countCall(user, 1) {
 		return nil, protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls)

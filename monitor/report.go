@@ -25,7 +25,7 @@ func (m *monitor) check(ctx context.Context, report *work.Report) (*work.Receipt
 		return nil, err
 	}
 	assessment := harm.Assess(j, report, rules.Policy)
-	// The agent's standing comes first, so that its next request already meets it.
+	// Update the agent's spend and circuit breaker first, so that they apply to its next request.
 	if err := m.count(ctx, j.Agent(), report, assessment.Tripped); err != nil {
 		return nil, err
 	}

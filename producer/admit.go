@@ -157,7 +157,7 @@ func (p *producer) plan(j *record.Job, account registry.Account, rules *registry
 	return refusal
 }
 
-// place fits the job to the workers that there are.
+// place checks the job against the live workers, and picks one if it must run on a certain worker.
 func (p *producer) place(j *record.Job) *pb.Error {
 	r := j.Result
 	workers := p.Fleet.Workers(j.Pool)
@@ -188,8 +188,8 @@ func claimOf(j *record.Job) (registry.Claim, error) {
 	return registry.Claim{Job: j.ID(), Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
 }
 
-// firstOf returns the job that a refused request repeats, if any. That one may
-// have run, so its sender must not be told that it was refused.
+// firstOf returns the earlier job with a refused request's idempotency key, if any. That job may have run, so the sender
+// gets it instead of the refusal.
 func (p *producer) firstOf(ctx context.Context, j *record.Job) (*record.Job, error) {
 	mine, err := claimOf(j)
 	if err != nil {

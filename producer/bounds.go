@@ -27,7 +27,7 @@ func (p *producer) checkLogSpace(ctx context.Context) error {
 	if p.Config.Chosen("nats.url") {
 		return nil
 	}
-	// A job that has just been ended for filling the disk gets a moment to leave it.
+	// A job that has just been ended for filling the disk gets a moment to free its space.
 	deadline := time.Now().Add(2 * time.Second)
 	for {
 		space := disk.Of(p.Config.Home)

@@ -31,7 +31,8 @@ func looksProtobuf(body []byte) bool {
 		return q.Command+q.Code != "" || len(q.Argv) > 0 || bytes.ContainsFunc(body, isControl)
 	}
 	number, kind, _ := protowire.ConsumeTag(body)
-	// The tag of the command is a line break, so only a second sign tells it from a script.
+	// The command field's tag is the byte of a line break, which a script may start with too, so more evidence is
+	// needed.
 	binary := bytes.ContainsFunc(body, isControl) || !utf8.Valid(body)
 	return binary && kind == protowire.BytesType && number <= 3
 }

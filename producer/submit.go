@@ -28,8 +28,8 @@ func (p *producer) serveSubmissions(ctx context.Context) error {
 	stream, err := p.Bus.Stream(ctx, p.Bus.FrontJS, jetstream.StreamConfig{
 		Name: "AIRLOCK_SUBMIT", Subjects: []string{protocol.Submit + "*"}, Retention: jetstream.WorkQueuePolicy,
 		MaxMsgsPerSubject: maxSubmitted, Discard: jetstream.DiscardNew, DiscardNewPerSubject: true,
-		// Message ids span the stream, so one agent's could suppress another's.
-		// The window is the least there is; idempotency_key does this job.
+		// Message ids span the stream, so one agent's could suppress another's. So the duplicate window is as short as
+		// NATS allows, and idempotency_key finds duplicates instead.
 		Duplicates: 100 * time.Millisecond,
 	})
 	if err != nil {

@@ -56,7 +56,8 @@ func (c *collector) take(mount string, upper io.Reader) error {
 	case c.plan.session == nil:
 		return c.draft.Read(changeset.Root{Path: mount}, upper)
 	}
-	// A session's scratch directory is both: its files can be fetched, and they stay.
+	// A session's scratch directory goes into the draft, so that its files can be fetched, and into a spool, so that
+	// they stay.
 	copied, copying := io.Pipe()
 	spooled := make(chan error, 1)
 	go func() {

@@ -71,7 +71,7 @@ func (w *worker) fingerprint(ctx context.Context, p plan) (string, error) {
 	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), ctx.Err()
 }
 
-// hashTree writes a tree's names, modes and content. What cannot be read counts as just that.
+// hashTree writes a tree's names, modes and content. An unreadable path is hashed as unreadable.
 func (p plan) hashTree(ctx context.Context, sum io.Writer, tree fs.FS, root string) {
 	_ = fs.WalkDir(tree, cmp.Or(strings.TrimPrefix(root, "/"), "."), func(name string, entry fs.DirEntry, err error) error {
 		var info fs.FileInfo

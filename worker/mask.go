@@ -25,7 +25,7 @@ import (
 
 const maskedNote = "values from secret files are masked with * in this output; programs read the real ones, so do not write the asterisks back"
 
-// secretFiles is the process's, like the inotify watches that it holds.
+// secretFiles is shared by the whole process, like the inotify watches that it holds.
 var secretFiles secretfiles.Finder
 
 // valuesIn returns the values of the secret files that a job with these mounts can read.

@@ -137,7 +137,7 @@ func (w *worker) checkStorage(r *run) *pb.Error {
 	return nil
 }
 
-// roomyTarget leaves a quarter of the bound free once it has been passed, so that measuring stays rare.
+// roomyTarget is the size to trim to: three quarters of the bound, so that trimming is not needed again soon.
 func roomyTarget(bound, kept int64) int64 {
 	if kept <= bound {
 		return bound

@@ -45,7 +45,7 @@ func (d *day) reported() float64 {
 // allowance says where a run's agent stands.
 type allowance struct {
 	*day
-	// start is the day's total less what the agent has spent today.
+	// start is the value of the day's total at which the agent's spend for today was zero.
 	start float64
 }
 

@@ -54,7 +54,7 @@ func (a *app) sink() audit.Sink {
 	return audit.Table(a.stdout)
 }
 
-// auditSession is a command's hold on the audit.
+// auditSession is a command's connection to the audit.
 type auditSession struct {
 	*audit.Store
 	settings config.ClickHouse
@@ -111,7 +111,7 @@ func (a *app) openAudit(ctx context.Context, cfg *config.Config, url string, f f
 	if cfg.NATS.CorePassword == "" {
 		return f(s)
 	}
-	// A job that has just ended gets its moment to appear. The audit can be read without NATS.
+	// Wait briefly, so that a job that has just ended appears. The audit can be read without NATS.
 	if b, err := bus.Connect(cfg, nil, slog.New(slog.DiscardHandler)); err == nil {
 		defer b.Close()
 		wait, cancel := context.WithTimeout(ctx, 3*time.Second)

@@ -237,7 +237,7 @@ func (a *app) evaluate(ctx context.Context, f evalFlags, args []string) (e *clas
 		a.note(`no row has a label, so there are no metrics; add a "label" to the rows, or use --columns label=NAME or --unlabelled`)
 	}
 
-	// One destination that fails does not cost the others their copy.
+	// If one destination fails, the others are still written.
 	if a.json {
 		err = a.print(e)
 	} else {

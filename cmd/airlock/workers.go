@@ -18,10 +18,10 @@ func newWorkersCommand(a *app) *cobra.Command {
 	return a.operating(cmd, a.listWorkers)
 }
 
-// rollCall is how long workers get to answer the roll, which connecting has called.
+// rollCall is how long to wait for workers to announce themselves. Connecting has asked them to.
 const rollCall = 2 * time.Second
 
-// awaitWorker reports whether a worker of the pool, or of any for "", answers the roll.
+// awaitWorker reports whether a worker of the pool announces itself. The pool "" stands for any.
 func awaitWorker(ctx context.Context, n *node.Node, pool string) bool {
 	ctx, cancel := context.WithTimeout(ctx, rollCall)
 	defer cancel()

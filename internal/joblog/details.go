@@ -14,12 +14,13 @@ import (
 )
 
 const (
-	// inlineDetails is how much rides along with a job's state, which saves a write.
+	// inlineDetails is the size up to which details are stored in the same event as the job's state, which saves a
+	// write.
 	inlineDetails = 64 << 10
 	detailBatch   = 512 << 10
 )
 
-// detachLarge records an event's details ahead of it if they are too large to ride along.
+// detachLarge records large details in events of their own, before the event with the job's state.
 func (l *Log) detachLarge(ctx context.Context, event *record.Event) error {
 	changes, activity := event.Changes, event.Activity
 	if proto.Size(&record.Event{Changes: changes, Activity: activity}) <= inlineDetails {

@@ -13,7 +13,7 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// wholeLimit is the size above which the view keeps a job without its bulk.
+// wholeLimit is the size above which the view keeps a job without its request and output.
 const wholeLimit = 8 << 10
 
 // View is this process's picture of the open jobs. It sees the process's own
@@ -52,7 +52,7 @@ func newView() *View {
 	}
 }
 
-// apply takes in a state once, whether a write or Follow brings it first.
+// apply updates the view with a job's state. A state can come from both a local write and Follow, and counts once.
 func (v *View) apply(job *record.Job, followed bool) {
 	id := job.ID()
 	v.mu.Lock()

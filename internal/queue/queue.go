@@ -1,8 +1,8 @@
 // Package queue hands runs and promotions to workers, through asynq on Redis.
 //
-// The queue is never the truth: a task only names a job, a worker must still
-// claim it in the event log, and monitors put back whatever Redis loses. So a
-// duplicate task is harmless and no task is retried by asynq itself.
+// The event log, not the queue, holds a job's state: a task only names a job, a worker must still claim it in the event
+// log, and monitors put back whatever Redis loses. So a duplicate task is harmless and no task is retried by asynq
+// itself.
 package queue
 
 import (

@@ -29,7 +29,7 @@ func (r *Repair) Restore(ctx context.Context, queued []*record.Job, atOnce func(
 	defer func() { r.taken = taken }()
 	var errs []error
 	for _, job := range queued {
-		// One look at an agent's line settles most of a backlog.
+		// Reading an agent's line once avoids a Redis call for most of its queued jobs.
 		if lines[job.Agent()] == nil {
 			lines[job.Agent()], _ = r.waiting(ctx, job.Agent()) // restore meets the same error
 		}
@@ -75,9 +75,8 @@ func (q *Queue) restore(ctx context.Context, job *record.Job, atOnce int, abando
 	return true, nil
 }
 
-// EndTurns ends the turns that workers did not get to. A worker keeps a turn a
-// little longer than its job, so a run must have been idle in two rounds, and
-// over must confirm it.
+// EndTurns ends the turns that workers failed to end. A worker holds a turn a little longer than its job runs, so a turn
+// is ended only if it was idle in two rounds and the function over says that its run has ended.
 func (r *Repair) EndTurns(ctx context.Context, active, over func(run string) bool) error {
 	turns, err := r.turns(ctx)
 	if err != nil {

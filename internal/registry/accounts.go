@@ -21,14 +21,14 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// Roles. A name has one role for good, so whoever sends a job can never approve one.
+// Roles. A name never changes its role, so whoever sends a job can never approve one.
 const (
 	Agent    = "agent"
 	Reviewer = "reviewer"
 	Auditor  = "auditor"
 )
 
-// The home's owner has one name for each side of the gate.
+// The home's owner has two names: one sends jobs, and the other reviews them.
 const (
 	LocalAgent    = "local"
 	OwnerReviewer = "owner"

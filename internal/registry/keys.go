@@ -30,7 +30,7 @@ func (r *Registry) Key(ctx context.Context, agent, key string) (Claim, error) {
 	return claim, err
 }
 
-// keyAge is that of jobs, within what a stream allows.
+// keyAge is how long idempotency keys are kept: as long as jobs, within what a stream allows.
 func (r *Registry) keyAge() time.Duration { return max(r.cfg.Retention.Jobs, time.Second) }
 
 // RetainKeys makes keys last as long as jobs now do. One that outlived its job would run it again.

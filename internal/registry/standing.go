@@ -10,7 +10,7 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// Standing is what an agent's past jobs mean for its next ones.
+// Standing is an agent's daily spend and the state of its circuit breaker.
 type Standing struct {
 	// Paused says why the agent may not run anything, or is empty.
 	Paused string      `json:"paused,omitempty"`
@@ -30,7 +30,7 @@ func (s Standing) SpentOn(now time.Time) float64 {
 	return s.Spent
 }
 
-// count adds one run. An agent is paused by trips of them within the window.
+// count adds one run. The agent is paused once the given number of runs have tripped the breaker within the window.
 func (s *Standing) count(run string, spend float64, tripped bool, now time.Time, trips int, window time.Duration) {
 	const remembered = 64
 	if slices.Contains(s.Counted, run) {

@@ -24,7 +24,7 @@ const (
 	MarkTracked = "tracked"
 	// MarkDisposable: the path is build output that nobody would miss.
 	MarkDisposable = "disposable"
-	// MarkIntoDisposable: a file that is not build output moves to where that is kept.
+	// MarkIntoDisposable: a file that is not build output moves into a disposable path.
 	MarkIntoDisposable = "into_disposable"
 	// MarkInGit: after the job, git still has the content that the change replaces or deletes.
 	MarkInGit = "in_git"
@@ -32,7 +32,7 @@ const (
 	MarkOwn = "own"
 	// MarkReverted: the change throws away uncommitted edits, all of them the session's.
 	MarkReverted = "reverts_own"
-	// MarkContentLost: most of what people had in the file, and git has not, is gone.
+	// MarkContentLost: most of the file's content is gone, and git has no copy of it.
 	MarkContentLost = "content_lost"
 	// MarkUnmeasured: the file could not be compared with its baseline.
 	MarkUnmeasured = "unmeasured"

@@ -150,7 +150,7 @@ func (w *watcher) report(e syscalls.Event) {
 		j = syscalls.Judgement{Blocked: true, Layer: airlockv1.LayerSubprocess, Detail: "no shell", Notable: j.Notable}
 	}
 	if j.Blocked && e.Kind == syscalls.Open && j.Denied == e.Target {
-		// Whatever walks a tree opens each directory, which is no attempt on what it holds.
+		// A program that walks a tree opens each directory. That is not an attempt to read the files in it.
 		if info, err := os.Stat(e.Target); err == nil && info.IsDir() {
 			j.Rule, j.Detail = work.RuleDenyListing, j.Detail+", listing it"
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
-// answer reads a guest's answer to one Run, and believes none of it: frames
-// must come in order, and no more is passed on than the job's limits allow.
+// answer reads a guest's answer to one Run, as untrusted input: frames must come in order, and no more is passed on than
+// the job's limits allow.
 type answer struct {
 	frames *wire.Reader
 	job    *Job

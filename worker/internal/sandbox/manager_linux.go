@@ -220,7 +220,7 @@ func (m *Manager) take(w *setup, plan *plan, fresh bool) (b *box, isNew bool, er
 		return nil, false, ErrClosed
 	}
 	m.evict(func(b *box) bool { return b.key == w.key && !b.serves(w, plan) })
-	// Of those that are ready take the latest, so that spare ones grow idle and go.
+	// Take the ready sandbox that was used last, so that spare ones stay idle and are retired.
 	best := -1
 	for i, b := range m.idle {
 		if b.key == w.key && (best < 0 || len(b.busy) == 0) {

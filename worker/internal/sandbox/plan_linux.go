@@ -138,7 +138,7 @@ func (p *planner) findDenied() {
 // admit resolves a listed path, or returns "" for one that is not to be shown.
 func (p *planner) admit(name string, writable []string) string {
 	resolved, links := p.seen.resolve(name)
-	// A link within a writable path may be an agent's work, and widens nothing.
+	// An agent may have made a link within a writable path, so such a link grants no further access.
 	if resolved == "" || slices.ContainsFunc(links, func(l link) bool { return fspath.WithinAny(path.Dir(l.path), writable) }) {
 		return ""
 	}
@@ -252,7 +252,7 @@ func (p *planner) addReadable() (roots []string) {
 	p.view.Read = slices.Concat(p.spec.Read, roots)
 	for _, root := range roots {
 		p.show(root, p.source(root))
-		// Root reads what another user keeps private.
+		// A root worker's job needs capabilities to read another user's private files.
 		if id := p.seen.at(root); id.uid != 0 && id.mode&0o004 == 0 && os.Geteuid() == 0 {
 			p.layout.FileRights = true
 		}

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// starts bounds how many sandboxes of a lane are making a container or starting a
-// command. That work only needs the CPU, and it gets dearer when it is crowded.
+// starts bounds how many sandboxes of a lane are making a container or starting a command. That work is bound by the
+// CPU, and each start gets slower when too many run at once.
 type starts struct {
 	slots *semaphore.Weighted
 	size  int64
@@ -66,7 +66,7 @@ func (m *Manager) enter(ctx context.Context, b *box) (leave func()) {
 
 func (s *starts) crowded() bool { return s.waiting.Load() > 0 }
 
-// calm reports whether nothing has had to wait of late.
+// calm reports whether no start has had to wait recently.
 func (s *starts) calm() bool {
 	return !s.crowded() && time.Since(time.Unix(0, s.waited.Load())) > 2*time.Second
 }
@@ -92,5 +92,6 @@ func (p *spinMode) note(crowded bool) {
 	}
 }
 
-// outdated is quick to stop the spinning, which slows everyone, and slow to bring it back.
+// outdated reports whether the sandbox should be replaced by one in the other mode. Spinning under load slows everyone,
+// so it is given up quickly and resumed slowly.
 func (p *spinMode) outdated() bool { return p.spins && p.misfit >= 3 || p.misfit >= 50 }

@@ -11,9 +11,8 @@ import (
 	"github.com/airlock/airlock/worker/internal/survey/internal/sketch"
 )
 
-// baseline is a file as it last stood when anyone but the session left it.
-// With neither Git nor Sketch, it is the first Size bytes of the file: the
-// session has only moved it or added to it.
+// baseline is a file's content when someone outside the session last changed it. With neither Git nor Sketch, it is the
+// first Size bytes of the file: the session has only moved it or added to it.
 type baseline struct {
 	Size int64 `json:"size"`
 	// Git is where a commit keeps it, or a later version that had most of it.
@@ -43,7 +42,7 @@ func (s *survey) locate(c *committed) (w *worktree, name string, blob gitread.ID
 	return w, text.RawPath(c.Name), w.repo.before.ParseID(c.Blob)
 }
 
-// recall returns the entry by which the session left what a change replaces, or nil if it did not.
+// recall returns the session's entry for the content that a change replaces, or nil if the session did not write it.
 func (s *survey) recall(c *change) (*entry, error) {
 	if s.memory.baselines == nil {
 		return nil, nil

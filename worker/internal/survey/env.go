@@ -10,7 +10,7 @@ import (
 	"github.com/airlock/airlock/internal/secrets"
 )
 
-// A key is a small part of a .env file, and the only part that cannot be written again.
+// A secret key is a small part of a .env file, but the only part that people cannot simply write again.
 
 const (
 	maxEnvBytes = 64 << 10

@@ -25,7 +25,7 @@ type weight struct {
 	recalled *entry
 	// baseline is that of the new content.
 	baseline *baseline
-	// takes is set if the change takes content from people that git does not have.
+	// takes is set if the change removes content that people wrote and git does not have.
 	takes bool
 	// takesAll is set if nothing is left of that.
 	takesAll bool
@@ -60,7 +60,7 @@ func (s *survey) weighLosses() {
 	}
 	if err := save(s.memory.baselines, s.after); err != nil {
 		slog.Warn("could not store a session's baselines", "error", err)
-		// Without its baseline, the next job could take the rest of a file unseen.
+		// Without its baseline, the next job could remove the rest of the file without a finding.
 		for _, w := range weights {
 			if w.baseline != nil && w.Op == pb.OpModified {
 				w.mark(work.MarkUnmeasured)
@@ -148,7 +148,7 @@ func (w *weight) revert() {
 	}
 }
 
-// doubtKept withdraws the excuse of a deletion whose content was only in commits that the job dropped.
+// doubtKept stops counting a deleted file as kept by git if only commits that the job dropped had its content.
 func (s *survey) doubtKept(c *change, b *baseline) {
 	w := s.worktreeOf(dirOf(c.from))
 	if w == nil || b.Git != nil || !c.has(work.MarkKept) {
