@@ -45,7 +45,7 @@ func (m *monitor) read(ctx context.Context, c call, names []string, page proto.M
 		}
 	}
 	read.UndoRound = j.GetUndo().GetRound()
-	err := bus.Call(ctx, m.Bus.Front, work.Reads(j.Pool), time.Minute, read, page)
+	err := bus.Call(ctx, m.Conn, work.Reads(j.Pool), time.Minute, read, page)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return nil, protocol.Retryable(pb.CodeUnavailable, time.Second, "job %s keeps its files in the pool %q, where no worker runs", j.ID(), j.Pool)
 	}

@@ -26,7 +26,7 @@ func (m *monitor) sweepJobs(ctx context.Context) {
 	for _, seen := range m.Jobs.Select(anyJob) {
 		facts := m.facts(seen.Job)
 		facts.WorkerLost = m.workerLost(seen)
-		if job.PhaseOf(seen.Job) == job.Queued && m.Bus.Front.IsConnected() && m.Fleet.Unserved(seen.Job) != "" {
+		if job.PhaseOf(seen.Job) == job.Queued && m.Conn.IsConnected() && m.Fleet.Unserved(seen.Job) != "" {
 			since, known := m.unserved[seen.Run()]
 			if !known {
 				since = facts.Now
@@ -82,7 +82,7 @@ func (m *monitor) stopCanceled(j *record.Job) {
 }
 
 func (m *monitor) stop(run string) {
-	_ = m.Bus.Front.Publish(work.Stop, []byte(run)) // sweepRuns repeats it
+	_ = m.Conn.Publish(work.Stop, []byte(run)) // sweepRuns repeats it
 }
 
 // sweepRuns stops the runs that workers have, though their jobs were canceled or have moved on.

@@ -24,7 +24,7 @@ func (m *monitor) serveWorkers() error {
 		work.OnPromotion: bus.Answer(work.Inbox, m.finishPromotion),
 		work.OnQuery:     bus.Answer(work.Inbox, m.query),
 	} {
-		if err := bus.Serve(m.group, m.Bus.Front, subject, monitors, m.Log, handler); err != nil {
+		if err := bus.Serve(m.group, m.Conn, subject, monitors, m.Log, handler); err != nil {
 			return err
 		}
 	}

@@ -49,7 +49,7 @@ func (w *worker) execute(r *run, p plan, spend allowance) (execution, error) {
 	e := execution{recorder: w.newRecorder(r, p), meter: newMeter(spend, p.rules.Limits, w.Config.Prices), written: newCollector(w.store, p)}
 	proxy := egress.New(egress.Config{
 		Network: network, Grants: p.job.Grants, CA: w.ca, Home: w.home, Charge: e.meter.charge,
-		Activity: e.recorder.observeEgress, BeforeWrite: e.recorder.announceWrite, Mask: e.recorder.masking.text,
+		Activity: e.recorder.observeEgress, BeforeWrite: func() error { return w.announceWrite(r) }, Mask: e.recorder.masking.text,
 	})
 	command.Proxy, command.Tick, command.Collect = proxy.Serve, e.meter.tick, e.written.collect
 	command.Stdout, command.Stderr, command.Activity = e.recorder.stdout, e.recorder.stderr, e.recorder.observe

@@ -28,48 +28,52 @@ func (w *worker) call(ctx context.Context, subject string, request, reply proto.
 	return bus.Call(ctx, w.Conn, subject, callWait, request, reply)
 }
 
-// persevere repeats a call until a monitor answers, for worker.report_expiry at most. again runs before each repeat.
-func (w *worker) persevere(r *run, subject string, request, reply proto.Message, again func()) error {
+// unanswered reports whether sending a request again may help.
+func unanswered(err error) bool { return protocol.AsRefusal(err).GetCode() == pb.CodeUnavailable }
+
+// persevere repeats a call until a monitor answers, for worker.report_expiry at most.
+// A run's calls use it, since neither a monitor's death nor an election in NATS may fail an accepted job.
+func (w *worker) persevere(ctx context.Context, subject string, request, reply proto.Message) error {
 	const firstPause = 10 * time.Millisecond
 	deadline := time.Now().Add(w.Config.Worker.ReportExpiry)
 	for pause := firstPause; ; pause = min(2*pause, time.Second) {
-		err := w.call(r.ctx, subject, request, reply)
-		if protocol.AsRefusal(err).GetCode() != pb.CodeUnavailable || time.Now().After(deadline) {
+		err := w.call(ctx, subject, request, reply)
+		if !unanswered(err) || time.Now().After(deadline) || !routine.Sleep(ctx, pause) {
 			return err
 		}
 		if pause == firstPause {
-			w.Log.Warn("no monitor has answered yet", "job", record.JobOf(r.name), "subject", subject, "error", err)
+			w.Log.Warn("no monitor has answered yet", "subject", subject, "error", err)
 		}
-		if !routine.Sleep(r.ctx, pause) {
-			return err
-		}
-		again()
 	}
 }
 
 func (w *worker) claim(r *run) (*work.Assignment, error) {
 	claim, assignment := &work.Claim{Run: r.name, Worker: w.id, Pool: w.Config.Worker.Pool}, &work.Assignment{}
-	return assignment, w.persevere(r, work.OnClaim, claim, assignment, func() { claim.Again = true })
+	err := w.call(r.ctx, work.OnClaim, claim, assignment)
+	if claim.Again = unanswered(err); claim.Again {
+		err = w.persevere(r.ctx, work.OnClaim, claim, assignment)
+	}
+	return assignment, err
 }
 
-// deliver hands the report to a monitor. If none takes it, deliver returns nil,
-// and a monitor will find that the job has lost its worker.
+// deliver hands the report to a monitor, and returns nil if none takes it.
 func (w *worker) deliver(r *run, report *work.Report) *work.Receipt {
 	receipt := &work.Receipt{}
-	err := w.persevere(r, work.OnReport, report, receipt, func() {})
-	if err == nil {
+	err := w.persevere(r.ctx, work.OnReport, report, receipt)
+	switch {
+	case err == nil:
 		return receipt
-	}
-	w.Log.Error("gave up on a report", "job", record.JobOf(r.name), "error", err)
-	if protocol.AsRefusal(err).Code == pb.CodeUnavailable {
+	case r.ctx.Err() != nil:
 		w.handBack(report)
 		return nil
 	}
-	// The fault is the report's own, so the job ends without it.
+	// If a monitor takes this, the fault is the report's own, and another run would meet it again.
+	// If none does, the job counts as having lost its worker, which bounds its runs.
 	outcome := &work.Outcome{Usage: report.Outcome.Usage, RanAt: report.Outcome.RanAt, Error: protocol.Refusal(pb.CodeReportFailed,
 		"it ran, but the run could not be checked (%s), so none of its changes was applied; "+
 			"if it wrote to the network, check the remote side before you send it again", text.Clip(err.Error(), 300))}
-	_ = w.persevere(r, work.OnReport, &work.Report{Run: r.name, Outcome: outcome}, receipt, func() {})
+	ended := w.call(r.ctx, work.OnReport, &work.Report{Run: r.name, Outcome: outcome}, receipt) == nil
+	w.Log.Error("gave up on a report", "job", record.JobOf(r.name), "ended", ended, "error", err)
 	return nil
 }
 
@@ -81,18 +85,11 @@ func (w *worker) handBack(report *work.Report) {
 	}
 }
 
-// query outlasts an election in NATS, which must not fail an accepted job.
-func (w *worker) query(ctx context.Context, q *work.Query) (*work.Jobs, error) {
-	return routine.Retry(ctx, "look an earlier job up", func(ctx context.Context) (*work.Jobs, error) {
-		found := &work.Jobs{}
-		return found, w.call(ctx, work.OnQuery, q, found)
-	})
-}
-
 // lookup returns a summary of a job, or nil if the event log has none.
 func (w *worker) lookup(ctx context.Context) session.Lookup {
 	return func(link session.Link) (*record.Job, error) {
-		found, err := w.query(ctx, &work.Query{Ids: []string{link.Job}})
+		found := &work.Jobs{}
+		err := w.persevere(ctx, work.OnQuery, &work.Query{Ids: []string{link.Job}}, found)
 		return first(found), err
 	}
 }
@@ -116,12 +113,11 @@ func (w *worker) prune(ctx context.Context, st *session.State) ([]session.Link, 
 	const perQuery = 1000
 	byID := map[string]*record.Job{}
 	for links := range slices.Chunk(st.Chain, perQuery) {
-		q := &work.Query{}
+		q, found := &work.Query{}, &work.Jobs{}
 		for _, link := range links {
 			q.Ids = append(q.Ids, link.Job)
 		}
-		found, err := w.query(ctx, q)
-		if err != nil {
+		if err := w.persevere(ctx, work.OnQuery, q, found); err != nil {
 			return nil, err
 		}
 		for _, j := range found.Jobs {

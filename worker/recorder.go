@@ -3,6 +3,7 @@
 package worker
 
 import (
+	"context"
 	"path/filepath"
 	"strconv"
 	"time"
@@ -31,7 +32,7 @@ const (
 type recorder struct {
 	job            *record.Job
 	conn           *nats.Conn
-	call           func(subject string, progress *work.Progress) (*work.Progress, error)
+	progress       func(*work.Progress) (recorded int)
 	masking        masking
 	variables      *secrets.Masker // of the secrets in the request's env
 	activity       capture.Activity
@@ -48,10 +49,10 @@ func (o output) wire() *work.Output {
 // newRecorder must come before the job can read or say anything.
 func (w *worker) newRecorder(r *run, p plan) *recorder {
 	c := &recorder{job: p.job, conn: w.Conn, variables: secrets.NewMasker(secrets.Variables(p.job.Request.Env))}
-	c.call = func(subject string, progress *work.Progress) (*work.Progress, error) {
+	c.progress = func(progress *work.Progress) int {
 		answer := &work.Progress{}
-		progress.Run = r.name
-		return answer, w.call(r.ctx, subject, progress, answer)
+		_ = w.call(r.ctx, work.OnProgress, progress, answer) // the rest stays pending
+		return min(int(answer.Recorded), len(progress.Activity))
 	}
 	if p.rules.MaskSecrets {
 		c.masking.values = func() []secrets.Value { return w.secretValues(p) }
@@ -100,15 +101,16 @@ func (c *recorder) observeEgress(a *pb.Activity) {
 }
 
 // announceWrite records that the job is about to have a remote effect, after which it is never rerun.
-func (c *recorder) announceWrite() error {
-	_, err := c.call(work.OnWrite, &work.Progress{})
-	return err
+func (w *worker) announceWrite(r *run) error {
+	// The write waits for this: long enough for NATS to drop a silent monitor.
+	ctx, cancel := context.WithTimeout(r.command, 30*time.Second)
+	defer cancel()
+	return w.persevere(ctx, work.OnWrite, &work.Progress{Run: r.name}, &work.Progress{})
 }
 
 func (c *recorder) record() {
 	c.activity.Flush(func(index int, batch []*pb.Activity) int {
-		answer, _ := c.call(work.OnProgress, &work.Progress{Index: int64(index), Activity: batch}) // the rest stays pending
-		return min(int(answer.Recorded), len(batch))
+		return c.progress(&work.Progress{Run: c.job.Run(), Index: int64(index), Activity: batch})
 	})
 }
 

@@ -188,7 +188,7 @@ func (w *worker) claimRunDir() (string, error) {
 
 func (w *worker) serve(context.Context) error {
 	cfg := w.Config.Worker
-	if err := bus.Serve(w.group, w.Conn, work.Reads(cfg.Pool), "workers", w.Log, bus.Answer("_INBOX", w.read)); err != nil {
+	if err := bus.Serve(w.group, w.Conn, work.Reads(cfg.Pool), "workers", w.Log, bus.Answer(work.MonitorInbox, w.read)); err != nil {
 		return err
 	}
 	if err := bus.Subscribe(w.group, w.Conn, work.Stop, "", w.onStop); err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/routine"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -39,6 +40,9 @@ func Call(ctx context.Context, nc *nats.Conn, subject string, wait time.Duration
 	msg := &nats.Msg{Subject: subject, Data: data[:min(len(data), partSize)]}
 	if len(data) > partSize {
 		parts, err := nc.Subscribe(nc.NewInbox(), func(m *nats.Msg) {
+			if !under(m.Reply, work.Inbox) && !under(m.Reply, work.MonitorInbox) {
+				return // as in Answer
+			}
 			offset, _ := strconv.Atoi(string(m.Data))
 			rest := data[min(max(offset, 0), len(data)):]
 			_ = m.Respond(rest[:min(len(rest), partSize)]) // or else the call times out
@@ -74,7 +78,7 @@ func Answer[T any, Q interface {
 }, R proto.Message](inbox string, handle func(context.Context, Q) (R, error)) Handler {
 	return func(ctx context.Context, nc *nats.Conn, msg *nats.Msg) error {
 		parts := msg.Header.Get(partsHeader)
-		if !strings.HasPrefix(msg.Reply, inbox+".") || parts != "" && !strings.HasPrefix(parts, inbox+".") {
+		if !under(msg.Reply, inbox) || parts != "" && !under(parts, inbox) {
 			return fmt.Errorf("dropped a request on %s whose reply subject is not under %s", msg.Subject, inbox)
 		}
 		var reply proto.Message
@@ -97,6 +101,8 @@ func Answer[T any, Q interface {
 		return err
 	}
 }
+
+func under(subject, inbox string) bool { return strings.HasPrefix(subject, inbox+".") }
 
 func receive(ctx context.Context, nc *nats.Conn, data []byte, parts string, request proto.Message) error {
 	for more := parts != ""; more; {

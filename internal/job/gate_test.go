@@ -128,6 +128,23 @@ func TestOnlyAReviewerApproves(t *testing.T) {
 	}
 }
 
+func TestAnAbandonedJobGoesBackToThePoolsThatItCameWith(t *testing.T) {
+	for _, pool := range []string{"", "build"} {
+		fresh := running()
+		fresh.Pool = pool
+		j := must(t, nil, job.Producer, job.Admit{Job: fresh})
+		for by, abandon := range map[job.Actor]func(run string) job.Transition{
+			job.Worker:  func(run string) job.Transition { return job.HandBack{Run: run} },
+			job.Monitor: func(run string) job.Transition { return job.LoseWorker{Run: run} },
+		} {
+			claimed := must(t, j, job.Worker, job.Claim{Run: j.Run(), Worker: "w", Pool: "build"})
+			if j = must(t, claimed, by, abandon(j.Run())); claimed.Pool != "build" || j.Pool != pool {
+				t.Errorf("a job for %q ran in %q, and now waits for %q", pool, claimed.Pool, j.Pool)
+			}
+		}
+	}
+}
+
 func TestNetworkDigestBindsWhatMatters(t *testing.T) {
 	seen := map[string]bool{}
 	for _, change := range []func(*record.Job){

@@ -64,6 +64,7 @@ func (t Claim) edit(e *record.Event, now time.Time) error {
 		return wrongState(j, t)
 	}
 	enter(j, Running)
+	j.AnyPool = j.Pool == ""
 	j.Worker, j.Pool, j.StartedAt = t.Worker, t.Pool, timestamppb.New(now)
 	j.Result.Timings.QueueMs = protocol.Milliseconds(now.Sub(j.QueuedAt.AsTime()))
 	return nil
@@ -126,6 +127,9 @@ func abandon(j *record.Job) {
 		fail(j, protocol.Refusal(pb.CodeWorkerLost,
 			"its worker stopped after it had written to the network, so it is not run again; check the remote side before you resend it"))
 	default:
+		if j.AnyPool {
+			j.Pool = ""
+		}
 		requeue(j)
 	}
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/airlock/airlock/internal/work"
 )
 
-// Link is what every role has, and all that a worker has: one connection to
-// NATS's front account, and the queue.
+// Link is what every role has, and all that a worker has: the queue, and the
+// connection to NATS's front account on which workers and monitors talk.
 type Link struct {
 	Config   *config.Config
 	Log      *slog.Logger
@@ -25,17 +25,22 @@ type Link struct {
 }
 
 // Join connects a worker. local is the embedded NATS server, or nil.
-func Join(ctx context.Context, cfg *config.Config, local nats.InProcessConnProvider, log *slog.Logger) (l *Link, err error) {
-	l = &Link{Config: cfg, Log: log}
-	l.Conn, err = bus.Dial(cfg.NATS, cfg.NATS.FrontUser, cfg.NATS.FrontPassword, local, log, nats.CustomInboxPrefix(work.Inbox))
-	if err == nil {
-		l.Queue, err = queue.Open(ctx, cfg.Redis.URL, l.Conn)
-	}
-	if err != nil {
+func Join(ctx context.Context, cfg *config.Config, local nats.InProcessConnProvider, log *slog.Logger) (*Link, error) {
+	l := &Link{Config: cfg, Log: log}
+	if err := l.dial(ctx, local, work.Inbox); err != nil {
 		l.Close()
 		return nil, err
 	}
 	return l, nil
+}
+
+func (l *Link) dial(ctx context.Context, local nats.InProcessConnProvider, inbox string) (err error) {
+	cfg := l.Config.NATS
+	if l.Conn, err = bus.Dial(cfg, cfg.FrontUser, cfg.FrontPassword, local, l.Log, nats.CustomInboxPrefix(inbox)); err != nil {
+		return err
+	}
+	l.Queue, err = queue.Open(ctx, l.Config.Redis.URL, l.Conn)
+	return err
 }
 
 // Close sends what is buffered, and disconnects.

@@ -11,10 +11,10 @@ import (
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/fleet"
 	"github.com/airlock/airlock/internal/joblog"
-	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/routine"
+	"github.com/airlock/airlock/internal/work"
 )
 
 // Node is a producer's, a monitor's or an operator's hold on NATS and Redis.
@@ -58,11 +58,11 @@ func (n *Node) open(ctx context.Context, local nats.InProcessConnProvider) (err 
 	if n.Bus, err = bus.Connect(n.Config, local, n.Log); err != nil {
 		return err
 	}
-	n.Conn = n.Bus.Front
-	if n.Fleet, err = fleet.Watch(ctx, n.Conn); err != nil {
+	// Workers can publish to this connection's inbox, so it carries nothing but their business.
+	if err = n.dial(ctx, local, work.MonitorInbox); err != nil {
 		return err
 	}
-	if n.Queue, err = queue.Open(ctx, n.Config.Redis.URL, n.Conn); err != nil {
+	if n.Fleet, err = fleet.Watch(ctx, n.Conn); err != nil {
 		return err
 	}
 	if n.Registry, err = registry.Open(ctx, n.Bus, n.Config); err != nil {

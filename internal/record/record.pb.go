@@ -156,8 +156,10 @@ type Job struct {
 	Policy        []byte `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
 	PolicyVersion string `protobuf:"bytes,4,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
 	// The pool that must serve the job (empty for any), then the one that did.
-	Pool   string `protobuf:"bytes,5,opt,name=pool,proto3" json:"pool,omitempty"`
-	Worker string `protobuf:"bytes,6,opt,name=worker,proto3" json:"worker,omitempty"`
+	Pool string `protobuf:"bytes,5,opt,name=pool,proto3" json:"pool,omitempty"`
+	// The pool was empty until the present run was claimed.
+	AnyPool bool   `protobuf:"varint,29,opt,name=any_pool,json=anyPool,proto3" json:"any_pool,omitempty"`
+	Worker  string `protobuf:"bytes,6,opt,name=worker,proto3" json:"worker,omitempty"`
 	// Counts runs: after a worker's death, or after a network approval.
 	Attempt uint32 `protobuf:"varint,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// Counts the workers that died while they ran it.
@@ -264,6 +266,13 @@ func (x *Job) GetPool() string {
 		return x.Pool
 	}
 	return ""
+}
+
+func (x *Job) GetAnyPool() bool {
+	if x != nil {
+		return x.AnyPool
+	}
+	return false
 }
 
 func (x *Job) GetWorker() string {
@@ -624,13 +633,14 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bfindings\x18\b \x03(\v2\x13.airlock.v1.FindingR\bfindings\x126\n" +
 	"\tdecisions\x18\t \x03(\v2\x18.airlock.record.DecisionR\tdecisions\x12\x18\n" +
 	"\aattempt\x18\n" +
-	" \x01(\rR\aattempt\"\x8d\t\n" +
+	" \x01(\rR\aattempt\"\xa8\t\n" +
 	"\x03Job\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.airlock.v1.RequestR\arequest\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.airlock.v1.ResultR\x06result\x12\x16\n" +
 	"\x06policy\x18\x03 \x01(\fR\x06policy\x12%\n" +
 	"\x0epolicy_version\x18\x04 \x01(\tR\rpolicyVersion\x12\x12\n" +
-	"\x04pool\x18\x05 \x01(\tR\x04pool\x12\x16\n" +
+	"\x04pool\x18\x05 \x01(\tR\x04pool\x12\x19\n" +
+	"\bany_pool\x18\x1d \x01(\bR\aanyPool\x12\x16\n" +
 	"\x06worker\x18\x06 \x01(\tR\x06worker\x12\x18\n" +
 	"\aattempt\x18\a \x01(\rR\aattempt\x12\x18\n" +
 	"\acrashes\x18\b \x01(\rR\acrashes\x12)\n" +

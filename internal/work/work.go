@@ -31,16 +31,18 @@ const (
 	Stop = "airlock.pool.stop"
 	// Login is the NATS user of a worker that has only its own secrets.
 	Login = "airlock-worker"
-	// Inbox starts every subject on which a worker takes answers.
-	Inbox = "_WORKER"
+	// Inbox starts every subject on which a worker takes answers, and MonitorInbox those on which it gives them.
+	Inbox        = "_WORKER"
+	MonitorInbox = "_MONITOR"
 )
 
 // Reads is the subject on which any worker of a pool answers a Read.
 func Reads(pool string) string { return "airlock.pool.read." + pool }
 
-// The subjects that a worker's login may use. It can also answer what it is asked.
+// The subjects that a worker's login may use. It must not get NATS's allow_responses: it could
+// send itself a message with any reply subject, such as a reviewer's, and then publish there.
 var (
-	Publishes  = []string{"airlock.monitor.*", Beat, Wake, protocol.Output + ">", protocol.Activity + ">"}
+	Publishes  = []string{"airlock.monitor.*", Beat, Wake, MonitorInbox + ".>", protocol.Output + ">", protocol.Activity + ">"}
 	Subscribes = []string{"airlock.pool.>", Wake, Inbox + ".>"}
 )
 

@@ -30,7 +30,7 @@ func TestWorkerKeepsItsReportForABoundedTime(t *testing.T) {
 			l.reached(t, 1)
 			rig.Check(t, monitor.Stop(s.ctx))
 			l.open()
-			awaited := map[uint32]string{1: "no monitor has answered yet", 2: "could not hand a job back"}[attempts]
+			awaited := map[uint32]string{1: "no monitor has answered yet", 2: "gave up on a report"}[attempts]
 			rig.Eventually(t, "the worker misses the monitor", func() bool { return strings.Contains(s.first(lab.Worker).Log(), awaited) })
 			rig.Check(t, monitor.Start(s.ctx))
 			s.appliedOnce(id, "count")
@@ -38,5 +38,21 @@ func TestWorkerKeepsItsReportForABoundedTime(t *testing.T) {
 				t.Fatalf("%v, %v", j, err)
 			}
 		})
+	}
+}
+
+func TestWriteToTheNetworkWaitsForAMonitor(t *testing.T) {
+	s := start(t, lab.Shape{})
+	l, monitor := s.latch(t), s.first(lab.Monitor)
+	id := s.send("count", l.read()+" && "+l.write())
+	l.reached(t, 1)
+	rig.Check(t, monitor.Stop(s.ctx))
+	l.open()
+	rig.Eventually(t, "the worker misses the monitor", func() bool { return strings.Contains(s.first(lab.Worker).Log(), "no monitor has answered yet") })
+	early := l.writes.Load()
+	rig.Check(t, monitor.Start(s.ctx))
+	s.appliedOnce(id, "count")
+	if writes := l.writes.Load(); early != 0 || writes != 1 {
+		t.Fatalf("%d writes before the monitor was back, and %d in all", early, writes)
 	}
 }

@@ -57,14 +57,22 @@ func TestAWorkersCredentialsGiveNoAuthority(t *testing.T) {
 	}
 	for _, subject := range []string{
 		protocol.Job + "owner.approve", protocol.Run + "local", protocol.Result + "bot.J", "airlock.events.job.J",
-		"airlock.registry.account.mallory", "$JS.API.STREAM.LIST", work.Stop, work.Inbox + ".other",
+		"airlock.registry.account.mallory", "$JS.API.STREAM.LIST", "_INBOX.x", work.Stop, work.Inbox + ".other",
 	} {
 		refused("publish on "+subject, link.Conn.Publish(subject, []byte("{}")))
 	}
-	for _, subject := range []string{work.OnClaim, "_INBOX.>", protocol.Job + ">"} {
+	for _, subject := range []string{work.OnClaim, "_INBOX.>", work.MonitorInbox + ".>", protocol.Job + ">"} {
 		_, err := link.Conn.SubscribeSync(subject)
 		refused("subscribe to "+subject, err)
 	}
+
+	// Being asked gives no right to answer, since a worker can ask itself.
+	wakes, err := link.Conn.SubscribeSync(work.Wake)
+	rig.Check(t, err)
+	rig.Check(t, link.Conn.PublishRequest(work.Wake, protocol.Job+"owner.approve", nil))
+	asked, err := wakes.NextMsg(rig.Patience)
+	rig.Check(t, err)
+	refused("answer itself on a reviewer's subject", asked.Respond([]byte("{}")))
 
 	// A monitor answers only to a worker's inbox, so it cannot be made to publish in the worker's place.
 	rig.Check(t, link.Conn.PublishRequest(work.OnQuery, protocol.Job+"owner.approve", nil))
