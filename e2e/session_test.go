@@ -116,7 +116,6 @@ func TestBackgroundServerIsReachedByItsSession(t *testing.T) {
 	}
 }
 
-
 func codingAgent(t testing.TB, r *rig.Rig) *rig.Agent {
 	t.Helper()
 	a := r.Agent(t, "", nil)
