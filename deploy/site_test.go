@@ -212,7 +212,7 @@ func TestCompose(t *testing.T) {
 		Secrets map[string]struct{ File string }
 	}
 	must(t, yaml.Unmarshal(out, &project))
-	if len(project.Services) != 6 || len(project.Secrets) != 5 {
+	if len(project.Services) != 6 || len(project.Secrets) != 7 {
 		t.Fatalf("got %+v", project)
 	}
 	for name, s := range project.Services {

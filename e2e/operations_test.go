@@ -86,7 +86,7 @@ func TestOperations(t *testing.T) {
 		auditPrints(t, r, id, "dead", "list")
 		r.Must(t, "dead", "retry", id)
 		printsAll(t, r.Must(t, "wait", id, "--json"), `"status":"completed"`, "a.txt")
-		auditPrints(t, r, `{"attempt":2,"crashes":0}`, "audit", "query", "--json", "SELECT attempt, crashes FROM jobs WHERE id = '"+id+"'")
+		auditPrints(t, r, `{"attempt":3,"crashes":0}`, "audit", "query", "--json", "SELECT attempt, crashes FROM jobs WHERE id = '"+id+"'")
 		if out := r.Must(t, "dead", "list", "--json"); out.Stdout != "" {
 			t.Fatalf("still listed: %s", out.Stdout)
 		}
