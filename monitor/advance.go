@@ -53,6 +53,8 @@ func (m *monitor) advance(ctx context.Context, j *record.Job, facts job.Facts) *
 		m.Enqueue(ctx, j)
 	case job.Promote:
 		m.warn(ctx, "enqueue a promotion", j.ID(), m.Queue.Promote(ctx, j))
+	case job.Gather:
+		m.warn(ctx, "advance a batch", j.ID(), m.gather(ctx, j))
 	case job.TimeOut:
 		next := m.chore(ctx, j, job.Refuse{Run: j.Run(), Cause: job.Stalled(j, facts)})
 		if job.PhaseOf(next) == job.Ended {

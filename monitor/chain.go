@@ -28,9 +28,9 @@ func (m *monitor) followChain(j *record.Job) {
 	}
 }
 
-// advanceAll moves on the jobs with pending changes that match, oldest first.
+// advanceAll moves on the waiting jobs with changes that match, oldest first.
 func (m *monitor) advanceAll(ctx context.Context, match func(*record.Job) bool) {
-	for _, seen := range m.Jobs.Select(func(j *record.Job) bool { return job.Pending(j) && match(j) }) {
+	for _, seen := range m.Jobs.Select(func(j *record.Job) bool { return job.Pending(j) && job.Settled(j) && match(j) }) {
 		m.advance(ctx, seen.Job, m.facts(seen.Job))
 	}
 }

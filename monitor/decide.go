@@ -3,6 +3,7 @@ package monitor
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -16,10 +17,8 @@ import (
 
 // decide serves cancel, approve, reject and undo, and waits for the outcome.
 func (m *monitor) decide(ctx context.Context, c call, seen *record.Job) (proto.Message, error) {
-	if facts := m.facts(seen); job.Due(seen, facts) == job.Lapse {
-		m.advance(ctx, seen, facts) // the sweep may not have come by yet
-	}
-	t, err := m.transition(ctx, c, seen)
+	m.lapse(ctx, seen)
+	t, err := m.transition(ctx, c, seen, c.Digest, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -35,19 +34,29 @@ func (m *monitor) decide(ctx context.Context, c call, seen *record.Job) (proto.M
 		// The rest of its chain ends before the reviewer gets an answer.
 		m.advanceAll(ctx, func(later *record.Job) bool { return later.After != "" && sessionOf(later) == sessionOf(j) })
 	}
-	j = m.Jobs.Wait(ctx, j, c.wait, func(j *record.Job) bool {
-		return job.Settled(j) && job.PhaseOf(j) != job.Undoing && !m.nextInLine(j)
-	})
-	return m.Fleet.Present(j), nil
+	return m.Fleet.Present(m.Jobs.Wait(ctx, j, c.wait, m.decided)), nil
 }
 
-func (m *monitor) transition(ctx context.Context, c call, seen *record.Job) (job.Transition, error) {
+// lapse ends a job whose time is up, since the sweep may not have come by yet.
+func (m *monitor) lapse(ctx context.Context, j *record.Job) *record.Job {
+	if facts := m.facts(j); job.Due(j, facts) == job.Lapse {
+		return m.advance(ctx, j, facts)
+	}
+	return j
+}
+
+// decided reports whether all that a decision set in motion has happened to a job.
+func (m *monitor) decided(j *record.Job) bool {
+	return job.Settled(j) && job.PhaseOf(j) != job.Undoing && !m.nextInLine(j) && job.Due(j, m.facts(j)) != job.Advance
+}
+
+func (m *monitor) transition(ctx context.Context, c call, seen *record.Job, digest string, batch *record.Batch) (job.Transition, error) {
 	// Without a digest, the vote is still for the wait that it found, not for a later run's.
 	approval := seen.Result.GetApproval()
-	vote := job.Vote{User: c.user.Name, Digest: cmp.Or(c.Digest, approval.GetDigest()), Comment: c.Comment}
+	vote := job.Vote{User: c.user.Name, Digest: cmp.Or(digest, approval.GetDigest()), Comment: c.Comment}
 	switch c.verb {
 	case protocol.VerbApprove:
-		approve := job.Approve{Vote: vote}
+		approve := job.Approve{Vote: vote, Batch: batch}
 		for _, name := range approval.GetApprovers() {
 			account, err := m.Registry.Account(ctx, name)
 			if err != nil {
@@ -65,7 +74,7 @@ func (m *monitor) transition(ctx context.Context, c call, seen *record.Job) (job
 		if c.Path != "" {
 			asked.Path = fspath.Resolve(seen.Result.Workspace, c.Path)
 		}
-		return job.Undo{Vote: vote, Request: asked}, nil
+		return job.Undo{Vote: vote, Request: asked, Batch: batch}, nil
 	}
 	return job.Cancel{Vote: vote}, nil
 }
@@ -75,8 +84,9 @@ func (m *monitor) nextInLine(j *record.Job) bool {
 	if job.PhaseOf(j) != job.Approved {
 		return false
 	}
-	for ; j != nil; j = m.Jobs.Peek(j.After) {
-		if job.PhaseOf(j) == job.Held {
+	held := func(id string) bool { return job.PhaseOf(m.Jobs.Peek(id)) == job.Held }
+	for batch := ""; j != nil; batch, j = j.GetBatch().GetId(), m.Jobs.Peek(j.After) {
+		if job.PhaseOf(j) == job.Held || j.GetBatch().GetId() != batch && slices.ContainsFunc(j.GetBatch().GetJobs(), held) {
 			return false
 		}
 	}

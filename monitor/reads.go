@@ -86,13 +86,14 @@ func (m *monitor) fetch(ctx context.Context, c call, j *record.Job) (proto.Messa
 	return m.read(ctx, c, names, &pb.Chunk{}, j)
 }
 
-func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
+// combine serves diff and impact, which tell what several jobs do together.
+func (m *monitor) combine(ctx context.Context, c call) (proto.Message, error) {
 	ids := c.Ids
 	if len(ids) == 0 || c.Id != "" {
 		ids = append([]string{c.Id}, ids...)
 	}
 	if len(ids) > maxCombined {
-		return nil, protocol.Refusal(pb.CodeTooLarge, "a diff combines at most %d jobs", maxCombined)
+		return nil, protocol.Refusal(pb.CodeTooLarge, "%s combines at most %d jobs", c.verb, maxCombined)
 	}
 	var combined []*record.Job
 	var names []string
@@ -105,14 +106,34 @@ func (m *monitor) diff(ctx context.Context, c call) (proto.Message, error) {
 			continue
 		}
 		if len(combined) > 0 && combined[0].Pool != j.Pool {
-			return nil, protocol.Refusal(pb.CodeInvalidRequest, "jobs %s and %s ran in different pools, so their diffs cannot be combined", combined[0].ID(), id)
+			return nil, protocol.Refusal(pb.CodeInvalidRequest, "jobs %s and %s ran in different pools, so they cannot be combined", combined[0].ID(), id)
 		}
 		combined, names = append(combined, j), append(names, j.ChangeSet)
+	}
+	if c.verb == protocol.VerbImpact {
+		return m.netImpact(ctx, c, names, combined)
 	}
 	if len(combined) == 0 {
 		return &pb.Chunk{}, nil
 	}
 	return m.read(ctx, c, names, &pb.Chunk{}, combined...)
+}
+
+func (m *monitor) netImpact(ctx context.Context, c call, names []string, jobs []*record.Job) (proto.Message, error) {
+	net := &pb.NetImpact{Impact: &pb.Impact{}}
+	if len(jobs) == 0 {
+		return net, nil
+	}
+	if _, err := m.read(ctx, c, names, net, jobs...); err != nil || net.Impact == nil {
+		return net, err
+	}
+	// A change set does not tell an append from a rewrite. Each job's own measure does.
+	var replaced int64
+	for _, j := range jobs {
+		replaced += j.Result.GetImpact().GetBytesReplaced()
+	}
+	net.Impact.BytesReplaced = min(net.Impact.BytesReplaced, replaced)
+	return net, nil
 }
 
 // request serves the request as JSON: all that the agent sent, where a result shows only the command's start.

@@ -33,7 +33,7 @@ func (m *monitor) sweepJobs(ctx context.Context) {
 			}
 			unserved[seen.Run()], facts.Unserved = since, facts.Now.Sub(since)
 		}
-		if due := job.Due(seen.Job, facts); due != job.Enqueue && due != job.Promote {
+		if due := job.Due(seen.Job, facts); due != job.Enqueue && due != job.Promote && due != job.Gather {
 			m.advance(ctx, seen.Job, facts)
 		}
 	}
@@ -62,12 +62,16 @@ func (m *monitor) sweepQueue(ctx context.Context) {
 		return
 	}
 	var queued []*record.Job
+	gathered := map[string]bool{}
 	for _, seen := range m.Jobs.Select(anyJob) {
 		switch facts := m.facts(seen.Job); {
 		case time.Since(seen.Since) < overdue:
 		case job.Due(seen.Job, facts) == job.Enqueue:
 			queued = append(queued, seen.Job)
 		case job.Due(seen.Job, facts) == job.Promote:
+			m.advance(ctx, seen.Job, facts)
+		case job.Due(seen.Job, facts) == job.Gather && !gathered[seen.Batch.Id]:
+			gathered[seen.Batch.Id] = true
 			m.advance(ctx, seen.Job, facts)
 		}
 	}

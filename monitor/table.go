@@ -35,15 +35,16 @@ var verbs = []row{
 	{protocol.VerbWait, everyone, onJob((*monitor).wait), asResult},
 	{protocol.VerbRequest, everyone, onJob((*monitor).request), asChunk},
 	{protocol.VerbLogs, everyone, onJob((*monitor).logs), asChunk},
-	{protocol.VerbDiff, everyone, (*monitor).diff, asChunk},
+	{protocol.VerbDiff, everyone, (*monitor).combine, asChunk},
+	{protocol.VerbImpact, everyone, (*monitor).combine, asNetImpact},
 	{protocol.VerbChanges, everyone, onJob((*monitor).changes), asChangeList},
 	{protocol.VerbActivity, everyone, onJob((*monitor).activity), asActivityList},
 	{protocol.VerbFetch, everyone, onJob((*monitor).fetch), asChunk},
 	{protocol.VerbPending, everyone, (*monitor).pending, asJobList},
 	{protocol.VerbCancel, noAuditor, onJob((*monitor).decide), asResult},
-	{protocol.VerbApprove, reviewers, onJob((*monitor).decide), asResult},
+	{protocol.VerbApprove, reviewers, (*monitor).decideAll, asResult},
 	{protocol.VerbReject, reviewers, onJob((*monitor).decide), asResult},
-	{protocol.VerbUndo, reviewers, onJob((*monitor).decide), asResult},
+	{protocol.VerbUndo, reviewers, (*monitor).decideAll, asResult},
 }
 
 // rowOf gives an unknown verb a row that can only refuse.
@@ -76,6 +77,7 @@ func onJob(serve func(*monitor, context.Context, call, *record.Job) (proto.Messa
 func asChunk(cause *pb.Error) proto.Message        { return &pb.Chunk{Error: cause} }
 func asChangeList(cause *pb.Error) proto.Message   { return &pb.ChangeList{Error: cause} }
 func asActivityList(cause *pb.Error) proto.Message { return &pb.ActivityList{Error: cause} }
+func asNetImpact(cause *pb.Error) proto.Message    { return &pb.NetImpact{Error: cause} }
 func asJobList(cause *pb.Error) proto.Message      { return &pb.JobList{Error: cause} }
 
 func asResult(cause *pb.Error) proto.Message {

@@ -37,13 +37,20 @@ func (m *monitor) onVerb(msg *nats.Msg) {
 		m.Log.Warn("dropped a request whose reply subject is not the sender's", "user", user, "inbox_prefix", protocol.InboxPrefix(user))
 		return
 	}
+	request, err := jobRequest(msg)
 	respond := func(reply proto.Message, err error) {
-		if err != nil {
+		if err != nil && len(request.Ids) > 0 && (verb == protocol.VerbApprove || verb == protocol.VerbUndo) {
+			reply = asJobList(protocol.AsRefusal(err))
+		} else if err != nil {
 			reply = rowOf(verb).refuse(protocol.AsRefusal(err))
 		}
 		if err := protocol.Respond(msg, reply); err != nil {
 			m.Log.Warn("could not reply", "user", user, "verb", verb, "error", err)
 		}
+	}
+	if err != nil {
+		respond(nil, protocol.Refusal(pb.CodeInvalidRequest, "%v", err))
+		return
 	}
 	if !m.countCall(user, 1) {
 		respond(nil, protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls))
@@ -51,15 +58,16 @@ func (m *monitor) onVerb(msg *nats.Msg) {
 	}
 	m.group.Go(func() {
 		defer m.countCall(user, -1)
-		request := &pb.JobRequest{}
-		if id, plain := protocol.Plain(msg.Header, msg.Data); plain {
-			request.Id = strings.TrimSpace(id)
-		} else if err := protocol.Decode(msg.Header, msg.Data, request); err != nil {
-			respond(nil, protocol.Refusal(pb.CodeInvalidRequest, "%v", err))
-			return
-		}
 		respond(m.serve(m.group.Context, user, verb, request))
 	})
+}
+
+func jobRequest(msg *nats.Msg) (*pb.JobRequest, error) {
+	if id, plain := protocol.Plain(msg.Header, msg.Data); plain {
+		return &pb.JobRequest{Id: strings.TrimSpace(id)}, nil
+	}
+	request := &pb.JobRequest{}
+	return request, protocol.Decode(msg.Header, msg.Data, request)
 }
 
 func (m *monitor) countCall(user string, by int) bool {
@@ -128,10 +136,18 @@ func (m *monitor) find(ctx context.Context, c call, id string) (*record.Job, err
 }
 
 func (m *monitor) pending(_ context.Context, c call) (proto.Message, error) {
+	var waiting []*record.Job
+	for _, seen := range m.Jobs.Select(func(j *record.Job) bool { return j.Result.Status == pb.StatusAwaitingApproval && c.sees(j) }) {
+		waiting = append(waiting, seen.Job)
+	}
+	return listOf(waiting, c.Offset), nil
+}
+
+// listOf returns a page of jobs' results, without their output.
+func listOf(jobs []*record.Job, offset int64) *pb.JobList {
 	const pageBudget = 120 << 10
-	waiting := m.Jobs.Select(func(j *record.Job) bool { return j.Result.Status == pb.StatusAwaitingApproval && c.sees(j) })
-	list, size := &pb.JobList{Total: int64(len(waiting))}, 0
-	for _, j := range waiting[min(c.Offset, list.Total):] {
+	list, size := &pb.JobList{Total: int64(len(jobs))}, 0
+	for _, j := range jobs[min(offset, list.Total):] {
 		result := proto.CloneOf(j.Result)
 		joblog.DropOutput(result)
 		list.Jobs = append(list.Jobs, result)
@@ -139,7 +155,7 @@ func (m *monitor) pending(_ context.Context, c call) (proto.Message, error) {
 			break
 		}
 	}
-	return list, nil
+	return list
 }
 
 func (m *monitor) show(_ context.Context, _ call, j *record.Job) (proto.Message, error) {

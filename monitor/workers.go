@@ -113,7 +113,7 @@ func (m *monitor) allowWrite(ctx context.Context, p *work.Progress) (*work.Progr
 }
 
 func (m *monitor) finishPromotion(ctx context.Context, p *work.Promotion) (*record.Job, error) {
-	var t job.Transition = job.FinishApply{Failure: p.Error}
+	var t job.Transition = job.FinishApply{Batch: p.Batch, Failure: p.Error}
 	if p.Undo != nil {
 		t = job.FinishUndo{Round: p.Undo.Round, Outcome: p.Undo.Outcome, Failure: p.Error}
 	}
@@ -139,7 +139,7 @@ func (m *monitor) query(ctx context.Context, q *work.Query) (*work.Jobs, error) 
 		}
 		brief := summary(j)
 		if q.Exact {
-			brief.Policy = j.Policy
+			brief.Policy, brief.Batch = j.Policy, j.Batch
 		}
 		found.Jobs = append(found.Jobs, brief)
 	}

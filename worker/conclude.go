@@ -29,7 +29,7 @@ func (w *worker) beginSettling(r *run, e execution) {
 func (w *worker) conclude(r *run, p plan, e execution, receipt *work.Receipt) *record.Job {
 	j := receipt.Job
 	if job.PhaseOf(j) == job.Applying {
-		j = cmp.Or(w.promoteJob(j), j)
+		j = cmp.Or(w.promoteJobs(j), j)
 	}
 	p.cache.Close()
 	// A job that waits for the network will start over from the same state.

@@ -52,6 +52,9 @@ func (w *worker) readPage(read *work.Read) (proto.Message, error) {
 			return nil, err
 		}
 		return chunk(file, file.Size(), read, masker)
+	case protocol.VerbImpact:
+		impact, err := w.store.NetImpact(read.Names...)
+		return &pb.NetImpact{Impact: impact}, err
 	case protocol.VerbDiff:
 		path, err := w.diffFile(read)
 		if err != nil {

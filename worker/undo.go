@@ -39,19 +39,26 @@ func (w *worker) trimUndo(promoted *record.Job) {
 	}
 }
 
-// undo carries out the job's request.
-func (w *worker) undo(job *record.Job) *work.Promotion {
-	asked := job.GetUndo()
-	q := promote.Request{Name: job.ChangeSet, Round: int(asked.GetRound()), Path: asked.GetPath(), Force: asked.GetForce(), Displaced: asked.GetDisplaced()}
-	if rules, err := w.Policies.Parse(job.Policy); err == nil {
-		q.Disposable = func(root, path string) bool { return rules.Disposable(w.home, root, path) }
+// undo carries out the jobs' requests.
+func (w *worker) undo(jobs []*record.Job) (done []*work.Promotion) {
+	var requests []promote.Request
+	for _, j := range jobs {
+		asked := j.GetUndo()
+		q := promote.Request{Name: j.ChangeSet, Round: int(asked.GetRound()), Path: asked.GetPath(), Force: asked.GetForce(), Displaced: asked.GetDisplaced()}
+		if rules, err := w.Policies.Parse(j.Policy); err == nil {
+			q.Disposable = func(root, path string) bool { return rules.Disposable(w.home, root, path) }
+		}
+		requests = append(requests, q)
+		done = append(done, &work.Promotion{JobId: j.ID(), Undo: &record.Undo{Round: asked.GetRound()}})
 	}
-	outcome, err := w.promoter.Undo(q)
-	done := &work.Promotion{JobId: job.ID(), Undo: &record.Undo{Round: asked.GetRound()}}
+	outcomes, err := w.promoter.UndoAll(requests)
 	if err != nil {
-		done.Error = undoRefusal(job.ID(), q, err)
-	} else {
-		done.Undo.Outcome = describeUndo(job.ID(), q, outcome)
+		i := culprit(err)
+		done[i].Error = undoRefusal(done[i].JobId, requests[i], err)
+		return done[i : i+1]
+	}
+	for i, outcome := range outcomes {
+		done[i].Undo.Outcome = describeUndo(done[i].JobId, requests[i], outcome)
 	}
 	return done
 }

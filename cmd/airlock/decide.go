@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/review"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/producer/client"
@@ -60,6 +61,15 @@ func (a *app) decideEach(ids []string, decide func(id string) (*pb.Result, error
 	return failed
 }
 
+// printTogether is decideEach for jobs that were decided in one call. A refusal is of them all.
+func (a *app) printTogether(results []*pb.Result, refusal error) error {
+	if refusal != nil {
+		return a.decideEach([]string{""}, func(string) (*pb.Result, error) { return nil, refusal })
+	}
+	ids := show.IDs(results)
+	return a.decideEach(ids, func(id string) (*pb.Result, error) { return results[slices.Index(ids, id)], nil })
+}
+
 func (a *app) hintSecondPerson(r *pb.Result) {
 	if approval := r.Approval; r.Status == pb.StatusAwaitingApproval && len(approval.GetApprovers()) == 1 && approval.Required > 1 {
 		a.note("another reviewer must approve it too. %s", protocol.LoneReviewer)
@@ -72,9 +82,10 @@ func newApproveCommand(a *app) *cobra.Command {
 	var pick selection
 	cmd := &cobra.Command{
 		Use: "approve ID...", Short: "Approve jobs, and wait for the outcome",
-		Long: `Approve jobs in the order given, and wait for each outcome. The exit code is 1
-after a refusal or a conflict. With --batch, approve every waiting job whose gate
-is "batch" (by default, the tier medium); graver ones must be named.`,
+		Long: `Approve jobs, and wait for the outcome. Their changes are applied whole or not at
+all. The exit code is 1 after a refusal or a conflict. With --batch, approve every
+waiting job whose gate is "batch" (by default, the tier medium); graver ones must
+be named.`,
 		Example: "  airlock approve 01J…\n  airlock approve --digest sha256:… 01J…\n  airlock diff --session work\n  airlock approve --batch --session work --up-to 01J…",
 	}
 	cmd.Flags().StringVar(&digest, "digest", "", "refuse unless the job still waits with this `digest`")
@@ -87,14 +98,18 @@ is "batch" (by default, the tier medium); graver ones must be named.`,
 		switch {
 		case batch == (len(ids) > 0):
 			return errors.New("name the jobs to approve, which 'airlock pending' lists, or use --batch")
+		case digest != "" && len(ids) > 1:
+			return errors.New("--digest is that of one job; name only that one")
 		case !batch && (upTo != "" || pick != selection{}):
 			return errors.New("--agent, --session and --up-to narrow --batch, and not the jobs that you name")
 		}
 		return nil
 	}
 	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
-		if !batch {
+		if len(ids) == 1 {
 			return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.Approve(ctx, id, digest, comment) })
+		} else if !batch {
+			return a.approveAll(ctx, c, ids, nil, comment)
 		}
 		waiting, err := pick.pending(ctx, c)
 		if err != nil {
@@ -109,6 +124,9 @@ is "batch" (by default, the tier medium); graver ones must be named.`,
 		}
 		if waiting = slices.DeleteFunc(waiting, func(r *pb.Result) bool { return !show.Batchable(r) }); len(waiting) == 0 {
 			a.note("no waiting job may be approved in a batch")
+		} else if len(waiting) > protocol.MaxBatch {
+			waiting = waiting[:protocol.MaxBatch]
+			defer a.note("a batch has at most %d jobs, so the newer ones still wait; run this again for them", protocol.MaxBatch)
 		}
 		return a.approveSeen(ctx, c, waiting, comment)
 	})
@@ -116,14 +134,26 @@ is "batch" (by default, the tier medium); graver ones must be named.`,
 
 // approveSeen approves jobs as they were listed, and not what they may have become.
 func (a *app) approveSeen(ctx context.Context, c *client.Client, seen []*pb.Result, comment string) error {
-	ids := show.IDs(seen)
-	err := a.decideEach(ids, func(id string) (*pb.Result, error) {
-		return c.Approve(ctx, id, seen[slices.Index(ids, id)].Approval.GetDigest(), comment)
-	})
-	if err != nil && len(ids) > 1 {
-		a.note("the batch did not apply as a whole, so the files may be in a state that its diff did not show; check the applied jobs with 'airlock diff', or undo them")
+	var digests []string
+	for _, r := range seen {
+		digests = append(digests, r.Approval.GetDigest())
 	}
-	return err
+	return a.approveAll(ctx, c, show.IDs(seen), digests, comment)
+}
+
+// approveAll approves jobs as one, and ends with the net impact of what was applied.
+func (a *app) approveAll(ctx context.Context, c *client.Client, ids, digests []string, comment string) error {
+	results, err := c.ApproveAll(ctx, ids, digests, comment)
+	failed := a.printTogether(results, err)
+	applied := show.IDs(slices.DeleteFunc(results, func(r *pb.Result) bool { return r.ChangeStatus != pb.ChangeApplied }))
+	if len(applied) < 2 || a.json {
+		return failed
+	}
+	slices.Sort(applied)
+	if impact, err := c.Impact(ctx, applied...); err == nil { // the jobs may be of several pools, or no longer kept
+		a.say("%s applied. %s, in all.", text.Count(int64(len(applied)), "job"), review.Impact(impact))
+	}
+	return failed
 }
 
 func newRejectCommand(a *app) *cobra.Command {
@@ -150,7 +180,7 @@ func (a *app) reject(ctx context.Context, c *client.Client, ids []string, commen
 func newUndoCommand(a *app) *cobra.Command {
 	var options client.UndoOptions
 	cmd := &cobra.Command{
-		Use: "undo ID", Short: "Restore what an applied job changed", Args: takes(1, 1),
+		Use: "undo ID...", Short: "Restore what applied jobs changed, as one transaction", Args: takes(1, math.MaxInt),
 		Example: "  airlock undo 01J…\n  airlock undo --path src/main.go 01J…\n  airlock undo --force 01J…\n  airlock undo --displaced 01J…",
 	}
 	cmd.Flags().StringVar(&options.Path, "path", "", "only this `path`, absolute or from the job's workspace")
@@ -160,7 +190,9 @@ func newUndoCommand(a *app) *cobra.Command {
 		if options.Path == "" && cmd.Flags().Changed("path") {
 			return errors.New("--path is empty; name a path, or leave the flag out to undo the whole job")
 		}
-		options.Path = text.Path(options.Path)
+		if options.Path = text.Path(options.Path); len(ids) > 1 {
+			return a.printTogether(c.UndoAll(ctx, ids, options))
+		}
 		return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.UndoWith(ctx, id, options) })
 	})
 }

@@ -26,6 +26,8 @@ const (
 	Advance
 	// Promote asks the job's pool to apply or undo its changes.
 	Promote
+	// Gather applies what [ForMembers] says to the job's batch. After [Start] it asks the pool, as Promote does.
+	Gather
 )
 
 // Facts are what [Due] needs to know beyond the job.
@@ -52,8 +54,10 @@ func Due(j *record.Job, f Facts) Step {
 		return Enqueue
 	case overdue(j, f.Now):
 		return Lapse
-	case j.GetAfter() != "" && Pending(j) && !f.EarlierPending:
+	case j.GetAfter() != "" && Pending(j) && phase != Applying && !f.EarlierPending:
 		return Advance
+	case j.GetBatch() != nil && !through(j, j.Batch):
+		return Gather
 	case phase == Applying, phase == Undoing:
 		return Promote
 	}

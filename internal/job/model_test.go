@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/policy"
@@ -32,6 +33,7 @@ type world struct {
 	cleared   map[string]bool
 	receipts  map[string]bool
 	wrote     map[string]bool
+	batches   int
 	// reached counts the moves from phase to phase, over all seeds.
 	reached map[[2]job.Phase]int
 }
@@ -83,7 +85,8 @@ func (w *world) deliver(m message) {
 	switch {
 	case to == job.Applying && !w.cleared[id] && (needed == 0 || len(people) < needed || slices.Contains(people, after.Agent())):
 		w.t.Fatalf("job %s is cleared with the approvers %v of %d", id, people, needed)
-	case to == job.Applying && from != job.Applying && before.After != "" && w.find(before.After).AppliedAt == nil:
+	case to == job.Applying && from != job.Applying && before.After != "" && w.find(before.After).AppliedAt == nil &&
+		!slices.Contains(after.GetBatch().GetJobs(), before.After):
 		w.t.Fatalf("job %s overtook %s", id, before.After)
 	case to == job.Queued && from != job.Queued && w.wrote[before.Run()] && !approvedByPerson:
 		w.t.Fatalf("%T runs job %s again after it wrote to the network", m.transition, id)
@@ -118,18 +121,95 @@ func (w *world) work(i int) {
 			r.Outcome.After, r.Earlier = w.jobs[i-1].ID(), w.jobs[i-1]
 		}
 		w.send(i, job.Worker, pick[job.Transition](w, r, r, r, job.WriteNetwork{Run: j.Run()}, job.HandBack{Run: j.Run()}))
-	case job.Applying:
-		// A worker that finds the receipt does not touch the files, and reports success.
-		if !w.receipts[j.ID()] && w.chance(4) {
-			w.send(i, job.Worker, job.FinishApply{Failure: protocol.Refusal(pick(w, pb.CodeConflict, pb.CodeApplyFailed), "no")})
-			if secondWorker := w.chance(4); !secondWorker {
-				return
-			}
+	case job.Applying, job.Undoing:
+		jobs, _ := job.Promotable(j.ID(), func(id string) (*record.Job, error) { return w.find(id), nil })
+		if len(jobs) > 0 {
+			w.promote(jobs)
 		}
-		w.receipts[j.ID()] = true
-		w.send(i, job.Worker, job.FinishApply{})
-	case job.Undoing:
-		w.send(i, job.Worker, job.FinishUndo{Round: j.Undo.Round, Failure: pick(w, nil, protocol.Refusal(pb.CodeConflict, "no"))})
+	}
+}
+
+// promote applies or undoes jobs as one transaction. A failure is reported for one of them.
+func (w *world) promote(jobs []*record.Job) {
+	batch, undo := jobs[0].Batch, job.PhaseOf(jobs[0]) == job.Undoing
+	var failure *pb.Error
+	// A worker that finds the receipts does not touch the files, and reports success.
+	if (undo || slices.ContainsFunc(jobs, func(j *record.Job) bool { return !w.receipts[j.ID()] })) && w.chance(3) {
+		failure = protocol.Refusal(pick(w, pb.CodeConflict, pb.CodeApplyFailed), "no")
+		if w.chance(2) {
+			defer w.race(jobs)
+		}
+		jobs = []*record.Job{pick(w, slices.DeleteFunc(slices.Clone(jobs), func(j *record.Job) bool { return !undo && w.receipts[j.ID()] })...)}
+	}
+	for _, j := range jobs {
+		w.receipts[j.ID()] = w.receipts[j.ID()] || failure == nil
+	}
+	for _, j := range jobs {
+		var done job.Transition = job.FinishApply{Batch: batch.GetId(), Failure: failure}
+		if undo {
+			done = job.FinishUndo{Round: j.Undo.Round, Failure: failure}
+		}
+		w.send(slices.Index(w.jobs, w.find(j.ID())), job.Worker, done)
+	}
+	for _, id := range batch.GetJobs() {
+		if failure == nil && !w.receipts[id] {
+			w.t.Fatalf("the batch %v was applied without job %s", batch.Jobs, id)
+		}
+	}
+}
+
+// race is a second worker, which read the jobs before the first one failed.
+func (w *world) race(jobs []*record.Job) {
+	for range w.rand.IntN(8) {
+		w.monitor(w.rand.IntN(len(w.jobs)), false)
+	}
+	if w.chance(2) {
+		w.decideAll(job.Vote{User: "ann"}, false)
+	}
+	w.promote(jobs)
+}
+
+// decideAll approves or undoes the jobs that can be. Others act between its writes, and its monitor may crash.
+func (w *world) decideAll(vote job.Vote, undo bool) {
+	named := slices.DeleteFunc(slices.Clone(w.jobs), func(j *record.Job) bool {
+		phase := job.PhaseOf(j)
+		return w.chance(8) || undo && phase != job.Applied || !undo && phase != job.Held && phase != job.Approved
+	})
+	batches := [][]*record.Job{named}
+	if !undo {
+		batches = job.Batches(named, w.find)
+	}
+	for _, members := range batches {
+		w.batches++
+		batch := &record.Batch{Id: fmt.Sprint(w.batches), Undo: undo, JoinBy: timestamppb.New(w.now.Add(time.Minute))}
+		for _, j := range members {
+			batch.Jobs = append(batch.Jobs, j.ID())
+		}
+		var join job.Transition = job.Approve{Vote: vote, Batch: batch}
+		if undo {
+			join = job.Undo{Vote: vote, Request: &record.Undo{}, Batch: batch}
+		}
+		for _, id := range batch.Jobs {
+			if w.chance(12) {
+				return
+			} else if w.chance(4) {
+				w.step()
+			}
+			w.deliver(message{slices.Index(w.jobs, w.find(id)), job.Reviewer, join})
+		}
+	}
+}
+
+func (w *world) gather(j *record.Job) {
+	var jobs []*record.Job
+	for _, id := range j.Batch.Jobs {
+		jobs = append(jobs, w.find(id))
+	}
+	due := job.ForMembers(j, jobs, w.now)
+	for i, member := range w.jobs {
+		if due != nil && job.Member(member, j.Batch) {
+			w.send(i, job.Monitor, due)
+		}
 	}
 }
 
@@ -141,6 +221,9 @@ func (w *world) monitor(i int, workerLost bool) {
 	}
 	switch job.Due(j, facts) {
 	case job.Enqueue, job.Promote:
+		w.work(i)
+	case job.Gather:
+		w.gather(j)
 		w.work(i)
 	case job.TimeOut:
 		w.send(i, job.Monitor, job.Refuse{Run: j.Run(), Cause: job.Stalled(j, facts)})
@@ -160,6 +243,8 @@ func (w *world) step() {
 		w.work(i)
 	case n < 22:
 		w.monitor(i, n < 19)
+	case n < 26:
+		w.decideAll(vote, n == 22)
 	case n < 30:
 		w.send(i, job.Reviewer, job.Approve{Vote: vote})
 	case n < 31:

@@ -8,6 +8,7 @@
 package job
 
 import (
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -24,7 +25,7 @@ const (
 	Running
 	// Held waits for reviewers, to apply its changes or to open the network.
 	Held
-	// Approved has its approvals, and waits for an earlier job of its session.
+	// Approved has its approvals, and waits for an earlier job of its session, or for the rest of its batch.
 	Approved
 	// Applying has changes that are cleared to reach the files. Nobody can recall them.
 	Applying
@@ -107,7 +108,7 @@ func enter(j *record.Job, p Phase) {
 	case Held:
 		r.Status = pb.StatusAwaitingApproval
 	case Approved:
-		r.Status, r.ChangeStatus, r.BlockedBy = pb.StatusAwaitingApproval, pb.ChangeApproved, new(j.After)
+		r.Status, r.ChangeStatus, r.BlockedBy = pb.StatusAwaitingApproval, pb.ChangeApproved, protocol.Optional(j.After)
 	case Applying:
 		r.Status, r.ChangeStatus = pb.StatusRunning, pb.ChangeApproved
 	case Applied:

@@ -19,17 +19,22 @@ import (
 // the next one only tells it.
 
 // FinishApply records how applying a job's changes went.
-type FinishApply struct{ Failure *pb.Error }
+type FinishApply struct {
+	// Batch is the id of the one that was tried, if any.
+	Batch   string
+	Failure *pb.Error
+}
 
 func (t FinishApply) edit(e *record.Event, now time.Time) error {
 	j := e.Job
-	if PhaseOf(j) == Ended && (t.Failure != nil || !failedToApply(j)) {
+	awaited := PhaseOf(j) == Applying && t.Batch == j.GetBatch().GetId()
+	if !awaited && (t.Failure != nil || !j.Released && !failedToApply(j)) {
 		return wrongState(j, t)
 	}
 	switch {
 	case t.Failure == nil:
 		enter(j, Applied)
-		j.AppliedAt = timestamppb.New(now)
+		j.AppliedAt, j.After = timestamppb.New(now), ""
 	case t.Failure.Code == pb.CodeConflict:
 		fail(j, t.Failure)
 	default:
@@ -48,6 +53,8 @@ func failedToApply(j *record.Job) bool {
 type Undo struct {
 	Vote
 	Request *record.Undo
+	// Batch, if set, is the one that the job joins.
+	Batch *record.Batch
 }
 
 func (t Undo) edit(e *record.Event, _ time.Time) error {
@@ -60,7 +67,7 @@ func (t Undo) edit(e *record.Event, _ time.Time) error {
 		return protocol.Refusal(pb.CodeTooLarge, "path has %d bytes and the limit is %d", len(asked.Path), maxPath)
 	}
 	asked.Round = j.GetUndo().GetRound() + 1
-	j.Undo, j.UndoRequestedBy, j.Result.Error = asked, t.User, nil
+	j.Undo, j.UndoRequestedBy, j.Batch, j.Result.Error = asked, t.User, t.Batch, nil
 	decide(e, "undo", Vote{User: t.User, Comment: undoComment(asked, t.Comment)})
 	return nil
 }

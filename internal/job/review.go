@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -53,6 +54,8 @@ type Approve struct {
 	Vote
 	// Revoked are earlier approvers whose approval no longer counts.
 	Revoked []string
+	// Batch, if set, is the one that the job joins. It may do so though it is approved already.
+	Batch *record.Batch
 }
 
 func (t Approve) edit(e *record.Event, now time.Time) error {
@@ -61,7 +64,15 @@ func (t Approve) edit(e *record.Event, now time.Time) error {
 		return err
 	}
 	approval := j.Result.Approval
-	if slices.Contains(approval.Approvers, t.User) {
+	j.Batch, j.Result.Error = cmp.Or(t.Batch, j.Batch), nil
+	switch {
+	case t.Batch != nil && approval.Kind != pb.ApprovalChanges:
+		return wrongState(j, t)
+	case PhaseOf(j) == Approved && t.Batch != nil:
+		return nil
+	case PhaseOf(j) == Approved:
+		return protocol.Refusal(pb.CodeAlreadyApproved, "job %s is approved already, and waits for %s", j.ID(), Blocker(j))
+	case slices.Contains(approval.Approvers, t.User):
 		return protocol.Refusal(pb.CodeAlreadyApproved,
 			"%s has approved job %s already, and it needs a second person. %s", t.User, j.ID(), protocol.LoneReviewer)
 	}
@@ -74,6 +85,14 @@ func (t Approve) edit(e *record.Event, now time.Time) error {
 	return nil
 }
 
+// Blocker says what an approved job waits for.
+func Blocker(j *record.Job) string {
+	if j.After == "" {
+		return "the rest of its batch"
+	}
+	return "the earlier job " + j.After
+}
+
 // pass lets an approved job take effect: it runs again with its requests open, or its changes line up to be applied.
 func pass(j *record.Job, now time.Time) {
 	j.DecidedAt = timestamppb.New(now)
@@ -81,7 +100,7 @@ func pass(j *record.Job, now time.Time) {
 	case approval.Kind == pb.ApprovalNetwork:
 		j.Grants = append(j.Grants, approval.Requests...)
 		requeue(j)
-	case j.After != "":
+	case j.After != "" || j.Batch != nil:
 		enter(j, Approved)
 	default:
 		enter(j, Applying)
@@ -174,8 +193,8 @@ func (t Follow) follow(j *record.Job) (changed bool) {
 		fail(j, protocol.Refusal(pb.CodeEarlierDiscarded, "it built on job %s, whose changes were not applied", j.After))
 		return true
 	}
-	j.After = ""
-	if PhaseOf(j) == Approved {
+	j.After, j.Result.BlockedBy = "", nil
+	if PhaseOf(j) == Approved && j.Batch == nil {
 		enter(j, Applying)
 	}
 	return true

@@ -63,7 +63,7 @@ func rowOf(t Transition) row {
 	case Notify:
 		return row{"announce", Monitor, in(Held), in(Held)}
 	case Approve:
-		return row{"approve", Reviewer, in(Held), in(Held, Approved, Applying, Queued)}
+		return row{"approve", Reviewer, in(Held, Approved), in(Held, Approved, Applying, Queued)}
 	case Reject:
 		return row{"reject", Reviewer, in(Held, Approved), in(Ended)}
 	case Cancel:
@@ -71,10 +71,14 @@ func rowOf(t Transition) row {
 	case Expire:
 		return row{"expire", Monitor, in(Held), in(Held, Ended)}
 	case Follow:
-		return row{"advance", Monitor, in(Held, Approved), in(Held, Applying, Ended)}
+		return row{"advance", Monitor, in(Held, Approved), in(Held, Approved, Applying, Ended)}
+	case Start:
+		return row{"start the batch of", Monitor, in(Approved, Undoing), in(Applying, Undoing)}
+	case Leave:
+		return row{"release", Monitor, in(Held, Approved, Applying, Undoing), in(Held, Approved, Applying, Applied)}
 	case FinishApply:
 		// Two workers may have tried. If the first failed and the second did not, the files have changed.
-		return row{"finish applying", Worker, in(Applying, Ended), in(Applied, Ended)}
+		return row{"finish applying", Worker, in(Applying, Ended, Held, Approved), in(Applied, Ended)}
 	case Undo:
 		return row{"undo", Reviewer, in(Applied, Undone), in(Undoing)}
 	case FinishUndo:
@@ -92,9 +96,6 @@ func Apply(j *record.Job, t Transition, by Actor, now time.Time) (*record.Event,
 	rule, from := rowOf(t), PhaseOf(j)
 	if rule.by&by == 0 {
 		return nil, protocol.Refusal(pb.CodeForbidden, "this role cannot %s a job", rule.verb)
-	}
-	if _, again := t.(Approve); again && from == Approved {
-		return nil, protocol.Refusal(pb.CodeAlreadyApproved, "job %s is approved already, and waits for job %s", j.ID(), j.After)
 	}
 	if !slices.Contains(rule.from, from) {
 		return nil, wrongState(j, t)

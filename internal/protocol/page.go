@@ -50,6 +50,9 @@ func NewChunk(data []byte, offset int64, more bool) *pb.Chunk {
 	return chunk
 }
 
+// MaxBatch is how many jobs can be approved or undone together.
+const MaxBatch = 1000
+
 // Page is any reply that may be a refusal instead.
 type Page interface {
 	proto.Message

@@ -47,6 +47,7 @@ const (
 	VerbRequest  Verb = "request"
 	VerbLogs     Verb = "logs"
 	VerbDiff     Verb = "diff"
+	VerbImpact   Verb = "impact"
 	VerbChanges  Verb = "changes"
 	VerbActivity Verb = "activity"
 	VerbFetch    Verb = "fetch"

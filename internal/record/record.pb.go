@@ -198,7 +198,11 @@ type Job struct {
 	// Where the command may run git, whose settings there can name a program.
 	GitDirs []string `protobuf:"bytes,40,rep,name=git_dirs,json=gitDirs,proto3" json:"git_dirs,omitempty"`
 	// The last request to undo it.
-	Undo          *Undo `protobuf:"bytes,50,opt,name=undo,proto3" json:"undo,omitempty"`
+	Undo *Undo `protobuf:"bytes,50,opt,name=undo,proto3" json:"undo,omitempty"`
+	// The jobs that it is, or last was, applied or undone with.
+	Batch *Batch `protobuf:"bytes,51,opt,name=batch,proto3" json:"batch,omitempty"`
+	// A batch gave it back after a worker could have begun to apply it.
+	Released      bool `protobuf:"varint,52,opt,name=released,proto3" json:"released,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -450,6 +454,100 @@ func (x *Job) GetUndo() *Undo {
 	return nil
 }
 
+func (x *Job) GetBatch() *Batch {
+	if x != nil {
+		return x.Batch
+	}
+	return nil
+}
+
+func (x *Job) GetReleased() bool {
+	if x != nil {
+		return x.Released
+	}
+	return false
+}
+
+// Batch is several jobs that are applied or undone as one transaction. Each has a copy.
+type Batch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// In the order of the transaction.
+	Jobs []string `protobuf:"bytes,2,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	Undo bool     `protobuf:"varint,3,opt,name=undo,proto3" json:"undo,omitempty"`
+	// When the jobs that have joined stop waiting for the others to.
+	JoinBy *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=join_by,json=joinBy,proto3" json:"join_by,omitempty"`
+	// All had joined and were cleared, and this job can no longer leave by itself.
+	Started       bool `protobuf:"varint,5,opt,name=started,proto3" json:"started,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Batch) Reset() {
+	*x = Batch{}
+	mi := &file_internal_record_record_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Batch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Batch) ProtoMessage() {}
+
+func (x *Batch) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_record_record_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Batch.ProtoReflect.Descriptor instead.
+func (*Batch) Descriptor() ([]byte, []int) {
+	return file_internal_record_record_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Batch) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Batch) GetJobs() []string {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+func (x *Batch) GetUndo() bool {
+	if x != nil {
+		return x.Undo
+	}
+	return false
+}
+
+func (x *Batch) GetJoinBy() *timestamppb.Timestamp {
+	if x != nil {
+		return x.JoinBy
+	}
+	return nil
+}
+
+func (x *Batch) GetStarted() bool {
+	if x != nil {
+		return x.Started
+	}
+	return false
+}
+
 // Undo is a request to undo a job, with the fields of a JobRequest.
 type Undo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -466,7 +564,7 @@ type Undo struct {
 
 func (x *Undo) Reset() {
 	*x = Undo{}
-	mi := &file_internal_record_record_proto_msgTypes[2]
+	mi := &file_internal_record_record_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -478,7 +576,7 @@ func (x *Undo) String() string {
 func (*Undo) ProtoMessage() {}
 
 func (x *Undo) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[2]
+	mi := &file_internal_record_record_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -491,7 +589,7 @@ func (x *Undo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Undo.ProtoReflect.Descriptor instead.
 func (*Undo) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{2}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Undo) GetRound() uint32 {
@@ -547,7 +645,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_internal_record_record_proto_msgTypes[3]
+	mi := &file_internal_record_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -559,7 +657,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[3]
+	mi := &file_internal_record_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -572,7 +670,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{3}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Decision) GetDecision() string {
@@ -633,7 +731,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bfindings\x18\b \x03(\v2\x13.airlock.v1.FindingR\bfindings\x126\n" +
 	"\tdecisions\x18\t \x03(\v2\x18.airlock.record.DecisionR\tdecisions\x12\x18\n" +
 	"\aattempt\x18\n" +
-	" \x01(\rR\aattempt\"\xa8\t\n" +
+	" \x01(\rR\aattempt\"\xf1\t\n" +
 	"\x03Job\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.airlock.v1.RequestR\arequest\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.airlock.v1.ResultR\x06result\x12\x16\n" +
@@ -672,7 +770,15 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bnotified\x18\x1c \x01(\bR\bnotified\x12\x14\n" +
 	"\x05notes\x18\r \x03(\tR\x05notes\x12\x19\n" +
 	"\bgit_dirs\x18( \x03(\tR\agitDirs\x12(\n" +
-	"\x04undo\x182 \x01(\v2\x14.airlock.record.UndoR\x04undo\"~\n" +
+	"\x04undo\x182 \x01(\v2\x14.airlock.record.UndoR\x04undo\x12+\n" +
+	"\x05batch\x183 \x01(\v2\x15.airlock.record.BatchR\x05batch\x12\x1a\n" +
+	"\breleased\x184 \x01(\bR\breleased\"\x8e\x01\n" +
+	"\x05Batch\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04jobs\x18\x02 \x03(\tR\x04jobs\x12\x12\n" +
+	"\x04undo\x18\x03 \x01(\bR\x04undo\x123\n" +
+	"\ajoin_by\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x06joinBy\x12\x18\n" +
+	"\astarted\x18\x05 \x01(\bR\astarted\"~\n" +
 	"\x04Undo\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\rR\x05round\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x14\n" +
@@ -699,43 +805,46 @@ func file_internal_record_record_proto_rawDescGZIP() []byte {
 	return file_internal_record_record_proto_rawDescData
 }
 
-var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_internal_record_record_proto_goTypes = []any{
 	(*Event)(nil),                 // 0: airlock.record.Event
 	(*Job)(nil),                   // 1: airlock.record.Job
-	(*Undo)(nil),                  // 2: airlock.record.Undo
-	(*Decision)(nil),              // 3: airlock.record.Decision
-	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
-	(*v1.Activity)(nil),           // 5: airlock.v1.Activity
-	(*v1.Change)(nil),             // 6: airlock.v1.Change
-	(*v1.Finding)(nil),            // 7: airlock.v1.Finding
-	(*v1.Request)(nil),            // 8: airlock.v1.Request
-	(*v1.Result)(nil),             // 9: airlock.v1.Result
-	(*v1.NetworkRequest)(nil),     // 10: airlock.v1.NetworkRequest
+	(*Batch)(nil),                 // 2: airlock.record.Batch
+	(*Undo)(nil),                  // 3: airlock.record.Undo
+	(*Decision)(nil),              // 4: airlock.record.Decision
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*v1.Activity)(nil),           // 6: airlock.v1.Activity
+	(*v1.Change)(nil),             // 7: airlock.v1.Change
+	(*v1.Finding)(nil),            // 8: airlock.v1.Finding
+	(*v1.Request)(nil),            // 9: airlock.v1.Request
+	(*v1.Result)(nil),             // 10: airlock.v1.Result
+	(*v1.NetworkRequest)(nil),     // 11: airlock.v1.NetworkRequest
 }
 var file_internal_record_record_proto_depIdxs = []int32{
-	4,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
+	5,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: airlock.record.Event.job:type_name -> airlock.record.Job
-	5,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
-	6,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
-	7,  // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
-	3,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
-	8,  // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
-	9,  // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
-	10, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
-	4,  // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
-	4,  // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
-	4,  // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
-	4,  // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
-	4,  // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
-	4,  // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
-	4,  // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
-	2,  // 16: airlock.record.Job.undo:type_name -> airlock.record.Undo
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	6,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
+	7,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
+	8,  // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
+	4,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
+	9,  // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
+	10, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
+	11, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
+	5,  // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
+	5,  // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
+	5,  // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
+	5,  // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
+	5,  // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
+	5,  // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
+	5,  // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
+	3,  // 16: airlock.record.Job.undo:type_name -> airlock.record.Undo
+	2,  // 17: airlock.record.Job.batch:type_name -> airlock.record.Batch
+	5,  // 18: airlock.record.Batch.join_by:type_name -> google.protobuf.Timestamp
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_internal_record_record_proto_init() }
@@ -749,7 +858,7 @@ func file_internal_record_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_record_record_proto_rawDesc), len(file_internal_record_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

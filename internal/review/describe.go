@@ -44,7 +44,7 @@ func describe(j *record.Job) []string {
 		}
 		return []string{"still running; wait for job " + r.Id + ", or cancel it"}
 	case pb.StatusAwaitingApproval:
-		return awaiting(r)
+		return append([]string{cause}, awaiting(j)...)
 	case pb.StatusCompleted:
 		return completed(j)
 	case pb.StatusLimitExceeded:
@@ -70,12 +70,12 @@ func describe(j *record.Job) []string {
 	}
 }
 
-func awaiting(r *pb.Result) []string {
-	approval := r.GetApproval()
+func awaiting(j *record.Job) []string {
+	r, approval := j.Result, j.Result.GetApproval()
 	missing := "waiting for one approval"
 	switch {
 	case r.ChangeStatus == pb.ChangeApproved:
-		missing = "approved, and waiting for the earlier job " + r.GetBlockedBy()
+		missing = "approved, and waiting for " + job.Blocker(j)
 	case approval.GetRequired() > 1 && len(approval.GetApprovers()) == 0:
 		missing = "waiting for two approvals"
 	case approval.GetRequired() > 1:

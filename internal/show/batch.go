@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -27,7 +28,7 @@ func Batches(waiting []*pb.Result, reviewer string) [][]*pb.Result {
 		}
 		if !Batchable(r) {
 			batches = append(batches, []*pb.Result{r})
-		} else if i, ok := open[g]; ok {
+		} else if i, ok := open[g]; ok && len(batches[i]) < protocol.MaxBatch {
 			batches[i] = append(batches[i], r)
 		} else {
 			open[g], batches = len(batches), append(batches, []*pb.Result{r})
@@ -48,21 +49,4 @@ func IDs(results []*pb.Result) []string {
 		ids[i] = r.Id
 	}
 	return ids
-}
-
-func total(batch []*pb.Result) *pb.Impact {
-	sum := &pb.Impact{}
-	for _, r := range batch {
-		i := r.GetImpact()
-		sum.FilesCreated += i.GetFilesCreated()
-		sum.FilesModified += i.GetFilesModified()
-		sum.FilesRenamed += i.GetFilesRenamed()
-		sum.FilesDeleted += i.GetFilesDeleted()
-		sum.BytesWritten += i.GetBytesWritten()
-		sum.BytesDeleted += i.GetBytesDeleted()
-		sum.BytesReplaced += i.GetBytesReplaced()
-		sum.DirectoriesCreated += i.GetDirectoriesCreated()
-		sum.DirectoriesDeleted += i.GetDirectoriesDeleted()
-	}
-	return sum
 }

@@ -26,6 +26,7 @@ type Source interface {
 	Changes(ctx context.Context, id string, offset int64) (*pb.ChangeList, error)
 	Activity(ctx context.Context, id string) ([]*pb.Activity, error)
 	Diff(ctx context.Context, w io.Writer, ids ...string) error
+	Impact(ctx context.Context, ids ...string) (*pb.Impact, error)
 }
 
 // Answer is a reviewer's word on a batch.
@@ -53,7 +54,7 @@ func NewPrompt(source Source, in io.Reader, out io.Writer) *Prompt {
 
 // Ask shows a batch and waits for a decision. Words after "y" or "n" are a comment.
 func (p *Prompt) Ask(ctx context.Context, batch []*pb.Result) (answer Answer, comment string) {
-	p.summary(batch)
+	p.summary(ctx, batch)
 	for {
 		_, _ = fmt.Fprint(p.w, p.styled(bold, "AWAITING APPROVAL (y/n/details):"), " ")
 		line, ok := p.read(ctx)
@@ -75,7 +76,7 @@ func (p *Prompt) Ask(ctx context.Context, batch []*pb.Result) (answer Answer, co
 			if err := p.details(ctx, batch); err != nil {
 				p.line("Could not read all details: %s", text.Line(err.Error()))
 			}
-			p.summary(batch)
+			p.summary(ctx, batch)
 		default:
 			p.line(`y approves; n rejects, with any words after it as a comment; details shows more; skip or quit leaves it waiting.`)
 		}
@@ -97,7 +98,7 @@ func (p *Prompt) read(ctx context.Context) (string, bool) {
 }
 
 // summary clips the agent's words, so that they cannot push the impact off the screen.
-func (p *Prompt) summary(batch []*pb.Result) {
+func (p *Prompt) summary(ctx context.Context, batch []*pb.Result) {
 	r, label := batch[0], func(s string) string { return p.styled(bold, s) }
 	p.line("")
 	if len(batch) > 1 {
@@ -105,7 +106,11 @@ func (p *Prompt) summary(batch []*pb.Result) {
 		for _, r := range batch {
 			p.line("          %s", text.Line(text.Clip(r.Command, width/4)))
 		}
-		p.line("%s %s, in all.", label("Impact:"), review.Impact(total(batch)))
+		if impact, err := p.source.Impact(ctx, IDs(batch)...); err != nil {
+			p.line("%s Unknown: %s", label("Impact:"), text.Line(err.Error()))
+		} else {
+			p.line("%s %s, in all.", label("Impact:"), review.Impact(impact))
+		}
 		for _, r := range batch {
 			p.warnings(r)
 		}

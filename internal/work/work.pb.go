@@ -816,7 +816,9 @@ type Promotion struct {
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	Error *v1.Error              `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	// Set for an undo: its request, with the outcome filled in.
-	Undo          *record.Undo `protobuf:"bytes,3,opt,name=undo,proto3" json:"undo,omitempty"`
+	Undo *record.Undo `protobuf:"bytes,3,opt,name=undo,proto3" json:"undo,omitempty"`
+	// The id of the batch that was tried, if any.
+	Batch         string `protobuf:"bytes,4,opt,name=batch,proto3" json:"batch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -870,6 +872,13 @@ func (x *Promotion) GetUndo() *record.Undo {
 		return x.Undo
 	}
 	return nil
+}
+
+func (x *Promotion) GetBatch() string {
+	if x != nil {
+		return x.Batch
+	}
+	return ""
 }
 
 // Query asks how jobs stand, or which sessions of an agent have open jobs.
@@ -1153,7 +1162,7 @@ func (x *Scope) GetWorkspace() string {
 // Read asks a pool for what it keeps on disk.
 type Read struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// logs, diff, changes or fetch.
+	// logs, diff, impact, changes or fetch.
 	Verb    string         `protobuf:"bytes,1,opt,name=verb,proto3" json:"verb,omitempty"`
 	Request *v1.JobRequest `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
 	// The change sets meant, oldest first; for logs, the run.
@@ -1333,11 +1342,12 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\aomitted\x18\x03 \x01(\x03R\aomitted\"J\n" +
 	"\aReceipt\x12%\n" +
 	"\x03job\x18\x01 \x01(\v2\x13.airlock.record.JobR\x03job\x12\x18\n" +
-	"\atainted\x18\x02 \x01(\bR\atainted\"u\n" +
+	"\atainted\x18\x02 \x01(\bR\atainted\"\x8b\x01\n" +
 	"\tPromotion\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12'\n" +
 	"\x05error\x18\x02 \x01(\v2\x11.airlock.v1.ErrorR\x05error\x12(\n" +
-	"\x04undo\x18\x03 \x01(\v2\x14.airlock.record.UndoR\x04undo\"E\n" +
+	"\x04undo\x18\x03 \x01(\v2\x14.airlock.record.UndoR\x04undo\x12\x14\n" +
+	"\x05batch\x18\x04 \x01(\tR\x05batch\"E\n" +
 	"\x05Query\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x14\n" +
 	"\x05exact\x18\x02 \x01(\bR\x05exact\x12\x14\n" +

@@ -83,6 +83,45 @@ func (c *Client) Approve(ctx context.Context, id, digest, comment string) (*pb.R
 	return c.job(ctx, protocol.VerbApprove, outcomeWait, &pb.JobRequest{Id: id, Digest: digest, Comment: comment})
 }
 
+// ApproveAll approves several jobs, whose changes are applied whole or not at all, and returns their results in
+// that order, perhaps without output. digests is nil, or has one for each job. If one is refused, all are.
+func (c *Client) ApproveAll(ctx context.Context, ids, digests []string, comment string) ([]*pb.Result, error) {
+	return c.decideAll(ctx, protocol.VerbApprove, &pb.JobRequest{Ids: ids, Digests: digests, Comment: comment})
+}
+
+// UndoAll undoes several jobs, given in any order, as one transaction. It answers as ApproveAll does.
+func (c *Client) UndoAll(ctx context.Context, ids []string, o UndoOptions) ([]*pb.Result, error) {
+	return c.decideAll(ctx, protocol.VerbUndo, &pb.JobRequest{Ids: ids, Path: o.Path, Force: o.Force, Displaced: o.Displaced})
+}
+
+func (c *Client) decideAll(ctx context.Context, verb protocol.Verb, request *pb.JobRequest) ([]*pb.Result, error) {
+	if len(request.Ids) == 0 {
+		return nil, nil
+	}
+	request.Wait = outcomeWait.String()
+	list := &pb.JobList{}
+	if err := c.call(ctx, c.subject(verb), outcomeWait, request, list); err != nil {
+		return nil, err
+	} else if list.Error != nil {
+		return nil, list.Error
+	}
+	for _, id := range request.Ids[len(list.Jobs):] { // those that did not fit in the reply
+		result, err := c.Show(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		list.Jobs = append(list.Jobs, result)
+	}
+	return list.Jobs, nil
+}
+
+// Impact returns what jobs, oldest first, do together: a file that three of them edit counts once.
+func (c *Client) Impact(ctx context.Context, ids ...string) (*pb.Impact, error) {
+	net := &pb.NetImpact{}
+	err := c.page(ctx, protocol.VerbImpact, &pb.JobRequest{Ids: ids}, net)
+	return net.Impact, err
+}
+
 // Reject discards a held job, and the later ones of its session. The agent sees the comment.
 func (c *Client) Reject(ctx context.Context, id, comment string) (*pb.Result, error) {
 	return c.job(ctx, protocol.VerbReject, 0, &pb.JobRequest{Id: id, Comment: comment})

@@ -23,7 +23,7 @@ func (c *console) verb(r *http.Request, who person) (any, error) {
 		return nil, protocol.Refusal(pb.CodeInvalidRequest, "%v", err)
 	}
 	// A page can be hours old, so here the gate may not fill the digest in.
-	if verb == protocol.VerbApprove && request.Digest == "" {
+	if verb == protocol.VerbApprove && request.Digest == "" && (len(request.Digests) == 0 || slices.Contains(request.Digests, "")) {
 		return nil, protocol.Refusal(pb.CodeInvalidRequest, "an approval must name the digest that was shown")
 	}
 	answer, err := c.Verb(r.Context(), who.Name, verb, request)

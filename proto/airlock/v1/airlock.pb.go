@@ -1580,14 +1580,16 @@ type JobRequest struct {
 	Offset int64 `protobuf:"varint,7,opt,name=offset,proto3" json:"offset,omitempty"`
 	// fetch: the file. diff, undo: only this path.
 	Path string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
-	// diff: several jobs, oldest first, as one combined diff.
+	// diff, impact: several jobs, oldest first, combined. approve, undo: several jobs as one transaction.
 	Ids []string `protobuf:"bytes,9,rep,name=ids,proto3" json:"ids,omitempty"`
 	// fetch: the file as it was before the job.
 	Before bool `protobuf:"varint,10,opt,name=before,proto3" json:"before,omitempty"`
 	// undo: go over later changes, and set them aside.
 	Force bool `protobuf:"varint,11,opt,name=force,proto3" json:"force,omitempty"`
 	// undo: bring back what the job's last undo set aside.
-	Displaced     bool `protobuf:"varint,12,opt,name=displaced,proto3" json:"displaced,omitempty"`
+	Displaced bool `protobuf:"varint,12,opt,name=displaced,proto3" json:"displaced,omitempty"`
+	// approve: the digest of each of `ids`.
+	Digests       []string `protobuf:"bytes,13,rep,name=digests,proto3" json:"digests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1706,6 +1708,66 @@ func (x *JobRequest) GetDisplaced() bool {
 	return false
 }
 
+func (x *JobRequest) GetDigests() []string {
+	if x != nil {
+		return x.Digests
+	}
+	return nil
+}
+
+// NetImpact is what several jobs do together.
+type NetImpact struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Error         *Error                 `protobuf:"bytes,1,opt,name=error,proto3,oneof" json:"error,omitempty"`
+	Impact        *Impact                `protobuf:"bytes,2,opt,name=impact,proto3,oneof" json:"impact,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NetImpact) Reset() {
+	*x = NetImpact{}
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NetImpact) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NetImpact) ProtoMessage() {}
+
+func (x *NetImpact) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NetImpact.ProtoReflect.Descriptor instead.
+func (*NetImpact) Descriptor() ([]byte, []int) {
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *NetImpact) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *NetImpact) GetImpact() *Impact {
+	if x != nil {
+		return x.Impact
+	}
+	return nil
+}
+
 // Chunk is a page of output, of a diff or of a file.
 type Chunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1722,7 +1784,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[13]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +1796,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[13]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +1809,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{13}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Chunk) GetError() *Error {
@@ -1797,7 +1859,7 @@ type ChangeList struct {
 
 func (x *ChangeList) Reset() {
 	*x = ChangeList{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[14]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1809,7 +1871,7 @@ func (x *ChangeList) String() string {
 func (*ChangeList) ProtoMessage() {}
 
 func (x *ChangeList) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[14]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1822,7 +1884,7 @@ func (x *ChangeList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeList.ProtoReflect.Descriptor instead.
 func (*ChangeList) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{14}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ChangeList) GetError() *Error {
@@ -1857,7 +1919,7 @@ type ActivityList struct {
 
 func (x *ActivityList) Reset() {
 	*x = ActivityList{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[15]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1869,7 +1931,7 @@ func (x *ActivityList) String() string {
 func (*ActivityList) ProtoMessage() {}
 
 func (x *ActivityList) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[15]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1882,7 +1944,7 @@ func (x *ActivityList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActivityList.ProtoReflect.Descriptor instead.
 func (*ActivityList) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{15}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ActivityList) GetError() *Error {
@@ -1911,7 +1973,7 @@ type JobList struct {
 
 func (x *JobList) Reset() {
 	*x = JobList{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[16]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1923,7 +1985,7 @@ func (x *JobList) String() string {
 func (*JobList) ProtoMessage() {}
 
 func (x *JobList) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[16]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1936,7 +1998,7 @@ func (x *JobList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobList.ProtoReflect.Descriptor instead.
 func (*JobList) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{16}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *JobList) GetError() *Error {
@@ -2158,7 +2220,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	" \x01(\x03R\tbytesSent\x12%\n" +
 	"\x0ebytes_received\x18\v \x01(\x03R\rbytesReceived\x12\x12\n" +
 	"\x04rule\x18\f \x01(\tR\x04ruleB\a\n" +
-	"\x05_time\"\xa3\x02\n" +
+	"\x05_time\"\xbd\x02\n" +
 	"\n" +
 	"JobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -2174,7 +2236,13 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x06before\x18\n" +
 	" \x01(\bR\x06before\x12\x14\n" +
 	"\x05force\x18\v \x01(\bR\x05force\x12\x1c\n" +
-	"\tdisplaced\x18\f \x01(\bR\tdisplaced\"\x9c\x01\n" +
+	"\tdisplaced\x18\f \x01(\bR\tdisplaced\x12\x18\n" +
+	"\adigests\x18\r \x03(\tR\adigests\"\x7f\n" +
+	"\tNetImpact\x12,\n" +
+	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12/\n" +
+	"\x06impact\x18\x02 \x01(\v2\x12.airlock.v1.ImpactH\x01R\x06impact\x88\x01\x01B\b\n" +
+	"\x06_errorB\t\n" +
+	"\a_impact\"\x9c\x01\n" +
 	"\x05Chunk\x12,\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\tR\x04data\x12\x1f\n" +
@@ -2211,7 +2279,7 @@ func file_proto_airlock_v1_airlock_proto_rawDescGZIP() []byte {
 	return file_proto_airlock_v1_airlock_proto_rawDescData
 }
 
-var file_proto_airlock_v1_airlock_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_proto_airlock_v1_airlock_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_proto_airlock_v1_airlock_proto_goTypes = []any{
 	(*Request)(nil),               // 0: airlock.v1.Request
 	(*Result)(nil),                // 1: airlock.v1.Result
@@ -2226,17 +2294,18 @@ var file_proto_airlock_v1_airlock_proto_goTypes = []any{
 	(*Change)(nil),                // 10: airlock.v1.Change
 	(*Activity)(nil),              // 11: airlock.v1.Activity
 	(*JobRequest)(nil),            // 12: airlock.v1.JobRequest
-	(*Chunk)(nil),                 // 13: airlock.v1.Chunk
-	(*ChangeList)(nil),            // 14: airlock.v1.ChangeList
-	(*ActivityList)(nil),          // 15: airlock.v1.ActivityList
-	(*JobList)(nil),               // 16: airlock.v1.JobList
-	nil,                           // 17: airlock.v1.Request.EnvEntry
-	nil,                           // 18: airlock.v1.Request.FilesEntry
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*NetImpact)(nil),             // 13: airlock.v1.NetImpact
+	(*Chunk)(nil),                 // 14: airlock.v1.Chunk
+	(*ChangeList)(nil),            // 15: airlock.v1.ChangeList
+	(*ActivityList)(nil),          // 16: airlock.v1.ActivityList
+	(*JobList)(nil),               // 17: airlock.v1.JobList
+	nil,                           // 18: airlock.v1.Request.EnvEntry
+	nil,                           // 19: airlock.v1.Request.FilesEntry
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
 }
 var file_proto_airlock_v1_airlock_proto_depIdxs = []int32{
-	17, // 0: airlock.v1.Request.env:type_name -> airlock.v1.Request.EnvEntry
-	18, // 1: airlock.v1.Request.files:type_name -> airlock.v1.Request.FilesEntry
+	18, // 0: airlock.v1.Request.env:type_name -> airlock.v1.Request.EnvEntry
+	19, // 1: airlock.v1.Request.files:type_name -> airlock.v1.Request.FilesEntry
 	2,  // 2: airlock.v1.Result.error:type_name -> airlock.v1.Error
 	3,  // 3: airlock.v1.Result.verdict:type_name -> airlock.v1.Verdict
 	4,  // 4: airlock.v1.Result.impact:type_name -> airlock.v1.Impact
@@ -2244,23 +2313,25 @@ var file_proto_airlock_v1_airlock_proto_depIdxs = []int32{
 	6,  // 6: airlock.v1.Result.approval:type_name -> airlock.v1.Approval
 	8,  // 7: airlock.v1.Result.usage:type_name -> airlock.v1.Usage
 	9,  // 8: airlock.v1.Result.timings:type_name -> airlock.v1.Timings
-	19, // 9: airlock.v1.Result.submitted_at:type_name -> google.protobuf.Timestamp
-	19, // 10: airlock.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	20, // 9: airlock.v1.Result.submitted_at:type_name -> google.protobuf.Timestamp
+	20, // 10: airlock.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
 	7,  // 11: airlock.v1.Approval.requests:type_name -> airlock.v1.NetworkRequest
 	7,  // 12: airlock.v1.Approval.opened:type_name -> airlock.v1.NetworkRequest
-	19, // 13: airlock.v1.Activity.time:type_name -> google.protobuf.Timestamp
-	2,  // 14: airlock.v1.Chunk.error:type_name -> airlock.v1.Error
-	2,  // 15: airlock.v1.ChangeList.error:type_name -> airlock.v1.Error
-	10, // 16: airlock.v1.ChangeList.changes:type_name -> airlock.v1.Change
-	2,  // 17: airlock.v1.ActivityList.error:type_name -> airlock.v1.Error
-	11, // 18: airlock.v1.ActivityList.activity:type_name -> airlock.v1.Activity
-	2,  // 19: airlock.v1.JobList.error:type_name -> airlock.v1.Error
-	1,  // 20: airlock.v1.JobList.jobs:type_name -> airlock.v1.Result
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	20, // 13: airlock.v1.Activity.time:type_name -> google.protobuf.Timestamp
+	2,  // 14: airlock.v1.NetImpact.error:type_name -> airlock.v1.Error
+	4,  // 15: airlock.v1.NetImpact.impact:type_name -> airlock.v1.Impact
+	2,  // 16: airlock.v1.Chunk.error:type_name -> airlock.v1.Error
+	2,  // 17: airlock.v1.ChangeList.error:type_name -> airlock.v1.Error
+	10, // 18: airlock.v1.ChangeList.changes:type_name -> airlock.v1.Change
+	2,  // 19: airlock.v1.ActivityList.error:type_name -> airlock.v1.Error
+	11, // 20: airlock.v1.ActivityList.activity:type_name -> airlock.v1.Activity
+	2,  // 21: airlock.v1.JobList.error:type_name -> airlock.v1.Error
+	1,  // 22: airlock.v1.JobList.jobs:type_name -> airlock.v1.Result
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_proto_airlock_v1_airlock_proto_init() }
@@ -2276,13 +2347,14 @@ func file_proto_airlock_v1_airlock_proto_init() {
 	file_proto_airlock_v1_airlock_proto_msgTypes[14].OneofWrappers = []any{}
 	file_proto_airlock_v1_airlock_proto_msgTypes[15].OneofWrappers = []any{}
 	file_proto_airlock_v1_airlock_proto_msgTypes[16].OneofWrappers = []any{}
+	file_proto_airlock_v1_airlock_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_proto_airlock_v1_airlock_proto_rawDesc), len(file_proto_airlock_v1_airlock_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

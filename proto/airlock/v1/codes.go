@@ -28,4 +28,5 @@ const (
 	CodeApplyFailed      = "apply_failed"
 	CodeUndoFailed       = "undo_failed"
 	CodeEarlierDiscarded = "earlier_job_discarded"
+	CodeBatchFailed      = "batch_failed"
 )

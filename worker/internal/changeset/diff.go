@@ -4,6 +4,7 @@ package changeset
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -42,29 +43,49 @@ type span struct {
 //
 // Names are quoted, but content is written as it is: escape it for a terminal.
 func (s *Store) Diff(w io.Writer, only string, names ...string) error {
-	spans, base := map[string]*span{}, ""
+	base := ""
+	return s.combined(names, func(first *Set, spans map[string]*span) error {
+		if base == "" {
+			if base = first.base; only != "" {
+				only = first.rawPath(only)
+			}
+		}
+		return writeSpans(w, spans, base, only)
+	})
+}
+
+// combined calls use with what each run of sets that build on each other does, while their files are open.
+func (s *Store) combined(names []string, use func(first *Set, spans map[string]*span) error) error {
+	var first *Set
+	spans := map[string]*span{}
+	flush := func() error {
+		for _, sp := range spans {
+			if from := spans[sp.origin]; sp.old.Kind == tree.None && from != nil && from.new.Kind == tree.None && from.old.Kind == sp.new.Kind {
+				sp.old, from.old = from.old, side{}
+			}
+		}
+		defer clear(spans)
+		return use(first, spans)
+	}
 	for _, name := range names {
 		set, err := s.Load(name)
 		if err != nil {
 			return err
 		}
 		defer set.Close()
-		if base == "" {
-			if base = set.base; only != "" {
-				only = set.rawPath(only)
-			}
-		}
-		if !continues(spans, set) {
-			if err := writeSpans(w, spans, base, only); err != nil {
+		if first = cmp.Or(first, set); !continues(spans, set) {
+			if err := flush(); err != nil {
 				return err
 			}
-			clear(spans)
 		}
 		for _, part := range set.parts {
 			combine(spans, set, part)
 		}
 	}
-	return writeSpans(w, spans, base, only)
+	if first == nil {
+		return nil
+	}
+	return flush()
 }
 
 // continues reports whether a set starts from what the ones before it left. If
@@ -87,10 +108,7 @@ func continues(spans map[string]*span, set *Set) bool {
 
 func writeSpans(w io.Writer, spans map[string]*span, base, only string) error {
 	parents := map[string]bool{}
-	for abs, sp := range spans {
-		if from := spans[sp.origin]; sp.old.Kind == tree.None && from != nil && from.new.Kind == tree.None && from.old.Kind == sp.new.Kind {
-			sp.old, from.old = from.old, side{}
-		}
+	for abs := range spans {
 		parents[tree.Parent(abs)] = true
 	}
 	out := differ{bufio.NewWriter(w), base}

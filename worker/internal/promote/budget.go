@@ -183,7 +183,7 @@ func evictionOrder(entries []entry, room int64) []entry {
 
 // shrink removes the replaceable part of an entry's data, or all of it if none is promised or waived.
 func (p *Promoter) shrink(e entry) error {
-	unlock, err := p.lockRecovered(e.Name, nil)
+	unlock, err := p.lockRecovered(nil, e.Name)
 	if err != nil {
 		return err
 	}
@@ -235,7 +235,7 @@ func (p *Promoter) review(stale func(entry) bool) error {
 func (p *Promoter) accountEach(names []string) error {
 	var errs []error
 	for _, name := range names {
-		unlock, err := p.lock(name, nil)
+		unlock, err := p.lock(nil, name)
 		if err == nil {
 			err = p.account(name)
 			unlock()

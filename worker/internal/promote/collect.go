@@ -120,7 +120,7 @@ func (p *Promoter) promotedAt(name string) time.Time {
 
 // remove takes the receipt last, so that no set that was applied can be applied again.
 func (p *Promoter) remove(h *holding) error {
-	unlock, err := p.lockRecovered(h.name, nil)
+	unlock, err := p.lockRecovered(nil, h.name)
 	if err != nil {
 		return err
 	}

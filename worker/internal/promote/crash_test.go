@@ -48,6 +48,8 @@ func runVictim(spec string) {
 		_, err = p.Undo(Request{Name: "job", Round: 1})
 	case "force":
 		_, err = p.Undo(Request{Name: "job", Round: 1, Force: true})
+	case "apply all", "undo all", "force all":
+		err = p.all(args[1])
 	default:
 		err = p.Recover()
 	}

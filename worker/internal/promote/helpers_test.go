@@ -110,6 +110,15 @@ func (w *world) tryUndo(name string) error {
 	return err
 }
 
+// Undo carries out one request.
+func (p *Promoter) Undo(q Request) (Outcome, error) {
+	outcomes, err := p.UndoAll([]Request{q})
+	if err != nil {
+		return Outcome{}, err
+	}
+	return outcomes[0], nil
+}
+
 // request asks for an undo, in a round of its own.
 func (w *world) request(q Request) (Outcome, error) {
 	w.round++

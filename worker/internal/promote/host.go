@@ -31,7 +31,7 @@ func (p *Promoter) Check(set *changeset.Set, name string, overHeld bool) (left [
 		dirs = append(dirs, part.Real)
 	}
 	// Another job may be half applied.
-	unlock, err := p.lockRecovered(name, dirs)
+	unlock, err := p.lockRecovered(dirs, name)
 	if err != nil {
 		return nil, err
 	}
@@ -39,6 +39,11 @@ func (p *Promoter) Check(set *changeset.Set, name string, overHeld bool) (left [
 	if err := checkBranches(set, overHeld); err != nil {
 		return nil, err
 	}
+	return p.foresee(set, name, overHeld)
+}
+
+// foresee is the part of Check that looks at the paths. The caller has the locks.
+func (p *Promoter) foresee(set *changeset.Set, name string, overHeld bool) (left []string, err error) {
 	t := &transaction{Promoter: p, journal: &journal{Name: name}, set: set}
 	for i, part := range set.Parts() {
 		r := &root{t: t, index: i, part: part}

@@ -34,6 +34,9 @@ type journal struct {
 	Waived bool `json:"waived,omitempty"`
 	// Reverses is set if the transaction applies a reversal.
 	Reverses *reversal `json:"reverses,omitempty"`
+	// Batch is shared by the transactions that commit together, and Place is their order.
+	Batch string `json:"batch,omitempty"`
+	Place int    `json:"place,omitempty"`
 
 	// rescued has the directories in which a rollback left what it could not put back.
 	rescued []string
@@ -127,18 +130,36 @@ func (j *journal) overlaps(roots []string) bool {
 
 // write stores j durably, as a journal or a receipt.
 func (p *Promoter) write(dir string, j *journal) error {
+	if err := p.draft(dir, j); err != nil {
+		return err
+	}
+	return p.publish(dir, j.Name)
+}
+
+// draft writes j under a temporary name.
+func (p *Promoter) draft(dir string, j *journal) error {
 	j.Version = journalVersion
 	f, err := os.OpenFile(p.path(dir, "."+j.Name), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(json.NewEncoder(f).Encode(j), f.Sync()); err == nil {
+	if err = errors.Join(json.NewEncoder(f).Encode(j), f.Sync(), f.Close()); err == nil {
 		err = p.checkpoint("write " + dir)
 	}
-	if err := atomicfile.Commit(f, p.path(dir, j.Name), err); err != nil {
-		return err
+	if err != nil {
+		_ = os.Remove(f.Name())
 	}
-	return errors.Join(atomicfile.SyncDir(p.path(dir)), p.checkpoint("wrote "+dir))
+	return err
+}
+
+// publish gives drafts their names, durably.
+func (p *Promoter) publish(dir string, names ...string) error {
+	for _, name := range names {
+		if err := errors.Join(os.Rename(p.path(dir, "."+name), p.path(dir, name)), p.checkpoint("publish "+dir)); err != nil {
+			return errors.Join(err, atomicfile.SyncDir(p.path(dir)))
+		}
+	}
+	return atomicfile.SyncDir(p.path(dir))
 }
 
 // read returns a journal or a receipt, or nil if there is none.

@@ -51,7 +51,7 @@ func (p *Promoter) withLedger(use func(*ledger) error) (err error) {
 	l := &p.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	unlock, err := p.lock("."+ledgerFile, nil)
+	unlock, err := p.lock(nil, "."+ledgerFile)
 	if err != nil {
 		return err
 	}

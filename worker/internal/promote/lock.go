@@ -16,13 +16,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lock locks a set's name and its roots, and shares the locks of the roots'
+// lock locks sets' roots and names, and shares the locks of the roots'
 // ancestors. So nested workspaces exclude each other and unrelated ones do not.
 //
 // Each lock is one byte of one file, held by the open file: it works between
 // goroutines, processes and NFS clients, and goes with a killed process. A job
 // cannot hold one up, as it could a lock on the workspace itself.
-func (p *Promoter) lock(name string, roots []string) (unlock func(), err error) {
+func (p *Promoter) lock(roots []string, names ...string) (unlock func(), err error) {
 	offset := func(key string) int64 {
 		sum := sha256.Sum256([]byte(key))
 		return int64(binary.BigEndian.Uint64(sum[:]) >> 2)
@@ -34,9 +34,10 @@ func (p *Promoter) lock(name string, roots []string) (unlock func(), err error) 
 			kinds[offset(dir)] = unix.F_RDLCK
 		}
 	}
-	// A set and its reversals use each other's undo data.
-	name, _, _ = strings.Cut(name, roundMark)
-	for _, key := range append([]string{name}, roots...) {
+	for _, key := range slices.Concat(names, roots) {
+		if !path.IsAbs(key) {
+			key, _, _ = strings.Cut(key, roundMark) // a set and its reversals use each other's undo data
+		}
 		kinds[offset(key)] = unix.F_WRLCK
 	}
 	f, err := os.OpenFile(p.path("lock"), os.O_RDWR|os.O_CREATE, 0o600)

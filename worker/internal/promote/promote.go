@@ -6,6 +6,8 @@
 // the undo data, write a journal, rename the old out and the new in, and commit
 // by writing a receipt.
 //
+// Several sets can commit as one: see batch.
+//
 // Invariants:
 //   - A transaction is whole or nothing. Without its receipt it is rolled back,
 //     at once or by the next process that takes its lock.
@@ -23,7 +25,6 @@ package promote
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
 	"os"
 	"path/filepath"
@@ -127,21 +128,50 @@ type Approved struct {
 	Waived bool
 }
 
-// Apply makes the real files what the job left, if the set has that digest. It reports whether an earlier call
-// had done so already. After an error nothing has changed, unless it is a [*RollbackError]. The others are a
-// [*ConflictError], [ErrDigest], [ErrUndone], an error of changeset.Load, and the filesystem's.
-func (p *Promoter) Apply(a Approved) (already bool, err error) {
-	set, err := p.store.Load(a.Name)
-	if err == nil {
-		defer set.Close()
-	} else if !errors.Is(err, changeset.ErrNotFound) {
-		return false, err
+// Apply makes the real files what the jobs left, in that order, if each set has its digest. It reports whether an
+// earlier call had done so already. After an error nothing has changed, unless it is a [*RollbackError]. The others
+// are a [*ConflictError], [ErrDigest], [ErrUndone], an error of changeset.Load, and the filesystem's.
+// One that a set caused is also a [*MemberError].
+func (p *Promoter) Apply(approved ...Approved) (already bool, err error) {
+	var names []string
+	for _, a := range approved {
+		names = append(names, a.Name)
 	}
-	unlock, err := p.lockRecovered(a.Name, rootsOf(set))
+	b, err := p.begin(names, p.store.Load)
 	if err != nil {
 		return false, err
 	}
-	defer unlock()
+	defer b.close()
+	var due []int
+	for i, a := range approved {
+		applied, err := p.isApplied(a, b.sets[i])
+		// Where it can be, a later set's conflict is found before an earlier one touches the files.
+		// After a rollback only the transaction itself can tell.
+		if err == nil && !applied && len(due) > 0 && fileUsage(p.rollbackMark(a.Name)) == 0 {
+			_, err = p.foresee(b.sets[i], a.Name, true)
+		}
+		if err != nil {
+			return false, &MemberError{i, err}
+		}
+		if !applied {
+			due = append(due, i)
+		}
+	}
+	for _, i := range due {
+		a := approved[i]
+		err := p.discard(p.path(undoDir), a.Name)
+		if err == nil {
+			err = b.run(&transaction{journal: &journal{Name: a.Name, Digest: a.Digest, Waived: a.Waived}, set: b.sets[i]})
+		}
+		if err != nil {
+			return false, b.end(&MemberError{i, blameEarlier(err, b.sets[:i])})
+		}
+	}
+	return len(due) == 0, b.end(nil)
+}
+
+// isApplied reports whether a set has been applied, or says why it cannot be.
+func (p *Promoter) isApplied(a Approved, set *changeset.Set) (bool, error) {
 	switch receipt, err := p.read(receiptDir, a.Name); {
 	case err != nil:
 		return false, err
@@ -149,15 +179,25 @@ func (p *Promoter) Apply(a Approved) (already bool, err error) {
 		return false, ErrDigest
 	case receipt != nil && receipt.Undoing:
 		return false, ErrUndone
-	case receipt != nil:
-		return true, nil
-	case set == nil:
+	case receipt == nil && set == nil:
 		return false, changeset.ErrNotFound
+	default:
+		return receipt != nil, nil
 	}
-	if err := p.discard(p.path(undoDir), a.Name); err != nil {
-		return false, err
+}
+
+// blameEarlier gives a conflict its true reason, if it was an earlier set of the batch that changed the path.
+func blameEarlier(err error, earlier []*changeset.Set) error {
+	conflict, ok := errors.AsType[*ConflictError](err)
+	if ok && slices.ContainsFunc(earlier, func(set *changeset.Set) bool { return set != nil && changes(set, conflict.Path) }) {
+		conflict.Reason = "is also changed by an earlier job of the batch, which this one did not build on"
 	}
-	return false, p.commit(&transaction{Promoter: p, journal: &journal{Name: a.Name, Digest: a.Digest, Waived: a.Waived}, set: set})
+	return err
+}
+
+func changes(set *changeset.Set, path string) bool {
+	_, rec := set.Lookup(path)
+	return rec != nil && !rec.Quiet
 }
 
 // rootsOf returns the roots of a set, which may be nil.
@@ -168,28 +208,6 @@ func rootsOf(set *changeset.Set) (roots []string) {
 		}
 	}
 	return roots
-}
-
-// commit runs a transaction, whose locks the caller has, and ends it either way.
-func (p *Promoter) commit(t *transaction) error {
-	cause := t.run()
-	// An error can come after the receipt is in place, so the receipt decides.
-	committed, err := p.finish(t.journal)
-	if committed {
-		if err := p.enter(t.Name, t.set, t.journal); err != nil {
-			slog.Warn("could not count a set against the undo budget yet", "set", t.Name, "error", err)
-		}
-		return nil
-	}
-	// Until it has prepared all, a transaction moves no file.
-	if err != nil && t.PreparedAt != 0 || len(t.rescued) > 0 {
-		failed := &RollbackError{Cause: cause, Failure: err, Roots: t.rootPaths(), Kept: t.rescued}
-		if err != nil {
-			failed.Kept = append(failed.Kept, p.slotDirs(t.journal)...)
-		}
-		return failed
-	}
-	return errors.Join(cause, err)
 }
 
 // slotDirs returns where a transaction under way has put the files that it moved out.

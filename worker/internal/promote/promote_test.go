@@ -106,7 +106,7 @@ func TestOneOfRacingJobsInNestedWorkspacesWins(t *testing.T) {
 
 func TestUnrelatedWorkspacesDoNotWait(t *testing.T) {
 	w := usual(t)
-	unlock, err := w.lock("other", []string{w.ws + "2"})
+	unlock, err := w.lock([]string{w.ws + "2"}, "other")
 	ot.Check(t, err)
 	defer unlock()
 	w.hold("job", ot.Remove("a.txt"))

@@ -105,6 +105,22 @@ func chainProperty(r runner, wsDir string, storeDirs ...string) func(*rapid.T) {
 			}
 		}
 		ot.Check(t, w.store.Diff(io.Discard, "", names...))
+		if rapid.Bool().Draw(t, "as a batch") {
+			var batch []Approved
+			for _, name := range names[applied:] {
+				batch = append(batch, Approved{Name: name, Digest: w.digests[name]})
+			}
+			// If the commit fails, they are all rolled back.
+			w.checkpoint = func(stage string) error { return map[string]error{"write " + receiptDir: os.ErrClosed}[stage] }
+			_, err := w.Apply(batch...)
+			wantErr(t, err, os.ErrClosed)
+			ot.Equal(t, "rolled back", ot.Do(t, w.ws).WithoutDirTimes(), states[applied].WithoutDirTimes())
+			w.checkpoint = func(string) error { return nil }
+			_, err = w.Apply(batch...)
+			ot.Check(t, err)
+			applied = len(names)
+			ot.Equal(t, "applied", ot.Do(t, w.ws).WithoutDirTimes(), states[applied].WithoutDirTimes())
+		}
 		for applied < len(names) {
 			applyNext()
 		}

@@ -11,6 +11,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
@@ -30,29 +31,55 @@ func (p *Promoter) Recover() error {
 	return err
 }
 
+// recover ends a transaction, with the others of its batch.
 func (p *Promoter) recover(name string) error {
-	j, err := p.read(journalDir, name)
-	if err != nil || j == nil {
-		return err
-	}
-	unlock, err := p.lock(name, j.rootPaths())
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if j, err = p.read(journalDir, name); err == nil && j != nil {
-		_, err = p.finish(j)
-	}
-	if err != nil {
-		return fmt.Errorf("recover the interrupted promotion of %s: %w", name, err)
+	var names, roots []string
+	// The batch may grow while this waits for the locks, so it is read again under them.
+	for held := false; !held; {
+		unlock, err := p.lock(roots, names...)
+		if err != nil {
+			return err
+		}
+		journals, err := p.batchOf(name)
+		held = true
+		for _, j := range journals {
+			if !slices.Contains(names, j.Name) {
+				held, names, roots = false, append(names, j.Name), append(roots, j.rootPaths()...)
+			}
+		}
+		if err == nil && held {
+			_, err = p.finishAll(journals)
+		}
+		if unlock(); err != nil {
+			return fmt.Errorf("recover the interrupted promotion of %s: %w", name, err)
+		}
 	}
 	return nil
 }
 
+// batchOf returns the journals that are left of a transaction's batch, in their order.
+func (p *Promoter) batchOf(name string) (journals []*journal, err error) {
+	own, err := p.read(journalDir, name)
+	if err != nil || own == nil {
+		return nil, err
+	} else if own.Batch == "" {
+		return []*journal{own}, nil
+	}
+	names, err := p.names(journalDir)
+	for i := 0; err == nil && i < len(names); i++ {
+		var j *journal
+		if j, err = p.read(journalDir, names[i]); j != nil && j.Batch == own.Batch {
+			journals = append(journals, j)
+		}
+	}
+	slices.SortFunc(journals, func(a, b *journal) int { return a.Place - b.Place })
+	return journals, err
+}
+
 // lockRecovered is lock, once no dead transaction has left its work under those locks.
-func (p *Promoter) lockRecovered(name string, roots []string) (func(), error) {
+func (p *Promoter) lockRecovered(roots []string, names ...string) (func(), error) {
 	for {
-		unlock, err := p.lock(name, roots)
+		unlock, err := p.lock(roots, names...)
 		if err != nil {
 			return nil, err
 		}
@@ -60,7 +87,7 @@ func (p *Promoter) lockRecovered(name string, roots []string) (func(), error) {
 		others, err := p.names(journalDir)
 		for i := 0; err == nil && dead == "" && i < len(others); i++ {
 			var j *journal
-			if j, err = p.read(journalDir, others[i]); j != nil && (j.Name == name || j.overlaps(roots)) {
+			if j, err = p.read(journalDir, others[i]); j != nil && (slices.Contains(names, j.Name) || j.overlaps(roots)) {
 				dead = j.Name
 			}
 		}
@@ -76,19 +103,39 @@ func (p *Promoter) lockRecovered(name string, roots []string) (func(), error) {
 	}
 }
 
-// finish ends a transaction in whatever state it is, and may be repeated. It
-// writes no data, so it works on a full disk.
-func (p *Promoter) finish(j *journal) (committed bool, err error) {
-	receipt, err := p.read(receiptDir, j.Name)
-	if err != nil {
-		return false, err
+// finishAll ends a batch in whatever state it is, and may be repeated. It writes no data, so it works on a full disk.
+// No journal goes before every receipt is in place, so those that are left always show whether it committed.
+func (p *Promoter) finishAll(journals []*journal) (committed bool, err error) {
+	var drafts []string
+	for _, j := range journals {
+		receipt, err := p.read(receiptDir, j.Name)
+		if err != nil {
+			return committed, err
+		}
+		if receipt != nil && receipt.Undoing == j.Undoing {
+			committed = true
+		} else {
+			drafts = append(drafts, j.Name)
+		}
 	}
-	committed = receipt != nil && receipt.Undoing == j.Undoing
+	if !committed {
+		slices.Reverse(journals)
+	} else if len(drafts) > 0 {
+		err = p.publish(receiptDir, drafts...)
+	}
+	for i := 0; err == nil && i < len(journals); i++ {
+		err = p.finish(journals[i], committed)
+	}
+	return committed, err
+}
+
+// finish tidies up after one transaction, or rolls it back.
+func (p *Promoter) finish(j *journal, committed bool) (err error) {
 	rescue := false
 	for _, log := range slices.Backward(j.Roots) {
 		stranded, err := p.finishRoot(j, log, committed)
 		if err != nil {
-			return committed, err
+			return err
 		}
 		rescue = rescue || stranded && !log.Beside
 	}
@@ -98,7 +145,7 @@ func (p *Promoter) finish(j *journal) (committed bool, err error) {
 		err = p.discard(p.path(undoDir), j.Name)
 	}
 	if err = errors.Join(err, p.checkpoint("finish")); err != nil {
-		return committed, err
+		return err
 	}
 	files := []string{p.path(receiptDir, "."+j.Name), p.path(journalDir, "."+j.Name), p.path(journalDir, j.Name)}
 	if committed {
@@ -106,7 +153,11 @@ func (p *Promoter) finish(j *journal) (committed bool, err error) {
 	} else if j.PreparedAt != 0 {
 		_ = os.Rename(p.path(journalDir, j.Name), p.rollbackMark(j.Name))
 	}
-	return committed, removeFiles(files...)
+	if err = removeFiles(files...); err != nil || j.Batch == "" || committed {
+		return err
+	}
+	// The transactions before it are rolled back next, after which it must not be found again.
+	return atomicfile.SyncDir(p.path(journalDir))
 }
 
 // rollbackMark is a file whose ctime says when a set that had passed its checks

@@ -16,7 +16,7 @@ import (
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
-// transaction is one apply or undo, going forward. Promoter.finish ends it either way.
+// transaction is one apply or undo, going forward. Its batch ends it either way.
 type transaction struct {
 	*Promoter
 	*journal
@@ -76,10 +76,7 @@ func (t *transaction) run() (err error) {
 	if err := errors.Join(atomicfile.SyncDir(t.path(undoDir)), t.save()); err != nil {
 		return err
 	}
-	if err := each((*root).swapAll, (*root).keepOld, (*root).settle); err != nil {
-		return err
-	}
-	return t.write(receiptDir, t.journal)
+	return each((*root).swapAll, (*root).keepOld, (*root).settle)
 }
 
 // openWork opens the directory of slots, which must be on the root's mount.

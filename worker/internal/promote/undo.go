@@ -52,42 +52,50 @@ type Outcome struct {
 	Missing []string
 }
 
-// Undo puts back what an applied set replaced. After an error nothing has changed, unless it is a [*RollbackError].
-// The others are a [*ConflictError], [ErrNotApplied], [ErrCollected], [ErrUntouched], [ErrNoneDisplaced] and the filesystem's.
-func (p *Promoter) Undo(q Request) (Outcome, error) {
-	name, only, err := p.subject(q)
+// UndoAll puts back what applied sets replaced, in that order. After an error nothing has changed, unless it is a
+// [*RollbackError]. The others are a [*ConflictError], [ErrNotApplied], [ErrCollected], [ErrUntouched],
+// [ErrNoneDisplaced] and the filesystem's. One that a request caused is also a [*MemberError].
+func (p *Promoter) UndoAll(requests []Request) (outcomes []Outcome, err error) {
+	names, only := make([]string, len(requests)), make([][]rawPath, len(requests))
+	for i, q := range requests {
+		if names[i], only[i], err = p.subject(q); err != nil {
+			return nil, &MemberError{i, err}
+		}
+	}
+	b, err := p.begin(names, p.load)
+	if err != nil {
+		return nil, err
+	}
+	defer b.close()
+	for i, q := range requests {
+		outcome, err := b.undoOnce(q, names[i], b.sets[i], only[i])
+		if err != nil {
+			return nil, b.end(&MemberError{i, err})
+		}
+		outcomes = append(outcomes, outcome)
+	}
+	return outcomes, b.end(nil)
+}
+
+// undoOnce checks a request against the named set, and runs it unless an earlier call has.
+func (b *batch) undoOnce(q Request, name string, set *changeset.Set, only []rawPath) (Outcome, error) {
+	receipt, err := b.read(receiptDir, name)
 	if err != nil {
 		return Outcome{}, err
 	}
-	set, err := p.load(name)
-	if err != nil {
-		return Outcome{}, err
-	}
-	if set != nil {
-		defer set.Close()
-	}
-	unlock, err := p.lockRecovered(name, rootsOf(set))
-	if err != nil {
-		return Outcome{}, err
-	}
-	defer unlock()
-	receipt, err := p.read(receiptDir, name)
-	if err != nil {
-		return Outcome{}, err
-	}
-	switch done, err := p.read(receiptDir, roundName(q.Name, q.Round)); {
+	switch done, err := b.read(receiptDir, roundName(q.Name, q.Round)); {
 	case err != nil:
 		return Outcome{}, err
 	case done != nil:
-		p.conclude(done.Reverses, receipt)
+		b.conclude(done.Reverses, receipt)
 		return done.Reverses.outcome(true), nil
 	case receipt != nil && receipt.Undoing:
 		return Outcome{Already: true}, nil
 	case receipt == nil && set != nil:
 		return Outcome{}, ErrNotApplied
-	case set == nil || fileUsage(p.path(undoDir, name)) == 0:
+	case set == nil || fileUsage(b.path(undoDir, name)) == 0:
 		return Outcome{}, ErrCollected
-	case set.Digest() != receipt.Digest && fileUsage(p.outlines.File(name)) == 0:
+	case set.Digest() != receipt.Digest && fileUsage(b.outlines.File(name)) == 0:
 		return Outcome{}, ErrDigest
 	}
 	if q.Path != "" && !q.Displaced {
@@ -97,7 +105,7 @@ func (p *Promoter) Undo(q Request) (Outcome, error) {
 		}
 		only = []rawPath{rawPath(part.Abs(rec.Path))}
 	}
-	return p.undo(q, set, receipt, only)
+	return b.undo(q, set, receipt, only)
 }
 
 // subject returns the set that a request reverses, and for a displacement its paths.
@@ -138,14 +146,14 @@ func (p *Promoter) rounds(name string, last int) (receipts []*journal, err error
 	return receipts, nil
 }
 
-// undo does the work of Undo, under its locks.
-func (p *Promoter) undo(q Request, set *changeset.Set, receipt *journal, only []rawPath) (Outcome, error) {
-	kept, err := tree.Open(p.path(undoDir, receipt.Name))
+// undo runs the set backwards or, where that will not do, a reversal.
+func (b *batch) undo(q Request, set *changeset.Set, receipt *journal, only []rawPath) (Outcome, error) {
+	kept, err := tree.Open(b.path(undoDir, receipt.Name))
 	if err != nil {
 		return Outcome{}, err
 	}
 	defer kept.Close()
-	rounds, err := p.rounds(q.Name, q.Round-1)
+	rounds, err := b.rounds(q.Name, q.Round-1)
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -155,8 +163,8 @@ func (p *Promoter) undo(q Request, set *changeset.Set, receipt *journal, only []
 	}
 	if len(only) == 0 && len(rounds) == 0 && len(inUse) == 0 && intact(set, receipt, kept) {
 		backwards := &journal{Name: receipt.Name, Digest: receipt.Digest, Undoing: true}
-		err := p.commit(&transaction{Promoter: p, journal: backwards, set: set, applied: receipt})
-		if !errors.As(err, new(*ConflictError)) || errors.As(err, new(*RollbackError)) {
+		err := b.run(&transaction{journal: backwards, set: set, applied: receipt})
+		if !errors.As(err, new(*ConflictError)) || !b.takeBack() {
 			return Outcome{}, err
 		}
 	}
@@ -165,7 +173,7 @@ func (p *Promoter) undo(q Request, set *changeset.Set, receipt *journal, only []
 	case err != nil:
 		return Outcome{}, err
 	case plan.changes > 0:
-		err = p.reverse(roundName(q.Name, q.Round), plan)
+		err = b.reverse(roundName(q.Name, q.Round), plan)
 	case len(plan.Missing) > 0:
 		err = ErrCollected
 	case len(only) > 0 && len(plan.Left) > 0:
@@ -174,7 +182,7 @@ func (p *Promoter) undo(q Request, set *changeset.Set, receipt *journal, only []
 	if err != nil {
 		return Outcome{}, err
 	}
-	p.conclude(plan.reversal, receipt)
+	b.tidy = append(b.tidy, func() { b.conclude(plan.reversal, receipt) })
 	return plan.outcome(false), nil
 }
 
@@ -201,31 +209,31 @@ func intact(set *changeset.Set, receipt *journal, kept *tree.Tree) bool {
 }
 
 // reverse applies a reversal, and keeps of its undo data only what it displaced.
-func (p *Promoter) reverse(name string, plan *reversalPlan) error {
-	if err := p.outlines.Outline(name, plan.parts, func(*changeset.Record) []byte { return nil }); err != nil {
+func (b *batch) reverse(name string, plan *reversalPlan) error {
+	if err := b.outlines.Outline(name, plan.parts, func(*changeset.Record) []byte { return nil }); err != nil {
 		return err
 	}
-	set, err := p.outlines.Load(name)
+	set, err := b.outlines.Load(name)
 	if err != nil {
 		return err
 	}
-	defer set.Close()
-	if err := p.discard(p.path(undoDir), name); err != nil {
+	b.sets = append(b.sets, set)
+	if err := b.discard(b.path(undoDir), name); err != nil {
 		return err
 	}
 	j := &journal{Name: name, Digest: set.Digest(), Reverses: plan.reversal}
-	if err := p.commit(&transaction{Promoter: p, journal: j, set: set, source: plan}); err != nil {
-		return errors.Join(err, p.outlines.Remove(name))
-	}
-	if len(plan.Displaced) == 0 {
-		err = p.drop(name)
-	} else {
-		err = p.thin(set, j)
-	}
-	if err = errors.Join(err, p.account(name)); err != nil {
-		slog.Warn("could not tidy up after an undo", "set", name, "error", err)
-	}
-	return nil
+	b.tidy = append(b.tidy, func() {
+		var err error
+		if len(plan.Displaced) == 0 {
+			err = b.drop(name)
+		} else {
+			err = b.thin(set, j)
+		}
+		if err = errors.Join(err, b.account(name)); err != nil {
+			slog.Warn("could not tidy up after an undo", "set", name, "error", err)
+		}
+	})
+	return b.run(&transaction{journal: j, set: set, source: plan})
 }
 
 // conclude marks a set as undone, once a reversal has taken back all of it.

@@ -36,24 +36,24 @@ function standing([job], who) {
 }
 
 /**
- * Sends a verb for each job, with the digest that was shown, and stops at the first that goes wrong.
- * @type {(name: string, jobs: Job[], comment: string, progress: (done: number) => void) => Promise<boolean>}
+ * Sends a verb for the jobs, with the digests that were shown.
+ * @type {(name: string, jobs: Job[], comment: string) => Promise<boolean>}
  */
-async function send(name, jobs, comment, progress) {
-  // Rejecting a job of a chain ends those after it, so that goes from the newest back.
-  const order = name === "reject" ? jobs.toReversed() : jobs;
-  for (const [done, { id, approval }] of order.entries()) {
-    progress(done);
-    try {
-      /** @type {Job} */
-      const job = await verb(name, { id, digest: approval?.digest, comment, wait: "30s" });
-      if (job.error && (name === "approve" || name === "undo")) throw new Error(job.message);
-      if (done === order.length - 1) toast(false, jobs.length > 1 ? `${count(jobs.length, "job")} ${name === "reject" ? "rejected" : "approved"}. ` : clip(job.message, 300) + " ", jobLink(id, "Open the job"));
-    } catch (error) {
-      toast(true, done > 0 && `Stopped after ${done} of ${jobs.length}. `, clip(cause(error), 600) + " ", jobLink(id, "Open the job"));
-      return false;
-    }
+async function send(name, jobs, comment) {
+  const link = jobLink(jobs[0].id, "Open the job"), more = { comment, wait: "30s" };
+  /** @type {Job[]} */
+  let outcomes = [];
+  try {
+    if (name === "approve") outcomes = (await verb(name, { ids: jobs.map((j) => j.id), digests: jobs.map((j) => j.approval?.digest), ...more })).jobs;
+    // Rejecting a job of a chain ends those after it, so that goes from the newest back.
+    else for (const { id, approval } of jobs.toReversed()) outcomes.push(await verb(name, { id, digest: approval?.digest, ...more }));
+    const failed = outcomes.find((job) => job.error);
+    if (failed && (name === "approve" || name === "undo")) throw new Error(failed.message);
+  } catch (error) {
+    toast(true, clip(cause(error), 600) + " ", link);
+    return false;
   }
+  toast(false, jobs.length > 1 ? `${count(jobs.length, "job")} ${name === "reject" ? "rejected" : "approved"}. ` : clip(outcomes[0].message, 300) + " ", link);
   return true;
 }
 
@@ -72,7 +72,8 @@ function ask(action, jobs, signal, done) {
   async function submit(event) {
     event.preventDefault();
     fields.disabled = true;
-    const succeeded = await send(action.verb, jobs, comment.value, (n) => fill(confirm, jobs.length > 1 ? `${n + 1} of ${jobs.length}…` : "Working…"));
+    fill(confirm, "Working…");
+    const succeeded = await send(action.verb, jobs, comment.value);
     dialog.close();
     if (!signal.aborted) done(succeeded);
   }
@@ -94,6 +95,6 @@ export function actions(jobs, who, signal, done) {
     bind(signal, action.verb, { [action.key]: click });
     return h("button", { id: action.verb, class: action.tone, click }, action.label, h("kbd", "", action.key));
   });
-  const note = jobs.length > 1 && buttons.length ? "Each job is bound to its own digest." : standing(jobs, who);
+  const note = jobs.length > 1 && buttons.length ? "They are applied whole or not at all." : standing(jobs, who);
   return (buttons.length > 0 || note !== "") && h("div", "actions", h("span", "muted", note), buttons);
 }

@@ -46,8 +46,11 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 /** @type {(text: string, length: number) => string} */
 export const clip = (text, length) => (text.length > length ? text.slice(0, length) + "…" : text);
 
+/** What each batch that is open for review does as a whole. @type {WeakMap<Job[], Impact>} */
+export const netImpact = new WeakMap();
+
 /** @type {(jobs: Job[], key: keyof Impact) => number} */
-export const sum = (jobs, key) => jobs.reduce((total, job) => total + (job.impact?.[key] ?? 0), 0);
+export const sum = (jobs, key) => (jobs.length > 1 ? netImpact.get(jobs) : jobs[0].impact)?.[key] ?? 0;
 
 /** What makes approving the jobs worse than their effect says, or "". @param {Job[]} jobs */
 export function caution(jobs) {

@@ -6,7 +6,7 @@
 import { get, poll, verb } from "./api.js";
 import { actions } from "./decide.js";
 import { fill, h } from "./dom.js";
-import { ago, clip, count, effect } from "./format.js";
+import { ago, clip, count, effect, netImpact } from "./format.js";
 import { bind } from "./keys.js";
 import { badge, empty, problem, state } from "./parts.js";
 import { review } from "./review.js";
@@ -56,8 +56,8 @@ export function inboxPage({ who, argument, signal }) {
   function batchItem(batch) {
     const [first] = batch;
     const { required = 1, approvers = [] } = first.approval ?? {};
-    const prefix = batch.length > 1 ? `Batch of ${batch.length} · ` : required > 1 ? `${approvers.length} of ${required} approvals · ` : "";
-    return item(first, first.tier, first.submitted_at, prefix + effect(batch));
+    const prefix = required > 1 ? `${approvers.length} of ${required} approvals · ` : "";
+    return item(first, first.tier, first.submitted_at, batch.length > 1 ? `Batch of ${count(batch.length, "job")}` : prefix + effect(batch));
   }
 
   function drawList() {
@@ -95,7 +95,9 @@ export function inboxPage({ who, argument, signal }) {
     if (!id) return fill(pane, h("div", "calm", h("h1", "", "All clear"), h("p", "muted", "A job that needs approval will appear here.")));
     fill(pane);
     try {
-      shown = batchOf(id) ?? [await verb("show", { id }, mine)];
+      const jobs = batchOf(id) ?? [await verb("show", { id }, mine)];
+      if (jobs.length > 1) netImpact.set(jobs, (await verb("impact", { ids: jobs.map((job) => job.id) }, mine)).impact);
+      shown = jobs;
     } catch (error) {
       return void (mine.aborted || fill(pane, problem(error)));
     }
