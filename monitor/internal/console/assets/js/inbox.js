@@ -30,7 +30,7 @@ export function inboxPage({ who, argument, signal }) {
   let chosen = argument;
   let drawn = "";
   let reading = new AbortController();
-  let asked = 0;
+  let asked = 0, answered = 0;
   let opened = false;
 
   const waiting = () => [...box.batches, ...box.others.map((job) => [job])];
@@ -126,8 +126,8 @@ export function inboxPage({ who, argument, signal }) {
   async function refresh() {
     const turn = ++asked;
     const answer = await get("inbox", signal);
-    if (turn !== asked) return; // a later answer is on its way
-    box = answer;
+    if (turn < answered) return; // a later answer has overtaken it
+    [box, answered] = [answer, turn];
     fill(trouble);
     drawList();
   }
