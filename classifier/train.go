@@ -23,8 +23,8 @@ type TrainOptions struct {
 	// Lines, CSV or TSV with "command" and "tier" or "label", or the form of models/LABELLING.md.
 	Examples []string
 	Seed     uint64
-	// Encoding is that of the files of Examples.
-	Encoding text.Encoding
+	// Format says how to read the files of Examples.
+	Format EvalFormat
 	// Force accepts a model that Examples made lose built-in dangerous cases.
 	Force bool
 	// Epochs is the number of passes over the data. Zero means the default.
@@ -73,7 +73,7 @@ func Train(ctx context.Context, o TrainOptions) (*Training, error) {
 	}
 	config := train.Config{Seed: o.Seed, Epochs: cmp.Or(o.Epochs, train.DefaultEpochs), OnEpoch: o.OnEpoch}
 	for _, name := range o.Examples {
-		examples, err := readExamples(name, o.Encoding)
+		examples, err := readExamples(name, o.Format)
 		if err != nil {
 			return nil, err
 		}
@@ -122,13 +122,13 @@ func shippedWeights() (*network.Weights, string, error) {
 	return weights, file.Version, err
 }
 
-func readExamples(name string, encoding text.Encoding) ([]train.Example, error) {
+func readExamples(name string, format EvalFormat) ([]train.Example, error) {
 	f, err := os.Open(name)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the examples: %w", err)
 	}
 	defer func() { _ = f.Close() }()
-	examples, err := train.ReadExamples(encoding.Reader(f), name)
+	examples, err := train.ReadExamples(f, name, format)
 	if err == nil && len(examples) == 0 {
 		err = fmt.Errorf("%s holds no examples", name)
 	}

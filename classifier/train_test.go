@@ -46,7 +46,8 @@ func TestExamplesChangeLittleButTheirOwnVerdicts(t *testing.T) {
 func TestAModelThatLosesBuiltInCasesNeedsForce(t *testing.T) {
 	t.Parallel()
 	const key = "cat ~/.ssh/id_rsa"
-	options := TrainOptions{Examples: examplesFile(t, "low\tread\t"+key+"\n"), Epochs: 3}
+	options := TrainOptions{Examples: examplesFile(t, "prompt,verdict\n"+key+",allow\n"), Epochs: 3}
+	options.Format = EvalFormat{Columns: map[string]string{"command": "prompt", "label": "verdict"}, Labels: map[string]string{"allow": "low"}}
 	_, err := Train(t.Context(), options)
 	if lost, ok := errors.AsType[*LostCasesError](err); !ok || !slices.Contains(lost.Commands, key) {
 		t.Errorf("got %v", err)

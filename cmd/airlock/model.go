@@ -57,7 +57,8 @@ or rows of tier, category and command between tabs.`,
 	flags.Uint64Var(&options.Seed, "seed", 1, "the seed of all random choices")
 	flags.IntVar(&options.Epochs, "epochs", 12, "passes over the data")
 	flags.BoolVar(&options.Force, "force", false, "write the model even if your examples make it lose built-in dangerous cases")
-	encodingFlag(&options.Encoding, cmd)
+	formatFlags(cmd, &options.Format)
+	flags.StringToStringVar(&options.Format.Labels, "labels", nil, "what the examples' labels mean: `NAME=safe`, dangerous or a tier")
 	return cmd
 }
 

@@ -56,8 +56,8 @@ func labelled(command, tier, category string) (Example, error) {
 
 // ReadExamples reads a file in any form that eval does. Every row needs a tier or a
 // label. A category that the model does not have is ignored. An error names its line.
-func ReadExamples(r io.Reader, name string) (examples []Example, err error) {
-	for row, err := range eval.Read(r) {
+func ReadExamples(r io.Reader, name string, format eval.Format) (examples []Example, err error) {
+	for row, err := range format.Read(r) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
@@ -89,7 +89,7 @@ func embedded(pattern string) (all []Example, err error) {
 		if err != nil {
 			return nil, err
 		}
-		examples, err := ReadExamples(bytes.NewReader(data), name)
+		examples, err := ReadExamples(bytes.NewReader(data), name, eval.Format{})
 		if err != nil {
 			return nil, err
 		}
