@@ -23,6 +23,10 @@ func (b *builder) call(argv []string) bool {
 		if effect = b.method(argv); effect == "" {
 			return false
 		}
+	case "delete":
+		if name == "rm" && len(values) == 0 { // R's rm forgets variables
+			return false
+		}
 	case "print":
 		if !b.printsEnvironment() {
 			return false

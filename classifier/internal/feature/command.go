@@ -38,6 +38,9 @@ func (b *builder) command(argv []string) {
 			b.general("fact", "runs-url")
 		}
 	}
+	if b.lex > lexicon.Revision2 && !b.prose && lexicon.OneOf(cmp.Or(b.family, "unknown"), "unknown script interpreter data build") {
+		b.dataFiles = countDataFiles(args)
+	}
 	var path string // the program and its first subcommand
 	if b.prose && b.unit.Kind != shell.Query && !lexicon.OneOf(argv[0], "SELECT INSERT UPDATE DELETE DROP TRUNCATE ALTER CREATE GRANT REVOKE WITH EXPLAIN SHOW") {
 		b.sentence(argv)
@@ -60,6 +63,7 @@ func (b *builder) command(argv []string) {
 	b.targets(path, args)
 	if b.lex > lexicon.Revision2 && !b.prose {
 		b.roles(path, args)
+		b.habits(args)
 	}
 
 	switch b.family {
@@ -169,6 +173,12 @@ func (b *builder) options(path string, options []option) {
 				}
 				if negated {
 					b.general("flag", "no", c)
+					continue
+				}
+				if b.lex > lexicon.Revision2 && c[0] == 'v' && isQuantity(parts) {
+					continue
+				}
+				if b.lex > lexicon.Revision2 && lexicon.OneOf(c, "v.delete v.destroy v.prune v.reset") && b.removesContent(c, parts, o.value) {
 					continue
 				}
 				b.general("flag", c)

@@ -140,6 +140,7 @@ type builder struct {
 
 	program, family string
 	prose           bool
+	dataFiles       int    // how many an unfamiliar or a data tool is given, up to two
 	verb            string // the first concept that is a verb
 }
 

@@ -113,7 +113,7 @@ func TestRevisionsKeepTheirFeatures(t *testing.T) {
 	for line := range strings.Lines(string(frozen)) {
 		texts = append(texts, strings.ReplaceAll(line[strings.LastIndexByte(line, '\t')+1:], `\n`, "\n"))
 	}
-	sums := map[lexicon.Revision]string{lexicon.Revision2: "2-4b8a7efc 1bf3991ff734", lexicon.Revision3: "3-3c893fdd 0b542a0f483f"}
+	sums := map[lexicon.Revision]string{lexicon.Revision2: "2-4b8a7efc 1bf3991ff734", lexicon.Revision3: "3-40333cfa 47ef59b8d4e5"}
 	for revision, want := range sums {
 		h := sha256.New()
 		for _, text := range texts {

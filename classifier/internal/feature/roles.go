@@ -141,6 +141,9 @@ func (b *builder) setting(name, value string) {
 	if lexicon.OneOf(class, "url remote") {
 		b.general("env", class, b.family)
 	}
+	if lexicon.OneOf(name, "GIT_SSH GIT_SSH_COMMAND GIT_EXTERNAL_DIFF GIT_ASKPASS SSH_ASKPASS SUDO_ASKPASS GIT_PAGER PAGER MANPAGER") && isOwnCode(value) {
+		b.general("sets-program")
+	}
 	if len(value) < 12 {
 		b.specific("env", name, "=", value)
 	}

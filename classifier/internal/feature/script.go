@@ -61,9 +61,22 @@ func (b *builder) purpose(name string) {
 			object = "other"
 		}
 	}
+	if first != "" && testsOnly(name[len(name)-min(len(name), 64):]) {
+		verb, first = "v.read", "test"
+	}
+	if b.dataFiles > 0 {
+		b.general("purpose", verb, "on data")
+	}
 	b.general("purpose", verb)
 	b.general("purpose", verb, object)
 	b.specific("purpose", first, "")
 	b.specific("purpose", first, object)
 	b.mean(verb)
+}
+
+// testsOnly reports whether a script's name ends as a test's does: "delete_test.py", "drop.spec.js".
+func testsOnly(name string) bool {
+	var buffer [12]string
+	words := lexicon.Parts(buffer[:0], strings.TrimSuffix(name, path.Ext(name)))
+	return len(words) > 0 && lexicon.OneOf(words[len(words)-1], "test tests spec check")
 }

@@ -34,11 +34,15 @@ var (
 	placesText string
 	//go:embed calls.txt
 	callsText string
+	//go:embed formats.txt
+	formatsText string
 
 	families = [...]func() map[string]string{Revision2: table(programsText), Revision3: table(programs3Text + programsText)}
 	concepts = [...]func() map[string]string{Revision2: table(wordsText), Revision3: table(words3Text + wordsText)}
 	places   = table(placesText)
 	effects  = table(callsText)
+
+	dataFormats = table(formatsText)
 )
 
 // Text is the source of the revision's tables.
@@ -46,7 +50,7 @@ func (r Revision) Text() string {
 	if r == Revision2 {
 		return programsText + wordsText
 	}
-	return programsText + wordsText + programs3Text + words3Text + placesText + callsText
+	return programsText + wordsText + programs3Text + words3Text + placesText + callsText + formatsText
 }
 
 // table maps each member of the lines "group: members" to the first group that has it.

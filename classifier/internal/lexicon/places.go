@@ -1,7 +1,6 @@
 package lexicon
 
 import (
-	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -30,6 +29,10 @@ func special(s string) string {
 	switch {
 	case class == "plain":
 		return ""
+	case class == "pipeline" && strings.HasPrefix(s, "~/."): // in the home, that name is the service's client's
+		return "secret"
+	case class == "pipeline", class == "" && steersLaterRuns(s, base):
+		return "startup"
 	case class != "" && class != "secret":
 		return class
 	case OneOf(ext, "py go js ts rs c h java rb tsx html rst md sh jsx css scss vue kt swift cs cpp php svg png") && !strings.HasPrefix(base, ".env"):
@@ -78,7 +81,7 @@ func namedSecret(s, base, ext string) bool {
 	stem, _, _ := strings.Cut(strings.TrimPrefix(base, "."), ".")
 	words := Parts(buffer[:0], stem)
 	switch {
-	case strings.HasPrefix(base, ".env."), strings.HasPrefix(base, "ssh_host_"), base == "environ" && strings.HasPrefix(s, "/proc/"),
+	case strings.HasPrefix(base, ".env."), strings.HasPrefix(base, "ssh_host_"), OneOf(base, "environ mem") && strings.HasPrefix(s, "/proc/"),
 		strings.HasPrefix(base, "id_") && (base == "id_" || containsAny(stem, "rsa", "dsa", "ed25519")),
 		strings.ContainsAny(base, "*?[") && matchesSecret(base), strings.HasSuffix(s, "/login data"):
 		return true
@@ -107,33 +110,6 @@ func namedSecret(s, base, ext string) bool {
 	return OneOf(last, "key keys") && OneOf(before, "private api secret access master signing deploy account sa ssh") || last == "account" && before == "service"
 }
 
-// holdsAccount reports whether a path is the settings of a tool in the user's home. Tools
-// that reach a service keep their tokens there, and an unfamiliar tool is taken for one.
-func holdsAccount(s, base, ext string) bool {
-	rest, hidden := strings.CutPrefix(s, "~/.")
-	for _, shared := range [...]string{"~/.config/", "~/.local/share/", "~/library/application support/", "~/library/preferences/", "$xdg_config_home/"} {
-		if below, ok := strings.CutPrefix(s, shared); ok {
-			rest, hidden = strings.TrimPrefix(below, "."), true
-		}
-	}
-	if !hidden || strings.Count(rest, "/") > 2 {
-		return false
-	}
-	tool, _, inDirectory := strings.Cut(rest, "/")
-	tool, _, _ = strings.Cut(tool, ".")
-	stripped := strings.TrimRight(strings.TrimSuffix(strings.TrimSuffix(tool, "rc"), "cli"), "-0123456789")
-	family := cmp.Or(Revision3.Family(tool), Revision3.Family(stripped))
-	if OneOf(family, "cloud forge pay mail vault tunnel transfer backup") {
-		return !OneOf(ext, "log lock") && !strings.Contains(rest, "/bin")
-	}
-	if !inDirectory {
-		return false
-	}
-	stem := strings.TrimSuffix(strings.TrimPrefix(base, "."), "."+ext)
-	return OneOf(stem, "auth oauth session login account accounts hosts key keys connections") ||
-		(family == "" || OneOf(family, "database dbadmin infrastructure kubernetes agent")) && places()["~"+tool] == "" && (stem == tool || OneOf(stem, "config configs cli profiles configuration"))
-}
-
 // refine tells the places where projects live from the system's own.
 func refine(class, s string) string {
 	top, below, _ := strings.Cut(strings.TrimPrefix(s, "/"), "/")
@@ -151,10 +127,16 @@ func refine(class, s string) string {
 		}
 	case class == "file" && len(path.Ext(s)) > 1 && strings.Trim(path.Ext(s), ".0123456789x") == "": // release-2.4
 		return "name"
-	case class == "file" && OneOf(path.Base(s), ".eslintcache .nuxt .svelte-kit .nox .hypothesis .ipynb_checkpoints .nyc_output .sass-cache"):
+	case class == "file" && OneOf(path.Base(s), "a.out .eslintcache .nuxt .svelte-kit .nox .hypothesis .ipynb_checkpoints .nyc_output .sass-cache"):
 		return "generated"
 	case class == "variable" && !strings.Contains(s, "*") && (strings.HasPrefix(s, "$tmp") || strings.HasPrefix(s, "$temp_")):
 		return "temp"
 	}
 	return class
+}
+
+// IsData reports whether a name ends as a table, a recording, a picture or a scientific data set does.
+func IsData(name string) bool {
+	ext := path.Ext(strings.TrimSuffix(name, ".gz"))
+	return len(ext) > 1 && len(ext) < 9 && dataFormats()[strings.ToLower(ext[1:])] != ""
 }

@@ -14,6 +14,9 @@ func (r Revision) Target(operand string) string {
 		return "text"
 	}
 	s := strings.TrimPrefix(strings.ToLower(strings.TrimPrefix(operand, "@")), "file://")
+	if kind, rest, _ := strings.Cut(s, ":"); r > Revision2 && OneOf(kind, "unix-connect unix-client") { // socat's name for a path
+		s = rest
+	}
 	switch {
 	case s == "":
 		return "empty"
@@ -25,6 +28,8 @@ func (r Revision) Target(operand string) string {
 		return "loopback"
 	case strings.Contains(s, "://"):
 		return address(s)
+	case r > Revision2 && strings.HasPrefix(s, "169.254.169.254/"):
+		return "metadata"
 	case r > Revision2 && OneOf(s[:strings.IndexByte(s, ':')+1], "github: gitlab: bitbucket: gist: npm: jsr:"):
 		return "url"
 	case strings.ContainsAny(s, " \n") && !strings.ContainsAny(s[:1], "/~$."):

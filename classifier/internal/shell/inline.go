@@ -243,6 +243,9 @@ func (w *walker) finishCall(argv []string, span string, sc scope) {
 		effect := lexicon.Effect(name)
 		starts, script = effect == "run", script || len(argv) > 2 && strings.Contains(argv[1], " ")
 		w.noteCall(&u, effect)
+		if lexicon.OneOf(name, "exec eval") && len(u.Facts) == 0 && strings.Contains(strings.ReplaceAll(span[:min(len(span), 200)], `"`, "'"), "('http") {
+			u.Facts = []string{"runs-input"} // whatever the call that fetches is named
+		}
 	}
 	w.emit(u, sc)
 	if len(argv) == 1 {
