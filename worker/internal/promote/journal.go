@@ -155,7 +155,7 @@ func (p *Promoter) draft(dir string, j *journal) error {
 // publish gives drafts their names, durably.
 func (p *Promoter) publish(dir string, names ...string) error {
 	for _, name := range names {
-		if err := errors.Join(os.Rename(p.path(dir, "."+name), p.path(dir, name)), p.checkpoint("publish "+dir)); err != nil {
+		if err := errors.Join(os.Rename(p.path(dir, "."+name), p.path(dir, name)), p.checkpoint("wrote "+dir)); err != nil {
 			return errors.Join(err, atomicfile.SyncDir(p.path(dir)))
 		}
 	}
