@@ -36,7 +36,7 @@ tasks:
       - task: packages
         vars:
           NEED: >-
-            gcc:gcc gcc:libc6-dev bwrap:bubblewrap node:nodejs npm:npm git:git curl:curl python3:python3
+            gcc:gcc gcc:libc6-dev bwrap:bubblewrap node:nodejs npm:npm git:git git-lfs:git-lfs curl:curl python3:python3
             /usr/lib/python3*/ensurepip:python3-venv ip:iproute2 chromium:chromium
             systemd-analyze:systemd docker-compose:docker-compose
       - task: build

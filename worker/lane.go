@@ -34,7 +34,7 @@ func (w *worker) gitPrograms(p plan) string {
 	if len(p.job.GitDirs) == 0 {
 		return ""
 	}
-	if p.cache.ConfiguresGit(w.committer(p)) {
+	if p.cache.ConfiguresGit() {
 		return "the agent has changed git's settings"
 	}
 	view := w.store.Begin(p.job.Run()+"-git", time.Now(), changeset.Limits{})
@@ -53,6 +53,9 @@ func (w *worker) gitPrograms(p plan) string {
 		}
 		if survey.NamesProgram(files, dir) {
 			return "the repository's git settings name a program"
+		}
+		if survey.UserNamesProgram(p.git, files, dir) {
+			return "the user's git settings name a program"
 		}
 	}
 	return ""

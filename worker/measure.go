@@ -67,6 +67,7 @@ func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error)
 	if draft.Empty() {
 		return m, nil
 	}
+	gitNotes := p.gitNotes(draft)
 	wiped := wipedRoots(p, draft)
 	digest, err := draft.Seal()
 	if err != nil {
@@ -80,6 +81,7 @@ func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error)
 	}
 	m.changes, m.impact, m.losses, m.wiped = draft.Changes(), draft.Impact(), found.Losses, wiped
 	m.impact.BytesReplaced = found.Replaced
+	m.notes = append(m.notes, gitNotes...)
 	if p.scratch() {
 		m.files = writtenFiles(m.changes)
 		return m, nil

@@ -21,6 +21,7 @@ import (
 	"github.com/airlock/airlock/worker/internal/egress"
 	"github.com/airlock/airlock/worker/internal/sandbox"
 	"github.com/airlock/airlock/worker/internal/session"
+	"github.com/airlock/airlock/worker/internal/survey/usergit"
 )
 
 const (
@@ -43,6 +44,7 @@ type plan struct {
 	mounts        policy.Mounts
 	denied, roots []string
 
+	git   usergit.Settings
 	cache *session.CacheView
 	// session is nil for a job without one.
 	session *session.Session
@@ -105,8 +107,8 @@ func (p plan) cacheEnv() []string {
 		"XDG_CACHE_HOME=" + spareHome + "/.cache", "XDG_CONFIG_HOME=" + spareHome + "/.config",
 		"XDG_STATE_HOME=" + spareHome + "/.local/state", "npm_config_cache=" + spareHome + "/.npm",
 	}
-	if p.mounts.HomeShut {
-		env = append(env, "GIT_CONFIG_GLOBAL="+spareHome+"/.config/git/config")
+	if p.mounts.HomeShut || p.rules.Sandbox.Filesystem.Toolchains {
+		env = append(env, "GIT_CONFIG_GLOBAL="+spareHome+"/.gitconfig")
 	}
 	if p.rules.Sandbox.Network.None() {
 		return env // nothing can be downloaded, so the real home's modules are the only ones
@@ -117,6 +119,7 @@ func (p plan) cacheEnv() []string {
 // environment lists the job's variables. The last of a name wins.
 func (p plan) environment() []string {
 	env := slices.Concat(sandbox.Environment(p.home), p.mounts.Env, p.cacheEnv(), egress.Env(caBundle, p.rules.Sandbox.Network))
+	env = append(env, "GIT_CONFIG_SYSTEM=/etc/gitconfig") // a git from conda or Homebrew would look elsewhere
 	for _, name := range slices.Sorted(maps.Keys(p.state.Env)) {
 		env = append(env, name+"="+string(p.state.Env[name]))
 	}
@@ -150,6 +153,7 @@ func (p plan) command() (c sandbox.Job, err error) {
 		Deltas: map[string]string{}, Private: p.privateMounts(), CaptureState: p.session != nil && !q.Background,
 		Urgent: q.Priority == queue.Priorities[0],
 	}
+	maps.Copy(c.Files, p.git.Files)
 	for name, content := range q.Files {
 		if !slices.Contains(p.withheld, name) {
 			c.Files[filepath.Clean(name)] = []byte(content)

@@ -40,7 +40,6 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 	if p.cache, err = cache.Open(r.ctx, w.lookup(r.ctx)); err != nil {
 		return p, err
 	}
-	cache.Introduce(w.committer(p))
 	if j.Request.Session != "" {
 		if p, err = w.enterSession(r.ctx, p); err != nil {
 			return p, err
@@ -55,19 +54,13 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 		_, denied := p.mounts.Denied(filepath.Clean(path))
 		return denied
 	})
+	p.git = p.readGitSettings()
+	cache.DropGitAuthor(func(email string) bool { return email == p.agentAddress() || p.git.HasAddress(email) })
 	p.gvisorReason = w.reconsiderLane(p)
 	if !slices.Contains(w.lanes, string(p.lane())) {
 		return p, protocol.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which does not work on its worker (%s)", w.laneProblem)
 	}
 	return p, w.checkFingerprint(r.command, p)
-}
-
-// committer is who git takes the agent for, unless a repository says otherwise.
-func (w *worker) committer(p plan) session.GitUser {
-	if p.rules.Sandbox.Filesystem.Toolchains && w.gitUser.Name != "" && w.gitUser.Email != "" {
-		return w.gitUser
-	}
-	return session.GitUser{Name: p.job.Agent(), Email: p.job.Agent() + "@airlock.invalid"}
 }
 
 // awaitSettling lets the agent's earlier jobs finish leaving their caches, which their replies did not wait for.

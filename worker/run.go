@@ -173,6 +173,9 @@ func compose(p plan, e execution, m measurement, failure *pb.Error) *work.Report
 		o.Notes = append(o.Notes, maskedNote)
 	}
 	o.Notes = append(o.Notes, m.notes...)
+	if len(p.job.GitDirs) > 0 {
+		o.Notes = append(o.Notes, p.git.Unread...)
+	}
 	if e.recorder != nil {
 		var dropped int64
 		report.Activity, report.Recorded, dropped = e.recorder.activity.Close()

@@ -30,7 +30,6 @@ import (
 	"github.com/airlock/airlock/worker/internal/egress"
 	"github.com/airlock/airlock/worker/internal/promote"
 	"github.com/airlock/airlock/worker/internal/sandbox"
-	"github.com/airlock/airlock/worker/internal/session"
 )
 
 type worker struct {
@@ -48,7 +47,6 @@ type worker struct {
 	store       *changeset.Store
 	promoter    *promote.Promoter
 	ca          *egress.CA
-	gitUser     session.GitUser // the host user's
 
 	days sync.Map // *day by agent
 
@@ -84,7 +82,6 @@ func (w *worker) openData(context.Context) (err error) {
 	if w.home, err = os.UserHomeDir(); err != nil {
 		return fmt.Errorf("find the home directory, which ~ in a policy stands for: %w", err)
 	}
-	w.gitUser = session.HostGitUser(w.home)
 	if w.store, err = changeset.Open(filepath.Join(cfg.Worker.DataDir, "changes")); err != nil {
 		return err
 	}

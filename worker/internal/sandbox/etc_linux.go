@@ -13,6 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// GitSettings is a file that a job may bring, and that /etc/gitconfig includes. By its
+// name, a command that writes it and then runs git is seen to change git's settings.
+const GitSettings = RunDir + "/.gitconfig"
+
 // copiedEtc is what toolchains need of the host's /etc. Package managers'
 // settings are left out: they may hold credentials.
 var copiedEtc = strings.Fields(`alternatives ld.so.cache ld.so.conf ld.so.conf.d localtime timezone os-release
@@ -73,6 +77,7 @@ func writeEtc(dir, home string) error {
 		// The index records another owner than the job sees, which would make git read every file again.
 		gitconfig += "[core]\n\tcheckStat = minimal\n"
 	}
+	gitconfig += "[include]\n\tpath = " + GitSettings + "\n"
 	home = strings.NewReplacer(":", "_", "\n", "_").Replace(home)
 	for name, text := range map[string]string{
 		"passwd":        userName() + ":x:0:0::" + home + ":/bin/bash\nnobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",

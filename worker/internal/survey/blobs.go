@@ -12,9 +12,13 @@ import (
 // maxTextBytes is the largest file that is compared line by line.
 const maxTextBytes = 8 << 20
 
-// blobs returns the names that git could give a file's content: as it is, and
-// with CRLF turned into LF. It is empty if the file cannot be read.
+// blobs returns the names that git could give a file's content: as it is, with
+// CRLF turned into LF, and as an LFS pointer. It is empty if the file cannot be read.
 func (w *worktree) blobs(files gitread.Files, name string) []gitread.ID {
+	return append(w.plainBlobs(files, name), w.lfsBlob(files, name)...)
+}
+
+func (w *worktree) plainBlobs(files gitread.Files, name string) []gitread.ID {
 	p, state := path.Join(w.top, name), w.repo.before
 	info := files.Lstat(p)
 	switch {

@@ -18,15 +18,15 @@ func (f Files) Config(abs string) ([]Setting, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings, err := parseConfig(string(data))
+	settings, err := ParseConfig(string(data))
 	if err != nil {
 		return nil, fmt.Errorf("reading git settings %s: %w", abs, err)
 	}
 	return settings, nil
 }
 
-// parseConfig must see every setting that git sees, so it refuses what it is unsure of.
-func parseConfig(text string) (settings []Setting, err error) {
+// ParseConfig must see every setting that git sees, so it refuses what it is unsure of.
+func ParseConfig(text string) (settings []Setting, err error) {
 	if strings.Contains(text, "\x00") {
 		return nil, errSyntax
 	}

@@ -79,7 +79,7 @@ func TestSettingsReadAsGitReadsThem(t *testing.T) {
 		"[a \"B\\\"]\\c\"]k=\n", "[a]\n# \\\nb = \"x\\\\\"\nc = 1 # \\\nd=2", "[a][b]c=[d]",
 	} {
 		write(t, dir+"/config", config)
-		settings, err := parseConfig(config)
+		settings, err := ParseConfig(config)
 		got := ""
 		for _, s := range settings {
 			got += strings.Replace(s.Section+"."+s.Subsection+"."+s.Key, "..", ".", 1) + strings.TrimSuffix("\n"+s.Value, "\ntrue") + "\x00"
