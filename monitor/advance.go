@@ -22,7 +22,7 @@ func (m *monitor) apply(ctx context.Context, id string, by job.Actor, t job.Tran
 	return m.advance(ctx, j, facts), nil
 }
 
-// chore is apply for the monitor's own transitions, which the sweep repeats if they fail.
+// chore applies one of the monitor's own transitions. If that fails, the sweep tries again.
 func (m *monitor) chore(ctx context.Context, j *record.Job, t job.Transition) *record.Job {
 	next, err := m.apply(ctx, j.ID(), job.Monitor, t)
 	m.warn(ctx, "update a job", j.ID(), err)
@@ -38,7 +38,7 @@ func (m *monitor) warn(ctx context.Context, what, id string, err error) {
 	}
 }
 
-// facts are those that hold just after a write. The sweep adds what only time can show.
+// facts returns what is known just after a write. The sweep adds timeouts and lost workers.
 func (m *monitor) facts(j *record.Job) job.Facts {
 	return job.Facts{
 		Now: time.Now(), EarlierPending: job.Pending(m.Jobs.Peek(j.After)),

@@ -35,7 +35,7 @@ func (m *monitor) advanceAll(ctx context.Context, match func(*record.Job) bool) 
 	}
 }
 
-// keptUntil returns how long a held job's session, by being in use, keeps it alive.
+// keptUntil returns the time until which a held job must not expire, because its session is in use.
 func (m *monitor) keptUntil(j *record.Job) time.Time {
 	if !job.Chained(j) {
 		return time.Time{}

@@ -51,7 +51,7 @@ func (m *monitor) decided(j *record.Job) bool {
 }
 
 func (m *monitor) transition(ctx context.Context, c call, seen *record.Job, digest string, batch *record.Batch) (job.Transition, error) {
-	// Without a digest, the vote is still for the wait that it found, not for a later run's.
+	// Even without a digest, the decision is only for the attempt that waits now, never for a later one.
 	approval := seen.Result.GetApproval()
 	vote := job.Vote{User: c.user.Name, Digest: cmp.Or(digest, approval.GetDigest()), Comment: c.Comment}
 	switch c.verb {

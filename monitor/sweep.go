@@ -18,9 +18,8 @@ const overdue = 2 * time.Second
 
 func anyJob(*record.Job) bool { return true }
 
-// sweepJobs does what the clock and the workers' silence have made due. The time
-// without a worker is counted by this monitor alone, so that a stack which starts
-// again gives its workers time to come.
+// sweepJobs expires overdue jobs, and recovers those of lost workers. The time without a worker is counted by this
+// monitor alone, so that a stack which starts again gives its workers time to come.
 func (m *monitor) sweepJobs(ctx context.Context) {
 	unserved := map[string]time.Time{}
 	for _, seen := range m.Jobs.Select(anyJob) {

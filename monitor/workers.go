@@ -67,7 +67,7 @@ func (m *monitor) claim(ctx context.Context, c *work.Claim) (*work.Assignment, e
 	return &work.Assignment{Taken: j.Run() == c.Run && j.Result.Active()}, nil
 }
 
-// standing refuses a job whose agent has lost the right to it while it waited.
+// standing refuses a queued job if its agent is no longer allowed to run it.
 func (m *monitor) standing(ctx context.Context, j *record.Job) (spentToday float64, refusal *pb.Error, err error) {
 	const justAdmitted = 100 * time.Millisecond // the producer's own look is as good
 	admitted, err := m.Policies.Parse(j.Policy)

@@ -15,7 +15,7 @@ import (
 	"github.com/airlock/airlock/worker/internal/session"
 )
 
-// beginSettling makes the agent's next jobs wait for the private state that this one may leave.
+// beginSettling makes the agent's next jobs wait until this job's changes to HOME and /tmp are stored.
 func (w *worker) beginSettling(r *run, e execution) {
 	if e.written == nil || len(e.written.spools) == 0 {
 		return
@@ -25,7 +25,7 @@ func (w *worker) beginSettling(r *run, e execution) {
 	r.settling = make(chan struct{})
 }
 
-// conclude does what follows from the monitor's word, and returns the job as it then stands.
+// conclude acts on the monitor's decision, and returns the job's new state.
 func (w *worker) conclude(r *run, p plan, e execution, receipt *work.Receipt) *record.Job {
 	j := receipt.Job
 	if job.PhaseOf(j) == job.Applying {
@@ -76,7 +76,7 @@ func (w *worker) leaveSession(ctx context.Context, p plan, e execution) error {
 		if p.job.Request.ShellStateOnly {
 			return nil
 		}
-		// The next job does this again, so a failure here must not cost the shell's state.
+		// The next job does this again, so the shell's state is saved even if it fails here.
 		held, deltaErr := w.prune(ctx, st)
 		if deltaErr == nil {
 			_, deltaErr = p.session.Flatten(w.store, st, held)

@@ -148,7 +148,8 @@ func memoryOf(p plan, lookup session.Lookup) survey.Memory {
 		return survey.Memory{}
 	}
 	m := survey.Memory{Approvals: filepath.Join(p.agentDir, "approvals")}
-	// An earlier run stands if this job saw its changes: as real files, or held in its chain.
+	// An earlier run counts only if this job could see its changes: they were applied, or are held earlier in its
+	// session.
 	m.Stands = func(run survey.Run) bool {
 		earlier, err := lookup(session.Link{Job: run.Job, Set: run.Name})
 		if err != nil || earlier.GetChangeSet() != run.Name {

@@ -94,7 +94,7 @@ func (w *worker) lookup(ctx context.Context) session.Lookup {
 	}
 }
 
-// exactly is lookup with the job's policy, and never out of date. It tries once.
+// exactly returns a job's summary with its policy. Unlike lookup it is never out of date, and it tries only once.
 func (w *worker) exactly(id string) (*record.Job, error) {
 	found := &work.Jobs{}
 	err := w.call(w.group.Context, work.OnQuery, &work.Query{Ids: []string{id}, Exact: true}, found)
@@ -127,19 +127,21 @@ func (w *worker) prune(ctx context.Context, st *session.State) ([]session.Link, 
 	return st.Prune(func(link session.Link) (*record.Job, error) { return byID[link.Job], nil })
 }
 
-// isOpen reports whether a run's job may still need its files. Without an answer it may.
+// isOpen reports whether a run's job may still need its files. If no monitor answers, it says yes, so that nothing is
+// removed.
 func (w *worker) isOpen(run string) bool {
 	j, err := w.exactly(record.JobOf(run))
 	return err != nil || job.PhaseOf(j).Open()
 }
 
-// isCurrentRun is isOpen for the job's present attempt alone.
+// isCurrentRun reports whether the run is the present attempt of an open job.
 func (w *worker) isCurrentRun(run string) bool {
 	j, err := w.exactly(record.JobOf(run))
 	return err != nil || job.PhaseOf(j).Open() && j.Run() == run
 }
 
-// sessionInUse reports whether a session has an open job. Without an answer it may.
+// sessionInUse reports whether a session has an open job. If no monitor answers, it says yes, so that nothing is
+// removed.
 func (w *worker) sessionInUse(agent, name string) bool {
 	found := &work.Jobs{}
 	err := w.call(w.group.Context, work.OnQuery, &work.Query{Agent: agent}, found)

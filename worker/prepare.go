@@ -49,7 +49,7 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 		return p, err
 	}
 	p.resolved, p.denied, p.roots = true, slices.Concat(p.mounts.Deny, w.hidden), sandbox.Roots(p.mounts.Write)
-	// The producer has withheld what the policy's text denies. Here its links are known too.
+	// The producer has withheld the files that the policy denies by name. Here, links are resolved too.
 	p.withheld = job.DeniedFiles(j.Request, func(path string) bool {
 		_, denied := p.mounts.Denied(filepath.Clean(path))
 		return denied
@@ -63,7 +63,7 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 	return p, w.checkFingerprint(r.command, p)
 }
 
-// awaitSettling lets the agent's earlier jobs finish leaving their caches, which their replies did not wait for.
+// awaitSettling waits until the agent's earlier jobs have stored their caches, which they do after their replies.
 func (w *worker) awaitSettling(r *run) {
 	var earlier []chan struct{}
 	w.mu.Lock()
@@ -131,7 +131,8 @@ func resolve(p plan, hidden []string) (policy.Mounts, error) {
 	return denyBelow(p.rules, p.home, mounts, requested)
 }
 
-// denyBelow applies relative paths of deny below the workspace too, so that naming a higher one lifts nothing.
+// denyBelow applies relative paths of deny below the workspace too, so that an agent cannot escape them by naming a
+// parent directory as its workspace.
 func denyBelow(rules *policy.Policy, home string, m policy.Mounts, requested string) (policy.Mounts, error) {
 	names := rules.DeniedNames()
 	if len(names) == 0 || m.Workspace == "" {

@@ -43,7 +43,7 @@ type Facts struct {
 	QueueExpiry, UnservedExpiry time.Duration
 }
 
-// Due says what is due next for a job. It serves after each write, and in the sweep that makes up for failures.
+// Due returns the next step for a job. Monitors call it after each write, and periodically in case a step was dropped.
 func Due(j *record.Job, f Facts) Step {
 	switch phase := PhaseOf(j); {
 	case phase == Queued && Stalled(j, f) != nil:

@@ -27,7 +27,7 @@ const (
 	Held
 	// Approved has its approvals, and waits for an earlier job of its session, or for the rest of its batch.
 	Approved
-	// Applying has changes that are cleared to reach the files. Nobody can recall them.
+	// Applying has approved changes that a worker is to apply. It can no longer be canceled or rejected.
 	Applying
 	// Applied has changed the files.
 	Applied
@@ -96,7 +96,7 @@ func Chained(j *record.Job) bool {
 	return j.Request.GetSession() != "" && !j.Request.GetShellStateOnly()
 }
 
-// enter gives a job the public statuses of a phase. Those of Ended come from end.
+// enter sets a job's status and change status to match a phase. For Ended, use end instead.
 func enter(j *record.Job, p Phase) {
 	r := j.Result
 	r.BlockedBy = nil

@@ -86,9 +86,9 @@ func undoComment(asked *record.Undo, words string) string {
 	return strings.TrimSpace(words)
 }
 
-// FinishUndo records how an undo went. One that fails leaves the job as it was.
+// FinishUndo records how an undo went. A failed undo leaves the job in the phase that it had before.
 type FinishUndo struct {
-	// Round is that of the request, and Outcome says in sentences what it did.
+	// Round is the number of the undo request, and Outcome says in sentences what the undo did.
 	Round   uint32
 	Outcome []string
 	Failure *pb.Error

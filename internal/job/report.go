@@ -100,7 +100,8 @@ func takeOutcome(j *record.Job, o *work.Outcome) {
 	j.Notes = append(j.Notes, o.GetNotes()...)
 }
 
-// gateOf returns the gate that a job meets. No policy can waive a person where a mistake could not be taken back.
+// gateOf returns the approval that a job needs. If a mistake could not be undone, a person must approve, whatever the
+// policy says.
 func gateOf(j *record.Job, p *policy.Policy, kind string) string {
 	gate := p.Gate(tier.Of(j.Result.Tier))
 	switch {

@@ -17,7 +17,7 @@ import (
 // ByPolicy stands in the audit for the reviewer of a decision that no person made.
 const ByPolicy = "policy"
 
-// Vote is one user's word on a job.
+// Vote is one user's decision on a job.
 type Vote struct {
 	User string
 	// Digest, if set, is what the reviewer looked at.
@@ -138,7 +138,7 @@ func (t Cancel) edit(e *record.Event, now time.Time) error {
 	return nil
 }
 
-// Expire ends a held job whose time is up, unless the use of its session keeps it until later.
+// Expire ends a held job whose time is up. If its session is still in use, the job gets more time instead.
 type Expire struct{ KeepUntil time.Time }
 
 func (t Expire) edit(e *record.Event, now time.Time) error {
@@ -171,7 +171,7 @@ func (t Notify) edit(e *record.Event, _ time.Time) error {
 	return nil
 }
 
-// Follow lets a job share the fate of the one before it in its session's chain.
+// Follow moves a job on once the one before it in its session is applied, and ends it if that one is discarded.
 type Follow struct {
 	// After is that job's id, and Earlier the job, or nil if the event log no longer has it.
 	After   string

@@ -11,8 +11,8 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// The transitions from a request's arrival to the end of its run. Those that
-// name a run are moot for any other attempt of the job.
+// The transitions from a request's arrival to the end of its run. Those that name a run are refused if the job is on
+// another attempt.
 
 // Admit records a new job: queued, or ended if there is a refusal.
 type Admit struct {

@@ -16,7 +16,7 @@ import (
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
-// NoRoomError says that a set's undo data cannot be promised.
+// NoRoomError says that there is no room to keep a set's undo data until it expires.
 type NoRoomError struct {
 	Need, Left int64
 	// Disk says that the disk is short of room. Otherwise the budget is.
@@ -102,7 +102,7 @@ func (p *Promoter) forecast(set *changeset.Set) (c cost, diskNeed int64, err err
 	return c, c.records + min(c.written, p.setUsage(set.Name())), nil
 }
 
-// freeDisk sees to it that the store's disk has room, at the cost of replaceable data.
+// freeDisk makes room on the store's disk by removing replaceable undo data.
 func (p *Promoter) freeDisk(need int64, keep func(name string) bool) error {
 	for evicted := false; ; evicted = true {
 		var fs unix.Statfs_t
@@ -121,8 +121,8 @@ func (p *Promoter) freeDisk(need int64, keep func(name string) bool) error {
 	}
 }
 
-// Trim brings the store back within its budget, as far as that breaks no promise. It spares every name for
-// which keep is true. Within the budget, it costs one look at the ledger.
+// Trim brings the store back within its budget, but removes no undo data that must stay until it expires. It spares
+// every name for which keep is true. Within the budget, it costs one look at the ledger.
 func (p *Promoter) Trim(keep func(name string) bool) error {
 	return p.evict(keep, func(*ledger) int64 { return p.Budget })
 }
@@ -263,7 +263,7 @@ func (p *Promoter) account(name string) error {
 	return p.enter(name, set, receipt)
 }
 
-// enter is account for a caller that has the set and its receipt at hand. Each is nil if the store lacks it.
+// enter does the same as account, with a set and a receipt that are already loaded. Each is nil if the store lacks it.
 func (p *Promoter) enter(name string, set *changeset.Set, receipt *journal) error {
 	e := entry{Name: name}
 	if receipt != nil {

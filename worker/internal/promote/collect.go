@@ -105,7 +105,7 @@ func (p *Promoter) holdings() ([]*holding, error) {
 		}
 	}
 	if err = errors.Join(err, outlinesErr, receiptsErr, slotsErr); err != nil {
-		// With part of the list, live undo data would seem abandoned.
+		// An incomplete list would make undo data that is in use look abandoned.
 		return nil, err
 	}
 	return all, nil

@@ -79,7 +79,7 @@ func (f *fitting) classify() {
 		case f.marked[rec], rec.Lost() && rec.New.Kind == tree.None && f.matches(p):
 			f.soft[p] = true
 		case rec.Quiet, rec.Lost() && f.soft[p]:
-			// It is only the way to what lies below it.
+			// This directory only leads to the changed paths below it.
 		default:
 			f.firm[p] = true
 		}

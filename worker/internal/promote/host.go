@@ -10,7 +10,7 @@ import (
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
-// meanwhile is what a transaction has learnt of the host's own work in a root.
+// meanwhile records what other programs have changed in a root since the job started.
 type meanwhile struct {
 	writers writers
 	globs   func(root, path string) bool
@@ -112,7 +112,7 @@ func checkBranches(set *changeset.Set, skipHeld bool) error {
 	return nil
 }
 
-// guard comes before the plan. It finds the conflicts that a path's state does not show.
+// guard runs before planning. It finds the conflicts that a path's content and metadata do not show.
 func (r *root) guard() error {
 	if r.index == 0 && !r.t.Undoing {
 		if err := checkBranches(r.t.set, false); err != nil {
@@ -138,7 +138,8 @@ func (r *root) guardPaths() error {
 	return nil
 }
 
-// probed reports whether fitDisposable has looked for writers of p. It has not within a directory of people's that goes.
+// probed reports whether fitDisposable has looked for writers of p. It does not look inside a directory that is being
+// removed and is not disposable.
 func (r *root) probed(p string) bool {
 	if !r.loose[p] {
 		return false

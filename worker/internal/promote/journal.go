@@ -17,9 +17,8 @@ import (
 
 const journalVersion = 1
 
-// journal says what a transaction may have done, and is written before it does
-// it. It has no record of progress: where each inode lies shows that. A copy of
-// it is the receipt.
+// journal says what a transaction may have done, and is written before it does it. It does not record progress: recovery
+// works that out from where each inode is. A copy of it is the receipt.
 type journal struct {
 	Version int    `json:"version"`
 	Name    string `json:"name"`
@@ -30,7 +29,7 @@ type journal struct {
 	// Bytes is the size of what goes out.
 	Bytes int64      `json:"bytes,omitempty"`
 	Roots []*rootLog `json:"roots"`
-	// Waived says that the undo data is not promised.
+	// Waived says that the undo data may be removed early, because a person approved the job without room for it.
 	Waived bool `json:"waived,omitempty"`
 	// Reverses is set if the transaction applies a reversal.
 	Reverses *reversal `json:"reverses,omitempty"`

@@ -88,7 +88,7 @@ func onlyCopies(records []*changeset.Record, spare map[*changeset.Record]bool) b
 type cost struct {
 	// records is the outline, the receipt and the directory of slots.
 	records int64
-	// only is the old data that is not replaceable, and spare the rest of it.
+	// only is the size of the old data that has no other copy, and spare that of the replaceable old data.
 	only, spare int64
 	// written is the new content.
 	written int64

@@ -184,7 +184,7 @@ func (r *root) check(rec *changeset.Record, have tree.Node, stays, quiet bool) e
 	return err
 }
 
-// innermostStale names the file that made a directory stale, if there is one.
+// innermostStale names the changed file behind a directory's conflict, if there is one.
 func (r *root) innermostStale(rec *changeset.Record) string {
 	found := rec.Path
 	for _, other := range r.part.Records[slices.Index(r.part.Records, rec):] {
@@ -206,7 +206,7 @@ func (r *root) noteDir(rec *changeset.Record, have tree.Node, stays, quiet bool)
 		if d.After = (&attrs{Mode: to.Mode}); quiet {
 			d.After.Mode = have.Mode
 		}
-		// If others have changed its entries since, the job's time would be a step back.
+		// If others have changed its entries since, setting the job's time would move the directory's time backwards.
 		if from.Kind == to.Kind && sameTime(from.MTime, have.MTime) {
 			d.After.MTime = &to.MTime
 		}

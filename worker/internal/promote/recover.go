@@ -270,7 +270,7 @@ func (p *Promoter) revert(j *journal, s *step, host, work *tree.Tree) (bool, err
 	return true, errors.Join(err, p.checkpoint("revert"))
 }
 
-// rescue keeps a directory of slots for good, because it has the only copy of something.
+// rescue keeps a directory of slots permanently, because it has the only copy of something.
 func (j *journal) rescue(dir, name, as string) error {
 	parent, err := tree.Open(dir)
 	if err != nil {
@@ -306,7 +306,7 @@ func (p *Promoter) discard(dir, name string) error {
 	return errors.Join(p.checkpoint("discard"), parent.RemoveAll(gonePrefix+name))
 }
 
-// unlockDirs lends the owner what it needs to move things in and out of dirs.
+// unlockDirs gives the owner, for now, the permissions to move files in and out of dirs.
 func unlockDirs(host *tree.Tree, dirs []*dirLog) error {
 	for _, d := range dirs {
 		n, err := host.Lstat(string(d.Path))

@@ -39,13 +39,13 @@ type reverser struct {
 	set  *changeset.Set
 	part *changeset.Part
 	host *tree.Tree
-	// only is what was asked for, and toward has the directories above it. done is what earlier rounds took back.
+	// only has the paths to undo, and toward their parent directories. done has the paths that earlier undos restored.
 	only, toward, done paths
 	slots              slotMap
 	merged             map[rawPath]bool
 	disposable         map[*changeset.Record]bool
 	records            map[string]*changeset.Record
-	// applied is when the set was, and inUse has the directories in which what it made stays.
+	// applied is when the set was applied. In the directories of inUse, the undo keeps the files that the set created.
 	applied int64
 	inUse   paths
 }
@@ -250,7 +250,7 @@ func (r *reverser) replace(records []*changeset.Record) error {
 	case len(now) == 0 && len(old) == 0:
 		return nil
 	case later || r.Request.Displaced:
-		// What a displacement is restored over may be the only copy of the file from before the job.
+		// The file that undo --displaced replaces may be the only copy from before the job.
 		r.displace(string(abs))
 	}
 	r.Missing = append(r.Missing, missing...)

@@ -196,7 +196,7 @@ func intact(set *changeset.Set, receipt *journal, kept *tree.Tree) bool {
 			if slot == "" && !rec.Quiet && (rec.New.Kind != tree.Dir || isLeaf(rec.Old.Kind)) {
 				return false // The apply passed over it.
 			}
-			// Within a slot, only what is replaceable goes by itself.
+			// Only replaceable files are ever removed from within a slot.
 			if slot == "" || rec.Old.Kind == tree.None || rec.Old.Kind == tree.Other || !spare[rec] && slots[rec.Path] == "" {
 				continue
 			}

@@ -27,7 +27,7 @@ const (
 	writerPause    = 10 * time.Millisecond
 )
 
-// Leases on these are the server's to give, so a refusal says nothing.
+// On these file systems the server grants leases, so a refusal does not show that there is a writer.
 var remoteFilesystems = []uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC}
 
 type fileID struct {
