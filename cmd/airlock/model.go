@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/classifier"
+	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/text"
 )
 
@@ -101,10 +102,7 @@ func (a *app) trainModel(cmd *cobra.Command, options classifier.TrainOptions, ou
 		return err
 	}
 	_, err = draft.Write(t.Model)
-	if err = errors.Join(err, draft.Chmod(0o644), draft.Sync()); err == nil {
-		err = os.Rename(draft.Name(), out)
-	}
-	if err != nil {
+	if err := atomicfile.Commit(draft, out, errors.Join(err, draft.Chmod(0o644), draft.Sync())); err != nil {
 		return fmt.Errorf("cannot write %s: %w", out, err)
 	}
 	if a.json {

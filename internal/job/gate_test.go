@@ -151,7 +151,7 @@ func TestNetworkDigestBindsWhatMatters(t *testing.T) {
 		func(*record.Job) {},
 		func(j *record.Job) { j.Request.Command = "y" },
 		func(j *record.Job) { j.Request.Env = map[string]string{"A": "1"} },
-		func(j *record.Job) { j.Fingerprint = "other files" },
+		func(j *record.Job) { j.Saw = "other files" },
 		func(j *record.Job) { j.Grants = push },
 	} {
 		j, transition := running(), report("J-1", "low", "", policy.Approvals{})

@@ -74,11 +74,6 @@ func PhaseOf(j *record.Job) Phase {
 	return Ended
 }
 
-// In returns a test for jobs in one phase.
-func In(p Phase) func(*record.Job) bool {
-	return func(j *record.Job) bool { return PhaseOf(j) == p }
-}
-
 // Open reports whether something is still to be done for a job in this phase.
 func (p Phase) Open() bool { return p >= Queued && p <= Applying || p == Undoing }
 

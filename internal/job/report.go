@@ -95,7 +95,7 @@ func takeOutcome(j *record.Job, o *work.Outcome) {
 	if o.GetHasChanges() {
 		j.ChangeSet, j.ChangeDigest = j.Run(), o.ChangeDigest
 	}
-	j.After, j.Fingerprint, j.RanAt = o.GetAfter(), cmp.Or(o.GetFingerprint(), j.Fingerprint), o.GetRanAt()
+	j.After, j.Saw, j.RanAt = o.GetAfter(), cmp.Or(o.GetFingerprint(), j.Saw), o.GetRanAt()
 	Withhold(j, func(name string) bool { return slices.Contains(o.GetWithheld(), name) })
 	j.Notes = append(j.Notes, o.GetNotes()...)
 }
@@ -137,7 +137,7 @@ func (t Report) ask(e *record.Event, now time.Time, approval *pb.Approval) {
 // networkDigest binds an approval to the request, with its command and
 // environment, to what it tried, and to the state that it saw.
 func networkDigest(j *record.Job, asks []*pb.NetworkRequest) string {
-	bound := &record.Job{Request: j.Request, Grants: slices.Concat(j.Grants, asks), Fingerprint: j.Fingerprint, PolicyVersion: j.PolicyVersion}
+	bound := &record.Job{Request: j.Request, Grants: slices.Concat(j.Grants, asks), Saw: j.Saw, PolicyVersion: j.PolicyVersion}
 	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(bound) // its parts were all decoded from the wire
 	return fmt.Sprintf("sha256:%x", sha256.Sum256(data))
 }

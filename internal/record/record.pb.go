@@ -167,9 +167,10 @@ type Job struct {
 	CancelRequested bool   `protobuf:"varint,9,opt,name=cancel_requested,json=cancelRequested,proto3" json:"cancel_requested,omitempty"`
 	// Set, durably, before the first write leaves the egress proxy.
 	WroteNetwork bool `protobuf:"varint,10,opt,name=wrote_network,json=wroteNetwork,proto3" json:"wrote_network,omitempty"`
-	// What approvals have opened, and the state that they were given for.
-	Grants      []*v1.NetworkRequest `protobuf:"bytes,11,rep,name=grants,proto3" json:"grants,omitempty"`
-	Fingerprint string               `protobuf:"bytes,12,opt,name=fingerprint,json=saw,proto3" json:"fingerprint,omitempty"`
+	// What approvals have opened.
+	Grants []*v1.NetworkRequest `protobuf:"bytes,11,rep,name=grants,proto3" json:"grants,omitempty"`
+	// The fingerprint of the files that those approvals were given for. A stored field keeps its name.
+	Saw string `protobuf:"bytes,12,opt,name=saw,proto3" json:"saw,omitempty"`
 	// The job before this one in its session's chain.
 	After string `protobuf:"bytes,14,opt,name=after,proto3" json:"after,omitempty"`
 	// The name of the stored change set, and its digest.
@@ -321,9 +322,9 @@ func (x *Job) GetGrants() []*v1.NetworkRequest {
 	return nil
 }
 
-func (x *Job) GetFingerprint() string {
+func (x *Job) GetSaw() string {
 	if x != nil {
-		return x.Fingerprint
+		return x.Saw
 	}
 	return ""
 }
@@ -731,7 +732,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bfindings\x18\b \x03(\v2\x13.airlock.v1.FindingR\bfindings\x126\n" +
 	"\tdecisions\x18\t \x03(\v2\x18.airlock.record.DecisionR\tdecisions\x12\x18\n" +
 	"\aattempt\x18\n" +
-	" \x01(\rR\aattempt\"\xf1\t\n" +
+	" \x01(\rR\aattempt\"\xe9\t\n" +
 	"\x03Job\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.airlock.v1.RequestR\arequest\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.airlock.v1.ResultR\x06result\x12\x16\n" +
@@ -745,8 +746,8 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\x10cancel_requested\x18\t \x01(\bR\x0fcancelRequested\x12#\n" +
 	"\rwrote_network\x18\n" +
 	" \x01(\bR\fwroteNetwork\x122\n" +
-	"\x06grants\x18\v \x03(\v2\x1a.airlock.v1.NetworkRequestR\x06grants\x12\x18\n" +
-	"\vfingerprint\x18\f \x01(\tR\x03saw\x12\x14\n" +
+	"\x06grants\x18\v \x03(\v2\x1a.airlock.v1.NetworkRequestR\x06grants\x12\x10\n" +
+	"\x03saw\x18\f \x01(\tR\x03saw\x12\x14\n" +
 	"\x05after\x18\x0e \x01(\tR\x05after\x12\x1d\n" +
 	"\n" +
 	"change_set\x18\x0f \x01(\tR\tchangeSet\x12#\n" +

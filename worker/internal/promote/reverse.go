@@ -249,7 +249,7 @@ func (r *reverser) replace(records []*changeset.Record) error {
 		return conflict
 	case len(now) == 0 && len(old) == 0:
 		return nil
-	case later || r.Request.Displaced:
+	case later || r.Displaced:
 		// The file that undo --displaced replaces may be the only copy from before the job.
 		r.displace(string(abs))
 	}
