@@ -91,7 +91,7 @@ func TestSecretsAreFoundAndRedacted(t *testing.T) {
 		}
 
 		a.SetPolicy(t, rig.Policy{"redact_replies": true})
-		const script = "seq 20000; tee copy < notes.txt; seq 20000; cat token >&2"
+		const script = "seq 20000; tee copy < notes.txt; seq 20000; cat notes.txt >&2"
 		r = a.Sh(t, script)
 		for what, reply := range map[string]any{
 			"result": r, "logs": rg.With(t, a.As, "logs", r.Id), "diff": rg.With(t, a.As, "diff", r.Id),
