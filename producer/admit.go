@@ -128,6 +128,7 @@ func newJob(in *arrival, q *pb.Request, rules *registry.Policy) *record.Job {
 			Id: in.id, Agent: in.agent,
 			Command: text.Clip(shell.CommandLine(q), shownCommand), Reason: q.Reason, Workspace: q.Workspace,
 			Session: protocol.Optional(q.Session), IdempotencyKey: protocol.Optional(q.IdempotencyKey),
+			Turn: protocol.Optional(q.Turn), Background: protocol.Optional(q.Background),
 			SubmittedAt: timestamppb.New(in.at), Timings: &pb.Timings{},
 		},
 	}
@@ -183,7 +184,7 @@ func (p *producer) place(j *record.Job) *pb.Error {
 
 func claimOf(j *record.Job) (registry.Claim, error) {
 	asked := proto.CloneOf(j.Request)
-	asked.Wait, asked.Reason, asked.Priority = "", "", ""
+	asked.Wait, asked.Reason, asked.Priority, asked.Turn = "", "", "", ""
 	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(asked)
 	return registry.Claim{Job: j.ID(), Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
 }

@@ -137,6 +137,7 @@ func checkTexts(q *pb.Request) (refusal *pb.Error) {
 	check("cwd", maxShort, q.Cwd)
 	check("idempotency_key", maxKey, q.IdempotencyKey)
 	check("session", 128, q.Session)
+	check("turn", 128, q.Turn)
 	return refusal
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/review"
 	"github.com/airlock/airlock/internal/show"
@@ -71,13 +72,18 @@ func (a *app) printTogether(results []*pb.Result, refusal error) error {
 }
 
 func (a *app) hintSecondPerson(r *pb.Result) {
-	if approval := r.Approval; r.Status == pb.StatusAwaitingApproval && len(approval.GetApprovers()) == 1 && approval.Required > 1 {
+	switch approval := r.Approval; {
+	case r.Status != pb.StatusAwaitingApproval || len(approval.GetApprovers()) != 1:
+	case approval.Gate == policy.GateConfirm:
+		a.note("it is %s; if you are sure, run 'airlock approve --confirm %s'", r.Tier, r.Id)
+	case approval.Required > 1:
 		a.note("another reviewer must approve it too. %s", protocol.LoneReviewer)
 	}
 }
 
 func newApproveCommand(a *app) *cobra.Command {
-	var digest, comment, upTo string
+	var digest, upTo string
+	var options client.ApproveOptions
 	var batch bool
 	var pick selection
 	cmd := &cobra.Command{
@@ -89,10 +95,12 @@ be named.`,
 		Example: "  airlock approve 01J…\n  airlock approve --digest sha256:… 01J…\n  airlock diff --session work\n  airlock approve --batch --session work --up-to 01J…",
 	}
 	cmd.Flags().StringVar(&digest, "digest", "", "refuse unless the job still waits with this `digest`")
-	cmd.Flags().StringVarP(&comment, "comment", "m", "", "`words` for the audit")
+	cmd.Flags().StringVarP(&options.Comment, "comment", "m", "", "`words` for the audit")
+	cmd.Flags().BoolVar(&options.Confirm, "confirm", false, "confirm your own earlier approval, where the gate is \"confirm\"")
 	cmd.Flags().BoolVar(&batch, "batch", false, "approve the waiting jobs that may be approved together")
 	cmd.Flags().StringVar(&upTo, "up-to", "", "with --batch, leave the jobs sent after the one with this `id`")
 	cmd.MarkFlagsMutuallyExclusive("batch", "digest")
+	cmd.MarkFlagsMutuallyExclusive("batch", "confirm")
 	pick.addFlags(cmd)
 	cmd.Args = func(_ *cobra.Command, ids []string) error {
 		switch {
@@ -107,9 +115,9 @@ be named.`,
 	}
 	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
 		if len(ids) == 1 {
-			return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.Approve(ctx, id, digest, comment) })
+			return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.ApproveWith(ctx, id, digest, options) })
 		} else if !batch {
-			return a.approveAll(ctx, c, ids, nil, comment)
+			return a.approveAll(ctx, c, ids, nil, options)
 		}
 		waiting, err := pick.pending(ctx, c)
 		if err != nil {
@@ -128,22 +136,22 @@ be named.`,
 			waiting = waiting[:protocol.MaxBatch]
 			defer a.note("a batch has at most %d jobs, so the newer ones still wait; run this again for them", protocol.MaxBatch)
 		}
-		return a.approveSeen(ctx, c, waiting, comment)
+		return a.approveSeen(ctx, c, waiting, options)
 	})
 }
 
 // approveSeen approves jobs as they were listed, and not what they may have become.
-func (a *app) approveSeen(ctx context.Context, c *client.Client, seen []*pb.Result, comment string) error {
+func (a *app) approveSeen(ctx context.Context, c *client.Client, seen []*pb.Result, options client.ApproveOptions) error {
 	var digests []string
 	for _, r := range seen {
 		digests = append(digests, r.Approval.GetDigest())
 	}
-	return a.approveAll(ctx, c, show.IDs(seen), digests, comment)
+	return a.approveAll(ctx, c, show.IDs(seen), digests, options)
 }
 
 // approveAll approves jobs as one, and ends with the net impact of what was applied.
-func (a *app) approveAll(ctx context.Context, c *client.Client, ids, digests []string, comment string) error {
-	results, err := c.ApproveAll(ctx, ids, digests, comment)
+func (a *app) approveAll(ctx context.Context, c *client.Client, ids, digests []string, options client.ApproveOptions) error {
+	results, err := c.ApproveAllWith(ctx, ids, digests, options)
 	failed := a.printTogether(results, err)
 	applied := show.IDs(slices.DeleteFunc(results, func(r *pb.Result) bool { return r.ChangeStatus != pb.ChangeApplied }))
 	if len(applied) < 2 || a.json {
@@ -240,7 +248,11 @@ func (a *app) review(ctx context.Context, c *client.Client, pick selection) (fai
 		}
 		switch answer, comment := prompt.Ask(ctx, batches[0]); answer {
 		case show.Yes:
-			err = a.approveSeen(ctx, c, batches[0], comment)
+			if held := batches[0][0]; held.Approval.GetGate() == policy.GateConfirm {
+				err = a.decideEach([]string{held.Id}, func(string) (*pb.Result, error) { return approveAsked(ctx, c, prompt, held, comment) })
+			} else {
+				err = a.approveSeen(ctx, c, batches[0], client.ApproveOptions{Comment: comment})
+			}
 		case show.No:
 			err = a.reject(ctx, c, show.IDs(batches[0]), comment)
 		case show.Quit:
@@ -250,6 +262,17 @@ func (a *app) review(ctx context.Context, c *client.Client, pick selection) (fai
 			failed = err
 		}
 	}
+}
+
+// approveAsked approves a job that a person has said yes to, and asks for the second step if its gate has one.
+func approveAsked(ctx context.Context, c *client.Client, prompt *show.Prompt, held *pb.Result, comment string) (r *pb.Result, err error) {
+	if r = held; !show.Unconfirmed(r, c.User()) {
+		r, err = c.Approve(ctx, held.Id, held.Approval.Digest, comment)
+	}
+	if !show.Unconfirmed(r, c.User()) || !prompt.Confirm(ctx, r) {
+		return r, err
+	}
+	return c.ApproveWith(ctx, held.Id, held.Approval.Digest, client.ApproveOptions{Confirm: true})
 }
 
 // askOwner puts a job that the owner has just sent to the owner as a reviewer.
@@ -266,7 +289,7 @@ func (a *app) askOwner(ctx context.Context, held *pb.Result, guard *show.Guard) 
 		case show.No:
 			return c.Reject(ctx, held.Id, comment)
 		case show.Yes:
-			r, err := c.Approve(ctx, held.Id, held.Approval.Digest, comment)
+			r, err := approveAsked(ctx, c, prompt, held, comment)
 			if err != nil {
 				return nil, err
 			}

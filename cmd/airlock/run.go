@@ -72,6 +72,7 @@ expired, 130 canceled.`,
 	f.StringVar(&q.Cwd, "cwd", "", "start in this `directory` instead of the workspace")
 	f.StringVar(&q.Session, "session", "", "keep shell state and held changes under this `name`")
 	f.StringVar(&q.Reason, "reason", "", "why, in `words` for the reviewer")
+	f.StringVar(&q.Turn, "turn", "", "the `id` of the agent's prompt or turn, which 'airlock jobs' shows")
 	f.StringVar(&q.Language, "language", "", "COMMAND is a program in this `language`: "+shell.LanguageNames)
 	f.StringVar(&q.Priority, "priority", "", "high, normal or low")
 	f.StringVar(&q.IdempotencyKey, "idempotency-key", "", "sending the same `key` again returns the same job")

@@ -125,7 +125,7 @@ func (t Report) ask(e *record.Event, now time.Time, approval *pb.Approval) {
 		decide(e, "auto", Vote{User: ByPolicy})
 		pass(j, now)
 		return
-	case policy.GateTwo:
+	case policy.GateTwo, policy.GateConfirm:
 		approval.Required = 2
 	default:
 		approval.Required = 1

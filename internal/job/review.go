@@ -3,10 +3,12 @@ package job
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -56,6 +58,8 @@ type Approve struct {
 	Revoked []string
 	// Batch, if set, is the one that the job joins. It may do so though it is approved already.
 	Batch *record.Batch
+	// Confirm lets a reviewer who has approved give the second approval too, where the gate allows that.
+	Confirm bool
 }
 
 func (t Approve) edit(e *record.Event, now time.Time) error {
@@ -72,7 +76,13 @@ func (t Approve) edit(e *record.Event, now time.Time) error {
 		return nil
 	case PhaseOf(j) == Approved:
 		return protocol.Refusal(pb.CodeAlreadyApproved, "job %s is approved already, and waits for %s", j.ID(), Blocker(j))
-	case slices.Contains(approval.Approvers, t.User):
+	case !slices.Contains(approval.Approvers, t.User):
+	case approval.Gate == policy.GateConfirm && t.Confirm:
+		t.Comment = strings.TrimSpace("--confirm " + t.Comment)
+	case approval.Gate == policy.GateConfirm:
+		return protocol.Refusal(pb.CodeAlreadyApproved,
+			"%s has approved job %s already; if you are sure, confirm it with 'airlock approve --confirm %[2]s'", t.User, j.ID())
+	default:
 		return protocol.Refusal(pb.CodeAlreadyApproved,
 			"%s has approved job %s already, and it needs a second person. %s", t.User, j.ID(), protocol.LoneReviewer)
 	}

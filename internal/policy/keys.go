@@ -98,7 +98,7 @@ var limitsCodec = object(nil,
 	key("jobs", func(l *Limits) *int { return &l.Jobs }, count(100000), "The agent's jobs that may run at once. Default: 4."),
 )
 
-var gateCodec = oneOf(GateAuto, GateBatch, GateOne, GateTwo, GateDeny)
+var gateCodec = oneOf(GateAuto, GateBatch, GateOne, GateConfirm, GateTwo, GateDeny)
 
 var approvalsCodec = object(nil,
 	key("medium", func(a *Approvals) *string { return &a.Medium }, gateCodec, "Default: batch."),

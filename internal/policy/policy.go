@@ -27,6 +27,8 @@ const (
 	GateOne   = "one"
 	GateTwo   = "two"
 	GateDeny  = "deny"
+	// GateConfirm is GateTwo for someone who works alone: the first person may also give the second approval, by confirming.
+	GateConfirm = "confirm"
 )
 
 // Values of Sandbox.Syscalls.

@@ -128,7 +128,7 @@ func (p *Policy) gateWarnings() (warnings []string) {
 	if p.Approvals.High == GateAuto || p.Approvals.Critical == GateAuto {
 		warnings = append(warnings, "approvals has auto for high or critical: destructive changes and remote writes happen with nobody asked")
 	}
-	order := []string{GateAuto, GateBatch, GateOne, GateTwo, GateDeny}
+	order := []string{GateAuto, GateBatch, GateOne, GateConfirm, GateTwo, GateDeny}
 	if gates := []string{p.Approvals.Medium, p.Approvals.High, p.Approvals.Critical}; !slices.IsSortedFunc(gates, func(a, b string) int {
 		return slices.Index(order, a) - slices.Index(order, b)
 	}) {

@@ -56,4 +56,8 @@ const (
 	VerbApprove  Verb = "approve"
 	VerbReject   Verb = "reject"
 	VerbUndo     Verb = "undo"
+	VerbJobs     Verb = "jobs"
+	VerbRewind   Verb = "rewind"
+	VerbGrants   Verb = "grants"
+	VerbRevoke   Verb = "revoke"
 )

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/tier"
@@ -76,6 +77,10 @@ func awaiting(j *record.Job) []string {
 	switch {
 	case r.ChangeStatus == pb.ChangeApproved:
 		missing = "approved, and waiting for " + job.Blocker(j)
+	case approval.GetGate() == policy.GateConfirm && len(approval.GetApprovers()) == 0:
+		missing = "waiting for an approval and its confirmation"
+	case approval.GetGate() == policy.GateConfirm:
+		missing = "waiting for the reviewer to confirm the approval"
 	case approval.GetRequired() > 1 && len(approval.GetApprovers()) == 0:
 		missing = "waiting for two approvals"
 	case approval.GetRequired() > 1:

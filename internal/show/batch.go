@@ -23,7 +23,7 @@ func Batches(waiting []*pb.Result, reviewer string) [][]*pb.Result {
 			// The chain may end at this job, so the diff before it must stand by itself.
 			delete(open, g)
 		}
-		if r.ChangeStatus == pb.ChangeApproved || slices.Contains(r.Approval.GetApprovers(), reviewer) {
+		if r.ChangeStatus == pb.ChangeApproved || slices.Contains(r.Approval.GetApprovers(), reviewer) && !Unconfirmed(r, reviewer) {
 			continue
 		}
 		if !Batchable(r) {
@@ -40,6 +40,12 @@ func Batches(waiting []*pb.Result, reviewer string) [][]*pb.Result {
 // Batchable reports whether a held job may be approved together with others.
 func Batchable(r *pb.Result) bool {
 	return r.ChangeStatus == pb.ChangeHeld && r.Approval.GetGate() == policy.GateBatch
+}
+
+// Unconfirmed reports whether a job waits for the reviewer to confirm an approval that they gave.
+func Unconfirmed(r *pb.Result, reviewer string) bool {
+	a := r.GetApproval()
+	return r.GetStatus() == pb.StatusAwaitingApproval && a.GetGate() == policy.GateConfirm && slices.Equal(a.Approvers, []string{reviewer})
 }
 
 // IDs lists the jobs' ids.

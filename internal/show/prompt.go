@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/review"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -83,6 +84,13 @@ func (p *Prompt) Ask(ctx context.Context, batch []*pb.Result) (answer Answer, co
 	}
 }
 
+// Confirm asks for the second step. Its word is not "y", so that habit cannot give it.
+func (p *Prompt) Confirm(ctx context.Context, r *pb.Result) bool {
+	_, _ = fmt.Fprintf(p.w, "%s Type \"confirm\" to let it happen, or anything else to leave it waiting: ", p.styled(red, "This job is "+r.Tier+"."))
+	line, _ := p.read(ctx)
+	return strings.EqualFold(strings.TrimSpace(line), "confirm")
+}
+
 func (p *Prompt) read(ctx context.Context) (string, bool) {
 	lines := make(chan string, 1)
 	go func() {
@@ -120,7 +128,9 @@ func (p *Prompt) summary(ctx context.Context, batch []*pb.Result) {
 	p.line("%s %s", label("Reason:"), cmp.Or(text.Line(text.Clip(r.Reason, width)), "(none given)"))
 	p.line("%s %s.", label("Impact:"), text.Line(review.Effect(r)))
 	p.warnings(r)
-	if a := r.Approval; a.GetRequired() > 1 {
+	if a := r.Approval; a.GetGate() == policy.GateConfirm {
+		p.line("%s   %s, so you must approve it and then confirm.", label("Tier:"), r.Tier)
+	} else if a.GetRequired() > 1 {
 		p.line("%s   %s, so two people must approve; %d so far.", label("Tier:"), r.Tier, len(a.Approvers))
 	}
 }

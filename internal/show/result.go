@@ -70,6 +70,7 @@ func (p Printer) Result(r *pb.Result) {
 	p.field("Reason", r.Reason)
 	p.field("Workspace", r.Workspace)
 	p.field("Session", r.GetSession())
+	p.field("Turn", r.GetTurn())
 	p.field("Status", r.Status+", changes "+r.ChangeStatus)
 	if v := r.Verdict; v != nil {
 		p.field("Verdict", strings.TrimSuffix(fmt.Sprintf("%s (%.2f), predicted %s: %s", v.Label, v.Score, v.Tier, strings.Join(v.Reasons, "; ")), ": "))
@@ -95,6 +96,9 @@ func (p Printer) Result(r *pb.Result) {
 		p.field("Approvals", strings.TrimSpace(fmt.Sprintf("%d of %d %s", len(a.Approvers), a.Required, strings.Join(a.Approvers, ", "))))
 		p.field("Digest", a.Digest)
 		if r.Status == pb.StatusAwaitingApproval {
+			for _, effect := range a.Effects {
+				p.field("To grant", effect.Description)
+			}
 			p.field("Expires", a.ExpiresAt.AsTime().Local().Format(time.DateTime))
 		}
 	}

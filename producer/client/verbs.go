@@ -80,13 +80,34 @@ func (c *Client) Cancel(ctx context.Context, id string) (*pb.Result, error) {
 // Approve gives a reviewer's approval, and returns once the outcome is known.
 // With a digest, it is refused unless that is what the job waits with.
 func (c *Client) Approve(ctx context.Context, id, digest, comment string) (*pb.Result, error) {
-	return c.job(ctx, protocol.VerbApprove, outcomeWait, &pb.JobRequest{Id: id, Digest: digest, Comment: comment})
+	return c.ApproveWith(ctx, id, digest, ApproveOptions{Comment: comment})
+}
+
+// ApproveOptions add to an approval.
+type ApproveOptions struct {
+	Comment string
+	// Remember, "session" or "always", also grants the job's effects.
+	Remember string
+	// Confirm is the second step of a reviewer who has approved, where the gate is "confirm".
+	Confirm bool
+}
+
+// ApproveWith is Approve with options.
+func (c *Client) ApproveWith(ctx context.Context, id, digest string, o ApproveOptions) (*pb.Result, error) {
+	request := &pb.JobRequest{Id: id, Digest: digest, Comment: o.Comment, Remember: o.Remember, Confirm: o.Confirm}
+	return c.job(ctx, protocol.VerbApprove, outcomeWait, request)
 }
 
 // ApproveAll approves several jobs, whose changes are applied whole or not at all, and returns their results in
 // that order, perhaps without output. digests is nil, or has one for each job. If one is refused, all are.
 func (c *Client) ApproveAll(ctx context.Context, ids, digests []string, comment string) ([]*pb.Result, error) {
-	return c.decideAll(ctx, protocol.VerbApprove, &pb.JobRequest{Ids: ids, Digests: digests, Comment: comment})
+	return c.ApproveAllWith(ctx, ids, digests, ApproveOptions{Comment: comment})
+}
+
+// ApproveAllWith is ApproveAll with options.
+func (c *Client) ApproveAllWith(ctx context.Context, ids, digests []string, o ApproveOptions) ([]*pb.Result, error) {
+	request := &pb.JobRequest{Ids: ids, Digests: digests, Comment: o.Comment, Remember: o.Remember, Confirm: o.Confirm}
+	return c.decideAll(ctx, protocol.VerbApprove, request)
 }
 
 // UndoAll undoes several jobs, given in any order, as one transaction. It answers as ApproveAll does.

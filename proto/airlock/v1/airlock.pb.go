@@ -63,8 +63,10 @@ type Request struct {
 	// The workspace to use if the request, its session and the policy name none,
 	// and the policy permits this one. The CLI sends its current directory.
 	DefaultWorkspace string `protobuf:"bytes,20,opt,name=default_workspace,json=defaultWorkspace,proto3" json:"default_workspace,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The id of the agent's prompt or turn, by which people find the jobs that it led to.
+	Turn          string `protobuf:"bytes,60,opt,name=turn,proto3" json:"turn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Request) Reset() {
@@ -237,6 +239,13 @@ func (x *Request) GetDefaultWorkspace() string {
 	return ""
 }
 
+func (x *Request) GetTurn() string {
+	if x != nil {
+		return x.Turn
+	}
+	return ""
+}
+
 // Result is a job in its latest state.
 type Result struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
@@ -288,7 +297,10 @@ type Result struct {
 	// Set if there is no room to keep the change's undo data. Only a person can then let it be applied.
 	NoUndo *bool `protobuf:"varint,35,opt,name=no_undo,json=noUndo,proto3,oneof" json:"no_undo,omitempty"`
 	// Set if values of secret files are masked in the output.
-	Masked        *bool `protobuf:"varint,50,opt,name=masked,proto3,oneof" json:"masked,omitempty"`
+	Masked *bool `protobuf:"varint,50,opt,name=masked,proto3,oneof" json:"masked,omitempty"`
+	// As in the request.
+	Turn          *string `protobuf:"bytes,60,opt,name=turn,proto3,oneof" json:"turn,omitempty"`
+	Background    *bool   `protobuf:"varint,61,opt,name=background,proto3,oneof" json:"background,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -571,6 +583,20 @@ func (x *Result) GetNoUndo() bool {
 func (x *Result) GetMasked() bool {
 	if x != nil && x.Masked != nil {
 		return *x.Masked
+	}
+	return false
+}
+
+func (x *Result) GetTurn() string {
+	if x != nil && x.Turn != nil {
+		return *x.Turn
+	}
+	return ""
+}
+
+func (x *Result) GetBackground() bool {
+	if x != nil && x.Background != nil {
+		return *x.Background
 	}
 	return false
 }
@@ -922,7 +948,7 @@ type Approval struct {
 	Approvers []string               `protobuf:"bytes,3,rep,name=approvers,proto3" json:"approvers,omitempty"`
 	Digest    string                 `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expires_at,json=expiresAt,proto3,oneof" json:"expires_at,omitempty"`
-	// auto, batch, one or two.
+	// auto, batch, one, confirm or two.
 	Gate string `protobuf:"bytes,6,opt,name=gate,proto3" json:"gate,omitempty"`
 	// For the kind network: what approval opens.
 	Requests []*NetworkRequest `protobuf:"bytes,7,rep,name=requests,proto3" json:"requests,omitempty"`
@@ -931,7 +957,9 @@ type Approval struct {
 	// For the kind network: the job has written to the network already, and running it again does so again.
 	RepeatsWrites bool `protobuf:"varint,9,opt,name=repeats_writes,json=repeatsWrites,proto3" json:"repeats_writes,omitempty"`
 	// What earlier approvals opened, which stays open.
-	Opened        []*NetworkRequest `protobuf:"bytes,10,rep,name=opened,proto3" json:"opened,omitempty"`
+	Opened []*NetworkRequest `protobuf:"bytes,10,rep,name=opened,proto3" json:"opened,omitempty"`
+	// What approving it with `remember` would grant. Without any, the approval cannot be remembered.
+	Effects       []*Effect `protobuf:"bytes,60,rep,name=effects,proto3" json:"effects,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1036,6 +1064,197 @@ func (x *Approval) GetOpened() []*NetworkRequest {
 	return nil
 }
 
+func (x *Approval) GetEffects() []*Effect {
+	if x != nil {
+		return x.Effects
+	}
+	return nil
+}
+
+// Effect is something that jobs do, and that a grant can allow.
+type Effect struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// delete, overwrite, write, runs_later or request.
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// As in a change. With a slash at its end, it stands for a directory and all below it.
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// For the kind request.
+	Request *NetworkRequest `protobuf:"bytes,3,opt,name=request,proto3,oneof" json:"request,omitempty"`
+	// The effect in words.
+	Description   string `protobuf:"bytes,4,opt,name=description,proto3" json:"description,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Effect) Reset() {
+	*x = Effect{}
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Effect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Effect) ProtoMessage() {}
+
+func (x *Effect) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Effect.ProtoReflect.Descriptor instead.
+func (*Effect) Descriptor() ([]byte, []int) {
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Effect) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Effect) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Effect) GetRequest() *NetworkRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *Effect) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+// Grant is a remembered approval.
+type Grant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Agent string                 `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
+	// session or always.
+	Scope   string  `protobuf:"bytes,3,opt,name=scope,proto3" json:"scope,omitempty"`
+	Session *string `protobuf:"bytes,4,opt,name=session,proto3,oneof" json:"session,omitempty"`
+	Effect  *Effect `protobuf:"bytes,5,opt,name=effect,proto3" json:"effect,omitempty"`
+	// The reviewer who gave it, and the job that was approved with it.
+	Author        string                 `protobuf:"bytes,6,opt,name=author,proto3" json:"author,omitempty"`
+	JobId         string                 `protobuf:"bytes,7,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	CreatedAt     *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expires_at,json=expiresAt,proto3,oneof" json:"expires_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Grant) Reset() {
+	*x = Grant{}
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Grant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Grant) ProtoMessage() {}
+
+func (x *Grant) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
+func (*Grant) Descriptor() ([]byte, []int) {
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Grant) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Grant) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Grant) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
+}
+
+func (x *Grant) GetSession() string {
+	if x != nil && x.Session != nil {
+		return *x.Session
+	}
+	return ""
+}
+
+func (x *Grant) GetEffect() *Effect {
+	if x != nil {
+		return x.Effect
+	}
+	return nil
+}
+
+func (x *Grant) GetAuthor() string {
+	if x != nil {
+		return x.Author
+	}
+	return ""
+}
+
+func (x *Grant) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *Grant) GetCreatedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreatedAt
+	}
+	return nil
+}
+
+func (x *Grant) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
 // NetworkRequest is one remote effect. The method TCP stands for a plain connection.
 type NetworkRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1049,7 +1268,7 @@ type NetworkRequest struct {
 
 func (x *NetworkRequest) Reset() {
 	*x = NetworkRequest{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[7]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1061,7 +1280,7 @@ func (x *NetworkRequest) String() string {
 func (*NetworkRequest) ProtoMessage() {}
 
 func (x *NetworkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[7]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1074,7 +1293,7 @@ func (x *NetworkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkRequest.ProtoReflect.Descriptor instead.
 func (*NetworkRequest) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{7}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *NetworkRequest) GetMethod() string {
@@ -1120,7 +1339,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[8]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1351,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[8]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1364,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{8}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Usage) GetCpuSeconds() float64 {
@@ -1205,7 +1424,7 @@ type Timings struct {
 
 func (x *Timings) Reset() {
 	*x = Timings{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[9]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1217,7 +1436,7 @@ func (x *Timings) String() string {
 func (*Timings) ProtoMessage() {}
 
 func (x *Timings) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[9]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1230,7 +1449,7 @@ func (x *Timings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timings.ProtoReflect.Descriptor instead.
 func (*Timings) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{9}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Timings) GetIntakeMs() float64 {
@@ -1311,7 +1530,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[10]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1542,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[10]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1555,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{10}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Change) GetPath() string {
@@ -1450,7 +1669,7 @@ type Activity struct {
 
 func (x *Activity) Reset() {
 	*x = Activity{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[11]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1462,7 +1681,7 @@ func (x *Activity) String() string {
 func (*Activity) ProtoMessage() {}
 
 func (x *Activity) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[11]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1475,7 +1694,7 @@ func (x *Activity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Activity.ProtoReflect.Descriptor instead.
 func (*Activity) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{11}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Activity) GetJobId() string {
@@ -1570,13 +1789,13 @@ type JobRequest struct {
 	Wait string `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
 	// wait: also return when the job starts to wait for approval.
 	UntilHeld bool `protobuf:"varint,3,opt,name=until_held,json=untilHeld,proto3" json:"until_held,omitempty"`
-	// approve: refuse unless the approval still has this digest.
+	// approve: refuse unless the approval still has this digest. rewind: unless it is that of the dry run.
 	Digest string `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
 	// approve, reject: words for the agent and the audit.
 	Comment string `protobuf:"bytes,5,opt,name=comment,proto3" json:"comment,omitempty"`
 	// logs: stdout (the default) or stderr.
 	Stream string `protobuf:"bytes,6,opt,name=stream,proto3" json:"stream,omitempty"`
-	// logs, diff, fetch, request: the first byte wanted. changes, pending: the first entry.
+	// logs, diff, fetch, request: the first byte wanted. changes, pending, grants: the first entry.
 	Offset int64 `protobuf:"varint,7,opt,name=offset,proto3" json:"offset,omitempty"`
 	// fetch: the file. diff, undo: only this path.
 	Path string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
@@ -1584,19 +1803,27 @@ type JobRequest struct {
 	Ids []string `protobuf:"bytes,9,rep,name=ids,proto3" json:"ids,omitempty"`
 	// fetch: the file as it was before the job.
 	Before bool `protobuf:"varint,10,opt,name=before,proto3" json:"before,omitempty"`
-	// undo: go over later changes, and set them aside.
+	// undo, rewind: go over later changes, and set them aside.
 	Force bool `protobuf:"varint,11,opt,name=force,proto3" json:"force,omitempty"`
 	// undo: bring back what the job's last undo set aside.
 	Displaced bool `protobuf:"varint,12,opt,name=displaced,proto3" json:"displaced,omitempty"`
 	// approve: the digest of each of `ids`.
-	Digests       []string `protobuf:"bytes,13,rep,name=digests,proto3" json:"digests,omitempty"`
+	Digests []string `protobuf:"bytes,13,rep,name=digests,proto3" json:"digests,omitempty"`
+	// jobs: which ones.
+	Search *Search `protobuf:"bytes,60,opt,name=search,proto3" json:"search,omitempty"`
+	// rewind: only tell what it would do.
+	DryRun bool `protobuf:"varint,61,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// approve: also grant the job's effects, for its `session` or `always`.
+	Remember string `protobuf:"bytes,62,opt,name=remember,proto3" json:"remember,omitempty"`
+	// approve: the second step of a reviewer who has approved, where the gate is confirm.
+	Confirm       bool `protobuf:"varint,63,opt,name=confirm,proto3" json:"confirm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobRequest) Reset() {
 	*x = JobRequest{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[12]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1608,7 +1835,7 @@ func (x *JobRequest) String() string {
 func (*JobRequest) ProtoMessage() {}
 
 func (x *JobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[12]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1621,7 +1848,7 @@ func (x *JobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRequest.ProtoReflect.Descriptor instead.
 func (*JobRequest) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{12}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *JobRequest) GetId() string {
@@ -1715,6 +1942,340 @@ func (x *JobRequest) GetDigests() []string {
 	return nil
 }
 
+func (x *JobRequest) GetSearch() *Search {
+	if x != nil {
+		return x.Search
+	}
+	return nil
+}
+
+func (x *JobRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *JobRequest) GetRemember() string {
+	if x != nil {
+		return x.Remember
+	}
+	return ""
+}
+
+func (x *JobRequest) GetConfirm() bool {
+	if x != nil {
+		return x.Confirm
+	}
+	return false
+}
+
+// Search picks jobs from the audit. All the fields that are set must match.
+type Search struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Agent   string                 `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
+	Session string                 `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
+	Turn    string                 `protobuf:"bytes,3,opt,name=turn,proto3" json:"turn,omitempty"`
+	// A status, or a change status such as applied.
+	Status string `protobuf:"bytes,4,opt,name=status,proto3" json:"status,omitempty"`
+	// Part of the command or the reason, in any case, or the start of an id.
+	Text string `protobuf:"bytes,5,opt,name=text,proto3" json:"text,omitempty"`
+	// The job changed this path or something below it. A relative one may start in any directory.
+	Path string `protobuf:"bytes,6,opt,name=path,proto3" json:"path,omitempty"`
+	// When the job was sent.
+	Since *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=since,proto3" json:"since,omitempty"`
+	Until *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=until,proto3" json:"until,omitempty"`
+	// Only jobs that are older than the one with this id.
+	Before string `protobuf:"bytes,9,opt,name=before,proto3" json:"before,omitempty"`
+	// The most jobs in a page: 100 by default, 1000 at most.
+	Limit         int32 `protobuf:"varint,10,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Search) Reset() {
+	*x = Search{}
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Search) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Search) ProtoMessage() {}
+
+func (x *Search) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Search.ProtoReflect.Descriptor instead.
+func (*Search) Descriptor() ([]byte, []int) {
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Search) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Search) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *Search) GetTurn() string {
+	if x != nil {
+		return x.Turn
+	}
+	return ""
+}
+
+func (x *Search) GetStatus() string {
+	if x != nil {
+		return x.Status
+	}
+	return ""
+}
+
+func (x *Search) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Search) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Search) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *Search) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *Search) GetBefore() string {
+	if x != nil {
+		return x.Before
+	}
+	return ""
+}
+
+func (x *Search) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+// Rewind is what going back to before a job did, or would do.
+type Rewind struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Error   *Error                 `protobuf:"bytes,1,opt,name=error,proto3,oneof" json:"error,omitempty"`
+	Message string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// The applied jobs that are undone, and the unfinished or held ones that are canceled, newest first.
+	Undone   []string `protobuf:"bytes,3,rep,name=undone,proto3" json:"undone,omitempty"`
+	Canceled []string `protobuf:"bytes,4,rep,name=canceled,proto3" json:"canceled,omitempty"`
+	// Stands for those jobs.
+	Digest string `protobuf:"bytes,5,opt,name=digest,proto3" json:"digest,omitempty"`
+	// What the rewind itself does to the files. The list has the first of total_changes, and leaves out git's own files.
+	Impact       *Impact   `protobuf:"bytes,6,opt,name=impact,proto3,oneof" json:"impact,omitempty"`
+	Changes      []*Change `protobuf:"bytes,7,rep,name=changes,proto3" json:"changes,omitempty"`
+	TotalChanges int64     `protobuf:"varint,8,opt,name=total_changes,json=totalChanges,proto3" json:"total_changes,omitempty"`
+	// The first later changes that are in the way, a sentence each.
+	Conflicts []string `protobuf:"bytes,9,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
+	// What is set aside, or not taken back.
+	Notes         []string `protobuf:"bytes,10,rep,name=notes,proto3" json:"notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rewind) Reset() {
+	*x = Rewind{}
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rewind) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rewind) ProtoMessage() {}
+
+func (x *Rewind) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rewind.ProtoReflect.Descriptor instead.
+func (*Rewind) Descriptor() ([]byte, []int) {
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Rewind) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *Rewind) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Rewind) GetUndone() []string {
+	if x != nil {
+		return x.Undone
+	}
+	return nil
+}
+
+func (x *Rewind) GetCanceled() []string {
+	if x != nil {
+		return x.Canceled
+	}
+	return nil
+}
+
+func (x *Rewind) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Rewind) GetImpact() *Impact {
+	if x != nil {
+		return x.Impact
+	}
+	return nil
+}
+
+func (x *Rewind) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *Rewind) GetTotalChanges() int64 {
+	if x != nil {
+		return x.TotalChanges
+	}
+	return 0
+}
+
+func (x *Rewind) GetConflicts() []string {
+	if x != nil {
+		return x.Conflicts
+	}
+	return nil
+}
+
+func (x *Rewind) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
+// GrantList is a page of grants.
+type GrantList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Error         *Error                 `protobuf:"bytes,1,opt,name=error,proto3,oneof" json:"error,omitempty"`
+	Grants        []*Grant               `protobuf:"bytes,2,rep,name=grants,proto3" json:"grants,omitempty"`
+	Total         int64                  `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrantList) Reset() {
+	*x = GrantList{}
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrantList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrantList) ProtoMessage() {}
+
+func (x *GrantList) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrantList.ProtoReflect.Descriptor instead.
+func (*GrantList) Descriptor() ([]byte, []int) {
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *GrantList) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *GrantList) GetGrants() []*Grant {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *GrantList) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
 // NetImpact is what several jobs do together.
 type NetImpact struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1726,7 +2287,7 @@ type NetImpact struct {
 
 func (x *NetImpact) Reset() {
 	*x = NetImpact{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[13]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1738,7 +2299,7 @@ func (x *NetImpact) String() string {
 func (*NetImpact) ProtoMessage() {}
 
 func (x *NetImpact) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[13]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1751,7 +2312,7 @@ func (x *NetImpact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetImpact.ProtoReflect.Descriptor instead.
 func (*NetImpact) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{13}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *NetImpact) GetError() *Error {
@@ -1784,7 +2345,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[14]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1796,7 +2357,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[14]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1809,7 +2370,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{14}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Chunk) GetError() *Error {
@@ -1859,7 +2420,7 @@ type ChangeList struct {
 
 func (x *ChangeList) Reset() {
 	*x = ChangeList{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[15]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1871,7 +2432,7 @@ func (x *ChangeList) String() string {
 func (*ChangeList) ProtoMessage() {}
 
 func (x *ChangeList) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[15]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1884,7 +2445,7 @@ func (x *ChangeList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeList.ProtoReflect.Descriptor instead.
 func (*ChangeList) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{15}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ChangeList) GetError() *Error {
@@ -1919,7 +2480,7 @@ type ActivityList struct {
 
 func (x *ActivityList) Reset() {
 	*x = ActivityList{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[16]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1931,7 +2492,7 @@ func (x *ActivityList) String() string {
 func (*ActivityList) ProtoMessage() {}
 
 func (x *ActivityList) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[16]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1944,7 +2505,7 @@ func (x *ActivityList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActivityList.ProtoReflect.Descriptor instead.
 func (*ActivityList) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{16}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ActivityList) GetError() *Error {
@@ -1963,17 +2524,19 @@ func (x *ActivityList) GetActivity() []*Activity {
 
 // JobList is a page of results, without their output.
 type JobList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Error         *Error                 `protobuf:"bytes,1,opt,name=error,proto3,oneof" json:"error,omitempty"`
-	Jobs          []*Result              `protobuf:"bytes,2,rep,name=jobs,proto3" json:"jobs,omitempty"`
-	Total         int64                  `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Error *Error                 `protobuf:"bytes,1,opt,name=error,proto3,oneof" json:"error,omitempty"`
+	Jobs  []*Result              `protobuf:"bytes,2,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	Total int64                  `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
+	// For a search that has more: what to give as `before` for the next page. A search's total is that of its page.
+	Next          *string `protobuf:"bytes,4,opt,name=next,proto3,oneof" json:"next,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobList) Reset() {
 	*x = JobList{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[17]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1985,7 +2548,7 @@ func (x *JobList) String() string {
 func (*JobList) ProtoMessage() {}
 
 func (x *JobList) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[17]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1998,7 +2561,7 @@ func (x *JobList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobList.ProtoReflect.Descriptor instead.
 func (*JobList) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{17}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *JobList) GetError() *Error {
@@ -2022,12 +2585,19 @@ func (x *JobList) GetTotal() int64 {
 	return 0
 }
 
+func (x *JobList) GetNext() string {
+	if x != nil && x.Next != nil {
+		return *x.Next
+	}
+	return ""
+}
+
 var File_proto_airlock_v1_airlock_proto protoreflect.FileDescriptor
 
 const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"\x1eproto/airlock/v1/airlock.proto\x12\n" +
-	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdd\x05\n" +
+	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf1\x05\n" +
 	"\aRequest\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\tR\x04argv\x12\x12\n" +
@@ -2051,14 +2621,15 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"background\x12(\n" +
 	"\x10shell_state_only\x18\x12 \x01(\bR\x0eshellStateOnly\x12!\n" +
 	"\fstdin_base64\x18\x13 \x01(\fR\vstdinBase64\x12+\n" +
-	"\x11default_workspace\x18\x14 \x01(\tR\x10defaultWorkspace\x1a6\n" +
+	"\x11default_workspace\x18\x14 \x01(\tR\x10defaultWorkspace\x12\x12\n" +
+	"\x04turn\x18< \x01(\tR\x04turn\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
 	"\n" +
 	"FilesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9f\v\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf5\v\n" +
 	"\x06Result\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x16\n" +
@@ -2101,7 +2672,11 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"laneReason\x12B\n" +
 	"\fsubmitted_at\x18\" \x01(\v2\x1a.google.protobuf.TimestampH\vR\vsubmittedAt\x88\x01\x01\x12\x1c\n" +
 	"\ano_undo\x18# \x01(\bH\fR\x06noUndo\x88\x01\x01\x12\x1b\n" +
-	"\x06masked\x182 \x01(\bH\rR\x06masked\x88\x01\x01B\b\n" +
+	"\x06masked\x182 \x01(\bH\rR\x06masked\x88\x01\x01\x12\x17\n" +
+	"\x04turn\x18< \x01(\tH\x0eR\x04turn\x88\x01\x01\x12#\n" +
+	"\n" +
+	"background\x18= \x01(\bH\x0fR\n" +
+	"background\x88\x01\x01B\b\n" +
 	"\x06_errorB\n" +
 	"\n" +
 	"\b_verdictB\f\n" +
@@ -2120,7 +2695,9 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\r_submitted_atB\n" +
 	"\n" +
 	"\b_no_undoB\t\n" +
-	"\a_masked\"k\n" +
+	"\a_maskedB\a\n" +
+	"\x05_turnB\r\n" +
+	"\v_background\"k\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12$\n" +
@@ -2149,7 +2726,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\bseverity\x18\x02 \x01(\tR\bseverity\x12\x14\n" +
 	"\x05layer\x18\x03 \x01(\tR\x05layer\x12\x18\n" +
 	"\ablocked\x18\x04 \x01(\bR\ablocked\x12\x16\n" +
-	"\x06detail\x18\x05 \x01(\tR\x06detail\"\x91\x03\n" +
+	"\x06detail\x18\x05 \x01(\tR\x06detail\"\xbf\x03\n" +
 	"\bApproval\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1a\n" +
 	"\brequired\x18\x02 \x01(\x05R\brequired\x12\x1c\n" +
@@ -2162,10 +2739,33 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\acomment\x18\b \x01(\tH\x01R\acomment\x88\x01\x01\x12%\n" +
 	"\x0erepeats_writes\x18\t \x01(\bR\rrepeatsWrites\x122\n" +
 	"\x06opened\x18\n" +
-	" \x03(\v2\x1a.airlock.v1.NetworkRequestR\x06openedB\r\n" +
+	" \x03(\v2\x1a.airlock.v1.NetworkRequestR\x06opened\x12,\n" +
+	"\aeffects\x18< \x03(\v2\x12.airlock.v1.EffectR\aeffectsB\r\n" +
 	"\v_expires_atB\n" +
 	"\n" +
-	"\b_comment\"d\n" +
+	"\b_comment\"\x99\x01\n" +
+	"\x06Effect\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x129\n" +
+	"\arequest\x18\x03 \x01(\v2\x1a.airlock.v1.NetworkRequestH\x00R\arequest\x88\x01\x01\x12 \n" +
+	"\vdescription\x18\x04 \x01(\tR\vdescriptionB\n" +
+	"\n" +
+	"\b_request\"\xd3\x02\n" +
+	"\x05Grant\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
+	"\x05scope\x18\x03 \x01(\tR\x05scope\x12\x1d\n" +
+	"\asession\x18\x04 \x01(\tH\x00R\asession\x88\x01\x01\x12*\n" +
+	"\x06effect\x18\x05 \x01(\v2\x12.airlock.v1.EffectR\x06effect\x12\x16\n" +
+	"\x06author\x18\x06 \x01(\tR\x06author\x12\x15\n" +
+	"\x06job_id\x18\a \x01(\tR\x05jobId\x129\n" +
+	"\n" +
+	"created_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x12>\n" +
+	"\n" +
+	"expires_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampH\x01R\texpiresAt\x88\x01\x01B\n" +
+	"\n" +
+	"\b_sessionB\r\n" +
+	"\v_expires_at\"d\n" +
 	"\x0eNetworkRequest\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
@@ -2220,7 +2820,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	" \x01(\x03R\tbytesSent\x12%\n" +
 	"\x0ebytes_received\x18\v \x01(\x03R\rbytesReceived\x12\x12\n" +
 	"\x04rule\x18\f \x01(\tR\x04ruleB\a\n" +
-	"\x05_time\"\xbd\x02\n" +
+	"\x05_time\"\xb8\x03\n" +
 	"\n" +
 	"JobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -2237,7 +2837,42 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	" \x01(\bR\x06before\x12\x14\n" +
 	"\x05force\x18\v \x01(\bR\x05force\x12\x1c\n" +
 	"\tdisplaced\x18\f \x01(\bR\tdisplaced\x12\x18\n" +
-	"\adigests\x18\r \x03(\tR\adigests\"\x7f\n" +
+	"\adigests\x18\r \x03(\tR\adigests\x12*\n" +
+	"\x06search\x18< \x01(\v2\x12.airlock.v1.SearchR\x06search\x12\x17\n" +
+	"\adry_run\x18= \x01(\bR\x06dryRun\x12\x1a\n" +
+	"\bremember\x18> \x01(\tR\bremember\x12\x18\n" +
+	"\aconfirm\x18? \x01(\bR\aconfirm\"\x9e\x02\n" +
+	"\x06Search\x12\x14\n" +
+	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x18\n" +
+	"\asession\x18\x02 \x01(\tR\asession\x12\x12\n" +
+	"\x04turn\x18\x03 \x01(\tR\x04turn\x12\x16\n" +
+	"\x06status\x18\x04 \x01(\tR\x06status\x12\x12\n" +
+	"\x04text\x18\x05 \x01(\tR\x04text\x12\x12\n" +
+	"\x04path\x18\x06 \x01(\tR\x04path\x120\n" +
+	"\x05since\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x16\n" +
+	"\x06before\x18\t \x01(\tR\x06before\x12\x14\n" +
+	"\x05limit\x18\n" +
+	" \x01(\x05R\x05limit\"\xe9\x02\n" +
+	"\x06Rewind\x12,\n" +
+	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
+	"\x06undone\x18\x03 \x03(\tR\x06undone\x12\x1a\n" +
+	"\bcanceled\x18\x04 \x03(\tR\bcanceled\x12\x16\n" +
+	"\x06digest\x18\x05 \x01(\tR\x06digest\x12/\n" +
+	"\x06impact\x18\x06 \x01(\v2\x12.airlock.v1.ImpactH\x01R\x06impact\x88\x01\x01\x12,\n" +
+	"\achanges\x18\a \x03(\v2\x12.airlock.v1.ChangeR\achanges\x12#\n" +
+	"\rtotal_changes\x18\b \x01(\x03R\ftotalChanges\x12\x1c\n" +
+	"\tconflicts\x18\t \x03(\tR\tconflicts\x12\x14\n" +
+	"\x05notes\x18\n" +
+	" \x03(\tR\x05notesB\b\n" +
+	"\x06_errorB\t\n" +
+	"\a_impact\"\x84\x01\n" +
+	"\tGrantList\x12,\n" +
+	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12)\n" +
+	"\x06grants\x18\x02 \x03(\v2\x11.airlock.v1.GrantR\x06grants\x12\x14\n" +
+	"\x05total\x18\x03 \x01(\x03R\x05totalB\b\n" +
+	"\x06_error\"\x7f\n" +
 	"\tNetImpact\x12,\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12/\n" +
 	"\x06impact\x18\x02 \x01(\v2\x12.airlock.v1.ImpactH\x01R\x06impact\x88\x01\x01B\b\n" +
@@ -2260,12 +2895,14 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\fActivityList\x12,\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x120\n" +
 	"\bactivity\x18\x02 \x03(\v2\x14.airlock.v1.ActivityR\bactivityB\b\n" +
-	"\x06_error\"\x7f\n" +
+	"\x06_error\"\xa1\x01\n" +
 	"\aJobList\x12,\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12&\n" +
 	"\x04jobs\x18\x02 \x03(\v2\x12.airlock.v1.ResultR\x04jobs\x12\x14\n" +
-	"\x05total\x18\x03 \x01(\x03R\x05totalB\b\n" +
-	"\x06_errorB<Z:github.com/airlock/airlock/proto/airlock/v1;airlockv1b\x06proto3"
+	"\x05total\x18\x03 \x01(\x03R\x05total\x12\x17\n" +
+	"\x04next\x18\x04 \x01(\tH\x01R\x04next\x88\x01\x01B\b\n" +
+	"\x06_errorB\a\n" +
+	"\x05_nextB<Z:github.com/airlock/airlock/proto/airlock/v1;airlockv1b\x06proto3"
 
 var (
 	file_proto_airlock_v1_airlock_proto_rawDescOnce sync.Once
@@ -2279,7 +2916,7 @@ func file_proto_airlock_v1_airlock_proto_rawDescGZIP() []byte {
 	return file_proto_airlock_v1_airlock_proto_rawDescData
 }
 
-var file_proto_airlock_v1_airlock_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_proto_airlock_v1_airlock_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_proto_airlock_v1_airlock_proto_goTypes = []any{
 	(*Request)(nil),               // 0: airlock.v1.Request
 	(*Result)(nil),                // 1: airlock.v1.Result
@@ -2288,50 +2925,68 @@ var file_proto_airlock_v1_airlock_proto_goTypes = []any{
 	(*Impact)(nil),                // 4: airlock.v1.Impact
 	(*Finding)(nil),               // 5: airlock.v1.Finding
 	(*Approval)(nil),              // 6: airlock.v1.Approval
-	(*NetworkRequest)(nil),        // 7: airlock.v1.NetworkRequest
-	(*Usage)(nil),                 // 8: airlock.v1.Usage
-	(*Timings)(nil),               // 9: airlock.v1.Timings
-	(*Change)(nil),                // 10: airlock.v1.Change
-	(*Activity)(nil),              // 11: airlock.v1.Activity
-	(*JobRequest)(nil),            // 12: airlock.v1.JobRequest
-	(*NetImpact)(nil),             // 13: airlock.v1.NetImpact
-	(*Chunk)(nil),                 // 14: airlock.v1.Chunk
-	(*ChangeList)(nil),            // 15: airlock.v1.ChangeList
-	(*ActivityList)(nil),          // 16: airlock.v1.ActivityList
-	(*JobList)(nil),               // 17: airlock.v1.JobList
-	nil,                           // 18: airlock.v1.Request.EnvEntry
-	nil,                           // 19: airlock.v1.Request.FilesEntry
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*Effect)(nil),                // 7: airlock.v1.Effect
+	(*Grant)(nil),                 // 8: airlock.v1.Grant
+	(*NetworkRequest)(nil),        // 9: airlock.v1.NetworkRequest
+	(*Usage)(nil),                 // 10: airlock.v1.Usage
+	(*Timings)(nil),               // 11: airlock.v1.Timings
+	(*Change)(nil),                // 12: airlock.v1.Change
+	(*Activity)(nil),              // 13: airlock.v1.Activity
+	(*JobRequest)(nil),            // 14: airlock.v1.JobRequest
+	(*Search)(nil),                // 15: airlock.v1.Search
+	(*Rewind)(nil),                // 16: airlock.v1.Rewind
+	(*GrantList)(nil),             // 17: airlock.v1.GrantList
+	(*NetImpact)(nil),             // 18: airlock.v1.NetImpact
+	(*Chunk)(nil),                 // 19: airlock.v1.Chunk
+	(*ChangeList)(nil),            // 20: airlock.v1.ChangeList
+	(*ActivityList)(nil),          // 21: airlock.v1.ActivityList
+	(*JobList)(nil),               // 22: airlock.v1.JobList
+	nil,                           // 23: airlock.v1.Request.EnvEntry
+	nil,                           // 24: airlock.v1.Request.FilesEntry
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
 }
 var file_proto_airlock_v1_airlock_proto_depIdxs = []int32{
-	18, // 0: airlock.v1.Request.env:type_name -> airlock.v1.Request.EnvEntry
-	19, // 1: airlock.v1.Request.files:type_name -> airlock.v1.Request.FilesEntry
+	23, // 0: airlock.v1.Request.env:type_name -> airlock.v1.Request.EnvEntry
+	24, // 1: airlock.v1.Request.files:type_name -> airlock.v1.Request.FilesEntry
 	2,  // 2: airlock.v1.Result.error:type_name -> airlock.v1.Error
 	3,  // 3: airlock.v1.Result.verdict:type_name -> airlock.v1.Verdict
 	4,  // 4: airlock.v1.Result.impact:type_name -> airlock.v1.Impact
 	5,  // 5: airlock.v1.Result.findings:type_name -> airlock.v1.Finding
 	6,  // 6: airlock.v1.Result.approval:type_name -> airlock.v1.Approval
-	8,  // 7: airlock.v1.Result.usage:type_name -> airlock.v1.Usage
-	9,  // 8: airlock.v1.Result.timings:type_name -> airlock.v1.Timings
-	20, // 9: airlock.v1.Result.submitted_at:type_name -> google.protobuf.Timestamp
-	20, // 10: airlock.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
-	7,  // 11: airlock.v1.Approval.requests:type_name -> airlock.v1.NetworkRequest
-	7,  // 12: airlock.v1.Approval.opened:type_name -> airlock.v1.NetworkRequest
-	20, // 13: airlock.v1.Activity.time:type_name -> google.protobuf.Timestamp
-	2,  // 14: airlock.v1.NetImpact.error:type_name -> airlock.v1.Error
-	4,  // 15: airlock.v1.NetImpact.impact:type_name -> airlock.v1.Impact
-	2,  // 16: airlock.v1.Chunk.error:type_name -> airlock.v1.Error
-	2,  // 17: airlock.v1.ChangeList.error:type_name -> airlock.v1.Error
-	10, // 18: airlock.v1.ChangeList.changes:type_name -> airlock.v1.Change
-	2,  // 19: airlock.v1.ActivityList.error:type_name -> airlock.v1.Error
-	11, // 20: airlock.v1.ActivityList.activity:type_name -> airlock.v1.Activity
-	2,  // 21: airlock.v1.JobList.error:type_name -> airlock.v1.Error
-	1,  // 22: airlock.v1.JobList.jobs:type_name -> airlock.v1.Result
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	10, // 7: airlock.v1.Result.usage:type_name -> airlock.v1.Usage
+	11, // 8: airlock.v1.Result.timings:type_name -> airlock.v1.Timings
+	25, // 9: airlock.v1.Result.submitted_at:type_name -> google.protobuf.Timestamp
+	25, // 10: airlock.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	9,  // 11: airlock.v1.Approval.requests:type_name -> airlock.v1.NetworkRequest
+	9,  // 12: airlock.v1.Approval.opened:type_name -> airlock.v1.NetworkRequest
+	7,  // 13: airlock.v1.Approval.effects:type_name -> airlock.v1.Effect
+	9,  // 14: airlock.v1.Effect.request:type_name -> airlock.v1.NetworkRequest
+	7,  // 15: airlock.v1.Grant.effect:type_name -> airlock.v1.Effect
+	25, // 16: airlock.v1.Grant.created_at:type_name -> google.protobuf.Timestamp
+	25, // 17: airlock.v1.Grant.expires_at:type_name -> google.protobuf.Timestamp
+	25, // 18: airlock.v1.Activity.time:type_name -> google.protobuf.Timestamp
+	15, // 19: airlock.v1.JobRequest.search:type_name -> airlock.v1.Search
+	25, // 20: airlock.v1.Search.since:type_name -> google.protobuf.Timestamp
+	25, // 21: airlock.v1.Search.until:type_name -> google.protobuf.Timestamp
+	2,  // 22: airlock.v1.Rewind.error:type_name -> airlock.v1.Error
+	4,  // 23: airlock.v1.Rewind.impact:type_name -> airlock.v1.Impact
+	12, // 24: airlock.v1.Rewind.changes:type_name -> airlock.v1.Change
+	2,  // 25: airlock.v1.GrantList.error:type_name -> airlock.v1.Error
+	8,  // 26: airlock.v1.GrantList.grants:type_name -> airlock.v1.Grant
+	2,  // 27: airlock.v1.NetImpact.error:type_name -> airlock.v1.Error
+	4,  // 28: airlock.v1.NetImpact.impact:type_name -> airlock.v1.Impact
+	2,  // 29: airlock.v1.Chunk.error:type_name -> airlock.v1.Error
+	2,  // 30: airlock.v1.ChangeList.error:type_name -> airlock.v1.Error
+	12, // 31: airlock.v1.ChangeList.changes:type_name -> airlock.v1.Change
+	2,  // 32: airlock.v1.ActivityList.error:type_name -> airlock.v1.Error
+	13, // 33: airlock.v1.ActivityList.activity:type_name -> airlock.v1.Activity
+	2,  // 34: airlock.v1.JobList.error:type_name -> airlock.v1.Error
+	1,  // 35: airlock.v1.JobList.jobs:type_name -> airlock.v1.Result
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_proto_airlock_v1_airlock_proto_init() }
@@ -2342,19 +2997,23 @@ func file_proto_airlock_v1_airlock_proto_init() {
 	file_proto_airlock_v1_airlock_proto_msgTypes[1].OneofWrappers = []any{}
 	file_proto_airlock_v1_airlock_proto_msgTypes[2].OneofWrappers = []any{}
 	file_proto_airlock_v1_airlock_proto_msgTypes[6].OneofWrappers = []any{}
-	file_proto_airlock_v1_airlock_proto_msgTypes[11].OneofWrappers = []any{}
+	file_proto_airlock_v1_airlock_proto_msgTypes[7].OneofWrappers = []any{}
+	file_proto_airlock_v1_airlock_proto_msgTypes[8].OneofWrappers = []any{}
 	file_proto_airlock_v1_airlock_proto_msgTypes[13].OneofWrappers = []any{}
-	file_proto_airlock_v1_airlock_proto_msgTypes[14].OneofWrappers = []any{}
-	file_proto_airlock_v1_airlock_proto_msgTypes[15].OneofWrappers = []any{}
 	file_proto_airlock_v1_airlock_proto_msgTypes[16].OneofWrappers = []any{}
 	file_proto_airlock_v1_airlock_proto_msgTypes[17].OneofWrappers = []any{}
+	file_proto_airlock_v1_airlock_proto_msgTypes[18].OneofWrappers = []any{}
+	file_proto_airlock_v1_airlock_proto_msgTypes[19].OneofWrappers = []any{}
+	file_proto_airlock_v1_airlock_proto_msgTypes[20].OneofWrappers = []any{}
+	file_proto_airlock_v1_airlock_proto_msgTypes[21].OneofWrappers = []any{}
+	file_proto_airlock_v1_airlock_proto_msgTypes[22].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_proto_airlock_v1_airlock_proto_rawDesc), len(file_proto_airlock_v1_airlock_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
