@@ -72,9 +72,7 @@ func (w *worker) execute(r *run, p plan, spend allowance) (execution, error) {
 	if err == nil {
 		e.exitCode = new(int32(e.ExitCode))
 	}
-	if e.Lane != "" && e.Lane != p.lane() {
-		e.gvisorReason = "another file system is mounted within the workspace"
-	}
+	e.gvisorReason = e.LaneReason
 	e.asks, e.usage = proxy.Asks(), e.meter.usage(e.Usage)
 	switch {
 	case e.written.overflow && err == nil:

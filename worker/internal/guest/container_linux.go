@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strconv"
 	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -86,6 +87,11 @@ func (c *container) enter() error {
 		return fmt.Errorf("enter the job's root: %w", err)
 	}
 	unix.Umask(0o022)
+	if c.layout.OtherGroups {
+		if err := joinGroup(nobody); err != nil {
+			return fmt.Errorf("join the user's other groups: %w", err)
+		}
+	}
 	if err := dropRights(c.layout.FileRights); err != nil {
 		return fmt.Errorf("give up capabilities: %w", err)
 	}
@@ -117,6 +123,22 @@ func (c *container) startInit() error {
 	readSome(ready.r, make([]byte, 1))
 	if number, err := p.failure(); err != nil {
 		return fmt.Errorf("start the job's init: system call %d: %w", number, err)
+	}
+	return nil
+}
+
+// joinGroup affects the calling thread alone, unlike unix.Setgroups.
+func joinGroup(gid uint32) error {
+	had, err := unix.Getgroups()
+	if err != nil {
+		return err
+	}
+	groups := []uint32{gid}
+	for _, g := range had {
+		groups = append(groups, uint32(g))
+	}
+	if _, _, errno := unix.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(groups)), uintptr(unsafe.Pointer(&groups[0])), 0); errno != 0 {
+		return errno
 	}
 	return nil
 }

@@ -145,6 +145,7 @@ func (g *guest) setUp() error {
 			err = errors.Join(err, unix.Chown(cover, nobody, nobody))
 		}
 	} else {
+		err = errors.Join(err, furnishDevices("/dev"))
 		// These are the host's own nodes, and a job of a root worker owns them.
 		for _, name := range []string{"", "pts", "null", "zero", "full", "random", "urandom", "tty"} {
 			err = errors.Join(err, makeReadOnly("/dev/"+name))

@@ -14,6 +14,8 @@ import (
 
 const noSpecials = unix.MS_NOSUID | unix.MS_NODEV
 
+var ownUID, ownGID = unix.Geteuid(), unix.Getegid()
+
 // upperDir is where an overlay's writes go.
 type upperDir struct {
 	mount int // its index in the layout
@@ -180,16 +182,22 @@ func (c *container) mountDevices(target string) error {
 	if err := mount("tmpfs", target, "tmpfs", unix.MS_NOSUID, "mode=755"); err != nil {
 		return err
 	}
-	err := errors.Join(unix.Mkdir(target+"/shm", 0o755), unix.Mkdir(target+"/pts", 0o755),
-		mount("devpts", target+"/pts", "devpts", unix.MS_NOSUID, "newinstance,ptmxmode=0666"))
+	err := furnishDevices(target)
 	for name, n := range map[string][2]uint32{"null": {1, 3}, "zero": {1, 5}, "full": {1, 7}, "random": {1, 8}, "urandom": {1, 9}, "tty": {5, 0}} {
 		err = errors.Join(err, unix.Mknod(target+"/"+name, unix.S_IFCHR|0o666, int(unix.Mkdev(n[0], n[1]))))
 	}
+	return errors.Join(err, mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOSUID, ""))
+}
+
+// furnishDevices makes all of a /dev but its nodes.
+func furnishDevices(target string) error {
+	err := errors.Join(unix.Mkdir(target+"/shm", 0o755), unix.Mkdir(target+"/pts", 0o755),
+		mount("devpts", target+"/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=620"))
 	const fd = "/proc/self/fd"
 	for name, to := range map[string]string{"fd": fd, "stdin": fd + "/0", "stdout": fd + "/1", "stderr": fd + "/2", "ptmx": "pts/ptmx"} {
 		err = errors.Join(err, unix.Symlink(to, target+"/"+name))
 	}
-	return errors.Join(err, mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOSUID, ""))
+	return err
 }
 
 // plant makes a mount's entries, and the directories that lead to them, in dir.
@@ -253,7 +261,7 @@ func copyAttributes(at string, m wire.Mount, rel string) (uint32, error) {
 		if rel == "." && m.Source == "" {
 			break
 		}
-		if st.Uid != 0 || st.Gid != 0 {
+		if int(st.Uid) != ownUID || int(st.Gid) != ownGID {
 			_ = unix.Chown(at, int(st.Uid), int(st.Gid)) // an unprivileged sandbox has one user only
 		}
 		mode := st.Mode & 0o7777

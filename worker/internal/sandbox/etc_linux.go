@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/user"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -63,25 +62,16 @@ func (c *etcCache) get(home string) (string, error) {
 	return dir, nil
 }
 
-// userName is what the job's user is called: the same as the worker's.
-var userName = sync.OnceValue(func() string {
-	if u, err := user.Current(); err == nil && u.Username != "" {
-		return u.Username
-	}
-	return "airlock"
-})
-
 func writeEtc(dir, home string) error {
 	gitconfig := "[safe]\n\tdirectory = *\n[user]\n\tname = Airlock agent\n\temail = agent@airlock.invalid\n"
 	if os.Geteuid() != 0 {
-		// The index records another owner than the job sees, which would make git read every file again.
+		// The index may record another group or inode than the job sees, which would make git read every file again.
 		gitconfig += "[core]\n\tcheckStat = minimal\n"
 	}
 	gitconfig += "[include]\n\tpath = " + GitSettings + "\n"
-	home = strings.NewReplacer(":", "_", "\n", "_").Replace(home)
 	for name, text := range map[string]string{
-		"passwd":        userName() + ":x:0:0::" + home + ":/bin/bash\nnobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
-		"group":         userName() + ":x:0:\nnogroup:x:65534:\n",
+		"passwd":        me().passwd(home),
+		"group":         me().group(),
 		"hosts":         "127.0.0.1 localhost " + hostname + "\n::1 localhost ip6-localhost\n",
 		"hostname":      hostname + "\n",
 		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",

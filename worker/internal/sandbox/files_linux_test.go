@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"slices"
@@ -27,7 +28,7 @@ func TestJobsShareNothing(t *testing.T) {
 		if r.Cold {
 			t.Error("the second job had another sandbox, so this shows nothing")
 		}
-		w.prints(`grep -E '^Cap(Inh|Prm|Eff|Bnd)' /proc/self/status | cut -f2 | uniq; hostname; id -u`, "0000000000000000\nairlock\n0\n")
+		w.prints(`grep -E '^Cap(Inh|Prm|Eff|Bnd)' /proc/self/status | cut -f2 | uniq; hostname; id -u`, fmt.Sprintf("0000000000000000\nairlock\n%d\n", os.Geteuid()))
 		w.fails("cat /proc/1/environ", "cat /proc/1/maps", "ls /proc/1/root/", "ls /airlock", "cat /etc/shadow", "ls "+w.dir+"/airlock")
 		w.prints("kill -KILL 1; kill -STOP 1; sleep 0.05; echo alive", "alive\n")
 		if w.spec.Lane == airlockv1.LaneNamespace {

@@ -7,11 +7,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"github.com/airlock/airlock/worker/internal/wire"
 )
@@ -55,7 +57,7 @@ func (b *box) bwrapCommand() (*exec.Cmd, error) {
 		}
 		attr.Cloneflags = syscall.CLONE_NEWUSER
 	} else {
-		args = append(args, "--unshare-user", "--uid", "0", "--gid", "0")
+		args = append(args, "--unshare-user")
 	}
 	for _, c := range guestCapabilities {
 		args = append(args, "--cap-add", c)
@@ -63,8 +65,12 @@ func (b *box) bwrapCommand() (*exec.Cmd, error) {
 	for _, bind := range b.binds() {
 		args = append(args, "--ro-bind", bind[0], bind[1])
 	}
-	args = append(args, "--bind", b.dir+"/scratch", wire.ScratchDir, "--dir", wire.WorkDir, "--proc", "/proc", "--dev", "/dev",
-		"--chdir", "/", wire.GuestPath)
+	// With --dev, bubblewrap would put an ordinary user in a second user namespace, which has no rights over the first's mounts.
+	args = append(args, "--tmpfs", "/dev")
+	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+		args = append(args, "--dev-bind", "/dev/"+name, "/dev/"+name)
+	}
+	args = append(args, "--bind", b.dir+"/scratch", wire.ScratchDir, "--dir", wire.WorkDir, "--proc", "/proc", "--chdir", "/", wire.GuestPath)
 	cmd := exec.Command(b.manager.config.Bwrap, args...)
 	cmd.SysProcAttr = attr
 	return cmd, nil
@@ -99,14 +105,18 @@ func (b *box) runscCommand(traceFlags []string) (*exec.Cmd, error) {
 		size = min(size, b.spec.Disk) + diskSlack
 	}
 	scratch := []string{"rw", "size=" + strconv.FormatInt(size, 10)}
+	capabilities := append(slices.Clip(guestCapabilities), "CAP_SETGID")
 	spec := specs.Spec{
 		Version:  specs.Version,
 		Hostname: hostname,
 		Root:     &specs.Root{Path: "rootfs", Readonly: true},
 		Process: &specs.Process{
 			Args: []string{wire.GuestPath}, Cwd: "/",
-			Capabilities: &specs.LinuxCapabilities{Bounding: guestCapabilities, Effective: guestCapabilities, Permitted: guestCapabilities},
-			Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: 65536, Hard: 65536}},
+			User: specs.User{UID: me().uid, GID: me().gid, AdditionalGids: me().groups},
+			Capabilities: &specs.LinuxCapabilities{
+				Bounding: capabilities, Effective: capabilities, Permitted: capabilities, Inheritable: capabilities, Ambient: capabilities,
+			},
+			Rlimits: []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: 65536, Hard: 65536}},
 		},
 		Mounts: []specs.Mount{
 			{Destination: "/proc", Type: "proc", Source: "proc"},
@@ -147,8 +157,23 @@ func (b *box) runscCommand(traceFlags []string) (*exec.Cmd, error) {
 		args = append(args, "--rootless")
 	}
 	cmd := exec.Command(b.manager.config.Runsc, append(args, "run", "--bundle", b.dir, b.id)...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{}
+	cmd.SysProcAttr = keepIDs()
 	return cmd, nil
+}
+
+// keepIDs starts an ordinary user's runsc in a user namespace that keeps the user's ids.
+// Left to make its own, runsc would show the user's files as root's.
+func keepIDs() *syscall.SysProcAttr {
+	uid, gid := os.Geteuid(), os.Getegid()
+	if uid == 0 {
+		return &syscall.SysProcAttr{}
+	}
+	return &syscall.SysProcAttr{
+		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
+		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT, unix.CAP_SETUID, unix.CAP_SETGID},
+	}
 }
 
 // removeControlSocket removes the socket that a killed runsc leaves outside its

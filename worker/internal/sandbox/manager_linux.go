@@ -174,11 +174,7 @@ func (m *Manager) plan(w *setup) (*plan, error) {
 			return nil, fmt.Errorf("%w: make the agent's state directory: %w", ErrUnavailable, err)
 		}
 	}
-	plan, err := makePlan(host{m.config.Dir, etc, m.mounts.get()}, &w.spec, w.deltas, w.private)
-	if err == nil && os.Geteuid() == 0 && slices.ContainsFunc(plan.writable, m.owners.foreign) {
-		plan.layout.FileRights = true
-	}
-	return plan, err
+	return makePlan(host{m.config.Dir, etc, m.mounts.get(), m.owners.foreign}, &w.spec, w.deltas, w.private)
 }
 
 func (b *box) serves(w *setup, plan *plan) bool {

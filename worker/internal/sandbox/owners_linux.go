@@ -3,13 +3,13 @@ package sandbox
 import (
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 )
 
-// owners tells a root worker whether a writable tree holds another user's files.
-// Only then does a job keep the capabilities that root needs to change them.
+// owners tells whether a writable tree holds files of another user or group: see planner.admitForeign.
 //
 // A small tree is read for each job. A large one is read once, and then again
 // in the background, so that a job's cost does not grow with its workspace.
@@ -19,8 +19,9 @@ type owners struct {
 }
 
 type ownerScan struct {
-	first   chan struct{} // closed after the first reading
+	done    chan struct{} // closed after the latest reading
 	foreign bool
+	took    time.Duration
 	again   time.Time // zero while it is being read
 }
 
@@ -28,6 +29,8 @@ const (
 	smallTree = 64
 	// firstScanWait bounds what the first job in a huge tree waits for the answer.
 	firstScanWait = time.Second
+	// quickScan is how long a reading may have taken for a job to wait for the next.
+	quickScan     = 5 * time.Millisecond
 	maxOwnerScans = 1024
 )
 
@@ -48,20 +51,18 @@ func (o *owners) foreign(root string) bool {
 		if len(o.large) >= maxOwnerScans || o.large == nil {
 			o.large = map[string]*ownerScan{}
 		}
-		scan = &ownerScan{first: make(chan struct{})}
+		scan = &ownerScan{done: make(chan struct{})}
 		o.large[root] = scan
-		go func() {
-			o.read(root, scan)
-			close(scan.first)
-		}()
+		go o.read(root, scan)
 	} else if !scan.again.IsZero() && time.Now().After(scan.again) {
-		scan.again = time.Time{}
+		scan.again, scan.done = time.Time{}, make(chan struct{})
 		go o.read(root, scan)
 	}
+	done, wait := scan.done, limit == smallTree || scan.took > 0 && scan.took < quickScan
 	o.mu.Unlock()
-	if limit == smallTree {
+	if wait {
 		select {
-		case <-scan.first:
+		case <-done:
 		case <-time.After(firstScanWait):
 		}
 	}
@@ -75,7 +76,22 @@ func (o *owners) read(root string, scan *ownerScan) {
 	foreign, _ := findForeign(root, 1_000_000)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	scan.foreign, scan.again = foreign, began.Add(100*time.Since(began)) // a hundredth of a core at most
+	scan.foreign, scan.took = foreign, time.Since(began)
+	scan.again = began.Add(100 * scan.took) // a hundredth of a core at most
+	close(scan.done)
+}
+
+// admitForeign lets the job change files of other users and groups, as far as the worker's user can.
+func (p *planner) admitForeign() {
+	switch {
+	case !slices.ContainsFunc(p.writable, p.foreign):
+	case me().uid == 0:
+		p.layout.FileRights = true
+	default:
+		// An ordinary user's namespace maps one user and one group, and Linux copies up no file of any other.
+		p.moveToGVisor("the workspace has files of another user or group")
+		p.layout.OtherGroups = slices.ContainsFunc(me().groups, func(g uint32) bool { return g != me().gid })
+	}
 }
 
 // findForeign looks at no more than limit entries, and says whether those were all.
@@ -85,7 +101,7 @@ func findForeign(root string, limit int) (foreign, whole bool) {
 		if err != nil {
 			return nil
 		}
-		if info, err := entry.Info(); err == nil && info.Sys().(*syscall.Stat_t).Uid != 0 {
+		if info, err := entry.Info(); err == nil && !me().owns(info.Sys().(*syscall.Stat_t)) {
 			foreign = true
 		}
 		if limit--; foreign || limit == 0 {

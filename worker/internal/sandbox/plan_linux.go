@@ -20,6 +20,8 @@ import (
 // plan is how a Spec and a job's deltas are shown, given the host's paths as they are now.
 type plan struct {
 	lane lane.Lane
+	// laneReason says why lane is not the Spec's.
+	laneReason string
 	// sources are bound when a sandbox starts. Other sources need another sandbox.
 	sources []source
 	// layout and stamp, the paths that mounting it looks up, decide whether a prepared container will do.
@@ -46,6 +48,8 @@ type host struct {
 	dir    string            // the manager's own, resolved
 	etc    string            // the minimal /etc
 	mounts map[string]string // file system types by mount point
+	// foreign reports whether a tree has files that are not of the worker's own user and group.
+	foreign func(root string) bool
 }
 
 // node is a mount that is being planned.
@@ -103,6 +107,7 @@ func makePlan(h host, spec *Spec, deltas, private map[string]string) (*plan, err
 	if err := p.addWritable(deltas); err != nil {
 		return nil, err
 	}
+	p.admitForeign()
 	readable := p.addReadable()
 	if err := p.addPrivate(private, deltas, readable); err != nil {
 		return nil, err
@@ -183,7 +188,7 @@ func (p *planner) addWritable(deltas map[string]string) error {
 		if p.seen.at(n.Path).exists() {
 			n.hostSource, n.Source = n.Path, p.source(n.Path)
 			if p.holdsMounts(n.Path) {
-				p.lane = lane.GVisor
+				p.moveToGVisor("another file system is mounted within the workspace")
 			}
 		}
 		if err := p.setDelta(n, deltas[n.name]); err != nil {
@@ -192,6 +197,12 @@ func (p *planner) addWritable(deltas map[string]string) error {
 		p.nodes = append(p.nodes, n)
 	}
 	return nil
+}
+
+func (p *planner) moveToGVisor(reason string) {
+	if p.lane != lane.GVisor {
+		p.lane, p.laneReason = lane.GVisor, reason
+	}
 }
 
 func (p *planner) setDelta(n *node, dir string) error {

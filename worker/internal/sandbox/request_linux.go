@@ -85,9 +85,10 @@ func Environment(home string) []string {
 func environment(home string, given []string) ([]string, error) {
 	values := map[string]string{
 		"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-		"HOME": home, "USER": userName(), "LOGNAME": userName(), "SHELL": bashPath,
-		// As user 0 tar would restore owners, which the job has no right to.
-		"TAR_OPTIONS": "--no-same-owner",
+		"HOME": home, "USER": me().name, "LOGNAME": me().name, "SHELL": bashPath,
+	}
+	if me().uid == 0 {
+		values["TAR_OPTIONS"] = "--no-same-owner" // root's tar would restore owners, which the job has no right to
 	}
 	for _, pair := range given {
 		name, value, ok := strings.Cut(pair, "=")

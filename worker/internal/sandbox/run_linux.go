@@ -127,7 +127,7 @@ type run struct {
 }
 
 func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
-	r.outcome = Outcome{Lane: r.lane, ExitCode: exitKilled, Unenforced: r.manager.cgroups.Unenforced()}
+	r.outcome = Outcome{Lane: r.lane, LaneReason: r.plan.laneReason, ExitCode: exitKilled, Unenforced: r.manager.cgroups.Unenforced()}
 	links := r.tunnel.startJob(r.job, request)
 	defer links.end()
 	leave := r.awaitSlot(ctx)

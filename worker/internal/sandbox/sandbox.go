@@ -13,8 +13,7 @@
 //     its upper directory: the caller must refuse a change set that touches or
 //     covers a denied path.
 //
-// A job is user 0 inside. For an unprivileged worker that stands for the
-// worker's own user, in upper directories too.
+// A job has the worker's user and groups.
 //
 // Lock order: Manager.mu is never held while talking to a sandbox.
 package sandbox
@@ -169,9 +168,9 @@ type Usage struct {
 
 // Outcome is how a job ended.
 type Outcome struct {
-	// Lane is the Spec's, or gVisor where overlayfs cannot show the Spec's
-	// paths: a writable path with another file system mounted beneath it.
-	Lane lane.Lane
+	// Lane is the Spec's, or gVisor where overlayfs cannot show the Spec's paths. LaneReason then says why.
+	Lane       lane.Lane
+	LaneReason string
 	// ExitCode is 128+N after signal N.
 	ExitCode int
 	// Limit names the limit that ended the job, if one did.

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -22,13 +23,28 @@ const otherUser = 54321
 func TestOtherUsers(t *testing.T) {
 	if os.Geteuid() != 0 {
 		bothLanes(t, func(t *testing.T, w *world) {
-			w.prints("whoami; stat -c %U a.txt; mkdir -m 0 /tmp/locked", userName()+"\n"+userName()+"\n")
+			w.prints("whoami; stat -c %U a.txt; mkdir -m 0 /tmp/locked", me().name+"\n"+me().name+"\n")
+			ids := fmt.Sprintf("%d:%d\n", os.Geteuid(), os.Getegid())
+			w.prints("echo $(id -u):$(id -g); cp -p /usr/bin/true t; stat -c %u:%g t a.txt . ~", strings.Repeat(ids, 5))
+			w.prints("grep -E '^Cap(Inh|Prm|Eff|Bnd|Amb)' /proc/self/status | grep -cv '0000000000000000$' || true", "0\n")
+			filesOfAnotherGroup(w)
 		})
 		return
 	}
 	t.Run("ordinary", asOrdinaryUser)
 	t.Run("owners", func(t *testing.T) { bothLanes(t, filesOfOtherOwners) })
 	t.Run("mounts", mountsBeneathListedPaths)
+}
+
+func filesOfAnotherGroup(w *world) {
+	for _, group := range me().groups {
+		w.must(errors.Join(os.Chown(w.ws+"/d", -1, int(group)), os.Chown(w.ws+"/d/old", -1, int(group))))
+		r, err := w.try(w.t.Context(), Job{Script: "echo x >>d/old && echo y >d/new"})
+		if w.must(err); r.ExitCode != 0 {
+			w.t.Errorf("in group %d: %s", group, r.stderr)
+		}
+		w.changed(r, w.ws, "d/", "d/new", "d/old")
+	}
 }
 
 func asOrdinaryUser(t *testing.T) {
@@ -50,7 +66,7 @@ func asOrdinaryUser(t *testing.T) {
 	cmd := exec.CommandContext(t.Context(), dir+"/test", "-test.timeout=8m",
 		"-test.run=^Test(OtherUsers|JobsShareNothing|ReadWriteAndDeny|DeltasAndPrivateMounts|HostSockets|Limits|Activity|KilledWorker)")
 	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "TMPDIR=" + dir, programsVariable + "=" + dir}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: otherUser, Gid: otherUser}}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: otherUser, Gid: otherUser, Groups: []uint32{otherUser, otherUser + 1}}}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, out)
 	}

@@ -12,7 +12,7 @@
 package wire
 
 // Version changes with any change to this package. The host and the guest must agree on it.
-const Version = 2
+const Version = 3
 
 // Paths in the guest's own view, which no job sees.
 const (
@@ -78,6 +78,8 @@ type Layout struct {
 	Mounts []Mount
 	// FileRights leaves the job root's rights over other users' files.
 	FileRights bool
+	// OtherGroups adds the group as which a sandbox sees all but the user's first. Only gVisor can.
+	OtherGroups bool
 }
 
 // MountKind says what a Mount shows.
