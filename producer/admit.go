@@ -185,6 +185,7 @@ func (p *producer) place(j *record.Job) *pb.Error {
 func claimOf(j *record.Job) (registry.Claim, error) {
 	asked := proto.CloneOf(j.Request)
 	asked.Wait, asked.Reason, asked.Priority, asked.Turn = "", "", "", ""
+	asked.CallerEnv, asked.Umask, asked.MergeOutput = nil, "", false // a retry may come from another shell
 	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(asked)
 	return registry.Claim{Job: j.ID(), Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
 }

@@ -77,6 +77,7 @@ var (
 	variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	// nameStart ends at a name's first wrong character: in NAME=value, the rest is the value.
 	nameStart   = regexp.MustCompile(`(?s)^(\w*\W).+`)
+	umask       = regexp.MustCompile(`^(0?[0-7]{3})?$`)
 	sessionName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:@-]*$`)
 )
 
@@ -108,7 +109,7 @@ func checkProgram(q *pb.Request) *pb.Error {
 		return invalid("language goes only with code")
 	case q.Stdin != "" && len(q.StdinBase64) > 0:
 		return invalid("the request has both stdin and stdin_base64; send one")
-	case len(q.Argv)+len(q.Env)+len(q.Files) > maxEntries:
+	case len(q.Argv)+len(q.Env)+len(q.CallerEnv)+len(q.Files) > maxEntries:
 		return protocol.Refusal(pb.CodeTooLarge, "argv, env and files have more than %d entries together", maxEntries)
 	}
 	return nil
@@ -131,6 +132,7 @@ func checkTexts(q *pb.Request) (refusal *pb.Error) {
 	check("code", maxRequest, q.Code)
 	check("argv", maxArgument, q.Argv...)
 	check("env", maxArgument, slices.Collect(maps.Values(q.Env))...)
+	check("caller_env", maxArgument, slices.Collect(maps.Values(q.CallerEnv))...)
 	check("a name in files", maxShort, slices.Collect(maps.Keys(q.Files))...)
 	check("reason", maxShort, q.Reason)
 	check("workspace", maxShort, q.Workspace, q.DefaultWorkspace)
@@ -142,7 +144,7 @@ func checkTexts(q *pb.Request) (refusal *pb.Error) {
 }
 
 func checkOptions(q *pb.Request) *pb.Error {
-	for name := range q.Env {
+	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(q.Env)), maps.Keys(q.CallerEnv)) {
 		if len(name) > maxKey || !variableName.MatchString(name) {
 			return invalid("%.80q in env is not a variable's name", nameStart.ReplaceAllString(name, "$1…"))
 		}
@@ -167,6 +169,8 @@ func checkOptions(q *pb.Request) *pb.Error {
 		return invalid("priority is %.40q; use high, normal or low", q.Priority)
 	case q.Session != "" && !sessionName.MatchString(q.Session):
 		return invalid("session is %q; use letters, digits and _ . : @ -, starting with a letter or digit", q.Session)
+	case !umask.MatchString(q.Umask):
+		return invalid("umask is %.40q; use three octal digits, such as 022", q.Umask)
 	case q.Session == "" && q.ShellStateOnly:
 		return invalid("shell_state_only needs a session")
 	}

@@ -51,6 +51,7 @@ const (
 	VerbChanges  Verb = "changes"
 	VerbActivity Verb = "activity"
 	VerbFetch    Verb = "fetch"
+	VerbEnv      Verb = "env"
 	VerbPending  Verb = "pending"
 	VerbCancel   Verb = "cancel"
 	VerbApprove  Verb = "approve"

@@ -63,6 +63,12 @@ type Request struct {
 	// The workspace to use if the request, its session and the policy name none,
 	// and the policy permits this one. The CLI sends its current directory.
 	DefaultWorkspace string `protobuf:"bytes,20,opt,name=default_workspace,json=defaultWorkspace,proto3" json:"default_workspace,omitempty"`
+	// Variables that the command inherits from its caller. The session's exports and `env` win over them.
+	CallerEnv map[string]string `protobuf:"bytes,70,rep,name=caller_env,json=callerEnv,proto3" json:"caller_env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// In octal. The default is 022.
+	Umask string `protobuf:"bytes,71,opt,name=umask,proto3" json:"umask,omitempty"`
+	// Standard error goes to standard output, so that the two keep their order.
+	MergeOutput bool `protobuf:"varint,72,opt,name=merge_output,json=mergeOutput,proto3" json:"merge_output,omitempty"`
 	// The id of the agent's prompt or turn, by which people find the jobs that it led to.
 	Turn          string `protobuf:"bytes,60,opt,name=turn,proto3" json:"turn,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -237,6 +243,27 @@ func (x *Request) GetDefaultWorkspace() string {
 		return x.DefaultWorkspace
 	}
 	return ""
+}
+
+func (x *Request) GetCallerEnv() map[string]string {
+	if x != nil {
+		return x.CallerEnv
+	}
+	return nil
+}
+
+func (x *Request) GetUmask() string {
+	if x != nil {
+		return x.Umask
+	}
+	return ""
+}
+
+func (x *Request) GetMergeOutput() bool {
+	if x != nil {
+		return x.MergeOutput
+	}
+	return false
 }
 
 func (x *Request) GetTurn() string {
@@ -2276,6 +2303,59 @@ func (x *GrantList) GetTotal() int64 {
 	return 0
 }
 
+// VariableList is sandbox.env of the user's own policy.
+type VariableList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Error         *Error                 `protobuf:"bytes,1,opt,name=error,proto3,oneof" json:"error,omitempty"`
+	Names         []string               `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VariableList) Reset() {
+	*x = VariableList{}
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VariableList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VariableList) ProtoMessage() {}
+
+func (x *VariableList) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VariableList.ProtoReflect.Descriptor instead.
+func (*VariableList) Descriptor() ([]byte, []int) {
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *VariableList) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *VariableList) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
 // NetImpact is what several jobs do together.
 type NetImpact struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2287,7 +2367,7 @@ type NetImpact struct {
 
 func (x *NetImpact) Reset() {
 	*x = NetImpact{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[18]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2299,7 +2379,7 @@ func (x *NetImpact) String() string {
 func (*NetImpact) ProtoMessage() {}
 
 func (x *NetImpact) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[18]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2312,7 +2392,7 @@ func (x *NetImpact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetImpact.ProtoReflect.Descriptor instead.
 func (*NetImpact) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{18}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *NetImpact) GetError() *Error {
@@ -2345,7 +2425,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[19]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2357,7 +2437,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[19]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2370,7 +2450,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{19}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Chunk) GetError() *Error {
@@ -2420,7 +2500,7 @@ type ChangeList struct {
 
 func (x *ChangeList) Reset() {
 	*x = ChangeList{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[20]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2432,7 +2512,7 @@ func (x *ChangeList) String() string {
 func (*ChangeList) ProtoMessage() {}
 
 func (x *ChangeList) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[20]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2445,7 +2525,7 @@ func (x *ChangeList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeList.ProtoReflect.Descriptor instead.
 func (*ChangeList) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{20}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ChangeList) GetError() *Error {
@@ -2480,7 +2560,7 @@ type ActivityList struct {
 
 func (x *ActivityList) Reset() {
 	*x = ActivityList{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[21]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2492,7 +2572,7 @@ func (x *ActivityList) String() string {
 func (*ActivityList) ProtoMessage() {}
 
 func (x *ActivityList) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[21]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2505,7 +2585,7 @@ func (x *ActivityList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActivityList.ProtoReflect.Descriptor instead.
 func (*ActivityList) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{21}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ActivityList) GetError() *Error {
@@ -2536,7 +2616,7 @@ type JobList struct {
 
 func (x *JobList) Reset() {
 	*x = JobList{}
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[22]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2548,7 +2628,7 @@ func (x *JobList) String() string {
 func (*JobList) ProtoMessage() {}
 
 func (x *JobList) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[22]
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2561,7 +2641,7 @@ func (x *JobList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobList.ProtoReflect.Descriptor instead.
 func (*JobList) Descriptor() ([]byte, []int) {
-	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{22}
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *JobList) GetError() *Error {
@@ -2597,7 +2677,7 @@ var File_proto_airlock_v1_airlock_proto protoreflect.FileDescriptor
 const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"\x1eproto/airlock/v1/airlock.proto\x12\n" +
-	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf1\x05\n" +
+	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xab\a\n" +
 	"\aRequest\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\tR\x04argv\x12\x12\n" +
@@ -2621,13 +2701,20 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"background\x12(\n" +
 	"\x10shell_state_only\x18\x12 \x01(\bR\x0eshellStateOnly\x12!\n" +
 	"\fstdin_base64\x18\x13 \x01(\fR\vstdinBase64\x12+\n" +
-	"\x11default_workspace\x18\x14 \x01(\tR\x10defaultWorkspace\x12\x12\n" +
+	"\x11default_workspace\x18\x14 \x01(\tR\x10defaultWorkspace\x12A\n" +
+	"\n" +
+	"caller_env\x18F \x03(\v2\".airlock.v1.Request.CallerEnvEntryR\tcallerEnv\x12\x14\n" +
+	"\x05umask\x18G \x01(\tR\x05umask\x12!\n" +
+	"\fmerge_output\x18H \x01(\bR\vmergeOutput\x12\x12\n" +
 	"\x04turn\x18< \x01(\tR\x04turn\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
 	"\n" +
 	"FilesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
+	"\x0eCallerEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf5\v\n" +
 	"\x06Result\x12\x0e\n" +
@@ -2872,6 +2959,10 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12)\n" +
 	"\x06grants\x18\x02 \x03(\v2\x11.airlock.v1.GrantR\x06grants\x12\x14\n" +
 	"\x05total\x18\x03 \x01(\x03R\x05totalB\b\n" +
+	"\x06_error\"\\\n" +
+	"\fVariableList\x12,\n" +
+	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12\x14\n" +
+	"\x05names\x18\x02 \x03(\tR\x05namesB\b\n" +
 	"\x06_error\"\x7f\n" +
 	"\tNetImpact\x12,\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12/\n" +
@@ -2916,7 +3007,7 @@ func file_proto_airlock_v1_airlock_proto_rawDescGZIP() []byte {
 	return file_proto_airlock_v1_airlock_proto_rawDescData
 }
 
-var file_proto_airlock_v1_airlock_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_proto_airlock_v1_airlock_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_proto_airlock_v1_airlock_proto_goTypes = []any{
 	(*Request)(nil),               // 0: airlock.v1.Request
 	(*Result)(nil),                // 1: airlock.v1.Result
@@ -2936,57 +3027,61 @@ var file_proto_airlock_v1_airlock_proto_goTypes = []any{
 	(*Search)(nil),                // 15: airlock.v1.Search
 	(*Rewind)(nil),                // 16: airlock.v1.Rewind
 	(*GrantList)(nil),             // 17: airlock.v1.GrantList
-	(*NetImpact)(nil),             // 18: airlock.v1.NetImpact
-	(*Chunk)(nil),                 // 19: airlock.v1.Chunk
-	(*ChangeList)(nil),            // 20: airlock.v1.ChangeList
-	(*ActivityList)(nil),          // 21: airlock.v1.ActivityList
-	(*JobList)(nil),               // 22: airlock.v1.JobList
-	nil,                           // 23: airlock.v1.Request.EnvEntry
-	nil,                           // 24: airlock.v1.Request.FilesEntry
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*VariableList)(nil),          // 18: airlock.v1.VariableList
+	(*NetImpact)(nil),             // 19: airlock.v1.NetImpact
+	(*Chunk)(nil),                 // 20: airlock.v1.Chunk
+	(*ChangeList)(nil),            // 21: airlock.v1.ChangeList
+	(*ActivityList)(nil),          // 22: airlock.v1.ActivityList
+	(*JobList)(nil),               // 23: airlock.v1.JobList
+	nil,                           // 24: airlock.v1.Request.EnvEntry
+	nil,                           // 25: airlock.v1.Request.FilesEntry
+	nil,                           // 26: airlock.v1.Request.CallerEnvEntry
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
 }
 var file_proto_airlock_v1_airlock_proto_depIdxs = []int32{
-	23, // 0: airlock.v1.Request.env:type_name -> airlock.v1.Request.EnvEntry
-	24, // 1: airlock.v1.Request.files:type_name -> airlock.v1.Request.FilesEntry
-	2,  // 2: airlock.v1.Result.error:type_name -> airlock.v1.Error
-	3,  // 3: airlock.v1.Result.verdict:type_name -> airlock.v1.Verdict
-	4,  // 4: airlock.v1.Result.impact:type_name -> airlock.v1.Impact
-	5,  // 5: airlock.v1.Result.findings:type_name -> airlock.v1.Finding
-	6,  // 6: airlock.v1.Result.approval:type_name -> airlock.v1.Approval
-	10, // 7: airlock.v1.Result.usage:type_name -> airlock.v1.Usage
-	11, // 8: airlock.v1.Result.timings:type_name -> airlock.v1.Timings
-	25, // 9: airlock.v1.Result.submitted_at:type_name -> google.protobuf.Timestamp
-	25, // 10: airlock.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
-	9,  // 11: airlock.v1.Approval.requests:type_name -> airlock.v1.NetworkRequest
-	9,  // 12: airlock.v1.Approval.opened:type_name -> airlock.v1.NetworkRequest
-	7,  // 13: airlock.v1.Approval.effects:type_name -> airlock.v1.Effect
-	9,  // 14: airlock.v1.Effect.request:type_name -> airlock.v1.NetworkRequest
-	7,  // 15: airlock.v1.Grant.effect:type_name -> airlock.v1.Effect
-	25, // 16: airlock.v1.Grant.created_at:type_name -> google.protobuf.Timestamp
-	25, // 17: airlock.v1.Grant.expires_at:type_name -> google.protobuf.Timestamp
-	25, // 18: airlock.v1.Activity.time:type_name -> google.protobuf.Timestamp
-	15, // 19: airlock.v1.JobRequest.search:type_name -> airlock.v1.Search
-	25, // 20: airlock.v1.Search.since:type_name -> google.protobuf.Timestamp
-	25, // 21: airlock.v1.Search.until:type_name -> google.protobuf.Timestamp
-	2,  // 22: airlock.v1.Rewind.error:type_name -> airlock.v1.Error
-	4,  // 23: airlock.v1.Rewind.impact:type_name -> airlock.v1.Impact
-	12, // 24: airlock.v1.Rewind.changes:type_name -> airlock.v1.Change
-	2,  // 25: airlock.v1.GrantList.error:type_name -> airlock.v1.Error
-	8,  // 26: airlock.v1.GrantList.grants:type_name -> airlock.v1.Grant
-	2,  // 27: airlock.v1.NetImpact.error:type_name -> airlock.v1.Error
-	4,  // 28: airlock.v1.NetImpact.impact:type_name -> airlock.v1.Impact
-	2,  // 29: airlock.v1.Chunk.error:type_name -> airlock.v1.Error
-	2,  // 30: airlock.v1.ChangeList.error:type_name -> airlock.v1.Error
-	12, // 31: airlock.v1.ChangeList.changes:type_name -> airlock.v1.Change
-	2,  // 32: airlock.v1.ActivityList.error:type_name -> airlock.v1.Error
-	13, // 33: airlock.v1.ActivityList.activity:type_name -> airlock.v1.Activity
-	2,  // 34: airlock.v1.JobList.error:type_name -> airlock.v1.Error
-	1,  // 35: airlock.v1.JobList.jobs:type_name -> airlock.v1.Result
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	24, // 0: airlock.v1.Request.env:type_name -> airlock.v1.Request.EnvEntry
+	25, // 1: airlock.v1.Request.files:type_name -> airlock.v1.Request.FilesEntry
+	26, // 2: airlock.v1.Request.caller_env:type_name -> airlock.v1.Request.CallerEnvEntry
+	2,  // 3: airlock.v1.Result.error:type_name -> airlock.v1.Error
+	3,  // 4: airlock.v1.Result.verdict:type_name -> airlock.v1.Verdict
+	4,  // 5: airlock.v1.Result.impact:type_name -> airlock.v1.Impact
+	5,  // 6: airlock.v1.Result.findings:type_name -> airlock.v1.Finding
+	6,  // 7: airlock.v1.Result.approval:type_name -> airlock.v1.Approval
+	10, // 8: airlock.v1.Result.usage:type_name -> airlock.v1.Usage
+	11, // 9: airlock.v1.Result.timings:type_name -> airlock.v1.Timings
+	27, // 10: airlock.v1.Result.submitted_at:type_name -> google.protobuf.Timestamp
+	27, // 11: airlock.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	9,  // 12: airlock.v1.Approval.requests:type_name -> airlock.v1.NetworkRequest
+	9,  // 13: airlock.v1.Approval.opened:type_name -> airlock.v1.NetworkRequest
+	7,  // 14: airlock.v1.Approval.effects:type_name -> airlock.v1.Effect
+	9,  // 15: airlock.v1.Effect.request:type_name -> airlock.v1.NetworkRequest
+	7,  // 16: airlock.v1.Grant.effect:type_name -> airlock.v1.Effect
+	27, // 17: airlock.v1.Grant.created_at:type_name -> google.protobuf.Timestamp
+	27, // 18: airlock.v1.Grant.expires_at:type_name -> google.protobuf.Timestamp
+	27, // 19: airlock.v1.Activity.time:type_name -> google.protobuf.Timestamp
+	15, // 20: airlock.v1.JobRequest.search:type_name -> airlock.v1.Search
+	27, // 21: airlock.v1.Search.since:type_name -> google.protobuf.Timestamp
+	27, // 22: airlock.v1.Search.until:type_name -> google.protobuf.Timestamp
+	2,  // 23: airlock.v1.Rewind.error:type_name -> airlock.v1.Error
+	4,  // 24: airlock.v1.Rewind.impact:type_name -> airlock.v1.Impact
+	12, // 25: airlock.v1.Rewind.changes:type_name -> airlock.v1.Change
+	2,  // 26: airlock.v1.GrantList.error:type_name -> airlock.v1.Error
+	8,  // 27: airlock.v1.GrantList.grants:type_name -> airlock.v1.Grant
+	2,  // 28: airlock.v1.VariableList.error:type_name -> airlock.v1.Error
+	2,  // 29: airlock.v1.NetImpact.error:type_name -> airlock.v1.Error
+	4,  // 30: airlock.v1.NetImpact.impact:type_name -> airlock.v1.Impact
+	2,  // 31: airlock.v1.Chunk.error:type_name -> airlock.v1.Error
+	2,  // 32: airlock.v1.ChangeList.error:type_name -> airlock.v1.Error
+	12, // 33: airlock.v1.ChangeList.changes:type_name -> airlock.v1.Change
+	2,  // 34: airlock.v1.ActivityList.error:type_name -> airlock.v1.Error
+	13, // 35: airlock.v1.ActivityList.activity:type_name -> airlock.v1.Activity
+	2,  // 36: airlock.v1.JobList.error:type_name -> airlock.v1.Error
+	1,  // 37: airlock.v1.JobList.jobs:type_name -> airlock.v1.Result
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_proto_airlock_v1_airlock_proto_init() }
@@ -3007,13 +3102,14 @@ func file_proto_airlock_v1_airlock_proto_init() {
 	file_proto_airlock_v1_airlock_proto_msgTypes[20].OneofWrappers = []any{}
 	file_proto_airlock_v1_airlock_proto_msgTypes[21].OneofWrappers = []any{}
 	file_proto_airlock_v1_airlock_proto_msgTypes[22].OneofWrappers = []any{}
+	file_proto_airlock_v1_airlock_proto_msgTypes[23].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_proto_airlock_v1_airlock_proto_rawDesc), len(file_proto_airlock_v1_airlock_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
