@@ -43,6 +43,7 @@ type role struct {
 type connections struct {
 	shared *node.Node
 	worker *node.Link
+	health *observe.Server
 }
 
 // roles are in the order in which they stop: intake first, and the monitor
@@ -78,6 +79,9 @@ func (s *Server) join(ctx context.Context, progress io.Writer) error {
 	for _, r := range chosen {
 		if len(r.needs) == 0 {
 			continue
+		}
+		if err := runtimes.CheckHost(r.needs...); r.name == Worker && err != nil {
+			return err
 		}
 		if err := runtimes.Resolve(ctx, &s.cfg.Runtimes, progress, r.needs...); err != nil {
 			s.log.Error("a runtime is missing, so some jobs will be refused or count as dangerous", "error", err)
@@ -119,6 +123,7 @@ func (s *Server) startRoles(ctx context.Context, local nats.InProcessConnProvide
 		return err
 	}
 	s.onClose(endpoint.Close)
+	c.health = endpoint
 	stops := make([]func(), len(roles))
 	var starting errgroup.Group
 	for i, r := range roles {
@@ -151,6 +156,7 @@ func startProducer(ctx context.Context, c connections) (func(), error) {
 		return nil, err
 	case err != nil:
 		n.Log.Error("there is no model, so every command counts as dangerous", "error", err)
+		c.health.LacksModel()
 		return producer.Start(ctx, n, nil)
 	}
 	device, fallback := model.Device()

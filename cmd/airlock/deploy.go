@@ -1,10 +1,13 @@
 package main
 
 import (
+	"io"
+	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 
+	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/serverconf"
 	"github.com/airlock/airlock/internal/text"
 )
@@ -43,5 +46,30 @@ with credentials generated for this installation. The default hosts are the serv
 	flags.StringVar(&site.Redis, "redis", "valkey", "the Redis or Valkey `host`")
 	flags.StringVar(&site.ClickHouse, "clickhouse", "clickhouse", "the ClickHouse `host`")
 	flags.StringVar(&site.TLSDir, "tls-dir", "", "use TLS for NATS, with ca.pem, cert.pem and key.pem in this `directory` on each machine")
-	return parent("deploy", "Prepare an installation on several machines", generate)
+	return parent("deploy", "Prepare an installation", generate, newAppArmorCommand(a))
+}
+
+func newAppArmorCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "apparmor",
+		Short:   "Print the AppArmor profile that Ubuntu 24.04 and later need",
+		Long:    "Print a profile that opens user namespaces to this program, at its present path, and to what it starts.",
+		Example: `  airlock deploy apparmor | sudo sh -c 'cat > /etc/apparmor.d/airlock && apparmor_parser -r /etc/apparmor.d/airlock'`,
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			program, err := os.Executable()
+			if err != nil {
+				return err
+			}
+			profile, err := runtimes.AppArmorProfile(program)
+			if err != nil {
+				return err
+			}
+			if a.json {
+				return a.print(map[string]string{"profile": profile})
+			}
+			_, err = io.WriteString(a.stdout, profile)
+			return err
+		},
+	}
 }

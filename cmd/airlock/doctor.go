@@ -69,14 +69,14 @@ something that Airlock can run without.`,
 }
 
 func (a *app) diagnose(ctx context.Context) []check {
-	if err := runtimes.CheckHost(); err != nil {
+	cfg, err := config.Load(a.configFile)
+	if err != nil {
+		return []check{{"configuration", checkFail, err.Error()}}
+	}
+	if err := runtimes.CheckForStack(cfg); err != nil {
 		return []check{{"system", checkFail, err.Error()}}
 	}
 	checks := []check{{"system", checkOK, fmt.Sprintf("%s/%s, as user %d", runtime.GOOS, runtime.GOARCH, os.Geteuid())}}
-	cfg, err := config.Load(a.configFile)
-	if err != nil {
-		return append(checks, check{"configuration", checkFail, err.Error()})
-	}
 	for _, name := range runtimes.All() {
 		checks = append(checks, checkRuntime(cfg, name))
 	}

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"fmt"
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/internal/config"
@@ -19,8 +22,9 @@ func newSetupCommand(a *app) *cobra.Command {
 		Use:   "setup [RUNTIME...]",
 		Short: "Fetch and verify the runtimes",
 		Long: `Fetch what is missing of bubblewrap, Redis, ONNX Runtime, ClickHouse, gVisor and
-the guest, and replace what has changed since it was fetched. It is safe to
-interrupt and run again. 'airlock up' and 'airlock run' also fetch what is missing.`,
+the guest, and replace what has changed since it was fetched. Without names it first
+checks that this machine can run them. It is safe to interrupt and run again.
+'airlock up' and 'airlock run' also fetch what is missing.`,
 		Example: `  airlock setup
   airlock setup onnx      # enough for 'airlock classify'`,
 		ValidArgs: names,
@@ -34,6 +38,9 @@ interrupt and run again. 'airlock up' and 'airlock run' also fetch what is missi
 				return err
 			}
 			if len(args) == 0 {
+				if err := runtimes.CheckForStack(cfg); err != nil {
+					return fmt.Errorf("%w\nto fetch the runtimes all the same, as for an image, name them: airlock setup %s", err, strings.Join(names, " "))
+				}
 				args = names
 			}
 			var wanted []runtimes.Name

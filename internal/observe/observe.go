@@ -49,6 +49,7 @@ type Server struct {
 	services map[string]func(context.Context) error
 	needed   []string // for readiness
 	ready    atomic.Bool
+	noModel  atomic.Bool
 	undo     []func()
 }
 
@@ -108,6 +109,9 @@ func Start(link *node.Link, n *node.Node, version string, roles ...string) (*Ser
 // SetReady says whether the roles serve.
 func (s *Server) SetReady(ready bool) { s.ready.Store(ready) }
 
+// LacksModel says that the producer runs without a model, which keeps the process from being ready.
+func (s *Server) LacksModel() { s.noModel.Store(true) }
+
 // Close stops listening.
 func (s *Server) Close() {
 	for _, undo := range slices.Backward(s.undo) {
@@ -142,6 +146,9 @@ func (s *Server) readiness(w http.ResponseWriter, r *http.Request) {
 	var problems []string
 	if !s.ready.Load() {
 		problems = append(problems, "starting or stopping")
+	}
+	if s.noModel.Load() {
+		problems = append(problems, "there is no model, so every command counts as dangerous")
 	}
 	up := s.probe(r.Context(), s.needed...)
 	for _, name := range slices.Sorted(maps.Keys(up)) {

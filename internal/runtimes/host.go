@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"slices"
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/text"
@@ -18,19 +19,23 @@ func NeedLinux() error {
 	return nil
 }
 
+// ForStack returns the runtimes that a whole stack needs.
+func ForStack(cfg *config.Config) []Name {
+	return slices.DeleteFunc(All(), func(name Name) bool { return cfg.Chosen(string(name) + ".url") }) // an outside Redis or ClickHouse
+}
+
+// CheckForStack is CheckHost for a whole stack. A ClickHouse library of the user's own may need less of the processor.
+func CheckForStack(cfg *config.Config) error {
+	return CheckHost(slices.DeleteFunc(ForStack(cfg), func(name Name) bool { return name == ClickHouse && cfg.Chosen("runtimes.clickhouse") })...)
+}
+
 // ResolveForStack fills in cfg.Runtimes. It lets the stack start without the
 // model or without one lane, because the roles then fail closed and say why.
 func ResolveForStack(ctx context.Context, cfg *config.Config, progress io.Writer) error {
-	if err := CheckHost(); err != nil {
+	if err := CheckForStack(cfg); err != nil {
 		return err
 	}
-	var wanted []Name
-	for _, name := range All() {
-		if !cfg.Chosen(string(name) + ".url") { // an outside Redis or ClickHouse
-			wanted = append(wanted, name)
-		}
-	}
-	err := Resolve(ctx, &cfg.Runtimes, progress, wanted...)
+	err := Resolve(ctx, &cfg.Runtimes, progress, ForStack(cfg)...)
 	if err == nil {
 		return nil
 	}

@@ -3,4 +3,4 @@
 package runtimes
 
 // CheckHost says that sandboxes need Linux.
-func CheckHost() error { return NeedLinux() }
+func CheckHost(...Name) error { return NeedLinux() }
