@@ -65,6 +65,9 @@ func (a *app) up(ctx context.Context) error {
 		ctx, release = signal.NotifyContext(ctx, syscall.SIGHUP)
 		defer release()
 	}
+	if err := daemon.EnterScope(ctx); err != nil {
+		a.note("the stack has no cgroup of its own, so limits are polled: %v", err)
+	}
 	s := a.newServer()
 	if err := s.Start(ctx); err != nil {
 		return err

@@ -3,9 +3,13 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"net"
 )
+
+// EnterScope does nothing, since there is no systemd.
+func EnterScope(context.Context) error { return nil }
 
 func keepDescriptors() {}
 

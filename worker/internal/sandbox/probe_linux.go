@@ -14,6 +14,9 @@ import (
 	"github.com/airlock/airlock/internal/lane"
 )
 
+// probeScript makes the overlay copy a file up, hide a directory, and mark a new one with an extended attribute.
+const probeScript = "echo more >> kept && rm -r old && mkdir old && [ ! -e old/inner ]"
+
 // Probe runs a small job in each lane. It works beside a manager that uses the
 // same Config.Dir, and in the temporary directory if that is "".
 func Probe(ctx context.Context, config Config) []LaneReport {
@@ -42,7 +45,10 @@ func probeLane(ctx context.Context, config Config, in lane.Lane) (unenforced []s
 		return nil, err
 	}
 	workspace := filepath.Join(dir, "workspace")
-	if err := os.Mkdir(workspace, 0o700); err != nil {
+	if err := os.MkdirAll(workspace+"/old/inner", 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(workspace+"/kept", nil, 0o600); err != nil {
 		return nil, err
 	}
 	config.Dir = filepath.Join(dir, "pool")
@@ -56,7 +62,7 @@ func probeLane(ctx context.Context, config Config, in lane.Lane) (unenforced []s
 	collected := false
 	outcome, err := manager.Run(ctx,
 		Spec{Lane: in, Write: []string{workspace}, Home: "/home/probe", Shell: true, Subprocess: true, Memory: 256 << 20, Disk: 64 << 20, Processes: 64},
-		Job{Script: "touch probe", Cwd: workspace, Timeout: patience, Stderr: &stderr, Collect: func(string, io.Reader) error {
+		Job{Script: probeScript, Cwd: workspace, Timeout: patience, Stderr: &stderr, Collect: func(string, io.Reader) error {
 			collected = true
 			return nil
 		}})
@@ -66,7 +72,8 @@ func probeLane(ctx context.Context, config Config, in lane.Lane) (unenforced []s
 	case outcome.Canceled:
 		return nil, context.Cause(ctx)
 	case outcome.ExitCode != 0 || !collected:
-		return nil, fmt.Errorf("a trial job failed with code %d: %q", outcome.ExitCode, stderr.String())
+		return nil, fmt.Errorf("a trial job failed with code %d: %q; %s must be on a file system with user extended attributes, such as ext4, XFS or btrfs",
+			outcome.ExitCode, stderr.String(), filepath.Dir(dir))
 	}
 	var fs unix.Statfs_t
 	if in == lane.Namespace && unix.Statfs(dir, &fs) == nil && fs.Type == unix.OVERLAYFS_SUPER_MAGIC {
