@@ -15,7 +15,7 @@ x-environment: &environment
 x-role: &role
   <<: *locked
   image: airlock:local
-  build: {context: .., dockerfile: deploy/Dockerfile}
+  pull_policy: never
   init: true
   read_only: true
   tmpfs: [/tmp]
@@ -29,6 +29,9 @@ x-role: &role
 services:
   producer:
     <<: *role
+    # Only this service builds the image: several builds of one tag race.
+    build: {context: .., dockerfile: deploy/Dockerfile}
+    pull_policy: build
     command: [producer]
     secrets: [{source: producer.yaml, target: airlock.yaml}]
 
@@ -37,8 +40,9 @@ services:
     command: [worker]
     secrets: [{source: worker.yaml, target: airlock.yaml}]
     # No capability and no device. The sandboxes need user namespaces and a new
-    # /proc, which the engine's default profiles forbid.
-    security_opt: ["no-new-privileges:true", "seccomp=unconfined", "apparmor=unconfined", "systempaths=unconfined"]
+    # /proc, which the engine's default profiles forbid. On Ubuntu, install the
+    # profile of "airlock deploy apparmor" on the host, and set APPARMOR=airlock.
+    security_opt: ["no-new-privileges:true", "seccomp=unconfined", "apparmor=${APPARMOR:-unconfined}", "systempaths=unconfined"]
     environment:
       <<: *environment
       AIRLOCK_WORKER_DATA_DIR: /var/lib/airlock-pool

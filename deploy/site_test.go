@@ -208,6 +208,7 @@ func TestCompose(t *testing.T) {
 			CapAdd     []string `yaml:"cap_add"`
 			CapDrop    []string `yaml:"cap_drop"`
 			Ports      []any
+			Build      any
 		}
 		Secrets map[string]struct{ File string }
 	}
@@ -218,6 +219,9 @@ func TestCompose(t *testing.T) {
 	for name, s := range project.Services {
 		if s.Privileged || len(s.CapAdd) > 0 || !slices.Equal(s.CapDrop, []string{"ALL"}) {
 			t.Errorf("%s keeps a privilege: %+v", name, s)
+		}
+		if (s.Build != nil) != (name == "producer") {
+			t.Errorf("only the producer may build the image, and %s has %v", name, s.Build)
 		}
 		for _, port := range s.Ports {
 			if !strings.Contains(fmt.Sprint(port), "127.0.0.1") {

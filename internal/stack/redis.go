@@ -50,6 +50,7 @@ func (s *Stack) startRedis(ctx context.Context, cfg *config.Config, state *confi
 		Dir:  dir,
 		Launch: func(log *os.File, start func(*exec.Cmd) error) (func(), error) {
 			cmd := exec.Command(program, "./redis.conf")
+			cmd.Env = append(cmd.Environ(), "LC_ALL=C") // it refuses to start under a locale that is not installed
 			cmd.Stdout, cmd.Stderr = log, log
 			return func() { _ = cmd.Process.Signal(syscall.SIGTERM) }, start(cmd)
 		},

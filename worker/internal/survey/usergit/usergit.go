@@ -53,10 +53,14 @@ type conditional struct {
 	conditions []string
 }
 
-// Identity returns settings that only name an author. They go to the file main.
+// Identity returns settings that name an author, and take nothing from the user. They go to the file main.
 func Identity(main, name, email string) Settings {
 	text := format(gitread.Setting{Section: "user", Key: "name", Value: name}) +
 		format(gitread.Setting{Section: "user", Key: "email", Value: email})
+	// Maintenance in the background would be killed with the job, and leave its lock in the change set.
+	for _, section := range []string{"maintenance", "gc"} {
+		text += format(gitread.Setting{Section: section, Key: "autodetach", Value: "false"})
+	}
 	return Settings{Files: map[string][]byte{main: []byte(text)}}
 }
 
