@@ -21,9 +21,20 @@ tasks:
     cmds:
       - task: packages
         vars: {NEED: "gcc:gcc gcc:libc6-dev"}
-      - go build -o bin/airlock ./cmd/airlock
-      - CGO_ENABLED=0 go build -o bin/airlock-guest ./cmd/airlock-guest
+      - task: build:parts
       - bin/airlock setup
+
+  # Side by side, so that the downloads pass while Go compiles.
+  build:parts:
+    internal: true
+    deps:
+      - {task: sh, vars: {CMD: go run ./deploy/internal/fetch}}
+      - {task: sh, vars: {CMD: GOGC=300 go build -o bin/airlock ./cmd/airlock}}
+      - {task: sh, vars: {CMD: GOGC=300 CGO_ENABLED=0 go build -o bin/airlock-guest ./cmd/airlock-guest}}
+
+  sh:
+    internal: true
+    cmd: "{{.CMD}}"
 
   demo:
     desc: Start the real stack, send commands through it and show the outcome
@@ -58,8 +69,16 @@ tasks:
 
   test:install:
     desc: Install from the archive and with go install, and run each as an ordinary user
-    deps: [build]
+    deps: [build, tool:package]
     cmd: go test -count=1 -timeout=30m -tags=install -run=TestInstall ./deploy {{.CLI_ARGS}}
+
+  test:vm:
+    desc: Try the release files on stock Debian under QEMU, with systemd and cgroup v2 (./task test:vm -- -suite trixie)
+    deps: [build, tool:package]
+    cmds:
+      - task: packages
+        vars: {NEED: "debootstrap:debootstrap mke2fs:e2fsprogs qemu-system-x86_64:qemu-system-x86"}
+      - go run ./deploy/internal/vm {{.CLI_ARGS}}
 
   bench:
     desc: Run the benchmarks beside their peers
@@ -82,7 +101,7 @@ tasks:
     deps: [tool:buf, tool:golangci-lint, tool:typescript]
     cmds:
       - 'unformatted=$("$(go env GOROOT)/bin/gofmt" -l .); [ -z "$unformatted" ] || { echo "run gofmt -w on: $unformatted"; exit 1; }'
-      - go vet -tags=install ./...
+      - go vet -tags=install,vm ./...
       - '"$TOOLS/{{.GOLANGCI_LINT}}/golangci-lint" run'
       - '"$TOOLS/{{.TYPESCRIPT}}/node_modules/.bin/tsc" --checkJs --noEmit --strict --project monitor/internal/console'
       - GOOS=darwin GOARCH=arm64 CGO_ENABLED=0 go build -o /dev/null ./cmd/airlock
@@ -98,9 +117,16 @@ tasks:
       - '"$TOOLS/{{.BUF}}/buf" build --exclude-source-info -o {{.SCHEMA}}'
 
   package:
-    desc: Build a release archive in dist/ (./task package -- -version v1.2.3)
-    deps: [build]
+    desc: Build the release archive and the Debian package in dist/ (./task package -- -version v1.2.3)
+    deps: [build, tool:package]
     cmd: go run ./deploy/internal/release {{.CLI_ARGS}}
+
+  tool:package:
+    internal: true
+    deps: [build] # which may be running apt-get
+    cmds:
+      - task: packages
+        vars: {NEED: "patchelf:patchelf pigz:pigz /usr/bin/bwrap:bubblewrap /usr/bin/redis-check-rdb:redis-tools"}
 
   tool:buf:
     internal: true

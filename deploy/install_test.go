@@ -133,24 +133,25 @@ func (u *newcomer) deleteUnderGVisor(airlock string) {
 
 func TestInstallFromArchive(t *testing.T) {
 	u := newNewcomer(t)
-	// Untrimmed, the programs come from the build cache that the other tests filled.
-	archive := output(t, "..", nil, "go", "run", "./deploy/internal/release", "-version=v0.0.0-test", "-trimpath=false", "-dist="+t.TempDir())
-	output(t, filepath.Dir(archive), nil, "sha256sum", "--check", archive+".sha256")
+	archive, deb, _ := strings.Cut(output(t, "..", nil, "go", "run", "./deploy/internal/release", "-version=v0.0.0-test", "-quick", "-dist="+t.TempDir()), "\n")
+	output(t, filepath.Dir(archive), nil, "sha256sum", "--check", archive+".sha256", deb+".sha256")
+	if listed := output(t, "", nil, "dpkg-deb", "--contents", deb); !strings.Contains(listed, "./usr/bin/airlock -> /opt/airlock/airlock") {
+		t.Errorf("the package holds:\n%s", listed)
+	}
 	installed := filepath.Join(u.dir, "airlock")
 	must(t, os.Mkdir(installed, 0o755))
 	output(t, installed, nil, "tar", "--extract", "--strip-components=1", "--file", archive)
-	if found, _ := filepath.Glob(installed + "/licenses/gvisor.dev/gvisor@*/LICENSE"); len(found) != 1 {
-		t.Errorf("gVisor's licence: %q", found)
+	for _, licence := range []string{"gvisor.dev/gvisor@*/LICENSE", "debian/bubblewrap_*/copyright", "debian/redis_*/copyright", "onnxruntime.txt", "chdb.txt"} {
+		if found, _ := filepath.Glob(installed + "/licenses/" + licence); len(found) != 1 {
+			t.Errorf("%s: %q", licence, found)
+		}
 	}
 
-	// Compilers that only fail hide the real ones.
+	// With nothing else on PATH, no runtime can be fetched, built or taken from the system.
 	bin := filepath.Join(u.dir, "bin")
 	must(t, os.Mkdir(bin, 0o755))
-	for _, compiler := range []string{"go", "gcc"} {
-		must(t, os.Symlink("/bin/false", filepath.Join(bin, compiler)))
-	}
 	must(t, os.Symlink(filepath.Join(installed, "airlock"), filepath.Join(bin, "airlock")))
-	u.env = append(u.env, "PATH="+bin+":"+os.Getenv("PATH"))
+	u.env = append(u.env, "PATH="+bin)
 	u.deleteUnderGVisor(filepath.Join(bin, "airlock"))
 }
 

@@ -49,11 +49,10 @@ func (g gvisor) install(ctx context.Context, progress io.Writer) (string, error)
 			return err
 		}
 		// Go's build cache makes a second attempt resume the first.
-		for i, pkg := range []string{"runsc", "runsc/cmd/sentry"} {
-			say(progress, "building gVisor, part %d of 2 (about a minute)", i+1)
-			if _, err := run(ctx, partial, goEnv("GOBIN="+partial), "go", "install", "-trimpath", gvisorModule+"/"+pkg+"@"+gvisorVersion); err != nil {
-				return err
-			}
+		say(progress, "building gVisor (about two minutes)")
+		if _, err := run(ctx, partial, goEnv("GOBIN="+partial, "GOGC=300"), "go", "install", "-trimpath", "-gcflags=all=-dwarf=false", "-ldflags=-w",
+			gvisorModule+"/runsc@"+gvisorVersion, gvisorModule+"/runsc/cmd/sentry@"+gvisorVersion); err != nil {
+			return err
 		}
 		if err := os.Rename(filepath.Join(partial, "sentry"), filepath.Join(bin, "gvisor_sentry")); err != nil {
 			return err

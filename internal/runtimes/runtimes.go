@@ -13,12 +13,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/airlock/airlock/internal/config"
@@ -108,17 +110,26 @@ func Resolve(ctx context.Context, paths *config.Runtimes, progress io.Writer, na
 	if err := installPackages(ctx, slices.Compact(packages), progress); err != nil {
 		return errors.Join(append(errs, err)...)
 	}
-	for _, name := range missing {
-		path, err := install(ctx, name, progress)
-		if err != nil {
-			errs = append(errs, fmt.Errorf("set up %s: %w", name, err))
-			if ctx.Err() != nil {
-				break
+	// Side by side, so that the downloads pass while gVisor is compiled.
+	failures, shared := make([]error, len(missing)), logWriter{log.New(progress, "", 0)}
+	var installing sync.WaitGroup
+	for i, name := range missing {
+		installing.Go(func() {
+			var err error
+			if *name.Field(paths), err = install(ctx, name, shared); err != nil {
+				failures[i] = fmt.Errorf("set up %s: %w", name, err)
 			}
-		}
-		*name.Field(paths) = path
+		})
 	}
-	return errors.Join(errs...)
+	installing.Wait()
+	return errors.Join(append(errs, failures...)...)
+}
+
+// logWriter lets several goroutines write lines to one writer.
+type logWriter struct{ *log.Logger }
+
+func (w logWriter) Write(line []byte) (int, error) {
+	return len(line), w.Output(0, string(line))
 }
 
 func install(ctx context.Context, name Name, progress io.Writer) (string, error) {

@@ -1,6 +1,7 @@
 package runtimes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,7 +62,7 @@ func installPackages(ctx context.Context, packages []string, progress io.Writer)
 
 type bubblewrap struct{}
 
-func (bubblewrap) find() string    { return onPath("bwrap") }
+func (bubblewrap) find() string    { return cmp.Or(onPath("bwrap"), installed("bwrap", "bwrap")) }
 func (bubblewrap) needs() []string { return []string{"bubblewrap"} }
 
 func (bubblewrap) install(context.Context, io.Writer) (string, error) {
@@ -74,10 +75,7 @@ func (bubblewrap) install(context.Context, io.Writer) (string, error) {
 type redis struct{}
 
 func (redis) find() string {
-	if path := onPath("valkey-server", "redis-server"); path != "" {
-		return path
-	}
-	return installed("redis", "redis-server")
+	return cmp.Or(onPath("valkey-server", "redis-server"), installed("redis", "redis-server"))
 }
 
 func (redis) needs() []string { return unless("redis-check-rdb", "redis-tools") }
