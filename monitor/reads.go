@@ -66,13 +66,6 @@ func (m *monitor) logs(ctx context.Context, c call, j *record.Job) (proto.Messag
 	return m.read(ctx, c, []string{j.Run()}, &pb.Chunk{}, j)
 }
 
-func (m *monitor) changes(ctx context.Context, c call, j *record.Job) (proto.Message, error) {
-	if j.ChangeSet == "" {
-		return &pb.ChangeList{}, nil
-	}
-	return m.read(ctx, c, []string{j.ChangeSet}, &pb.ChangeList{}, j)
-}
-
 func (m *monitor) fetch(ctx context.Context, c call, j *record.Job) (proto.Message, error) {
 	if j.ChangeSet == "" {
 		return nil, protocol.Refusal(pb.CodeNotFound, "job %s wrote no files", j.ID())
@@ -86,7 +79,7 @@ func (m *monitor) fetch(ctx context.Context, c call, j *record.Job) (proto.Messa
 	return m.read(ctx, c, names, &pb.Chunk{}, j)
 }
 
-// combine serves diff and impact, which tell what several jobs do together.
+// combine serves diff, impact and changes, which can tell what several jobs do together.
 func (m *monitor) combine(ctx context.Context, c call) (proto.Message, error) {
 	ids := c.Ids
 	if len(ids) == 0 || c.Id != "" {
@@ -113,10 +106,14 @@ func (m *monitor) combine(ctx context.Context, c call) (proto.Message, error) {
 	if c.verb == protocol.VerbImpact {
 		return m.netImpact(ctx, c, names, combined)
 	}
-	if len(combined) == 0 {
-		return &pb.Chunk{}, nil
+	var page proto.Message = &pb.Chunk{}
+	if c.verb == protocol.VerbChanges {
+		page = &pb.ChangeList{}
 	}
-	return m.read(ctx, c, names, &pb.Chunk{}, combined...)
+	if len(combined) == 0 {
+		return page, nil
+	}
+	return m.read(ctx, c, names, page, combined...)
 }
 
 func (m *monitor) netImpact(ctx context.Context, c call, names []string, jobs []*record.Job) (proto.Message, error) {

@@ -37,7 +37,7 @@ var verbs = []row{
 	{protocol.VerbLogs, everyone, onJob((*monitor).logs), asChunk},
 	{protocol.VerbDiff, everyone, (*monitor).combine, asChunk},
 	{protocol.VerbImpact, everyone, (*monitor).combine, asNetImpact},
-	{protocol.VerbChanges, everyone, onJob((*monitor).changes), asChangeList},
+	{protocol.VerbChanges, everyone, (*monitor).combine, asChangeList},
 	{protocol.VerbActivity, everyone, onJob((*monitor).activity), asActivityList},
 	{protocol.VerbFetch, everyone, onJob((*monitor).fetch), asChunk},
 	{protocol.VerbPending, everyone, (*monitor).pending, asJobList},

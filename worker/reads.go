@@ -74,7 +74,7 @@ func (w *worker) changesPage(read *work.Read) (*pb.ChangeList, error) {
 	if err != nil {
 		return nil, err
 	}
-	changes, total, err := w.store.Changes(read.Names[0], int(read.Request.GetOffset()), 1000)
+	changes, total, err := w.store.NetChanges(read.Names, int(read.Request.GetOffset()), 1000)
 	page, size := &pb.ChangeList{Total: int64(total)}, 0
 	for _, change := range maskChanges(masker, changes) {
 		page.Changes = append(page.Changes, change)

@@ -97,13 +97,30 @@ func continues(spans map[string]*span, set *Set) bool {
 			if sp == nil || r.Quiet {
 				continue
 			}
-			left, found := sp.new.Node, r.Old.Node
-			if left.Kind != found.Kind || left.Target != found.Target || left.Kind == tree.File && (left.Size != found.Size || left.MTime != found.MTime) {
+			if !buildsOn(&r.Old, &sp.new.State) {
 				return false
 			}
 		}
 	}
 	return true
+}
+
+// buildsOn reports whether a job found a path as an earlier one left it.
+func buildsOn(found, left *State) bool {
+	return left.Kind == found.Kind && left.Target == found.Target && (left.Kind != tree.File || left.Size == found.Size && left.MTime == found.MTime)
+}
+
+// readingOrder sorts the paths, with those in git's own directories last, so that they do not bury the edits.
+func readingOrder(spans map[string]*span) []string {
+	var edits, git []string
+	for _, abs := range slices.SortedFunc(maps.Keys(spans), comparePaths) {
+		if strings.Contains(abs+"/", "/.git/") {
+			git = append(git, abs)
+		} else {
+			edits = append(edits, abs)
+		}
+	}
+	return append(edits, git...)
 }
 
 func writeSpans(w io.Writer, spans map[string]*span, base, only string) error {
@@ -112,7 +129,7 @@ func writeSpans(w io.Writer, spans map[string]*span, base, only string) error {
 		parents[tree.Parent(abs)] = true
 	}
 	out := differ{bufio.NewWriter(w), base}
-	for _, abs := range slices.SortedFunc(maps.Keys(spans), comparePaths) {
+	for _, abs := range readingOrder(spans) {
 		old, new := spans[abs].old, spans[abs].new
 		if only != "" && !fspath.Within(abs, only) && !fspath.Within(old.abs, only) {
 			continue
