@@ -54,7 +54,10 @@ func (w *worker) readPage(read *work.Read) (proto.Message, error) {
 		return chunk(file, file.Size(), read, masker)
 	case protocol.VerbImpact:
 		impact, err := w.store.NetImpact(read.Names...)
-		return &pb.NetImpact{Impact: impact}, err
+		if err != nil {
+			return nil, err
+		}
+		return w.withContested(read, impact)
 	case protocol.VerbDiff:
 		path, err := w.diffFile(read)
 		if err != nil {
@@ -67,6 +70,20 @@ func (w *worker) readPage(read *work.Read) (proto.Message, error) {
 		return &pb.Chunk{Next: q.GetOffset()}, nil
 	}
 	return page, err
+}
+
+func (w *worker) withContested(read *work.Read, impact *pb.Impact) (*pb.NetImpact, error) {
+	paths, err := w.store.Contested(10, read.Names...)
+	net := &pb.NetImpact{Impact: impact}
+	if err != nil || len(paths) == 0 {
+		return net, err
+	}
+	// A job can write a secret into a file's name.
+	masker, err := w.readMasker(read, nil)
+	for _, path := range paths {
+		net.Contested = append(net.Contested, maskChanges(masker, []*pb.Change{{Path: path}})[0].Path)
+	}
+	return net, err
 }
 
 func (w *worker) changesPage(read *work.Read) (*pb.ChangeList, error) {

@@ -1826,7 +1826,7 @@ type JobRequest struct {
 	Offset int64 `protobuf:"varint,7,opt,name=offset,proto3" json:"offset,omitempty"`
 	// fetch: the file. diff, undo: only this path.
 	Path string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
-	// diff, impact: several jobs, oldest first, combined. approve, undo: several jobs as one transaction.
+	// diff, impact, changes: several jobs, oldest first, combined. approve, undo: several jobs as one transaction.
 	Ids []string `protobuf:"bytes,9,rep,name=ids,proto3" json:"ids,omitempty"`
 	// fetch: the file as it was before the job.
 	Before bool `protobuf:"varint,10,opt,name=before,proto3" json:"before,omitempty"`
@@ -2358,9 +2358,11 @@ func (x *VariableList) GetNames() []string {
 
 // NetImpact is what several jobs do together.
 type NetImpact struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Error         *Error                 `protobuf:"bytes,1,opt,name=error,proto3,oneof" json:"error,omitempty"`
-	Impact        *Impact                `protobuf:"bytes,2,opt,name=impact,proto3,oneof" json:"impact,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Error  *Error                 `protobuf:"bytes,1,opt,name=error,proto3,oneof" json:"error,omitempty"`
+	Impact *Impact                `protobuf:"bytes,2,opt,name=impact,proto3,oneof" json:"impact,omitempty"`
+	// The first paths that two of the jobs change, neither building on the other. Applied together, they conflict.
+	Contested     []string `protobuf:"bytes,3,rep,name=contested,proto3" json:"contested,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2405,6 +2407,13 @@ func (x *NetImpact) GetError() *Error {
 func (x *NetImpact) GetImpact() *Impact {
 	if x != nil {
 		return x.Impact
+	}
+	return nil
+}
+
+func (x *NetImpact) GetContested() []string {
+	if x != nil {
+		return x.Contested
 	}
 	return nil
 }
@@ -2963,10 +2972,11 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\fVariableList\x12,\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12\x14\n" +
 	"\x05names\x18\x02 \x03(\tR\x05namesB\b\n" +
-	"\x06_error\"\x7f\n" +
+	"\x06_error\"\x9d\x01\n" +
 	"\tNetImpact\x12,\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12/\n" +
-	"\x06impact\x18\x02 \x01(\v2\x12.airlock.v1.ImpactH\x01R\x06impact\x88\x01\x01B\b\n" +
+	"\x06impact\x18\x02 \x01(\v2\x12.airlock.v1.ImpactH\x01R\x06impact\x88\x01\x01\x12\x1c\n" +
+	"\tcontested\x18\x03 \x03(\tR\tcontestedB\b\n" +
 	"\x06_errorB\t\n" +
 	"\a_impact\"\x9c\x01\n" +
 	"\x05Chunk\x12,\n" +
