@@ -69,7 +69,7 @@ func (m *monitor) startConsole(drill console.Drill) (err error) {
 // serveCounted calls serve unless the user has too many requests in progress, over NATS and the console together.
 func (m *monitor) serveCounted(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (proto.Message, error) {
 	if !m.countCall(user, 1) {
-		return nil, protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls)
+		return nil, m.tooManyCalls(user)
 	}
 	defer m.countCall(user, -1)
 	return m.serve(ctx, user, verb, request)

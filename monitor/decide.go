@@ -94,8 +94,8 @@ func (m *monitor) nextInLine(j *record.Job) bool {
 }
 
 // retry queues a dead letter again, for an operator.
-func (m *monitor) retry(ctx context.Context, q *pb.JobRequest) (*pb.Result, error) {
-	j, err := m.apply(ctx, q.Id, job.Operator, job.Retry{})
+func (m *monitor) retry(ctx context.Context, q *record.Admin) (*pb.Result, error) {
+	j, err := m.apply(ctx, q.Subject, job.Operator, job.Retry{Operator: q.Actor})
 	if job.Moot(err) {
 		err = protocol.Refusal(pb.CodeWrongState, "job %s is not a dead letter: its status is %s", j.ID(), j.Result.Status)
 	}

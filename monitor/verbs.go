@@ -53,7 +53,7 @@ func (m *monitor) onVerb(msg *nats.Msg) {
 		return
 	}
 	if !m.countCall(user, 1) {
-		respond(nil, protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls))
+		respond(nil, m.tooManyCalls(user))
 		return
 	}
 	m.group.Go(func() {
@@ -83,9 +83,9 @@ func (m *monitor) countCall(user string, by int) bool {
 }
 
 // serve runs one verb for a user whose identity the caller has established.
-func (m *monitor) serve(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (proto.Message, error) {
+func (m *monitor) serve(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (_ proto.Message, err error) {
 	c := call{JobRequest: request, verb: verb}
-	var err error
+	defer func() { m.recordRefusal(user, c, err) }()
 	if c.user, err = m.Registry.Account(ctx, user); err != nil {
 		return nil, err
 	}

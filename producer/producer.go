@@ -74,6 +74,7 @@ func (p *producer) onRun(m *nats.Msg) {
 		return
 	}
 	respond := func(result *pb.Result) {
+		p.countRefusal(in.agent, result.Error)
 		if err := protocol.Respond(m, result); err != nil {
 			p.Log.Warn("could not reply", "job", result.Id, "error", err)
 		}
@@ -92,6 +93,14 @@ func (p *producer) onRun(m *nats.Msg) {
 		}
 		respond(p.Fleet.Present(p.Jobs.Wait(p.group.Context, j, in.wait, job.Settled)))
 	})
+}
+
+// countRefusal puts on record what a limit turned away, since that becomes no job.
+func (p *producer) countRefusal(agent string, refusal *pb.Error) {
+	if code := refusal.GetCode(); code == pb.CodeRateLimited || code == pb.CodeBacklogFull {
+		event := &record.Admin{Actor: agent, Action: record.RateLimited, Subject: agent, Detail: refusal.Message}
+		p.group.Go(func() { p.Jobs.CountAdmin(event, agent) })
+	}
 }
 
 // turnedAway is the reply for a request that did not become a job.

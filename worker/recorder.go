@@ -43,7 +43,7 @@ type recorder struct {
 type output struct{ capture.Summary }
 
 func (o output) wire() *work.Output {
-	return &work.Output{Data: o.Data, Size: o.Size, Omitted: o.Omitted}
+	return &work.Output{Data: o.Data, Size: o.Size, Omitted: o.Omitted, Sha256: o.SHA256}
 }
 
 // newRecorder must come before the job can read or say anything.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
 
@@ -114,36 +113,19 @@ func realPath(path string) string {
 
 // spanFlags adds --since and --until, and returns what reads them.
 func spanFlags(cmd *cobra.Command, fallback string) func() (audit.Span, error) {
-	since := cmd.Flags().String("since", fallback, "from this `time` on: today, all, 90m, 7d, 2026-01-31 or RFC 3339")
+	since := cmd.Flags().String("since", fallback, "from this `time` on: "+text.TimeForms)
 	until := cmd.Flags().String("until", "", "up to this `time`")
 	return func() (span audit.Span, err error) {
-		if span.Since, err = parseMoment("--since", *since, time.Now()); err == nil {
-			span.Until, err = parseMoment("--until", *until, time.Now())
+		now := time.Now()
+		if _, err := text.ParseTime(*since, now); err != nil {
+			return span, fmt.Errorf("--since: %w", err)
 		}
-		if err == nil && !span.Until.IsZero() && !span.Until.After(span.Since) {
+		if span.Since, span.Until, err = text.ParseSpan(*since, *until, now); err != nil {
+			return span, fmt.Errorf("--until: %w", err)
+		}
+		if !span.Until.IsZero() && !span.Until.After(span.Since) {
 			err = fmt.Errorf("--until must come after --since, which is %q; give an earlier --since, or --since all", *since)
 		}
 		return span, err
 	}
-}
-
-func parseMoment(flag, value string, now time.Time) (time.Time, error) {
-	switch value {
-	case "", "all":
-		return time.Time{}, nil
-	case "today":
-		return time.Date(now.Year(), now.Month(), now.Day(), 0, 0, 0, 0, now.Location()), nil
-	}
-	if days, err := strconv.ParseUint(strings.TrimSuffix(value, "d"), 10, 14); err == nil && strings.HasSuffix(value, "d") {
-		return now.AddDate(0, 0, -int(days)), nil
-	}
-	if ago, err := time.ParseDuration(value); err == nil && ago >= 0 {
-		return now.Add(-ago), nil
-	}
-	for _, layout := range []string{time.RFC3339, time.DateTime, time.DateOnly} {
-		if t, err := time.ParseInLocation(layout, value, now.Location()); err == nil && t.Year() >= 1970 && t.Year() < 2200 {
-			return t, nil
-		}
-	}
-	return time.Time{}, fmt.Errorf("%s is %.40q; use today, all, an age such as 90m or 7d, or a date from 1970 to 2199 such as 2026-01-31", flag, value)
 }

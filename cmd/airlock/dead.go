@@ -11,7 +11,9 @@ import (
 
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -31,7 +33,7 @@ func newDeadCommand(a *app) *cobra.Command {
 
 func (a *app) retryDeadLetter(ctx context.Context, n *node.Node, args []string) error {
 	result := &pb.Result{}
-	err := bus.Call(ctx, n.Bus.Core, bus.Retry, 10*time.Second, &pb.JobRequest{Id: strings.ToUpper(args[0])}, result)
+	err := bus.Call(ctx, n.Bus.Core, bus.Retry, 10*time.Second, &record.Admin{Actor: joblog.ActorOf(ctx), Subject: strings.ToUpper(args[0])}, result)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return errors.New("no monitor is running; start one, and try again")
 	}

@@ -51,7 +51,7 @@ func newLedger(t testing.TB) *ledger {
 }
 
 func (l *ledger) empty(t *testing.T) {
-	for _, name := range append(slices.Clone(monthlyTables), retentionTable.name) {
+	for _, name := range append(slices.Clone(monthlyTables), retentionTable.name, policiesTable.name) {
 		l.exec(t, "TRUNCATE TABLE "+name)
 	}
 	l.at.Sequence, l.previous = 0, nil
@@ -153,9 +153,11 @@ func testSecrets(t *testing.T, l *ledger) {
 	r := e.Job.Result
 	r.Stdout, r.Stderr, r.Command, r.Reason, r.Message, r.Verdict.Reasons = "FAKE", "FAKE", url, url, url, []string{url}
 	e.Activity[0].Target, e.Activity[0].Args, e.Activity[0].Detail = url, e.Job.Request.Argv, url
+	e.Admin = &record.Admin{Action: record.JobCancel, Detail: url}
+	e.Job.PolicyVersion, e.Job.Policy = "0123456789ab", []byte(`{"reason":"`+url+`"}`)
 	e.Changes[0].LinkTarget, e.Findings[0].Detail, e.Decisions[0].Comment = url, url, url
 	l.write(t, e)
-	for _, name := range monthlyTables[1:] {
+	for _, name := range append(slices.Clone(monthlyTables[1:]), policiesTable.name) {
 		if all := l.json(t, "SELECT * FROM "+name); strings.Contains(all, "FAKE") || !strings.Contains(all, "example.invalid") {
 			t.Errorf("%s holds %s", name, all)
 		}

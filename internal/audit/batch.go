@@ -2,6 +2,9 @@ package audit
 
 import (
 	"context"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -32,6 +35,8 @@ type Batch struct {
 	changes   []changeRow
 	findings  []findingRow
 	approvals []approvalRow
+	admin     []adminRow
+	policies  map[string]policyRow
 	links     []linkRow
 }
 
@@ -42,7 +47,7 @@ type state struct {
 
 // NewBatch returns an empty batch.
 func (s *Store) NewBatch() *Batch {
-	return &Batch{store: s, sealer: s.sealer(), states: map[string]state{}}
+	return &Batch{store: s, sealer: s.sealer(), states: map[string]state{}, policies: map[string]policyRow{}}
 }
 
 // Add takes in an event. It fails only if this release cannot read the event.
@@ -53,7 +58,7 @@ func (b *Batch) Add(entry Entry) error {
 	}
 	from := origin{JobID: event.JobId, Agent: event.Agent, Attempt: event.Attempt, RecordedAt: storable(entry.Time), Sequence: entry.Sequence}
 	link := linkRow{
-		Log: entry.Log, Sequence: entry.Sequence, RecordedAt: from.RecordedAt, JobID: event.JobId,
+		Log: entry.Log, Sequence: entry.Sequence, RecordedAt: from.RecordedAt, JobID: event.JobId, Agent: event.Agent,
 		Activity: uint32(len(event.Activity)), Changes: uint32(len(event.Changes)),
 		Findings: uint32(len(event.Findings)), Approvals: uint32(len(event.Decisions)),
 		Hash: b.sealer.sum("event", entry.Data), Previous: noHash,
@@ -63,9 +68,15 @@ func (b *Batch) Add(entry Entry) error {
 	}
 	if job := event.Job; job.GetResult() != nil {
 		link.SubmittedAt = new(submittedAt(job))
+		link.Status, link.ChangeStatus, link.Tier = job.Result.Status, job.Result.ChangeStatus, tierOf(job)
+		b.addPolicy(&link, event.Agent, job.PolicyVersion, job.Policy)
 		if entry.Sequence > b.states[event.JobId].Sequence {
 			b.states[event.JobId] = state{job, from}
 		}
+	}
+	if a := event.Admin; a != nil {
+		link.AdminEvents, b.admin = 1, append(b.admin, newAdminRow(from, a))
+		b.addPolicy(&link, a.Subject, a.PolicyVersion, a.Policy)
 	}
 	b.links = append(b.links, link)
 	b.activity = appendRows(b.activity, from, event.Activity, newActivityRow)
@@ -75,6 +86,38 @@ func (b *Batch) Add(entry Entry) error {
 		return newApprovalRow(from, d, event)
 	})
 	return nil
+}
+
+// addPolicy keeps the text of a policy. Jobs bring theirs too, since nobody added the built-in ones.
+func (b *Batch) addPolicy(link *linkRow, agent, version string, text []byte) {
+	if version == "" || len(text) == 0 {
+		return
+	}
+	link.PolicyVersion = version
+	if _, seen := b.policies[version]; !seen {
+		b.policies[version] = policyRow{Version: version, Agent: agent, Text: string(text)}
+	}
+}
+
+// writePolicies leaves out those that are stored, which is nearly always all of them. A read costs less than a write.
+func (b *Batch) writePolicies(ctx context.Context) error {
+	if len(b.policies) == 0 {
+		return nil
+	}
+	var stored []policyRow
+	err := b.store.conn.Select(ctx, &stored, "SELECT version FROM airlock.policies_stored WHERE version IN (?)", slices.Collect(maps.Keys(b.policies)))
+	if err != nil {
+		return fmt.Errorf("read the policies' versions: %w", err)
+	}
+	for _, row := range stored {
+		delete(b.policies, row.Version)
+	}
+	var rows []policyRow
+	for _, row := range b.policies {
+		row.Text = redactJSON(row.Text)
+		rows = append(rows, row)
+	}
+	return policiesTable.insert(ctx, b.store, rows)
 }
 
 func appendRows[D, R any](rows []R, from origin, details []D, row func(origin, D) R) []R {
@@ -97,6 +140,8 @@ func (b *Batch) Write(ctx context.Context) error {
 		func() error { return changesTable.insert(ctx, b.store, b.changes) },
 		func() error { return findingsTable.insert(ctx, b.store, b.findings) },
 		func() error { return approvalsTable.insert(ctx, b.store, b.approvals) },
+		func() error { return b.writePolicies(ctx) },
+		func() error { return adminTable.insert(ctx, b.store, b.admin) },
 		func() error { return jobsTable.insert(ctx, b.store, states) },
 		func() error { return chainTable.insert(ctx, b.store, b.links) },
 	} {

@@ -1,6 +1,10 @@
 package audit
 
 import (
+	"cmp"
+	"encoding/json"
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/oklog/ulid/v2"
@@ -9,6 +13,7 @@ import (
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/shell"
+	"github.com/airlock/airlock/internal/tier"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -56,6 +61,32 @@ func command(job *record.Job) string {
 	})
 }
 
+// A job whose network requests were approved runs again, and its result then tells only of that last run.
+// Its row tells of all of them.
+
+func tierOf(job *record.Job) string {
+	if tier.Of(job.NetworkTier) > tier.Of(job.Result.Tier) {
+		return job.NetworkTier
+	}
+	return job.Result.Tier
+}
+
+func gateOf(job *record.Job) string {
+	if tierOf(job) != job.Result.Tier {
+		return job.NetworkGate
+	}
+	return cmp.Or(job.Result.GetApproval().GetGate(), job.NetworkGate)
+}
+
+func approversOf(job *record.Job) (names []string) {
+	for _, name := range slices.Concat(job.NetworkApprovers, job.Result.GetApproval().GetApprovers()) {
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 func newJobRow(from origin, job *record.Job) jobRow {
 	q, r, redact := job.GetRequest(), job.Result, secrets.Redact
 	verdict, impact, usage, timings := r.GetVerdict(), r.GetImpact(), r.GetUsage(), r.GetTimings()
@@ -64,21 +95,22 @@ func newJobRow(from origin, job *record.Job) jobRow {
 
 		Command: command(job), Reason: redact(r.Reason), Workspace: redact(r.Workspace), Cwd: redact(q.GetCwd()),
 		Session: redact(r.GetSession()), IdempotencyKey: redact(r.GetIdempotencyKey()), Priority: redact(q.GetPriority()), DryRun: q.GetDryRun(),
+		Background: q.GetBackground(), Traceparent: job.Traceparent,
 
 		Status: r.Status, ChangeStatus: r.ChangeStatus, ExitCode: r.ExitCode,
 		ErrorCode: r.GetError().GetCode(), Message: redact(r.Message), LimitHit: r.GetLimit(),
 
 		Label: verdict.GetLabel(), Score: verdict.GetScore(), Category: verdict.GetCategory(), VerdictReasons: redactEach(verdict.GetReasons()),
-		PredictedTier: verdict.GetTier(), MeasuredTier: job.MeasuredTier, Tier: r.Tier, Lane: r.Lane, LaneReason: redact(r.LaneReason),
+		PredictedTier: verdict.GetTier(), MeasuredTier: job.MeasuredTier, Tier: tierOf(job), Lane: r.Lane, LaneReason: redact(r.LaneReason),
 
 		ModelVersion: verdict.GetModel(), PolicyVersion: job.PolicyVersion, Pool: job.Pool, Worker: job.Worker,
 		Attempt: job.Attempt, Crashes: job.Crashes, WroteNetwork: job.WroteNetwork, Unenforced: r.Unenforced,
-		ChangeDigest: job.ChangeDigest, Gate: r.GetApproval().GetGate(), Approvers: r.GetApproval().GetApprovers(),
+		ChangeDigest: job.ChangeDigest, Gate: gateOf(job), Approvers: approversOf(job),
 
 		FilesCreated: impact.GetFilesCreated(), FilesModified: impact.GetFilesModified(),
 		FilesRenamed: impact.GetFilesRenamed(), FilesDeleted: impact.GetFilesDeleted(),
 		BytesWritten: impact.GetBytesWritten(), BytesDeleted: impact.GetBytesDeleted(), BytesReplaced: impact.GetBytesReplaced(),
-		StdoutBytes: r.StdoutBytes, StderrBytes: r.StderrBytes,
+		StdoutBytes: r.StdoutBytes, StderrBytes: r.StderrBytes, StdoutSHA256: job.StdoutSha256, StderrSHA256: job.StderrSha256,
 
 		CPUSeconds: usage.GetCpuSeconds(), PeakMemoryBytes: usage.GetPeakMemoryBytes(), EgressBytes: usage.GetEgressBytes(),
 		ActivityDropped: usage.GetActivityDropped(), Spend: usage.GetSpend(),
@@ -122,4 +154,24 @@ func newApprovalRow(from origin, d *record.Decision, event *record.Event) approv
 		row.WaitedSeconds = max(event.Time.AsTime().Sub(since.AsTime()).Seconds(), 0)
 	}
 	return row
+}
+
+func newAdminRow(from origin, a *record.Admin) adminRow {
+	return adminRow{
+		origin: from, Time: from.RecordedAt, Actor: secrets.Redact(a.Actor), Action: a.Action, Subject: secrets.Redact(a.Subject),
+		Detail: secrets.Redact(a.Detail), Count: max(a.Count, 1), PolicyVersion: a.PolicyVersion,
+	}
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// redactJSON redacts each string by itself, so that the document stays valid and is otherwise the same to the byte.
+func redactJSON(document string) string {
+	return jsonString.ReplaceAllStringFunc(document, func(quoted string) string {
+		var s string
+		if json.Unmarshal([]byte(quoted), &s) == nil && secrets.Redact(s) != s {
+			return marshal(secrets.Redact(s))
+		}
+		return quoted
+	})
 }

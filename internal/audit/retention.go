@@ -6,7 +6,10 @@ import (
 	"time"
 )
 
-var monthlyTables = []string{chainTable.name, jobsTable.name, activityTable.name, changesTable.name, findingsTable.name, approvalsTable.name}
+var monthlyTables = []string{
+	chainTable.name, jobsTable.name, activityTable.name, changesTable.name, findingsTable.name, approvalsTable.name,
+	adminTable.name,
+}
 
 // Expire drops every month that ended before the cutoff. It first writes a
 // sealed note of that, by which Verify tells retention from loss.

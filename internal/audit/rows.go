@@ -12,9 +12,12 @@ type jobRow struct {
 	Workspace       string     `ch:"workspace"`
 	Cwd             string     `ch:"cwd"`
 	Session         string     `ch:"session"`
+	Turn            string     `ch:"turn"`
+	Traceparent     string     `ch:"traceparent"`
 	IdempotencyKey  string     `ch:"idempotency_key"`
 	Priority        string     `ch:"priority"`
 	DryRun          bool       `ch:"dry_run"`
+	Background      bool       `ch:"background"`
 	Status          string     `ch:"status"`
 	ChangeStatus    string     `ch:"change_status"`
 	ExitCode        *int32     `ch:"exit_code"`
@@ -50,6 +53,10 @@ type jobRow struct {
 	BytesReplaced   int64      `ch:"bytes_replaced"`
 	StdoutBytes     int64      `ch:"stdout_bytes"`
 	StderrBytes     int64      `ch:"stderr_bytes"`
+	StdoutSHA256    string     `ch:"stdout_sha256"`
+	StderrSHA256    string     `ch:"stderr_sha256"`
+	Stdout          string     `ch:"stdout"`
+	Stderr          string     `ch:"stderr"`
 	CPUSeconds      float64    `ch:"cpu_seconds"`
 	PeakMemoryBytes int64      `ch:"peak_memory_bytes"`
 	EgressBytes     int64      `ch:"egress_bytes"`
@@ -133,21 +140,44 @@ type approvalRow struct {
 	WaitedSeconds float64 `ch:"waited_seconds"`
 }
 
+type adminRow struct {
+	origin
+	Time          time.Time `ch:"time"`
+	Actor         string    `ch:"actor"`
+	Action        string    `ch:"action"`
+	Subject       string    `ch:"subject"`
+	Detail        string    `ch:"detail"`
+	Count         uint64    `ch:"count"`
+	PolicyVersion string    `ch:"policy_version"`
+}
+
+type policyRow struct {
+	Version string `ch:"version"`
+	Agent   string `ch:"agent"`
+	Text    string `ch:"text"`
+}
+
 // linkRow is an event's link in the chain. It counts the event's rows, and holds
 // the keyed hash of the event and of the one before. SubmittedAt is set if the
-// event had the job's state.
+// event had the job's state, and PolicyVersion if it had a policy's text.
 type linkRow struct {
-	Log         uint64     `ch:"log"`
-	Sequence    uint64     `ch:"sequence"`
-	RecordedAt  time.Time  `ch:"recorded_at"`
-	JobID       string     `ch:"job_id"`
-	SubmittedAt *time.Time `ch:"submitted_at"`
-	Activity    uint32     `ch:"activity"`
-	Changes     uint32     `ch:"changes"`
-	Findings    uint32     `ch:"findings"`
-	Approvals   uint32     `ch:"approvals"`
-	Hash        string     `ch:"hash"`
-	Previous    string     `ch:"previous"`
+	Log           uint64     `ch:"log"`
+	Sequence      uint64     `ch:"sequence"`
+	RecordedAt    time.Time  `ch:"recorded_at"`
+	JobID         string     `ch:"job_id"`
+	Agent         string     `ch:"agent"`
+	Status        string     `ch:"status"`
+	ChangeStatus  string     `ch:"change_status"`
+	Tier          string     `ch:"tier"`
+	PolicyVersion string     `ch:"policy_version"`
+	SubmittedAt   *time.Time `ch:"submitted_at"`
+	Activity      uint32     `ch:"activity"`
+	Changes       uint32     `ch:"changes"`
+	Findings      uint32     `ch:"findings"`
+	Approvals     uint32     `ch:"approvals"`
+	AdminEvents   uint32     `ch:"admin_events"`
+	Hash          string     `ch:"hash"`
+	Previous      string     `ch:"previous"`
 }
 
 // retentionRow says that the months before Before were dropped on purpose, and

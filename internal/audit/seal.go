@@ -29,6 +29,8 @@ var (
 	changesTable   = tableOf[changeRow]("changes_stored")
 	findingsTable  = tableOf[findingRow]("findings_stored")
 	approvalsTable = tableOf[approvalRow]("approvals_stored")
+	adminTable     = tableOf[adminRow]("admin_events_stored")
+	policiesTable  = tableOf[policyRow]("policies_stored")
 	chainTable     = tableOf[linkRow]("chain")
 	retentionTable = tableOf[retentionRow]("retention")
 )

@@ -63,6 +63,7 @@ func (s *Store) Verify(ctx context.Context, written *Position) (*Verification, e
 		v.retention, v.chain, v.jobs,
 		details(v, activityTable, "activity"), details(v, changesTable, "changes"),
 		details(v, findingsTable, "findings"), details(v, approvalsTable, "approvals"),
+		details(v, adminTable, "admin_events"), v.policies,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, err
@@ -194,6 +195,23 @@ func (v *verifier) jobs(ctx context.Context) error {
 		} else {
 			v.report(Changed, "jobs", s.JobID, s.Event, "the row was put back to the state of event %d", s.Have)
 		}
+	})
+}
+
+func (v *verifier) policies(ctx context.Context) error {
+	err := policiesTable.scan(ctx, v.store, "", func(row *policyRow, sealed bool) error {
+		if v.count(sealed) {
+			return nil
+		}
+		return v.unsealed(ctx, "policies", origin{}, fmt.Sprintf("the policy %.40q", row.Version), "policy_version = ?", row.Version)
+	})
+	if err != nil {
+		return err
+	}
+	return v.shortfalls(ctx, `SELECT toString(policy_version) AS job_id, min(sequence) AS event FROM airlock.chain
+		WHERE policy_version != '' AND policy_version NOT IN (SELECT version FROM airlock.policies_stored) AND `+v.settled()+`
+		GROUP BY policy_version`, func(s shortfall) {
+		v.report(Missing, "policies", "", s.Event, "the text of the policy %.40q is gone", s.JobID)
 	})
 }
 

@@ -10,6 +10,7 @@ package job
 import (
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/tier"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -170,6 +171,12 @@ func StatusOf(cause *pb.Error) Status {
 // requeue starts a new attempt, and forgets the outcome of the one before.
 func requeue(j *record.Job) {
 	old := j.Result
+	if passed := old.GetApproval(); passed.GetKind() == pb.ApprovalNetwork {
+		j.NetworkApprovers = append(j.NetworkApprovers, passed.Approvers...)
+		if tier.Of(old.Tier) >= tier.Of(j.NetworkTier) {
+			j.NetworkTier, j.NetworkGate = old.Tier, passed.Gate
+		}
+	}
 	j.Result = &pb.Result{
 		Id: old.Id, Agent: old.Agent, Verdict: old.Verdict, Lane: old.Lane, LaneReason: old.LaneReason,
 		Command: old.Command, Reason: old.Reason, Workspace: old.Workspace, Session: old.Session,
@@ -179,6 +186,7 @@ func requeue(j *record.Job) {
 	enter(j, Queued)
 	j.Attempt++
 	j.Worker, j.After, j.ChangeSet, j.ChangeDigest, j.MeasuredTier = "", "", "", "", ""
+	j.StdoutSha256, j.StderrSha256 = "", ""
 	j.StartedAt, j.RanAt, j.CheckedAt, j.FinishedAt, j.QueuedAt = nil, nil, nil, nil, nil
 	j.CancelRequested, j.WroteNetwork, j.Notified, j.Notes = false, false, false, nil
 }

@@ -135,9 +135,10 @@ func abandon(j *record.Job) {
 }
 
 // Retry queues a dead letter again.
-type Retry struct{}
+type Retry struct{ Operator string }
 
-func (Retry) edit(e *record.Event, _ time.Time) error {
+func (t Retry) edit(e *record.Event, _ time.Time) error {
+	e.Admin = &record.Admin{Actor: t.Operator, Action: record.DeadRetry, Subject: e.Job.ID()}
 	e.Job.Crashes = 0
 	requeue(e.Job)
 	return nil

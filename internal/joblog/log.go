@@ -59,6 +59,8 @@ type Log struct {
 	bus    *bus.Bus
 	stream jetstream.Stream
 	log    *slog.Logger
+
+	counter counter
 }
 
 // Open opens the event log.
@@ -67,7 +69,9 @@ func Open(ctx context.Context, b *bus.Bus, log *slog.Logger) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Log{View: newView(), bus: b, stream: stream, log: log}, nil
+	l := &Log{View: newView(), bus: b, stream: stream, log: log}
+	l.counter = counter{window: countWindow, record: l.recordCounted, open: map[string]map[countKey]*repeats{}}
+	return l, nil
 }
 
 // Decode reads a stored event.

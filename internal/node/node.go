@@ -65,10 +65,10 @@ func (n *Node) open(ctx context.Context, local nats.InProcessConnProvider) (err 
 	if n.Fleet, err = fleet.Watch(ctx, n.Conn); err != nil {
 		return err
 	}
-	if n.Registry, err = registry.Open(ctx, n.Bus, n.Config); err != nil {
+	if n.Jobs, err = joblog.Open(ctx, n.Bus, n.Log); err != nil {
 		return err
 	}
-	n.Jobs, err = joblog.Open(ctx, n.Bus, n.Log)
+	n.Registry, err = registry.Open(ctx, n.Bus, n.Config, n.Jobs)
 	return err
 }
 
@@ -82,6 +82,9 @@ func (n *Node) follow(ctx context.Context) error {
 
 // Close disconnects. The roles must have stopped.
 func (n *Node) Close() {
+	if n.Jobs != nil {
+		n.Jobs.Close()
+	}
 	n.stop()
 	n.Link.Close()
 	if n.Bus != nil {

@@ -42,7 +42,9 @@ type Event struct {
 	Findings  []*v1.Finding  `protobuf:"bytes,8,rep,name=findings,proto3" json:"findings,omitempty"`
 	Decisions []*Decision    `protobuf:"bytes,9,rep,name=decisions,proto3" json:"decisions,omitempty"`
 	// The run that the details belong to.
-	Attempt       uint32 `protobuf:"varint,10,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Attempt uint32 `protobuf:"varint,10,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// It comes alone, or with the state of the job that it changed.
+	Admin         *Admin `protobuf:"bytes,11,opt,name=admin,proto3" json:"admin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -147,6 +149,109 @@ func (x *Event) GetAttempt() uint32 {
 	return 0
 }
 
+func (x *Event) GetAdmin() *Admin {
+	if x != nil {
+		return x.Admin
+	}
+	return nil
+}
+
+// Admin is something that a person did, or was refused: one row of the audit's admin_events.
+type Admin struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Actor string                 `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
+	// admin.go lists the actions, each with what its subject is.
+	Action  string `protobuf:"bytes,2,opt,name=action,proto3" json:"action,omitempty"`
+	Subject string `protobuf:"bytes,3,opt,name=subject,proto3" json:"subject,omitempty"`
+	Detail  string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
+	// How often it happened. Zero stands for once.
+	Count uint64 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
+	// For policy_add, as in Job.
+	Policy        []byte `protobuf:"bytes,6,opt,name=policy,proto3" json:"policy,omitempty"`
+	PolicyVersion string `protobuf:"bytes,7,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Admin) Reset() {
+	*x = Admin{}
+	mi := &file_internal_record_record_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Admin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Admin) ProtoMessage() {}
+
+func (x *Admin) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_record_record_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Admin.ProtoReflect.Descriptor instead.
+func (*Admin) Descriptor() ([]byte, []int) {
+	return file_internal_record_record_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Admin) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Admin) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
+func (x *Admin) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *Admin) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *Admin) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Admin) GetPolicy() []byte {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *Admin) GetPolicyVersion() string {
+	if x != nil {
+		return x.PolicyVersion
+	}
+	return ""
+}
+
 // Job is all that is known of a job.
 type Job struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -203,14 +308,23 @@ type Job struct {
 	// The jobs that it is, or last was, applied or undone with.
 	Batch *Batch `protobuf:"bytes,51,opt,name=batch,proto3" json:"batch,omitempty"`
 	// A batch gave it back after a worker could have begun to apply it.
-	Released      bool `protobuf:"varint,52,opt,name=released,proto3" json:"released,omitempty"`
+	Released bool `protobuf:"varint,52,opt,name=released,proto3" json:"released,omitempty"`
+	// The highest tier at which earlier runs' network requests passed the gate, that gate, and all who approved them.
+	NetworkTier      string   `protobuf:"bytes,70,opt,name=network_tier,json=networkTier,proto3" json:"network_tier,omitempty"`
+	NetworkGate      string   `protobuf:"bytes,71,opt,name=network_gate,json=networkGate,proto3" json:"network_gate,omitempty"`
+	NetworkApprovers []string `protobuf:"bytes,72,rep,name=network_approvers,json=networkApprovers,proto3" json:"network_approvers,omitempty"`
+	// Of all that the run wrote, in hex.
+	StdoutSha256 string `protobuf:"bytes,73,opt,name=stdout_sha256,json=stdoutSha256,proto3" json:"stdout_sha256,omitempty"`
+	StderrSha256 string `protobuf:"bytes,74,opt,name=stderr_sha256,json=stderrSha256,proto3" json:"stderr_sha256,omitempty"`
+	// The W3C trace context that came with the request.
+	Traceparent   string `protobuf:"bytes,75,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_internal_record_record_proto_msgTypes[1]
+	mi := &file_internal_record_record_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -222,7 +336,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[1]
+	mi := &file_internal_record_record_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -235,7 +349,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{1}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Job) GetRequest() *v1.Request {
@@ -469,6 +583,48 @@ func (x *Job) GetReleased() bool {
 	return false
 }
 
+func (x *Job) GetNetworkTier() string {
+	if x != nil {
+		return x.NetworkTier
+	}
+	return ""
+}
+
+func (x *Job) GetNetworkGate() string {
+	if x != nil {
+		return x.NetworkGate
+	}
+	return ""
+}
+
+func (x *Job) GetNetworkApprovers() []string {
+	if x != nil {
+		return x.NetworkApprovers
+	}
+	return nil
+}
+
+func (x *Job) GetStdoutSha256() string {
+	if x != nil {
+		return x.StdoutSha256
+	}
+	return ""
+}
+
+func (x *Job) GetStderrSha256() string {
+	if x != nil {
+		return x.StderrSha256
+	}
+	return ""
+}
+
+func (x *Job) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
+	}
+	return ""
+}
+
 // Batch is several jobs that are applied or undone as one transaction. Each has a copy.
 type Batch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -486,7 +642,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_internal_record_record_proto_msgTypes[2]
+	mi := &file_internal_record_record_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +654,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[2]
+	mi := &file_internal_record_record_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +667,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{2}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Batch) GetId() string {
@@ -565,7 +721,7 @@ type Undo struct {
 
 func (x *Undo) Reset() {
 	*x = Undo{}
-	mi := &file_internal_record_record_proto_msgTypes[3]
+	mi := &file_internal_record_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -577,7 +733,7 @@ func (x *Undo) String() string {
 func (*Undo) ProtoMessage() {}
 
 func (x *Undo) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[3]
+	mi := &file_internal_record_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -590,7 +746,7 @@ func (x *Undo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Undo.ProtoReflect.Descriptor instead.
 func (*Undo) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{3}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Undo) GetRound() uint32 {
@@ -646,7 +802,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_internal_record_record_proto_msgTypes[4]
+	mi := &file_internal_record_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +814,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[4]
+	mi := &file_internal_record_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +827,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Decision) GetDecision() string {
@@ -720,7 +876,7 @@ var File_internal_record_record_proto protoreflect.FileDescriptor
 
 const file_internal_record_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1cinternal/record/record.proto\x12\x0eairlock.record\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eproto/airlock/v1/airlock.proto\"\x88\x03\n" +
+	"\x1cinternal/record/record.proto\x12\x0eairlock.record\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eproto/airlock/v1/airlock.proto\"\xb5\x03\n" +
 	"\x05Event\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12\x14\n" +
@@ -732,7 +888,16 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bfindings\x18\b \x03(\v2\x13.airlock.v1.FindingR\bfindings\x126\n" +
 	"\tdecisions\x18\t \x03(\v2\x18.airlock.record.DecisionR\tdecisions\x12\x18\n" +
 	"\aattempt\x18\n" +
-	" \x01(\rR\aattempt\"\xe9\t\n" +
+	" \x01(\rR\aattempt\x12+\n" +
+	"\x05admin\x18\v \x01(\v2\x15.airlock.record.AdminR\x05admin\"\xbc\x01\n" +
+	"\x05Admin\x12\x14\n" +
+	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x16\n" +
+	"\x06action\x18\x02 \x01(\tR\x06action\x12\x18\n" +
+	"\asubject\x18\x03 \x01(\tR\asubject\x12\x16\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail\x12\x14\n" +
+	"\x05count\x18\x05 \x01(\x04R\x05count\x12\x16\n" +
+	"\x06policy\x18\x06 \x01(\fR\x06policy\x12%\n" +
+	"\x0epolicy_version\x18\a \x01(\tR\rpolicyVersion\"\xc8\v\n" +
 	"\x03Job\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.airlock.v1.RequestR\arequest\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.airlock.v1.ResultR\x06result\x12\x16\n" +
@@ -773,7 +938,13 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\bgit_dirs\x18( \x03(\tR\agitDirs\x12(\n" +
 	"\x04undo\x182 \x01(\v2\x14.airlock.record.UndoR\x04undo\x12+\n" +
 	"\x05batch\x183 \x01(\v2\x15.airlock.record.BatchR\x05batch\x12\x1a\n" +
-	"\breleased\x184 \x01(\bR\breleased\"\x8e\x01\n" +
+	"\breleased\x184 \x01(\bR\breleased\x12!\n" +
+	"\fnetwork_tier\x18F \x01(\tR\vnetworkTier\x12!\n" +
+	"\fnetwork_gate\x18G \x01(\tR\vnetworkGate\x12+\n" +
+	"\x11network_approvers\x18H \x03(\tR\x10networkApprovers\x12#\n" +
+	"\rstdout_sha256\x18I \x01(\tR\fstdoutSha256\x12#\n" +
+	"\rstderr_sha256\x18J \x01(\tR\fstderrSha256\x12 \n" +
+	"\vtraceparent\x18K \x01(\tR\vtraceparent\"\x8e\x01\n" +
 	"\x05Batch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04jobs\x18\x02 \x03(\tR\x04jobs\x12\x12\n" +
@@ -806,46 +977,48 @@ func file_internal_record_record_proto_rawDescGZIP() []byte {
 	return file_internal_record_record_proto_rawDescData
 }
 
-var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_internal_record_record_proto_goTypes = []any{
 	(*Event)(nil),                 // 0: airlock.record.Event
-	(*Job)(nil),                   // 1: airlock.record.Job
-	(*Batch)(nil),                 // 2: airlock.record.Batch
-	(*Undo)(nil),                  // 3: airlock.record.Undo
-	(*Decision)(nil),              // 4: airlock.record.Decision
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
-	(*v1.Activity)(nil),           // 6: airlock.v1.Activity
-	(*v1.Change)(nil),             // 7: airlock.v1.Change
-	(*v1.Finding)(nil),            // 8: airlock.v1.Finding
-	(*v1.Request)(nil),            // 9: airlock.v1.Request
-	(*v1.Result)(nil),             // 10: airlock.v1.Result
-	(*v1.NetworkRequest)(nil),     // 11: airlock.v1.NetworkRequest
+	(*Admin)(nil),                 // 1: airlock.record.Admin
+	(*Job)(nil),                   // 2: airlock.record.Job
+	(*Batch)(nil),                 // 3: airlock.record.Batch
+	(*Undo)(nil),                  // 4: airlock.record.Undo
+	(*Decision)(nil),              // 5: airlock.record.Decision
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(*v1.Activity)(nil),           // 7: airlock.v1.Activity
+	(*v1.Change)(nil),             // 8: airlock.v1.Change
+	(*v1.Finding)(nil),            // 9: airlock.v1.Finding
+	(*v1.Request)(nil),            // 10: airlock.v1.Request
+	(*v1.Result)(nil),             // 11: airlock.v1.Result
+	(*v1.NetworkRequest)(nil),     // 12: airlock.v1.NetworkRequest
 }
 var file_internal_record_record_proto_depIdxs = []int32{
-	5,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
-	1,  // 1: airlock.record.Event.job:type_name -> airlock.record.Job
-	6,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
-	7,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
-	8,  // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
-	4,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
-	9,  // 6: airlock.record.Job.request:type_name -> airlock.v1.Request
-	10, // 7: airlock.record.Job.result:type_name -> airlock.v1.Result
-	11, // 8: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
-	5,  // 9: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
-	5,  // 10: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
-	5,  // 11: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
-	5,  // 12: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
-	5,  // 13: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
-	5,  // 14: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
-	5,  // 15: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
-	3,  // 16: airlock.record.Job.undo:type_name -> airlock.record.Undo
-	2,  // 17: airlock.record.Job.batch:type_name -> airlock.record.Batch
-	5,  // 18: airlock.record.Batch.join_by:type_name -> google.protobuf.Timestamp
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	6,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
+	2,  // 1: airlock.record.Event.job:type_name -> airlock.record.Job
+	7,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
+	8,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
+	9,  // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
+	5,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
+	1,  // 6: airlock.record.Event.admin:type_name -> airlock.record.Admin
+	10, // 7: airlock.record.Job.request:type_name -> airlock.v1.Request
+	11, // 8: airlock.record.Job.result:type_name -> airlock.v1.Result
+	12, // 9: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
+	6,  // 10: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
+	6,  // 11: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
+	6,  // 12: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
+	6,  // 13: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
+	6,  // 14: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
+	6,  // 15: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
+	6,  // 16: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
+	4,  // 17: airlock.record.Job.undo:type_name -> airlock.record.Undo
+	3,  // 18: airlock.record.Job.batch:type_name -> airlock.record.Batch
+	6,  // 19: airlock.record.Batch.join_by:type_name -> google.protobuf.Timestamp
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_internal_record_record_proto_init() }
@@ -859,7 +1032,7 @@ func file_internal_record_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_record_record_proto_rawDesc), len(file_internal_record_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

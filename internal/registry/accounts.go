@@ -17,6 +17,7 @@ import (
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -39,7 +40,9 @@ const accountPrefix = prefix + "account."
 // Account is all that is known of a name. A name that was never added is an
 // agent with no credential of its own and no policy.
 type Account struct {
-	Name      string          `json:"-"`
+	Name string `json:"-"`
+	// Known is false for such a name until it has a policy or a standing.
+	Known     bool            `json:"-"`
 	Role      string          `json:"role"`
 	TokenHash string          `json:"token_hash,omitempty"`
 	Revoked   bool            `json:"revoked,omitempty"`
@@ -48,7 +51,7 @@ type Account struct {
 }
 
 func (a *Account) identify(name string) {
-	a.Name = name
+	a.Name, a.Known = name, a.Role != "" || name == LocalAgent || name == OwnerReviewer
 	switch {
 	case name == OwnerReviewer:
 		a.Role = Reviewer
@@ -116,29 +119,32 @@ func (r *Registry) AddUser(ctx context.Context, name, role string) (token string
 		return "", fmt.Errorf("the name %q is Airlock's own: choose another", name)
 	}
 	token = rand.Text()
-	_, err = r.change(ctx, name, func(a *Account, known bool) error {
+	_, err = r.administer(ctx, name, func(a *Account, known bool) (*record.Admin, error) {
 		switch {
 		case a.Revoked:
-			return fmt.Errorf("%s was revoked, and a name is never given out twice: choose another", name)
+			return nil, fmt.Errorf("%s was revoked, and a name is never given out twice: choose another", name)
 		case a.TokenHash != "":
-			return fmt.Errorf("the user %s exists already: choose another name", name)
+			return nil, fmt.Errorf("the user %s exists already: choose another name", name)
 		case known && a.Role != role:
-			return fmt.Errorf("%s is already known as an agent: choose another name", name)
+			return nil, fmt.Errorf("%s is already known as an agent: choose another name", name)
 		}
 		a.Role, a.TokenHash = role, hashToken(token)
-		return nil
+		return &record.Admin{Action: record.UserAdd, Detail: "role " + role}, nil
 	})
 	return token, err
 }
 
 // Revoke ends a user's access, from its next request on.
 func (r *Registry) Revoke(ctx context.Context, name string) error {
-	_, err := r.change(ctx, name, func(a *Account, _ bool) error {
+	_, err := r.administer(ctx, name, func(a *Account, _ bool) (*record.Admin, error) {
 		if a.TokenHash == "" {
-			return fmt.Errorf("there is no added user %s: see 'airlock user list'", name)
+			return nil, fmt.Errorf("there is no added user %s: see 'airlock user list'", name)
+		}
+		if a.Revoked {
+			return nil, nil
 		}
 		a.Revoked = true
-		return nil
+		return &record.Admin{Action: record.UserRevoke, Detail: "role " + a.Role}, nil
 	})
 	if err == nil {
 		_, _ = r.bus.Core.Request(bus.Revoked, []byte(name), timeout) // nobody answers for an outside server
@@ -148,12 +154,12 @@ func (r *Registry) Revoke(ctx context.Context, name string) error {
 
 // SetPolicy installs an agent's policy.
 func (r *Registry) SetPolicy(ctx context.Context, p *policy.Policy) error {
-	_, err := r.change(ctx, p.Agent, func(a *Account, _ bool) error {
+	_, err := r.administer(ctx, p.Agent, func(a *Account, _ bool) (*record.Admin, error) {
 		if a.Role != Agent {
-			return fmt.Errorf("%s is a %s, and only agents have policies", p.Agent, a.Role)
+			return nil, fmt.Errorf("%s is a %s, and only agents have policies", p.Agent, a.Role)
 		}
 		a.Policy = p.Canonical()
-		return nil
+		return &record.Admin{Action: record.PolicyAdd, Detail: "version " + p.Version(), Policy: a.Policy, PolicyVersion: p.Version()}, nil
 	})
 	return err
 }

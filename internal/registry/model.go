@@ -2,6 +2,7 @@ package registry
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/airlock/airlock/internal/record"
 )
 
 const (
@@ -27,9 +30,12 @@ func (r *Registry) SetModel(ctx context.Context, version string, model []byte) e
 		return fmt.Errorf("store the model: %w", err)
 	}
 	var before string
-	_, err = update(ctx, r, r.stream, modelEntry, func(current *string) error {
-		before, *current = *current, version
-		return nil
+	err = r.recorded(ctx, func(note func(*record.Admin) error) error {
+		_, err := update(ctx, r, r.stream, modelEntry, func(current *string) error {
+			before, *current = *current, version
+			return note(&record.Admin{Action: record.ModelLoad, Subject: cmp.Or(version, "shipped"), Detail: "replaces " + cmp.Or(before, "shipped")})
+		})
+		return err
 	})
 	if err == nil && before != "" && before != version {
 		if err = store.Delete(ctx, before); errors.Is(err, jetstream.ErrObjectNotFound) {

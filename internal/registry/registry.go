@@ -10,12 +10,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/joblog"
 )
 
 const (
@@ -30,11 +32,14 @@ type Registry struct {
 	cfg    *config.Config
 	stream jetstream.Stream
 	keys   jetstream.Stream
+	events *joblog.Log
+
+	failedLogins atomic.Uint64
 }
 
-// Open opens the registry.
-func Open(ctx context.Context, b *bus.Bus, cfg *config.Config) (*Registry, error) {
-	r := &Registry{bus: b, cfg: cfg}
+// Open opens the registry, which records in events what people change.
+func Open(ctx context.Context, b *bus.Bus, cfg *config.Config, events *joblog.Log) (*Registry, error) {
+	r := &Registry{bus: b, cfg: cfg, events: events}
 	var err error
 	r.stream, err = b.Stream(ctx, b.CoreJS, jetstream.StreamConfig{Name: "AIRLOCK_REGISTRY", Subjects: []string{prefix + ">"}, MaxMsgsPerSubject: 1})
 	if err != nil {

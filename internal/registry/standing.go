@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -49,30 +51,38 @@ func (s *Standing) count(run string, spend float64, tripped bool, now time.Time,
 
 // Count adds a run's spend to the agent's day, and a tripped check to its breaker.
 func (r *Registry) Count(ctx context.Context, agent, run string, spend float64, tripped bool) (Account, error) {
-	return r.change(ctx, agent, func(a *Account, _ bool) error {
-		a.count(run, spend, tripped, time.Now(), r.cfg.Breaker.Trips, r.cfg.Breaker.Window)
-		return nil
+	return r.administer(ctx, agent, func(a *Account, _ bool) (*record.Admin, error) {
+		before := a.Paused
+		if a.count(run, spend, tripped, time.Now(), r.cfg.Breaker.Trips, r.cfg.Breaker.Window); before != "" || a.Paused == "" {
+			return nil, nil
+		}
+		return &record.Admin{Actor: job.ByPolicy, Action: record.AgentPause, Detail: a.Paused + ", the last being " + record.JobOf(run)}, nil
 	})
+}
+
+// resume empties the circuit breaker. It returns the event for that, or nil if the agent was not paused.
+func (s *Standing) resume() *record.Admin {
+	why := s.Paused
+	if s.Paused, s.Trips = "", nil; why == "" {
+		return nil
+	}
+	return &record.Admin{Action: record.AgentResume, Detail: "it was paused because " + why}
 }
 
 // Resume lets a paused agent run again.
 func (r *Registry) Resume(ctx context.Context, agent string) error {
-	_, err := r.change(ctx, agent, func(a *Account, _ bool) error {
+	_, err := r.administer(ctx, agent, func(a *Account, _ bool) (*record.Admin, error) {
 		if a.Paused == "" {
-			return fmt.Errorf("%s is not paused", agent)
+			return nil, fmt.Errorf("%s is not paused", agent)
 		}
-		a.Paused, a.Trips = "", nil
-		return nil
+		return a.resume(), nil
 	})
 	return err
 }
 
 // Forgive empties an agent's circuit breaker, whether or not it has paused the agent.
 func (r *Registry) Forgive(ctx context.Context, agent string) error {
-	_, err := r.change(ctx, agent, func(a *Account, _ bool) error {
-		a.Paused, a.Trips = "", nil
-		return nil
-	})
+	_, err := r.administer(ctx, agent, func(a *Account, _ bool) (*record.Admin, error) { return a.resume(), nil })
 	return err
 }
 

@@ -696,10 +696,12 @@ func (x *Outcome) GetRanAt() *timestamppb.Timestamp {
 
 // Output is what a result holds of one stream.
 type Output struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
-	Size          int64                  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
-	Omitted       int64                  `protobuf:"varint,3,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Data    []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	Size    int64                  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Omitted int64                  `protobuf:"varint,3,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	// Of the whole stream.
+	Sha256        []byte `protobuf:"bytes,4,opt,name=sha256,proto3" json:"sha256,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -753,6 +755,13 @@ func (x *Output) GetOmitted() int64 {
 		return x.Omitted
 	}
 	return 0
+}
+
+func (x *Output) GetSha256() []byte {
+	if x != nil {
+		return x.Sha256
+	}
+	return nil
 }
 
 // Receipt is a monitor's answer to a report.
@@ -1007,8 +1016,10 @@ type Node struct {
 	Draining bool                   `protobuf:"varint,6,opt,name=draining,proto3" json:"draining,omitempty"`
 	Gone     bool                   `protobuf:"varint,7,opt,name=gone,proto3" json:"gone,omitempty"`
 	// Why a lane is missing.
-	LaneProblem   string `protobuf:"bytes,8,opt,name=lane_problem,json=laneProblem,proto3" json:"lane_problem,omitempty"`
-	Sandboxes     int32  `protobuf:"varint,9,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	LaneProblem string `protobuf:"bytes,8,opt,name=lane_problem,json=laneProblem,proto3" json:"lane_problem,omitempty"`
+	Sandboxes   int32  `protobuf:"varint,9,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	// By lane: the limits that this worker cannot enforce.
+	Unenforced    map[string]string `protobuf:"bytes,10,rep,name=unenforced,proto3" json:"unenforced,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1104,6 +1115,13 @@ func (x *Node) GetSandboxes() int32 {
 		return x.Sandboxes
 	}
 	return 0
+}
+
+func (x *Node) GetUnenforced() map[string]string {
+	if x != nil {
+		return x.Unenforced
+	}
+	return nil
 }
 
 // Scope is what a job could read.
@@ -1335,11 +1353,12 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\x04cold\x18\x16 \x01(\bR\x04cold\x121\n" +
 	"\x06ran_at\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\x05ranAtB\f\n" +
 	"\n" +
-	"_exit_code\"J\n" +
+	"_exit_code\"b\n" +
 	"\x06Output\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x18\n" +
-	"\aomitted\x18\x03 \x01(\x03R\aomitted\"J\n" +
+	"\aomitted\x18\x03 \x01(\x03R\aomitted\x12\x16\n" +
+	"\x06sha256\x18\x04 \x01(\fR\x06sha256\"J\n" +
 	"\aReceipt\x12%\n" +
 	"\x03job\x18\x01 \x01(\v2\x13.airlock.record.JobR\x03job\x12\x18\n" +
 	"\atainted\x18\x02 \x01(\bR\atainted\"\x8b\x01\n" +
@@ -1354,7 +1373,7 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\x05agent\x18\x03 \x01(\tR\x05agent\"K\n" +
 	"\x04Jobs\x12'\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x13.airlock.record.JobR\x04jobs\x12\x1a\n" +
-	"\bsessions\x18\x02 \x03(\tR\bsessions\"\xe7\x01\n" +
+	"\bsessions\x18\x02 \x03(\tR\bsessions\"\xea\x02\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x14\n" +
@@ -1364,7 +1383,14 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\bdraining\x18\x06 \x01(\bR\bdraining\x12\x12\n" +
 	"\x04gone\x18\a \x01(\bR\x04gone\x12!\n" +
 	"\flane_problem\x18\b \x01(\tR\vlaneProblem\x12\x1c\n" +
-	"\tsandboxes\x18\t \x01(\x05R\tsandboxes\"=\n" +
+	"\tsandboxes\x18\t \x01(\x05R\tsandboxes\x12B\n" +
+	"\n" +
+	"unenforced\x18\n" +
+	" \x03(\v2\".airlock.work.Node.UnenforcedEntryR\n" +
+	"unenforced\x1a=\n" +
+	"\x0fUnenforcedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"=\n" +
 	"\x05Scope\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\fR\x06policy\x12\x1c\n" +
 	"\tworkspace\x18\x02 \x01(\tR\tworkspace\"\xe0\x01\n" +
@@ -1390,7 +1416,7 @@ func file_internal_work_work_proto_rawDescGZIP() []byte {
 	return file_internal_work_work_proto_rawDescData
 }
 
-var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_internal_work_work_proto_goTypes = []any{
 	(*Claim)(nil),                 // 0: airlock.work.Claim
 	(*Assignment)(nil),            // 1: airlock.work.Assignment
@@ -1406,42 +1432,44 @@ var file_internal_work_work_proto_goTypes = []any{
 	(*Node)(nil),                  // 11: airlock.work.Node
 	(*Scope)(nil),                 // 12: airlock.work.Scope
 	(*Read)(nil),                  // 13: airlock.work.Read
-	(*record.Job)(nil),            // 14: airlock.record.Job
-	(*v1.Activity)(nil),           // 15: airlock.v1.Activity
-	(*v1.Change)(nil),             // 16: airlock.v1.Change
-	(*v1.NetworkRequest)(nil),     // 17: airlock.v1.NetworkRequest
-	(*v1.Error)(nil),              // 18: airlock.v1.Error
-	(*v1.Impact)(nil),             // 19: airlock.v1.Impact
-	(*v1.Usage)(nil),              // 20: airlock.v1.Usage
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*record.Undo)(nil),           // 22: airlock.record.Undo
-	(*v1.JobRequest)(nil),         // 23: airlock.v1.JobRequest
+	nil,                           // 14: airlock.work.Node.UnenforcedEntry
+	(*record.Job)(nil),            // 15: airlock.record.Job
+	(*v1.Activity)(nil),           // 16: airlock.v1.Activity
+	(*v1.Change)(nil),             // 17: airlock.v1.Change
+	(*v1.NetworkRequest)(nil),     // 18: airlock.v1.NetworkRequest
+	(*v1.Error)(nil),              // 19: airlock.v1.Error
+	(*v1.Impact)(nil),             // 20: airlock.v1.Impact
+	(*v1.Usage)(nil),              // 21: airlock.v1.Usage
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*record.Undo)(nil),           // 23: airlock.record.Undo
+	(*v1.JobRequest)(nil),         // 24: airlock.v1.JobRequest
 }
 var file_internal_work_work_proto_depIdxs = []int32{
-	14, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
-	15, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
+	15, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
+	16, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
 	5,  // 2: airlock.work.Report.outcome:type_name -> airlock.work.Outcome
-	16, // 3: airlock.work.Report.changes:type_name -> airlock.v1.Change
-	15, // 4: airlock.work.Report.activity:type_name -> airlock.v1.Activity
-	17, // 5: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
+	17, // 3: airlock.work.Report.changes:type_name -> airlock.v1.Change
+	16, // 4: airlock.work.Report.activity:type_name -> airlock.v1.Activity
+	18, // 5: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
 	4,  // 6: airlock.work.Report.losses:type_name -> airlock.work.Loss
-	18, // 7: airlock.work.Outcome.error:type_name -> airlock.v1.Error
+	19, // 7: airlock.work.Outcome.error:type_name -> airlock.v1.Error
 	6,  // 8: airlock.work.Outcome.stdout:type_name -> airlock.work.Output
 	6,  // 9: airlock.work.Outcome.stderr:type_name -> airlock.work.Output
-	19, // 10: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
-	20, // 11: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
-	21, // 12: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
-	14, // 13: airlock.work.Receipt.job:type_name -> airlock.record.Job
-	18, // 14: airlock.work.Promotion.error:type_name -> airlock.v1.Error
-	22, // 15: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
-	14, // 16: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
-	23, // 17: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
-	12, // 18: airlock.work.Read.masked:type_name -> airlock.work.Scope
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	20, // 10: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
+	21, // 11: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
+	22, // 12: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
+	15, // 13: airlock.work.Receipt.job:type_name -> airlock.record.Job
+	19, // 14: airlock.work.Promotion.error:type_name -> airlock.v1.Error
+	23, // 15: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
+	15, // 16: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
+	14, // 17: airlock.work.Node.unenforced:type_name -> airlock.work.Node.UnenforcedEntry
+	24, // 18: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
+	12, // 19: airlock.work.Read.masked:type_name -> airlock.work.Scope
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_internal_work_work_proto_init() }
@@ -1456,7 +1484,7 @@ func file_internal_work_work_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_work_work_proto_rawDesc), len(file_internal_work_work_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

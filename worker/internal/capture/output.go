@@ -3,8 +3,10 @@
 package capture
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash"
 	"os"
 	"slices"
 	"sync"
@@ -32,6 +34,7 @@ type Output struct {
 	size       int64
 	spill      bool
 	file       *os.File
+	hash       hash.Hash
 	scanner    secrets.Scanner
 	stream     secrets.Stream
 }
@@ -39,7 +42,7 @@ type Output struct {
 // NewOutput returns a stream whose log is the file at path. Each write is also
 // passed to live, unless that is nil. What the current masker knows is kept nowhere.
 func NewOutput(path string, live func(offset int64, data []byte), masker func() *secrets.Masker) *Output {
-	return &Output{path: path, live: live, masker: masker}
+	return &Output{path: path, live: live, masker: masker, hash: sha256.New()}
 }
 
 func (o *Output) Write(p []byte) (int, error) {
@@ -61,6 +64,7 @@ func (o *Output) keep(p []byte) error {
 		}
 	}
 	_, _ = o.scanner.Write(p) // it never fails
+	o.hash.Write(p)
 	o.head = append(o.head, p[:min(len(p), 2*end-len(o.head))]...)
 	if o.tail = append(o.tail, p[max(len(p)-end-margin, 0):]...); len(o.tail) > 2*(end+margin) {
 		o.tail = o.tail[:copy(o.tail, o.tail[len(o.tail)-end-margin:])]
@@ -102,6 +106,8 @@ type Summary struct {
 	// Data is all of it, or its head and tail around a line that counts the rest.
 	Data          []byte
 	Size, Omitted int64
+	// SHA256 is of the whole stream, as the log has it.
+	SHA256 []byte
 	// Secrets are the kinds of credential seen anywhere in it.
 	Secrets []string
 	// Masked says that values of secret files were hidden in it.
@@ -119,7 +125,7 @@ func (o *Output) Close(mask bool) (Summary, error) {
 		secrets.Mask(head)
 		secrets.Mask(tail)
 	}
-	s := Summary{Data: head, Size: o.size, Secrets: o.scanner.Kinds(), Masked: o.stream.Masked}
+	s := Summary{Data: head, Size: o.size, SHA256: o.hash.Sum(nil), Secrets: o.scanner.Kinds(), Masked: o.stream.Masked}
 	if o.size > 2*end {
 		cut, from := end, len(tail)-end
 		for cut > end-utf8.UTFMax && !utf8.RuneStart(head[cut]) {
