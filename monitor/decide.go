@@ -56,7 +56,7 @@ func (m *monitor) transition(ctx context.Context, c call, seen *record.Job, dige
 	vote := job.Vote{User: c.user.Name, Digest: cmp.Or(digest, approval.GetDigest()), Comment: c.Comment}
 	switch c.verb {
 	case protocol.VerbApprove:
-		approve := job.Approve{Vote: vote, Batch: batch}
+		approve := job.Approve{Vote: vote, Batch: batch, Confirm: c.Confirm}
 		for _, name := range approval.GetApprovers() {
 			account, err := m.Registry.Account(ctx, name)
 			if err != nil {

@@ -180,7 +180,7 @@ func requeue(j *record.Job) {
 	j.Result = &pb.Result{
 		Id: old.Id, Agent: old.Agent, Verdict: old.Verdict, Lane: old.Lane, LaneReason: old.LaneReason,
 		Command: old.Command, Reason: old.Reason, Workspace: old.Workspace, Session: old.Session,
-		IdempotencyKey: old.IdempotencyKey, SubmittedAt: old.SubmittedAt,
+		IdempotencyKey: old.IdempotencyKey, SubmittedAt: old.SubmittedAt, Turn: old.Turn, Background: old.Background,
 		Timings: &pb.Timings{IntakeMs: old.GetTimings().GetIntakeMs(), ClassifyMs: old.GetTimings().GetClassifyMs()},
 	}
 	enter(j, Queued)

@@ -494,11 +494,13 @@ type Outcome struct {
 	Fingerprint  string   `protobuf:"bytes,17,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	Notes        []string `protobuf:"bytes,18,rep,name=notes,proto3" json:"notes,omitempty"`
 	// The request's files that the policy kept out of the sandbox.
-	Withheld      []string               `protobuf:"bytes,19,rep,name=withheld,proto3" json:"withheld,omitempty"`
-	SandboxMs     float64                `protobuf:"fixed64,20,opt,name=sandbox_ms,json=sandboxMs,proto3" json:"sandbox_ms,omitempty"`
-	CommandMs     float64                `protobuf:"fixed64,21,opt,name=command_ms,json=commandMs,proto3" json:"command_ms,omitempty"`
-	Cold          bool                   `protobuf:"varint,22,opt,name=cold,proto3" json:"cold,omitempty"`
-	RanAt         *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=ran_at,json=ranAt,proto3" json:"ran_at,omitempty"`
+	Withheld  []string               `protobuf:"bytes,19,rep,name=withheld,proto3" json:"withheld,omitempty"`
+	SandboxMs float64                `protobuf:"fixed64,20,opt,name=sandbox_ms,json=sandboxMs,proto3" json:"sandbox_ms,omitempty"`
+	CommandMs float64                `protobuf:"fixed64,21,opt,name=command_ms,json=commandMs,proto3" json:"command_ms,omitempty"`
+	Cold      bool                   `protobuf:"varint,22,opt,name=cold,proto3" json:"cold,omitempty"`
+	RanAt     *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=ran_at,json=ranAt,proto3" json:"ran_at,omitempty"`
+	// Where a session's shell ended.
+	Cwd           string `protobuf:"bytes,40,opt,name=cwd,proto3" json:"cwd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -692,6 +694,13 @@ func (x *Outcome) GetRanAt() *timestamppb.Timestamp {
 		return x.RanAt
 	}
 	return nil
+}
+
+func (x *Outcome) GetCwd() string {
+	if x != nil {
+		return x.Cwd
+	}
+	return ""
 }
 
 // Output is what a result holds of one stream.
@@ -1321,7 +1330,7 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\x05lines\x18\x03 \x01(\x03R\x05lines\x12\x19\n" +
 	"\bof_lines\x18\x04 \x01(\x03R\aofLines\x12\x18\n" +
 	"\asecrets\x18\x05 \x01(\x03R\asecrets\x12\x10\n" +
-	"\x03own\x18\x06 \x01(\bR\x03own\"\x88\x06\n" +
+	"\x03own\x18\x06 \x01(\bR\x03own\"\x9a\x06\n" +
 	"\aOutcome\x12'\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorR\x05error\x12\x1c\n" +
 	"\tworkspace\x18\x02 \x01(\tR\tworkspace\x12#\n" +
@@ -1351,7 +1360,8 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\n" +
 	"command_ms\x18\x15 \x01(\x01R\tcommandMs\x12\x12\n" +
 	"\x04cold\x18\x16 \x01(\bR\x04cold\x121\n" +
-	"\x06ran_at\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\x05ranAtB\f\n" +
+	"\x06ran_at\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\x05ranAt\x12\x10\n" +
+	"\x03cwd\x18( \x01(\tR\x03cwdB\f\n" +
 	"\n" +
 	"_exit_code\"b\n" +
 	"\x06Output\x12\x12\n" +
