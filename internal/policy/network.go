@@ -63,6 +63,10 @@ func NormalHost(host string) (string, bool) {
 }
 
 func parseHost(entry string, into *Host) error {
+	if strings.HasPrefix(entry, "@") {
+		into.Name = entry
+		return checkRegistry(entry)
+	}
 	if strings.ContainsAny(entry, "/@") {
 		return errors.New(`write only host[:port], such as "example.com"; an object's paths and credential take the rest`)
 	}
@@ -92,7 +96,7 @@ func parseHost(entry string, into *Host) error {
 }
 
 var hostCodec = codec[Host]{
-	schema: schema{"type": "string", "pattern": `^[A-Za-z0-9_.*:\[\]-]+$`},
+	schema: schema{"type": "string", "pattern": `^([A-Za-z0-9_.*:\[\]-]+|` + strings.Join(Registries(), "|") + `)$`},
 	write:  func(from Host) any { return from.String() },
 	read: func(v value, into *Host) *Error {
 		if !v.is("!!str") {
@@ -106,7 +110,7 @@ var hostCodec = codec[Host]{
 }
 
 func networkCodec() codec[Network] {
-	host := required(key("host", func(h *Host) *Host { return h }, hostCodec, "host[:port], *.suffix[:port] or *. Without a port: 80 and 443."))
+	host := required(key("host", func(h *Host) *Host { return h }, hostCodec, "host[:port], *.suffix[:port], * or a registry such as @npm. Without a port: 80 and 443."))
 	credential := key("credential", func(h *Host) **Credential { return &h.Credential }, credentialCodec(), "A secret that the proxy adds to each request.")
 	price := key("price", func(h *Host) *float64 { return &h.Price }, money, "What one request or connection adds to the job's spend.")
 	lists := object(nil,
@@ -122,7 +126,9 @@ func networkCodec() codec[Network] {
 		schema: schema{"anyOf": []schema{none.schema, lists.schema}},
 		read: func(v value, into *Network) *Error {
 			if v.Kind == yaml.MappingNode || v.blank() {
-				return lists.read(v, into)
+				fault := lists.read(v, into)
+				into.Allow, into.Ask = expand(into.Allow), expand(into.Ask)
+				return fault
 			}
 			if none.read(v, new(string)) != nil {
 				return v.want(`"none", or an object such as {"allow": ["example.com"]}`)
@@ -169,6 +175,8 @@ func finishHost(v value, h *Host, given map[string]value) *Error {
 	switch {
 	case narrowed && len(h.Paths) == 0:
 		return paths.fault("an empty list would permit every path; list some, or remove the key")
+	case registries[h.Name] != nil && (h.TCP || h.Credential != nil):
+		return v.fault("%s stands for several hosts, so it cannot have tcp or a credential; name the host", h.Name)
 	case h.TCP && h.Port == 0:
 		return v.fault("tcp needs a port, as in %q", h.Name+":5432")
 	case h.TCP && (h.Methods != nil || h.Paths != nil || h.Credential != nil):

@@ -174,7 +174,7 @@ func yamlFault(message string) *Error {
 	case strings.Contains(message, "alphabetic or numeric"), strings.Contains(message, "unknown anchor"):
 		message += "; put quotes around a value that starts with *"
 	case strings.Contains(message, "cannot start any token"), strings.Contains(message, "tab character"):
-		message += "; indent with spaces, not tabs"
+		message += "; indent with spaces, not tabs, and put quotes around a value that starts with @"
 	}
 	return faultAt(line, "not valid YAML: %s", message)
 }
