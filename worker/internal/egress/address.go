@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"slices"
 	"syscall"
-	"time"
 
 	"github.com/airlock/airlock/internal/policy"
 )
@@ -64,7 +63,7 @@ func (r rules) mayDial(t target, address netip.Addr) error {
 
 func (p *Proxy) dial(ctx context.Context, t target) (net.Conn, error) {
 	dialer := net.Dialer{
-		Timeout:  30 * time.Second,
+		Timeout:  dialPatience,
 		Resolver: p.resolver,
 		// Control runs for each address just before connect, after any look-up.
 		Control: func(_, address string, _ syscall.RawConn) error {

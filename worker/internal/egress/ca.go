@@ -86,7 +86,9 @@ func (ca *CA) certificate(host string) (*tls.Certificate, error) {
 		NotAfter: time.Now().Add(30 * day),
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
-	if address := net.ParseIP(host); address != nil {
+	if sameHost(host, "localhost") {
+		template.IPAddresses, template.DNSNames = []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, []string{"localhost"}
+	} else if address := net.ParseIP(host); address != nil {
 		template.IPAddresses = []net.IP{address}
 		// Through a proxy, npm checks an address under this name. The connection is bound to its host all the same.
 		template.DNSNames = []string{"localhost"}

@@ -1,17 +1,19 @@
 // Package egress is the only way from a sandbox to the network: a proxy for one
 // job that applies its policy, adds credentials, meters spend and logs each attempt.
 //
-// It speaks HTTP proxy (CONNECT included) and SOCKS5 on the same connection.
+// It speaks HTTP proxy (CONNECT included) and SOCKS5 on the same connection, and
+// also takes connections that a job made to a listed host's own address.
 // Unless plain TCP is permitted, a tunnel is opened and looked into, TLS too, so
 // that each request in it is judged by method and path.
 //
 // Invariants:
 //   - Nothing is looked up or dialled before the request is permitted.
 //   - The address that is dialled is checked, not an earlier answer for its name.
+//     Only the operator's upstream proxy looks a name up again.
 //   - What is sent is built from what was checked. No redirect is followed.
 //   - BeforeWrite has returned nil before a write leaves.
 //   - A credential travels over verified TLS, or to a listed loopback address.
-//   - Config's functions are called one at a time, and never after Close returns.
+//   - Config's functions, but for Ask, are called one at a time, and never after Close returns.
 package egress
 
 import (
@@ -21,6 +23,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -43,6 +46,8 @@ const (
 
 // Config is what a Proxy needs. Any of the functions may be nil.
 type Config struct {
+	// Agent is the job's, for the command that a refusal names.
+	Agent string
 	// Network is the policy's. For a dry run pass the zero value, which blocks and logs everything.
 	Network policy.Network
 	// Grants are the requests that approvals have opened.
@@ -51,6 +56,8 @@ type Config struct {
 	Mask func(string) string
 	// CA signs the certificates that the job sees. HTTPS needs it.
 	CA *CA
+	// Upstream picks the operator's proxy for what has been permitted.
+	Upstream Upstream
 	// Home is what ~ stands for in a credential's file.
 	Home string
 	// Activity gets each attempt when it ends, without job and agent, and a
@@ -60,6 +67,9 @@ type Config struct {
 	// BeforeWrite is called before the first remote write leaves, and not again
 	// once it has succeeded. An error blocks the write.
 	BeforeWrite func() error
+	// Ask may have requests that need approval opened while they wait, and reports whether it has. It
+	// can take long, and is called for one request at a time, beside the other functions.
+	Ask func(context.Context, []*pb.NetworkRequest) bool
 	// Charge gets each request's price before it leaves, and bytes before they
 	// are passed on, in either direction. An error blocks them.
 	Charge func(bytes int64, price float64) error
@@ -75,8 +85,9 @@ type Proxy struct {
 	// TCP, in which the server may be the one to speak first.
 	patience time.Duration
 	// longRead is how long a read may last before it is announced.
-	longRead  time.Duration
-	transport func() *http.Transport
+	longRead time.Duration
+
+	transport, upstreamTransport func() *http.Transport
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -86,11 +97,18 @@ type Proxy struct {
 	calls       sync.Mutex
 	wrote, done bool
 
+	// asking is held while a request waits for Config.Ask. It is taken before mu.
+	asking sync.Mutex
+
 	mu          sync.Mutex
 	connections int
-	asks        []effect
+	// asks were refused for want of an approval, and opened got one while they waited.
+	asks, opened []effect
 	// repositories have answered as git servers, so a fetch from them is a read.
 	repositories map[effect]bool
+	// served are the addresses in the sandbox that lead here, and names the hosts of the stand-ins among them.
+	served map[netip.AddrPort]target
+	names  map[netip.Addr]string
 }
 
 // New makes a proxy. It starts nothing and makes no system call.
@@ -100,13 +118,26 @@ func New(config Config) *Proxy {
 		p.rules.grants = append(p.rules.grants, effect{grant.GetMethod(), target{grant.GetHost(), int(grant.GetPort())}, grant.GetPath()})
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
-	p.transport = sync.OnceValue(p.newTransport)
+	p.transport, p.upstreamTransport = sync.OnceValue(p.newTransport), sync.OnceValue(p.newUpstreamTransport)
+	p.served, p.names = p.rules.listedAddresses(), map[netip.Addr]string{}
 	return p
 }
 
 // Serve handles one connection from the job until it ends or the proxy is
 // closed, and closes it. The connection must support deadlines.
 func (p *Proxy) Serve(conn net.Conn) {
+	p.serve(conn, func(client *peekConn) {
+		switch first, err := client.reader.Peek(1); {
+		case err != nil:
+		case first[0] == socksVersion:
+			p.serveSOCKS(client)
+		default:
+			p.serveHTTP(client, nil)
+		}
+	})
+}
+
+func (p *Proxy) serve(conn net.Conn, handle func(*peekConn)) {
 	defer func() { _ = conn.Close() }()
 	if !p.enter() {
 		return
@@ -117,14 +148,7 @@ func (p *Proxy) Serve(conn net.Conn) {
 		interrupt(conn)
 		_ = conn.Close()
 	})()
-	client := &peekConn{Conn: conn, reader: bufio.NewReader(conn), ctx: p.ctx}
-	switch first, err := client.reader.Peek(1); {
-	case err != nil:
-	case first[0] == socksVersion:
-		p.serveSOCKS(client)
-	default:
-		p.serveHTTP(client, nil)
-	}
+	handle(&peekConn{Conn: conn, reader: bufio.NewReader(conn), ctx: p.ctx})
 }
 
 func (p *Proxy) enter() bool {
@@ -165,11 +189,7 @@ func (p *Proxy) Close() {
 func (p *Proxy) Asks() []*pb.NetworkRequest {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var asks []*pb.NetworkRequest
-	for _, e := range p.asks {
-		asks = append(asks, &pb.NetworkRequest{Method: e.method, Host: e.host, Port: int32(e.port), Path: e.path})
-	}
-	return asks
+	return requestsOf(p.asks)
 }
 
 // ask notes effects for approval and returns the refusal that the job gets meanwhile.
@@ -194,6 +214,8 @@ type blocked struct{ why string }
 func (b *blocked) Error() string { return b.why }
 
 func blockedf(format string, args ...any) error { return &blocked{fmt.Sprintf(format, args...)} }
+
+var errNoNetwork = blockedf("the job has no network")
 
 // Values of Activity.Kind.
 const (

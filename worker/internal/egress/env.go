@@ -14,12 +14,12 @@ const Address = "127.0.0.1:3128"
 // at the file caPath, which must hold CA.Bundle unless the network is none.
 //
 // The job's own loopback stays direct. But NO_PROXY cannot tell ports apart in
-// most tools, so a loopback host that the policy lists goes to the proxy on
-// every port, and the job's own servers keep the other spellings.
+// most tools, so a loopback host that the policy lists for HTTP goes to the proxy
+// on every port, which can say why it refuses one. The job's own servers keep the other spellings.
 func Env(caPath string, network policy.Network) []string {
 	listed := slices.Concat(network.Allow, network.Ask)
 	direct := slices.DeleteFunc([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0"}, func(host string) bool {
-		return slices.ContainsFunc(listed, func(h policy.Host) bool { return h.Name == host })
+		return slices.ContainsFunc(listed, func(h policy.Host) bool { return h.Name == host && !h.TCP })
 	})
 	var env []string
 	set := func(value string, names ...string) {

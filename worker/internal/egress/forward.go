@@ -42,7 +42,7 @@ func (p *Proxy) serveRequest(w http.ResponseWriter, r *http.Request, tunnel *ori
 	}
 	if err != nil {
 		a.end(err)
-		refuse(w, err)
+		p.refuse(w, o.String(), err)
 		return
 	}
 	defer func() { _ = response.Body.Close() }()
@@ -61,7 +61,7 @@ func (p *Proxy) serveRequest(w http.ResponseWriter, r *http.Request, tunnel *ori
 func originOf(r *http.Request, tunnel *origin) (origin, error) {
 	if tunnel != nil {
 		// One server answers for many hosts, and picks among them by this header.
-		if named, err := parseTarget(r.Host, tunnel.port); r.Host != "" && (err != nil || named != tunnel.target) {
+		if named, err := parseTarget(r.Host, tunnel.port); r.Host != "" && (err != nil || named.port != tunnel.port || !sameHost(named.host, tunnel.host)) {
 			return *tunnel, blockedf("the Host header names another host than %s, which the connection is for", tunnel.target)
 		}
 		return *tunnel, nil
@@ -99,7 +99,7 @@ func (p *Proxy) send(a *attempt, r *http.Request, o origin) (*http.Response, err
 	if err := a.charge(headSize, 0, 0); err != nil {
 		return nil, err
 	}
-	response, err := p.transport().RoundTrip(out)
+	response, err := p.roundTrip(out, o)
 	if err != nil {
 		return nil, secrets.scrubError(err)
 	}

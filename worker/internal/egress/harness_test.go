@@ -134,7 +134,7 @@ func network(yaml string) policy.Network {
 }
 
 // job is a proxy that listens on loopback, as the guest does for it. Every name
-// resolves to 127.0.0.1, so nothing can leave this machine.
+// resolves to 127.0.0.1 or, under outside.test, to nothing, so nothing can leave this machine.
 type job struct {
 	*Proxy
 	address  string
@@ -190,7 +190,9 @@ func (j *job) answerLookup(conn net.Conn) {
 	question := message.Questions[0]
 	j.lookups.add(question.Name.String())
 	message.Response, message.Authoritative = true, true
-	if question.Type == dnsmessage.TypeA {
+	if strings.Contains(question.Name.String(), "outside.test") {
+		message.RCode = dnsmessage.RCodeNameError
+	} else if question.Type == dnsmessage.TypeA {
 		message.Answers = []dnsmessage.Resource{{
 			Header: dnsmessage.ResourceHeader{Name: question.Name, Class: question.Class},
 			Body:   &dnsmessage.AResource{A: [4]byte{127, 0, 0, 1}},

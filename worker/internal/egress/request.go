@@ -136,12 +136,16 @@ func (p *Proxy) judge(r *http.Request, t target) (q request, d decision, err err
 		return q, d, err
 	}
 	q.gitFetch = p.isGitFetch(r, q)
-	if d = p.rules.decide(q); len(d.asks) == 0 {
+	if d = p.decide(q); len(d.asks) == 0 {
 		return q, d, nil
 	}
 	// Git stops at its first refusal. Ask for its next request too, so that one approval is enough.
+	var following []effect
 	if next, ok := gitFollowUp(r, q); ok {
-		d.asks = append(d.asks, next)
+		following = append(following, next)
 	}
-	return q, d, p.ask(d.why, d.asks...)
+	if p.approved(q, following...) {
+		return q, d, nil
+	}
+	return q, d, p.ask(d.why, append(d.asks, following...)...)
 }

@@ -128,7 +128,7 @@ func (r rules) entries(t target) (allow, ask []policy.Host) {
 // gives no port, an approval can open others, as git over SSH needs.
 func (r rules) reachable(t target) error {
 	if r.network.None() {
-		return blockedf("the job has no network")
+		return errNoNetwork
 	}
 	if slices.ContainsFunc(slices.Concat(r.network.Allow, r.network.Ask), func(h policy.Host) bool {
 		return specificity(h, t) >= 0 || h.Port == 0 && !internalHost(t.host) && specificity(h, target{t.host, 443}) >= 0

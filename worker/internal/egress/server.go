@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/airlock/airlock/internal/policy"
 )
 
 // origin is where a request is going, and how.
@@ -75,13 +77,23 @@ func (p *Proxy) serveHTTP(conn net.Conn, tunnel *origin) {
 }
 
 // refuse tells the job why its request got no answer from the server.
-func refuse(w http.ResponseWriter, err error) {
+func (p *Proxy) refuse(w http.ResponseWriter, address string, err error) {
 	if refusal := new(blocked); errors.As(err, &refusal) {
 		w.Header().Set("X-Airlock-Blocked", loggable(refusal.why))
-		http.Error(w, "Airlock blocked this request: "+refusal.why+".", http.StatusForbidden)
+		http.Error(w, "Airlock blocked this request: "+refusal.why+"."+p.remedy(address), http.StatusForbidden)
 		return
 	}
 	http.Error(w, "Airlock could not complete this request: "+err.Error()+".", http.StatusBadGateway)
+}
+
+// remedy names the command that allows an unlisted host.
+func (p *Proxy) remedy(address string) string {
+	t, _ := parseTarget(address, 0) // without a host there is no entry
+	entry, ok := policy.EntryFor(t.host, t.port)
+	if !ok || p.config.Agent == "" || p.rules.reachable(t) == nil {
+		return ""
+	}
+	return " The user can allow it with '" + policy.AllowCommand(p.config.Agent, entry) + "'."
 }
 
 // hijack takes the connection from the server, with what it has read ahead.

@@ -18,7 +18,7 @@ import (
 )
 
 func (p *Proxy) serveConnect(w http.ResponseWriter, r *http.Request) {
-	p.tunnel(r.Host, func(err error) { refuse(w, err) }, func() (*peekConn, error) {
+	p.tunnel(r.Host, func(err error) { p.refuse(w, r.Host, err) }, func() (*peekConn, error) {
 		client, err := p.hijack(w)
 		if err == nil {
 			_, err = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n")
@@ -39,7 +39,8 @@ func (p *Proxy) tunnel(address string, reject func(error), accept func() (*peekC
 		reject(err)
 		return
 	}
-	d := p.rules.decide(request{target: t, methods: []string{methodTCP}})
+	plain := request{target: t, methods: []string{methodTCP}}
+	d := p.decide(plain)
 	if len(d.asks) == 0 {
 		p.carry(a, t, d, reject, accept)
 		return
@@ -47,6 +48,10 @@ func (p *Proxy) tunnel(address string, reject func(error), accept func() (*peekC
 	client, err := accept()
 	if err == nil {
 		err = p.inspect(client, t)
+	}
+	if errors.Is(err, errUntouched) && p.approved(plain) {
+		p.carry(a, t, d, func(error) {}, func() (*peekConn, error) { return client, nil })
+		return
 	}
 	if errors.Is(err, errNotHTTP) {
 		err = p.ask(d.why, d.asks...)
@@ -62,7 +67,7 @@ func (p *Proxy) carry(a *attempt, t target, d decision, reject func(error), acce
 	var server net.Conn
 	err := a.admit(d)
 	if err == nil {
-		server, err = p.dial(p.ctx, t)
+		server, err = p.connect(p.ctx, t)
 	}
 	if err != nil {
 		a.end(err)
@@ -107,7 +112,9 @@ func (p *Proxy) splice(a *attempt, client net.Conn, server io.ReadWriteCloser) e
 
 var (
 	errNotHTTP = errors.New("not HTTP")
-	errUnused  = errors.New("the client sent nothing")
+	// errUntouched is errNotHTTP before any handshake, when the connection can still be carried as it is.
+	errUntouched = fmt.Errorf("%w, nor TLS", errNotHTTP)
+	errUnused    = errors.New("the client sent nothing")
 )
 
 // inspect serves a tunnel as HTTP or HTTPS, without having dialled anything.
@@ -120,11 +127,14 @@ func (p *Proxy) inspect(client *peekConn, t target) error {
 			first, err = p.sniff(client, t)
 		}
 	}
+	if err == nil && !requestLine.Match(first) {
+		err = errNotHTTP
+	}
+	if errors.Is(err, errNotHTTP) && scheme == "http" {
+		return errUntouched
+	}
 	if err != nil {
 		return err
-	}
-	if !requestLine.Match(first) {
-		return errNotHTTP
 	}
 	p.serveHTTP(client, &origin{t, scheme})
 	return nil
@@ -166,7 +176,7 @@ func (p *Proxy) terminate(client *peekConn, t target) (*peekConn, error) {
 	}
 	var refusal error
 	secure := tls.Server(client, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		if name, _ := policy.NormalHost(hello.ServerName); hello.ServerName != "" && name != t.host {
+		if name, _ := policy.NormalHost(hello.ServerName); hello.ServerName != "" && !sameHost(name, t.host) {
 			refusal = blockedf("TLS names the host %q, but the connection is for %s", hello.ServerName, t)
 			return nil, refusal
 		}
