@@ -48,6 +48,7 @@ func podInitConfig(endpoint string) ([]byte, error) {
 		{"syscall/execveat/exit", dirPath, where},
 		{"syscall/openat/exit", dirPath, where},
 		{"syscall/connect/exit", nil, where},
+		{"syscall/bind/exit", nil, where},
 	}
 	if syscalls.Number("open") >= 0 {
 		points = append(points, point{"syscall/open/exit", nil, where}, point{"syscall/creat/exit", nil, where})

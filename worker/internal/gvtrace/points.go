@@ -15,7 +15,7 @@ import (
 
 // Message types and field numbers, from gVisor's pkg/sentry/seccheck/points.
 const (
-	typeClone, typeExec, typeRaw, typeOpen, typeConnect, typeExecCall = 2, 3, 6, 7, 10, 11
+	typeClone, typeExec, typeRaw, typeOpen, typeConnect, typeExecCall, typeBind = 2, 3, 6, 7, 10, 11, 24
 
 	fieldContext, fieldExit                 = 1, 2
 	contextThread, contextGroup, contextCwd = 2, 4, 8
@@ -165,7 +165,7 @@ func (d *decoder) exec(p *point) {
 	}
 	d.report(syscalls.Event{
 		Kind: syscalls.Exec, Call: "execve", Target: fspath.Resolve(p.context.text(contextCwd), name),
-		Argv: arguments(p.body, execArgv), Done: true,
+		Argv: arguments(p.body, execArgv), Dir: p.context.text(contextCwd), Done: true,
 	})
 }
 
@@ -178,8 +178,10 @@ func (d *decoder) call(kind uint16, p *point) {
 		}
 		e.Target = d.resolve(p)
 		d.remember(p, e)
-	case typeConnect:
-		e = p.event(syscalls.Connect, p.ints[callNumber])
+	case typeConnect, typeBind:
+		if e = p.event(syscalls.Connect, p.ints[callNumber]); kind == typeBind {
+			e.Kind = syscalls.Bind
+		}
 		e.Target = syscalls.Address([]byte(p.text(callName)), func() string { return p.context.text(contextCwd) })
 	case typeExecCall:
 		e = p.event(syscalls.Exec, p.ints[callNumber])

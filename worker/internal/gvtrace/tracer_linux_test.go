@@ -177,7 +177,8 @@ attempt(os.unlink, "/decoy/file"); attempt(open, "/decoy/file", "w"); attempt(op
 l = socket.create_server(("127.0.0.1", 8000)); socket.create_connection(("127.0.0.1", 8000)).send(b"x")
 u = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM); u.bind(("::1", 8001)); u.sendto(b"x", ("::1", 8001))
 x = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM); x.bind("s"); x.sendto(b"x", "s"); attempt(x.connect, "none")`,
-			"connect 127.0.0.1:8000 0", "connect [::1]:8001 0", "connect /work/s 0", "connect /work/none 2")
+			"bind 127.0.0.1:8000 0", "connect 127.0.0.1:8000 0", "bind [::1]:8001 0", "connect [::1]:8001 0",
+			"bind /work/s 0", "connect /work/s 0", "connect /work/none 2")
 	})
 	t.Run("programs", func(t *testing.T) {
 		events := expect(t, syscalls.Filter{}, `attempt(os.execv, "none", ["none"]); os.execv("/bin/true", ["true", "a b", "x" * 20000])`,

@@ -137,7 +137,7 @@ func (w *watcher) report(e syscalls.Event) {
 		w.parked--
 		return
 	}
-	if w.job == nil || w.job.Activity == nil {
+	if w.job == nil || w.job.Activity == nil || e.Kind == syscalls.Bind {
 		return
 	}
 	if e.Kind == syscalls.Exec && !w.sawShell && w.job.Script != "" {

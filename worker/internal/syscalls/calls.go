@@ -35,9 +35,6 @@ socket socketpair bind listen accept accept4 connect shutdown getsockname getpee
 sendto sendmsg sendmmsg recvfrom recvmsg recvmmsg`
 
 // defaultCalls are allowed too, unless the filter is strict.
-//
-// ptrace is in neither list, even for a job's own children: gVisor does not filter a call again after a
-// tracer has changed it.
 const defaultCalls = `
 memfd_create shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl
 mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr
@@ -47,6 +44,10 @@ mlock mlock2 munlock mlockall munlockall set_mempolicy mbind
 sched_setaffinity sched_setparam sched_setscheduler sched_setattr sched_getattr sched_rr_get_interval
 ioprio_get ioprio_set personality capset setfsuid setfsgid get_robust_list
 seccomp landlock_create_ruleset landlock_add_rule landlock_restrict_self`
+
+// debugCalls are what debuggers, tracers and sanitizers need. The kernel lets them reach only the job's own
+// processes: others are outside its PID namespace, and its init has capabilities that the job lacks.
+const debugCalls = `ptrace process_vm_readv process_vm_writev kcmp`
 
 // absentCalls get ENOSYS and no event, because libraries try them at start and fall back. A filter cannot
 // see clone3's flags.
@@ -80,7 +81,7 @@ var fileCalls = []FileCall{
 }
 
 // otherWatchedCalls each have their own decoding. Every filter allows all watched calls.
-const otherWatchedCalls = `execve execveat open openat openat2 creat connect sendto`
+const otherWatchedCalls = `execve execveat open openat openat2 creat connect sendto bind`
 
 func watchedNames() []string {
 	names := strings.Fields(otherWatchedCalls)

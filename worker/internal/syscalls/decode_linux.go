@@ -49,11 +49,15 @@ func (d *decoder) decode(r *request) (Event, error) {
 		e.Kind, e.Target, e.Argv = Exec, d.path(atCwd, a[0]), d.argv(a[1])
 		if d.missing(e.Target) { // execvp tries each directory of PATH
 			e.Done, e.Errno = true, unix.ENOENT
+		} else {
+			e.Dir = d.directory(atCwd)
 		}
 	case "execveat":
 		e.Kind, e.Target, e.Argv = Exec, d.path(a[0], a[1]), d.argv(a[2])
 	case "connect":
 		e.Kind, e.Target = Connect, d.address(a[1], a[2])
+	case "bind":
+		e.Kind, e.Target = Bind, d.address(a[1], a[2])
 	case "sendto":
 		e.Kind, e.Target = Connect, d.address(a[4], a[5])
 	default:

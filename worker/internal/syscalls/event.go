@@ -20,6 +20,7 @@ const (
 	Write   Kind = "write"   // opened for writing, made, renamed, or given other attributes
 	Delete  Kind = "delete"  // a file or a directory
 	Connect Kind = "connect" // or sent a datagram
+	Bind    Kind = "bind"    // gave a socket its address; never recorded
 	Syscall Kind = "syscall" // refused by the filter
 )
 
@@ -38,6 +39,8 @@ type Event struct {
 	Exists bool
 	// Argv has at most MaxArgs entries and MaxArgBytes bytes, and then a last "…" if it was cut.
 	Argv []string
+	// Dir is the working directory of an exec.
+	Dir string
 	// Done says that the outcome is known and is Errno. The safe lane sees a call before it runs.
 	Done  bool
 	Errno syscall.Errno

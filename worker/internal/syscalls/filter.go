@@ -16,6 +16,11 @@ type Filter struct {
 	Strict bool
 	// NoSubprocess lets the job make threads but no process.
 	NoSubprocess bool
+	// Debug lets the job trace its own processes. It is for gVisor, where such calls never reach the host's
+	// kernel. gVisor does not filter a call again after a tracer has changed it, so Debug has no effect with
+	// Strict or NoSubprocess, which only the filter enforces. The rest of what a filter refuses either needs a
+	// capability or ends in gVisor's own kernel.
+	Debug bool
 	// Notify sends watched and refused calls to the filter's listener. gVisor does not support it.
 	Notify bool
 }
@@ -115,6 +120,9 @@ func (f Filter) compile(arch architecture) ([]instruction, error) {
 		set(defaultCalls, allow)
 		// A listener of the job's own could continue a call that ours was to refuse.
 		fate["seccomp"] = a.test(low(1), ifAnyBitsOf, refuse, allow, flagNewListener)
+	}
+	if f.Debug && !f.Strict && !f.NoSubprocess {
+		set(debugCalls, allow)
 	}
 	set(absentCalls, absent)
 	for _, name := range watchedNames() {

@@ -58,6 +58,10 @@ kexec_load kexec_file_load perf_event_open userfaultfd open_by_handle_at reboot 
 			for name := range strings.FieldsSeq(never) {
 				expect(retEPERM, name)
 			}
+			debugging := Filter{Strict: f.Strict, NoSubprocess: f.NoSubprocess, Debug: true}
+			if got := simulate(t, debugging, arch)(arch.audit, slices.Index(arch.names, "ptrace")); got != unless(f.Strict || f.NoSubprocess) {
+				t.Errorf("%s %+v: ptrace gives %#x", goarch, debugging, got)
+			}
 			expect(retENOSYS, "clone3")
 			expect(retENOSYS, "io_uring_setup")
 			expect(retAllow, "clone", 0x3d0f00) // pthread_create

@@ -200,9 +200,9 @@ os.execvpe("true", ["true", "a b", "x" * 20000], {"PATH": ".:/bin"})`)
 	want := []Event{
 		{Kind: Write, Target: in("d")}, {Kind: Open, Target: in("d")}, {Kind: Write, Target: in("d/f")},
 		{Kind: Write, Target: in("d/f"), To: in("g")}, {Kind: Write, Target: in("g")}, {Kind: Write, Target: in("l")},
-		{Kind: Open, Target: in("l"), Real: in("g")}, {Kind: Delete, Target: in("g")}, {Kind: Connect, Target: in("d/s")},
-		{Kind: Connect, Target: "127.0.0.1:" + o.output},
-		{Kind: Exec, Target: in("d/true"), Argv: argv, Done: true, Errno: unix.ENOENT}, {Kind: Exec, Target: "/bin/true", Argv: argv},
+		{Kind: Open, Target: in("l"), Real: in("g")}, {Kind: Delete, Target: in("g")}, {Kind: Bind, Target: in("d/s")},
+		{Kind: Connect, Target: in("d/s")}, {Kind: Bind, Target: "127.0.0.1:0"}, {Kind: Connect, Target: "127.0.0.1:" + o.output},
+		{Kind: Exec, Target: in("d/true"), Argv: argv, Done: true, Errno: unix.ENOENT}, {Kind: Exec, Target: "/bin/true", Argv: argv, Dir: in("d")},
 	}
 	var got []Event
 	for _, e := range o.events {
