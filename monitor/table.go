@@ -41,6 +41,7 @@ var verbs = []row{
 	{protocol.VerbActivity, everyone, onJob((*monitor).activity), asActivityList},
 	{protocol.VerbFetch, everyone, onJob((*monitor).fetch), asChunk},
 	{protocol.VerbPending, everyone, (*monitor).pending, asJobList},
+	{protocol.VerbEnv, everyone, (*monitor).env, asVariableList},
 	{protocol.VerbCancel, noAuditor, onJob((*monitor).decide), asResult},
 	{protocol.VerbApprove, reviewers, (*monitor).decideAll, asResult},
 	{protocol.VerbReject, reviewers, onJob((*monitor).decide), asResult},

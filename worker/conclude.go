@@ -70,8 +70,7 @@ func (w *worker) leaveSession(ctx context.Context, p plan, e execution) error {
 			st.Workspace, st.Cwd = p.mounts.Workspace, nil
 		}
 		if e.Cwd != "" {
-			st.Cwd = []byte(e.Cwd)
-			st.Remember(p.environment(), e.Env)
+			p.remember(st, e.ShellState)
 		}
 		if p.job.Request.ShellStateOnly {
 			return nil

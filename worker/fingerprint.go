@@ -49,6 +49,9 @@ func (w *worker) fingerprint(ctx context.Context, p plan) (string, error) {
 	}
 	sum := sha256.New()
 	_, _ = fmt.Fprintf(sum, "%q %q\n", p.directory(), p.state.Env)
+	if prelude := p.state.Prelude(nil); prelude != "" || len(p.state.Unset) > 0 {
+		_, _ = fmt.Fprintf(sum, "%q %q\n", prelude, p.state.Unset)
+	}
 	view := w.store.Begin(p.job.Run()+"-fingerprint", time.Now(), changeset.Limits{})
 	defer view.Discard()
 	for _, root := range roots {

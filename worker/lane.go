@@ -10,8 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/airlock/airlock/internal/caller"
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/lane"
+	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/survey"
 )
@@ -22,7 +24,21 @@ func (w *worker) reconsiderLane(p plan) string {
 	if lane.Lane(p.job.Result.Lane) == lane.GVisor {
 		return ""
 	}
-	facts := lane.Facts{Isolation: p.rules.Sandbox.Isolation, Opaque: w.gitPrograms(p), Variables: slices.Collect(maps.Keys(p.state.Env))}
+	facts := lane.Facts{Isolation: p.rules.Sandbox.Isolation, Variables: slices.Collect(maps.Keys(p.state.Env))}
+	facts.Variables = slices.AppendSeq(facts.Variables, maps.Keys(p.state.Variables))
+	for name, value := range p.job.Request.CallerEnv {
+		if !caller.Harmless(name, value) && !policy.NamesToolchain(name) {
+			facts.Variables = append(facts.Variables, name)
+		}
+	}
+	switch {
+	case len(p.state.Definitions) > 0:
+		facts.Opaque = "its session has defined functions, aliases or arrays"
+	case p.mounts.PathWritable:
+		facts.Opaque = "its PATH has a directory that it can write"
+	default:
+		facts.Opaque = w.gitPrograms(p)
+	}
 	if decided, reason := lane.Decide(facts); decided == lane.GVisor {
 		return reason
 	}

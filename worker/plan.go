@@ -9,12 +9,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/airlock/airlock/internal/caller"
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/shell"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
@@ -118,8 +120,18 @@ func (p plan) cacheEnv() []string {
 
 // environment lists the job's variables. The last of a name wins.
 func (p plan) environment() []string {
-	env := slices.Concat(sandbox.Environment(p.home), p.mounts.Env, p.cacheEnv(), egress.Env(caBundle, p.rules.Sandbox.Network))
+	env := sandbox.Environment(p.home)
+	for name, value := range p.job.Request.CallerEnv {
+		if !policy.NamesToolchain(name) {
+			env = append(env, name+"="+value)
+		}
+	}
+	env = slices.Concat(env, p.mounts.Env, p.cacheEnv(), egress.Env(caBundle, p.rules.Sandbox.Network))
 	env = append(env, "GIT_CONFIG_SYSTEM=/etc/gitconfig") // a git from conda or Homebrew would look elsewhere
+	env = slices.DeleteFunc(env, func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return slices.Contains(p.state.Unset, name)
+	})
 	for _, name := range slices.Sorted(maps.Keys(p.state.Env)) {
 		env = append(env, name+"="+string(p.state.Env[name]))
 	}
@@ -127,6 +139,25 @@ func (p plan) environment() []string {
 		env = append(env, name+"="+p.job.Request.Env[name])
 	}
 	return env
+}
+
+// secretVariables finds the secrets among the request's variables.
+func (p plan) secretVariables() []secrets.Value {
+	listed := maps.Clone(p.job.Request.CallerEnv)
+	maps.DeleteFunc(listed, caller.Harmless)
+	return append(secrets.Variables(p.job.Request.Env), secrets.Variables(listed)...)
+}
+
+func (p plan) umask() string { return cmp.Or(p.state.Umask, p.job.Request.Umask, sandbox.DefaultUmask) }
+
+// remember keeps what the job's shell left, for the session's next job.
+func (p plan) remember(st *session.State, left sandbox.ShellState) {
+	st.Cwd = []byte(left.Cwd)
+	st.Remember(p.environment(), left.Env)
+	st.Define(left.Variables, left.Definitions)
+	if strings.TrimLeft(left.Umask, "0") != strings.TrimLeft(p.umask(), "0") {
+		st.Umask = left.Umask
+	}
 }
 
 func (p plan) spec() sandbox.Spec {
@@ -151,7 +182,7 @@ func (p plan) command() (c sandbox.Job, err error) {
 		Script: q.Command, Argv: q.Argv, Cwd: p.directory(), Env: p.environment(), Stdin: protocol.Bytes(q.Stdin, q.StdinBase64),
 		Files: map[string][]byte{}, Timeout: min(timeout, limits.Timeout), CPU: limits.CPU, Output: limits.Output,
 		Deltas: map[string]string{}, Private: p.privateMounts(), CaptureState: p.session != nil && !q.Background,
-		Urgent: q.Priority == queue.Priorities[0],
+		Urgent: q.Priority == queue.Priorities[0], Prelude: p.state.Prelude(q.Env), Umask: p.umask(), MergeOutput: q.MergeOutput,
 	}
 	maps.Copy(c.Files, p.git.Files)
 	for name, content := range q.Files {

@@ -48,7 +48,7 @@ func (o output) wire() *work.Output {
 
 // newRecorder must come before the job can read or say anything.
 func (w *worker) newRecorder(r *run, p plan) *recorder {
-	c := &recorder{job: p.job, conn: w.Conn, variables: secrets.NewMasker(secrets.Variables(p.job.Request.Env))}
+	c := &recorder{job: p.job, conn: w.Conn, variables: secrets.NewMasker(p.secretVariables())}
 	c.progress = func(progress *work.Progress) int {
 		answer := &work.Progress{}
 		_ = w.call(r.ctx, work.OnProgress, progress, answer) // the rest stays pending

@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/airlock/airlock/internal/caller"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/text"
@@ -60,6 +61,7 @@ expired, 130 canceled.`,
 			if err := flags.fill(q, args, a.stdin); err != nil {
 				return err
 			}
+			q.MergeOutput = !a.json && caller.OnePlace(a.stdout, a.stderr)
 			if flags.hook != "" {
 				return a.runHooked(cmd.Context(), q, flags)
 			}
@@ -167,6 +169,9 @@ func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
 		return err
 	}
 	defer agent.Close()
+	if err := caller.Inherit(ctx, q, agent.ListedVariables); err != nil {
+		return err
+	}
 	guard := &show.Guard{}
 	result, err := a.guarded(guard).send(ctx, agent, q)
 	if err != nil {

@@ -26,8 +26,8 @@ func (r *resolver) opensHome(home string, tops []string) bool {
 // Read lacks those that are reached through a link in the home, as version managers have them.
 func (r *resolver) needed(listed []place) []string {
 	open := slices.Concat(r.Write, r.Read)
-	if r.policy.Sandbox.Filesystem.Toolchains {
-		listed = slices.Concat(listed, hostToolchains(r.home).places)
+	if r.tools != nil {
+		listed = slices.Concat(listed, r.tools.places)
 	}
 	for _, p := range listed {
 		open = append(open, p.real)

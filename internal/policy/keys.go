@@ -57,6 +57,8 @@ var onUnlessWritten = codec[bool]{schema: boolean.schema, read: boolean.read, wr
 	return false
 }}
 
+var variableGlob = matching("a variable's name, or a glob such as MY_*", `^[A-Za-z_*][A-Za-z0-9_*]*$`)
+
 var sandboxCodec = object(
 	func(_ value, s *Sandbox, given map[string]value) *Error {
 		if _, ok := given["subprocess"]; !ok {
@@ -66,6 +68,7 @@ var sandboxCodec = object(
 	},
 	key("filesystem", func(s *Sandbox) *Filesystem { return &s.Filesystem }, filesystemCodec, "The host's paths that a job sees."),
 	key("network", func(s *Sandbox) *Network { return &s.Network }, networkCodec(), "The hosts that a job reaches. Default: none."),
+	key("env", func(s *Sandbox) *[]string { return &s.Env }, list(variableGlob), "Names or globs of the caller's variables that a job gets, besides the harmless ones."),
 	key("shell", func(s *Sandbox) *bool { return &s.Shell }, boolean, "False runs one program with plain arguments and hides the shells. Default: true."),
 	key("subprocess", func(s *Sandbox) *bool { return &s.Subprocess }, boolean, "False lets the program start no other process. Default: as shell."),
 	key("reuse", func(s *Sandbox) *bool { return &s.Reuse }, boolean, "False boots a sandbox for each job. Default: true."),

@@ -64,12 +64,15 @@ type Policy struct {
 
 	format                int
 	protected, disposable globs
+	caller                map[string]string // see ForCaller
 }
 
 // Sandbox holds the restrictions on a running job.
 type Sandbox struct {
 	Filesystem Filesystem
 	Network    Network
+	// Env has names and globs of the caller's variables that a job gets, besides the harmless ones.
+	Env        []string
 	Shell      bool
 	Subprocess bool
 	Reuse      bool

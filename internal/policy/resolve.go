@@ -46,6 +46,8 @@ type Mounts struct {
 	Links []Link
 	// Env holds NAME=value for the toolchains, PATH among them, or is empty.
 	Env []string
+	// PathWritable says that the caller's PATH has a directory in which a job could put programs.
+	PathWritable bool
 	// HomeReadOnly says that a job sees the real home but cannot write its hidden
 	// files, so that it needs another place for its caches.
 	HomeReadOnly bool
@@ -98,7 +100,8 @@ type resolver struct {
 	policy *Policy
 	home   string
 	// open is every directory in which a job could have planted a link.
-	open []string
+	open  []string
+	tools *toolchains // nil unless the policy has them
 }
 
 func (r *resolver) resolve(requested string, holding []string) error {
@@ -144,7 +147,8 @@ func (r *resolver) resolve(requested string, holding []string) error {
 	}
 	r.Listed = outermost(slices.Concat(r.Write, r.Read))
 	if fs.Toolchains {
-		denied = append(denied, r.addToolchains(hostToolchains(r.home))...)
+		r.tools = r.findTools()
+		denied = append(denied, r.addToolchains(r.tools)...)
 	}
 	if home, err := r.walk(r.home); err == nil {
 		r.HomeShut = r.opensHome(home.real, tops)

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,8 +19,25 @@ var systemPaths = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"}
 type toolchains struct {
 	places []place
 	// secrets exist within places and stay hidden.
-	secrets []string
-	env     []string
+	secrets   []string
+	path      []string
+	variables map[string]string
+
+	home     string // free of links
+	managers []string
+}
+
+func (t *toolchains) shows(dir string) bool {
+	return fspath.WithinAny(dir, systemPaths) || slices.ContainsFunc(t.places, func(p place) bool { return fspath.Within(dir, p.real) })
+}
+
+func (t *toolchains) env() []string {
+	env := []string{"PATH=" + strings.Join(t.path, ":")}
+	for name, value := range t.variables {
+		env = append(env, name+"="+value)
+	}
+	slices.Sort(env)
+	return env
 }
 
 var toolchainsByHome sync.Map
@@ -52,7 +70,7 @@ func (r *resolver) addToolchains(t *toolchains) (hidden []string) {
 			r.Links = append(r.Links, p.links...)
 		}
 	}
-	r.Env = slices.Clone(t.env)
+	r.Env = t.env()
 	return hidden
 }
 
@@ -74,8 +92,8 @@ var secretNames = []string{".condarc", "condarc", ".npmrc", "etc/npmrc", "pip.co
 type toolchainFinder struct {
 	toolchains
 	walker
-	home     string
-	managers []string
+	// strict takes only what is plainly a toolchain.
+	strict bool
 }
 
 func findToolchains(home string, getenv func(string) string) *toolchains {
@@ -115,13 +133,8 @@ func findToolchains(home string, getenv func(string) string) *toolchains {
 			variables[name] = p.real
 		}
 	}
-	f.env = []string{"PATH=" + strings.Join(path, ":")}
-	for name, dir := range variables {
-		if fspath.WithinAny(dir, systemPaths) || slices.ContainsFunc(f.places, func(p place) bool { return fspath.Within(dir, p.real) }) {
-			f.env = append(f.env, name+"="+dir)
-		}
-	}
-	slices.Sort(f.env)
+	maps.DeleteFunc(variables, func(_, dir string) bool { return !f.shows(dir) })
+	f.path, f.variables = path, variables
 	return &f.toolchains
 }
 
@@ -162,7 +175,13 @@ func (f *toolchainFinder) add(p place) bool {
 // addBin mounts a directory of PATH, what its programs need beside it, and the
 // installations that its links lead into.
 func (f *toolchainFinder) addBin(bin place) {
-	if !f.addInstallation(bin) && f.add(bin) && filepath.Base(bin.real) == "bin" {
+	switch {
+	case f.addInstallation(bin):
+	case f.strict:
+		if holdsOnlyPrograms(bin.real) {
+			f.add(bin)
+		}
+	case f.add(bin) && filepath.Base(bin.real) == "bin":
 		// An unknown prefix may be someone's project, or ~/.cargo with its
 		// token: take only the directories that programs load from.
 		prefix := filepath.Dir(bin.real)
@@ -200,8 +219,9 @@ func (f *toolchainFinder) addInstallation(p place) bool {
 	for dir, steps := p.real, 0; dir != "/"; dir, steps = filepath.Dir(dir), steps+1 {
 		parent := filepath.Dir(dir)
 		// /opt also holds deployed applications: one with its own environment or repository is not a toolchain.
+		project := func() bool { return f.lstat(dir+"/.git").err == nil }
 		if slices.Contains(f.managers, dir) || dir == "/nix/store" || parent == f.home+"/.local/share/uv/python" ||
-			steps <= 3 && f.isInstallation(dir) || parent == "/opt" && root == "" && f.lstat(dir+"/.git").err != nil {
+			steps <= 3 && f.isInstallation(dir) && (!f.strict || !project()) || parent == "/opt" && root == "" && !f.strict && !project() {
 			root = dir
 		}
 	}

@@ -14,6 +14,7 @@ import (
 type killSwitch struct {
 	mu     sync.Mutex
 	init   int // set only while it is sure to be the job's
+	shell  int // likewise; the pidfd of a shell that has state to save, or -1
 	thrown bool
 	limit  wire.Limit
 }
@@ -22,20 +23,39 @@ func (k *killSwitch) throw(limit wire.Limit) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.thrown, k.limit = true, max(k.limit, limit)
-	if k.init != 0 {
+	switch {
+	case k.init == 0:
+	case k.shell >= 0 && limit == wire.NoLimit:
+		// Bash runs its EXIT trap at any fatal signal. No script expects this one.
+		_ = unix.PidfdSendSignal(k.shell, unix.SIGVTALRM, nil, 0)
+		time.AfterFunc(saveGrace, func() { k.finish() })
+	default:
 		_ = unix.Kill(k.init, unix.SIGKILL)
 	}
 }
 
-func (k *killSwitch) arm(init int) {
+// saveGrace is how long a shell that is to be killed has to save its state.
+const saveGrace = time.Second
+
+// finish kills what is left of the job if the switch was thrown, and reports whether it was.
+func (k *killSwitch) finish() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.init = init; k.thrown && init != 0 {
+	if k.thrown && k.init != 0 {
+		_ = unix.Kill(k.init, unix.SIGKILL)
+	}
+	return k.thrown
+}
+
+func (k *killSwitch) arm(init, shell int) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.init, k.shell = init, shell; k.thrown && init != 0 {
 		_ = unix.Kill(init, unix.SIGKILL)
 	}
 }
 
-func (k *killSwitch) disarm() { k.arm(0) }
+func (k *killSwitch) disarm() { k.arm(0, -1) }
 
 func (k *killSwitch) reason() wire.Limit {
 	k.mu.Lock()

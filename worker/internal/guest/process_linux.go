@@ -23,7 +23,7 @@ type process struct {
 
 // start runs a program as the job. It must be called inside. Descriptor 0 is
 // stdin, or /dev/null for -1, and the extra ones follow from 3.
-func (c *container) start(file string, argv, env []string, stdin int, extra ...int) (_ *process, err error) {
+func (c *container) start(file string, argv, env []string, merge bool, stdin int, extra ...int) (_ *process, err error) {
 	stdout, errOut := newPipe()
 	stderr, errErr := newPipe()
 	defer closeFD(&stdout.w, &stderr.w)
@@ -54,6 +54,9 @@ func (c *container) start(file string, argv, env []string, stdin int, extra ...i
 		}
 	}
 	fds := append([]int{stdin, stdout.w, stderr.w}, extra...)
+	if merge {
+		fds[2] = stdout.w
+	}
 	count := uintptr(len(fds))
 	if c.boot.Notify {
 		fds = append(fds, wire.ListenerFD)

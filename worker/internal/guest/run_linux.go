@@ -32,11 +32,6 @@ func (g *guest) run(c *container, job *wire.Run, kill *killSwitch) {
 		g.out.Add(wire.Failed, append([]byte{f.cause}, f.err.Error()...))
 		return
 	}
-	if job.CaptureState {
-		if state := c.readState(); len(state) > 0 {
-			g.out.Add(wire.State, state)
-		}
-	}
 	if job.Collect && !kill.discards() {
 		for _, u := range c.uppers {
 			g.sendUpper(u, c.layout.Mounts[u.mount])
@@ -73,13 +68,22 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 		return &failure{wire.CauseSetup, err}
 	}
 	defer proc.close()
-	kill.arm(c.init)
+	shell := -1
+	if job.CaptureState {
+		shell = proc.pidfd
+	}
+	kill.arm(c.init, shell)
 	stopWatching := c.watch(kill)
 
 	g.relay(proc, -1)
 	exit := wire.Exit{Code: proc.wait(), Time: time.Since(began)}
-	g.relay(proc, drainTime)
-	exit.Stragglers = uint32(len(c.processes()))
+	killed := kill.finish()
+	if killed && exit.Code == 128+uint8(unix.SIGVTALRM) {
+		exit.Code = 128 + uint8(unix.SIGKILL)
+	}
+	if g.relay(proc, drainTime); !killed {
+		exit.Stragglers = uint32(len(c.processes()))
+	}
 	stopWatching()
 	kill.disarm()
 	c.endAll()
@@ -107,6 +111,12 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 		kill.throw(wire.DiskLimit)
 	}
 	exit.Limit = kill.reason()
+	if job.CaptureState {
+		// It comes first, since the host reads no further than Exited for a canceled job.
+		if state := c.readState(); len(state) > 0 {
+			g.out.Add(wire.State, state)
+		}
+	}
 	g.out.Add(wire.Exited, exit.Bytes())
 	return nil
 }
@@ -169,7 +179,8 @@ func (c *container) launch(job *wire.Run) (proc *process, err error) {
 				return
 			}
 		}
-		proc, err = c.start(file, argv, append(slices.Clip(env), "PWD="+job.Cwd), stdin.r)
+		unix.Umask(job.Umask)
+		proc, err = c.start(file, argv, append(slices.Clip(env), "PWD="+job.Cwd), job.MergeOutput, stdin.r)
 	})
 	return proc, err
 }

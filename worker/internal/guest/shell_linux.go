@@ -35,17 +35,6 @@ const (
 
 var parkedArgument = wire.ParkedScript + strings.Repeat(" ", parkedRoom-len(wire.ParkedScript))
 
-// captureTrap saves the shell's state without starting a process.
-var captureTrap = func() string {
-	var names strings.Builder
-	for _, c := range "ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz" {
-		names.WriteString(` "${!` + string(c) + `@}"`)
-	}
-	return "trap " + quote(`{ builtin set +aeuxv; builtin unset IFS; __s=("$PWD"); for __n in`+names.String()+
-		`; do [[ ${!__n@a} == *x* ]] && __s+=("$__n=${!__n}"); done; builtin printf '%s\0' "${__s[@]}" >|`+
-		wire.StateFile+`; } 2>&-`) + " EXIT\n"
-}()
-
 // startParked must be called inside.
 func (c *container) startParked(locale []string) (*parkedShell, error) {
 	start, errStart := newPipe()
@@ -57,7 +46,7 @@ func (c *container) startParked(locale []string) (*parkedShell, error) {
 	if err == nil {
 		// With SHELL and HOME set, bash does not look its user up. Every job replaces both.
 		env := append([]string{"BASH_ENV=/dev/fd/3", "SHELL=" + c.boot.Bash, "HOME=/"}, locale...)
-		sh.process, err = c.start(c.boot.Bash, []string{"bash", "-c", parkedArgument}, env, -1, start.r, status.w, prelude.r)
+		sh.process, err = c.start(c.boot.Bash, []string{"bash", "-c", parkedArgument}, env, false, -1, start.r, status.w, prelude.r)
 	}
 	if err != nil {
 		closeFD(&sh.status, &sh.prelude)
@@ -121,10 +110,10 @@ func (sh *parkedShell) resume(job *wire.Run) error {
 		}
 	}
 	b.WriteString("\nBASH_EXECUTION_STRING=" + quote(job.Script) + "\n")
-	if job.CaptureState {
-		b.WriteString(captureTrap)
+	if job.MergeOutput {
+		b.WriteString("exec 2>&1\n")
 	}
-	b.WriteString("SECONDS=0\n")
+	b.WriteString("umask " + strconv.FormatInt(int64(job.Umask), 8) + "\nSECONDS=0\n" + sessionStart(job))
 	defer closeFD(&sh.prelude)
 	return writeAll(sh.prelude, []byte(b.String()))
 }
@@ -177,13 +166,13 @@ func shellCommand(job *wire.Run) (argv, env []string, err error) {
 		}
 		script = `eval "$(<` + file + `)"`
 	}
-	if job.CaptureState {
+	if session := sessionStart(job); session != "" {
 		const file = wire.RunDir + "/.start"
-		start := captureTrap + "unset BASH_ENV\n"
+		start := "unset BASH_ENV\n"
 		if own := getenv(env, "BASH_ENV"); own != "" {
 			start += "export BASH_ENV=" + quote(own) + "\n[[ ! -e $BASH_ENV ]] || . \"$BASH_ENV\"\n"
 		}
-		if err := writeFile(file, []byte(start+": bash\n")); err != nil {
+		if err := writeFile(file, []byte(start+session+"builtin : bash\n")); err != nil {
 			return nil, nil, err
 		}
 		env = slices.DeleteFunc(slices.Clone(env), func(pair string) bool { return strings.HasPrefix(pair, "BASH_ENV=") })

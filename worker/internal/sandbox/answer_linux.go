@@ -56,6 +56,8 @@ func (a *answer) read() error {
 			err = a.write(a.job.Stdout, body)
 		case kind == wire.Stderr && running:
 			err = a.write(a.job.Stderr, body)
+		case kind == wire.State && running && a.state == nil && a.job.CaptureState:
+			a.state = append([]byte{}, body...)
 		case kind == wire.Exited && running:
 			exit, err := wire.ParseExit(body)
 			if err != nil || !a.exited(exit) {
@@ -106,8 +108,6 @@ func (a *answer) readResults() error {
 		case kind == wire.Done:
 			a.finished = true
 			return nil
-		case kind == wire.State && a.state == nil && a.job.CaptureState:
-			a.state = append([]byte{}, body...)
 		case kind == wire.Upper && len(body) == 2 && a.job.Collect != nil:
 			if err := a.collect(int(binary.BigEndian.Uint16(body))); err != nil {
 				return err

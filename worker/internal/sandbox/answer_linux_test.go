@@ -30,8 +30,8 @@ var (
 	started, done = frame{wire.Started, ""}, frame{wire.Done, ""}
 	exited        = frame{wire.Exited, string(wire.Exit{Code: 3}.Bytes())}
 	opening, end  = frame{wire.Upper, "\x00\x01"}, frame{wire.End, ""}
-	honest        = encode(started, frame{wire.Stdout, "out"}, frame{wire.Stderr, "err"}, exited,
-		frame{wire.State, "/d\x00A=1\x00"}, opening, frame{wire.Data, "upper"}, end, done)
+	honest        = encode(started, frame{wire.Stdout, "out"}, frame{wire.Stderr, "err"},
+		frame{wire.State, "/d\x00A=1\x00\x00\x000022\n\x00"}, exited, opening, frame{wire.Data, "upper"}, end, done)
 	forged = map[string][]byte{
 		"output before the start":        encode(frame{wire.Stdout, "x"}),
 		"two starts":                     encode(started, started),
@@ -71,7 +71,8 @@ func readAnswer(t *testing.T, data []byte) (output, collected string, err error)
 	if out.Len() > 8 || uppers.Len() > 16 || starts > 1 || exits > starts || collects > 1 || err == nil && exits == 0 {
 		t.Errorf("%d bytes of output, %d of upper directories, %d starts, %d exits, %d upper directories, %v", out.Len(), uppers.Len(), starts, exits, collects, err)
 	}
-	cwd, env := parseState(a.state)
+	state := parseState(a.state)
+	cwd, env := state.Cwd, state.Env
 	if _, err := environment("/", env); err != nil || cwd != "" && !path.IsAbs(cwd) {
 		t.Errorf("the state %q, %q cannot be used: %v", cwd, env, err)
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -116,8 +117,46 @@ func TestCaptureState(t *testing.T) {
 			}
 			w.check(w.run(Job{Script: `echo "$A"; pwd; cd -`, Cwd: r.Cwd, Env: r.Env}), "x\ny\n"+w.ws+"/d\n"+w.ws+"\n")
 		}
-		if r := w.run(Job{Script: "cd d; exec true", CaptureState: true}); r.Cwd != "" || r.Env != nil {
-			t.Errorf("a replaced shell left %q %q", r.Cwd, r.Env)
+	})
+}
+
+func TestStateIsKeptHoweverTheShellEnds(t *testing.T) {
+	bothLanes(t, func(t *testing.T, w *world) {
+		const start = `cd d; f() { echo "fn $B ${a[1]}"; }; alias g=f; B=local a=(x y); umask 027; `
+		for ending, want := range map[string]string{
+			"exec echo replaced": "replaced\n0", `set -e; trap 'echo bye $?' EXIT; false`: "bye 1\n1", "trap - EXIT": "0", "kill -KILL $$": "137",
+			"set -aeu; trap 'echo err' ERR; echo $_; declare -F; false": "ERR\ndeclare -f f\nerr\n1", "echo waiting; sleep 1000; echo late": "waiting\n137",
+		} {
+			job := Job{Script: start + ending, CaptureState: true}
+			ctx, cancel := context.WithCancel(t.Context())
+			var out strings.Builder
+			job.Stdout = writerFunc(func(p []byte) {
+				if out.Write(p); string(p) == "waiting\n" {
+					cancel()
+				}
+			})
+			r, err := w.try(ctx, job)
+			cancel()
+			if got := out.String() + strconv.Itoa(r.ExitCode); err != nil || got != want || r.stderr != "" || r.Cwd != w.ws+"/d" {
+				t.Errorf("%s: %q, want %q: %+v, %v", ending, got, want, r, err)
+			}
+			next := Job{Script: "g; umask", Prelude: strings.Join(r.Variables, "\n") + "\n" + r.Definitions, Umask: r.Umask, Stdin: []byte(ending[:len(ending)%2])}
+			w.check(w.run(next), "fn local y\n0027\n")
+		}
+	})
+}
+
+type writerFunc func([]byte)
+
+func (f writerFunc) Write(p []byte) (int, error) {
+	f(p)
+	return len(p), nil
+}
+
+func TestMergedOutputKeepsItsOrder(t *testing.T) {
+	bothLanes(t, func(t *testing.T, w *world) {
+		for _, stdin := range []string{"", "", "makes a shell start for the job"} {
+			w.check(w.run(Job{Script: "echo o1; echo e1 >&2; echo o2", Stdin: []byte(stdin), MergeOutput: true}), "o1\ne1\no2\n")
 		}
 	})
 }

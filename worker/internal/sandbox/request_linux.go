@@ -6,6 +6,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/airlock/airlock/internal/lane"
@@ -49,7 +50,11 @@ func (j *Job) request(spec *Spec) (*wire.Run, error) {
 		Script: j.Script, Argv: j.Argv, Cwd: path.Clean(cmp.Or(j.Cwd, spec.Home)), Stdin: j.Stdin,
 		CaptureState: j.CaptureState && j.Script != "", Collect: j.Collect != nil, Files: map[string][]byte{},
 	}
-	switch {
+	r.Prelude, r.MergeOutput = j.Prelude, j.MergeOutput
+	umask, err := strconv.ParseUint(cmp.Or(j.Umask, DefaultUmask), 8, 9)
+	switch r.Umask = int(umask); {
+	case err != nil:
+		return nil, fmt.Errorf("%w: %q is not a umask", ErrBadJob, j.Umask)
 	case j.Script == "" && (len(j.Argv) == 0 || j.Argv[0] == ""):
 		return nil, fmt.Errorf("%w: it has no command", ErrBadJob)
 	case j.Script != "" && !spec.Shell:
@@ -71,7 +76,6 @@ func (j *Job) request(spec *Spec) (*wire.Run, error) {
 	if j.Proxy != nil {
 		r.ProxyPort = ProxyPort
 	}
-	var err error
 	r.Env, err = environment(spec.Home, j.Env)
 	return r, err
 }
@@ -107,21 +111,4 @@ func environment(home string, given []string) ([]string, error) {
 		env = append(env, name+"="+values[name])
 	}
 	return env, nil
-}
-
-// parseState reads a State frame. The job wrote it, so whatever is amiss is left out.
-func parseState(body []byte) (cwd string, env []string) {
-	text, whole := strings.CutSuffix(string(body), "\x00")
-	fields := strings.Split(text, "\x00")
-	if !whole || !path.IsAbs(fields[0]) || len(fields[0]) > 4096 {
-		return "", nil
-	}
-	for _, pair := range fields[1:] {
-		// Each shell sets these three for itself.
-		if name, _, ok := strings.Cut(pair, "="); ok && name != "" && name != "_" && name != "PWD" && name != "SHLVL" {
-			env = append(env, pair)
-		}
-	}
-	slices.Sort(env)
-	return path.Clean(fields[0]), env
 }

@@ -185,7 +185,7 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 	r.finished = a.finished && ctxQuiet && managerQuiet && r.stopping == nil && !r.tunnel.session.IsClosed()
 	r.mu.Unlock()
 	outcome.Dropped = dropped
-	outcome.Cwd, outcome.Env = parseState(a.state)
+	outcome.ShellState = parseState(a.state)
 	caller, byCaller := errors.AsType[callerError](err)
 	switch {
 	case err == nil || outcome.Canceled:

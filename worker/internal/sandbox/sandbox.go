@@ -45,6 +45,8 @@ const (
 	ProxyPort = 3128
 	// RunDir is a private directory of each job, for code files and CA bundles.
 	RunDir = "/run/airlock"
+	// DefaultUmask is that of a job that names none.
+	DefaultUmask = "022"
 )
 
 var (
@@ -131,7 +133,13 @@ type Job struct {
 	// starts as, or to "" for an empty one. HOME and /tmp are always private,
 	// unless the Spec lists them.
 	Private map[string]string
-	// CaptureState asks for the shell's last directory and exported variables.
+	// Prelude is shell code that runs, without a word, before Script.
+	Prelude string
+	// Umask is in octal. The default is DefaultUmask.
+	Umask string
+	// MergeOutput gives the job one pipe for both streams, which Stdout gets.
+	MergeOutput bool
+	// CaptureState asks for the Outcome's ShellState.
 	CaptureState bool
 	// Collect gets the upper directory, in package upper's form, of each writable
 	// root and each Private mount with a directory, unless it is empty. It is not
@@ -179,10 +187,7 @@ type Outcome struct {
 	Canceled bool
 	// Stragglers counts the processes that outlived the command and were ended.
 	Stragglers int
-	// Cwd and Env answer CaptureState. Cwd is "" if the shell left no state:
-	// it was killed, replaced itself, or set an EXIT trap of its own.
-	Cwd   string
-	Env   []string
+	ShellState
 	Usage Usage
 	// Unenforced has a sentence for each limit that this host's kernel will not enforce.
 	Unenforced []string

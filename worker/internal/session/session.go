@@ -17,8 +17,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/airlock/airlock/internal/atomicfile"
@@ -37,8 +35,15 @@ type State struct {
 	Workspace string `json:"workspace,omitempty"`
 	Cwd       []byte `json:"cwd,omitempty"`
 	// Env holds the variables that the session's commands have exported.
-	Env   map[string][]byte `json:"env,omitempty"`
-	Chain []Link            `json:"chain,omitempty"`
+	Env map[string][]byte `json:"env,omitempty"`
+	// Unset names those that they have taken out of the environment.
+	Unset []string `json:"unset,omitempty"`
+	// Variables are not exported. Definitions is shell code for functions, aliases and arrays.
+	Variables   map[string][]byte `json:"variables,omitempty"`
+	Definitions []byte            `json:"definitions,omitempty"`
+	Umask       string            `json:"umask,omitempty"`
+
+	Chain []Link `json:"chain,omitempty"`
 
 	// Delta numbers the directory that flattens the sets in Stacked. It was
 	// made during Boot, and is not trusted after the machine has restarted.
@@ -126,36 +131,6 @@ func (s Session) write(state State, stored []byte) error {
 		return fmt.Errorf("store the session's state: %w", err)
 	}
 	return nil
-}
-
-// Remember keeps the variables that a command changed, given the environment
-// that it started with and the one that it left. Both hold NAME=value.
-func (st *State) Remember(given, left []string) {
-	before, after := variables(given), variables(left)
-	for name := range st.Env {
-		if _, kept := after[name]; !kept {
-			delete(st.Env, name)
-		}
-	}
-	for name, value := range after {
-		old, had := before[name]
-		if had && old == value || slices.Contains([]string{"PWD", "SHLVL", "_"}, name) {
-			continue
-		}
-		if st.Env == nil {
-			st.Env = map[string][]byte{}
-		}
-		st.Env[name] = []byte(value)
-	}
-}
-
-func variables(env []string) map[string]string {
-	values := make(map[string]string, len(env))
-	for _, entry := range env {
-		name, value, _ := strings.Cut(entry, "=")
-		values[name] = value
-	}
-	return values
 }
 
 // Collect removes an agent's sessions that have been idle for long, unless inUse says otherwise.

@@ -21,7 +21,7 @@ func (r *Run) PlainWords() []string {
 			return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune(punctuation, c)
 		})
 	}
-	if r.CaptureState || len(r.Script) > longest || !only(r.Script, " _-./:,+@%=") {
+	if r.CaptureState || r.Prelude != "" || len(r.Script) > longest || !only(r.Script, " _-./:,+@%=") {
 		return nil
 	}
 	words := strings.Fields(r.Script)

@@ -8,7 +8,7 @@
 // The first Request is Boot, which the guest answers with Ready. Each Run needs
 // a Prepare before it, which is answered by Prepared. A Run is answered by
 //
-//	Failed | Started (Stdout | Stderr)* (Failed | Exited State? (Upper Data* End)* Done)
+//	Failed | Started (Stdout | Stderr)* (Failed | State? Exited (Upper Data* End)* Done)
 package wire
 
 // Version changes with any change to this package. The host and the guest must agree on it.
@@ -149,6 +149,9 @@ type Run struct {
 	Env          []string
 	Stdin        []byte
 	Files        map[string][]byte
+	Prelude      string
+	Umask        int
+	MergeOutput  bool
 	CaptureState bool
 	Collect      bool
 	// ProxyPort, if not zero, and Ports are tunnelled to the host.

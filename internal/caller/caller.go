@@ -1,0 +1,105 @@
+// Package caller gives a request what a command would inherit from the process that starts it.
+//
+// The choice is made before anything is sent, so a variable that the job does not get never leaves the caller.
+package caller
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"unicode/utf8"
+
+	"github.com/airlock/airlock/internal/secrets"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+var (
+	// harmless are no secrets. But for PATH, which the worker looks into, they steer only programs that take gVisor anyway.
+	harmless = strings.Fields(`TZ LANG LANGUAGE LC_* TERM COLORTERM NO_COLOR FORCE_COLOR CLICOLOR CLICOLOR_FORCE COLUMNS LINES CI
+		TIME_STYLE SOURCE_DATE_EPOCH GIT_AUTHOR_* GIT_COMMITTER_* GIT_MERGE_AUTOEDIT GIT_TERMINAL_PROMPT
+		PATH VIRTUAL_ENV VIRTUAL_ENV_PROMPT CONDA_PREFIX CONDA_DEFAULT_ENV JAVA_HOME GOROOT
+		PYENV_VERSION RBENV_VERSION NODENV_VERSION GOENV_VERSION ASDF_*_VERSION RUSTUP_TOOLCHAIN
+		PYTHONPATH PYTHONHASHSEED PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE PYTHONWARNINGS PYTHONUTF8 PYTHONIOENCODING PYTHONOPTIMIZE
+		PYTEST_ADDOPTS PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_NO_INDEX PIP_REQUIRE_VIRTUALENV UV_INDEX_URL UV_DEFAULT_INDEX
+		NODE_ENV NODE_OPTIONS NODE_PATH npm_config_registry NPM_CONFIG_REGISTRY
+		GOFLAGS GOPROXY GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB GOTOOLCHAIN GOWORK GOOS GOARCH GOEXPERIMENT GO111MODULE CGO_*
+		CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS MAKEFLAGS PKG_CONFIG_PATH CMAKE_PREFIX_PATH CMAKE_GENERATOR
+		CLASSPATH MAVEN_OPTS GRADLE_OPTS RUSTFLAGS RUST_BACKTRACE RUST_LOG`)
+	// helpers name a program to start. Coding agents set them to one that does nothing, so that git never waits.
+	helpers = strings.Fields("EDITOR VISUAL PAGER GIT_EDITOR GIT_SEQUENCE_EDITOR GIT_PAGER")
+	// sandboxed describe the caller's own process or its access to Airlock, so no glob brings them along.
+	sandboxed = strings.Fields(`AIRLOCK_* HOME USER LOGNAME SHELL PWD OLDPWD SHLVL _ TMPDIR TMP TEMP XDG_* SSH_AUTH_SOCK`)
+)
+
+func matches(globs []string, name string) bool {
+	return slices.ContainsFunc(globs, func(glob string) bool {
+		matched, _ := path.Match(glob, name) // a bad glob matches nothing
+		return matched
+	})
+}
+
+// Harmless reports whether a variable travels without being listed in the policy.
+func Harmless(name, value string) bool {
+	switch {
+	case slices.Contains(helpers, name):
+		return value == "true" || value == ":" || value == "cat"
+	case !matches(harmless, name):
+		return false
+	case strings.Contains(value, "://") && len(secrets.Variables(map[string]string{name: value})) > 0:
+		return false
+	}
+	return secrets.Redact(value) == value
+}
+
+// Choose returns those of an environment's NAME=value pairs that are harmless or that match a glob of listed.
+func Choose(environ, listed []string) map[string]string {
+	chosen := map[string]string{}
+	for _, pair := range environ {
+		name, value, _ := strings.Cut(pair, "=")
+		// Exported functions have a % in their names, and no request can hold them.
+		sendable := utf8.ValidString(value) && name != "" && !strings.ContainsFunc(name, func(c rune) bool {
+			return c != '_' && (c < 'A' || c > 'Z') && (c < 'a' || c > 'z') && (c < '0' || c > '9')
+		}) && (name[0] < '0' || name[0] > '9')
+		if sendable && (Harmless(name, value) || matches(listed, name) && !matches(sandboxed, name)) {
+			chosen[name] = value
+		}
+	}
+	return chosen
+}
+
+// umask can only be read by setting it.
+var umask = sync.OnceValue(func() string {
+	mask := syscall.Umask(0o077)
+	syscall.Umask(mask)
+	return fmt.Sprintf("%04o", mask)
+})
+
+// Inherit gives the request this process's variables and umask. listed asks for the policy's sandbox.env.
+func Inherit(ctx context.Context, q *pb.Request, listed func(context.Context) ([]string, error)) error {
+	globs, err := listed(ctx)
+	if err != nil {
+		return fmt.Errorf("ask which variables the policy passes on: %w", err)
+	}
+	q.CallerEnv, q.Umask = Choose(os.Environ(), globs), umask()
+	return nil
+}
+
+// OnePlace reports whether two streams lead to the same pipe, file or terminal, where their order shows.
+func OnePlace(stdout, stderr io.Writer) bool {
+	stat := func(w io.Writer) os.FileInfo {
+		if file, ok := w.(*os.File); ok {
+			info, _ := file.Stat() // nil is the same as no file
+			return info
+		}
+		return nil
+	}
+	null, _ := os.Stat(os.DevNull)
+	out := stat(stdout)
+	return os.SameFile(out, stat(stderr)) && !os.SameFile(out, null)
+}
