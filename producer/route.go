@@ -40,7 +40,7 @@ func refuse(q *pb.Request, account registry.Account, p *policy.Policy, now time.
 	}
 	if !p.Sandbox.Shell && q.Command != "" {
 		if _, err := shell.Split(q.Command, "/"); err != nil {
-			return protocol.Refusal(pb.CodePolicyDenied, "the policy allows no shell, and %v; send one program with plain arguments", err)
+			return protocol.Refusal(pb.CodePolicyDenied, "the policy allows no shell, and %v; send one program with plain arguments", err).Because(pb.CauseShell)
 		}
 	}
 	return nil

@@ -122,7 +122,7 @@ func resolve(p plan, hidden []string) (policy.Mounts, error) {
 	}
 	switch {
 	case errors.Is(err, policy.ErrWorkspaceOutside):
-		return mounts, protocol.Refusal(pb.CodePolicyDenied, "%v", err)
+		return mounts, protocol.Refusal(pb.CodePolicyDenied, "%v", err).Because(pb.CauseWorkspace)
 	case err != nil:
 		return mounts, protocol.Refusal(pb.CodeBadWorkspace, "%v", err)
 	case fspath.WithinAny(mounts.Workspace, hidden):

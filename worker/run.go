@@ -153,6 +153,9 @@ func compose(p plan, e execution, m measurement, failure *pb.Error) *work.Report
 		Impact: m.impact, Files: m.files, NoUndo: m.noUndo, HasChanges: m.sealed, ChangeDigest: m.digest,
 		After: cmp.Or(m.after, p.after), Fingerprint: m.fingerprint,
 	}
+	if len(e.Cwd) <= 4096 && text.Line(e.Cwd) == e.Cwd { // the guest is not trusted
+		o.Cwd = e.Cwd
+	}
 	report := &work.Report{
 		Run: p.job.Run(), Outcome: o, Home: p.home, Scratch: p.scratch(), Asks: e.asks,
 		OutputSecrets: slices.Compact(slices.Sorted(slices.Values(slices.Concat(e.stdout.Secrets, e.stderr.Secrets)))),

@@ -29,6 +29,8 @@ var places = []struct {
 		".claude/settings.json/", ".claude/settings.local.json/", ".claude/hooks/", ".claude/commands/", ".claude/agents/", ".claude/skills/",
 		".claude/plugins/", ".claude.json", ".mcp.json", ".codex/config.toml/", ".codex/hooks.json/", ".codex/rules/", ".cursor/mcp.json/",
 		".cursor/hooks.json/", ".cursor/rules/", ".cursorrules", ".gemini/settings.json/", ".aider.conf.yml", "opencode.json",
+		"opencode.jsonc", ".opencode/plugin/", ".opencode/plugins/", ".opencode/tool/", ".opencode/tools/", ".opencode/package.json/",
+		".config/opencode/", ".codex/environments.toml/",
 		".github/copilot-instructions.md/", "CLAUDE.md", "AGENTS.md", "GEMINI.md",
 	}},
 	{"editor settings", []string{

@@ -58,6 +58,9 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 	case r.Limit != nil:
 		end(j, statusLimitExceeded, nil)
 	case j.Request.GetDryRun():
+		if Pending(j) {
+			r.Gate = new(gateOf(j, t.Policy, pb.ApprovalChanges))
+		}
 		end(j, statusCompleted, nil)
 	case len(t.Asks) > 0:
 		r.Tier = max(t.Tier, tier.High, tier.Of(r.GetVerdict().GetTier())).String()
@@ -91,6 +94,7 @@ func takeOutcome(j *record.Job, o *work.Outcome) {
 	r.StderrBytes, r.StderrOmitted = stderr.GetSize(), stderr.GetOmitted()
 	r.Impact, r.Usage, r.Unenforced, r.Files = o.GetImpact(), o.GetUsage(), o.GetUnenforced(), o.GetFiles()
 	r.Limit, r.Masked, r.NoUndo = protocol.Optional(o.GetLimit()), protocol.Optional(o.GetMasked()), protocol.Optional(o.GetNoUndo())
+	r.Cwd = protocol.Optional(o.GetCwd())
 	r.Timings.SandboxMs, r.Timings.CommandMs, r.Timings.Cold = o.GetSandboxMs(), o.GetCommandMs(), o.GetCold()
 	if o.GetHasChanges() {
 		j.ChangeSet, j.ChangeDigest = j.Run(), o.ChangeDigest

@@ -325,6 +325,10 @@ type Result struct {
 	NoUndo *bool `protobuf:"varint,35,opt,name=no_undo,json=noUndo,proto3,oneof" json:"no_undo,omitempty"`
 	// Set if values of secret files are masked in the output.
 	Masked *bool `protobuf:"varint,50,opt,name=masked,proto3,oneof" json:"masked,omitempty"`
+	// The directory in which a session's command ended.
+	Cwd *string `protobuf:"bytes,90,opt,name=cwd,proto3,oneof" json:"cwd,omitempty"`
+	// For a dry run with changes: the gate that they would meet.
+	Gate *string `protobuf:"bytes,91,opt,name=gate,proto3,oneof" json:"gate,omitempty"`
 	// As in the request.
 	Turn          *string `protobuf:"bytes,60,opt,name=turn,proto3,oneof" json:"turn,omitempty"`
 	Background    *bool   `protobuf:"varint,61,opt,name=background,proto3,oneof" json:"background,omitempty"`
@@ -614,6 +618,20 @@ func (x *Result) GetMasked() bool {
 	return false
 }
 
+func (x *Result) GetCwd() string {
+	if x != nil && x.Cwd != nil {
+		return *x.Cwd
+	}
+	return ""
+}
+
+func (x *Result) GetGate() string {
+	if x != nil && x.Gate != nil {
+		return *x.Gate
+	}
+	return ""
+}
+
 func (x *Result) GetTurn() string {
 	if x != nil && x.Turn != nil {
 		return *x.Turn
@@ -634,7 +652,9 @@ type Error struct {
 	Code    string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// Seconds after which trying again may help.
-	RetryAfter    *float64 `protobuf:"fixed64,3,opt,name=retry_after,json=retryAfter,proto3,oneof" json:"retry_after,omitempty"`
+	RetryAfter *float64 `protobuf:"fixed64,3,opt,name=retry_after,json=retryAfter,proto3,oneof" json:"retry_after,omitempty"`
+	// For policy_denied, what the policy lacks, where a client can act on it: workspace or shell.
+	Cause         *string `protobuf:"bytes,90,opt,name=cause,proto3,oneof" json:"cause,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -688,6 +708,13 @@ func (x *Error) GetRetryAfter() float64 {
 		return *x.RetryAfter
 	}
 	return 0
+}
+
+func (x *Error) GetCause() string {
+	if x != nil && x.Cause != nil {
+		return *x.Cause
+	}
+	return ""
 }
 
 // Verdict is what the classifier predicts from the text.
@@ -2725,7 +2752,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eCallerEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf5\v\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb6\f\n" +
 	"\x06Result\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x16\n" +
@@ -2768,10 +2795,12 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"laneReason\x12B\n" +
 	"\fsubmitted_at\x18\" \x01(\v2\x1a.google.protobuf.TimestampH\vR\vsubmittedAt\x88\x01\x01\x12\x1c\n" +
 	"\ano_undo\x18# \x01(\bH\fR\x06noUndo\x88\x01\x01\x12\x1b\n" +
-	"\x06masked\x182 \x01(\bH\rR\x06masked\x88\x01\x01\x12\x17\n" +
-	"\x04turn\x18< \x01(\tH\x0eR\x04turn\x88\x01\x01\x12#\n" +
+	"\x06masked\x182 \x01(\bH\rR\x06masked\x88\x01\x01\x12\x15\n" +
+	"\x03cwd\x18Z \x01(\tH\x0eR\x03cwd\x88\x01\x01\x12\x17\n" +
+	"\x04gate\x18[ \x01(\tH\x0fR\x04gate\x88\x01\x01\x12\x17\n" +
+	"\x04turn\x18< \x01(\tH\x10R\x04turn\x88\x01\x01\x12#\n" +
 	"\n" +
-	"background\x18= \x01(\bH\x0fR\n" +
+	"background\x18= \x01(\bH\x11R\n" +
 	"background\x88\x01\x01B\b\n" +
 	"\x06_errorB\n" +
 	"\n" +
@@ -2791,15 +2820,19 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\r_submitted_atB\n" +
 	"\n" +
 	"\b_no_undoB\t\n" +
-	"\a_maskedB\a\n" +
+	"\a_maskedB\x06\n" +
+	"\x04_cwdB\a\n" +
+	"\x05_gateB\a\n" +
 	"\x05_turnB\r\n" +
-	"\v_background\"k\n" +
+	"\v_background\"\x90\x01\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12$\n" +
 	"\vretry_after\x18\x03 \x01(\x01H\x00R\n" +
-	"retryAfter\x88\x01\x01B\x0e\n" +
-	"\f_retry_after\"\x95\x01\n" +
+	"retryAfter\x88\x01\x01\x12\x19\n" +
+	"\x05cause\x18Z \x01(\tH\x01R\x05cause\x88\x01\x01B\x0e\n" +
+	"\f_retry_afterB\b\n" +
+	"\x06_cause\"\x95\x01\n" +
 	"\aVerdict\x12\x14\n" +
 	"\x05label\x18\x01 \x01(\tR\x05label\x12\x14\n" +
 	"\x05score\x18\x02 \x01(\x01R\x05score\x12\x12\n" +

@@ -30,3 +30,15 @@ const (
 	CodeEarlierDiscarded = "earlier_job_discarded"
 	CodeBatchFailed      = "batch_failed"
 )
+
+// Values of Error.Cause.
+const (
+	CauseWorkspace = "workspace"
+	CauseShell     = "shell"
+)
+
+// Because sets the cause, and returns the error.
+func (e *Error) Because(cause string) *Error {
+	e.Cause = &cause
+	return e
+}
