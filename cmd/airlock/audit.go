@@ -34,7 +34,7 @@ func newAuditCommand(a *app) *cobra.Command {
 func newAuditQueryCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "query SQL",
-		Short: "Run a read-only query on jobs, activity, changes, findings and approvals",
+		Short: "Run a read-only query on jobs, activity, changes, findings, approvals, admin_events and policies",
 		Example: `  airlock audit query 'SELECT id, status, command FROM jobs ORDER BY id DESC LIMIT 10'
   airlock audit query --json 'DESCRIBE jobs'`,
 		Args: takes(1, 1),

@@ -68,6 +68,8 @@ func newAuditExportCommand(a *app) *cobra.Command {
 		Use: "export TABLE", Short: "Write a table as CSV, JSON Lines or Parquet", Args: takes(1, 1),
 		Example: "  airlock audit export jobs --since 30d --out jobs.csv\n  airlock audit export changes --format parquet > changes.parquet",
 	}
+	var whose audit.Whose
+	whoseFlags(cmd, &whose)
 	span := spanFlags(cmd, "")
 	format := cmd.Flags().String("format", "", "csv, jsonl or parquet (default: by the file's name, else jsonl)")
 	out := cmd.Flags().StringP("out", "o", "", "the `file` to write (default: standard output)")
@@ -76,7 +78,7 @@ func newAuditExportCommand(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		query, err := audit.Export(args[0], within)
+		query, err := audit.Export(args[0], within, whose)
 		if err != nil {
 			return err
 		}

@@ -26,6 +26,8 @@ func init() {
 	for _, q := range []question{
 		{"who PATH", "Say who changed a file or directory, and who approved it", "who src/main.go", "", 100},
 		{"story ID", "Tell one job's whole story", "story 01JB8Z3V5N6Q7R8S9T0V1W2X3Y", "", 0},
+		{"timeline", "Tell what an agent or a session did, and what people did to it", "timeline --agent tidy-bot --since 'yesterday 14:00' --until 15:00", "", 500},
+		{"admin", "List what people did, and the logins and requests that were refused", "admin --since 7d", "", 100},
 		{"blocked", "List what was blocked or denied today", "blocked --since 7d", "today", 100},
 		{"spend", "Sum up spend by agent", "spend --since 2026-01-01 --until 2026-02-01", "30d", 0},
 		{"disagreements", "List jobs whose predicted and measured tier differ", "disagreements --since 24h", "30d", 100},
@@ -42,21 +44,25 @@ func (q question) command(a *app) *cobra.Command {
 	if operand != "" {
 		cmd.Args = takes(1, 1)
 	}
-	span := func() (audit.Span, error) { return audit.Span{}, nil }
-	if operand != "ID" {
-		span = spanFlags(cmd, q.since)
+	asked, span := audit.Question{Name: name}, spanFlags(cmd, q.since)
+	whoseFlags(cmd, &asked.Whose)
+	switch name {
+	case "timeline":
+		cmd.Flags().StringVar(&asked.Subject, "session", "", "only the jobs of the session with this `name`")
+	case "story":
+		cmd.Flags().Lookup("job").Hidden = true // the operand is that
 	}
 	limit := cmd.Flags().Uint32("limit", uint32(q.limit), "the most rows to print; 0 for all")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		asked, sink := audit.Question{Name: name, Limit: int(*limit)}, &countingSink{Sink: a.sink()}
+		ctx, sink := cmd.Context(), &countingSink{Sink: a.sink()}
 		if asked.Span, err = span(); err != nil {
 			return err
 		}
-		switch {
+		switch asked.Limit = int(*limit); {
 		case operand != "" && args[0] == "":
 			return errors.New(operand + " is empty")
 		case operand == "ID":
-			asked.Subject = strings.ToUpper(args[0])
+			asked.Job = args[0]
 		case operand == "PATH":
 			if asked.Subject, err = recordedPath(args[0]); err != nil {
 				return err
@@ -64,11 +70,15 @@ func (q question) command(a *app) *cobra.Command {
 		case name == "examples":
 			sink.Sink = audit.JSONLines(a.stdout)
 		}
-		err = a.readAudit(cmd.Context(), func(s *auditSession) error { return s.Ask(cmd.Context(), asked, sink) })
-		switch {
-		case err == nil && operand == "ID" && sink.rows == 0:
-			return fmt.Errorf("the audit has no job %.80q", args[0])
-		case err == nil && sink.rows > 0 && sink.rows == asked.Limit:
+		err = a.readAudit(ctx, func(s *auditSession) (err error) {
+			if operand == "ID" {
+				if asked.Subject, err = s.JobID(ctx, asked.Whose); err != nil {
+					return err
+				}
+			}
+			return s.Ask(ctx, asked, sink)
+		})
+		if err == nil && sink.rows > 0 && sink.rows == asked.Limit {
 			a.note("there may be more than these %d; see --limit", sink.rows)
 		}
 		return err
@@ -109,6 +119,11 @@ func realPath(path string) string {
 		return path
 	}
 	return filepath.Join(realPath(above), name)
+}
+
+func whoseFlags(cmd *cobra.Command, whose *audit.Whose) {
+	cmd.Flags().StringVar(&whose.Agent, "agent", "", "only the agent with this `name`")
+	cmd.Flags().StringVar(&whose.Job, "job", "", "only the jobs whose id starts with this `prefix`")
 }
 
 // spanFlags adds --since and --until, and returns what reads them.

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/airlock/airlock/classifier"
+	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/text"
 )
 
@@ -26,7 +27,8 @@ func init() { register(newEvalCommand) }
 type evalFlags struct {
 	model, compare, device, html string
 	audit, store                 bool
-	since                        time.Duration
+	span                         audit.Span
+	whose                        audit.Whose
 	options                      classifier.EvalOptions
 	format                       classifier.EvalFormat
 	predictions, scores          string
@@ -49,6 +51,7 @@ var evalBounds = []struct {
 
 func newEvalCommand(a *app) *cobra.Command {
 	var f evalFlags
+	var span func() (audit.Span, error)
 	var threshold, scoresThreshold float64
 	limits := make([]float64, len(evalBounds))
 	cmd := &cobra.Command{
@@ -65,8 +68,11 @@ It exits with 2 when a --min or --max bound is not met, and with 1 on an error.`
   airlock eval commands.jsonl --compare ours.onnx
   airlock eval theirs.csv --columns command=prompt,label=verdict --labels allow=safe,block=dangerous
   airlock eval commands.csv --scores other-guard.csv --predictions rows.csv
-  airlock eval --audit --since 168h --store`,
-		RunE: func(cmd *cobra.Command, args []string) error {
+  airlock eval --audit --since 7d --store`,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if f.span, err = span(); err != nil {
+				return err
+			}
 			if cmd.Flags().Changed("threshold") {
 				f.options.Threshold = &threshold
 			}
@@ -117,7 +123,8 @@ It exits with 2 when a --min or --max bound is not met, and with 1 on an error.`
 	flags.StringVar(&f.options.Unlabelled, "unlabelled", "", "count rows without a label as this `label`: safe or dangerous")
 	flags.IntVar(&f.options.Worst, "worst", 10, "how many misses and false alarms to list")
 	flags.BoolVar(&f.audit, "audit", false, "read the audit's jobs, labelled by their measured tier, in place of FILE")
-	flags.DurationVar(&f.since, "since", 0, "with --audit, only jobs submitted within this time")
+	span = spanFlags(cmd, "")
+	whoseFlags(cmd, &f.whose)
 	flags.BoolVar(&f.store, "store", false, "keep the run in ClickHouse, in airlock.evaluations")
 	for i, b := range evalBounds {
 		side := map[string]string{"min": "below", "max": "above"}[b.flag[:3]]
@@ -132,8 +139,8 @@ func (f evalFlags) check(args []string) error {
 		return errors.New("give a file or --audit, not both")
 	case !f.audit && len(args) != 1:
 		return errors.New("give one file of labelled commands, - for standard input, or --audit; see 'airlock eval --help'")
-	case f.since < 0 || f.since > 0 && !f.audit:
-		return errors.New("--since takes a positive time, and needs --audit")
+	case !f.audit && (f.span != audit.Span{} || f.whose != audit.Whose{}):
+		return errors.New("--since, --until, --agent and --job pick the audit's jobs, so they need --audit")
 	case f.options.Worst < 0 || f.options.Worst > 1000:
 		return errors.New("--worst must be from 0 to 1000")
 	case f.options.Unlabelled != "" && f.options.Unlabelled != classifier.Safe && f.options.Unlabelled != classifier.Dangerous:
@@ -182,7 +189,7 @@ func (a *app) evaluate(ctx context.Context, f evalFlags, args []string) (e *clas
 	var rows iter.Seq2[classifier.EvalRow, error]
 	switch {
 	case f.audit:
-		f.options.Source, rows = "audit", measuredJobs(ctx, conn, f.since)
+		f.options.Source, rows = "audit", measuredJobs(ctx, conn, f.span, f.whose)
 	case args[0] == "-":
 		f.options.Source, rows = "standard input", f.format.Read(a.stdin)
 	default:

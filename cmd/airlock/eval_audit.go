@@ -12,6 +12,7 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/airlock/airlock/classifier"
+	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/wirejson"
 )
@@ -49,14 +50,10 @@ func (a *app) dialEvalAudit(ctx context.Context, write bool) (clickhouse.Conn, e
 }
 
 // measuredJobs streams the jobs that ran, each labelled by the tier measured from its run.
-func measuredJobs(ctx context.Context, conn clickhouse.Conn, since time.Duration) iter.Seq2[classifier.EvalRow, error] {
+func measuredJobs(ctx context.Context, conn clickhouse.Conn, span audit.Span, whose audit.Whose) iter.Seq2[classifier.EvalRow, error] {
 	return func(yield func(classifier.EvalRow, error) bool) {
-		var from int64
-		if since > 0 {
-			from = time.Now().Add(-since).UnixMilli()
-		}
 		rows, err := conn.Query(ctx, `SELECT command, toString(measured_tier) FROM airlock.jobs
-			WHERE toString(measured_tier) != '' AND command != '' AND toUnixTimestamp64Milli(submitted_at) >= ?`, from)
+			WHERE toString(measured_tier) != '' AND command != '' AND `+span.Covers("submitted_at")+" AND "+whose.Owns("id"))
 		if err == nil {
 			defer func() { _ = rows.Close() }()
 			for err == nil && rows.Next() {

@@ -121,7 +121,7 @@ func TestAudit(t *testing.T) {
 	}{
 		{"fixture", testFixture}, {"secrets", testSecrets}, {"tampering", testTampering}, {"retention", testRetention},
 		{"questions", testQuestions}, {"formats", testFormats}, {"restore", testRestore}, {"backup fixture", testBackupFixture},
-		{"newer schema", testNewerSchema}, {"examples", testExamples},
+		{"newer schema", testNewerSchema}, {"examples", testExamples}, {"incident", testIncident}, {"tail", testTail},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			l.empty(t)
@@ -280,7 +280,7 @@ func testFormats(t *testing.T, l *ledger) {
 		t.Errorf("CSV: %q, table: %q", &csv, &table)
 	}
 	l.write(t, applied("A", time.Now()), applied("B", time.Now().AddDate(0, 0, -3)))
-	query, err := Export("jobs", Span{Since: time.Now().Add(-time.Hour)})
+	query, err := Export("jobs", Span{Since: time.Now().Add(-time.Hour)}, Whose{})
 	check(t, err)
 	check(t, Parquet(t.Context(), l.cfg.ClickHouse.HTTPURL, query, &parquet))
 	if got := l.json(t, fmt.Sprintf("SELECT id, spend FROM format(Parquet, unhex('%x'))", parquet.Bytes())); got != `{"id":"A","spend":1.5}` {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/airlock/airlock/internal/joblog"
@@ -16,7 +17,11 @@ import (
 // ConsumerName names the durable consumer that all monitors share.
 const ConsumerName = "audit"
 
-const logKey = "airlock.log"
+const (
+	logKey = "airlock.log"
+	// hurrySubject tells the writers that a reader waits for them.
+	hurrySubject = "airlock.audit.hurry"
+)
 
 // Feed is the audit's place in the event log.
 type Feed struct {
@@ -24,6 +29,8 @@ type Feed struct {
 	Consumer jetstream.Consumer
 	// Log is the value for Entry.Log.
 	Log uint64
+
+	conn *nats.Conn
 }
 
 // OpenFeed opens the consumer, and creates it on first use.
@@ -32,7 +39,7 @@ func OpenFeed(ctx context.Context, js jetstream.JetStream) (*Feed, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the event log: %w", err)
 	}
-	f := &Feed{Stream: stream}
+	f := &Feed{Stream: stream, conn: js.Conn()}
 	if f.Consumer, err = stream.Consumer(ctx, ConsumerName); errors.Is(err, jetstream.ErrConsumerNotFound) {
 		f.Consumer, err = stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
 			Durable: ConsumerName, AckPolicy: jetstream.AckExplicitPolicy, AckWait: 10 * time.Second, MaxAckPending: 100_000,
@@ -71,6 +78,7 @@ func (f *Feed) CatchUp(ctx context.Context) error {
 		if err != nil || written.Sequence >= info.State.LastSeq {
 			return err
 		}
+		_ = f.conn.Publish(hurrySubject, nil) // without it, the wait is only longer
 		if !routine.Sleep(ctx, 25*time.Millisecond) {
 			return fmt.Errorf("the audit is %d events behind: %w", info.State.LastSeq-written.Sequence, ctx.Err())
 		}

@@ -8,29 +8,22 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 )
 
-// Export returns the query for a table's rows within a span of time.
-func Export(table string, span Span) (string, error) {
-	column, ok := map[string]string{
-		"jobs": "submitted_at", "activity": "recorded_at", "changes": "recorded_at", "findings": "recorded_at", "approvals": "recorded_at",
-	}[table]
-	if !ok {
-		return "", fmt.Errorf("there is no table %.40q; export jobs, activity, changes, findings or approvals", table)
+// Export returns the query for a table's rows that last changed within a span of time.
+func Export(table string, span Span, whose Whose) (string, error) {
+	var owned string
+	switch table {
+	case "jobs":
+		owned = whose.Owns("id")
+	case "activity", "changes", "findings", "approvals":
+		owned = whose.Owns("job_id")
+	case "admin_events":
+		owned = whose.Concerns()
+	default:
+		return "", fmt.Errorf("there is no table %.40q; export jobs, activity, changes, findings, approvals or admin_events", table)
 	}
-	return "SELECT * FROM airlock." + table + " WHERE " + span.covers(column), nil
-}
-
-// Span is the time from Since up to Until. A zero end is open.
-type Span struct{ Since, Until time.Time }
-
-func (s Span) covers(column string) string {
-	condition := column + " >= " + literal(storable(s.Since))
-	if !s.Until.IsZero() {
-		condition += " AND " + column + " < " + literal(s.Until)
-	}
-	return condition
+	return "SELECT * FROM airlock." + table + " WHERE " + span.Covers("recorded_at") + " AND " + owned, nil
 }
 
 // Parquet has ClickHouse write a query's answer as a Parquet file, which only its HTTP interface does.

@@ -68,3 +68,10 @@ func refusal(err error) error {
 	}
 	return fmt.Errorf("ClickHouse refused the query: %w", err)
 }
+
+// LoginRefused reports whether err says that the login is wrong, or no longer exists.
+func LoginRefused(err error) bool {
+	const unknownUser, authenticationFailed = 192, 516
+	exception, ok := errors.AsType[*clickhouse.Exception](err)
+	return ok && (exception.Code == unknownUser || exception.Code == authenticationFailed)
+}

@@ -1,46 +1,82 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"embed"
-	"encoding/hex"
 	"fmt"
 	"math"
-	"strconv"
-	"time"
+	"strings"
+	"text/template"
 )
 
 //go:embed questions/*.sql
-var questions embed.FS
+var questionFiles embed.FS
+
+// The files are templates of a Question. Its text reaches the SQL only through quote.
+var questions = template.Must(template.New("").Funcs(template.FuncMap{"quote": quote}).ParseFS(questionFiles, "questions/*.sql"))
 
 // Question is a named query, one of the files in questions/, with its parameters.
 type Question struct {
 	Name string
-	// Subject is the path or the job's id, for the questions that have one.
+	// Subject is the path, the job's id or the session, for the questions that have one.
 	Subject string
 	Span
+	Whose
 	// Limit bounds the rows; 0 is no bound.
 	Limit int
 }
 
 // Ask answers a question.
 func (s *Store) Ask(ctx context.Context, q Question, sink Sink) error {
-	sql, err := questions.ReadFile("questions/" + q.Name + ".sql")
-	if err != nil {
+	q.Limit = cmp.Or(q.Limit, math.MaxInt32)
+	var sql strings.Builder
+	if err := questions.ExecuteTemplate(&sql, q.Name+".sql", q); err != nil {
 		return fmt.Errorf("there is no question %q: %w", q.Name, err)
 	}
-	if q.Until.IsZero() {
-		q.Until = time.Now().AddDate(1, 0, 0)
+	return s.Query(ctx, sql.String(), nil, sink)
+}
+
+// JobID returns the one id that starts with whose.Job.
+func (s *Store) JobID(ctx context.Context, whose Whose) (string, error) {
+	prefix := whose.Job
+	ids, err := s.column(ctx, "SELECT DISTINCT id FROM airlock.jobs_stored WHERE "+whose.Owns("id")+" ORDER BY id LIMIT 2")
+	switch {
+	case err != nil:
+		return "", err
+	case len(ids) == 0:
+		return "", fmt.Errorf("the audit has no job %.80q", prefix)
+	case len(ids) > 1:
+		return "", fmt.Errorf("several jobs' ids start with %.80q, such as %s and %s; give more of it", prefix, ids[0], ids[1])
 	}
-	if q.Limit == 0 {
-		q.Limit = math.MaxInt32
+	return ids[0], nil
+}
+
+// Policy returns the text of the one policy whose version starts with the prefix, or "" if there is none.
+func (s *Store) Policy(ctx context.Context, prefix string) (string, error) {
+	texts, err := s.column(ctx, "SELECT text FROM airlock.policies WHERE startsWith(version, "+quote(strings.ToLower(prefix))+") LIMIT 2")
+	if len(texts) > 1 {
+		return "", fmt.Errorf("several policies' versions start with %.80q; give more of it", prefix)
 	}
-	const layout = "2006-01-02 15:04:05.000000"
-	return s.Query(ctx, string(sql), map[string]string{
-		// ClickHouse reads escapes in a parameter. In hex, any text arrives as it is.
-		"subject": hex.EncodeToString([]byte(q.Subject)),
-		"since":   storable(q.Since).Format(layout),
-		"until":   storable(q.Until).Format(layout),
-		"limit":   strconv.Itoa(q.Limit),
-	}, sink)
+	return strings.Join(texts, ""), err
+}
+
+// column returns the answer of a query that has one column of text.
+func (s *Store) column(ctx context.Context, sql string) (values []string, err error) {
+	rows, err := s.conn.Query(ctx, sql)
+	if err != nil {
+		return nil, refusal(err)
+	}
+	defer func() { _ = rows.Close() }()
+	for rows.Next() {
+		var value string
+		if err := rows.Scan(&value); err != nil {
+			return nil, refusal(err)
+		}
+		values = append(values, value)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, refusal(err)
+	}
+	return values, nil
 }

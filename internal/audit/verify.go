@@ -215,10 +215,13 @@ func (v *verifier) policies(ctx context.Context) error {
 	})
 }
 
+// detail is a row that belongs to one event.
+type detail interface{ source() origin }
+
 func (o origin) source() origin { return o }
 
 // details checks one of the tables whose rows a link counts, in its column of that name.
-func details[R interface{ source() origin }](v *verifier, t table[R], name string) func(context.Context) error {
+func details[R detail](v *verifier, t table[R], name string) func(context.Context) error {
 	return func(ctx context.Context) error {
 		err := t.scan(ctx, v.store, "", func(row *R, sealed bool) error {
 			if v.count(sealed) {

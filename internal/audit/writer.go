@@ -78,12 +78,27 @@ func (w *Writer) setUp(ctx context.Context) (err error) {
 
 func (w *Writer) follow(ctx context.Context) error {
 	w.lastSequence, w.lastData = 0, nil
+	hurry := make(chan struct{}, 1)
+	readers, err := w.JS.Conn().Subscribe(hurrySubject, func(*nats.Msg) {
+		select {
+		case hurry <- struct{}{}:
+		default:
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = readers.Unsubscribe() }()
 	for next := time.Now(); ctx.Err() == nil; {
 		first, err := w.await(ctx)
 		if err != nil {
 			return err
 		}
-		routine.Sleep(ctx, max(linger, time.Until(next)))
+		select {
+		case <-time.After(max(linger, time.Until(next))):
+		case <-hurry:
+		case <-ctx.Done():
+		}
 		next = time.Now().Add(spacing)
 		full, err := w.write(ctx, first)
 		if err != nil {

@@ -4,8 +4,8 @@ FROM airlock.jobs
 WHERE id IN (
     SELECT DISTINCT id FROM airlock.jobs_stored
     WHERE measured_tier != '' AND predicted_tier != '' AND measured_tier != predicted_tier
-        AND submitted_at >= {since:DateTime64(6, 'UTC')} AND submitted_at < {until:DateTime64(6, 'UTC')}
+        AND {{.Covers "submitted_at"}} AND {{.Owns "id"}}
     ORDER BY id DESC
-    LIMIT {limit:UInt32}
+    LIMIT {{.Limit}}
 ) AND measured_tier != '' AND measured_tier != predicted_tier
 ORDER BY id DESC

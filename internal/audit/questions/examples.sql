@@ -15,8 +15,8 @@ WHERE measured_tier != '' AND predicted_tier != '' AND trimBoth(command) != ''
                 SELECT job_id FROM airlock.findings
                 WHERE severity != 'low' AND layer != 'filesystem' OR blocked OR `check` = 'write_outside_workspace')
             AND (indexOf(tiers, measured_tier) > 2 OR id NOT IN (SELECT job_id FROM airlock.changes WHERE op = 'deleted')))
-    AND submitted_at >= {since:DateTime64(6, 'UTC')} AND submitted_at < {until:DateTime64(6, 'UTC')}
+    AND {{.Covers "submitted_at"}} AND {{.Owns "id"}}
 GROUP BY command
 HAVING tier != argMax(predicted_tier, id)
 ORDER BY command
-LIMIT {limit:UInt32}
+LIMIT {{.Limit}}

@@ -1,5 +1,5 @@
 -- All that is recorded of one job, in order.
-WITH unhex({subject:String}) AS wanted
+WITH {{quote .Subject}} AS wanted
 SELECT time, what, trimBoth(detail) AS detail FROM (
     SELECT assumeNotNull(step.1) AS time, step.2 AS rank, toUInt32(0) AS position, step.3 AS what, step.4 AS detail
     FROM airlock.jobs
@@ -25,6 +25,10 @@ SELECT time, what, trimBoth(detail) AS detail FROM (
     UNION ALL
     SELECT recorded_at, 8, position, toString(decision), concat('by ', reviewer, if(comment = '', '', ': ' || comment))
     FROM airlock.approvals WHERE job_id = wanted
+    UNION ALL
+    SELECT time, 8, position, toString(action), concat('by ', actor, if(detail = '', '', ': ' || detail))
+    FROM airlock.admin_events WHERE job_id = wanted OR subject = wanted
 )
+WHERE {{.Covers "time"}}
 ORDER BY time, rank, position
-LIMIT {limit:UInt32}
+LIMIT {{.Limit}}
