@@ -14,6 +14,7 @@ import (
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -38,20 +39,29 @@ type credentials struct {
 	Link  string `json:"link"`
 }
 
+// Address returns where a browser on this machine finds the console, without a slash at its end.
+func Address(cfg *config.Config) (string, error) {
+	if cfg.Console.PublicURL != "" {
+		return strings.TrimSuffix(cfg.Console.PublicURL, "/"), nil
+	}
+	host, port, _ := net.SplitHostPort(cfg.Console.Listen)
+	if port == "" {
+		return "", errors.New("this configuration has no console; set console.listen or console.public_url")
+	}
+	if ip, err := netip.ParseAddr(host); host == "" || err == nil && ip.IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return "http://" + net.JoinHostPort(host, port), nil
+}
+
 // Link returns an address that logs the owner in once, and the time until which it does.
 func Link(cfg *config.Config) (address string, expiry time.Time, err error) {
-	base := strings.TrimSuffix(cfg.Console.PublicURL, "/")
-	switch host, port, _ := net.SplitHostPort(cfg.Console.Listen); {
-	case cfg.Owner.ReviewerToken == "":
+	if cfg.Owner.ReviewerToken == "" {
 		return "", expiry, errors.New("this configuration has no owner; log in with a name and token from 'airlock user add NAME --role reviewer'")
-	case base != "":
-	case port == "":
-		return "", expiry, errors.New("this configuration has no console; set console.listen or console.public_url")
-	default:
-		if ip, err := netip.ParseAddr(host); host == "" || err == nil && ip.IsUnspecified() {
-			host = "127.0.0.1"
-		}
-		base = "http://" + net.JoinHostPort(host, port)
+	}
+	base, err := Address(cfg)
+	if err != nil {
+		return "", expiry, err
 	}
 	expiry = time.Now().Add(linkLife).Truncate(time.Second)
 	// A fragment is sent to no server, so the ticket stays out of a proxy's log.
@@ -77,7 +87,6 @@ func (c *console) login(w http.ResponseWriter, r *http.Request) {
 		respond(w, nil, err)
 		return
 	}
-	c.Log.Info("logged in to the console", "user", who.Name, "from", r.RemoteAddr)
 	session := c.tickets.issue(forSession, who.Name, time.Now().Add(sessionLife))
 	c.setCookie(w, r, session, int(sessionLife.Seconds()))
 	respond(w, struct {
@@ -95,6 +104,7 @@ func (c *console) admit(r *http.Request) (person, error) {
 	address, _, _ := net.SplitHostPort(r.RemoteAddr) // net/http always sets both
 	forgive, wait := c.failures.charge(address, name, time.Now())
 	if wait > 0 {
+		c.Registry.LoginFailed(r.Context(), address, name, "console: too many failed logins")
 		return person{}, protocol.Retryable(pb.CodeRateLimited, wait, "too many failed logins; try again in %s", wait.Truncate(time.Second)+time.Second)
 	}
 	var account registry.Account
@@ -108,11 +118,15 @@ func (c *console) admit(r *http.Request) (person, error) {
 		err = protocol.Refusal(pb.CodeForbidden, "%s is an agent, and the console is for reviewers and auditors", name)
 	}
 	if err != nil {
-		c.Log.Warn("refused a login to the console", "user", name, "from", r.RemoteAddr, "error", err)
+		if given.Link != "" {
+			name = registry.OwnerReviewer
+		}
+		c.Registry.LoginFailed(r.Context(), address, name, "console: "+err.Error())
 		return person{}, err
 	}
 	forgive()
-	return person{account.Name, account.Role}, nil
+	err = c.Jobs.RecordAdmin(r.Context(), &record.Admin{Actor: account.Name, Action: record.Login, Subject: account.Name, Detail: "console, from " + address})
+	return person{account.Name, account.Role}, err
 }
 
 // redeem uses up a link. The registry's claim makes that hold on every monitor.
