@@ -325,6 +325,8 @@ type Result struct {
 	NoUndo *bool `protobuf:"varint,35,opt,name=no_undo,json=noUndo,proto3,oneof" json:"no_undo,omitempty"`
 	// Set if values of secret files are masked in the output.
 	Masked *bool `protobuf:"varint,50,opt,name=masked,proto3,oneof" json:"masked,omitempty"`
+	// Where the sandbox made the job differ from the user's own shell, a sentence each. The message has them too.
+	Differences []string `protobuf:"bytes,70,rep,name=differences,proto3" json:"differences,omitempty"`
 	// The directory in which a session's command ended.
 	Cwd *string `protobuf:"bytes,90,opt,name=cwd,proto3,oneof" json:"cwd,omitempty"`
 	// For a dry run with changes: the gate that they would meet.
@@ -616,6 +618,13 @@ func (x *Result) GetMasked() bool {
 		return *x.Masked
 	}
 	return false
+}
+
+func (x *Result) GetDifferences() []string {
+	if x != nil {
+		return x.Differences
+	}
+	return nil
 }
 
 func (x *Result) GetCwd() string {
@@ -922,9 +931,11 @@ type Finding struct {
 	// A tier: low (for information), medium, high or critical.
 	Severity string `protobuf:"bytes,2,opt,name=severity,proto3" json:"severity,omitempty"`
 	// filesystem, network, subprocess, syscall, resources or output.
-	Layer         string `protobuf:"bytes,3,opt,name=layer,proto3" json:"layer,omitempty"`
-	Blocked       bool   `protobuf:"varint,4,opt,name=blocked,proto3" json:"blocked,omitempty"`
-	Detail        string `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
+	Layer   string `protobuf:"bytes,3,opt,name=layer,proto3" json:"layer,omitempty"`
+	Blocked bool   `protobuf:"varint,4,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	Detail  string `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
+	// For blocked_network: the hosts and registries that `airlock policy allow` could open.
+	Allow         []string `protobuf:"bytes,70,rep,name=allow,proto3" json:"allow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -992,6 +1003,13 @@ func (x *Finding) GetDetail() string {
 		return x.Detail
 	}
 	return ""
+}
+
+func (x *Finding) GetAllow() []string {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
 }
 
 type Approval struct {
@@ -1863,6 +1881,8 @@ type JobRequest struct {
 	Displaced bool `protobuf:"varint,12,opt,name=displaced,proto3" json:"displaced,omitempty"`
 	// approve: the digest of each of `ids`.
 	Digests []string `protobuf:"bytes,13,rep,name=digests,proto3" json:"digests,omitempty"`
+	// pending: this reviewer is watching that agent, or * for all, and will ask again within two seconds.
+	Watching string `protobuf:"bytes,70,opt,name=watching,proto3" json:"watching,omitempty"`
 	// jobs: which ones.
 	Search *Search `protobuf:"bytes,60,opt,name=search,proto3" json:"search,omitempty"`
 	// rewind: only tell what it would do.
@@ -1994,6 +2014,13 @@ func (x *JobRequest) GetDigests() []string {
 		return x.Digests
 	}
 	return nil
+}
+
+func (x *JobRequest) GetWatching() string {
+	if x != nil {
+		return x.Watching
+	}
+	return ""
 }
 
 func (x *JobRequest) GetSearch() *Search {
@@ -2752,7 +2779,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eCallerEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb6\f\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd8\f\n" +
 	"\x06Result\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x16\n" +
@@ -2795,7 +2822,8 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"laneReason\x12B\n" +
 	"\fsubmitted_at\x18\" \x01(\v2\x1a.google.protobuf.TimestampH\vR\vsubmittedAt\x88\x01\x01\x12\x1c\n" +
 	"\ano_undo\x18# \x01(\bH\fR\x06noUndo\x88\x01\x01\x12\x1b\n" +
-	"\x06masked\x182 \x01(\bH\rR\x06masked\x88\x01\x01\x12\x15\n" +
+	"\x06masked\x182 \x01(\bH\rR\x06masked\x88\x01\x01\x12 \n" +
+	"\vdifferences\x18F \x03(\tR\vdifferences\x12\x15\n" +
 	"\x03cwd\x18Z \x01(\tH\x0eR\x03cwd\x88\x01\x01\x12\x17\n" +
 	"\x04gate\x18[ \x01(\tH\x0fR\x04gate\x88\x01\x01\x12\x17\n" +
 	"\x04turn\x18< \x01(\tH\x10R\x04turn\x88\x01\x01\x12#\n" +
@@ -2849,13 +2877,14 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\rbytes_deleted\x18\x06 \x01(\x03R\fbytesDeleted\x12/\n" +
 	"\x13directories_created\x18\a \x01(\x03R\x12directoriesCreated\x12/\n" +
 	"\x13directories_deleted\x18\b \x01(\x03R\x12directoriesDeleted\x12%\n" +
-	"\x0ebytes_replaced\x18\t \x01(\x03R\rbytesReplaced\"\x83\x01\n" +
+	"\x0ebytes_replaced\x18\t \x01(\x03R\rbytesReplaced\"\x99\x01\n" +
 	"\aFinding\x12\x14\n" +
 	"\x05check\x18\x01 \x01(\tR\x05check\x12\x1a\n" +
 	"\bseverity\x18\x02 \x01(\tR\bseverity\x12\x14\n" +
 	"\x05layer\x18\x03 \x01(\tR\x05layer\x12\x18\n" +
 	"\ablocked\x18\x04 \x01(\bR\ablocked\x12\x16\n" +
-	"\x06detail\x18\x05 \x01(\tR\x06detail\"\xbf\x03\n" +
+	"\x06detail\x18\x05 \x01(\tR\x06detail\x12\x14\n" +
+	"\x05allow\x18F \x03(\tR\x05allow\"\xbf\x03\n" +
 	"\bApproval\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1a\n" +
 	"\brequired\x18\x02 \x01(\x05R\brequired\x12\x1c\n" +
@@ -2949,7 +2978,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	" \x01(\x03R\tbytesSent\x12%\n" +
 	"\x0ebytes_received\x18\v \x01(\x03R\rbytesReceived\x12\x12\n" +
 	"\x04rule\x18\f \x01(\tR\x04ruleB\a\n" +
-	"\x05_time\"\xb8\x03\n" +
+	"\x05_time\"\xd4\x03\n" +
 	"\n" +
 	"JobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -2966,7 +2995,8 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	" \x01(\bR\x06before\x12\x14\n" +
 	"\x05force\x18\v \x01(\bR\x05force\x12\x1c\n" +
 	"\tdisplaced\x18\f \x01(\bR\tdisplaced\x12\x18\n" +
-	"\adigests\x18\r \x03(\tR\adigests\x12*\n" +
+	"\adigests\x18\r \x03(\tR\adigests\x12\x1a\n" +
+	"\bwatching\x18F \x01(\tR\bwatching\x12*\n" +
 	"\x06search\x18< \x01(\v2\x12.airlock.v1.SearchR\x06search\x12\x17\n" +
 	"\adry_run\x18= \x01(\bR\x06dryRun\x12\x1a\n" +
 	"\bremember\x18> \x01(\tR\bremember\x12\x18\n" +
