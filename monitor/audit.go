@@ -24,6 +24,7 @@ func (m *monitor) startAudit() error {
 	if err != nil {
 		return err
 	}
+	m.record = s
 	writer := &audit.Writer{Store: s, JS: m.Bus.CoreJS, Log: m.Log}
 	tried := make(chan struct{})
 	m.group.Go(func() {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/protocol"
@@ -25,6 +26,8 @@ const monitors = "monitors" // the queue group
 type monitor struct {
 	*node.Node
 	group *routine.Group
+	// record is the audit, or nil without one.
+	record *audit.Store
 
 	mu       sync.Mutex
 	sessions map[session]time.Time // when each last sent a job

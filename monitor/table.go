@@ -42,10 +42,12 @@ var verbs = []row{
 	{protocol.VerbFetch, everyone, onJob((*monitor).fetch), asChunk},
 	{protocol.VerbPending, everyone, (*monitor).pending, asJobList},
 	{protocol.VerbEnv, everyone, (*monitor).env, asVariableList},
+	{protocol.VerbJobs, everyone, (*monitor).search, asJobList},
 	{protocol.VerbCancel, noAuditor, onJob((*monitor).decide), asResult},
 	{protocol.VerbApprove, reviewers, (*monitor).decideAll, asResult},
 	{protocol.VerbReject, reviewers, onJob((*monitor).decide), asResult},
 	{protocol.VerbUndo, reviewers, (*monitor).decideAll, asResult},
+	{protocol.VerbRewind, reviewers, onJob((*monitor).rewind), asRewind},
 }
 
 // rowOf gives an unknown verb a row that can only refuse.

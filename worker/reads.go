@@ -52,6 +52,8 @@ func (w *worker) readPage(read *work.Read) (proto.Message, error) {
 			return nil, err
 		}
 		return chunk(file, file.Size(), read, masker)
+	case protocol.VerbRewind:
+		return w.forecastRewind(q)
 	case protocol.VerbImpact:
 		impact, err := w.store.NetImpact(read.Names...)
 		if err != nil {

@@ -43,13 +43,8 @@ func (w *worker) trimUndo(promoted *record.Job) {
 func (w *worker) undo(jobs []*record.Job) (done []*work.Promotion) {
 	var requests []promote.Request
 	for _, j := range jobs {
-		asked := j.GetUndo()
-		q := promote.Request{Name: j.ChangeSet, Round: int(asked.GetRound()), Path: asked.GetPath(), Force: asked.GetForce(), Displaced: asked.GetDisplaced()}
-		if rules, err := w.Policies.Parse(j.Policy); err == nil {
-			q.Disposable = func(root, path string) bool { return rules.Disposable(w.home, root, path) }
-		}
-		requests = append(requests, q)
-		done = append(done, &work.Promotion{JobId: j.ID(), Undo: &record.Undo{Round: asked.GetRound()}})
+		requests = append(requests, w.undoRequest(j))
+		done = append(done, &work.Promotion{JobId: j.ID(), Undo: &record.Undo{Round: j.GetUndo().GetRound()}})
 	}
 	outcomes, err := w.promoter.UndoAll(requests)
 	if err != nil {
@@ -61,6 +56,16 @@ func (w *worker) undo(jobs []*record.Job) (done []*work.Promotion) {
 		done[i].Undo.Outcome = describeUndo(done[i].JobId, requests[i], outcome)
 	}
 	return done
+}
+
+// undoRequest is the job's latest request for an undo.
+func (w *worker) undoRequest(j *record.Job) promote.Request {
+	asked := j.GetUndo()
+	q := promote.Request{Name: j.GetChangeSet(), Round: int(asked.GetRound()), Path: asked.GetPath(), Force: asked.GetForce(), Displaced: asked.GetDisplaced()}
+	if rules, err := w.Policies.Parse(j.GetPolicy()); err == nil {
+		q.Disposable = func(root, path string) bool { return rules.Disposable(w.home, root, path) }
+	}
+	return q
 }
 
 func undoRefusal(id string, q promote.Request, err error) *pb.Error {

@@ -26,8 +26,8 @@ func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 // topics are the sections of the main help, in the order in which a newcomer needs them.
 var topics = []struct{ title, commands string }{
 	{"Run commands:", "run init mcp hook"},
-	{"Review:", "review console pending approve reject undo"},
-	{"Follow jobs:", "show wait logs diff fetch cancel watch"},
+	{"Review:", "review console pending approve reject undo rewind"},
+	{"Follow jobs:", "jobs show wait logs diff fetch cancel watch"},
 	{"Policies and the record:", "policy user drill audit"},
 	{"The classifier:", "classify eval model"},
 	{"This machine:", "up down status setup doctor"},

@@ -1,0 +1,208 @@
+package monitor
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/review"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// A rewind has no state of its own. It finds the jobs, and undoes them as one batch. Running jobs are stopped before
+// that, since they could still change files. Held ones are canceled after it, so that a conflict costs no work.
+
+func (m *monitor) rewind(ctx context.Context, c call, first *record.Job) (proto.Message, error) {
+	span, err := m.spanFrom(ctx, first)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := m.foresee(ctx, c, span)
+	switch {
+	case err != nil:
+		return nil, err
+	case c.Digest != "" && c.Digest != reply.Digest:
+		return nil, protocol.Refusal(pb.CodeDigestMismatch, "the session has gone on since the dry run; look at it again")
+	case c.DryRun || reply.Error != nil && len(span.Active) > 0:
+		return reply, nil
+	}
+	if len(span.Active) > 0 {
+		stopped := span.Active
+		if err := m.cancelAll(ctx, c, first, stopped); err != nil {
+			return nil, err
+		}
+		if span, err = m.spanFrom(ctx, first); err != nil {
+			return nil, err
+		} else if len(span.Active) > 0 {
+			return nil, protocol.Refusal(pb.CodeWrongState,
+				"nothing was undone, because job %s of the session is still at work; stop its agent, and rewind again", span.Active[0].ID())
+		}
+		// One that could no longer be canceled has been applied by now.
+		span.Active = slices.DeleteFunc(stopped, func(j *record.Job) bool { return slices.Contains(idsOf(span.Applied), j.ID()) })
+		if reply, err = m.foresee(ctx, c, span); err != nil {
+			return nil, err
+		}
+	}
+	// The undo decides, and not the forecast: it looks at the files under its locks.
+	failure, notes, err := m.undoAll(ctx, c, first, span.Applied)
+	if err != nil {
+		return nil, err
+	}
+	if failure != nil {
+		if reply.GetError().GetCode() != failure.Code {
+			reply.Error, reply.Message = failure, failure.Message
+		}
+		reply.Undone, reply.Canceled = nil, idsOf(span.Active)
+		return reply, nil
+	}
+	if err := m.cancelAll(ctx, c, first, span.Waiting); err != nil {
+		return nil, fmt.Errorf("the files are rewound, but a waiting job could not be canceled: %w", err)
+	}
+	if left, err := m.spanFrom(ctx, first); len(span.Waiting) > 0 && err == nil && len(left.Applied) > 0 {
+		return nil, protocol.Refusal(pb.CodeWrongState, "job %s was approved during the rewind; rewind again to undo it too", left.Applied[0].ID())
+	}
+	reply.Error, reply.Conflicts, reply.Notes = nil, nil, append(notes, remoteNotes(span)...)
+	reply.Message = review.Rewind(reply, first.ID(), false)
+	return reply, nil
+}
+
+// spanFrom returns the jobs that a rewind to before first is about, as the event log has them.
+func (m *monitor) spanFrom(ctx context.Context, first *record.Job) (job.Span, error) {
+	ids := []string{first.ID()}
+	if session := first.Request.GetSession(); session != "" {
+		// The view is read before the audit, so a job that is applied in between is in one of them.
+		for _, open := range m.Jobs.Select(func(j *record.Job) bool { return sessionOf(j) == sessionOf(first) }) {
+			ids = append(ids, open.ID())
+		}
+		ctx, cancel := context.WithTimeout(ctx, searchTimeout)
+		defer cancel()
+		if err := m.caughtUp(ctx); err != nil {
+			return job.Span{}, err
+		}
+		sent := first.Result.SubmittedAt.AsTime()
+		const clockSkew = time.Minute // a worker's clock gives the time of a run
+		applied, err := m.record.AppliedSince(ctx, first.Agent(), session, sent.Add(-clockSkew), sent.Add(-m.Config.Retention.Jobs))
+		if err != nil {
+			return job.Span{}, err
+		}
+		ids = append(ids, applied...)
+	}
+	var jobs []*record.Job
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
+		j, err := m.lookUpExactly(ctx, id)
+		switch {
+		case err != nil:
+			return job.Span{}, err
+		case j != nil:
+			jobs = append(jobs, j)
+		case id > first.ID():
+			return job.Span{}, protocol.Refusal(pb.CodeUndoFailed, "the later job %s is older than retention.jobs, and can no longer be undone", id)
+		}
+	}
+	return job.SpanOf(first, jobs)
+}
+
+// foresee asks the pool what undoing the span would do.
+func (m *monitor) foresee(ctx context.Context, c call, span job.Span) (*pb.Rewind, error) {
+	reply, undone := &pb.Rewind{}, idsOf(span.Applied)
+	if len(undone) > 0 {
+		c.JobRequest = &pb.JobRequest{Ids: undone, Force: c.Force}
+		if _, err := m.read(ctx, c, nil, reply, span.Applied...); err != nil {
+			return nil, err
+		}
+	}
+	reply.Undone, reply.Canceled = undone, newestFirst(idsOf(slices.Concat(span.Active, span.Waiting)))
+	reply.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(fmt.Append(nil, reply.Undone, reply.Canceled)))
+	reply.Notes = append(reply.Notes, remoteNotes(span)...)
+	if len(reply.Conflicts) > 0 {
+		reply.Error = protocol.Refusal(pb.CodeConflict, "a later change is in the way, so nothing is rewound: %s. "+
+			"Move it away, or add --force to set such changes aside", reply.Conflicts[0])
+	}
+	reply.Message = cmp.Or(reply.GetError().GetMessage(), review.Rewind(reply, span.First, true))
+	return reply, nil
+}
+
+func remoteNotes(span job.Span) []string {
+	if i := slices.IndexFunc(span.Applied, func(j *record.Job) bool { return j.WroteNetwork }); i >= 0 {
+		return []string{"job " + span.Applied[i].ID() + " also wrote to the network, which no rewind takes back"}
+	}
+	return nil
+}
+
+// undoAll undoes jobs as one batch. It returns why that failed, or else what the undo has to say.
+func (m *monitor) undoAll(ctx context.Context, c call, first *record.Job, jobs []*record.Job) (failure *pb.Error, notes []string, err error) {
+	if len(jobs) == 0 {
+		return nil, nil, nil
+	}
+	c.verb, c.JobRequest = protocol.VerbUndo, &pb.JobRequest{Ids: idsOf(jobs), Force: c.Force, Comment: rewindComment(first, c.Comment)}
+	c.wait = max(c.wait, time.Minute)
+	if _, err := m.decideAll(ctx, c); err != nil {
+		return nil, nil, err
+	}
+	for _, seen := range jobs {
+		switch j, err := m.Jobs.Get(ctx, seen.ID()); {
+		case err != nil:
+			return nil, nil, err
+		case job.PhaseOf(j) == job.Undone:
+			notes = append(notes, j.GetUndo().GetOutcome()...)
+		case j.Result.Error == nil:
+			return nil, nil, protocol.Retryable(pb.CodeUnavailable, time.Second, "the rewind is still under way; 'airlock show %s' tells how it ends", j.ID())
+		case failure == nil || failure.Code == pb.CodeBatchFailed:
+			failure = j.Result.Error
+		}
+	}
+	const most = 50
+	if len(notes) > most {
+		notes = append(notes[:most], "'airlock show' has "+text.Count(int64(len(notes)-most), "more such note"))
+	}
+	return failure, notes, nil
+}
+
+// cancelAll ends jobs, and waits until each has ended or, if it was too late for that, has been applied.
+func (m *monitor) cancelAll(ctx context.Context, c call, first *record.Job, jobs []*record.Job) error {
+	cancel := job.Cancel{Vote: job.Vote{User: c.user.Name, Comment: rewindComment(first, c.Comment)}}
+	ids := newestFirst(idsOf(jobs)) // ending one of a chain would end those after it, for another reason
+	for _, id := range ids {
+		if _, err := m.apply(ctx, id, job.Reviewer, cancel); err != nil && !job.Moot(err) {
+			return err
+		}
+	}
+	deadline := time.Now().Add(time.Minute)
+	for _, id := range ids {
+		j, err := m.Jobs.Get(ctx, id)
+		if err != nil {
+			return err
+		}
+		m.Jobs.Wait(ctx, j, time.Until(deadline), func(j *record.Job) bool { return !job.PhaseOf(j).Open() })
+	}
+	return nil
+}
+
+func rewindComment(first *record.Job, words string) string {
+	return strings.TrimSpace("rewind " + first.ID() + " " + words)
+}
+
+func idsOf(jobs []*record.Job) (ids []string) {
+	for _, j := range jobs {
+		ids = append(ids, j.ID())
+	}
+	return ids
+}
+
+func newestFirst(ids []string) []string {
+	slices.Sort(ids)
+	slices.Reverse(ids)
+	return ids
+}
+
+func asRewind(cause *pb.Error) proto.Message { return &pb.Rewind{Error: cause, Message: cause.Message} }
