@@ -3,6 +3,7 @@
 package changeset
 
 import (
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
+	"github.com/airlock/airlock/worker/internal/reftable"
 )
 
 // Checkout is a git working tree that a set changes, and the branch that the job found there.
@@ -26,7 +28,7 @@ type Checkout struct {
 
 // Current returns the branch that the host has now, or "" if there is no repository.
 func (c Checkout) Current() string {
-	_, branch := branchOf(readTail, c.Top)
+	_, branch := branchOf(openRegular, c.Top)
 	return branch
 }
 
@@ -34,7 +36,8 @@ func (c Checkout) Current() string {
 func (s *Set) Checkouts() []Checkout { return s.checkouts }
 
 // branchOf names what is checked out at top, or returns "" if that is no working tree. A commit does not change the name.
-func branchOf(read func(abs string) string, top string) (gitDir, branch string) {
+func branchOf(open opener, top string) (gitDir, branch string) {
+	read := open.tail
 	gitDir = path.Join(top, ".git")
 	head := read(gitDir + "/HEAD")
 	if head == "" {
@@ -47,6 +50,10 @@ func branchOf(read func(abs string) string, top string) (gitDir, branch string) 
 		}
 		head = read(gitDir + "/HEAD")
 	}
+	log := func() string { return read(gitDir + "/logs/HEAD") }
+	if head == "ref: refs/heads/.invalid" {
+		head, log = headInTables(open, gitDir)
+	}
 	if ref, ok := strings.CutPrefix(head, "ref: refs/"); ok {
 		return gitDir, strings.TrimPrefix(ref, "heads/")
 	}
@@ -54,7 +61,7 @@ func branchOf(read func(abs string) string, top string) (gitDir, branch string) 
 		return "", ""
 	}
 	// A detached HEAD moves with each commit, so it goes by the commit that was checked out.
-	for _, line := range slices.Backward(strings.Split(read(gitDir+"/logs/HEAD"), "\n")) {
+	for _, line := range slices.Backward(strings.Split(log(), "\n")) {
 		move, why, _ := strings.Cut(line, "\t")
 		ids := strings.Fields(move)
 		if len(ids) > 1 && isObjectID(ids[1]) && (strings.HasPrefix(why, "checkout:") || strings.HasPrefix(why, "rebase")) {
@@ -63,6 +70,26 @@ func branchOf(read func(abs string) string, top string) (gitDir, branch string) 
 		}
 	}
 	return gitDir, "commit " + head[:12]
+}
+
+// headInTables returns HEAD and its log as their files would have them. Tables that cannot be read have neither.
+func headInTables(open opener, gitDir string) (head string, log func() string) {
+	stack, err := reftable.Read(gitDir+"/reftable", open.whole)
+	if err != nil {
+		return "", nil
+	}
+	if ref := stack.Refs["HEAD"]; ref.Target != "" {
+		head = "ref: " + ref.Target
+	} else {
+		head = fmt.Sprintf("%x", ref.ID)
+	}
+	return head, func() string {
+		var lines strings.Builder
+		for _, e := range stack.Log("HEAD") {
+			_, _ = fmt.Fprintf(&lines, "- %x\t%s\n", e.To, e.Message)
+		}
+		return lines.String()
+	}
 }
 
 func isObjectID(s string) bool {
@@ -77,18 +104,25 @@ func openRegular(abs string) (*os.File, error) {
 	return os.OpenFile(abs, os.O_RDONLY|unix.O_NONBLOCK, 0)
 }
 
-// readTail returns the end of a file of the host, or "" if it cannot be read.
-func readTail(abs string) string {
-	file, err := openRegular(abs)
+// opener opens a regular file, of the host or as a job saw it.
+type opener func(abs string) (*os.File, error)
+
+func (open opener) whole(abs string) ([]byte, error) {
+	file, err := open(abs)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return io.ReadAll(io.LimitReader(file, reftable.MaxBytes))
+}
+
+// tail returns the end of a file, or "" if it cannot be read.
+func (open opener) tail(abs string) string {
+	const size = 64 << 10
+	file, err := open(abs)
 	if err != nil {
 		return ""
 	}
-	return tailOf(file)
-}
-
-// tailOf closes the file.
-func tailOf(file *os.File) string {
-	const size = 64 << 10
 	defer func() { _ = file.Close() }()
 	_, _ = file.Seek(-size, io.SeekEnd) // a shorter file is read from its start
 	data, _ := io.ReadAll(io.LimitReader(file, size))
@@ -120,10 +154,10 @@ func (d *Draft) findCheckouts() (found []Checkout) {
 
 func (d *Draft) checkoutAt(v *view, top string) Checkout {
 	c := Checkout{Top: top}
-	_, c.Branch = branchOf(func(abs string) string {
-		content, held := d.readBefore(abs)
+	_, c.Branch = branchOf(func(abs string) (*os.File, error) {
+		file, held, err := d.openBefore(abs)
 		c.Held = c.Held || held && !strings.HasSuffix(abs, "/logs/HEAD")
-		return content
+		return file, err
 	}, top)
 	if atStart := v.census.branch(top); atStart != "" && c.Branch != "" && !c.Held {
 		c.Branch = atStart
@@ -131,8 +165,8 @@ func (d *Draft) checkoutAt(v *view, top string) Checkout {
 	return c
 }
 
-// readBefore is readTail through the held deltas.
-func (d *Draft) readBefore(abs string) (content string, held bool) {
+// openBefore is openRegular through the held deltas.
+func (d *Draft) openBefore(abs string) (_ *os.File, held bool, _ error) {
 	for _, v := range d.views {
 		if v.Delta == "" {
 			continue
@@ -146,13 +180,11 @@ func (d *Draft) readBefore(abs string) (content string, held bool) {
 		}
 		p, err := d.Before().resolve(v.Path[1:]+"/"+rel, false)
 		if err != nil || p.node.Kind != tree.File {
-			return "", false
+			return nil, false, fs.ErrNotExist
 		}
 		file, err := p.view.source(p.before.held).OpenFile(p.rel)
-		if err != nil {
-			return "", false
-		}
-		return tailOf(file), p.before.held
+		return file, err == nil && p.before.held, err
 	}
-	return readTail(abs), false
+	file, err := openRegular(abs)
+	return file, false, err
 }

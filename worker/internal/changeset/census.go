@@ -236,7 +236,7 @@ func (c *census) read(host *tree.Tree, dir string, spend func(cost int) bool) *n
 
 // noteRepository notes the branch and the index of the working tree at top, and reports whether there is one.
 func (c *census) noteRepository(top string) bool {
-	gitDir, branch := branchOf(readTail, top)
+	gitDir, branch := branchOf(openRegular, top)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if branch == "" || c.indexes == nil {

@@ -316,7 +316,7 @@ func (r *reverser) compare(records []*changeset.Record, now map[string]tree.Node
 		case err != nil:
 			return false, nil, err
 		case reason == "":
-		case refreshedIndex(r.set, rec, &rec.New, r.host, have) && !anyNewer(r.host, r.applied, tree.Parent(rec.Path), "logs/HEAD"):
+		case refreshedIndex(r.set, rec, &rec.New, r.host, have) && !anyNewer(r.host, r.applied, tree.Parent(rec.Path), "logs/HEAD", "reftable"):
 			// A commit leaves the entries the same too, but moves HEAD.
 		case have.Kind == tree.None:
 			note(rec.Path, deletedSince, r.disposable[rec])

@@ -139,9 +139,23 @@ func recentlyLogged(state *gitread.Repository, ref string) (ids []gitread.ID, er
 	return slices.DeleteFunc(ids, func(id gitread.ID) bool { return id == "" }), err
 }
 
+// logChange returns a change of a file that holds a reference's log, or nil. It prefers one that replaced something.
+func (r *repo) logChange(state *gitread.Repository, ref string) (found *change) {
+	log := state.LogPath(ref)
+	if path.Base(log) != "reftable" || path.Base(ref) == "reftable" {
+		return r.s.byPath[log]
+	}
+	for _, t := range r.touched {
+		if t.Kind != pb.KindDirectory && fspath.Within(r.dir+"/"+t.rel, log) && (found == nil || t.from != "") {
+			found = t.change
+		}
+	}
+	return found
+}
+
 // newMoves lists what the job added to a reference's log.
 func (r *repo) newMoves(ref string) ([]gitread.Move, error) {
-	if r.s.byPath[r.after.LogPath(ref)] == nil {
+	if r.logChange(r.after, ref) == nil {
 		return nil, nil
 	}
 	old, errOld := r.before.Log(ref)
@@ -221,7 +235,7 @@ func (r *repo) rewritten(name string, old gitread.ID) (bool, error) {
 func (r *repo) expiredLog() (string, error) {
 	wanted, culprit := map[gitread.ID]bool{}, ""
 	for _, name := range refNames(r.newRefs) {
-		c := r.s.byPath[r.before.LogPath(name)]
+		c := r.logChange(r.before, name)
 		if c == nil || c.from == "" || !ownRef(name) {
 			continue
 		}

@@ -9,8 +9,11 @@ import (
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/reftable"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
+
+const tablesList = "reftable/" + reftable.List
 
 // repo is one repository, before and after the job.
 type repo struct {
@@ -62,7 +65,7 @@ func (r *repo) changes() (changes []*change) {
 // blame marks the change at the first of the paths that has one, or else any
 // change of the repository.
 func (r *repo) blame(mark string, rels ...string) {
-	for _, rel := range append(rels, "packed-refs") {
+	for _, rel := range append(rels, "packed-refs", tablesList) {
 		if c := r.s.byPath[r.dir+"/"+rel]; c != nil && !c.refresh {
 			c.mark(mark)
 			return
@@ -167,7 +170,7 @@ func (t touch) bookkeeping() bool {
 // none of its files may have changed.
 func (r *repo) openWorktrees() {
 	for _, t := range r.touched {
-		if t.rel == "logs/"+stashRef {
+		if t.rel == "logs/"+stashRef || t.rel == tablesList && r.oldRefs.Direct[stashRef] != "" {
 			r.worktreeAt(r.dir)
 		} else if !t.refresh && private(t.rel) == "index" {
 			if w := r.worktreeAt(dirOf(r.dir + "/" + t.rel)); w != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/reftable"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
 
@@ -36,13 +37,24 @@ func (s Settings) Notes(host Host, after fs.FS, changes []*pb.Change, shown func
 			continue
 		}
 		file := text.RawPath(c.Path)
-		if gitDir, ok := strings.CutSuffix(file, "/logs/HEAD"); ok {
+		gitDir, logged := strings.CutSuffix(file, "/logs/HEAD")
+		gitDir, tabled := strings.CutSuffix(gitDir, "/reftable/"+reftable.List)
+		if logged || tabled {
 			common, linked := files.Pointer(gitDir+"/commondir", "")
 			if !linked {
 				common = gitDir
 			}
 			repo := gitread.Open(files, common)
-			made := commitsMade(files, repo, file, c.OldSize)
+			var made []gitread.ID
+			if logged {
+				made = commitsMade(files, repo, file, c.OldSize)
+			} else {
+				var tags []gitread.ID
+				made, tags = madeInTables(repo, gitDir, changes)
+				if !fetched && isTrue(s.value(repo, gitDir, "tag", "gpgsign")) && slices.ContainsFunc(tags, unsigned(repo)) {
+					notes = append(notes, unsignedTag)
+				}
+			}
 			if isTrue(s.value(repo, gitDir, "commit", "gpgsign")) && slices.ContainsFunc(made, unsigned(repo)) {
 				notes = append(notes, unsignedCommit)
 			}
@@ -62,6 +74,30 @@ func (s Settings) Notes(host Host, after fs.FS, changes []*pb.Change, shown func
 	}
 	slices.Sort(notes)
 	return slices.Compact(notes)
+}
+
+// madeInTables finds a job's commits and tags by their new objects, since tables are rewritten and not added to.
+func madeInTables(repo *gitread.Repository, gitDir string, changes []*pb.Change) (commits, tags []gitread.ID) {
+	created := map[gitread.ID]bool{}
+	for _, c := range changes {
+		if name, ok := strings.CutPrefix(text.RawPath(c.Path), repo.Dir+"/objects/"); ok && c.Op == pb.OpCreated {
+			created[repo.ParseID(strings.Replace(name, "/", "", 1))] = true
+		}
+	}
+	// A repository that cannot be read gets a finding, which says more than a note would.
+	log, _ := repo.Log(strings.TrimPrefix(gitDir+"/HEAD", repo.Dir+"/"))
+	refs, _ := repo.Refs()
+	for _, move := range log {
+		if created[move.To] && committing.MatchString(move.Message) {
+			commits = append(commits, move.To)
+		}
+	}
+	for name, id := range refs.Direct {
+		if created[id] && strings.HasPrefix(name, "refs/tags/") {
+			tags = append(tags, id)
+		}
+	}
+	return commits, tags
 }
 
 // commitsMade reads the lines that a job added to a log.

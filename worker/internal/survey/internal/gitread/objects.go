@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/worker/internal/reftable"
 )
 
 // MaxObjectBytes is the size of the largest object that is held in memory.
@@ -50,6 +51,7 @@ type Repository struct {
 	baseBytes  int
 	trees      map[ID]map[string]TreeEntry
 	treeSize   int
+	stacks     map[string]*reftable.Stack
 }
 
 type object struct {
@@ -59,7 +61,7 @@ type object struct {
 
 // Open reads only the settings; all else is read on demand. Close the result.
 func Open(files Files, dir string) *Repository {
-	r := &Repository{Dir: dir, files: files, idSize: sha1.Size}
+	r := &Repository{Dir: dir, files: files, idSize: sha1.Size, stacks: map[string]*reftable.Stack{}}
 	r.Settings, _ = files.Config(dir + "/config")
 	if r.Setting("extensions", "objectformat") == "sha256" {
 		r.idSize = sha256.Size

@@ -35,28 +35,30 @@ func (refs Refs) Resolve(name string) ID {
 // Refs reads all references.
 func (r *Repository) Refs() (Refs, error) {
 	refs := Refs{map[string]ID{}, map[string]string{}}
-	if r.files.Exists(r.Dir + "/reftable") {
-		return refs, fmt.Errorf("%s keeps its references in a reftable, which is not supported", r.Dir)
-	}
-	packed, err := r.files.ReadOptional(r.Dir+"/packed-refs", maxRefBytes)
+	worktrees, err := r.files.ReadDir(r.Dir + "/worktrees")
 	if err != nil {
 		return refs, err
 	}
+	read := r.readTables
+	if !r.usesTables() {
+		read, err = r.readRef, errors.Join(r.readPacked(refs), r.readRefs(refs, "refs"))
+	}
+	err = errors.Join(err, read(refs, "HEAD"))
+	for _, worktree := range worktrees {
+		err = errors.Join(err, read(refs, "worktrees/"+worktree.Name()+"/HEAD"))
+	}
+	return refs, err
+}
+
+func (r *Repository) readPacked(refs Refs) error {
+	packed, err := r.files.ReadOptional(r.Dir+"/packed-refs", maxRefBytes)
 	for line := range strings.Lines(string(packed)) {
 		if line[0] != '#' && line[0] != '^' {
 			id, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
 			refs.Direct[name] = r.ParseID(id)
 		}
 	}
-	worktrees, err := r.files.ReadDir(r.Dir + "/worktrees")
-	if err != nil {
-		return refs, err
-	}
-	err = errors.Join(r.readRef(refs, "HEAD"), r.readRefs(refs, "refs"))
-	for _, worktree := range worktrees {
-		err = errors.Join(err, r.readRef(refs, "worktrees/"+worktree.Name()+"/HEAD"))
-	}
-	return refs, err
+	return err
 }
 
 func (r *Repository) readRefs(refs Refs, dir string) error {
@@ -98,8 +100,12 @@ type Move struct {
 	Message  string
 }
 
-// LogPath is the file that holds a reference's log.
+// LogPath is the file that holds a reference's log, or the directory of the tables that do.
 func (r *Repository) LogPath(ref string) string {
+	if r.usesTables() {
+		dir, _ := r.tableDir(ref)
+		return dir
+	}
 	if strings.HasPrefix(ref, "worktrees/") {
 		return path.Join(r.Dir, path.Dir(ref), "logs/HEAD")
 	}
@@ -108,6 +114,9 @@ func (r *Repository) LogPath(ref string) string {
 
 // Log reads a reference's log, oldest entry first.
 func (r *Repository) Log(ref string) ([]Move, error) {
+	if r.usesTables() {
+		return r.tableLog(ref)
+	}
 	data, err := r.files.ReadOptional(r.LogPath(ref), maxRefBytes)
 	var log []Move
 	for line := range strings.Lines(string(data)) {
