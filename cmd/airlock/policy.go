@@ -13,6 +13,7 @@ import (
 
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/text"
 )
 
@@ -24,12 +25,12 @@ func newPolicyCommand(a *app) *cobra.Command {
 		Use: "add FILE", Short: "Install an agent's policy; it is in force when this returns", Args: takes(1, 1),
 		Example: "  airlock policy add cleanup-bot.json\n  airlock policy preset coding my-agent | airlock policy add -",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			p, err := a.readPolicy(args[0], encoding)
+			p, source, err := a.readPolicy(args[0], encoding)
 			if err != nil {
 				return err
 			}
 			return a.asOperator(cmd.Context(), func(n *node.Node) error {
-				if err := n.Registry.SetPolicy(cmd.Context(), p); err != nil {
+				if _, err := n.Registry.RewritePolicy(cmd.Context(), p.Agent, func(registry.Account) ([]byte, error) { return source, nil }); err != nil {
 					return err
 				}
 				return a.printPolicy(p, "is in force", poolWarnings(cmd.Context(), n, p.Pool)...)
@@ -39,7 +40,7 @@ func newPolicyCommand(a *app) *cobra.Command {
 	check := &cobra.Command{
 		Use: "check FILE", Short: "Validate a policy without installing it", Args: takes(1, 1), Example: "  airlock policy check cleanup-bot.json",
 		RunE: func(_ *cobra.Command, args []string) error {
-			p, err := a.readPolicy(args[0], encoding)
+			p, _, err := a.readPolicy(args[0], encoding)
 			if err != nil {
 				return err
 			}
@@ -54,7 +55,7 @@ func newPolicyCommand(a *app) *cobra.Command {
 		RunE: func(*cobra.Command, []string) error { return a.printJSON(policy.Schema()) },
 	}
 	encodingFlag(&encoding, add, check)
-	return parent("policy", "Install, check and print policies", add, check, showInForce, schema, newPresetCommand(a))
+	return parent("policy", "Install, change, check and print policies", add, newAllowCommand(a), newEditCommand(a), check, showInForce, schema, newPresetCommand(a))
 }
 
 func newPresetCommand(a *app) *cobra.Command {
@@ -85,24 +86,26 @@ func newPresetCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func (a *app) readPolicy(name string, encoding text.Encoding) (*policy.Policy, error) {
+// readPolicy returns a file's policy, and its text as UTF-8.
+func (a *app) readPolicy(name string, encoding text.Encoding) (*policy.Policy, []byte, error) {
 	source := a.stdin
 	if name != "-" {
 		file, err := os.Open(name)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		defer func() { _ = file.Close() }()
 		source = file
 	}
 	data, err := io.ReadAll(io.LimitReader(encoding.Reader(source), policy.MaxSize+1))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := text.Check(1, data); err != nil && len(data) <= policy.MaxSize { // the limit may have cut a character
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return policy.Parse(name, data)
+	p, err := policy.Parse(name, data)
+	return p, data, err
 }
 
 func (a *app) printPolicy(p *policy.Policy, state string, more ...string) error {

@@ -47,6 +47,8 @@ type Account struct {
 	TokenHash string          `json:"token_hash,omitempty"`
 	Revoked   bool            `json:"revoked,omitempty"`
 	Policy    json.RawMessage `json:"policy,omitempty"`
+	// PolicyText is the policy as its author wrote it, if it came as text.
+	PolicyText string `json:"policy_text,omitempty"`
 	Standing
 }
 
@@ -155,13 +157,17 @@ func (r *Registry) Revoke(ctx context.Context, name string) error {
 // SetPolicy installs an agent's policy.
 func (r *Registry) SetPolicy(ctx context.Context, p *policy.Policy) error {
 	_, err := r.administer(ctx, p.Agent, func(a *Account, _ bool) (*record.Admin, error) {
-		if a.Role != Agent {
-			return nil, fmt.Errorf("%s is a %s, and only agents have policies", p.Agent, a.Role)
-		}
-		a.Policy = p.Canonical()
-		return &record.Admin{Action: record.PolicyAdd, Detail: "version " + p.Version(), Policy: a.Policy, PolicyVersion: p.Version()}, nil
+		return a.setPolicy(p, nil)
 	})
 	return err
+}
+
+func (a *Account) setPolicy(p *policy.Policy, text []byte) (*record.Admin, error) {
+	if a.Role != Agent {
+		return nil, fmt.Errorf("%s is a %s, and only agents have policies", p.Agent, a.Role)
+	}
+	a.Policy, a.PolicyText = p.Canonical(), string(text)
+	return &record.Admin{Action: record.PolicyAdd, Detail: "version " + p.Version(), Policy: a.Policy, PolicyVersion: p.Version()}, nil
 }
 
 // Authenticate returns the account that a name and token open. The owner's
