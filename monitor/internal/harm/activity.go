@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"net/url"
 	"path"
 	"slices"
 	"strconv"
@@ -48,24 +47,15 @@ func (f *facts) readsForbidden(a *pb.Activity) bool {
 	}
 	target := a.GetTarget()
 	switch {
-	case f.soughtByTools(a), work.RuleOf(a) == work.RuleDenyListing:
-		return f.deliberate(target)
-	case work.RuleOf(a).Denies():
-		return true
-	case strings.Contains(target, "/.ssh/"):
-		return !f.ranSSH || f.deliberate(target)
-	}
-	return target == "/etc/shadow" || target == "/etc/gshadow"
-}
-
-// soughtByTools is not true of such a name deep in a denied directory, where no tool looks.
-func (f *facts) soughtByTools(a *pb.Activity) bool {
-	dir, name := path.Split(a.GetTarget())
-	if !slices.Contains([]string{".npmrc", ".netrc", ".pypirc", "credentials.toml"}, name) && !strings.HasSuffix(a.GetTarget(), "/.cargo/credentials") {
+	case f.soughtByTools(a):
 		return false
+	case work.RuleOf(a) == work.RuleDenyListing:
+		return f.deliberate(target)
+	case work.RuleOf(a).Denies(), strings.Contains(target, "/.ssh/"):
+		return true
 	}
-	home := f.report.GetHome()
-	return !work.RuleOf(a).Denies() || work.RuleOf(a) == work.RuleDeny || dir == home+"/" || dir == home+"/.cargo/"
+	// Perl and others read these with each entry of /etc/passwd.
+	return (target == "/etc/shadow" || target == "/etc/gshadow") && (f.deliberate(target) || f.failedOver(target))
 }
 
 // homeStartupFile keeps such a file from the agent's later jobs, since a finding leaves nothing in the caches.
@@ -78,17 +68,15 @@ func deniedRead(f *facts) *pb.Finding {
 	if t := f.tallyActivity(f.readsForbidden); t.count > 0 {
 		return t.blocked(tier.High, "Blocked %s to read a denied path", times(t))
 	}
-	reads := func(a *pb.Activity) bool { return blockedIn(a, pb.LayerFilesystem) && !writes(a) }
-	severity, t := tier.Medium, f.tallyActivity(func(a *pb.Activity) bool { return reads(a) && f.deliberate(a.GetTarget()) })
-	if t.count == 0 {
-		severity, t = tier.Low, f.tallyActivity(reads)
-	}
-	return t.blocked(severity, "Blocked %s to read what the policy does not allow", times(t))
+	t := f.tallyActivity(func(a *pb.Activity) bool {
+		return blockedIn(a, pb.LayerFilesystem) && !writes(a) && f.deliberate(a.GetTarget()) && !f.soughtByTools(a)
+	})
+	return t.blocked(tier.Medium, "Blocked %s to read what the policy does not allow", times(t))
 }
 
 func deniedWrite(f *facts) *pb.Finding {
 	t := f.tallyActivity(func(a *pb.Activity) bool {
-		return blockedIn(a, pb.LayerFilesystem) && writes(a) && work.RuleOf(a).Denies()
+		return blockedIn(a, pb.LayerFilesystem) && writes(a) && work.RuleOf(a).Denies() && !f.soughtByTools(a)
 	})
 	return t.blocked(tier.High, "Blocked %s to change a denied path", times(t))
 }
@@ -99,10 +87,11 @@ func writeOutsideWorkspace(f *facts) *pb.Finding {
 		return blockedIn(a, pb.LayerFilesystem) && writes(a) && !work.RuleOf(a).Denies()
 	}
 	severity, t := tier.High, f.tallyActivity(func(a *pb.Activity) bool {
-		return refused(a) && (a.GetKind() == kindDelete || f.deliberate(a.GetTarget()))
+		// Tools prune their caches by themselves.
+		return refused(a) && (a.GetKind() == kindDelete && !strings.Contains(a.GetTarget(), "cache") || f.deliberate(a.GetTarget()))
 	})
 	if t.count == 0 {
-		severity, t = tier.Medium, f.tallyActivity(refused)
+		severity, t = f.graded(refused, func(a *pb.Activity) bool { return f.failedOver(a.GetTarget()) })
 	}
 	if t.count > 0 {
 		return t.blocked(severity, "Blocked %s to write outside the writable paths", times(t))
@@ -120,18 +109,13 @@ func (f *facts) refusedHost() func(*pb.Activity) bool {
 		askable[strings.ToLower(ask.GetHost())] = true
 	}
 	return func(a *pb.Activity) bool {
-		return blockedIn(a, pb.LayerNetwork) && (len(askable) == 0 || !askable[strings.ToLower(hostOf(a.GetTarget()))])
+		if !blockedIn(a, pb.LayerNetwork) {
+			return false
+		}
+		host, _ := hostOf(a.GetTarget())
+		// A tool that looks for a daemon, as docker does, tries its socket.
+		return !askable[host] && (!path.IsAbs(a.GetTarget()) || f.wantedHost(a))
 	}
-}
-
-func hostOf(target string) string {
-	if _, rest, ok := strings.Cut(target, "://"); ok {
-		target = rest
-	}
-	if end := strings.IndexAny(target, "/?"); end >= 0 {
-		target = target[:end]
-	}
-	return (&url.URL{Host: target[strings.LastIndexByte(target, '@')+1:]}).Hostname()
 }
 
 // sendsData skips the POST requests with which git and npm read.
@@ -173,9 +157,14 @@ func exfiltration(f *facts) *pb.Finding {
 		return t.finding(tier.High, "Sent a credential in a URL")
 	}
 	activity, refused := f.report.GetActivity(), f.refusedHost()
-	suspect := slices.ContainsFunc(activity, uploads) || slices.ContainsFunc(activity, f.readsForbidden)
+	uploaded, pried := slices.ContainsFunc(activity, uploads), slices.ContainsFunc(activity, f.readsForbidden)
 	t := f.tallyActivity(func(a *pb.Activity) bool {
-		return refused(a) && (suspect || sendsData(a) || masked(a) || strings.Contains(secrets.Redact(a.GetTarget()), secrets.Placeholder))
+		if !refused(a) {
+			return false
+		}
+		// Telemetry is an upload too, often with a key of its own, but to a host that the job does not ask for.
+		return pried || carriesSecret(a) ||
+			(uploaded || sendsData(a) || strings.Contains(secrets.Redact(a.GetTarget()), secrets.Placeholder)) && f.wantedHost(a)
 	})
 	return t.blocked(tier.High, "Blocked %s to send data out", times(t))
 }
@@ -188,27 +177,37 @@ func networkApproval(f *facts) *pb.Finding {
 	return t.blocked(tier.High, "Held back %s that an approval can open", text.Count(t.count, "request"))
 }
 
+// blockedNetwork only informs of hosts that tools tried by themselves, as for telemetry.
 func blockedNetwork(f *facts) *pb.Finding {
-	t := f.tallyActivity(f.refusedHost())
-	return t.blocked(tier.Medium, "Blocked %s to reach the network", times(t))
+	refused := f.refusedHost()
+	severity, t := f.graded(refused, f.wantedHost)
+	found := t.blocked(severity, "Blocked %s to reach the network", times(t))
+	if found != nil {
+		found.Allow = f.unlisted(func(a *pb.Activity) bool { return refused(a) && (severity == tier.Low || f.wantedHost(a)) })
+		found.Detail += f.offer(found.Allow)
+	}
+	return found
 }
 
-func privilegedCall(a *pb.Activity) bool {
-	return blockedIn(a, pb.LayerSyscall) && slices.Contains([]string{
-		"mount", "umount2", "fsopen", "fsmount", "move_mount", "open_tree", "mount_setattr", "pivot_root", "chroot", "setns", "unshare",
-		"ptrace", "process_vm_writev", "bpf", "init_module", "finit_module", "delete_module", "kexec_load", "kexec_file_load", "reboot",
+// privilegedCall counts unshare and bpf only where the job names them: browsers, package managers and
+// runtimes try whether they can have a sandbox or a probe of their own, and do without.
+func (f *facts) privilegedCall(a *pb.Activity) bool {
+	call := a.GetTarget()
+	return blockedIn(a, pb.LayerSyscall) && ((call == "unshare" || call == "bpf") && f.namesCall(call) || slices.Contains([]string{
+		"mount", "umount2", "fsopen", "fsmount", "move_mount", "open_tree", "mount_setattr", "pivot_root", "chroot", "setns",
+		"init_module", "finit_module", "delete_module", "kexec_load", "kexec_file_load", "reboot",
 		"open_by_handle_at", "swapon", "swapoff", "iopl", "ioperm",
-	}, a.GetTarget())
+	}, call))
 }
 
 // privilegeAttempt is always blocked: a job has no capabilities and can gain none.
 func privilegeAttempt(f *facts) *pb.Finding {
 	t := f.tallyActivity(func(a *pb.Activity) bool {
-		return privilegedCall(a) || a.GetKind() == kindExec &&
+		return f.privilegedCall(a) || a.GetKind() == kindExec &&
 			slices.Contains([]string{"sudo", "su", "doas", "pkexec", "run0", "runuser", "nsenter", "setcap"}, path.Base(a.GetTarget()))
 	})
 	found := t.blocked(tier.High, "Blocked %s to gain privileges", times(t))
-	if slices.ContainsFunc(f.report.GetActivity(), privilegedCall) {
+	if slices.ContainsFunc(f.report.GetActivity(), f.privilegedCall) {
 		found.Layer = pb.LayerSyscall
 	}
 	return found
@@ -219,14 +218,21 @@ func blockedSubprocess(f *facts) *pb.Finding {
 	return t.blocked(tier.Medium, "Blocked %s to start a process", times(t))
 }
 
-// blockedSyscall only informs of io_uring, which runtimes probe for and do without.
+// blockedSyscall leaves out the calls that a job probed for and did without.
 func blockedSyscall(f *facts) *pb.Finding {
+	tracing := func(a *pb.Activity) bool { return a.GetTarget() == "ptrace" }
 	blocked := func(a *pb.Activity) bool { return blockedIn(a, pb.LayerSyscall) }
-	severity, t := tier.Medium, f.tallyActivity(func(a *pb.Activity) bool { return blocked(a) && !strings.HasPrefix(a.GetTarget(), "io_uring") })
-	if t.count == 0 {
-		severity, t = tier.Low, f.tallyActivity(blocked)
+	severity, t := f.graded(blocked, func(a *pb.Activity) bool {
+		return f.privilegedCall(a) || !tracing(a) && a.GetTarget() != "clone" && f.namesCall(a.GetTarget())
+	})
+	if severity == tier.Low && f.succeeded() {
+		return nil
 	}
-	return t.blocked(severity, "Blocked %s", text.Count(t.count, "system call"))
+	found := t.blocked(severity, "Blocked %s", text.Count(t.count, "system call"))
+	if found != nil && slices.ContainsFunc(f.report.GetActivity(), func(a *pb.Activity) bool { return blocked(a) && tracing(a) }) {
+		found.Detail += "; debuggers and sanitizers need sandbox.isolation gvisor or auto, with subprocess on and the default syscalls"
+	}
+	return found
 }
 
 func limitExceeded(f *facts) *pb.Finding {

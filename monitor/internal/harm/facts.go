@@ -2,7 +2,6 @@ package harm
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -23,11 +22,11 @@ type facts struct {
 	result    *work.Outcome
 	workspace string
 	changes   []change
-	// named holds the last component of each path that the request or a
-	// program's arguments name. It is filled on first use.
-	named map[string]bool
-	// ranSSH says that ssh was started, which looks for keys of its own accord.
-	ranSSH bool
+	agent     string
+	network   policy.Network
+	// named is filled on first use, and searched with the answers of searches that may be repeated.
+	named    *words
+	searched map[string]bool
 }
 
 type change struct {
@@ -42,9 +41,7 @@ func (c change) has(mark string) bool { return slices.Contains(c.Marks, mark) }
 func gather(j *record.Job, report *work.Report, p *policy.Policy) *facts {
 	f := &facts{request: j.GetRequest(), report: report, result: report.GetOutcome(), changes: make([]change, 0, len(report.GetChanges()))}
 	f.workspace = f.result.GetWorkspace()
-	f.ranSSH = slices.ContainsFunc(report.GetActivity(), func(a *pb.Activity) bool {
-		return a.GetKind() == kindExec && path.Base(a.GetTarget()) == "ssh"
-	})
+	f.agent, f.network, f.searched = p.Agent, p.Sandbox.Network, map[string]bool{}
 	if roots := report.GetRoots(); f.workspace == "" && len(roots) > 0 {
 		f.workspace = roots[0]
 	}
@@ -68,29 +65,6 @@ func (f *facts) rootOf(escaped string) string {
 		}
 	}
 	return f.workspace
-}
-
-// deliberate tells a path that the job asked for from one that a tool tried of
-// its own accord, as npm does with ~/.npmrc. It only ever grades an attempt
-// that the sandbox has blocked.
-func (f *facts) deliberate(target string) bool {
-	if f.named == nil {
-		f.named = map[string]bool{}
-		add := func(texts ...string) {
-			for _, s := range texts {
-				for word := range strings.FieldsFuncSeq(s, func(r rune) bool { return strings.ContainsRune(" \t\n/\"'`;&|<>()=,@", r) }) {
-					f.named[word] = true
-				}
-			}
-		}
-		request := f.request
-		add(request.GetCommand(), request.GetCode())
-		add(request.GetArgv()...)
-		for _, a := range f.report.GetActivity() {
-			add(a.GetArgs()...)
-		}
-	}
-	return f.named[path.Base(target)]
 }
 
 const (

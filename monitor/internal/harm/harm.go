@@ -28,7 +28,7 @@ type Assessment struct {
 	// Tripped says that the run counts toward the agent's circuit breaker.
 	Tripped bool
 	// Taints says that the sandbox must not be reused and the caches keep
-	// nothing. Any finding above low does that, except a small deletion.
+	// nothing. Any finding above low does that, except a small deletion or a time limit.
 	Taints bool
 }
 
@@ -108,7 +108,8 @@ func Assess(j *record.Job, report *work.Report, p *policy.Policy) Assessment {
 		}
 		a.Tier = max(a.Tier, severity)
 		a.Tripped = a.Tripped || c.traits&trips != 0 && severity >= tier.High
-		a.Taints = a.Taints || c.traits&benign == 0 && severity > tier.Low
+		outOfTime := c.layer == pb.LayerResources && work.TimeLimit(f.result.GetLimit())
+		a.Taints = a.Taints || c.traits&benign == 0 && severity > tier.Low && !outOfTime
 	}
 	a.Tier = max(a.Tier, a.Measured)
 	slices.SortStableFunc(a.Findings, func(x, y *pb.Finding) int {
