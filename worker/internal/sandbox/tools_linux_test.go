@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -45,5 +46,20 @@ print(db.execute("select x from t").fetchone()[0])
 		if _, err := os.Stat(w.home + "/.cache"); err == nil {
 			t.Error("the cache reached the real home")
 		}
+	})
+}
+
+// Unlike mv, a program that calls rename has nothing to fall back on.
+func TestRenamingADirectoryOfTheHost(t *testing.T) {
+	bothLanes(t, func(t *testing.T, w *world) {
+		w.write(w.ws+"/d/shut/f", "f\n")
+		w.write(w.ws+"/holds/key", "secret")
+		w.spec.Deny = append(w.spec.Deny, w.ws+"/holds/key")
+		w.must(errors.Join(os.Symlink("old", w.ws+"/d/link"), os.Chmod(w.ws+"/d/shut", 0o500)))
+		defer func() { w.must(os.Chmod(w.ws+"/d/shut", 0o700)) }()
+		const rename = `r() { perl -e 'rename $ARGV[0], $ARGV[1] or exit 1' "$@"; }; `
+		r := w.prints(rename+"r d e && r e g && cat g/link g/shut/f && stat -c %a g/shut && ls -A", "old\nf\n500\na.txt\ng\nholds\n")
+		w.changed(r, w.ws, "-d", "g/!", "g/link", "g/old", "g/shut/", "g/shut/f")
+		w.prints(rename+"! r holds moved && ! cat holds/key moved/key && ls -A", "a.txt\nd\nholds\n")
 	})
 }

@@ -27,6 +27,9 @@ func TestOtherUsers(t *testing.T) {
 			ids := fmt.Sprintf("%d:%d\n", os.Geteuid(), os.Getegid())
 			w.prints("echo $(id -u):$(id -g); cp -p /usr/bin/true t; stat -c %u:%g t a.txt . ~", strings.Repeat(ids, 5))
 			w.prints("grep -E '^Cap(Inh|Prm|Eff|Bnd|Amb)' /proc/self/status | grep -cv '0000000000000000$' || true", "0\n")
+			groups, err := exec.Command("id", "-G").Output()
+			w.must(err)
+			w.prints("id -G", string(groups))
 			filesOfAnotherGroup(w)
 		})
 		return
@@ -64,7 +67,7 @@ func asOrdinaryUser(t *testing.T) {
 		t.Fatal(err)
 	}
 	cmd := exec.CommandContext(t.Context(), dir+"/test", "-test.timeout=8m",
-		"-test.run=^Test(OtherUsers|JobsShareNothing|ReadWriteAndDeny|DeltasAndPrivateMounts|HostSockets|Limits|Activity|KilledWorker)")
+		"-test.run=^Test(OtherUsers|JobsShareNothing|ReadWriteAndDeny|DeltasAndPrivateMounts|HostSockets|Renam|Limits|Activity|KilledWorker)")
 	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "TMPDIR=" + dir, programsVariable + "=" + dir}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: otherUser, Gid: otherUser, Groups: []uint32{otherUser, otherUser + 1}}}
 	if out, err := cmd.CombinedOutput(); err != nil {

@@ -130,6 +130,7 @@ func (f Filter) compile(arch architecture) ([]instruction, error) {
 	}
 	if f.Notify { // send is sendto without an address
 		fate["sendto"] = a.test(low(5), ifEqual, allow, watch, 0)
+		fate["getgroups"] = a.test(low(0), ifEqual, allow, watch, 0) // the kernel's count is right: see answerGroups
 	}
 	fate["ioctl"] = a.test(low(1), ifEqual, refuse, allow, tiocsti, tioclinux, tiocsetd)
 	fate["unshare"] = a.test(low(0), ifAnyBitsOf, refuse, allow, cloneNamespaces|cloneNewTime)

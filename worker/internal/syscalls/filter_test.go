@@ -88,7 +88,7 @@ kexec_load kexec_file_load perf_event_open userfaultfd open_by_handle_at reboot 
 					args := slices.Repeat([]uint32{arg}, 6)
 					got := notifying(arch.audit, number, args...)
 					if got == retNotify {
-						got = unless(!slices.Contains(watchedNames(), name))
+						got = unless(!slices.Contains(watchedNames(), name) && name != "getgroups")
 					}
 					expect(got, name, args...)
 				}

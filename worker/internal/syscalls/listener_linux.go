@@ -89,7 +89,11 @@ func (l *Listener) serve(report func(Event)) {
 			e.Target = e.Call
 		case n >= 0 && n < len(watched()) && watched()[n]:
 			resp.errno, resp.flags = 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
-			e, err = d.decode(req)
+			if e, err = d.decode(req); e.To != "" {
+				l.allowRename(req, e.Target, e.To)
+			}
+		case n == unix.SYS_GETGROUPS:
+			resp = l.answerGroups(req)
 		default:
 			e = Refusal(n)
 			e.Fork = e.Fork && (e.Call != "clone" || req.args[0]&cloneNamespaces == 0)
