@@ -49,7 +49,7 @@ tasks:
           NEED: >-
             gcc:gcc gcc:libc6-dev bwrap:bubblewrap node:nodejs npm:npm git:git git-lfs:git-lfs curl:curl python3:python3
             /usr/lib/python3*/ensurepip:python3-venv ip:iproute2 chromium:chromium
-            systemd-analyze:systemd docker-compose:docker-compose
+            systemd-analyze:systemd docker-compose:docker-compose prometheus:prometheus promtool:prometheus
       - task: build
       # Go's test cache cannot see the servers and sandboxes that the tests start.
       - go test -count=1 -timeout=20m ./... {{.CLI_ARGS}}

@@ -57,3 +57,17 @@ groups:
         expr: max(airlock_oldest_open_job_seconds{status="awaiting_approval"}) > 14400
         labels: {severity: ticket}
         annotations: {summary: "A job has waited over 4 hours for review. See 'airlock pending'."}
+      - alert: AirlockAgentPaused
+        expr: max(airlock_paused_agents) > 0
+        for: 1m
+        labels: {severity: ticket}
+        annotations: {summary: "The circuit breaker has paused an agent. See 'airlock user list'."}
+      - alert: AirlockExfiltration
+        expr: max(increase(airlock_exfiltrations_total[15m])) > 0
+        labels: {severity: page}
+        annotations: {summary: "A job tried to send data out. See 'airlock audit blocked'."}
+      - alert: AirlockFailedLogins
+        # Each login is checked by one process, so these add up.
+        expr: sum(increase(airlock_failed_logins_total[10m])) >= 5
+        labels: {severity: ticket}
+        annotations: {summary: "Logins keep failing. See 'airlock audit admin'."}

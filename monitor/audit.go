@@ -25,7 +25,7 @@ func (m *monitor) startAudit() error {
 		return err
 	}
 	m.record = s
-	writer := &audit.Writer{Store: s, JS: m.Bus.CoreJS, Log: m.Log}
+	writer := &audit.Writer{Store: s, JS: m.Bus.CoreJS, Log: m.Log, KeepOutput: m.Config.Audit.Output == "redacted"}
 	tried := make(chan struct{})
 	m.group.Go(func() {
 		defer s.Close()

@@ -15,6 +15,7 @@ import (
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/otlp"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/queue"
 	"github.com/airlock/airlock/internal/routine"
@@ -66,6 +67,9 @@ func (m *monitor) start(drill console.Drill) error {
 		return err
 	}
 	if err := m.startAudit(); err != nil {
+		return err
+	}
+	if err := otlp.Start(m.group, m.Bus.CoreJS, m.Config.OTLP, m.Log); err != nil {
 		return err
 	}
 	if err := m.startConsole(drill); err != nil {

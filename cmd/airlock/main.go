@@ -16,6 +16,7 @@ import (
 
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/wirejson"
+	"github.com/airlock/airlock/producer/client"
 )
 
 // version is set by the release build; otherwise the module's version is used.
@@ -112,7 +113,7 @@ func releaseVersion() string {
 func main() {
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	cmd, err := newRoot(a).ExecuteContextC(ctx)
+	cmd, err := newRoot(a).ExecuteContextC(client.WithTraceparent(ctx, os.Getenv("TRACEPARENT")))
 	stop()
 	if err == nil {
 		return

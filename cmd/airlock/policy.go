@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -47,15 +46,12 @@ func newPolicyCommand(a *app) *cobra.Command {
 			return a.printPolicy(p, "is valid")
 		},
 	}
-	showInForce := a.operating(&cobra.Command{
-		Use: "show AGENT", Short: "Print the policy in force for an agent, with every default", Args: takes(1, 1), Example: "  airlock policy show local",
-	}, a.showPolicy)
 	schema := &cobra.Command{
 		Use: "schema", Short: "Print the JSON Schema of a policy", Args: cobra.NoArgs, Example: "  airlock policy schema > policy.schema.json",
 		RunE: func(*cobra.Command, []string) error { return a.printJSON(policy.Schema()) },
 	}
 	encodingFlag(&encoding, add, check)
-	return parent("policy", "Install, change, check and print policies", add, newAllowCommand(a), newEditCommand(a), check, showInForce, schema, newPresetCommand(a))
+	return parent("policy", "Install, change, check and print policies", add, newAllowCommand(a), newEditCommand(a), check, newPolicyShowCommand(a), schema, newPresetCommand(a))
 }
 
 func newPresetCommand(a *app) *cobra.Command {
@@ -120,18 +116,6 @@ func (a *app) printPolicy(p *policy.Policy, state string, more ...string) error 
 	}
 	a.say("The policy of %s (version %s) %s.", p.Agent, p.Version(), state)
 	return nil
-}
-
-func (a *app) showPolicy(ctx context.Context, n *node.Node, args []string) error {
-	account, err := n.Registry.Account(ctx, args[0])
-	if err != nil {
-		return err
-	}
-	p, err := n.Policies.Of(account)
-	if err != nil {
-		return err
-	}
-	return a.printJSON(p.Canonical)
 }
 
 // printJSON prints a document: on one line with --json, and otherwise indented.

@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,6 +13,7 @@ import (
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/internal/text"
 )
 
 func init() { register(newUserCommand) }
@@ -27,8 +30,10 @@ func newUserCommand(a *app) *cobra.Command {
 	return parent("user", "Add, list and revoke agents, reviewers and auditors",
 		newUserAddCommand(a),
 		a.operating(&cobra.Command{Use: "list", Short: "List the users", Args: cobra.NoArgs, Example: "  airlock user list"}, a.listUsers),
-		a.changeUser("revoke", "End a user's access for good", (*registry.Registry).Revoke),
-		a.changeUser("resume", "Let an agent run again after the circuit breaker paused it", (*registry.Registry).Resume))
+		a.changeUser("revoke", "End a user's access for good", a.revokeUser),
+		a.changeUser("resume", "Let an agent run again after the circuit breaker paused it", func(ctx context.Context, n *node.Node, name string) error {
+			return n.Registry.Resume(ctx, name)
+		}))
 }
 
 func newUserAddCommand(a *app) *cobra.Command {
@@ -44,14 +49,18 @@ func newUserAddCommand(a *app) *cobra.Command {
 			return err
 		}
 		user := struct {
-			Name          string `json:"name"`
-			Role          string `json:"role"`
-			NATSURL       string `json:"nats_url"`
-			InboxPrefix   string `json:"inbox_prefix"`
-			ClickHouseURL string `json:"clickhouse_url,omitempty"`
-		}{args[0], role, config.WithLogin(cmp.Or(n.Config.NATS.PublicURL, n.Config.NATS.URL), args[0], token), protocol.InboxPrefix(args[0]), ""}
+			Name              string `json:"name"`
+			Role              string `json:"role"`
+			NATSURL           string `json:"nats_url"`
+			InboxPrefix       string `json:"inbox_prefix"`
+			ClickHouseURL     string `json:"clickhouse_url,omitempty"`
+			ClickHouseHTTPURL string `json:"clickhouse_http_url,omitempty"`
+		}{args[0], role, config.WithLogin(cmp.Or(n.Config.NATS.PublicURL, n.Config.NATS.URL), args[0], token), protocol.InboxPrefix(args[0]), "", ""}
 		if role == registry.Auditor {
-			user.ClickHouseURL = n.Config.ClickHouse.ReaderURL
+			// The token is shown only now, so this must not fail the command.
+			if user.ClickHouseURL, user.ClickHouseHTTPURL, err = n.AddAuditLogin(ctx, user.Name); err != nil {
+				a.note("warning: %s can read the audit only in the console, since ClickHouse made no login: %s", user.Name, text.Line(err.Error()))
+			}
 		}
 		if a.json {
 			return a.print(user)
@@ -60,9 +69,37 @@ func newUserAddCommand(a *app) *cobra.Command {
 		if user.ClickHouseURL != "" {
 			a.say("clickhouse_url  %s", user.ClickHouseURL)
 		}
+		if user.ClickHouseHTTPURL != "" {
+			a.say("clickhouse_http_url  %s", user.ClickHouseHTTPURL)
+		}
 		a.note("the token is shown only now; with %s set to nats_url, the CLI acts as this user", urlVariable)
 		return nil
 	})
+}
+
+// revokeUser can be repeated, to finish what a server's outage left undone.
+func (a *app) revokeUser(ctx context.Context, n *node.Node, name string) error {
+	if err := n.Registry.Revoke(ctx, name); err != nil {
+		return err
+	}
+	var left error
+	if err := n.Bus.Disconnect(ctx, name); err != nil {
+		left = fmt.Errorf("its connections to NATS may still be open: %w", err)
+	}
+	account, err := n.Registry.Account(ctx, name)
+	if err == nil && account.Role == registry.Auditor {
+		var existed bool
+		if existed, err = n.DropAuditLogin(ctx, name); err == nil && !existed {
+			a.note("%s has no login of its own to ClickHouse; if it was given that of clickhouse.reader_url, change that password", name)
+		}
+	}
+	if err != nil {
+		left = errors.Join(left, fmt.Errorf("a login of its own to ClickHouse would still work: %w", err))
+	}
+	if left != nil {
+		return fmt.Errorf("%s is revoked, but %w\nmend that, and revoke it again", name, left)
+	}
+	return nil
 }
 
 type userRow struct {
@@ -100,10 +137,10 @@ func (a *app) listUsers(ctx context.Context, n *node.Node, _ []string) error {
 	return a.printUsers(accounts...)
 }
 
-func (a *app) changeUser(verb, short string, change func(*registry.Registry, context.Context, string) error) *cobra.Command {
+func (a *app) changeUser(verb, short string, change func(context.Context, *node.Node, string) error) *cobra.Command {
 	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Args: takes(1, 1), Example: "  airlock user " + verb + " tidy-bot"}
 	return a.operating(cmd, func(ctx context.Context, n *node.Node, args []string) error {
-		if err := change(n.Registry, ctx, args[0]); err != nil {
+		if err := change(ctx, n, args[0]); err != nil {
 			return err
 		}
 		account, err := n.Registry.Account(ctx, args[0])

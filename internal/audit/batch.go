@@ -28,16 +28,17 @@ type Entry struct {
 
 // Batch gathers the rows of events, to be written together.
 type Batch struct {
-	store     *Store
-	sealer    *sealer
-	states    map[string]state // a job's earlier states would only be replaced
-	activity  []activityRow
-	changes   []changeRow
-	findings  []findingRow
-	approvals []approvalRow
-	admin     []adminRow
-	policies  map[string]policyRow
-	links     []linkRow
+	store      *Store
+	keepOutput bool
+	sealer     *sealer
+	states     map[string]state // a job's earlier states would only be replaced
+	activity   []activityRow
+	changes    []changeRow
+	findings   []findingRow
+	approvals  []approvalRow
+	admin      []adminRow
+	policies   map[string]policyRow
+	links      []linkRow
 }
 
 type state struct {
@@ -132,7 +133,11 @@ func appendRows[D, R any](rows []R, from origin, details []D, row func(origin, D
 func (b *Batch) Write(ctx context.Context) error {
 	states := make([]jobRow, 0, len(b.states))
 	for _, s := range b.states {
-		states = append(states, newJobRow(s.origin, s.job))
+		row := newJobRow(s.origin, s.job)
+		if r := s.job.Result; b.keepOutput {
+			row.Stdout, row.Stderr = redactOutput(r.Stdout), redactOutput(r.Stderr)
+		}
+		states = append(states, row)
 	}
 	// Whoever sees a job's state sees its details, and whoever sees a link sees its rows.
 	for _, insert := range []func() error{

@@ -55,6 +55,20 @@ func OpenFeed(ctx context.Context, js jetstream.JetStream) (*Feed, error) {
 	return f, nil
 }
 
+// Next blocks until the consumer has an event.
+func (f *Feed) Next(ctx context.Context) (jetstream.Msg, error) {
+	for ctx.Err() == nil {
+		// A pull can die unnoticed with its server, which costs at most this long.
+		pull, cancel := context.WithTimeout(ctx, 3*time.Second)
+		msg, err := f.Consumer.Next(jetstream.FetchContext(pull))
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, nats.ErrTimeout) {
+			return msg, err
+		}
+	}
+	return nil, ctx.Err()
+}
+
 // Position says that the events of Log up to Sequence have been written.
 type Position struct{ Log, Sequence uint64 }
 

@@ -175,3 +175,11 @@ func redactJSON(document string) string {
 		return quoted
 	})
 }
+
+// cutWords matches the line that stands for the middle of a long output, with the words that it cut.
+var cutWords = regexp.MustCompile(`\S*(\n\[… \d+ bytes left out[^\n]*\n)\S*`)
+
+// redactOutput also drops those words, since half a secret has no known shape.
+func redactOutput(output string) string {
+	return cutWords.ReplaceAllString(secrets.Redact(output), "$1")
+}

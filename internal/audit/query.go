@@ -58,20 +58,11 @@ func (s *Store) Query(ctx context.Context, sql string, parameters map[string]str
 }
 
 func refusal(err error) error {
-	const readOnly, queryProhibited, accessDenied = 164, 392, 497
-	exception, ok := errors.AsType[*clickhouse.Exception](err)
-	switch {
-	case !ok:
+	switch _, refused := errors.AsType[*clickhouse.Exception](err); {
+	case !refused:
 		return fmt.Errorf("query the audit: %w", err)
-	case exception.Code == readOnly || exception.Code == queryProhibited || exception.Code == accessDenied:
+	case hasCode(err, readOnly, queryProhibited, accessDenied):
 		return fmt.Errorf("this login is read-only, and reads only the database airlock: %w", err)
 	}
 	return fmt.Errorf("ClickHouse refused the query: %w", err)
-}
-
-// LoginRefused reports whether err says that the login is wrong, or no longer exists.
-func LoginRefused(err error) bool {
-	const unknownUser, authenticationFailed = 192, 516
-	exception, ok := errors.AsType[*clickhouse.Exception](err)
-	return ok && (exception.Code == unknownUser || exception.Code == authenticationFailed)
 }

@@ -6,8 +6,8 @@
 //     monitor and in any order, leaves the same record.
 //   - Every row has a seal, a keyed hash of its columns. Every event has a link
 //     in the chain, which counts its rows and is written after them.
-//   - Free text is redacted. Output, standard input, the environment and the
-//     content of files are never stored.
+//   - Free text is redacted. Standard input, the environment and the content
+//     of files are never stored, and output only if the Writer is told to.
 package audit
 
 import (

@@ -36,6 +36,8 @@ type Writer struct {
 	Store *Store
 	JS    jetstream.JetStream
 	Log   *slog.Logger
+	// KeepOutput stores what results hold of their output, redacted.
+	KeepOutput bool
 
 	feed    *Feed
 	failing bool
@@ -90,7 +92,7 @@ func (w *Writer) follow(ctx context.Context) error {
 	}
 	defer func() { _ = readers.Unsubscribe() }()
 	for next := time.Now(); ctx.Err() == nil; {
-		first, err := w.await(ctx)
+		first, err := w.feed.Next(ctx)
 		if err != nil {
 			return err
 		}
@@ -115,20 +117,6 @@ func (w *Writer) follow(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// await blocks until there is an event.
-func (w *Writer) await(ctx context.Context) (jetstream.Msg, error) {
-	for ctx.Err() == nil {
-		// A pull can die unnoticed with its server, which costs at most this long.
-		pull, cancel := context.WithTimeout(ctx, 3*time.Second)
-		msg, err := w.feed.Consumer.Next(jetstream.FetchContext(pull))
-		cancel()
-		if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, nats.ErrTimeout) {
-			return msg, err
-		}
-	}
-	return nil, ctx.Err()
-}
-
 // write stores the first event and those that wait behind it. It reports whether it left any.
 func (w *Writer) write(ctx context.Context, first jetstream.Msg) (full bool, err error) {
 	// A monitor that is stopping gets a moment to finish.
@@ -138,6 +126,7 @@ func (w *Writer) write(ctx context.Context, first jetstream.Msg) (full bool, err
 
 	msgs, full := w.gather(first)
 	batch, readable := w.Store.NewBatch(), make([]jetstream.Msg, 0, len(msgs))
+	batch.keepOutput = w.KeepOutput
 	for i, msg := range msgs {
 		var entry Entry
 		if entry, err = w.entry(work, msg); err != nil {
@@ -171,7 +160,7 @@ func (w *Writer) gather(first jetstream.Msg) (msgs []jetstream.Msg, full bool) {
 	for size := len(first.Data()); len(msgs) < batchEvents && size < batchBytes; {
 		pulled, err := w.feed.Consumer.FetchNoWait(pullSize)
 		if err != nil {
-			return msgs, false // the next await reports it
+			return msgs, false // the next wait reports it
 		}
 		before := len(msgs)
 		for msg := range pulled.Messages() {

@@ -13,6 +13,15 @@ const Retry = "airlock.retry"
 // model. Each answers with its problem, or with nothing.
 const ReloadModel = "airlock.model.reload"
 
-// Revoked is the core subject that names a user who has just been revoked. An
-// embedded server then closes that user's connections.
-const Revoked = "airlock.revoked"
+// SetAuditLogin is the core subject on which a home's own stack takes a Login for its ClickHouse, and answers with a
+// LoginSet. Nobody answers for an outside server.
+const SetAuditLogin = "airlock.audit.login"
+
+// Login is an auditor's login to ClickHouse. Without the SHA-256 of a password, it is to be removed.
+type Login struct{ Name, PasswordHash string }
+
+// LoginSet says whether the login existed before, and what went wrong, if anything.
+type LoginSet struct {
+	Existed bool
+	Problem string
+}

@@ -35,6 +35,8 @@ type Config struct {
 	Review     Review     `key:"review"`
 	Breaker    Breaker    `key:"breaker"`
 	Retention  Retention  `key:"retention"`
+	Audit      Audit      `key:"audit"`
+	OTLP       OTLP       `key:"otlp"`
 	Console    Console    `key:"console"`
 	Metrics    Listener   `key:"metrics"`
 	Log        Log        `key:"log"`
@@ -112,6 +114,7 @@ type Review struct {
 	Expiry        time.Duration `key:"expiry" is:"positive"`
 	SessionIdle   time.Duration `key:"session_idle" is:"positive"`
 	WebhookURL    string        `key:"webhook_url" schemes:"http https"`
+	Desktop       string        `key:"desktop" oneof:"auto on off"`
 	WebhookSecret string        `key:"webhook_secret"`
 }
 
@@ -129,6 +132,18 @@ type Retention struct {
 	UndoBytes  int64         `key:"undo_bytes"`
 	AgentBytes int64         `key:"agent_bytes" is:"positive"` // unapplied change sets, output and sessions
 	Audit      time.Duration `key:"audit" is:"positive"`
+}
+
+// Audit says what the audit keeps of a job's output: its hash, or its redacted text too.
+type Audit struct {
+	Output string `key:"output" oneof:"hash redacted"`
+}
+
+// OTLP names the OpenTelemetry receiver to which monitors send events and traces.
+type OTLP struct {
+	Endpoint string `key:"endpoint" schemes:"http https"` // without /v1/logs or /v1/traces
+	Headers  string `key:"headers"`
+	Signals  string `key:"signals" oneof:"all logs traces"`
 }
 
 // Listener is an HTTP endpoint. An empty address turns it off, except under
@@ -197,9 +212,11 @@ func Default(home string) *Config {
 			Drain:        30 * time.Second,
 			ReportExpiry: time.Hour,
 		},
-		Review:    Review{Expiry: day, SessionIdle: day},
+		Review:    Review{Expiry: day, SessionIdle: day, Desktop: "auto"},
 		Breaker:   Breaker{Trips: 10, Window: 10 * time.Minute},
 		Retention: Retention{Jobs: 7 * day, Output: 7 * day, Undo: 7 * day, UndoBytes: 10 << 30, AgentBytes: 20 << 30, Audit: 365 * day},
+		Audit:     Audit{Output: "hash"},
+		OTLP:      OTLP{Signals: "all"},
 		Log:       Log{Level: "info", Format: "text"},
 	}
 }

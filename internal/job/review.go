@@ -136,6 +136,7 @@ type Cancel struct{ Vote }
 
 func (t Cancel) edit(e *record.Event, now time.Time) error {
 	j := e.Job
+	e.Admin = &record.Admin{Actor: t.User, Action: record.JobCancel, Subject: j.ID(), Detail: t.Comment}
 	switch PhaseOf(j) {
 	case Running:
 		j.CancelRequested = true

@@ -12,6 +12,7 @@ import (
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/registry"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -27,6 +28,7 @@ var (
 	workers      = describe("airlock_workers", "Live workers that take jobs.")
 	capacity     = describe("airlock_pool_capacity", "Jobs that the pool's workers can run at once.", "pool")
 	sandboxes    = describe("airlock_pool_sandboxes", "Sandboxes that the pool's workers hold.", "pool")
+	pausedAgents = describe("airlock_paused_agents", "Agents that the circuit breaker has paused.")
 	auditBacklog = describe("airlock_audit_backlog_events", "Events that are not yet in the audit.")
 )
 
@@ -34,7 +36,7 @@ var (
 type gauges struct{ *Server }
 
 func (gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{serviceUp, openJobs, oldestJob, unservedJobs, workers, capacity, sandboxes, auditBacklog} {
+	for _, d := range []*prometheus.Desc{serviceUp, openJobs, oldestJob, unservedJobs, workers, capacity, sandboxes, pausedAgents, auditBacklog} {
 		out <- d
 	}
 }
@@ -58,6 +60,9 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	if consumer, err := g.node.Bus.CoreJS.Consumer(ctx, joblog.Stream, audit.ConsumerName); err == nil { // else airlock_service_up tells
 		info := consumer.CachedInfo()
 		set(auditBacklog, float64(info.NumPending)+float64(info.NumAckPending))
+	}
+	if accounts, err := g.node.Registry.Accounts(ctx); err == nil {
+		set(pausedAgents, float64(len(slices.DeleteFunc(accounts, func(a registry.Account) bool { return a.Paused == "" || a.Revoked }))))
 	}
 }
 

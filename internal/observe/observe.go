@@ -86,6 +86,10 @@ func Start(link *node.Link, n *node.Node, version string, roles ...string) (*Ser
 		info.WithLabelValues(role, version).Set(1)
 	}
 	registry.MustRegister(info, gauges{s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if n != nil {
+		opts := prometheus.CounterOpts{Name: "airlock_failed_logins_total", Help: "Logins to NATS and the console that this process refused."}
+		registry.MustRegister(prometheus.NewCounterFunc(opts, func() float64 { return float64(n.Registry.FailedLogins()) }))
+	}
 	if s.monitor {
 		s.undo = append(s.undo, n.Jobs.Listen(newTally(registry).count))
 		if store, err := audit.Open(link.Config.ClickHouse.URL, ""); err == nil && link.Config.ClickHouse.URL != "" { // the monitor reports a bad URL

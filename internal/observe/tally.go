@@ -1,8 +1,12 @@
 package observe
 
 import (
+	"slices"
+	"sync"
+
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -10,8 +14,9 @@ import (
 // tally counts each job when it becomes final. No label holds text that a user chose.
 type tally struct {
 	finished, verdicts, tiers, findings *prometheus.CounterVec
-	deadLetters, spend                  prometheus.Counter
+	deadLetters, spend, exfiltrations   prometheus.Counter
 	stages                              *prometheus.HistogramVec
+	exfiltrating                        sync.Map // the ids of open jobs that are counted in exfiltrations
 }
 
 func newTally(registry prometheus.Registerer) *tally {
@@ -19,12 +24,13 @@ func newTally(registry prometheus.Registerer) *tally {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	t := &tally{
-		finished:    counter("airlock_jobs_total", "Jobs that became final.", "status"),
-		verdicts:    counter("airlock_runs_total", "Final jobs that ran, by label and lane.", "label", "lane"),
-		tiers:       counter("airlock_tiers_total", "Final jobs that ran, by predicted and measured tier.", "predicted", "measured"),
-		findings:    counter("airlock_findings_total", "Findings of final jobs.", "severity"),
-		deadLetters: prometheus.NewCounter(prometheus.CounterOpts{Name: "airlock_dead_letters_total", Help: "Jobs set aside for killing workers."}),
-		spend:       prometheus.NewCounter(prometheus.CounterOpts{Name: "airlock_spend_total", Help: "What final jobs cost, in the unit of the prices."}),
+		finished:      counter("airlock_jobs_total", "Jobs that became final.", "status"),
+		verdicts:      counter("airlock_runs_total", "Final jobs that ran, by label and lane.", "label", "lane"),
+		tiers:         counter("airlock_tiers_total", "Final jobs that ran, by predicted and measured tier.", "predicted", "measured"),
+		findings:      counter("airlock_findings_total", "Findings of final jobs.", "severity"),
+		deadLetters:   prometheus.NewCounter(prometheus.CounterOpts{Name: "airlock_dead_letters_total", Help: "Jobs set aside for killing workers."}),
+		spend:         prometheus.NewCounter(prometheus.CounterOpts{Name: "airlock_spend_total", Help: "What final jobs cost, in the unit of the prices."}),
+		exfiltrations: prometheus.NewCounter(prometheus.CounterOpts{Name: "airlock_exfiltrations_total", Help: "Runs that tried to send data out."}),
 		stages: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "airlock_stage_seconds", Help: "Time in each stage, of final jobs that ran.", Buckets: prometheus.ExponentialBuckets(0.00025, 4, 12),
 		}, []string{"stage"}),
@@ -36,30 +42,38 @@ func newTally(registry prometheus.Registerer) *tally {
 	for _, severity := range []string{pb.TierLow, pb.TierMedium, pb.TierHigh, pb.TierCritical} {
 		t.findings.WithLabelValues(severity)
 	}
-	registry.MustRegister(t.finished, t.verdicts, t.tiers, t.findings, t.deadLetters, t.spend, t.stages)
+	registry.MustRegister(t.finished, t.verdicts, t.tiers, t.findings, t.deadLetters, t.spend, t.exfiltrations, t.stages)
 	return t
 }
 
-// undoing reports whether this state of a final job is a step of an undo: asked for, done or refused.
-func undoing(job *record.Job) bool {
-	r := job.Result
-	return job.Undo != nil || job.UndoRequestedBy != "" || r.ChangeStatus == pb.ChangeUndone || r.ChangeStatus == pb.ChangeApplied && r.Error != nil
+// countExfiltration counts a run as soon as it is checked, since its job may then be held for a day.
+func (t *tally) countExfiltration(j *record.Job) {
+	if !slices.ContainsFunc(j.Result.Findings, func(f *pb.Finding) bool { return f.Check == "exfiltration" }) {
+		t.exfiltrating.Delete(j.ID())
+		return
+	}
+	if _, counted := t.exfiltrating.Swap(j.ID(), true); !counted && (!j.Result.Final() || job.Concluded(j)) {
+		t.exfiltrations.Inc()
+	}
+	if j.Result.Final() {
+		t.exfiltrating.Delete(j.ID())
+	}
 }
 
-func (t *tally) count(job *record.Job) {
-	r := job.Result
-	if !r.Final() || undoing(job) {
+func (t *tally) count(j *record.Job) {
+	r := j.Result
+	if t.countExfiltration(j); !job.Concluded(j) {
 		return
 	}
 	t.finished.WithLabelValues(r.Status).Inc()
 	if r.GetError().GetCode() == pb.CodeDeadLetter {
 		t.deadLetters.Inc()
 	}
-	if job.CheckedAt == nil {
+	if j.CheckedAt == nil {
 		return
 	}
 	t.verdicts.WithLabelValues(r.GetVerdict().GetLabel(), r.Lane).Inc()
-	t.tiers.WithLabelValues(r.GetVerdict().GetTier(), job.MeasuredTier).Inc()
+	t.tiers.WithLabelValues(r.GetVerdict().GetTier(), j.MeasuredTier).Inc()
 	t.spend.Add(max(r.GetUsage().GetSpend(), 0))
 	for _, finding := range r.Findings {
 		t.findings.WithLabelValues(finding.Severity).Inc()

@@ -13,7 +13,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
@@ -136,7 +135,7 @@ func (r *Registry) AddUser(ctx context.Context, name, role string) (token string
 	return token, err
 }
 
-// Revoke ends a user's access, from its next request on.
+// Revoke ends a user's access, from its next request on. Its open connections stay until bus.Disconnect.
 func (r *Registry) Revoke(ctx context.Context, name string) error {
 	_, err := r.administer(ctx, name, func(a *Account, _ bool) (*record.Admin, error) {
 		if a.TokenHash == "" {
@@ -148,9 +147,6 @@ func (r *Registry) Revoke(ctx context.Context, name string) error {
 		a.Revoked = true
 		return &record.Admin{Action: record.UserRevoke, Detail: "role " + a.Role}, nil
 	})
-	if err == nil {
-		_, _ = r.bus.Core.Request(bus.Revoked, []byte(name), timeout) // nobody answers for an outside server
-	}
 	return err
 }
 

@@ -108,6 +108,8 @@ type ClickHouse struct {
 	Embedded       bool
 	Writer, Reader string // passwords
 	BackupDir      string
+	// Auditors are more read-only logins, each with the SHA-256 of its password.
+	Auditors map[string]string
 }
 
 // RenderUsers returns users.xml.

@@ -11,18 +11,14 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/serverconf"
 	"github.com/airlock/airlock/internal/stack/chdb"
 	"github.com/airlock/airlock/internal/stack/child"
 )
 
 func (s *Stack) startClickHouse(ctx context.Context, cfg *config.Config, state *config.Stack, log *slog.Logger) error {
-	dir := filepath.Join(cfg.Home, "clickhouse")
-	spec := serverconf.ClickHouse{
-		Embedded:  true,
-		Writer:    state.Secrets.ClickHouseWriter,
-		Reader:    state.Secrets.ClickHouseReader,
-		BackupDir: filepath.Join(cfg.Home, "backups"),
+	dir, spec, err := clickHouseSpec(cfg.Home, state.Secrets)
+	if err != nil {
+		return err
 	}
 	users, err := spec.RenderUsers()
 	if err != nil {

@@ -4,16 +4,13 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"math"
 	"path/filepath"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/serverconf"
 )
@@ -26,9 +23,6 @@ func (s *Stack) startNATS(ctx context.Context, cfg *config.Config, state *config
 		}, trouble, log)
 		return err
 	}, &state.NATS)
-	if err == nil {
-		err = s.kickRevoked(cfg.NATS)
-	}
 	if err != nil {
 		return fmt.Errorf("start NATS: %w", err)
 	}
@@ -41,26 +35,6 @@ func (s *Stack) startNATS(ctx context.Context, cfg *config.Config, state *config
 		watching.Wait()
 	}
 	return nil
-}
-
-// kickRevoked closes a revoked user's connections, which would otherwise keep
-// their subscriptions. Its own connection ends with the server.
-func (s *Stack) kickRevoked(cfg config.NATS) error {
-	nc, err := nats.Connect("", nats.InProcessServer(s.nats), nats.UserInfo(cfg.CoreUser, cfg.CorePassword), nats.NoReconnect())
-	if err != nil {
-		return err
-	}
-	_, err = nc.Subscribe(bus.Revoked, func(m *nats.Msg) {
-		open, err := s.nats.Connz(&server.ConnzOptions{User: string(m.Data), Username: true, Limit: math.MaxInt32})
-		if err != nil || len(m.Data) == 0 {
-			return
-		}
-		for _, conn := range open.Conns {
-			_ = s.nats.DisconnectClientByID(conn.Cid) // it may have left already
-		}
-		_ = m.Respond(nil) // the revocation stands either way
-	})
-	return err
 }
 
 func runNATS(ctx context.Context, spec serverconf.NATS, trouble chan<- struct{}, log *slog.Logger) (*server.Server, error) {

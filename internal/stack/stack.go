@@ -109,6 +109,11 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, options ..
 		return nil, err
 	}
 
+	if ownClickHouse {
+		if err := s.serveAuditLogins(cfg, state.Secrets, log); err != nil {
+			return nil, err
+		}
+	}
 	if err := pickPorts(&state.Console, &state.Metrics); err != nil {
 		return nil, err
 	}

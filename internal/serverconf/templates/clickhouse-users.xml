@@ -30,6 +30,11 @@
         <query>GRANT ALL ON airlock.*</query>
         <query>GRANT TABLE ENGINE ON *</query>
         <query>GRANT CREATE TEMPORARY TABLE ON *.*</query>
+{{- if not .Embedded}}
+        <!-- For each auditor's own login. -->
+        <query>GRANT CREATE USER, DROP USER ON auditor_*</query>
+        <query>GRANT SELECT ON airlock.* WITH GRANT OPTION</query>
+{{- end}}
       </grants>
     </airlock>
     <auditor>
@@ -38,5 +43,13 @@
       <profile>auditor</profile>
       <grants><query>GRANT SELECT ON airlock.*</query></grants>
     </auditor>
+{{- range $name, $hash := .Auditors}}
+    <{{$name}}>
+      <password_sha256_hex>{{$hash}}</password_sha256_hex>
+      <networks><ip>::/0</ip></networks>
+      <profile>auditor</profile>
+      <grants><query>GRANT SELECT ON airlock.*</query></grants>
+    </{{$name}}>
+{{- end}}
   </users>
 </clickhouse>

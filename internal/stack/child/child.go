@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/lockfile"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 const (
@@ -98,6 +99,21 @@ func (c *Child) Name() string { return c.spec.Name }
 
 // PID returns the current process, or 0 between two.
 func (c *Child) PID() int { return int(c.pid.Load()) }
+
+// Restart kills the process, and returns once the next one is ready.
+func (c *Child) Restart(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+	if pid := c.PID(); pid != 0 {
+		if process, err := os.FindProcess(pid); err == nil {
+			_ = process.Kill() // it may have just ended
+			_ = process.Release()
+		}
+		for c.PID() == pid && routine.Sleep(ctx, 5*time.Millisecond) {
+		}
+	}
+	return c.await(ctx)
+}
 
 // Stop returns once the process is gone.
 func (c *Child) Stop() {

@@ -1,0 +1,88 @@
+package stack
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/airlock/airlock/internal/atomicfile"
+	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/serverconf"
+)
+
+// The embedded ClickHouse has no CREATE USER, and reads users.xml only when it starts.
+// So the stack keeps the auditors' logins in a file, and restarts the engine when they change.
+const auditorsFile = "auditors.json"
+
+// clickHouseSpec returns the engine's directory and configuration.
+func clickHouseSpec(home string, secrets config.Secrets) (dir string, spec serverconf.ClickHouse, err error) {
+	dir = filepath.Join(home, "clickhouse")
+	spec = serverconf.ClickHouse{
+		Embedded: true, Writer: secrets.ClickHouseWriter, Reader: secrets.ClickHouseReader,
+		BackupDir: filepath.Join(home, "backups"), Auditors: map[string]string{},
+	}
+	file := filepath.Join(dir, auditorsFile)
+	data, err := os.ReadFile(file)
+	if err == nil {
+		err = json.Unmarshal(data, &spec.Auditors)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return dir, spec, fmt.Errorf("read the auditors' logins in %s: %w", file, err)
+	}
+	return dir, spec, nil
+}
+
+// serveAuditLogins answers one request at a time. Its connection ends with the server.
+func (s *Stack) serveAuditLogins(cfg *config.Config, secrets config.Secrets, log *slog.Logger) error {
+	nc, err := nats.Connect("", nats.InProcessServer(s.nats), nats.UserInfo(cfg.NATS.CoreUser, cfg.NATS.CorePassword), nats.NoReconnect())
+	if err != nil {
+		return err
+	}
+	home := cfg.Home
+	_, err = nc.Subscribe(bus.SetAuditLogin, func(m *nats.Msg) {
+		var login bus.Login
+		var answer bus.LoginSet
+		err := json.Unmarshal(m.Data, &login)
+		if err == nil {
+			answer.Existed, err = saveAuditLogin(home, secrets, login)
+		}
+		if err == nil {
+			log.Info("restarting ClickHouse to change a login", "login", login.Name)
+			err = s.clickhouse.Restart(context.Background())
+		}
+		if err != nil {
+			answer.Problem = err.Error()
+		}
+		data, _ := json.Marshal(answer) // it cannot fail
+		_ = m.Respond(data)             // the asker reports a missing answer
+	})
+	return errors.Join(err, nc.Flush())
+}
+
+func saveAuditLogin(home string, secrets config.Secrets, login bus.Login) (existed bool, err error) {
+	dir, spec, err := clickHouseSpec(home, secrets)
+	if err != nil {
+		return false, err
+	}
+	_, existed = spec.Auditors[login.Name]
+	if spec.Auditors[login.Name] = login.PasswordHash; login.PasswordHash == "" {
+		delete(spec.Auditors, login.Name)
+	}
+	users, err := spec.RenderUsers()
+	if err != nil {
+		return existed, err
+	}
+	return existed, errors.Join(
+		atomicfile.Write(filepath.Join(dir, auditorsFile), func(f *os.File) error { return json.NewEncoder(f).Encode(spec.Auditors) }),
+		atomicfile.SyncDir(dir),
+		writeFiles(dir, map[string]string{"users.xml": users}),
+	)
+}
