@@ -2,7 +2,6 @@ package audit
 
 import (
 	"context"
-	"encoding/hex"
 	"fmt"
 	"path"
 	"slices"
@@ -20,13 +19,10 @@ import (
 // A search first finds ids in jobs_stored, which is read from the newest row back and only as far as needed. Through
 // the view it would merge every job's states first. Then it reads just those jobs in their latest state.
 
-// hexed writes a user's text so that no byte of it is SQL. ClickHouse folds it, and still uses its indexes.
-func hexed(s string) string { return "unhex('" + hex.EncodeToString([]byte(s)) + "')" }
-
 func tuple(list []string) string {
 	quoted := make([]string, len(list))
 	for i, s := range list {
-		quoted[i] = hexed(s)
+		quoted[i] = quote(s)
 	}
 	return "(" + strings.Join(quoted, ",") + ")"
 }
@@ -45,12 +41,12 @@ func conditions(q *pb.Search) string {
 	all := []string{"true"}
 	for column, value := range map[string]string{"agent": q.Agent, "session": secrets.Redact(q.Session), "turn": secrets.Redact(q.Turn)} {
 		if value != "" {
-			all = append(all, column+" = "+hexed(value))
+			all = append(all, column+" = "+quote(value))
 		}
 	}
 	if q.Status != "" {
 		// Both kinds of status have "failed", and it means either.
-		all = append(all, fmt.Sprintf("(status = %s OR change_status = %[1]s)", hexed(q.Status)))
+		all = append(all, fmt.Sprintf("(status = %s OR change_status = %[1]s)", quote(q.Status)))
 	}
 	if q.Since != nil {
 		all = append(all, "submitted_at >= "+moment(q.Since.AsTime()))
@@ -69,10 +65,10 @@ func mentions(text string) string {
 	if strings.ContainsFunc(text, func(r rune) bool { return r > unicode.MaxASCII }) {
 		find += "UTF8"
 	}
-	found := fmt.Sprintf("%s(command, %s) > 0 OR %[1]s(reason, %[2]s) > 0", find, hexed(text))
+	found := fmt.Sprintf("%s(command, %s) > 0 OR %[1]s(reason, %[2]s) > 0", find, quote(text))
 	// Every id starts with 0. A few characters of one would match most jobs.
 	if len(text) >= 10 && text[0] == '0' {
-		found += " OR startsWith(id, " + hexed(strings.ToUpper(text)) + ")"
+		found += " OR startsWith(id, " + quote(strings.ToUpper(text)) + ")"
 	}
 	return "(" + found + ")"
 }
@@ -80,9 +76,9 @@ func mentions(text string) string {
 // changedBy returns a query for the job_id of each change at or below a path, or of a rename from there.
 func changedBy(p string) string {
 	p = secrets.Redact(path.Clean(p))
-	match := fmt.Sprintf("(%%[1]s = %s OR startsWith(%%[1]s, %s))", hexed(p), hexed(strings.TrimSuffix(p, "/")+"/"))
+	match := fmt.Sprintf("(%%[1]s = %s OR startsWith(%%[1]s, %s))", quote(p), quote(strings.TrimSuffix(p, "/")+"/"))
 	if !path.IsAbs(p) {
-		match = fmt.Sprintf("(endsWith(%%[1]s, %s) OR position(%%[1]s, %s) > 0)", hexed("/"+p), hexed("/"+p+"/"))
+		match = fmt.Sprintf("(endsWith(%%[1]s, %s) OR position(%%[1]s, %s) > 0)", quote("/"+p), quote("/"+p+"/"))
 	}
 	// Apart, each half can use its own index.
 	const from = "SELECT job_id FROM airlock.changes_stored WHERE "
@@ -99,7 +95,7 @@ func (s *Store) candidates(ctx context.Context, q *pb.Search, before string, lim
 		where += " AND id IN (" + changedBy(q.Path) + ")"
 	}
 	if before != "" {
-		where += " AND id < " + hexed(before)
+		where += " AND id < " + quote(before)
 	}
 	return s.ids(ctx, fmt.Sprintf("SELECT id FROM %s WHERE %s ORDER BY id DESC LIMIT %d", from, where, limit))
 }

@@ -50,6 +50,7 @@ func New(t testing.TB, dir string, settings ...string) *Rig {
 	r.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "AIRLOCK_") })
 	r.Env = append(r.Env, "AIRLOCK_HOME="+r.Home, "HOME="+r.UserHome, "XDG_CACHE_HOME="+filepath.Dir(runtimes.CacheDir()))
 	r.Env = append(r.Env, "GORACE=atexit_sleep_ms=0 log_path="+r.raceLog())
+	r.Env = append(r.Env, "AIRLOCK_REVIEW_DESKTOP=off") // or every held job would pop up on the developer's screen
 	r.Env = append(r.Env, settings...)
 	return r
 }
