@@ -221,7 +221,7 @@ func TestHooksAreInstalledByInit(t *testing.T) {
 	project := rig.Repository(t)
 	initialise := func(args ...string) rig.Output {
 		return r.With(t, func(cmd *exec.Cmd) {
-			cmd.Dir, cmd.Env = project, append(cmd.Env, "CLAUDE_CONFIG_DIR=", "CODEX_HOME=", "CLAUDE_PROJECT_DIR=")
+			cmd.Dir, cmd.Env = project, append(cmd.Env, "CLAUDE_CONFIG_DIR=", "CODEX_HOME=", "CLAUDE_PROJECT_DIR=", noAgents(t))
 		}, append([]string{"init", "--json"}, args...)...)
 	}
 	var done struct {
@@ -248,10 +248,23 @@ func TestHooksAreInstalledByInit(t *testing.T) {
 	}
 	wantParts(t, r.Must(t, "policy", "show", agent).Stdout, project)
 
-	if initialise("codex", "--project").JSON(t, &done); done.Agent != "codex" || done.Settings != filepath.Join(project, ".codex/hooks.json") {
+	if initialise("claude-code", "--agent", agent, "--remove").JSON(t, &done); !done.Changed || rig.Read(settings) != `{"model": "mine"}` {
 		t.Fatalf("%+v", done)
 	}
-	wantParts(t, rig.Read(done.Settings), " hook codex ", "|| exit 2")
+
+	wantParts(t, initialise("codex", "--project").Stderr, "leave --project out")
+	if initialise("opencode", "--project", "--alone").JSON(t, &done); done.Agent != "opencode" || done.Settings != filepath.Join(project, ".opencode/plugins/airlock.js") {
+		t.Fatalf("%+v", done)
+	}
+	wantParts(t, r.Must(t, "policy", "show", "opencode").Stdout, "confirm")
+	initialise("opencode", "--project", "--remove").JSON(t, &done)
+}
+
+// noAgents is a PATH on which init finds no coding agent to run; ./task test:agents has those.
+func noAgents(t *testing.T) string {
+	dir := t.TempDir()
+	rig.Check(t, os.Symlink("/bin/sh", filepath.Join(dir, "sh")))
+	return "PATH=" + dir
 }
 
 func TestHooksCannotReplaceTheirOwnProgram(t *testing.T) {
@@ -260,7 +273,8 @@ func TestHooksCannotReplaceTheirOwnProgram(t *testing.T) {
 	a.Probe(t)
 	decoy, name := a.Path("tools/airlock"), r.User(t, "agent").Name
 	setUpWith(t, a.Workspace, "install", "-D", testkit.Binary(t), decoy)
-	if out := r.With(t, instead(t, []string{decoy, "init", "codex", "--agent", name}, "CODEX_HOME="+t.TempDir())); out.Code != 0 {
+	t.Cleanup(func() { rig.Check(t, os.RemoveAll(filepath.Join(r.Home, "guards"))) }) // or the doctor would find it broken
+	if out := r.With(t, instead(t, []string{decoy, "init", "codex", "--agent", name}, "CODEX_HOME="+t.TempDir(), noAgents(t))); out.Code != 0 {
 		t.Fatalf("%+v", out)
 	}
 	h := &hooked{&rig.Agent{User: &rig.User{Name: name}, Workspace: a.Workspace}, t, r, "codex", "0s"}

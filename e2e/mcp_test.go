@@ -91,7 +91,7 @@ func TestMCPToolsShareASessionAndCannotApprove(t *testing.T) {
 	for _, tool := range list.Tools {
 		names = append(names, tool.Name)
 	}
-	if slices.Sort(names); strings.Join(names, " ") != "cancel read_file read_output run wait write_file" {
+	if slices.Sort(names); strings.Join(names, " ") != "cancel edit_file read_file read_output run wait write_file" {
 		t.Fatalf("the tools are %q", names)
 	}
 
@@ -191,6 +191,30 @@ func TestMCPSaysWhenItHasNoWorkspace(t *testing.T) {
 	r := rig.Shared(t)
 	got := startMCP(t, r, r.User(t, "agent")).settle("write_file", toolArgs{"path": "f", "content": "x"})
 	if got.failed || !strings.Contains(got.Next, "--workspace") {
+		t.Fatalf("%+v", got)
+	}
+}
+
+func TestMCPEditsUnderTheCodingPreset(t *testing.T) {
+	r := rig.Shared(t)
+	dir := rig.Repository(t)
+	rig.Write(t, dir+"/.env", decoyEnv+"DEBUG=off\n")
+	c := startMCP(t, r, nil, "--workspace", dir)
+	c.settle("write_file", toolArgs{"path": "f", "content": "one two two\n"})
+	for old, cause := range map[string]string{"three": "not in the file", "two": "2 times", "": "old_string"} {
+		got := c.settle("edit_file", toolArgs{"path": "f", "old_string": old, "new_string": "x"})
+		wantParts(t, got.Message, cause)
+	}
+	edited := c.settle("edit_file", toolArgs{"path": "f", "old_string": "two", "new_string": "2", "replace_all": true})
+	c.settle("edit_file", toolArgs{"path": ".env", "old_string": "DEBUG=off", "new_string": "DEBUG=on"})
+	if rig.Read(dir+"/f") != "one 2 2\n" || rig.Read(dir+"/.env") != decoyEnv+"DEBUG=on\n" {
+		t.Fatalf("%+v; .env has %q", edited, rig.Read(dir+"/.env"))
+	}
+	wantParts(t, r.Must(t, "show", edited.ID).Stdout, "cat > f", "Edit f")
+
+	a := r.Agent(t, "", rig.Policy{"sandbox.shell": false, "approvals.medium": "auto"})
+	got := startMCP(t, r, a.User).settle("write_file", toolArgs{"path": "new/f", "content": "without a shell"})
+	if got.failed || rig.Read(a.Path("new/f")) != "without a shell" {
 		t.Fatalf("%+v", got)
 	}
 }

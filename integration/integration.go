@@ -10,20 +10,36 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/airlock/airlock/integration/internal/hook"
+	"github.com/airlock/airlock/integration/internal/install"
 	"github.com/airlock/airlock/integration/internal/mcpserver"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/runtimes"
-	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// Hook rewrites a coding agent's shell calls, and installs itself in that agent's settings.
+// Hook sends a coding agent's commands and file tools through Airlock.
 type Hook = hook.Hook
+
+// Guard is a hook with all else that it needs in the agent's settings.
+type Guard = install.Guard
+
+// Change is what installing or removing a guard did to one file.
+type Change = install.Change
 
 // MCP says whom the MCP tools act as, and where.
 type MCP = mcpserver.Config
 
-// ClaudeCode is one of Kinds.
-const ClaudeCode = hook.ClaudeCode
+// Two of Kinds.
+const (
+	ClaudeCode = hook.ClaudeCode
+	Codex      = hook.Codex
+)
+
+// The parts of a guard.
+const (
+	PartHook        = hook.PartHook
+	PartShell       = hook.PartShell
+	PartEnvironment = hook.PartEnvironment
+)
 
 // Kinds names the coding agents that have a hook.
 func Kinds() []string { return hook.Kinds() }
@@ -31,11 +47,20 @@ func Kinds() []string { return hook.Kinds() }
 // ProjectRoot returns the root of the project that dir lies in.
 func ProjectRoot(dir string) string { return hook.ProjectRoot(dir) }
 
-// PrepareCall completes the request of a rewritten call, and keeps Airlock's own files out of it.
-func PrepareCall(cfg *config.Config, kind string, q *pb.Request) (*hook.Call, error) {
-	userHome, _ := os.UserHomeDir() // it matters only where it lies under /tmp
-	return hook.Prepare(kind, q, cfg.Home, userHome, runtimes.CacheDir(),
-		cfg.File, cfg.Worker.DataDir, cfg.Worker.RunDir, cfg.NATS.KeyFile, os.Getenv("AIRLOCK_NATS_KEY_FILE"))
+// Glob matches just that path in a policy.
+func Glob(path string) string { return hook.Glob(path) }
+
+// PrivatePaths lists Airlock's own files, for Hook.Private.
+func PrivatePaths(cfg *config.Config) []string {
+	return []string{cfg.Home, runtimes.CacheDir(), cfg.File, cfg.Worker.DataDir, cfg.Worker.RunDir, cfg.NATS.KeyFile, os.Getenv("AIRLOCK_NATS_KEY_FILE")}
+}
+
+// NewGuard returns the guard for a project, or for the user if that is "".
+func NewGuard(h Hook, project string) (Guard, error) { return install.New(h, project) }
+
+// CheckGuards says of each coding agent that is installed, or was guarded, whether it is now.
+func CheckGuards(ctx context.Context, h Hook, project string) []install.Health {
+	return install.Check(ctx, h, project)
 }
 
 // ServeMCP serves the tools on standard input and output, until the input or ctx ends.

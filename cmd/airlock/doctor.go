@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -42,7 +43,8 @@ func newDoctorCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Say what this host can and cannot enforce",
-		Long: `Check the runtimes, write to the disk and the stack, and try both sandboxes.
+		Long: `Check the runtimes, write to the disk and the stack, try both sandboxes,
+and check the guards of the coding agents.
 Nothing is installed. The exit code is 1 if a check fails; a warning is
 something that Airlock can run without.`,
 		Example: `  airlock doctor
@@ -81,7 +83,7 @@ func (a *app) diagnose(ctx context.Context) []check {
 		checks = append(checks, checkRuntime(cfg, name))
 	}
 	checks = append(checks, checkDisk(cfg), checkStack(ctx, cfg))
-	return append(checks, probeSandboxes(ctx, cfg)...)
+	return slices.Concat(checks, probeSandboxes(ctx, cfg), a.checkGuards(ctx))
 }
 
 // checkDisk writes to each of Airlock's directories that exists.

@@ -1,56 +1,78 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/integration"
+	"github.com/airlock/airlock/internal/caller"
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/review"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 func init() { register(newHookCommand) }
 
-// hookPatience ends a hook before its agent would, which would let the call through.
-const hookPatience = 30 * time.Second
-
 func newHookCommand(a *app) *cobra.Command {
 	var h integration.Hook
+	var readOnly bool
 	cmd := &cobra.Command{
 		Use:   "hook " + strings.Join(integration.Kinds(), "|"),
-		Short: "Rewrite a coding agent's shell call to go through Airlock",
+		Short: "Answer a coding agent's hook",
 		Long: `Read a PreToolUse call on standard input, and answer with the same call
 rewritten to 'airlock run'. Any failure exits with 2, which blocks the call.
-'airlock init' installs this in the agent's settings.`,
+
+Prefer 'airlock init'. Its form of the hook rewrites nothing, so the agent's own
+deny and ask rules still match, and it covers the file tools too.`,
 		Example:   `  echo '{"session_id":"1","cwd":"'$PWD'","tool_name":"Bash","tool_input":{"command":"ls"}}' | airlock hook codex`,
 		ValidArgs: integration.Kinds(),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return failClosed(cmd.Context(), func() error {
-				if err := a.completeHook(&h, args); err != nil {
+			var shellArgs []string
+			if at := cmd.ArgsLenAtDash(); at >= 0 && h.Part == integration.PartShell {
+				args, shellArgs = args[:at], args[at:]
+			}
+			if err := a.completeHook(&h, args); err != nil {
+				return blocked(err)
+			}
+			switch h.Part {
+			case integration.PartShell:
+				return a.actAsShell(cmd.Context(), h, shellArgs, readOnly)
+			case integration.PartEnvironment:
+				return h.ServeEnvironment(cmd.Context(), a.stdin, a.stdout, a.stderr)
+			case integration.PartHook, "":
+				return failClosed(cmd.Context(), h.Patience(), func(ctx context.Context) error {
+					answer, err := h.Answer(ctx, a.stdin)
+					if err == nil {
+						_, err = a.stdout.Write(answer)
+					}
 					return err
-				}
-				answer, err := h.Rewrite(a.stdin)
-				if err == nil {
-					_, err = a.stdout.Write(answer)
-				}
-				return err
-			})
+				})
+			}
+			return blocked(fmt.Errorf("--part is %.40q; run 'airlock init %s'", h.Part, h.Kind))
 		},
 	}
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return blocked(err) })
 	hookFlags(cmd, &h)
+	f := cmd.Flags()
+	f.StringVar((*string)(&h.Part), "part", "", "which `part` of an installed guard this is")
+	f.BoolVar(&readOnly, "read-only", false, "discard the command's changes")
+	f.Lookup("part").Hidden, f.Lookup("read-only").Hidden = true, true
 	return cmd
 }
 
@@ -59,17 +81,31 @@ func hookFlags(cmd *cobra.Command, h *integration.Hook) {
 	cmd.Flags().DurationVar(&h.Wait, "wait", 45*time.Second, "how long a held job waits for its reviewer")
 }
 
-func (a *app) completeHook(h *integration.Hook, args []string) (err error) {
+func (a *app) completeHook(h *integration.Hook, args []string) error {
 	if len(args) != 1 || !slices.Contains(integration.Kinds(), args[0]) {
-		return errors.New("name one coding agent: " + strings.Join(integration.Kinds(), " or "))
+		return errors.New("name one coding agent: " + strings.Join(integration.Kinds(), ", "))
 	}
 	if h.Kind = args[0]; h.Kind == integration.ClaudeCode {
 		h.Project = os.Getenv("CLAUDE_PROJECT_DIR")
 	}
+	name := h.Agent
+	if os.Getenv(urlVariable) == "" {
+		name = cmp.Or(name, h.Kind)
+	}
+	h.Connect = func(ctx context.Context) (*client.Client, error) { return a.asAgentOnly(ctx, name) }
+	return a.locateHook(h)
+}
+
+// locateHook fills in where this program and its state are.
+func (a *app) locateHook(h *integration.Hook) error {
+	cfg, err := config.Load(a.configFile)
+	if err != nil {
+		return err
+	}
 	if h.Program, err = os.Executable(); err != nil {
 		return fmt.Errorf("find this program: %w", err)
 	}
-	if h.Home, err = config.Home(); err == nil && a.configFile != "" {
+	if h.Home, h.Private = cfg.Home, integration.PrivatePaths(cfg); a.configFile != "" {
 		h.Config, err = filepath.Abs(a.configFile)
 	}
 	return err
@@ -80,8 +116,8 @@ func blocked(err error) error {
 }
 
 // failClosed turns an error, a panic, a signal and a hang alike into exit code 2.
-func failClosed(ctx context.Context, f func() error) error {
-	ctx, cancel := context.WithTimeout(ctx, hookPatience)
+func failClosed(ctx context.Context, patience time.Duration, f func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	done := make(chan error, 1)
 	go func() {
@@ -90,11 +126,11 @@ func failClosed(ctx context.Context, f func() error) error {
 				done <- fmt.Errorf("the hook crashed: %v", cause)
 			}
 		}()
-		done <- f()
+		done <- f(ctx)
 	}()
 	select {
 	case <-ctx.Done():
-		return blocked(fmt.Errorf("the call never arrived in full: %w", ctx.Err()))
+		return blocked(fmt.Errorf("the hook did not finish: %w", ctx.Err()))
 	case err := <-done:
 		if err != nil {
 			return blocked(err)
@@ -103,74 +139,124 @@ func failClosed(ctx context.Context, f func() error) error {
 	}
 }
 
-// runHooked is `airlock run` for a rewritten call. It never asks at the
-// terminal, and stays with a background job, whose agent reads its output.
-func (a *app) runHooked(ctx context.Context, q *pb.Request, flags runFlags) error {
-	began := time.Now()
-	cfg, err := config.Load(a.configFile)
+// actAsShell runs what the agent gave its shell.
+func (a *app) actAsShell(ctx context.Context, h integration.Hook, args []string, readOnly bool) (err error) {
+	defer func() {
+		if exit := (*exitError)(nil); err != nil && !errors.As(err, &exit) {
+			err = &exitError{code: 125, err: err} // as for run
+		}
+	}()
+	sh, err := h.Shell(ctx, args)
 	if err != nil {
 		return err
 	}
-	call, err := integration.PrepareCall(cfg, flags.hook, q)
-	if err != nil {
-		return err
-	}
-	for _, note := range call.Notes {
-		a.note("%s", note)
-	}
-	if flags.agent == "" && os.Getenv(urlVariable) == "" {
-		flags.agent = flags.hook
-	}
-	agent, err := a.asAgentOnly(ctx, flags.agent)
-	if err != nil {
-		return err
-	}
-	defer agent.Close()
-	if call.Before != nil {
-		if _, err := agent.Run(ctx, call.Before); err != nil { // if it is refused, the command says what is missing
+	if sh.Host != nil {
+		program, err := exec.LookPath(sh.Host[0])
+		if err != nil {
 			return err
 		}
+		return syscall.Exec(program, sh.Host, os.Environ())
 	}
-	r, err := agent.Follow(ctx, q, a.stdout, a.stderr)
-	if r, err = abandon(ctx, agent, r, err); err != nil {
+	sh.Request.DryRun, sh.Request.MergeOutput = readOnly, caller.OnePlace(a.stdout, a.stderr)
+	r, err := a.sendHooked(ctx, h, sh.Request, 0)
+	if err != nil {
 		return err
 	}
-	if err := call.Remember(r); err != nil {
+	if err := sh.Finish(r); err != nil {
 		a.note("the next command may start in another directory: %v", err)
 	}
-	if flags.timeout > 0 {
-		flags.wait = max(min(flags.wait, flags.timeout-time.Since(began)), 0)
+	if readOnly && r.Status == pb.StatusCompleted {
+		if r.ChangeStatus != pb.ChangeNone {
+			return &exitError{code: 1, err: fmt.Errorf("read-only file system: the agent's own sandbox mode allows no writes, so the command's changes were discarded (%s)", review.Effect(r))}
+		}
+		return exitWith(r)
 	}
-	if r, err = a.awaitApproval(ctx, agent, r, flags.wait); err != nil {
+	a.tellAgent(h, r, 0)
+	return exitWith(r)
+}
+
+// runHooked is `airlock run` for a rewritten call.
+func (a *app) runHooked(ctx context.Context, q *pb.Request, flags runFlags) error {
+	h := integration.Hook{Agent: flags.agent, Wait: flags.wait}
+	if err := a.completeHook(&h, []string{flags.hook}); err != nil {
 		return err
 	}
-	a.tellAgent(r, flags)
+	r, err := a.sendHooked(ctx, h, q, flags.timeout)
+	if err != nil {
+		return err
+	}
+	a.tellAgent(h, r, flags.timeout)
+	return exitWith(r)
+}
+
+func exitWith(r *pb.Result) error {
 	if code := show.ExitCode(r, false); code != 0 {
 		return &exitError{code: code}
 	}
 	return nil
 }
 
-// tellAgent writes for a model, which cannot decide on a job and need not hear of each routine edit.
-func (a *app) tellAgent(r *pb.Result, flags runFlags) {
+// sendHooked never asks at the terminal, and stays with a background job, whose
+// agent reads its output. A timeout above zero bounds the wait for a reviewer too.
+func (a *app) sendHooked(ctx context.Context, h integration.Hook, q *pb.Request, timeout time.Duration) (*pb.Result, error) {
+	began := time.Now()
+	ctx, stop := whileParentLives(ctx)
+	defer stop()
+	call, err := h.Prepare(q)
+	if err != nil {
+		return nil, err
+	}
+	for _, note := range call.Notes {
+		a.note("%s", note)
+	}
+	agent, err := h.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer agent.Close()
+	if err := caller.Inherit(ctx, q, agent.ListedVariables); err != nil {
+		return nil, err
+	}
+	if call.Before != nil {
+		if _, err := agent.Run(ctx, call.Before); err != nil { // if it is refused, the command says what is missing
+			return nil, err
+		}
+	}
+	r, err := agent.Follow(ctx, q, a.stdout, a.stderr)
+	if r, err = abandon(ctx, agent, r, err); err != nil {
+		return nil, err
+	}
+	if err := call.Remember(r); err != nil {
+		a.note("the next command may start in another directory: %v", err)
+	}
+	if timeout > 0 {
+		h.Wait = max(min(h.Wait, timeout-time.Since(began)), 0)
+	}
+	return a.awaitApproval(ctx, agent, r, h.Wait)
+}
+
+// whileParentLives ends when the agent has gone, so that a command that nobody waits for does not run.
+func whileParentLives(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP)
+	go func(parent int) {
+		for ctx.Err() == nil && os.Getppid() == parent {
+			time.Sleep(50 * time.Millisecond)
+		}
+		stop()
+	}(os.Getppid())
+	return ctx, stop
+}
+
+// tellAgent writes for a model, which need not hear of each routine edit.
+func (a *app) tellAgent(h integration.Hook, r *pb.Result, timeout time.Duration) {
 	routine := proto.CloneOf(r)
 	if r.ChangeStatus == pb.ChangeApplied && r.Approval.GetRequired() == 0 {
 		routine.ChangeStatus = pb.ChangeNone
 	}
 	switch {
-	case r.Status == pb.StatusAwaitingApproval:
-		a.note("job %s is still waiting for approval. %s The real files are unchanged, and later commands do not see its changes. "+
-			"Do not send it again or work around it: ask the user to decide with 'airlock review' in their own terminal.", r.Id, text.Line(r.Message))
-	case strings.HasPrefix(r.Error.GetMessage(), policy.ErrWorkspaceOutside.Error()):
-		setUp := "airlock init " + flags.hook
-		if r.Agent != flags.hook {
-			setUp += " --agent " + r.Agent
-		}
-		a.note("%s Every command here will be denied, so ask the user for help: in their own terminal, '%s' gives an agent without a policy the coding preset.",
-			text.Line(r.Message), setUp)
-	case r.GetLimit() == "timeout" && flags.timeout > 0:
-		a.note("%s This call allowed %s: within the policy's limit, a longer timeout or run_in_background gives it more.", text.Line(r.Message), flags.timeout)
+	case r.GetLimit() == "timeout" && timeout > 0:
+		a.note("%s This call allowed %s: within the policy's limit, a longer timeout or run_in_background gives it more.", text.Line(r.Message), timeout)
 	case show.Remarkable(routine):
-		a.note("%s", text.Line(r.Message))
+		a.note("%s", h.Explain(r))
 	}
 }

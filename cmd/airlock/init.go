@@ -3,8 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,6 +16,7 @@ import (
 	"github.com/airlock/airlock/integration"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/text"
 )
 
@@ -19,75 +24,85 @@ func init() { register(newInitCommand) }
 
 // installation is what init did.
 type installation struct {
-	Settings        string `json:"settings"`
-	SettingsChanged bool   `json:"settings_changed"`
-	Agent           string `json:"agent,omitempty"`
-	// Policy is "installed" or "kept".
+	Settings        string               `json:"settings"`
+	SettingsChanged bool                 `json:"settings_changed"`
+	Changes         []integration.Change `json:"changes"`
+	Agent           string               `json:"agent,omitempty"`
+	// Policy is "installed", "changed" or "kept".
 	Policy   string `json:"policy"`
-	SelfTest string `json:"self_test"`
+	SelfTest string `json:"self_test,omitempty"`
+	// Tested is the version of the agent that the self-test ran, if it could.
+	Tested string `json:"tested,omitempty"`
 }
 
 func newInitCommand(a *app) *cobra.Command {
 	var h integration.Hook
-	var project bool
+	var project, remove, alone bool
 	cmd := &cobra.Command{
 		Use:   "init " + strings.Join(integration.Kinds(), "|"),
-		Short: "Send a coding agent's shell commands through Airlock",
-		Long: `Give the coding agent the coding preset unless it has a policy, test the hook
-with a harmless command, and add the hook to the agent's settings. Your own
-settings are kept, and running this again is safe.`,
-		Example:   "  airlock init claude-code\n  airlock init codex --project --wait 90s",
+		Short: "Send a coding agent's commands and edits through Airlock",
+		Long: `Give the coding agent the coding preset unless it has a policy, test the guard
+with a harmless command, and add it to the agent's settings. Your own settings
+and rules are kept. Running this again is safe, and brings a guard up to date.`,
+		Example:   "  airlock init claude-code\n  airlock init codex --alone --wait 90s\n  airlock init opencode --project --remove",
 		ValidArgs: integration.Kinds(),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := a.completeHook(&h, args); err != nil {
+			here, err := os.Getwd()
+			if err := cmp.Or(a.completeHook(&h, args), err); err != nil {
 				return err
 			}
-			done, err := a.install(cmd.Context(), h, project)
+			root, scope := integration.ProjectRoot(here), ""
+			if project {
+				scope = root
+			}
+			g, err := integration.NewGuard(h, scope)
 			if err != nil {
 				return err
 			}
-			return a.printInstallation(h, done)
+			if remove {
+				return a.uninstall(cmd.Context(), g)
+			}
+			done, err := a.install(cmd.Context(), g, root, alone)
+			if err != nil {
+				return err
+			}
+			return a.printInstallation(g, done, alone)
 		},
 	}
 	hookFlags(cmd, &h)
 	cmd.Flags().BoolVar(&project, "project", false, "change the current project's settings instead of the user's")
+	cmd.Flags().BoolVar(&alone, "alone", false, "let one person decide critical jobs, by a second step")
+	cmd.Flags().BoolVar(&remove, "remove", false, "take the guard out, and restore the agent's settings")
+	cmd.MarkFlagsMutuallyExclusive("alone", "remove")
 	return cmd
 }
 
-// install writes the settings last: a hook that does not work would block every command.
-func (a *app) install(ctx context.Context, h integration.Hook, project bool) (done installation, err error) {
-	here, err := os.Getwd()
-	if err != nil {
+// install writes the settings last: a guard that does not work would block every command.
+func (a *app) install(ctx context.Context, g integration.Guard, root string, alone bool) (done installation, err error) {
+	done = installation{Settings: g.Settings(), Policy: "kept"}
+	if err := g.Validate(ctx); err != nil {
 		return done, err
 	}
-	root, scope := integration.ProjectRoot(here), ""
-	if project {
-		scope = root
-	}
-	if done.Settings, err = h.SettingsFile(scope); err != nil {
-		return done, err
-	}
-	if _, err := h.Install(done.Settings, false); err != nil {
-		return done, err
-	}
-	done.Policy = "kept"
 	anywhere, protected := false, false
-	if os.Getenv(urlVariable) == "" { // otherwise the policy is the operator's affair
-		done.Agent = cmp.Or(h.Agent, h.Kind)
+	switch {
+	case os.Getenv(urlVariable) == "":
+		done.Agent = cmp.Or(g.Agent, g.Kind)
 		err = a.asOperator(ctx, func(n *node.Node) error {
-			p, err := ensurePolicy(ctx, n, h, &done)
-			if err == nil {
+			p, outcome, err := ensurePolicy(ctx, n, done.Agent, presetFor(g), alone)
+			if done.Policy = outcome; err == nil {
 				home, _ := os.UserHomeDir() // without one, no glob under ~ matches
-				anywhere, protected = p.Sandbox.Filesystem.AnyWorkspace, p.Protected(home, root, h.Program)
+				anywhere, protected = p.Sandbox.Filesystem.AnyWorkspace, p.Protected(home, root, g.Program)
 			}
 			return err
 		})
-		if err != nil {
-			return done, err
-		}
+	case alone:
+		err = errors.New("--alone changes the policy, which only the operator can, and " + urlVariable + " makes you a user")
 	}
-	if h.Exposed(root) && !protected {
-		a.note("warning: %s lies within this project, where a command could replace it; list it under protected in the policy, or install it elsewhere and run init again", text.Line(h.Program))
+	if err != nil {
+		return done, err
+	}
+	if g.Exposed(root) && !protected {
+		a.note("warning: %s lies within this project, where a command could replace it; list it under protected in the policy, or install it elsewhere and run init again", text.Line(g.Program))
 	}
 	if anywhere {
 		if root, err = os.MkdirTemp("", "airlock-self-test-"); err != nil {
@@ -95,57 +110,152 @@ func (a *app) install(ctx context.Context, h integration.Hook, project bool) (do
 		}
 		defer func() { _ = os.RemoveAll(root) }()
 	}
-	if err := h.SelfTest(ctx, root); err != nil {
+	if done.Tested, err = g.SelfTest(ctx, root); err != nil {
 		return done, fmt.Errorf("the self-test in %s failed, so %s was left as it is: %w\nRun this in a project that the agent's policy allows, or see 'airlock doctor'", root, done.Settings, err)
 	}
-	done.SelfTest = "passed"
-	done.SettingsChanged, err = h.Install(done.Settings, true)
+	done.Changes, err = g.Install(ctx)
+	done.SelfTest, done.SettingsChanged = "passed", len(done.Changes) > 0
 	return done, err
 }
 
-// ensurePolicy returns the agent's policy. An agent without one gets the coding
-// preset, with Airlock's own programs protected: the preset applies edits at
-// once, and the next call would run an edited hook on the host.
-func ensurePolicy(ctx context.Context, n *node.Node, h integration.Hook, done *installation) (*policy.Policy, error) {
-	account, err := n.Registry.Account(ctx, done.Agent)
-	if err != nil {
-		return nil, err
+// presetFor lists what the coding preset needs for a guard. The preset applies edits at
+// once, and the next call would run an edited guard on the host: so its files are protected.
+func presetFor(g integration.Guard) policy.Filesystem {
+	more := policy.Filesystem{Protected: g.ProgramGlobs(), Read: g.Instructions()}
+	for _, path := range g.Paths() {
+		more.Protected = append(more.Protected, integration.Glob(path))
 	}
-	name := "the policy of " + done.Agent
-	if len(account.Policy) > 0 {
-		return policy.Parse(name, account.Policy)
-	}
-	source, err := policy.Preset("coding", done.Agent, "")
-	if err != nil {
-		return nil, err
-	}
-	p, err := policy.Parse(name, source)
-	if err != nil {
-		return nil, err
-	}
-	p.Sandbox.Filesystem.Protected = append(p.Sandbox.Filesystem.Protected, h.ProgramGlobs()...)
-	if p, err = policy.Parse(name, p.Canonical()); err != nil {
-		return nil, err
-	}
-	done.Policy = "installed"
-	return p, n.Registry.SetPolicy(ctx, p)
+	return more
 }
 
-func (a *app) printInstallation(h integration.Hook, done installation) error {
+var (
+	protectedExample = regexp.MustCompile(`(?m)^    # protected: .*$`)
+	criticalTwo      = regexp.MustCompile(`(?m)^([^#\n]*\bcritical["']?\s*:\s*["']?)` + policy.GateTwo)
+	approvalsBlock   = regexp.MustCompile(`(?m)^(approvals:.*\n)( +)`)
+)
+
+// ensurePolicy returns the agent's policy, and whether it was installed, changed or kept.
+// An agent without one gets the coding preset, with more paths. Texts keep their comments.
+func ensurePolicy(ctx context.Context, n *node.Node, agent string, more policy.Filesystem, alone bool) (p *policy.Policy, outcome string, err error) {
+	account, err := n.Registry.Account(ctx, agent)
+	if err != nil {
+		return nil, "", err
+	}
+	name := "the policy of " + agent
+	if outcome = "installed"; len(account.Policy) > 0 {
+		outcome = "changed"
+		if p, err = policy.Parse(name, account.Policy); err != nil || !alone || p.Approvals.Critical != policy.GateTwo {
+			return p, "kept", err
+		}
+	}
+	p, err = n.Registry.RewritePolicy(ctx, agent, func(account registry.Account) (source []byte, err error) {
+		if len(account.Policy) > 0 {
+			source, err = n.Policies.Written(account)
+		} else if source, err = policy.Preset("coding", agent, ""); err == nil {
+			paths := "    protected:" + yamlList(more.Protected)
+			if len(more.Read) > 0 {
+				paths += "\n    # The agent's skills.\n    read:" + yamlList(more.Read)
+			}
+			source = protectedExample.ReplaceAllLiteral(source, []byte(paths))
+		}
+		if alone && err == nil {
+			return withConfirm(source)
+		}
+		return source, err
+	})
+	return p, outcome, err
+}
+
+// withConfirm lets one person decide a policy's critical jobs.
+func withConfirm(source []byte) ([]byte, error) {
+	p, err := policy.Parse("the policy", source)
+	if err != nil {
+		return nil, err
+	}
+	p.Approvals.Critical = policy.GateConfirm
+	for _, edited := range [][]byte{
+		criticalTwo.ReplaceAll(source, []byte("${1}"+policy.GateConfirm)),
+		approvalsBlock.ReplaceAll(source, []byte("${1}${2}critical: "+policy.GateConfirm+"\n${2}")),
+		fmt.Appendf(slices.Clone(source), "\napprovals:\n  critical: %s\n", policy.GateConfirm),
+	} {
+		if got, err := policy.Parse("the policy", edited); err == nil && got.Version() == p.Version() {
+			return edited, nil
+		}
+	}
+	return p.Text(nil), nil // its layout allows no edit in place
+}
+
+func yamlList(items []string) (list string) {
+	for _, item := range items {
+		list += "\n      - " + strconv.Quote(item)
+	}
+	return list
+}
+
+func (a *app) printInstallation(g integration.Guard, done installation, alone bool) error {
 	if a.json {
 		return a.print(done)
 	}
-	if done.Policy == "installed" {
+	switch done.Policy {
+	case "installed":
 		a.say("Installed the coding preset for the agent %s; see 'airlock policy show %[1]s'.", done.Agent)
-	} else {
+	case "kept":
 		a.say("Kept the agent's policy.")
 	}
-	a.say("The self-test passed: a rewritten command ran in a sandbox.")
-	if done.SettingsChanged {
-		a.say("Added the hook to %s. Restart %s, and trust the hook if it asks.", text.Line(done.Settings), h.Kind)
-	} else {
-		a.say("The hook is already in %s.", text.Line(done.Settings))
+	if alone && done.Policy != "kept" {
+		a.say("One person now decides the critical jobs of %s, by approving and then confirming.", done.Agent)
 	}
-	a.say("Decide on held jobs with 'airlock review'. The agent's own file tools are not covered.")
+	if done.Tested != "" {
+		a.say("The self-test passed: %s (%s) ran a command in a sandbox.", g.Kind, text.Line(done.Tested))
+	} else {
+		a.say("The self-test passed, but without %s, which is not on the PATH or does not start. Once it does, run this again.", g.Kind)
+	}
+	for _, change := range done.Changes {
+		a.say("Wrote to %s: %s.", text.Line(change.File), change.What)
+	}
+	if done.SettingsChanged {
+		a.say("Restart %s. The same command with --remove restores its settings.", g.Kind)
+	} else {
+		a.say("The guard in %s is up to date.", text.Line(done.Settings))
+	}
+	a.say("Decide on held jobs with 'airlock review'.")
 	return nil
+}
+
+func (a *app) uninstall(ctx context.Context, g integration.Guard) error {
+	changes, err := g.Remove(ctx)
+	if err != nil {
+		return err
+	}
+	if a.json {
+		return a.print(installation{Settings: g.Settings(), SettingsChanged: len(changes) > 0, Changes: changes, Policy: "kept"})
+	}
+	for _, change := range changes {
+		a.say("Restored %s.", text.Line(change.File))
+	}
+	if len(changes) == 0 {
+		a.say("There is no guard in %s.", text.Line(g.Settings()))
+	} else {
+		a.say("Restart %s; it then runs unguarded. Its policy and its jobs are kept.", g.Kind)
+	}
+	return nil
+}
+
+// checkGuards is the doctor's look at the coding agents.
+func (a *app) checkGuards(ctx context.Context) (checks []check) {
+	var h integration.Hook
+	here, err := os.Getwd()
+	if err := cmp.Or(err, a.locateHook(&h)); err != nil {
+		return []check{{"agents", checkWarn, err.Error()}}
+	}
+	for _, found := range integration.CheckGuards(ctx, h, integration.ProjectRoot(here)) {
+		status := checkWarn
+		if found.Guarded {
+			status = checkOK
+		} else if found.Broken {
+			status = checkFail
+		}
+		checks = append(checks, check{found.Kind, status, found.Detail})
+	}
+	return checks
 }

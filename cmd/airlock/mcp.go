@@ -5,12 +5,16 @@ import (
 	"context"
 	"errors"
 	"os"
+	"sync/atomic"
 
 	"github.com/oklog/ulid/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/integration"
+	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -23,8 +27,9 @@ func newMCPCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "mcp",
 		Short: "Serve an agent's tools over MCP, on standard input and output",
-		Long: `Serve the tools run, wait, cancel, read_output, read_file and write_file to an
-MCP client. They work in one session, as an agent, and none of them can approve.`,
+		Long: `Serve the tools run, wait, cancel, read_output, read_file, write_file and
+edit_file to an MCP client. They work in one session, as an agent, and none of
+them can approve. The default agent, mcp, starts with the coding preset.`,
 		Example: "  airlock mcp\n  airlock mcp --agent tidy-bot --workspace ~/project",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -33,14 +38,48 @@ MCP client. They work in one session, as an agent, and none of them can approve.
 				return err
 			}
 			cfg.Session = cmp.Or(cfg.Session, "mcp-"+ulid.Make().String())
-			cfg.Connect = func(ctx context.Context) (*client.Client, error) { return a.asAgentOnly(ctx, agent) }
+			var chosen atomic.Pointer[string]
+			if agent != "" || os.Getenv(urlVariable) != "" {
+				chosen.Store(&agent)
+			}
+			cfg.Connect = func(ctx context.Context) (*client.Client, error) {
+				if chosen.Load() == nil { // at the first call, since it may have to start the stack
+					name, err := a.defaultMCPAgent(ctx)
+					if err != nil {
+						return nil, err
+					}
+					chosen.Store(&name)
+				}
+				return a.asAgentOnly(ctx, *chosen.Load())
+			}
 			return integration.ServeMCP(cmd.Context(), cfg)
 		},
 	}
-	cmd.Flags().StringVar(&agent, "agent", "", "as the owner, act as the agent with this `name` (default: local)")
+	cmd.Flags().StringVar(&agent, "agent", "", "as the owner, act as the agent with this `name` (default: mcp)")
 	cmd.Flags().StringVar(&cfg.Workspace, "workspace", "", "the `directory` to work in (default: the policy's, else the current one)")
 	cmd.Flags().StringVar(&cfg.Session, "session", "", "go on with the session of this `name` (default: a new one)")
 	return cmd
+}
+
+// defaultMCPAgent is mcp, which gets the coding preset unless it has a policy.
+// If only local has one, the owner wrote that to bound such clients, so it holds.
+func (a *app) defaultMCPAgent(ctx context.Context) (name string, err error) {
+	name = "mcp"
+	var h integration.Hook
+	if err := a.locateHook(&h); err != nil {
+		return "", err
+	}
+	err = a.asOperator(ctx, func(n *node.Node) error {
+		own, errOwn := n.Registry.Account(ctx, name)
+		local, errLocal := n.Registry.Account(ctx, registry.LocalAgent)
+		if err := cmp.Or(errOwn, errLocal); err != nil || len(own.Policy) == 0 && len(local.Policy) > 0 {
+			name = registry.LocalAgent
+			return err
+		}
+		_, _, err := ensurePolicy(ctx, n, name, policy.Filesystem{Protected: h.ProgramGlobs()}, false)
+		return err
+	})
+	return name, err
 }
 
 // asAgentOnly is asAgent for a program that a model drives. It refuses another

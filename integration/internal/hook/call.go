@@ -32,7 +32,7 @@ type memory struct {
 	Carried map[string]string `json:"carried"`
 }
 
-// Call is a rewritten shell call that is about to run.
+// Call is a shell call that is about to run.
 type Call struct {
 	// Before, if not nil, is a job to run first. A request's files have no mode, so it makes scripts executable.
 	Before *pb.Request
@@ -45,21 +45,38 @@ type Call struct {
 	stamps    map[string]string
 }
 
-// Prepare completes a request when its rewritten command runs, which is when
-// its directory is known and its files are written. The request's Cwd is the
-// agent's own directory. Nothing under the private paths is carried over.
-func Prepare(kind string, q *pb.Request, home string, private ...string) (*Call, error) {
+// Prepare completes a request just before it is sent, which is when its
+// directory is known and its files are written. Its Cwd is the agent's own directory.
+func (h Hook) Prepare(q *pb.Request) (*Call, error) {
 	q.Workspace, q.Cwd = resolved(q.Workspace), resolved(q.Cwd)
-	c := &Call{request: q, file: filepath.Join(home, "hooks", url.PathEscape(q.Session)+".json"), directory: q.Cwd, stamps: map[string]string{}}
+	c := &Call{request: q, file: filepath.Join(h.stateDir(), url.PathEscape(q.Session)+".json"), directory: q.Cwd, stamps: map[string]string{}}
 	known, err := recall(c.file)
 	if err != nil {
 		return nil, err
 	}
-	if kind == Codex {
-		// Codex does not tell its hook a call's directory, but starts the command there.
+	if h.Part == "" {
+		if err := c.keepDirectory(h.Kind, known); err != nil {
+			return nil, err
+		}
+	}
+	c.carry(known, append(h.notScratch(), q.Workspace))
+	return c, nil
+}
+
+// notScratch lists what does not count as the host's /tmp even if it lies there.
+func (h Hook) notScratch() []string {
+	userHome, _ := os.UserHomeDir()
+	return append([]string{h.Home, userHome}, h.Private...)
+}
+
+// keepDirectory is for a rewritten call, whose agent never learns where its last command ended.
+func (c *Call) keepDirectory(kind string, known memory) error {
+	q := c.request
+	if kind != ClaudeCode {
+		// The agent does not tell its hook a call's directory, but starts the command there.
 		here, err := os.Getwd()
 		if err != nil {
-			return nil, fmt.Errorf("find the call's directory: %w", err)
+			return fmt.Errorf("find the call's directory: %w", err)
 		}
 		c.directory = resolved(here)
 	}
@@ -68,8 +85,7 @@ func Prepare(kind string, q *pb.Request, home string, private ...string) (*Call,
 	} else {
 		q.Cwd = c.directory
 	}
-	c.carry(known, append([]string{home, q.Workspace}, private...))
-	return c, nil
+	return nil
 }
 
 func (c *Call) carry(known memory, private []string) {
@@ -82,6 +98,9 @@ func (c *Call) carry(known memory, private []string) {
 		if file == nil || known.Carried[path] == file.stamp {
 			continue
 		}
+		if q.Files == nil {
+			q.Files = map[string]string{}
+		}
 		q.Files[path], c.stamps[path] = file.content, file.stamp
 		room -= len(file.content)
 		if !file.executable {
@@ -90,7 +109,7 @@ func (c *Call) carry(known memory, private []string) {
 		if c.Before == nil {
 			c.Before = &pb.Request{
 				Argv: []string{"chmod", "+x"}, Reason: "Keep the mode of scripts from the host's /tmp", Files: map[string]string{},
-				Workspace: q.Workspace, Cwd: q.Workspace, Session: q.Session, ShellStateOnly: true,
+				Workspace: q.Workspace, Cwd: q.Workspace, Session: q.Session, ShellStateOnly: true, Turn: q.Turn,
 			}
 		}
 		c.Before.Argv, c.Before.Files[path] = append(c.Before.Argv, path), ""
@@ -114,7 +133,7 @@ func (c *Call) Remember(r *pb.Result) error {
 		known.Directory = ""
 	}
 	forgetIdle(filepath.Dir(c.file))
-	return replaceFile(c.file, encode(known))
+	return keep(c.file, known)
 }
 
 func recall(file string) (memory, error) {
@@ -143,22 +162,20 @@ func forgetIdle(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > forgetAfter {
-			_ = os.Remove(filepath.Join(dir, entry.Name()))
+			_ = os.RemoveAll(filepath.Join(dir, entry.Name()))
 		}
 	}
 }
 
-// replaceFile writes a file whole or not at all. It keeps the file's mode, and a link to it.
-func replaceFile(path string, data []byte) error {
-	path = resolved(path)
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+// keep stores a value whole or not at all. It is not synced: none matters after a power cut.
+func keep(file string, value any) error {
+	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
 		return err
 	}
-	return atomicfile.Write(path, func(draft *os.File) error {
-		_, err := draft.Write(data)
-		if info, statErr := os.Stat(path); statErr == nil {
-			err = errors.Join(err, draft.Chmod(info.Mode().Perm()))
-		}
+	draft, err := os.CreateTemp(filepath.Dir(file), ".draft-*")
+	if err != nil {
 		return err
-	})
+	}
+	_, err = draft.Write(encode(value))
+	return atomicfile.Commit(draft, file, err)
 }

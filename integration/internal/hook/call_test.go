@@ -52,7 +52,7 @@ func TestOnlyTheAgentsOwnFilesAreCarried(t *testing.T) {
 	}
 	prepare := func() (*Call, []string) {
 		q := &pb.Request{Command: command, Session: "s", Workspace: at("work"), Cwd: at("work"), Files: map[string]string{}}
-		c, err := Prepare(ClaudeCode, q, at("home"), at("private"))
+		c, err := Hook{Kind: ClaudeCode, Home: at("home"), Private: []string{at("private")}}.Prepare(q)
 		check(t, err)
 		return c, slices.Collect(maps.Keys(q.Files))
 	}

@@ -1,14 +1,19 @@
-// Package hook puts Airlock between a coding agent and its shell: it rewrites
-// the agent's shell calls to `airlock run`, and installs that in its settings.
+// Package hook puts Airlock between a coding agent and the host.
 //
-// Rewriting touches no server and no credential. It has two outcomes for a
-// shell call: the rewritten call, or an error, at which the caller must block.
-// No command is exempt, one that starts with `airlock` included.
+// An agent matches its user's own rules against the command as the hook leaves
+// it. So the hook that init installs rewrites nothing: it leaves a ticket, and
+// the command reaches Airlock later, as the agent's shell (shell.go) or as
+// Codex's environment (codex.go). File tools are checked before they run, and
+// their changes are made again as jobs (read.go, edit.go).
+//
+// At any error the caller must block the call. No command is exempt, one that
+// starts with `airlock` included.
 package hook
 
 import (
 	"bytes"
-	"crypto/sha256"
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,33 +28,65 @@ import (
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/producer/client"
 )
 
 // The coding agents. Each name is also that of the agent in Airlock that it acts as.
 const (
 	ClaudeCode = "claude-code"
 	Codex      = "codex"
+	OpenCode   = "opencode"
 )
 
 // Kinds lists the coding agents.
-func Kinds() []string { return []string{ClaudeCode, Codex} }
+func Kinds() []string { return []string{ClaudeCode, Codex, OpenCode} }
 
+// Part is which piece of an installed guard a call of the program is.
+type Part string
+
+// The zero Part is a hook that was added by hand.
 const (
-	event    = "PreToolUse"
-	maxInput = 4 << 20
-	// maxLine is just under what Linux lets the argument of `bash -c` hold.
-	maxLine   = 126 << 10
-	maxReason = 1000
-	// claudeTimeout is how long Claude Code lets a call take that does not say.
-	claudeTimeout = 2 * time.Minute
+	PartHook        Part = "hook"
+	PartShell       Part = "shell"
+	PartEnvironment Part = "environment"
 )
 
-// shellTools are the names under which a shell call may come.
-var shellTools = []string{"bash", "shell", "shell_command", "exec_command", "local_shell"}
+// The events that the hook handles.
+const (
+	BeforeTool = "PreToolUse"
+	AfterTool  = "PostToolUse"
+)
+
+// PrefixVariable names the program through which Claude Code runs every command.
+const PrefixVariable = "CLAUDE_CODE_SHELL_PREFIX"
+
+// maxInput allows for the whole file that an edit's answer repeats.
+const maxInput = 64 << 20
+
+type toolKind int
+
+const (
+	otherTool toolKind = iota
+	shellTool
+	foreignShellTool
+	readTool
+	listTool
+	searchTool
+	editTool
+	patchTool
+)
+
+// tools has every agent's tools, in lower case.
+var tools = map[string]toolKind{
+	"bash": shellTool, "shell": shellTool, "shell_command": shellTool, "exec_command": shellTool, "local_shell": shellTool, "monitor": shellTool,
+	"powershell": foreignShellTool, "read": readTool, "view_image": readTool, "glob": listTool, "list": listTool, "grep": searchTool,
+	"write": editTool, "edit": editTool, "multiedit": editTool, "notebookedit": editTool, "apply_patch": patchTool, "patch": patchTool,
+}
 
 // Hook is one coding agent's hook.
 type Hook struct {
 	Kind string
+	Part Part
 	// Program is the airlock binary; Home and Config are its state and, if
 	// named, its configuration. All are absolute, and are spelled out in each
 	// command, since an agent's shell need not have its hook's environment.
@@ -60,38 +97,194 @@ type Hook struct {
 	Wait time.Duration
 	// Project is where the coding agent says that its project is, or "".
 	Project string
+	// Private are Airlock's own files, which no tool may touch.
+	Private []string
+	// Connect logs in as the agent.
+	Connect func(context.Context) (*client.Client, error)
 }
 
 type call struct {
-	Session string                     `json:"session_id"`
-	Cwd     string                     `json:"cwd"`
-	Event   string                     `json:"hook_event_name"`
-	Tool    string                     `json:"tool_name"`
-	Input   map[string]json.RawMessage `json:"tool_input"`
+	Session string          `json:"session_id"`
+	Cwd     string          `json:"cwd"`
+	Event   string          `json:"hook_event_name"`
+	Tool    string          `json:"tool_name"`
+	ID      string          `json:"tool_use_id"`
+	Input   json.RawMessage `json:"tool_input"`
+	Output  json.RawMessage `json:"tool_response"`
+	Prompt  string          `json:"prompt_id"`
+	Turn    string          `json:"turn_id"`
+	Mode    string          `json:"permission_mode"`
+	// Codex says whether a call goes to an environment, and where a patch's paths start.
+	Remote   bool   `json:"tool_target_is_remote"`
+	PatchCwd string `json:"workspace_cwd"`
+
+	input input
+}
+
+// input has the arguments of all the tools, as Claude Code and opencode spell them.
+type input struct {
+	Command     string  `json:"command"`
+	Description string  `json:"description"`
+	Timeout     float64 `json:"timeout"`
+	Background  bool    `json:"run_in_background"`
+
+	File     string  `json:"file_path"`
+	FileAlt  string  `json:"filePath"`
+	Notebook string  `json:"notebook_path"`
+	Path     string  `json:"path"`
+	Pattern  string  `json:"pattern"`
+	Patch    string  `json:"patchText"`
+	Content  *string `json:"content"`
+	replacement
+	Edits []replacement `json:"edits"`
+}
+
+func (c call) kind() toolKind { return tools[strings.ToLower(c.Tool)] }
+
+// path is the file or directory that a tool names.
+func (c call) path() string {
+	return absolute(c.Cwd, cmp.Or(c.input.File, c.input.FileAlt, c.input.Notebook, c.input.Path))
+}
+
+func absolute(dir, path string) string {
+	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
+		path = home + path[1:]
+	}
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(dir, path)
 }
 
 type answer struct {
-	Output struct {
+	Decision string `json:"decision,omitempty"`
+	Reason   string `json:"reason,omitempty"`
+	Output   struct {
 		Event    string                     `json:"hookEventName"`
-		Decision string                     `json:"permissionDecision"`
-		Input    map[string]json.RawMessage `json:"updatedInput"`
-	} `json:"hookSpecificOutput"`
+		Decision string                     `json:"permissionDecision,omitempty"`
+		Reason   string                     `json:"permissionDecisionReason,omitempty"`
+		Input    map[string]json.RawMessage `json:"updatedInput,omitempty"`
+		Result   string                     `json:"updatedToolOutput,omitempty"`
+	} `json:"hookSpecificOutput,omitzero"`
 }
 
-// Rewrite reads a call and returns the hook's answer. It is empty for a tool other than the shell.
-func (h Hook) Rewrite(input io.Reader) ([]byte, error) {
+func decision(word, reason string) *answer {
+	var a answer
+	a.Output.Event, a.Output.Decision, a.Output.Reason = BeforeTool, word, reason
+	return &a
+}
+
+// refusal stops a tool for a reason that its model can act on.
+type refusal string
+
+func (r refusal) Error() string { return "Airlock: " + string(r) }
+
+func refuse(format string, args ...any) error { return refusal(fmt.Sprintf(format, args...)) }
+
+// Answer reads a call and returns the hook's answer, which is empty if it has nothing to say.
+func (h Hook) Answer(ctx context.Context, input io.Reader) ([]byte, error) {
 	c, err := readCall(input)
-	if err != nil || !slices.Contains(shellTools, strings.ToLower(c.Tool)) {
-		return nil, err
-	}
-	line, err := h.rewrite(c)
 	if err != nil {
 		return nil, err
 	}
-	c.Input["command"] = encode(line) // the answer replaces the whole input, so the rest is repeated
-	var a answer
-	a.Output.Event, a.Output.Decision, a.Output.Input = event, "allow", c.Input
+	a, err := h.answer(ctx, c)
+	if refused := refusal(""); errors.As(err, &refused) {
+		if a, err = decision("deny", refused.Error()), nil; c.Event == AfterTool {
+			a = &answer{Decision: "block", Reason: refused.Error()}
+		}
+	}
+	if a == nil || err != nil {
+		return nil, err
+	}
 	return append(encode(a), '\n'), nil
+}
+
+func (h Hook) answer(ctx context.Context, c call) (*answer, error) {
+	switch kind := c.kind(); {
+	case h.Part != PartHook && c.Event != BeforeTool:
+		return nil, fmt.Errorf("the event is %.40q; install this hook under %s", c.Event, BeforeTool)
+	case h.Part != PartHook && kind == shellTool:
+		return h.rewrite(c)
+	case h.Part != PartHook:
+		return nil, nil
+	case kind == otherTool:
+		return nil, nil
+	case c.Event == BeforeTool && kind == shellTool:
+		return h.beforeShell(c)
+	}
+	t, err := h.ticketOf(c)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{Hook: h, ticket: t}
+	defer s.close()
+	if c.Event == AfterTool {
+		return s.afterTool(ctx, c)
+	}
+	return s.beforeTool(ctx, c)
+}
+
+func (s *session) beforeTool(ctx context.Context, c call) (*answer, error) {
+	switch kind := c.kind(); {
+	case kind == foreignShellTool:
+		return nil, refuse("it runs only bash; use the Bash tool")
+	case kind == searchTool && s.Kind == ClaudeCode: // its results cannot be passed through the sandbox
+		return nil, refuse("search with grep or rg in the Bash tool, where the policy applies")
+	case kind == readTool || kind == listTool || kind == searchTool:
+		return nil, s.checkRead(ctx, c.path())
+	case s.Kind == Codex && !c.Remote:
+		return nil, s.checkRoute(c)
+	}
+	gated, err := s.beforeEdit(ctx, c)
+	if err != nil || !gated {
+		return nil, err
+	}
+	return s.allow(c), nil
+}
+
+func (s *session) afterTool(ctx context.Context, c call) (*answer, error) {
+	switch c.kind() {
+	case searchTool:
+		return s.searchAgain(ctx, c)
+	case editTool, patchTool:
+		return nil, s.afterEdit(ctx, c)
+	}
+	return nil, nil
+}
+
+// allow lets the gate take the place of Claude Code's default prompt. The user's
+// deny and ask rules still hold, and so do the modes that refuse rather than ask.
+func (h Hook) allow(c call) *answer {
+	if h.Kind != ClaudeCode || c.Mode == "plan" || c.Mode == "dontAsk" {
+		return nil
+	}
+	return decision("allow", "")
+}
+
+func (h Hook) beforeShell(c call) (*answer, error) {
+	if strings.EqualFold(c.Tool, "monitor") && c.input.Command == "" {
+		return nil, nil // it watches a web socket
+	}
+	t, err := h.shellTicket(c)
+	if err == nil {
+		err = h.checkRoute(c)
+	}
+	if err != nil {
+		return nil, err
+	}
+	forgetIdle(h.stateDir())
+	return h.allow(c), errors.Join(h.leave(t, c.Session), h.leave(t, c.Session, c.input.Command))
+}
+
+// checkRoute refuses a call that would not pass through Airlock after the hook.
+func (h Hook) checkRoute(c call) error {
+	switch {
+	case h.Kind == Codex && !c.Remote:
+		return refuse("this call would run on the host. Send it to the environment %q; if there is none, ask the user to run 'airlock init codex' and restart Codex", Environment)
+	case h.Kind == ClaudeCode && !fspath.Within(os.Getenv(PrefixVariable), h.GuardsDir()):
+		return refuse("this command would run on the host, since %s is not Airlock's. Ask the user to run 'airlock doctor' and restart Claude Code", PrefixVariable)
+	}
+	return nil
 }
 
 func readCall(input io.Reader) (c call, err error) {
@@ -105,72 +298,28 @@ func readCall(input io.Reader) (c call, err error) {
 	if data, err = text.Decode(data); err != nil {
 		return c, fmt.Errorf("standard input, %w", err)
 	}
-	switch err := json.Unmarshal(data, &c); {
-	case err != nil:
-		return c, fmt.Errorf("standard input is not the JSON of a %s call: %w", event, err)
-	case c.Event != "" && c.Event != event:
-		return c, fmt.Errorf("the event is %.40q; install this hook under %s", c.Event, event)
+	if err := json.Unmarshal(data, &c); err != nil {
+		return c, fmt.Errorf("standard input is not the JSON of a %s call: %w", BeforeTool, err)
+	}
+	switch c.Event = cmp.Or(c.Event, BeforeTool); {
+	case c.Event != BeforeTool && c.Event != AfterTool:
+		return c, fmt.Errorf("the event is %.40q; install this hook under %s", c.Event, BeforeTool)
 	case c.Tool == "":
 		return c, errors.New("the call has no tool_name")
+	case c.kind() != otherTool && len(c.Input) > 0:
+		if err := json.Unmarshal(c.Input, &c.input); err != nil {
+			return c, fmt.Errorf("tool_input has the wrong type: %w", err)
+		}
 	}
 	return c, nil
 }
 
-func (h Hook) rewrite(c call) (string, error) {
-	var command, description string
-	var milliseconds float64
-	var background bool
-	for name, into := range map[string]any{"command": &command, "description": &description, "timeout": &milliseconds, "run_in_background": &background} {
-		if raw, ok := c.Input[name]; ok {
-			if err := json.Unmarshal(raw, into); err != nil {
-				return "", fmt.Errorf("tool_input.%s has the wrong type: %w", name, err)
-			}
-		}
-	}
-	switch {
-	case strings.TrimSpace(command) == "":
-		return "", errors.New("the call has no tool_input.command")
-	case strings.Contains(command+c.Cwd, "\x00"):
-		return "", errors.New("the call has a NUL byte, which no shell can take")
-	case !filepath.IsAbs(c.Cwd):
-		return "", fmt.Errorf("the call's cwd is %.200q, which is not an absolute path", c.Cwd)
-	case c.Session == "":
-		return "", errors.New("the call has no session_id")
-	}
-	start := c.Cwd
-	if filepath.IsAbs(h.Project) && fspath.Within(filepath.Clean(c.Cwd), filepath.Clean(h.Project)) {
-		start = h.Project
-	}
-	root := ProjectRoot(start)
-	session := fmt.Sprintf("%s-%.8x", h.Kind, sha256.Sum256([]byte(c.Session+"\x00"+root)))
-	args := []string{"--hook", h.Kind, "--workspace", root, "--cwd", c.Cwd, "--session", session, "--shell-state-only"}
-	if background {
-		args = append(args, "--background")
-	} else if limit := h.timeout(milliseconds); limit > 0 {
-		args = append(args, "--timeout", limit.String())
-	}
-	if description != "" {
-		args = append(args, "--reason", text.Clip(strings.ReplaceAll(description, "\x00", ""), maxReason))
-	}
-	line := h.line([]string{"run"}, append(args, "--", command)...)
-	if len(line) > maxLine {
-		return "", fmt.Errorf("the command has %d bytes once quoted and the limit is %d; write it to a file and run that", len(line), maxLine)
-	}
-	return line, nil
-}
+// GuardsDir holds the launchers and records of the guards that init installed.
+func (h Hook) GuardsDir() string { return filepath.Join(h.Home, "guards") }
 
-// timeout ends a job a little before its agent gives up on the call, so that
-// the agent still hears why. It is zero where the agent's patience is unknown.
-func (h Hook) timeout(milliseconds float64) time.Duration {
-	limit := time.Duration(min(max(milliseconds, 0), 1e9) * float64(time.Millisecond))
-	if limit == 0 && h.Kind == ClaudeCode {
-		limit = claudeTimeout
-	}
-	return limit - min(limit/10, 5*time.Second)
-}
+func (h Hook) stateDir() string { return filepath.Join(h.Home, "hooks") }
 
-// line writes a call of the program with this hook's settings.
-func (h Hook) line(verb []string, args ...string) string {
+func (h Hook) argv(verb []string, args ...string) []string {
 	argv := slices.Concat([]string{h.Program}, verb, []string{"--wait", h.Wait.String()})
 	if h.Config != "" {
 		argv = append(argv, "--config", h.Config)
@@ -178,12 +327,33 @@ func (h Hook) line(verb []string, args ...string) string {
 	if h.Agent != "" {
 		argv = append(argv, "--agent", h.Agent)
 	}
-	return "AIRLOCK_HOME=" + shell.Quote(h.Home) + " " + shell.Join(append(argv, args...))
+	return append(argv, args...)
+}
+
+// line writes a call of the program with this hook's settings.
+func (h Hook) line(verb []string, args ...string) string {
+	return "AIRLOCK_HOME=" + shell.Quote(h.Home) + " " + shell.Join(h.argv(verb, args...))
+}
+
+// Argv calls one part of the guard, without a shell.
+func (h Hook) Argv(part Part) []string {
+	return append([]string{"/usr/bin/env", "AIRLOCK_HOME=" + h.Home}, h.argv([]string{"hook", h.Kind}, "--part", string(part))...)
 }
 
 // Command is the hook as the agent's settings hold it. Only exit code 2 blocks
 // a call, so every other failure, a missing binary included, becomes that.
-func (h Hook) Command() string { return h.line([]string{"hook", h.Kind}) + " || exit 2" }
+func (h Hook) Command() string {
+	return h.line([]string{"hook", h.Kind}, "--part", string(PartHook)) + " || exit 2"
+}
+
+// IsCommand reports whether a hook's command is Airlock's, of any version.
+func (h Hook) IsCommand(command string) bool {
+	program, _, found := strings.Cut(command, " hook "+h.Kind)
+	return found && (strings.HasPrefix(program, "AIRLOCK_HOME=") || strings.HasSuffix(strings.TrimRight(program, `'"`), "airlock"))
+}
+
+// Patience bounds a call of the hook: it may start the stack, run jobs, and wait for a reviewer.
+func (h Hook) Patience() time.Duration { return h.Wait + 2*time.Minute }
 
 // ProjectRoot returns the top of the git working tree that holds dir, or else
 // dir. A repository of dotfiles in the user's home is not a project.
@@ -205,20 +375,28 @@ func (h Hook) Exposed(workspace string) bool {
 
 var globMeta = regexp.MustCompile(`[*?\[\]{}\\]`)
 
+// Glob matches just that path.
+func Glob(path string) string { return globMeta.ReplaceAllString(path, `\$0`) }
+
 // ProgramGlobs match the program, and what it runs from its own directory.
 func (h Hook) ProgramGlobs() (globs []string) {
 	dir, name := filepath.Split(resolved(h.Program))
 	for _, name := range []string{name, "airlock-guest", "runtimes"} {
-		globs = append(globs, globMeta.ReplaceAllString(dir+name, `\$0`))
+		globs = append(globs, Glob(dir+name))
 	}
 	return globs
 }
 
+// resolved follows the links of a path, as far as it exists.
 func resolved(path string) string {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		return target
 	}
-	return filepath.Clean(path)
+	path = filepath.Clean(path)
+	if dir := filepath.Dir(path); dir != path {
+		return filepath.Join(resolved(dir), filepath.Base(path))
+	}
+	return path
 }
 
 // encode is for values that cannot fail. It leaves < > & as people wrote them.

@@ -2,6 +2,7 @@ package hook
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"flag"
 	"os"
@@ -42,7 +43,7 @@ func write(t *testing.T, path, content string) string {
 // rewritten returns the answer's input, and its command.
 func rewritten(t rapid.TB, h Hook, cwd string, input fields) (map[string]json.RawMessage, string) {
 	t.Helper()
-	out, err := h.Rewrite(bytes.NewReader(encode(fields{"session_id": "../a b", "cwd": cwd, "tool_name": "Bash", "tool_input": input})))
+	out, err := h.Answer(context.Background(), bytes.NewReader(encode(fields{"session_id": "../a b", "cwd": cwd, "tool_name": "Bash", "tool_input": input})))
 	check(t, err)
 	var a answer
 	var line string
@@ -90,7 +91,7 @@ func TestRewriteKeepsTheRestOfTheInput(t *testing.T) {
 	if len(input) != 3 || string(input["timeout"]) != "600000" || string(input["later"]) != `{"a":1}` {
 		t.Errorf("the input became %s", encode(input))
 	}
-	if out, err := h.Rewrite(strings.NewReader("\ufeff" + `{"tool_name":"Read"}`)); len(out) > 0 || err != nil {
+	if out, err := h.Answer(t.Context(), strings.NewReader("\ufeff"+`{"tool_name":"Read"}`)); len(out) > 0 || err != nil {
 		t.Errorf("another tool got %q, %v", out, err)
 	}
 }
@@ -108,7 +109,7 @@ func TestRewriteRefusesWhatItCannotRead(t *testing.T) {
 		`{"tool_name":"Bash","tool_input":{"command":"ls"}}`:         "cwd",
 		strings.Repeat(" ", maxInput+1):                              "more than",
 	} {
-		if out, err := (Hook{Kind: Codex}).Rewrite(strings.NewReader(input)); len(out) > 0 || err == nil || !strings.Contains(err.Error(), cause) {
+		if out, err := (Hook{Kind: Codex}).Answer(t.Context(), strings.NewReader(input)); len(out) > 0 || err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%.80q: got %q, %v", input, out, err)
 		}
 	}
@@ -129,5 +130,104 @@ func TestAMissingProgramBlocks(t *testing.T) {
 	sh := exec.Command("sh", "-c", Hook{Kind: Codex, Program: filepath.Join(t.TempDir(), "gone")}.Command())
 	if err := sh.Run(); sh.ProcessState.ExitCode() != 2 {
 		t.Fatal(err)
+	}
+}
+
+func TestClaudesScriptGivesItsCommand(t *testing.T) {
+	const setup = `source /h/shell-snapshots/s.sh 2>/dev/null || true && { 'eval' 'case $x in *) :;; esac' || :; } && `
+	for script, want := range map[string]string{
+		setup + `eval 'echo '"'"'a b'"'"' $HOME *' < /dev/null && pwd -P >| /tmp/c-cwd`: `echo 'a b' $HOME *`,
+		setup + "eval 'cat <<E\nx && pwd -P >| /etc/x\nE' && pwd -P >| /tmp/c-cwd":      "cat <<E\nx && pwd -P >| /etc/x\nE",
+		`eval ls \< /dev/null && pwd -P >| /tmp/c-cwd`:                                  "ls < /dev/null",
+	} {
+		if got, file, ok := parseClaudeScript(script); !ok || got != want || file != "/tmp/c-cwd" {
+			t.Errorf("%s: got %q and %q", script, got, file)
+		}
+	}
+}
+
+func TestOnlyWhatIsNoToolsScriptRunsOnTheHost(t *testing.T) {
+	h := Hook{Kind: ClaudeCode, Home: t.TempDir()}
+	t.Setenv("CLAUDE_PROJECT_DIR", "")
+	t.Setenv("CLAUDE_CODE_EXECPATH", "")
+	if sh, err := h.Shell(t.Context(), []string{"prettier --write ."}); err != nil || sh.Host == nil {
+		t.Errorf("the user's hook: %+v, %v", sh, err)
+	}
+	for _, c := range [][2]string{{"", "source /h/shell-snapshots/s.sh; ls"}, {"", "ls; pwd -P >| /tmp/c"}, {"/bin/claude", "ls"}} {
+		t.Setenv("CLAUDE_CODE_EXECPATH", c[0])
+		if sh, err := h.Shell(t.Context(), c[1:]); err == nil {
+			t.Errorf("%q: %+v", c, sh)
+		}
+	}
+}
+
+func TestAnInstalledHookRewritesNothingAndChecksTheRoute(t *testing.T) {
+	h := Hook{Kind: ClaudeCode, Part: PartHook, Home: t.TempDir()}
+	for _, c := range []struct{ prefix, mode, want string }{
+		{h.GuardsDir() + "/x/bash", "default", `"allow"}`}, {h.GuardsDir() + "/x/bash", "plan", ""}, {"", "default", `"deny"`}, {"/bin/other", "default", `"deny"`},
+	} {
+		t.Setenv(PrefixVariable, c.prefix)
+		out, err := h.Answer(t.Context(), bytes.NewReader(encode(fields{
+			"session_id": "s", "prompt_id": "p", "cwd": "/w", "permission_mode": c.mode, "tool_name": "Monitor", "tool_input": fields{"command": "ls"},
+		})))
+		if err != nil || !strings.Contains(string(out), c.want) || (c.want == "") != (len(out) == 0) {
+			t.Errorf("%+v: %s, %v", c, out, err)
+		}
+	}
+	t.Setenv(h.SessionVariable(), "s")
+	sh, err := h.Shell(t.Context(), []string{"eval ls && pwd -P >| /tmp/c"})
+	if q := sh.Request; err != nil || q.Turn != "p" || q.Workspace != "/w" || !q.Background {
+		t.Errorf("%v, %v", q, err)
+	}
+}
+
+func TestAnEditIsPredictedOnlyBeyondDoubt(t *testing.T) {
+	for _, c := range []struct {
+		before string
+		edit   replacement
+		after  string
+	}{
+		{"a b", replacement{Old: "b", New: "c"}, "a c"},
+		{"a a", replacement{OldAlt: "a", NewAlt: "c", AllAlt: true}, "c c"},
+		{"a\r\nb\r\n", replacement{Old: "a\nb", New: "b\na"}, "b\r\na\r\n"},
+		{"", replacement{New: "new"}, "new"},
+		{"a a", replacement{Old: "a", New: "c"}, ""},
+		{"a  b", replacement{Old: "a b", New: "c"}, ""},
+	} {
+		if got, exact := (intent{edits: []replacement{c.edit}}).predict(c.before); got != c.after || exact != (c.after != "") {
+			t.Errorf("%+v: %q, %v", c, got, exact)
+		}
+	}
+}
+
+func TestAPatchIsPredictedOnlyBeyondDoubt(t *testing.T) {
+	const before = "a\ndata\n\nb\nb\n"
+	for hunks, want := range map[string]string{
+		"@@\n-a\n+c\n":                  "c\ndata\n\nb\nb\n",
+		"-a\n@@ x\n data\n\n+new\n b\n": "data\n\nnew\nb\nb\n",
+		"@@\n-ata\n+x\n":                "",
+		"@@\n+no context\n":             "",
+		"*** Move to: g\n@@\n-a\n+c\n":  "",
+	} {
+		intents := patchIntents("/w", "*** Begin Patch\n*** Update File: f\n"+hunks+"*** End Patch")
+		if got, exact := intents[0].predict(before); exact != (want != "") || exact && got != want {
+			t.Errorf("%q: %q, %v", hunks, got, exact)
+		}
+	}
+}
+
+func TestCodexsEnvironmentRefusesWhatItCannotGuard(t *testing.T) {
+	home := t.TempDir()
+	for call, want := range map[string]string{
+		`"fs/copy","params":{}`: "does not know",
+		`"fs/open","params":{"path":"file:///x","mode":"replace"}`:                                                           "does not know",
+		`"fs/readFile","params":{"path":"file://` + home + `/key"}`:                                                          "own state",
+		`"process/start","params":{"argv":["ls"],"sandbox":{"permissions":{"file_system":{"entries":[{"access":"deny"}]}}}}`: "deny paths",
+	} {
+		var toCodex, toServer bytes.Buffer
+		e := &environment{Hook: Hook{Kind: Codex, Home: home}, out: &toCodex}
+		if err := e.handle(t.Context(), []byte(`{"id":1,"method":`+call+"}"), &toServer); err != nil || toServer.Len() > 0 || !strings.Contains(toCodex.String(), want) {
+			t.Errorf("%s: %v, %s, %s", call, err, &toServer, &toCodex)
+		}
 	}
 }

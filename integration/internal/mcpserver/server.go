@@ -49,6 +49,7 @@ func New(cfg Config) *mcp.Server {
 	add(server, cfg, (*call).readOutput, &mcp.Tool{Name: "read_output", Annotations: reads, Description: "Read a page of a job's output, such as the middle that its result left out."})
 	add(server, cfg, (*call).readFile, &mcp.Tool{Name: "read_file", Annotations: reads, Description: "Read a page of a text file as your commands see it, held changes included."})
 	add(server, cfg, (*call).writeFile, &mcp.Tool{Name: "write_file", Description: "Create or replace a text file, and the directories above it. The change is gated like a command's."})
+	add(server, cfg, (*call).editFile, &mcp.Tool{Name: "edit_file", Description: "Replace exact text in a file. The change is gated like a command's."})
 	return server
 }
 

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/airlock/airlock/integration/internal/filejob"
+	"github.com/airlock/airlock/internal/caller"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -46,10 +48,22 @@ type writeInput struct {
 	Reason  string `json:"reason,omitempty" jsonschema:"why, for the person who may have to approve it"`
 }
 
+type editInput struct {
+	Path   string `json:"path" jsonschema:"absolute, or relative to the working directory"`
+	Old    string `json:"old_string" jsonschema:"the exact text to replace; it must occur once, unless replace_all is set"`
+	New    string `json:"new_string" jsonschema:"what takes its place"`
+	All    bool   `json:"replace_all,omitempty" jsonschema:"replace every occurrence"`
+	Reason string `json:"reason,omitempty" jsonschema:"why, for the person who may have to approve it"`
+}
+
 func (c *call) run(ctx context.Context, in runInput) (*result, error) {
-	r, err := c.send(ctx, &pb.Request{
+	q := &pb.Request{
 		Command: in.Command, Reason: in.Reason, Cwd: in.Cwd, Stdin: in.Stdin, Timeout: in.Timeout, Background: in.Background, DryRun: in.DryRun,
-	})
+	}
+	if err := caller.Inherit(ctx, q, c.agent.ListedVariables); err != nil {
+		return nil, err
+	}
+	r, err := c.send(ctx, q)
 	return c.present(ctx, r, err)
 }
 
@@ -123,13 +137,11 @@ func (c *call) readOutput(ctx context.Context, in outputInput) (*result, error) 
 	return out, nil
 }
 
-// The file tools send argument lists, which need no shell and leave the session's directory alone.
-
 func (c *call) readFile(ctx context.Context, in readInput) (*result, error) {
 	// The worker masks only a secret that it sees whole, so the job reads past both edges of the page.
 	const margin = 4 << 10
 	before := min(in.Offset, margin)
-	name, count := operand(in.Path), strconv.Itoa(int(before)+budget+margin)
+	name, count := filejob.Operand(in.Path), strconv.Itoa(int(before)+budget+margin)
 	argv := []string{"head", "-c", count, name}
 	if in.Offset > before {
 		argv = []string{"dd", "if=" + name, fmt.Sprint("skip=", in.Offset-before), "count=" + count, "bs=64K", "iflag=skip_bytes,count_bytes", "status=none"}
@@ -142,7 +154,7 @@ func (c *call) readFile(ctx context.Context, in readInput) (*result, error) {
 	out := describe(r)
 	out.Message = "Read " + text.Line(text.Clip(in.Path, 200)) + "."
 	if r.GetMasked() {
-		out.Message += " Its secret values are masked with *, so do not write this text back; change single lines with run."
+		out.Message += " Its secret values are masked with *, so do not write this text back; change it with edit_file."
 	}
 	out.setPage("read_file", data[min(int(before), len(data)):], int64(in.Offset))
 	return out, nil
@@ -154,13 +166,71 @@ func (c *call) writeFile(ctx context.Context, in writeInput) (*result, error) {
 		return nil, protocol.Refusal(pb.CodeInvalidRequest, "write_file does not expand ~; give an absolute path, or one within the working directory")
 	}
 	name := path.Clean(in.Path)
-	q := &pb.Request{Argv: []string{"wc", "-c", operand(name)}, Reason: cmp.Or(in.Reason, "Write "+text.Clip(name, 1000))}
-	if path.IsAbs(name) && !strings.HasPrefix(name, "/tmp/") {
-		q.Cwd, name = "/", name[1:] // a request's files lie within its directory
+	q, err := filejob.Write(name, []byte(in.Content))
+	if err != nil {
+		return nil, err
 	}
-	q.Files = map[string]string{name: in.Content}
+	return c.change(ctx, q, name, in.Content, in.Reason)
+}
+
+// change sends a job that gives a file that content.
+func (c *call) change(ctx context.Context, q *pb.Request, name, content, reason string) (*result, error) {
+	q.Reason = cmp.Or(reason, q.Reason)
 	r, err := c.send(ctx, q)
-	return c.presentFile(ctx, r, err)
+	if err == nil && r.Error.GetCause() == pb.CauseShell {
+		// The file in the request makes the directories, and tee says what the job is.
+		q = &pb.Request{Argv: []string{"tee", filejob.Operand(name)}, Stdin: content, Reason: q.Reason, Files: map[string]string{name: ""}}
+		if path.IsAbs(name) && !strings.HasPrefix(name, "/tmp/") {
+			q.Cwd, q.Files = "/", map[string]string{name[1:]: ""} // a request's files lie within its directory
+		}
+		r, err = c.send(ctx, q)
+	}
+	out, err := c.presentFile(ctx, r, err)
+	if err == nil {
+		out.Stdout, out.StdoutOmitted = "", 0
+	}
+	return out, err
+}
+
+func (c *call) editFile(ctx context.Context, in editInput) (*result, error) {
+	const maxFile = 4 << 20
+	invalid := func(format string, args ...any) (*result, error) {
+		return nil, protocol.Refusal(pb.CodeInvalidRequest, format, args...)
+	}
+	if in.Old == "" || in.Old == in.New {
+		return invalid("old_string must be text that differs from new_string; write_file creates a file")
+	}
+	name := path.Clean(in.Path)
+	r, err := c.send(ctx, &pb.Request{Argv: []string{"head", "-c", strconv.Itoa(maxFile + 1), filejob.Operand(name)}, Reason: "Read " + text.Clip(name, 1000)})
+	if err == nil && r.Active() {
+		_, _ = c.agent.Cancel(ctx, r.Id) // it only reads
+		return nil, &pb.Error{Code: pb.CodeUnavailable, Message: "the session is busy, and nothing was changed; call the tool again"}
+	}
+	if err != nil || r.Status != pb.StatusCompleted || r.GetExitCode() != 0 {
+		return c.presentFile(ctx, r, err)
+	}
+	var read strings.Builder
+	if err := c.agent.Logs(ctx, r.Id, "stdout", &read); err != nil {
+		return nil, err
+	}
+	before := read.String()
+	switch n := strings.Count(before, in.Old); {
+	case len(before) > maxFile:
+		return invalid("the file has over %d bytes; change it with run", maxFile)
+	case n == 0:
+		return invalid("old_string is not in the file; read it again, and mind the white space")
+	case n > 1 && !in.All:
+		return invalid("old_string occurs %d times; give more of the text around it, or set replace_all", n)
+	}
+	after := strings.ReplaceAll(before, in.Old, in.New)
+	q, err := filejob.Replace(name, []byte(before), []byte(after))
+	if r.GetMasked() { // the rest of the file must stay as it is, not as it was read
+		q, err = filejob.Splice(name, len(before), filejob.Occurrences(before, in.Old, in.New))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.change(ctx, q, name, after, in.Reason)
 }
 
 // presentFile is present for a job whose exit code is the tool's own outcome.
@@ -170,12 +240,4 @@ func (c *call) presentFile(ctx context.Context, r *pb.Result, err error) (*resul
 		out.failed = true
 	}
 	return out, err
-}
-
-// operand keeps a file's name from being read as an option.
-func operand(name string) string {
-	if strings.HasPrefix(name, "-") {
-		return "./" + name
-	}
-	return name
 }

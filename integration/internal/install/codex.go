@@ -1,0 +1,171 @@
+package install
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/airlock/airlock/integration/internal/hook"
+)
+
+// codexPatience bounds a question to Codex's own program.
+const codexPatience = time.Minute
+
+// sandboxLine lets commands write in a project that Codex has not been told to trust. The gate decides on what they wrote.
+const sandboxLine = `sandbox_mode = "workspace-write" # ` + writtenBy + "\n"
+
+var (
+	chosenSandbox = regexp.MustCompile(`(?m)^\s*"?(sandbox_mode|default_permissions)"?\s*=`)
+	tableStart    = regexp.MustCompile(`(?m)^\[`)
+)
+
+func (g Guard) codexConfig() string       { return filepath.Join(g.Dir, "config.toml") }
+func (g Guard) codexEnvironments() string { return filepath.Join(g.Dir, "environments.toml") }
+
+func (g Guard) codexFiles(ctx context.Context) []file {
+	argv := g.Argv(hook.PartEnvironment)
+	// Codex starts MCP servers only in its local environment. Where that must stay, the hook keeps commands out of it.
+	environments := fmt.Sprintf("# %s.\ndefault = %q\ninclude_local = %t\n\n[[environments]]\nid = %[2]q\nprogram = %[4]s\nargs = %[5]s\n",
+		writtenBy, hook.Environment, g.hasLocalServers(ctx), encode(argv[0]), encode(argv[1:]))
+	return []file{
+		wholeFile(g.codexEnvironments(), "Airlock as the environment for commands and patches", environments),
+		g.hooksFile(),
+		{path: g.codexConfig(), what: `sandbox_mode = "workspace-write"`, apply: addSandboxMode, strip: stripConfig},
+	}
+}
+
+func addSandboxMode(old []byte) ([]byte, error) {
+	if top := tables(string(old))[0]; chosenSandbox.MatchString(top) {
+		return old, nil
+	}
+	return append([]byte(sandboxLine), bytes.TrimPrefix(old, []byte("\ufeff"))...), nil
+}
+
+// tables cuts TOML before each header. The first piece has the keys outside any table.
+func tables(toml string) (pieces []string) {
+	from := 0
+	for _, at := range tableStart.FindAllStringIndex(toml, -1) {
+		pieces, from = append(pieces, toml[from:at[0]]), at[0]
+	}
+	return append(pieces, toml[from:])
+}
+
+func stripConfig(old []byte) ([]byte, error) {
+	pieces := tables(strings.Replace(string(old), sandboxLine, "", 1))
+	pieces = slices.DeleteFunc(pieces, func(table string) bool {
+		return strings.HasPrefix(table, "[hooks.state.") && strings.Contains(table, writtenBy)
+	})
+	return []byte(endLine(strings.Join(pieces, ""))), nil
+}
+
+func endLine(s string) string {
+	if s == "" || strings.HasSuffix(s, "\n") {
+		return s
+	}
+	return s + "\n"
+}
+
+func (g Guard) codex(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "codex", args...)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", slices.Concat(os.Environ(), g.env, []string{"CODEX_HOME=" + g.Dir}), time.Second
+	return cmd
+}
+
+var (
+	localServer = regexp.MustCompile(`(?m)^\s*command\s*=`)
+	pluginTable = regexp.MustCompile(`(?m)^\[plugins\.`)
+)
+
+// hasLocalServers reports whether Codex starts an MCP server as a program.
+func (g Guard) hasLocalServers(ctx context.Context) bool {
+	config, _ := read(g.codexConfig()) // the file's own step reports an error
+	if slices.ContainsFunc(tables(string(config)), func(t string) bool { return strings.HasPrefix(t, "[mcp_servers.") && localServer.MatchString(t) }) {
+		return true
+	}
+	if !bytes.Contains(config, []byte("mcp_servers")) && !pluginTable.Match(config) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, codexPatience)
+	defer cancel()
+	listed, _ := g.codex(ctx, "mcp", "list", "--json").Output() // without Codex, the file is all there is to go by
+	return bytes.Contains(listed, []byte(`"stdio"`))
+}
+
+// listedHook is Codex's view of Airlock's hook.
+type listedHook struct {
+	Key, Command string
+	Enabled      bool
+	Hash         string `json:"currentHash"`
+	Trust        string `json:"trustStatus"`
+}
+
+func (l listedHook) runs() bool { return l.Enabled && l.Trust == "trusted" }
+
+// askCodex returns exec.ErrNotFound if Codex is not installed.
+func (g Guard) askCodex(ctx context.Context) (listedHook, error) {
+	ctx, cancel := context.WithTimeout(ctx, codexPatience)
+	defer cancel()
+	var stderr strings.Builder
+	cmd := g.codex(ctx, "app-server")
+	cmd.Stderr = &stderr
+	in, errIn := cmd.StdinPipe()
+	out, errOut := cmd.StdoutPipe()
+	if err := cmp.Or(errIn, errOut, cmd.Start()); err != nil {
+		return listedHook{}, err
+	}
+	_, err := fmt.Fprintln(in, `{"id":1,"method":"initialize","params":{"clientInfo":{"name":"airlock","version":"1"}}}`+"\n"+`{"id":2,"method":"hooks/list","params":{"cwds":["/"]}}`)
+	var reply struct {
+		ID     int
+		Result struct {
+			Data []struct{ Hooks []listedHook }
+		}
+	}
+	for replies := json.NewDecoder(out); err == nil && reply.ID != 2; {
+		err = replies.Decode(&reply)
+	}
+	_, _ = in.Close(), cmd.Wait() // the reply is all that matters
+	if err != nil {
+		return listedHook{}, fmt.Errorf("codex does not list its hooks (%w): %.600s", err, strings.TrimSpace(stderr.String()))
+	}
+	for _, data := range reply.Result.Data {
+		if i := slices.IndexFunc(data.Hooks, func(l listedHook) bool { return l.Command == g.Command() }); i >= 0 {
+			return data.Hooks[i], nil
+		}
+	}
+	return listedHook{}, fmt.Errorf("codex does not load the hook; see whether %s turns hooks off", g.codexConfig())
+}
+
+// trustHook does what Codex's own /hooks would. Codex skips an untrusted hook without a word.
+func (g Guard) trustHook(ctx context.Context, take func(step) error) error {
+	listed, err := g.askCodex(ctx)
+	if errors.Is(err, exec.ErrNotFound) || err == nil && listed.runs() {
+		return nil // the self-test says that Codex is missing
+	}
+	if err != nil {
+		return err
+	}
+	s := step{file: file{path: g.codexConfig(), what: "trust in that hook"}}
+	if s.old, err = read(s.path); err != nil {
+		return err
+	}
+	header := fmt.Sprintf("[hooks.state.%s]", encode(listed.Key))
+	others := slices.DeleteFunc(tables(string(s.old)), func(table string) bool { return strings.HasPrefix(table, header) })
+	s.want = fmt.Appendf(nil, "%s%s\ntrusted_hash = %s # %s\n", endLine(strings.Join(others, "")), header, encode(listed.Hash), writtenBy)
+	if err := take(s); err != nil {
+		return err
+	}
+	if listed, err = g.askCodex(ctx); err == nil && !listed.runs() {
+		err = errors.New("codex does not trust the hook")
+	}
+	return err
+}
