@@ -15,6 +15,8 @@ import (
 
 // serveWorkers answers all that a worker can ask.
 func (m *monitor) serveWorkers() error {
+	var absent map[string]time.Time
+	m.group.Every(time.Second, func(ctx context.Context) { absent = m.sweepUnwanted(ctx, absent) })
 	for subject, handler := range map[string]bus.Handler{
 		work.OnClaim:     bus.Answer(work.Inbox, m.claim),
 		work.OnProgress:  bus.Answer(work.Inbox, m.recordProgress),
@@ -22,6 +24,8 @@ func (m *monitor) serveWorkers() error {
 		work.OnReport:    bus.Answer(work.Inbox, m.check),
 		work.OnHandBack:  bus.Answer(work.Inbox, m.takeBack),
 		work.OnPromotion: bus.Answer(work.Inbox, m.finishPromotion),
+		work.OnBranch:    bus.Answer(work.Inbox, m.branch),
+		work.OnDetach:    bus.Answer(work.Inbox, m.detach),
 		work.OnQuery:     bus.Answer(work.Inbox, m.query),
 	} {
 		if err := bus.Serve(m.group, m.Conn, subject, monitors, m.Log, handler); err != nil {
@@ -52,9 +56,12 @@ func (m *monitor) claim(ctx context.Context, c *work.Claim) (*work.Assignment, e
 	if err != nil {
 		return nil, err
 	}
-	if refusal != nil {
+	switch {
+	case refusal != nil:
 		j, err = m.apply(ctx, j.ID(), job.Monitor, job.Refuse{Run: c.Run, Cause: refusal})
-	} else {
+	case job.PhaseOf(j) == job.Queued && m.staysAway(ctx, j):
+		j, err = m.apply(ctx, j.ID(), job.Monitor, job.Abandon{Why: callerGone})
+	default:
 		j, err = m.apply(ctx, j.ID(), job.Worker, job.Claim{Run: c.Run, Worker: c.Worker, Pool: c.Pool})
 	}
 	if err != nil && !job.Moot(err) {

@@ -123,7 +123,7 @@ func (p *producer) rateLimit(ctx context.Context, agent string, rules *registry.
 
 func newJob(in *arrival, q *pb.Request, rules *registry.Policy) *record.Job {
 	return &record.Job{
-		Request: q, Policy: rules.Canonical, PolicyVersion: rules.Version,
+		Request: q, Policy: rules.Canonical, PolicyVersion: rules.Version, Traceparent: protocol.Traceparent(in.header),
 		Result: &pb.Result{
 			Id: in.id, Agent: in.agent,
 			Command: text.Clip(shell.CommandLine(q), shownCommand), Reason: q.Reason, Workspace: q.Workspace,
@@ -172,9 +172,9 @@ func (p *producer) place(j *record.Job) *pb.Error {
 		return protocol.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which no worker has (%s); the operator can run 'airlock doctor'", workers[0].LaneProblem)
 	}
 	if session := j.Request.Session; session != "" {
-		// A background job's ports can be reached only on its own worker.
+		// A session's jobs can keep in step only on one worker.
 		for _, server := range p.Jobs.Select(func(other *record.Job) bool {
-			return job.PhaseOf(other) == job.Running && other.Request.GetBackground() && other.Agent() == r.Agent && other.Request.Session == session
+			return job.PhaseOf(other) == job.Running && other.Agent() == r.Agent && other.Request.GetSession() == session
 		}) {
 			j.Worker = server.Worker
 		}
@@ -184,7 +184,7 @@ func (p *producer) place(j *record.Job) *pb.Error {
 
 func claimOf(j *record.Job) (registry.Claim, error) {
 	asked := proto.CloneOf(j.Request)
-	asked.Wait, asked.Reason, asked.Priority, asked.Turn = "", "", "", ""
+	asked.Wait, asked.Reason, asked.Priority, asked.Turn, asked.Caller = "", "", "", "", ""
 	asked.CallerEnv, asked.Umask, asked.MergeOutput = nil, "", false // a retry may come from another shell
 	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(asked)
 	return registry.Claim{Job: j.ID(), Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err

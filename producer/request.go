@@ -158,9 +158,16 @@ func checkOptions(q *pb.Request) *pb.Error {
 	if err == nil {
 		_, err = protocol.Wait(q.Wait)
 	}
+	if err == nil {
+		_, err = protocol.Duration("background_after", q.BackgroundAfter, 0)
+	}
 	switch {
 	case err != nil:
 		return protocol.AsRefusal(err)
+	case q.Session == "" && q.BackgroundAfter != "":
+		return invalid("background_after needs a session")
+	case q.Caller != "" && !protocol.ValidName(q.Caller):
+		return invalid("caller is %.80q; use %s", q.Caller, protocol.NameRule)
 	case timeout == 0:
 		return invalid("timeout must be above zero; leave it out to get the policy's")
 	case q.Workspace != "" && !filepath.IsAbs(q.Workspace) && q.Workspace != "~" && !strings.HasPrefix(q.Workspace, "~/"):

@@ -3,33 +3,219 @@
 package worker
 
 import (
-	"github.com/airlock/airlock/internal/record"
+	"context"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/sandbox"
+	"github.com/airlock/airlock/worker/internal/session"
 )
 
-// server is a background job, whose ports its session's later jobs can reach.
-type server struct {
-	session string
-	peer    sandbox.Peer
+// maxBackground bounds an agent's background jobs on one worker, since they count toward no other limit on jobs.
+const maxBackground = 16
+
+// stint is the part of a sandbox's work that counts for one job. Most sandboxes have one for each command.
+// Processes that outlive a session's command get a second, and each checkpoint has its own.
+type stint struct {
+	run   *run
+	plan  plan
+	spend allowance
+	began time.Time
+	execution
+	// sinks has the callbacks that take the job's output and changes.
+	sinks sandbox.Job
+	// cpu is the sandbox's processor time so far, and busy when that last rose by much, in Unix nanoseconds.
+	cpu  time.Duration
+	busy atomic.Int64
 }
 
-// serveSession lets the session go on, now that its background job runs.
-func (w *worker) serveSession(r *run, session string, peer sandbox.Peer) {
-	w.mu.Lock()
-	r.server = &server{session, peer}
-	w.mu.Unlock()
-	if err := w.Queue.Detach(r.ctx, r.agent, r.name); err != nil {
-		w.Log.Warn("a session must wait for its background job", "job", record.JobOf(r.name), "error", err)
+func (s *stint) busyWithin(d time.Duration) bool {
+	return time.Since(time.Unix(0, max(s.busy.Load(), s.began.UnixNano()))) < d
+}
+
+// tick is the sandbox's Tick.
+func (s *stint) tick(used sandbox.Usage) (limit string) {
+	const idling = 15 * time.Millisecond // what watching a job costs between two ticks, and more
+	if used.CPU-s.cpu > idling {
+		s.busy.Store(time.Now().UnixNano())
+	}
+	s.cpu = used.CPU
+	// A job that found no room in the background is held to the policy's time limit after all.
+	if untimed(s.plan.job.Request) && !s.run.isDetached() && time.Since(s.began) > s.plan.rules.Limits.Timeout {
+		return sandbox.LimitTimeout
+	}
+	return s.meter.tick(used)
+}
+
+// untimed reports whether a job ends with its session, instead of at the policy's time limit.
+func untimed(q *pb.Request) bool {
+	return q.Session != "" && (q.Background || q.BackgroundAfter != "")
+}
+
+func (r *run) isDetached() bool {
+	select {
+	case <-r.detached:
+		return true
+	default:
+		return false
 	}
 }
 
-func (w *worker) peers(r *run, session string) (peers []sandbox.Peer) {
+// endless reports whether there is no point in waiting for a run to end. It needs worker.mu.
+func (r *run) endless() bool { return r.live != nil && r.live.background.Load() }
+
+// reserveBackground counts a run among its agent's background jobs, if there is room.
+func (w *worker) reserveBackground(r *run) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	others := 0
 	for _, other := range w.runs {
-		if other.agent == r.agent && other.server != nil && other.server.session == session {
-			peers = append(peers, other.server.peer)
+		if other != r && other.agent == r.agent && other.background {
+			others++
 		}
 	}
-	return peers
+	r.background = others < maxBackground && !w.draining
+	return r.background
+}
+
+func tooManyBackground(agent string) *pb.Error {
+	return protocol.Refusal(pb.CodeBacklogFull, "%s has %d background jobs, which is the limit; 'airlock jobs' lists them, and 'airlock cancel' ends one", agent, maxBackground)
+}
+
+// detach gives up a job's turn and its slot, so that others start while it runs.
+func (w *worker) detach(s *stint) {
+	if err := w.keepDelta(s); err != nil {
+		w.Log.Warn("a session must wait for its job", "job", s.plan.job.ID(), "error", err)
+		return
+	}
+	close(s.run.detached)
+	if err := w.Queue.Leave(s.run.ctx, s.run.agent, s.run.name); err != nil {
+		w.Log.Warn("a session must wait for its background job", "job", s.plan.job.ID(), "error", err)
+	}
+}
+
+// keepDelta makes the session's shared delta the job's own, since that has it mounted and the next job would change it.
+func (w *worker) keepDelta(s *stint) error {
+	r := s.run
+	if r.sharedDelta == "" {
+		return nil
+	}
+	_, err := s.plan.session.Update(s.run.ctx, func(st *session.State) error { st.GiveUpDelta(); return nil })
+	if err == nil {
+		r.deltas, r.sharedDelta = append(r.deltas, r.sharedDelta), ""
+	}
+	return err
+}
+
+// unlocked returns a view of the cache that another job keeps open.
+func unlocked(v *session.CacheView) *session.CacheView {
+	return &session.CacheView{Dir: v.Dir, Delta: v.Delta}
+}
+
+// relay is one sandbox, with the stint that it works for at present.
+type relay struct {
+	w     *worker
+	stint atomic.Pointer[stint]
+	// ctx ends the sandbox's processes. It ends with the present stint's command, until unbind is called.
+	ctx    context.Context
+	kill   context.CancelFunc
+	unbind func() bool
+	box    sandbox.Running
+	// since is when the sandbox's view of the files was made.
+	since time.Time
+	asks  func() []*pb.NetworkRequest
+}
+
+func (w *worker) newRelay(s *stint) *relay {
+	y := &relay{w: w, since: s.written.started}
+	y.ctx, y.kill = context.WithCancel(context.WithoutCancel(s.run.ctx))
+	y.serve(s)
+	return y
+}
+
+func (y *relay) serve(s *stint) {
+	y.stint.Store(s)
+	if y.unbind = context.AfterFunc(s.run.command, y.kill); s.run.command.Err() != nil {
+		y.kill() // at once, so that a canceled job does not start
+	}
+}
+
+func (y *relay) started(box sandbox.Running) {
+	s := y.stint.Load()
+	var l *live
+	if y.box = box; s.plan.session != nil {
+		l = y.w.goLive(s, box, y.since) // before the session's next job can start
+	}
+	if s.plan.job.Request.Background {
+		y.w.detach(s)
+	}
+	if l != nil {
+		go l.keepInStep()
+	}
+}
+
+// linger makes a background job of the processes that a command has left, and takes the
+// command through the gate meanwhile. It reports false if they must end with the command.
+func (y *relay) linger(outcome sandbox.Outcome) bool {
+	w, command := y.w, y.stint.Load()
+	command.run.live.end()
+	// A command that waits for the network will run again, and start them again.
+	if len(y.asks()) > 0 || command.written.overflow || w.keepDelta(command) != nil {
+		return false
+	}
+	next := w.branch(command.run, command.plan)
+	if !w.reserveBackground(next.run) {
+		command.notes = append(command.notes, tooManyBackground(next.run.agent).Message)
+		w.retire(next.run)
+		return false
+	}
+	if err := w.admit(command.run, next, false); err != nil || !y.unbind() {
+		w.retire(next.run)
+		return false
+	}
+	// What the sandbox has mounted must stay until it ends.
+	next.run.deltas, command.run.deltas, command.plan.cache = command.run.deltas, nil, unlocked(command.plan.cache)
+	next.spend, next.plan.stacked, next.cpu = command.spend, command.run.live.follower.stacked, outcome.Usage.CPU
+	w.begin(next)
+	next.meter.cpu = outcome.Usage.CPU
+	close(next.run.detached)
+	y.serve(next)
+	l := w.goLive(next, y.box, y.since)
+	l.mu.Lock() // no step, and no checkpoint, until the command's own changes have met the gate
+	defer l.mu.Unlock()
+	go l.keepInStep()
+
+	command.notes = append(command.notes, "it left "+text.Count(int64(outcome.Stragglers), "process")+" running, as the session's background job "+next.plan.job.ID())
+	outcome.Stragglers = 0
+	ended := w.finish(command, w.account(command, outcome, nil, nil))
+	paths, _ := w.store.Paths(command.run.name) // none, if it changed nothing
+	l.follower.sent(command.run.name, paths)
+	if ended == nil || !keepsCache(ended) {
+		l.stop("the changes of the command that started it were not applied")
+	}
+	w.retire(command.run)
+	return true
+}
+
+// connect passes the sandbox's callbacks on to the present stint.
+func (y *relay) connect(command *sandbox.Job, p plan) {
+	now := y.stint.Load
+	command.Stdout = writerFunc(func(p []byte) (int, error) { return now().sinks.Stdout.Write(p) })
+	command.Stderr = writerFunc(func(p []byte) (int, error) { return now().sinks.Stderr.Write(p) })
+	command.Collect = func(mount string, upper io.Reader) error { return now().sinks.Collect(mount, upper) }
+	command.Activity = func(a *pb.Activity) { now().recorder.observe(a) }
+	command.Tick = func(used sandbox.Usage) string { return now().tick(used) }
+	command.OnStart = y.started
+	if p.session == nil {
+		return
+	}
+	command.Peers = func() []sandbox.Peer { return y.w.peers(now().run) }
+	command.StandIns = !p.job.Request.Background
+	if !p.job.Request.DryRun {
+		command.Linger = y.linger
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/airlock/airlock/worker/internal/changeset"
 )
@@ -19,6 +20,8 @@ type collector struct {
 	store  *changeset.Store
 	plan   plan
 	limits changeset.Limits
+	// started is when the job's view of the files was current.
+	started time.Time
 
 	draft    *changeset.Draft
 	read     map[string]bool   // the roots that the draft has
@@ -26,11 +29,10 @@ type collector struct {
 	overflow bool              // it wrote more than can be kept
 }
 
-// newCollector must come before the job can read a file.
-func newCollector(store *changeset.Store, p plan) *collector {
-	c := &collector{store: store, plan: p, read: map[string]bool{}, spools: map[string]string{}}
+func newCollector(store *changeset.Store, p plan, started time.Time) *collector {
+	c := &collector{store: store, plan: p, started: started, read: map[string]bool{}, spools: map[string]string{}}
 	c.limits = changeset.Limits{Bytes: p.rules.Limits.Disk, Entries: maxChanges}
-	c.draft = store.Begin(p.job.Run(), changeset.Now(), c.limits)
+	c.draft = store.Begin(p.job.Run(), started, c.limits)
 	for _, root := range p.roots {
 		c.draft.Watch(root)
 	}

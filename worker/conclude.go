@@ -57,12 +57,12 @@ func keepsCache(j *record.Job) bool {
 // leaveSession stores the shell's state, and readies the held delta for the next job.
 func (w *worker) leaveSession(ctx context.Context, p plan, e execution) error {
 	var err error
-	for mount, dir := range map[string]string{"/tmp": p.session.Tmp(), scratchDir: p.session.Scratch()} {
+	for mount, dir := range p.shared() {
 		if spool := e.written.spools[mount]; spool != "" {
 			err = errors.Join(err, changeset.Merge(w.store.SpoolFile(spool), dir, p.rules.Limits.Disk))
 		}
 	}
-	if p.job.Request.Background || e.exitCode == nil {
+	if p.background || e.exitCode == nil {
 		return err
 	}
 	_, updateErr := p.session.Update(ctx, func(st *session.State) error {
@@ -93,9 +93,6 @@ func (w *worker) release(p plan, e execution) {
 	var err error
 	if e.written != nil {
 		err = e.written.discard()
-	}
-	if p.delta != "" && p.job.Request.Background {
-		err = errors.Join(err, changeset.RemoveAll(p.delta))
 	}
 	if err != nil {
 		w.Log.Warn("could not clean up after a job", "job", p.job.ID(), "error", err)

@@ -3,7 +3,9 @@
 package worker
 
 import (
+	"context"
 	"errors"
+	"io"
 	"slices"
 
 	"github.com/airlock/airlock/internal/lane"
@@ -11,6 +13,7 @@ import (
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/egress"
 	"github.com/airlock/airlock/worker/internal/sandbox"
 	"github.com/airlock/airlock/worker/internal/session"
@@ -27,45 +30,71 @@ type execution struct {
 	// asks are the blocked requests that an approval could open.
 	asks []*pb.NetworkRequest
 
+	notes []string
+	// before is what a checkpoint's parent has done since the last one.
+	before []*pb.Activity
+
 	// These are nil if the command was never started.
-	recorder *recorder
-	meter    *meter
-	written  *collector
+	recorder      *recorder
+	meter         *meter
+	written       *collector
+	stopRecording func()
 }
 
-// execute runs the command in its sandbox.
-func (w *worker) execute(r *run, p plan, spend allowance) (execution, error) {
+// execute runs the command in its sandbox. It returns the stint that the sandbox ended with.
+func (w *worker) execute(s *stint) (*stint, error) {
+	p := s.plan
 	command, err := p.command()
 	network := p.rules.Sandbox.Network
 	if err == nil && !network.None() {
 		command.Files[caBundle], err = w.ca.Bundle()
 	}
 	if err != nil {
-		return execution{}, err
+		return s, err
 	}
 	if p.job.Request.DryRun {
 		network = policy.Network{}
 	}
-	e := execution{recorder: w.newRecorder(r, p), meter: newMeter(spend, p.rules.Limits, w.Config.Prices), written: newCollector(w.store, p)}
+	w.begin(s)
+	y := w.newRelay(s)
+	defer y.kill()
+	now := y.stint.Load
 	proxy := egress.New(egress.Config{
-		Network: network, Grants: p.job.Grants, CA: w.ca, Home: w.home, Charge: e.meter.charge,
-		Activity: e.recorder.observeEgress, BeforeWrite: func() error { return w.announceWrite(r) }, Mask: e.recorder.masking.text,
+		Network: network, Grants: p.job.Grants, CA: w.ca, Home: w.home,
+		Charge:      func(bytes int64, price float64) error { return now().meter.charge(bytes, price) },
+		Activity:    func(a *pb.Activity) { now().recorder.observeEgress(a) },
+		BeforeWrite: func() error { return w.announceWrite(now().run) }, Mask: s.recorder.masking.text,
 	})
-	command.Proxy, command.Tick, command.Collect = proxy.Serve, e.meter.tick, e.written.collect
-	command.Stdout, command.Stderr, command.Activity = e.recorder.stdout, e.recorder.stderr, e.recorder.observe
-	if p.session != nil {
-		command.Peers = w.peers(r, p.job.Request.Session)
-	}
-	if p.session != nil && p.job.Request.Background {
-		command.OnStart = func(peer sandbox.Peer) { w.serveSession(r, p.job.Request.Session, peer) }
-	}
-	w.boundStorage(r, p, &command)
-
-	stopRecording := e.recorder.keepRecording()
-	e.Outcome, err = w.runSandbox(r, p, command)
+	command.Proxy, y.asks = proxy.Serve, proxy.Asks
+	y.connect(&command, p)
+	outcome, err := w.runSandbox(y.ctx, s.run, p, command)
 	proxy.Close()
-	stopRecording()
+	last := now()
+	if last.run.live.end(); last != s {
+		outcome.Cold = false
+		return last, w.account(last, outcome, err, nil) // there is no command to run again
+	}
+	return s, w.account(s, outcome, err, proxy.Asks())
+}
 
+// begin readies a stint to take what the sandbox says and does. It must come before the job can read a file.
+func (w *worker) begin(s *stint) {
+	r, p := s.run, s.plan
+	s.recorder, s.meter = w.newRecorder(r, p), newMeter(s.spend, p.rules.Limits, w.Config.Prices)
+	s.written = newCollector(w.store, p, changeset.Now())
+	s.sinks = sandbox.Job{Stdout: s.recorder.stdout, Stderr: s.recorder.stderr, Collect: func(mount string, upper io.Reader) error {
+		r.live.end()
+		return s.written.collect(mount, upper)
+	}}
+	w.boundStorage(r, p, &s.sinks)
+	s.stopRecording = s.recorder.keepRecording()
+}
+
+// account completes a stint's execution from the sandbox's outcome.
+func (w *worker) account(s *stint, outcome sandbox.Outcome, err error, asks []*pb.NetworkRequest) error {
+	r, p, e := s.run, s.plan, &s.execution
+	e.Outcome = outcome
+	e.stopRecording()
 	if refusal := w.lackOfRoom(r, p, e.Limit); refusal != nil {
 		e.Limit, err = "", refusal
 	}
@@ -73,7 +102,7 @@ func (w *worker) execute(r *run, p plan, spend allowance) (execution, error) {
 		e.exitCode = new(int32(e.ExitCode))
 	}
 	e.gvisorReason = e.LaneReason
-	e.asks, e.usage = proxy.Asks(), e.meter.usage(e.Usage)
+	e.asks, e.usage = asks, e.meter.usage(e.Usage)
 	switch {
 	case e.written.overflow && err == nil:
 		e.Limit = sandbox.LimitDisk
@@ -86,12 +115,12 @@ func (w *worker) execute(r *run, p plan, spend allowance) (execution, error) {
 	var outErr, errErr error
 	e.stdout.Summary, outErr = e.recorder.stdout.Close(p.rules.RedactReplies)
 	e.stderr.Summary, errErr = e.recorder.stderr.Close(p.rules.RedactReplies)
-	return e, errors.Join(err, outErr, errErr)
+	return errors.Join(err, outErr, errErr)
 }
 
-func (w *worker) runSandbox(r *run, p plan, command sandbox.Job) (sandbox.Outcome, error) {
+func (w *worker) runSandbox(ctx context.Context, r *run, p plan, command sandbox.Job) (sandbox.Outcome, error) {
 	spec := p.spec()
-	outcome, err := w.sandboxes.Run(r.command, spec, command)
+	outcome, err := w.sandboxes.Run(ctx, spec, command)
 	if _, gone := errors.AsType[*sandbox.CwdError](err); gone && p.job.Request.Cwd == "" && command.Cwd != p.workspace() {
 		// Running it in another directory than the agent believes could do harm, so this job is refused.
 		if _, err := p.session.Update(r.ctx, func(st *session.State) error { st.Cwd = nil; return nil }); err != nil {

@@ -53,6 +53,10 @@ type plan struct {
 	state   session.State
 	// delta has the session's held changes, and after names the last of their jobs. Both may be "".
 	delta, after string
+	// stacked names the change sets in delta.
+	stacked []string
+	// background says that the session has gone on without the job, which therefore leaves it no shell state.
+	background bool
 
 	// gvisorReason says why a job that was routed to the namespace lane must leave it.
 	gvisorReason string
@@ -183,6 +187,9 @@ func (p plan) command() (c sandbox.Job, err error) {
 		Files: map[string][]byte{}, Timeout: min(timeout, limits.Timeout), CPU: limits.CPU, Output: limits.Output,
 		Deltas: map[string]string{}, Private: p.privateMounts(), CaptureState: p.session != nil && !q.Background,
 		Urgent: q.Priority == queue.Priorities[0], Prelude: p.state.Prelude(q.Env), Umask: p.umask(), MergeOutput: q.MergeOutput,
+	}
+	if untimed(q) {
+		c.Timeout, _ = protocol.Duration("timeout", q.Timeout, 0)
 	}
 	maps.Copy(c.Files, p.git.Files)
 	for name, content := range q.Files {

@@ -4,7 +4,6 @@ package worker
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"path/filepath"
 	"slices"
@@ -23,7 +22,7 @@ import (
 
 // prepare works out what the job will see: its cache, its session, its mounts and its lane.
 func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
-	p := plan{job: j, home: w.home, agentDir: w.agentDir(r.agent)}
+	p := plan{job: j, background: j.Request.Background, home: w.home, agentDir: w.agentDir(r.agent)}
 	rules, err := w.Policies.Parse(j.Policy)
 	if err != nil {
 		return p, err
@@ -41,7 +40,7 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 		return p, err
 	}
 	if j.Request.Session != "" {
-		if p, err = w.enterSession(r.ctx, p); err != nil {
+		if p, err = w.enterSession(r, p); err != nil {
 			return p, err
 		}
 	}
@@ -82,8 +81,8 @@ func (w *worker) awaitSettling(r *run) {
 }
 
 // enterSession adds the session's state and its held changes to the plan.
-func (w *worker) enterSession(ctx context.Context, p plan) (_ plan, err error) {
-	q := p.job.Request
+func (w *worker) enterSession(r *run, p plan) (_ plan, err error) {
+	ctx, q := r.ctx, p.job.Request
 	s := session.Of(p.agentDir, q.Session)
 	p.session = &s
 	p.state, err = s.Update(ctx, func(st *session.State) error {
@@ -97,10 +96,12 @@ func (w *worker) enterSession(ctx context.Context, p plan) (_ plan, err error) {
 		if len(held) > 0 {
 			p.after = held[len(held)-1].Job
 		}
-		if q.Background {
-			p.delta, err = s.Snapshot(w.store, p.job.Run(), held)
+		if p.stacked = session.Sets(held); q.Background {
+			r.deltas = append(r.deltas, s.DeltaFor(r.name))
+			p.delta, err = s.Snapshot(w.store, r.name, held)
 		} else {
 			p.delta, err = s.Flatten(w.store, st, held)
+			r.sharedDelta = p.delta
 		}
 		return err
 	})

@@ -188,8 +188,14 @@ func (w *worker) boundStorage(r *run, p plan, job *sandbox.Job) {
 		})
 	}
 	job.Stdout, job.Stderr = bounded(job.Stdout), bounded(job.Stderr)
-	collect := job.Collect
-	job.Collect = func(mount string, upper io.Reader) error {
+	job.Collect = w.boundChanges(r, p, job.Collect)
+}
+
+type collectFunc = func(mount string, upper io.Reader) error
+
+func (w *worker) boundChanges(r *run, p plan, collect collectFunc) collectFunc {
+	s, check := &r.stored, func() *pb.Error { return w.checkStorage(r) }
+	return func(mount string, upper io.Reader) error {
 		kind := &s.changes
 		if mount == p.cacheMount() && mount != p.mounts.Workspace {
 			kind = &s.cache

@@ -18,6 +18,7 @@ import (
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/sandbox"
 )
 
@@ -32,37 +33,72 @@ type run struct {
 	abort        context.CancelCauseFunc
 	kill         context.CancelFunc
 	stored       storage
+	// detached closes when it gives up its slot though it runs, and done when it is over.
+	detached, done chan struct{}
+	// hasTurn says that it must leave the queue when it is over.
+	hasTurn bool
+	// deltas are removed when it is over. sharedDelta is the session's, if it has that mounted.
+	deltas      []string
+	sharedDelta string
 
 	// worker.mu guards these.
-	server   *server       // set once a background job runs
-	settling chan struct{} // set while what it left is being kept; closed after
+	session    string
+	live       *live         // set once a session's job runs
+	background bool          // it counts among its agent's background jobs
+	settling   chan struct{} // set while what it left is being kept; closed after
 }
 
-// handle takes a task from the queue. Whoever wins the claim runs the job.
-func (w *worker) handle(agent, name string) {
-	r := &run{name: name, agent: agent}
+func (w *worker) newRun(agent, name string) *run {
+	r := &run{name: name, agent: agent, detached: make(chan struct{}), done: make(chan struct{})}
 	r.ctx, r.abort = context.WithCancelCause(w.group.Context)
 	r.command, r.kill = context.WithCancel(r.ctx)
-	defer r.abort(nil)
+	return r
+}
+
+// handle takes a task from the queue, and returns when its slot is free again.
+func (w *worker) handle(agent, name string) {
+	r := w.newRun(agent, name)
 	if !w.register(r) {
+		r.abort(nil)
 		return
 	}
-	defer w.unregister(r)
-	day := w.dayOf(agent)
+	w.attending.Go(func() { w.retire(w.attend(r)) })
+	select {
+	case <-r.done:
+	case <-r.detached:
+	}
+}
+
+// attend runs the job if this worker wins the claim. It returns the run that is left to retire.
+func (w *worker) attend(r *run) *run {
+	day := w.dayOf(r.agent)
 	reported := day.reported() // before the monitor reads the agent's spend, so that none is missed
 	assignment, err := w.claim(r)
-	switch {
-	case err != nil:
-		w.Log.Warn("could not claim a job; a monitor will queue it again", "job", record.JobOf(name), "error", err)
-		return
-	case assignment.Taken:
-		return
-	case assignment.Job.Run() == name:
-		w.perform(r, assignment.Job, allowance{day, reported - assignment.SpentToday})
+	if err != nil {
+		w.Log.Warn("could not claim a job; a monitor will queue it again", "job", record.JobOf(r.name), "error", err)
+		return r
 	}
-	if err := w.Queue.Leave(w.group.Context, agent, name); err != nil {
-		w.Log.Warn("could not end a turn; a monitor will", "job", record.JobOf(name), "error", err)
+	if r.hasTurn = !assignment.Taken; r.hasTurn && assignment.Job.Run() == r.name {
+		return w.perform(r, assignment.Job, allowance{day, reported - assignment.SpentToday})
 	}
+	return r
+}
+
+// retire ends a run's turn, and forgets it.
+func (w *worker) retire(r *run) {
+	for _, delta := range r.deltas {
+		if err := changeset.RemoveAll(delta); err != nil {
+			w.Log.Warn("could not clean up after a job", "job", record.JobOf(r.name), "error", err)
+		}
+	}
+	w.unregister(r)
+	if r.hasTurn {
+		if err := w.Queue.Leave(w.group.Context, r.agent, r.name); err != nil {
+			w.Log.Warn("could not end a turn; a monitor will", "job", record.JobOf(r.name), "error", err)
+		}
+	}
+	r.abort(nil)
+	close(r.done)
 }
 
 func (w *worker) register(r *run) bool {
@@ -93,16 +129,32 @@ func (w *worker) onStop(m *nats.Msg) {
 	}
 }
 
-// perform takes a claimed job through its steps, and hands it to a monitor. A
-// step that fails still returns what it has, to be reported and released.
-func (w *worker) perform(r *run, j *record.Job, spend allowance) {
-	began := time.Now()
-	var e execution
-	var m measurement
-	p, err := w.prepare(r, j)
-	if err == nil {
-		e, err = w.execute(r, p, spend)
+// perform takes a claimed job through its steps. A step that fails still returns what it has, to be reported
+// and released. It returns the run that ended last: the job's, or that of the processes which it left.
+func (w *worker) perform(r *run, j *record.Job, spend allowance) *run {
+	s := &stint{run: r, plan: plan{job: j}, spend: spend, began: time.Now()}
+	w.mu.Lock()
+	r.session = j.Request.Session
+	w.mu.Unlock()
+	var err error
+	if j.Request.Background && !w.reserveBackground(r) {
+		err = tooManyBackground(r.agent)
+	} else {
+		s.notes = w.catchUp(r)
+		s.plan, err = w.prepare(r, j)
 	}
+	if err == nil {
+		s, err = w.execute(s)
+	}
+	w.finish(s, err)
+	return s.run
+}
+
+// finish measures what a job has changed, unless err has ended it, and hands it to a
+// monitor. It returns the job's new state, or nil if the run counts for nothing.
+func (w *worker) finish(s *stint, err error) (ended *record.Job) {
+	r, p, e, j := s.run, s.plan, s.execution, s.plan.job
+	var m measurement
 	if err == nil {
 		m, err = w.measure(r, p, e)
 	}
@@ -112,9 +164,8 @@ func (w *worker) perform(r *run, j *record.Job, spend allowance) {
 		w.giveRoomBack(r)
 	}
 	report := compose(p, e, m, failure)
-	report.Outcome.RanAt, report.Outcome.SandboxMs = timestamppb.Now(), protocol.Milliseconds(time.Since(began))
+	report.Outcome.RanAt, report.Outcome.SandboxMs = timestamppb.Now(), protocol.Milliseconds(time.Since(s.began))
 
-	var ended *record.Job
 	if errors.Is(context.Cause(r.ctx), errStopping) {
 		w.handBack(report)
 	} else {
@@ -126,6 +177,10 @@ func (w *worker) perform(r *run, j *record.Job, spend allowance) {
 	e.meter.settle()
 	w.release(p, e)
 	w.enterInLedger(r, p.session != nil, m.sealed && ended.GetAppliedAt() == nil)
+	if m.sealed && p.background {
+		w.tellSession(r)
+	}
+	return ended
 }
 
 // refusalOf returns what the agent is told of an error, or nil for none.
@@ -169,9 +224,13 @@ func compose(p plan, e execution, m measurement, failure *pb.Error) *work.Report
 	}
 	if e.Stragglers > 0 && e.Limit == "" && !e.Canceled {
 		report.Stragglers = int32(e.Stragglers)
-		o.Notes = append(o.Notes, "ended "+text.Count(int64(e.Stragglers), "background process")+
-			" that outlived the command; to keep one, send it as a background job in a session")
+		note := "ended " + text.Count(int64(e.Stragglers), "background process") + " that outlived the command"
+		if p.session == nil {
+			note += "; in a session, such a process goes on"
+		}
+		o.Notes = append(o.Notes, note)
 	}
+	o.Notes = append(o.Notes, e.notes...)
 	if o.Masked {
 		o.Notes = append(o.Notes, maskedNote)
 	}
@@ -182,6 +241,7 @@ func compose(p plan, e execution, m measurement, failure *pb.Error) *work.Report
 	if e.recorder != nil {
 		var dropped int64
 		report.Activity, report.Recorded, dropped = e.recorder.activity.Close()
+		report.Activity, report.Recorded = slices.Concat(e.before, report.Activity), report.Recorded+int64(len(e.before))
 		if o.Usage != nil {
 			o.Usage.ActivityDropped = dropped + e.Dropped
 		}

@@ -50,6 +50,10 @@ type worker struct {
 
 	days sync.Map // *day by agent
 
+	// attending counts the goroutines that take runs through their steps, which may outlast their tasks.
+	attending sync.WaitGroup
+	forwards  sync.Map // *forwarded by id
+
 	mu       sync.Mutex
 	runs     map[string]*run // by name
 	draining bool
@@ -191,6 +195,9 @@ func (w *worker) serve(context.Context) error {
 	if err := bus.Subscribe(w.group, w.Conn, work.Stop, "", w.onStop); err != nil {
 		return err
 	}
+	if err := bus.Serve(w.group, w.Conn, work.Forwards(w.id), "", w.Log, bus.Answer(work.MonitorInbox, w.forward)); err != nil {
+		return err
+	}
 	goodbye, err := fleet.Announce(w.Conn, w.describe)
 	if err != nil {
 		return err
@@ -221,10 +228,21 @@ func (w *worker) describe() *work.Node {
 	}
 }
 
-func (w *worker) drain(idle <-chan struct{}) {
+func (w *worker) drain(tasksDone <-chan struct{}) {
 	w.mu.Lock()
 	w.draining = true
+	for _, r := range w.runs {
+		if r.endless() {
+			r.abort(errStopping)
+		}
+	}
 	w.mu.Unlock()
+	idle := make(chan struct{})
+	go func() {
+		<-tasksDone
+		w.attending.Wait()
+		close(idle)
+	}()
 	select {
 	case <-idle:
 		return

@@ -206,8 +206,26 @@ func newUndoCommand(a *app) *cobra.Command {
 }
 
 func newCancelCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{Use: "cancel ID...", Short: "End jobs that are queued, running or held", Args: takes(1, math.MaxInt), Example: "  airlock cancel 01J…"}
+	var agent, session string
+	cmd := &cobra.Command{Use: "cancel ID...", Short: "End jobs that are queued, running or held", Example: "  airlock cancel 01J…\n  airlock cancel --session work"}
+	cmd.Flags().StringVar(&session, "session", "", "end the queued, running and background jobs of the session with this `name`")
+	cmd.Flags().StringVar(&agent, "agent", "", "the `name` of that session's agent, if several have one")
+	cmd.Args = func(cmd *cobra.Command, ids []string) error {
+		if session+agent != "" && (session == "" || len(ids) > 0) {
+			return errors.New("give either the ids of jobs, or --session and perhaps --agent")
+		} else if session != "" {
+			return nil
+		}
+		return takes(1, math.MaxInt)(cmd, ids)
+	}
 	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
+		if session != "" {
+			ended, err := c.EndSession(ctx, agent, session)
+			if err == nil && len(ended) == 0 && !a.json {
+				a.note("no job is queued or running in the session %s", text.Line(session))
+			}
+			return errors.Join(err, printEach(a, ended, func(r *pb.Result) { a.say("%s: %s", r.Id, text.Line(r.Message)) }))
+		}
 		return a.decideEach(newestFirst(ids), func(id string) (*pb.Result, error) { return c.Cancel(ctx, id) })
 	})
 }

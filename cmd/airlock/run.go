@@ -194,6 +194,11 @@ func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
 
 // send runs the job until it settles. An interrupt cancels it.
 func (a *app) send(ctx context.Context, agent *client.Client, q *pb.Request) (result *pb.Result, err error) {
+	if !q.Background && q.IdempotencyKey == "" { // with a key, the sender may come back for it
+		if err := agent.Attach(q); err != nil {
+			return nil, err
+		}
+	}
 	switch {
 	case q.Background:
 		q.Wait = "250ms" // long enough to hear of a mistake

@@ -3,6 +3,7 @@ package job
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"slices"
 	"time"
@@ -62,7 +63,7 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 			r.Gate = new(gateOf(j, t.Policy, pb.ApprovalChanges))
 		}
 		end(j, statusCompleted, nil)
-	case len(t.Asks) > 0:
+	case len(t.Asks) > 0 && r.Parent == nil: // a branch has no command of its own to run again
 		r.Tier = max(t.Tier, tier.High, tier.Of(r.GetVerdict().GetTier())).String()
 		if Pending(j) {
 			r.ChangeStatus = pb.ChangeDiscarded // the next run makes its own
@@ -90,6 +91,7 @@ func takeOutcome(j *record.Job, o *work.Outcome) {
 	}
 	r.Stdout, r.StdoutBase64 = protocol.Text(stdout.GetData())
 	r.Stderr, r.StderrBase64 = protocol.Text(stderr.GetData())
+	j.StdoutSha256, j.StderrSha256 = hex.EncodeToString(stdout.GetSha256()), hex.EncodeToString(stderr.GetSha256())
 	r.StdoutBytes, r.StdoutOmitted = stdout.GetSize(), stdout.GetOmitted()
 	r.StderrBytes, r.StderrOmitted = stderr.GetSize(), stderr.GetOmitted()
 	r.Impact, r.Usage, r.Unenforced, r.Files = o.GetImpact(), o.GetUsage(), o.GetUnenforced(), o.GetFiles()
@@ -109,8 +111,8 @@ func takeOutcome(j *record.Job, o *work.Outcome) {
 func gateOf(j *record.Job, p *policy.Policy, kind string) string {
 	gate := p.Gate(tier.Of(j.Result.Tier))
 	switch {
-	case kind == pb.ApprovalNetwork && gate == policy.GateAuto && (j.WroteNetwork || j.Attempt >= maxAutoRuns):
-		return policy.GateOne // running again would repeat a remote write
+	case kind == pb.ApprovalNetwork && gate == policy.GateAuto && (j.WroteNetwork || Background(j) || j.Attempt >= maxAutoRuns):
+		return policy.GateOne // running again would repeat a remote write, or a checkpoint
 	case kind == pb.ApprovalChanges && j.Result.GetNoUndo() && (gate == policy.GateAuto || gate == policy.GateBatch):
 		return policy.GateOne
 	}

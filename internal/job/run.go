@@ -118,11 +118,14 @@ func (t LoseWorker) edit(e *record.Event, _ time.Time) error {
 }
 
 // abandon settles a run that ended without a report. Nothing of it has left its
-// sandbox unless it wrote to the network, so otherwise the job can run again.
+// sandbox unless it wrote to the network or had checkpoints, so otherwise the job can run again.
 func abandon(j *record.Job) {
 	switch {
 	case j.CancelRequested:
 		end(j, statusCanceled, nil)
+	case Background(j):
+		fail(j, protocol.Refusal(pb.CodeWorkerLost,
+			"its worker stopped, and a background job is not run again; its checkpoints stand, so start it again if it is still needed"))
 	case j.WroteNetwork:
 		fail(j, protocol.Refusal(pb.CodeWorkerLost,
 			"its worker stopped after it had written to the network, so it is not run again; check the remote side before you resend it"))

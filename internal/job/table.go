@@ -46,6 +46,10 @@ func rowOf(t Transition) row {
 	switch t.(type) {
 	case Admit:
 		return row{"admit", Producer, in(Absent), in(Queued, Ended)}
+	case Branch:
+		return row{"branch off", Worker, in(Absent), in(Running)}
+	case Detach:
+		return row{"detach", Worker, in(Running), in(Running)}
 	case Refuse:
 		return row{"refuse", Monitor, in(Queued), in(Ended)}
 	case Reassign:
@@ -68,6 +72,8 @@ func rowOf(t Transition) row {
 		return row{"reject", Reviewer, in(Held, Approved), in(Ended)}
 	case Cancel:
 		return row{"cancel", Agent | Reviewer, in(Queued, Running, Held, Approved), in(Running, Ended)}
+	case Abandon:
+		return row{"abandon", Monitor, in(Queued, Running), in(Running, Ended)}
 	case Expire:
 		return row{"expire", Monitor, in(Held), in(Held, Ended)}
 	case Follow:

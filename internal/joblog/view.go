@@ -94,6 +94,7 @@ func newEntry(job *record.Job) *entry {
 		q := e.job.GetRequest()
 		e.job.Request = &pb.Request{
 			Session: q.GetSession(), Priority: q.GetPriority(), Background: q.GetBackground(), ShellStateOnly: q.GetShellStateOnly(),
+			BackgroundAfter: q.GetBackgroundAfter(), Caller: q.GetCaller(),
 		}
 		DropOutput(e.job.Result)
 	}

@@ -77,7 +77,7 @@ func TestAgentsSessionsAndPrioritiesTakeTurns(t *testing.T) {
 	check(t, q.Leave(ctx, "flood", "E-1"))
 	want(t, runs, "D") // B's session is still busy
 	check(t, q.Leave(ctx, "flood", "D-1"))
-	check(t, q.Detach(ctx, "flood", "A-1"))
+	check(t, q.Leave(ctx, "flood", "A-1"))
 	want(t, runs, "B")
 }
 

@@ -32,10 +32,8 @@ local op, agent, run = ARGV[1], ARGV[2], ARGV[3]
 if op == "join" then
   redis.call("HSET", agents, agent, ARGV[6])
   if redis.call("HEXISTS", active, run) == 0 then redis.call("ZADD", waiting, "NX", ARGV[5], ARGV[4]) end
-elseif op == "leave" then
+else
   redis.call("HDEL", active, run)
-elseif redis.call("HEXISTS", active, run) == 1 then
-  redis.call("HSET", active, run, "")
 end
 local limit = tonumber(redis.call("HGET", agents, agent) or "1")
 local sessions, busy, admitted = redis.call("HVALS", active), {}, {}
@@ -78,7 +76,7 @@ func (q *Queue) Join(ctx context.Context, job *record.Job, atOnce int) error {
 	return q.turn(ctx, "join", job.Agent(), job.Run(), entryOf(job), rank, max(atOnce, 1))
 }
 
-// Leave ends a run's turn.
+// Leave ends a run's turn. A background job leaves while it runs.
 func (q *Queue) Leave(ctx context.Context, agent, run string) error {
 	return q.turn(ctx, "leave", agent, run)
 }
@@ -98,11 +96,6 @@ func (q *Queue) Withdraw(ctx context.Context, job *record.Job) error {
 
 func entryOf(job *record.Job) string {
 	return job.Run() + "|" + job.GetRequest().GetSession() + "|" + queueOf(job)
-}
-
-// Detach lets the session's next job start while this run goes on.
-func (q *Queue) Detach(ctx context.Context, agent, run string) error {
-	return q.turn(ctx, "detach", agent, run)
 }
 
 // turns returns the runs whose turn it is, by agent.

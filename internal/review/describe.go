@@ -95,6 +95,9 @@ func awaiting(j *record.Job) []string {
 func completed(j *record.Job) []string {
 	r := j.Result
 	ran := fmt.Sprintf("finished with exit code %d", r.GetExitCode())
+	if r.GetCheckpoint() {
+		ran = "it is a checkpoint of background job " + r.GetParent()
+	}
 	undone := j.GetUndo().GetOutcome()
 	switch r.ChangeStatus {
 	case pb.ChangeApplied:

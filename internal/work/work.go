@@ -18,6 +18,8 @@ const (
 	OnReport    = "airlock.monitor.report"    // Report, Receipt
 	OnHandBack  = "airlock.monitor.hand_back" // Report, Receipt
 	OnPromotion = "airlock.monitor.promotion" // Promotion, record.Job
+	OnBranch    = "airlock.monitor.branch"    // Branch, Progress
+	OnDetach    = "airlock.monitor.detach"    // Progress, Progress: the run is about to have its first checkpoint
 	OnQuery     = "airlock.monitor.query"     // Query, Jobs
 )
 
@@ -38,6 +40,9 @@ const (
 
 // Reads is the subject on which any worker of a pool answers a Read.
 func Reads(pool string) string { return "airlock.pool.read." + pool }
+
+// Forwards is the subject on which one worker answers a Forward.
+func Forwards(worker string) string { return "airlock.pool.forward." + worker }
 
 // The subjects that a worker's login may use. It must not get NATS's allow_responses: it could
 // send itself a message with any reply subject, such as a reviewer's, and then publish there.

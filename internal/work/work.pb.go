@@ -231,6 +231,139 @@ func (x *Progress) GetRecorded() int64 {
 	return 0
 }
 
+// Branch asks for a new job that comes of a running one.
+type Branch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Run   string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	// The new job's.
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// It is for the run's changes so far, and not for the processes that it leaves.
+	Checkpoint    bool `protobuf:"varint,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Branch) Reset() {
+	*x = Branch{}
+	mi := &file_internal_work_work_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Branch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Branch) ProtoMessage() {}
+
+func (x *Branch) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_work_work_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Branch.ProtoReflect.Descriptor instead.
+func (*Branch) Descriptor() ([]byte, []int) {
+	return file_internal_work_work_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Branch) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
+func (x *Branch) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Branch) GetCheckpoint() bool {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return false
+}
+
+// Forward is a user's verb on a connection to a session. The answer is a Chunk.
+type Forward struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Verb  string                 `protobuf:"bytes,1,opt,name=verb,proto3" json:"verb,omitempty"`
+	User  string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	// For connect: whose session it is.
+	Agent         string         `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
+	Request       *v1.JobRequest `protobuf:"bytes,4,opt,name=request,proto3" json:"request,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Forward) Reset() {
+	*x = Forward{}
+	mi := &file_internal_work_work_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Forward) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Forward) ProtoMessage() {}
+
+func (x *Forward) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_work_work_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Forward.ProtoReflect.Descriptor instead.
+func (*Forward) Descriptor() ([]byte, []int) {
+	return file_internal_work_work_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Forward) GetVerb() string {
+	if x != nil {
+		return x.Verb
+	}
+	return ""
+}
+
+func (x *Forward) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Forward) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Forward) GetRequest() *v1.JobRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
 // Report is what a worker hands to a monitor when a run has ended.
 type Report struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -262,7 +395,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_internal_work_work_proto_msgTypes[3]
+	mi := &file_internal_work_work_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -274,7 +407,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[3]
+	mi := &file_internal_work_work_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -287,7 +420,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{3}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Report) GetRun() string {
@@ -400,7 +533,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_internal_work_work_proto_msgTypes[4]
+	mi := &file_internal_work_work_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -412,7 +545,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[4]
+	mi := &file_internal_work_work_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -425,7 +558,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{4}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Loss) GetPath() string {
@@ -507,7 +640,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_internal_work_work_proto_msgTypes[5]
+	mi := &file_internal_work_work_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -519,7 +652,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[5]
+	mi := &file_internal_work_work_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -532,7 +665,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{5}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Outcome) GetError() *v1.Error {
@@ -717,7 +850,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_internal_work_work_proto_msgTypes[6]
+	mi := &file_internal_work_work_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -729,7 +862,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[6]
+	mi := &file_internal_work_work_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -742,7 +875,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{6}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Output) GetData() []byte {
@@ -786,7 +919,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_internal_work_work_proto_msgTypes[7]
+	mi := &file_internal_work_work_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -798,7 +931,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[7]
+	mi := &file_internal_work_work_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -811,7 +944,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{7}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Receipt) GetJob() *record.Job {
@@ -843,7 +976,7 @@ type Promotion struct {
 
 func (x *Promotion) Reset() {
 	*x = Promotion{}
-	mi := &file_internal_work_work_proto_msgTypes[8]
+	mi := &file_internal_work_work_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +988,7 @@ func (x *Promotion) String() string {
 func (*Promotion) ProtoMessage() {}
 
 func (x *Promotion) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[8]
+	mi := &file_internal_work_work_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +1001,7 @@ func (x *Promotion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Promotion.ProtoReflect.Descriptor instead.
 func (*Promotion) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{8}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Promotion) GetJobId() string {
@@ -912,7 +1045,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_internal_work_work_proto_msgTypes[9]
+	mi := &file_internal_work_work_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -924,7 +1057,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[9]
+	mi := &file_internal_work_work_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -937,7 +1070,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{9}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Query) GetIds() []string {
@@ -972,7 +1105,7 @@ type Jobs struct {
 
 func (x *Jobs) Reset() {
 	*x = Jobs{}
-	mi := &file_internal_work_work_proto_msgTypes[10]
+	mi := &file_internal_work_work_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1117,7 @@ func (x *Jobs) String() string {
 func (*Jobs) ProtoMessage() {}
 
 func (x *Jobs) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[10]
+	mi := &file_internal_work_work_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1130,7 @@ func (x *Jobs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Jobs.ProtoReflect.Descriptor instead.
 func (*Jobs) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{10}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Jobs) GetJobs() []*record.Job {
@@ -1035,7 +1168,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_internal_work_work_proto_msgTypes[11]
+	mi := &file_internal_work_work_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1047,7 +1180,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[11]
+	mi := &file_internal_work_work_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1060,7 +1193,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{11}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Node) GetId() string {
@@ -1144,7 +1277,7 @@ type Scope struct {
 
 func (x *Scope) Reset() {
 	*x = Scope{}
-	mi := &file_internal_work_work_proto_msgTypes[12]
+	mi := &file_internal_work_work_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1156,7 +1289,7 @@ func (x *Scope) String() string {
 func (*Scope) ProtoMessage() {}
 
 func (x *Scope) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[12]
+	mi := &file_internal_work_work_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1302,7 @@ func (x *Scope) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scope.ProtoReflect.Descriptor instead.
 func (*Scope) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{12}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Scope) GetPolicy() []byte {
@@ -1208,7 +1341,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_internal_work_work_proto_msgTypes[13]
+	mi := &file_internal_work_work_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1353,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[13]
+	mi := &file_internal_work_work_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1366,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{13}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Read) GetVerb() string {
@@ -1305,7 +1438,18 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x03R\x05index\x120\n" +
 	"\bactivity\x18\x03 \x03(\v2\x14.airlock.v1.ActivityR\bactivity\x12\x1a\n" +
-	"\brecorded\x18\x04 \x01(\x03R\brecorded\"\xcf\x03\n" +
+	"\brecorded\x18\x04 \x01(\x03R\brecorded\"J\n" +
+	"\x06Branch\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\tR\x03run\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x03 \x01(\bR\n" +
+	"checkpoint\"y\n" +
+	"\aForward\x12\x12\n" +
+	"\x04verb\x18\x01 \x01(\tR\x04verb\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
+	"\x05agent\x18\x03 \x01(\tR\x05agent\x120\n" +
+	"\arequest\x18\x04 \x01(\v2\x16.airlock.v1.JobRequestR\arequest\"\xcf\x03\n" +
 	"\x06Report\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12/\n" +
 	"\aoutcome\x18\x02 \x01(\v2\x15.airlock.work.OutcomeR\aoutcome\x12,\n" +
@@ -1426,60 +1570,63 @@ func file_internal_work_work_proto_rawDescGZIP() []byte {
 	return file_internal_work_work_proto_rawDescData
 }
 
-var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_internal_work_work_proto_goTypes = []any{
 	(*Claim)(nil),                 // 0: airlock.work.Claim
 	(*Assignment)(nil),            // 1: airlock.work.Assignment
 	(*Progress)(nil),              // 2: airlock.work.Progress
-	(*Report)(nil),                // 3: airlock.work.Report
-	(*Loss)(nil),                  // 4: airlock.work.Loss
-	(*Outcome)(nil),               // 5: airlock.work.Outcome
-	(*Output)(nil),                // 6: airlock.work.Output
-	(*Receipt)(nil),               // 7: airlock.work.Receipt
-	(*Promotion)(nil),             // 8: airlock.work.Promotion
-	(*Query)(nil),                 // 9: airlock.work.Query
-	(*Jobs)(nil),                  // 10: airlock.work.Jobs
-	(*Node)(nil),                  // 11: airlock.work.Node
-	(*Scope)(nil),                 // 12: airlock.work.Scope
-	(*Read)(nil),                  // 13: airlock.work.Read
-	nil,                           // 14: airlock.work.Node.UnenforcedEntry
-	(*record.Job)(nil),            // 15: airlock.record.Job
-	(*v1.Activity)(nil),           // 16: airlock.v1.Activity
-	(*v1.Change)(nil),             // 17: airlock.v1.Change
-	(*v1.NetworkRequest)(nil),     // 18: airlock.v1.NetworkRequest
-	(*v1.Error)(nil),              // 19: airlock.v1.Error
-	(*v1.Impact)(nil),             // 20: airlock.v1.Impact
-	(*v1.Usage)(nil),              // 21: airlock.v1.Usage
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*record.Undo)(nil),           // 23: airlock.record.Undo
-	(*v1.JobRequest)(nil),         // 24: airlock.v1.JobRequest
+	(*Branch)(nil),                // 3: airlock.work.Branch
+	(*Forward)(nil),               // 4: airlock.work.Forward
+	(*Report)(nil),                // 5: airlock.work.Report
+	(*Loss)(nil),                  // 6: airlock.work.Loss
+	(*Outcome)(nil),               // 7: airlock.work.Outcome
+	(*Output)(nil),                // 8: airlock.work.Output
+	(*Receipt)(nil),               // 9: airlock.work.Receipt
+	(*Promotion)(nil),             // 10: airlock.work.Promotion
+	(*Query)(nil),                 // 11: airlock.work.Query
+	(*Jobs)(nil),                  // 12: airlock.work.Jobs
+	(*Node)(nil),                  // 13: airlock.work.Node
+	(*Scope)(nil),                 // 14: airlock.work.Scope
+	(*Read)(nil),                  // 15: airlock.work.Read
+	nil,                           // 16: airlock.work.Node.UnenforcedEntry
+	(*record.Job)(nil),            // 17: airlock.record.Job
+	(*v1.Activity)(nil),           // 18: airlock.v1.Activity
+	(*v1.JobRequest)(nil),         // 19: airlock.v1.JobRequest
+	(*v1.Change)(nil),             // 20: airlock.v1.Change
+	(*v1.NetworkRequest)(nil),     // 21: airlock.v1.NetworkRequest
+	(*v1.Error)(nil),              // 22: airlock.v1.Error
+	(*v1.Impact)(nil),             // 23: airlock.v1.Impact
+	(*v1.Usage)(nil),              // 24: airlock.v1.Usage
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*record.Undo)(nil),           // 26: airlock.record.Undo
 }
 var file_internal_work_work_proto_depIdxs = []int32{
-	15, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
-	16, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
-	5,  // 2: airlock.work.Report.outcome:type_name -> airlock.work.Outcome
-	17, // 3: airlock.work.Report.changes:type_name -> airlock.v1.Change
-	16, // 4: airlock.work.Report.activity:type_name -> airlock.v1.Activity
-	18, // 5: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
-	4,  // 6: airlock.work.Report.losses:type_name -> airlock.work.Loss
-	19, // 7: airlock.work.Outcome.error:type_name -> airlock.v1.Error
-	6,  // 8: airlock.work.Outcome.stdout:type_name -> airlock.work.Output
-	6,  // 9: airlock.work.Outcome.stderr:type_name -> airlock.work.Output
-	20, // 10: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
-	21, // 11: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
-	22, // 12: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
-	15, // 13: airlock.work.Receipt.job:type_name -> airlock.record.Job
-	19, // 14: airlock.work.Promotion.error:type_name -> airlock.v1.Error
-	23, // 15: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
-	15, // 16: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
-	14, // 17: airlock.work.Node.unenforced:type_name -> airlock.work.Node.UnenforcedEntry
-	24, // 18: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
-	12, // 19: airlock.work.Read.masked:type_name -> airlock.work.Scope
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	17, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
+	18, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
+	19, // 2: airlock.work.Forward.request:type_name -> airlock.v1.JobRequest
+	7,  // 3: airlock.work.Report.outcome:type_name -> airlock.work.Outcome
+	20, // 4: airlock.work.Report.changes:type_name -> airlock.v1.Change
+	18, // 5: airlock.work.Report.activity:type_name -> airlock.v1.Activity
+	21, // 6: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
+	6,  // 7: airlock.work.Report.losses:type_name -> airlock.work.Loss
+	22, // 8: airlock.work.Outcome.error:type_name -> airlock.v1.Error
+	8,  // 9: airlock.work.Outcome.stdout:type_name -> airlock.work.Output
+	8,  // 10: airlock.work.Outcome.stderr:type_name -> airlock.work.Output
+	23, // 11: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
+	24, // 12: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
+	25, // 13: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
+	17, // 14: airlock.work.Receipt.job:type_name -> airlock.record.Job
+	22, // 15: airlock.work.Promotion.error:type_name -> airlock.v1.Error
+	26, // 16: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
+	17, // 17: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
+	16, // 18: airlock.work.Node.unenforced:type_name -> airlock.work.Node.UnenforcedEntry
+	19, // 19: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
+	14, // 20: airlock.work.Read.masked:type_name -> airlock.work.Scope
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_internal_work_work_proto_init() }
@@ -1487,14 +1634,14 @@ func file_internal_work_work_proto_init() {
 	if File_internal_work_work_proto != nil {
 		return
 	}
-	file_internal_work_work_proto_msgTypes[5].OneofWrappers = []any{}
+	file_internal_work_work_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_work_work_proto_rawDesc), len(file_internal_work_work_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -27,6 +28,8 @@ const patience = 15 * time.Second
 type Client struct {
 	nc   *nats.Conn
 	user string
+	// caller returns the token by which monitors can tell that the connection is still there.
+	caller func() (string, error)
 }
 
 // Connect logs in with an address of the form nats://NAME:TOKEN@HOST:PORT.
@@ -55,13 +58,15 @@ func Connect(address string, options ...nats.Option) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to Airlock at %s: %w", u.Host, err)
 	}
-	return &Client{nc: nc, user: user}, nil
+	c := &Client{nc: nc, user: user}
+	c.caller = sync.OnceValues(c.announce)
+	return c, nil
 }
 
 // User returns the name that the client acts under.
 func (c *Client) User() string { return c.user }
 
-// Close ends the connection. Jobs go on.
+// Close ends the connection. Jobs go on, unless they are attached to it.
 func (c *Client) Close() { c.nc.Close() }
 
 // Run sends a request and returns its result: final, waiting for approval, or
@@ -101,7 +106,7 @@ func (c *Client) request(ctx context.Context, subject string, wait time.Duration
 	}
 	bounded, cancel := context.WithTimeout(ctx, wait+patience)
 	defer cancel()
-	reply, err := c.nc.RequestMsgWithContext(bounded, &nats.Msg{Subject: subject, Data: data, Header: nats.Header{"Content-Type": {protocol.Protobuf}}})
+	reply, err := c.nc.RequestMsgWithContext(bounded, &nats.Msg{Subject: subject, Data: data, Header: headerOf(ctx)})
 	switch {
 	case err == nil, ctx.Err() != nil:
 		return reply, err

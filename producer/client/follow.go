@@ -27,6 +27,11 @@ func (c *Client) Follow(ctx context.Context, request *pb.Request, stdout, stderr
 	}
 	request = proto.CloneOf(request)
 	request.Wait = quick.String()
+	if request.BackgroundAfter != "" { // no time limit would end it
+		if err := c.Attach(request); err != nil {
+			return nil, err
+		}
+	}
 	result, err := c.Run(context.WithoutCancel(ctx), request) // without the id, the caller could not cancel the job
 	if err != nil {
 		return nil, err

@@ -56,6 +56,10 @@ type Request struct {
 	IdempotencyKey string `protobuf:"bytes,16,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	// Lets the session's later jobs start while this one runs, and reach its ports.
 	Background bool `protobuf:"varint,17,opt,name=background,proto3" json:"background,omitempty"`
+	// In a session: once it has run this long, it goes on in the background if a later job comes.
+	BackgroundAfter string `protobuf:"bytes,110,opt,name=background_after,json=backgroundAfter,proto3" json:"background_after,omitempty"`
+	// Ties the job to its sender, which listens on _INBOX_<agent>.caller.<this> for as long as it wants the job.
+	Caller string `protobuf:"bytes,111,opt,name=caller,proto3" json:"caller,omitempty"`
 	// The session keeps shell state but no chain of held changes.
 	ShellStateOnly bool `protobuf:"varint,18,opt,name=shell_state_only,json=shellStateOnly,proto3" json:"shell_state_only,omitempty"`
 	// Standard input that is not UTF-8.
@@ -224,6 +228,20 @@ func (x *Request) GetBackground() bool {
 	return false
 }
 
+func (x *Request) GetBackgroundAfter() string {
+	if x != nil {
+		return x.BackgroundAfter
+	}
+	return ""
+}
+
+func (x *Request) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
 func (x *Request) GetShellStateOnly() bool {
 	if x != nil {
 		return x.ShellStateOnly
@@ -332,8 +350,12 @@ type Result struct {
 	// For a dry run with changes: the gate that they would meet.
 	Gate *string `protobuf:"bytes,91,opt,name=gate,proto3,oneof" json:"gate,omitempty"`
 	// As in the request.
-	Turn          *string `protobuf:"bytes,60,opt,name=turn,proto3,oneof" json:"turn,omitempty"`
-	Background    *bool   `protobuf:"varint,61,opt,name=background,proto3,oneof" json:"background,omitempty"`
+	Turn       *string `protobuf:"bytes,60,opt,name=turn,proto3,oneof" json:"turn,omitempty"`
+	Background *bool   `protobuf:"varint,61,opt,name=background,proto3,oneof" json:"background,omitempty"`
+	// The job that left these processes running, or that this is a checkpoint of.
+	Parent *string `protobuf:"bytes,110,opt,name=parent,proto3,oneof" json:"parent,omitempty"`
+	// Set if this job is only what its parent had changed so far.
+	Checkpoint    *bool `protobuf:"varint,111,opt,name=checkpoint,proto3,oneof" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -651,6 +673,20 @@ func (x *Result) GetTurn() string {
 func (x *Result) GetBackground() bool {
 	if x != nil && x.Background != nil {
 		return *x.Background
+	}
+	return false
+}
+
+func (x *Result) GetParent() string {
+	if x != nil && x.Parent != nil {
+		return *x.Parent
+	}
+	return ""
+}
+
+func (x *Result) GetCheckpoint() bool {
+	if x != nil && x.Checkpoint != nil {
+		return *x.Checkpoint
 	}
 	return false
 }
@@ -1881,6 +1917,15 @@ type JobRequest struct {
 	Displaced bool `protobuf:"varint,12,opt,name=displaced,proto3" json:"displaced,omitempty"`
 	// approve: the digest of each of `ids`.
 	Digests []string `protobuf:"bytes,13,rep,name=digests,proto3" json:"digests,omitempty"`
+	// end, connect: the session, and its agent if several have one of that name.
+	Session string `protobuf:"bytes,113,opt,name=session,proto3" json:"session,omitempty"`
+	Agent   string `protobuf:"bytes,114,opt,name=agent,proto3" json:"agent,omitempty"`
+	// connect: the port of the session's jobs.
+	Port int32 `protobuf:"varint,110,opt,name=port,proto3" json:"port,omitempty"`
+	// send, receive: what connect answered.
+	Connection string `protobuf:"bytes,111,opt,name=connection,proto3" json:"connection,omitempty"`
+	// send: the next bytes, or none for the end.
+	Data []byte `protobuf:"bytes,112,opt,name=data,proto3" json:"data,omitempty"`
 	// pending: this reviewer is watching that agent, or * for all, and will ask again within two seconds.
 	Watching string `protobuf:"bytes,70,opt,name=watching,proto3" json:"watching,omitempty"`
 	// jobs: which ones.
@@ -2012,6 +2057,41 @@ func (x *JobRequest) GetDisplaced() bool {
 func (x *JobRequest) GetDigests() []string {
 	if x != nil {
 		return x.Digests
+	}
+	return nil
+}
+
+func (x *JobRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *JobRequest) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *JobRequest) GetPort() int32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *JobRequest) GetConnection() string {
+	if x != nil {
+		return x.Connection
+	}
+	return ""
+}
+
+func (x *JobRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
 	}
 	return nil
 }
@@ -2740,7 +2820,7 @@ var File_proto_airlock_v1_airlock_proto protoreflect.FileDescriptor
 const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"\x1eproto/airlock/v1/airlock.proto\x12\n" +
-	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xab\a\n" +
+	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xee\a\n" +
 	"\aRequest\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\tR\x04argv\x12\x12\n" +
@@ -2761,7 +2841,9 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x0fidempotency_key\x18\x10 \x01(\tR\x0eidempotencyKey\x12\x1e\n" +
 	"\n" +
 	"background\x18\x11 \x01(\bR\n" +
-	"background\x12(\n" +
+	"background\x12)\n" +
+	"\x10background_after\x18n \x01(\tR\x0fbackgroundAfter\x12\x16\n" +
+	"\x06caller\x18o \x01(\tR\x06caller\x12(\n" +
 	"\x10shell_state_only\x18\x12 \x01(\bR\x0eshellStateOnly\x12!\n" +
 	"\fstdin_base64\x18\x13 \x01(\fR\vstdinBase64\x12+\n" +
 	"\x11default_workspace\x18\x14 \x01(\tR\x10defaultWorkspace\x12A\n" +
@@ -2779,7 +2861,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eCallerEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd8\f\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb4\r\n" +
 	"\x06Result\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x16\n" +
@@ -2829,7 +2911,11 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x04turn\x18< \x01(\tH\x10R\x04turn\x88\x01\x01\x12#\n" +
 	"\n" +
 	"background\x18= \x01(\bH\x11R\n" +
-	"background\x88\x01\x01B\b\n" +
+	"background\x88\x01\x01\x12\x1b\n" +
+	"\x06parent\x18n \x01(\tH\x12R\x06parent\x88\x01\x01\x12#\n" +
+	"\n" +
+	"checkpoint\x18o \x01(\bH\x13R\n" +
+	"checkpoint\x88\x01\x01B\b\n" +
 	"\x06_errorB\n" +
 	"\n" +
 	"\b_verdictB\f\n" +
@@ -2852,7 +2938,9 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x04_cwdB\a\n" +
 	"\x05_gateB\a\n" +
 	"\x05_turnB\r\n" +
-	"\v_background\"\x90\x01\n" +
+	"\v_backgroundB\t\n" +
+	"\a_parentB\r\n" +
+	"\v_checkpoint\"\x90\x01\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12$\n" +
@@ -2978,7 +3066,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	" \x01(\x03R\tbytesSent\x12%\n" +
 	"\x0ebytes_received\x18\v \x01(\x03R\rbytesReceived\x12\x12\n" +
 	"\x04rule\x18\f \x01(\tR\x04ruleB\a\n" +
-	"\x05_time\"\xd4\x03\n" +
+	"\x05_time\"\xcc\x04\n" +
 	"\n" +
 	"JobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -2995,7 +3083,14 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	" \x01(\bR\x06before\x12\x14\n" +
 	"\x05force\x18\v \x01(\bR\x05force\x12\x1c\n" +
 	"\tdisplaced\x18\f \x01(\bR\tdisplaced\x12\x18\n" +
-	"\adigests\x18\r \x03(\tR\adigests\x12\x1a\n" +
+	"\adigests\x18\r \x03(\tR\adigests\x12\x18\n" +
+	"\asession\x18q \x01(\tR\asession\x12\x14\n" +
+	"\x05agent\x18r \x01(\tR\x05agent\x12\x12\n" +
+	"\x04port\x18n \x01(\x05R\x04port\x12\x1e\n" +
+	"\n" +
+	"connection\x18o \x01(\tR\n" +
+	"connection\x12\x12\n" +
+	"\x04data\x18p \x01(\fR\x04data\x12\x1a\n" +
 	"\bwatching\x18F \x01(\tR\bwatching\x12*\n" +
 	"\x06search\x18< \x01(\v2\x12.airlock.v1.SearchR\x06search\x12\x17\n" +
 	"\adry_run\x18= \x01(\bR\x06dryRun\x12\x1a\n" +

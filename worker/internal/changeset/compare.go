@@ -130,6 +130,9 @@ func (c *comparison) record(p string, before seen) (*Record, error) {
 		// An entry that came or went has a record of its own, if it matters.
 		r.Stale = parent.moved || changedSince(before.Node, c.started) && !c.view.census.onlyEntriesChanged(p, before.Node)
 	}
+	if r.Stale && c.shownToJob != nil && c.shownToJob(c.part.Abs(p), before.Node) {
+		r.Stale = false
+	}
 	c.part.Records = append(c.part.Records, r)
 	return r, c.spend(1, 0)
 }
@@ -163,7 +166,7 @@ func (c *comparison) deleteChildren(dir seen, p string, names []string) error {
 			if _, err = c.record(child, before); err == nil {
 				err = c.deleteBelow(before, child)
 			}
-		} else if err == nil && before.missing && c.lost(child, dir, false) {
+		} else if err == nil && before.missing && c.lost(child, dir, false) && (c.shownToJob == nil || !c.shownToJob(c.part.Abs(child), before.Node)) {
 			c.part.Records = append(c.part.Records, &Record{Path: child, Stale: true})
 		}
 		if err != nil {

@@ -77,6 +77,8 @@ type Draft struct {
 	wiped     []string
 	// shown are the changes as handed out, which callers may mark.
 	shown map[change]*airlockv1.Change
+	// shownToJob is what Excuse was given, or nil.
+	shownToJob func(path string, now tree.Node) bool
 	// err is why the draft cannot be sealed.
 	err error
 }

@@ -28,6 +28,7 @@ type container struct {
 	proc, runDir int // the job's /proc and RunDir
 	shm          int // its /dev/shm
 	shell        *parkedShell
+	standIns     []string // their ids
 }
 
 func (g *guest) newContainer(layout wire.Layout, bare bool) *container {

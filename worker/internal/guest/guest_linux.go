@@ -28,6 +28,7 @@ type guest struct {
 	boot       wire.Boot
 	out        *wire.Writer
 	tunnels    *tunnels
+	running    running
 	containers int      // names the next container's directory
 	locale     []string // the last job's, which the next is likely to share
 	buf        []byte
@@ -129,6 +130,7 @@ const (
 // setUp makes what all containers share, and makes it read-only so that no job leaves a mark on it.
 func (g *guest) setUp() error {
 	unix.Umask(0)
+	setCommandLine(wire.GuestPath)
 	err := errors.Join(
 		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
 		mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""),
@@ -155,7 +157,7 @@ func (g *guest) setUp() error {
 	if err = errors.Join(err, makeReadOnly(wire.WorkDir)); err != nil {
 		return fmt.Errorf("set the sandbox up: %w", err)
 	}
-	g.tunnels, err = newTunnels(1)
+	g.tunnels, err = newTunnels(1, g.running.serve)
 	return err
 }
 

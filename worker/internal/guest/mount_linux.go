@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/airlock/airlock/worker/internal/upper"
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
@@ -21,6 +22,8 @@ type upperDir struct {
 	mount int // its index in the layout
 	dir   string
 	mode  uint32 // the root's, at the start
+	// baseline is nil until a part has been sent, or something has been mirrored.
+	baseline *upper.Baseline
 }
 
 func mount(source, target, fstype string, flags uintptr, data string) error {
@@ -138,7 +141,7 @@ func (c *container) mountOverlay(i int, m wire.Mount, dir, target string) error 
 	if err != nil {
 		return err
 	}
-	c.uppers = append(c.uppers, upperDir{i, dir, mode})
+	c.uppers = append(c.uppers, upperDir{mount: i, dir: dir, mode: mode})
 	options += ",upperdir=" + dir + ",workdir=" + dir + "w"
 	if !c.boot.GVisor {
 		// Without volatile, each unmount would sync the whole of the host's file system.

@@ -32,7 +32,11 @@ func (g *guest) run(c *container, job *wire.Run, kill *killSwitch) {
 		g.out.Add(wire.Failed, append([]byte{f.cause}, f.err.Error()...))
 		return
 	}
-	if job.Collect && !kill.discards() {
+	g.sendResults(c, job, !kill.discards())
+}
+
+func (g *guest) sendResults(c *container, job *wire.Run, wanted bool) {
+	if job.Collect && wanted {
 		for _, u := range c.uppers {
 			g.sendUpper(u, c.layout.Mounts[u.mount])
 		}
@@ -48,6 +52,8 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 	if err := g.tunnels.startJob(job); err != nil {
 		return &failure{wire.CauseSetup, err}
 	}
+	stopStandIns := g.startStandIns(c, job.StandIns, kill)
+	defer stopStandIns()
 	g.locale = localeOf(job.Env)
 	if c.shell != nil && !c.shell.suits(job) {
 		c.shell.abandon()
@@ -74,6 +80,7 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 	}
 	kill.arm(c.init, shell)
 	stopWatching := c.watch(kill)
+	g.running.set(c)
 
 	g.relay(proc, -1)
 	exit := wire.Exit{Code: proc.wait(), Time: time.Since(began)}
@@ -81,9 +88,20 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 	if killed && exit.Code == 128+uint8(unix.SIGVTALRM) {
 		exit.Code = 128 + uint8(unix.SIGKILL)
 	}
+	stopStandIns()
 	if g.relay(proc, drainTime); !killed {
 		exit.Stragglers = uint32(len(c.processes()))
 	}
+	if exit.Stragglers > 0 && job.Linger {
+		if exit.Stragglers = c.outlived(); exit.Stragglers > 0 && !c.overDisk(true) {
+			g.linger(c, job, proc, exit)
+			exit = wire.Exit{Time: time.Since(began) - exit.Time}
+			if kill.wasThrown() {
+				exit.Code = 128 + uint8(unix.SIGKILL)
+			}
+		}
+	}
+	g.running.set(nil)
 	stopWatching()
 	kill.disarm()
 	c.endAll()
@@ -111,14 +129,18 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 		kill.throw(wire.DiskLimit)
 	}
 	exit.Limit = kill.reason()
+	g.sendExit(c, job, wire.Exited, exit)
+	return nil
+}
+
+func (g *guest) sendExit(c *container, job *wire.Run, kind wire.Kind, exit wire.Exit) {
 	if job.CaptureState {
 		// It comes first, since the host reads no further than Exited for a canceled job.
 		if state := c.readState(); len(state) > 0 {
 			g.out.Add(wire.State, state)
 		}
 	}
-	g.out.Add(wire.Exited, exit.Bytes())
-	return nil
+	g.out.Add(kind, exit.Bytes())
 }
 
 // furnish enters the job's directory and writes its files. It must be called inside.
@@ -241,6 +263,14 @@ func (g *guest) sendUpper(u upperDir, m wire.Mount) {
 	if untouched(u) {
 		return
 	}
+	g.out.Add(wire.Upper, binary.BigEndian.AppendUint16(nil, uint16(u.mount)))
+	_ = g.out.Flush() // the host stops the job's clock when it learns of the exit
+	u.write(g.out, m)
+	g.out.Add(wire.End, nil)
+}
+
+// write sends the directory, or what is new in it. The stream itself tells the host of a failure.
+func (u upperDir) write(w io.Writer, m wire.Mount) {
 	// A rename that failed half way may have copied a placeholder up.
 	for _, e := range m.Entries {
 		if e.Kind != wire.DeniedDir {
@@ -253,13 +283,17 @@ func (g *guest) sendUpper(u upperDir, m wire.Mount) {
 			closeFD(&fd)
 		}
 	}
-	g.out.Add(wire.Upper, binary.BigEndian.AppendUint16(nil, uint16(u.mount)))
-	_ = g.out.Flush()             // the host stops the job's clock when it learns of the exit
-	_ = upper.Write(g.out, u.dir) // the stream itself tells the host of a failure
-	g.out.Add(wire.End, nil)
+	if u.baseline != nil {
+		_ = u.baseline.Write(w)
+	} else {
+		_ = upper.Write(w, u.dir)
+	}
 }
 
 func untouched(u upperDir) bool {
+	if u.baseline != nil {
+		return !u.baseline.Outdated()
+	}
 	fd, err := unix.Open(u.dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false

@@ -16,6 +16,8 @@ import (
 type program struct {
 	calls []call
 	pins  runtime.Pinner
+	// copied gives the process a copy of the memory, so the calls' results stay unknown.
+	copied bool
 }
 
 // call is laid out as the assembly expects. The child stores the result.
@@ -79,7 +81,10 @@ func (p *program) start(flags uintptr) (pid int, err error) {
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &old); err != nil {
 		return 0, fmt.Errorf("block signals: %w", err)
 	}
-	pid = cloneAndCall(flags|unix.CLONE_VM|uintptr(unix.SIGCHLD), &p.calls[0])
+	if !p.copied {
+		flags |= unix.CLONE_VM
+	}
+	pid = cloneAndCall(flags|uintptr(unix.SIGCHLD), &p.calls[0])
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &old, nil)
 	if pid < 0 {
 		return 0, fmt.Errorf("start a process: %w", unix.Errno(-pid))

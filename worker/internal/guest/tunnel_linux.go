@@ -24,6 +24,8 @@ const maxStreams = 768
 // tunnels joins the sandbox's loopback to the host, for the running job only.
 type tunnels struct {
 	session *yamux.Session
+	// other answers the streams that are not about ports.
+	other func(wire.Op, uint16, net.Conn)
 
 	mu        sync.Mutex
 	running   bool
@@ -31,7 +33,7 @@ type tunnels struct {
 	conns     map[net.Conn]bool
 }
 
-func newTunnels(fd int) (*tunnels, error) {
+func newTunnels(fd int, other func(wire.Op, uint16, net.Conn)) (*tunnels, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, fmt.Errorf("open the tunnel: %w", err)
 	}
@@ -39,7 +41,7 @@ func newTunnels(fd int) (*tunnels, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the tunnel: %w", err)
 	}
-	t := &tunnels{session: session, listeners: map[uint16]net.Listener{}, conns: map[net.Conn]bool{}}
+	t := &tunnels{session: session, other: other, listeners: map[uint16]net.Listener{}, conns: map[net.Conn]bool{}}
 	go func() {
 		for {
 			stream, err := session.Accept()
@@ -143,6 +145,8 @@ func (t *tunnels) answer(stream net.Conn) {
 		if t.forward(port) == nil {
 			_, _ = stream.Write([]byte{1})
 		}
+	case wire.Unforward:
+		t.unforward(port)
 	case wire.Connect:
 		if !slices.Contains(t.ports(), port) {
 			return // or a peer could borrow this job's proxy
@@ -154,6 +158,17 @@ func (t *tunnels) answer(stream net.Conn) {
 				return
 			}
 		}
+	default:
+		t.other(op, port, stream)
+	}
+}
+
+func (t *tunnels) unforward(port uint16) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if l := t.listeners[port]; l != nil {
+		_ = l.Close()
+		delete(t.listeners, port)
 	}
 }
 

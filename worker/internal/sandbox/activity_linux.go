@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -19,7 +20,8 @@ import (
 
 // watcher turns a sandbox's events, from either lane, into its running job's activity.
 type watcher struct {
-	trace *gvtrace.Tracer // in the gVisor lane
+	trace   *gvtrace.Tracer // in the gVisor lane
+	dropped atomic.Int64    // by the trace, up to the last drain
 
 	socket    *net.UnixConn // in the namespace lane, for the listeners
 	received  chan struct{} // closed when no more can come
@@ -86,7 +88,7 @@ func (w *watcher) flush(alive bool) int64 {
 	if err != nil && alive {
 		dropped = max(dropped, 1)
 	}
-	return dropped
+	return dropped + w.dropped.Swap(0)
 }
 
 func (w *watcher) close() {

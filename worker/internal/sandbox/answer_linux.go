@@ -24,6 +24,8 @@ type answer struct {
 	started func()
 	exited  func(wire.Exit) bool
 	limit   func(string)
+	// lingers is told of that frame, reads the results that follow, and reports whether to read on. It is nil if none may come.
+	lingers func(wire.Exit) (bool, error)
 	// progress is told of each piece of an upper directory.
 	progress func()
 
@@ -58,6 +60,10 @@ func (a *answer) read() error {
 			err = a.write(a.job.Stderr, body)
 		case kind == wire.State && running && a.state == nil && a.job.CaptureState:
 			a.state = append([]byte{}, body...)
+		case kind == wire.Lingers && running && a.lingers != nil:
+			if goesOn, err := a.readLingering(body); !goesOn {
+				return err
+			}
 		case kind == wire.Exited && running:
 			exit, err := wire.ParseExit(body)
 			if err != nil || !a.exited(exit) {

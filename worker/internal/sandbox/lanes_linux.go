@@ -20,6 +20,9 @@ import (
 
 const hostname = "airlock"
 
+// commandRoom is the guest's argument: see wire.MaxCommand.
+var commandRoom = strings.Repeat("-", wire.MaxCommand)
+
 // guestCapabilities are the guest's, within its user namespace or its gVisor kernel.
 var guestCapabilities = []string{
 	"CAP_SYS_ADMIN", "CAP_SYS_CHROOT", "CAP_SYS_PTRACE", "CAP_SETPCAP", "CAP_KILL", "CAP_MKNOD",
@@ -70,7 +73,7 @@ func (b *box) bwrapCommand() (*exec.Cmd, error) {
 	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
 		args = append(args, "--dev-bind", "/dev/"+name, "/dev/"+name)
 	}
-	args = append(args, "--bind", b.dir+"/scratch", wire.ScratchDir, "--dir", wire.WorkDir, "--proc", "/proc", "--chdir", "/", wire.GuestPath)
+	args = append(args, "--bind", b.dir+"/scratch", wire.ScratchDir, "--dir", wire.WorkDir, "--proc", "/proc", "--chdir", "/", wire.GuestPath, commandRoom)
 	cmd := exec.Command(b.manager.config.Bwrap, args...)
 	cmd.SysProcAttr = attr
 	return cmd, nil
@@ -111,7 +114,7 @@ func (b *box) runscCommand(traceFlags []string) (*exec.Cmd, error) {
 		Hostname: hostname,
 		Root:     &specs.Root{Path: "rootfs", Readonly: true},
 		Process: &specs.Process{
-			Args: []string{wire.GuestPath}, Cwd: "/",
+			Args: []string{wire.GuestPath, commandRoom}, Cwd: "/",
 			User: specs.User{UID: me().uid, GID: me().gid, AdditionalGids: me().groups},
 			Capabilities: &specs.LinuxCapabilities{
 				Bounding: capabilities, Effective: capabilities, Permitted: capabilities, Inheritable: capabilities, Ambient: capabilities,

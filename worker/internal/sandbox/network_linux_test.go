@@ -51,7 +51,7 @@ func TestPeersAcrossLanes(t *testing.T) {
 					print "listening\n";
 					$c = $l->accept; print $c "from $port\n"; close $c;
 				}
-				sleep`}, Stdout: listening, OnStart: func(p Peer) { peers <- p }, Proxy: func(net.Conn) { t.Error("a peer reached the proxy") }})
+				sleep`}, Stdout: listening, OnStart: func(r Running) { peers <- r.Peer }, Proxy: func(net.Conn) { t.Error("a peer reached the proxy") }})
 			done <- err
 		}()
 		peer := <-peers
@@ -63,7 +63,7 @@ func TestPeersAcrossLanes(t *testing.T) {
 			t.Error("dialled the peer's proxy")
 		}
 		w.spec.Lane = lanes[1-slices.Index(lanes, w.spec.Lane)]
-		w.check(w.run(Job{Script: "cat </dev/tcp/localhost/8001; until cat </dev/tcp/127.0.0.1/8002; do sleep 0.05; done", Peers: []Peer{peer}}),
+		w.check(w.run(Job{Script: "cat </dev/tcp/localhost/8001; until cat </dev/tcp/127.0.0.1/8002; do sleep 0.05; done", Peers: func() []Peer { return []Peer{peer} }}),
 			"from 8001\nfrom 8002\n")
 		cancel()
 		w.must(<-done)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"time"
 
@@ -40,11 +39,11 @@ func (m *Manager) Run(ctx context.Context, spec Spec, job Job) (Outcome, error) 
 		} else if err != nil {
 			return Outcome{}, err
 		}
-		r := &run{box: b, job: &job, plan: plan}
+		r := &run{box: b, job: &job, plan: plan, asked: began, stopTimeout: func() {}}
 		outcome, err := r.do(ctx, request)
 		outcome.Cold = b.bootedAt.After(began)
 		if err == nil {
-			outcome.release = m.releaser(b, w, r.finished && outcome.Limit == "" && !outcome.Canceled)
+			outcome.release = m.releaser(b, w, r.finished && !r.lingered && outcome.Limit == "" && !outcome.Canceled)
 			return outcome, nil
 		}
 		if r.finished {
@@ -116,9 +115,13 @@ func (m *Manager) acquire(ctx context.Context, w *setup, fresh bool) (*box, *pla
 // run is one job in one sandbox.
 type run struct {
 	*box
-	job      *Job
-	plan     *plan
-	finished bool // the guest waits for a request, and nothing of this job is on its way to it
+	job   *Job
+	plan  *plan
+	asked time.Time
+	// stopTimeout lifts Job.Timeout.
+	stopTimeout func()
+	lingered    bool
+	finished    bool // the guest waits for a request, and nothing of this job is on its way to it
 
 	mu       sync.Mutex // guards what follows
 	outcome  Outcome
@@ -128,6 +131,7 @@ type run struct {
 
 func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 	r.outcome = Outcome{Lane: r.lane, LaneReason: r.plan.laneReason, ExitCode: exitKilled, Unenforced: r.manager.cgroups.Unenforced()}
+	request.Linger = r.job.Linger != nil
 	links := r.tunnel.startJob(r.job, request)
 	defer links.end()
 	leave := r.awaitSlot(ctx)
@@ -150,9 +154,9 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 
 	var began time.Time
 	stopSupervising := func() {}
-	a := &answer{frames: r.frames, job: r.job, cwd: request.Cwd, roots: r.plan.collected, room: math.MaxInt64, limit: r.stop}
-	if disk := r.spec.Disk; disk > 0 && disk < math.MaxInt64/4 {
-		a.room = 2*disk + 64<<20 // names and deletions take no room in the sandbox, but do here
+	a := &answer{frames: r.frames, job: r.job, cwd: request.Cwd, roots: r.plan.collected, room: r.spec.upperRoom(), limit: r.stop}
+	if request.Linger {
+		a.lingers = func(exit wire.Exit) (bool, error) { return r.linger(a, exit, began) }
 	}
 	a.progress = func() { _ = r.control.SetReadDeadline(time.Now().Add(10 * patience)) }
 	a.started = func() {
@@ -161,7 +165,7 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 		r.watcher.announce()
 		stopSupervising = r.supervise(links)
 		if r.job.OnStart != nil {
-			r.job.OnStart(links)
+			r.job.OnStart(Running{links, r, links})
 		}
 	}
 	a.exited = func(exit wire.Exit) bool {
@@ -237,9 +241,9 @@ func (r *run) notStarted(err error) error {
 func (r *run) supervise(links *jobLinks) (stop func()) {
 	quit, done := make(chan struct{}), make(chan struct{})
 	stopWatching := r.watchReserve()
-	var timeout *time.Timer
 	if r.job.Timeout > 0 {
-		timeout = time.AfterFunc(r.job.Timeout, func() { r.stop(LimitTimeout) })
+		timeout := time.AfterFunc(r.job.Timeout, func() { r.stop(LimitTimeout) })
+		r.stopTimeout = func() { timeout.Stop() }
 	}
 	first := time.AfterFunc(tickInterval, func() {
 		defer close(done)
@@ -263,9 +267,7 @@ func (r *run) supervise(links *jobLinks) (stop func()) {
 	})
 	return sync.OnceFunc(func() {
 		stopWatching()
-		if timeout != nil {
-			timeout.Stop()
-		}
+		r.stopTimeout()
 		if close(quit); !first.Stop() {
 			<-done
 		}

@@ -28,6 +28,7 @@ import (
 
 	"github.com/airlock/airlock/internal/lane"
 	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/wire"
 )
 
 // Values of Outcome.Limit, besides those that Job.Tick returns.
@@ -152,10 +153,15 @@ type Job struct {
 	Proxy func(net.Conn)
 	// Tick is called about every 100 ms. An answer other than "" ends the job with that limit.
 	Tick func(Usage) (limit string)
-	// Peers are running jobs whose TCP ports appear on this job's loopback.
-	Peers []Peer
-	// OnStart gets this job as a Peer, once it runs.
-	OnStart func(Peer)
+	// Peers returns the running jobs whose TCP ports appear on this job's loopback.
+	Peers func() []Peer
+	// StandIns lets the job see and signal the processes that its peers have at its start.
+	StandIns bool
+	// OnStart gets this job once it runs.
+	OnStart func(Running)
+	// Linger, if set, gets the outcome of a command that has left processes, after Collect has had its changes.
+	// If it returns true they go on, without a Timeout, and Run returns their outcome. It may block.
+	Linger func(Outcome) bool
 	// Urgent lets the job start ahead of those that wait for the CPU.
 	Urgent bool
 }
@@ -166,6 +172,9 @@ type Peer interface {
 	Ports() []int
 	// Dial connects to one of them.
 	Dial(port int) (net.Conn, error)
+	// processes lists the job's processes, and follow opens a wire.Follow stream to one.
+	processes() []wire.Process
+	follow(id uint16) (net.Conn, error)
 }
 
 // Usage is what a job has used so far.

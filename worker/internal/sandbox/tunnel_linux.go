@@ -53,19 +53,25 @@ func newTunnel(session *yamux.Session) *tunnel {
 
 // jobLinks holds the connections of one job, and is the Peer that others see.
 type jobLinks struct {
-	session *yamux.Session
-	proxy   func(net.Conn)
-	peers   []Peer
+	session  *yamux.Session
+	proxy    func(net.Conn)
+	peers    func() []Peer
+	standIns []standIn
 
 	mu     sync.Mutex
 	conns  map[net.Conn]bool // nil once the job has ended
 	routes map[uint16]Peer
 }
 
-// startJob also adds the peers' present ports to the request.
+// startJob also adds the peers' present ports and processes to the request.
 func (t *tunnel) startJob(job *Job, request *wire.Run) *jobLinks {
 	l := &jobLinks{session: t.session, proxy: job.Proxy, peers: job.Peers, conns: map[net.Conn]bool{}, routes: map[uint16]Peer{}}
-	request.Ports = l.newPorts()
+	if l.peers == nil {
+		l.peers = func() []Peer { return nil }
+	}
+	if request.Ports, _ = l.reroute(); job.StandIns {
+		request.StandIns = l.findStandIns()
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.job = l
@@ -104,6 +110,9 @@ func (l *jobLinks) forget(conn net.Conn) {
 func (l *jobLinks) serve(stream net.Conn) {
 	defer l.forget(stream)
 	op, port, err := wire.ReadHead(stream)
+	if err == nil && op == wire.Follow {
+		l.serveStandIn(int(port), stream)
+	}
 	if err != nil || op != wire.Connect {
 		return
 	}
@@ -130,39 +139,6 @@ func (c halfCloser) CloseWrite() error { return c.Conn.Close() }
 func (c halfCloser) Close() error {
 	_ = c.SetReadDeadline(time.Now())
 	return c.Conn.Close()
-}
-
-// newPorts routes the ports that the peers have opened since the last call, and returns them.
-func (l *jobLinks) newPorts() (ports []uint16) {
-	for _, peer := range l.peers {
-		listed := peer.Ports()
-		l.mu.Lock()
-		for _, port := range listed {
-			if port := uint16(port); l.routes[port] == nil && len(l.routes) < wire.MaxPorts && (port != ProxyPort || l.proxy == nil) {
-				l.routes[port] = peer
-				ports = append(ports, port)
-			}
-		}
-		l.mu.Unlock()
-	}
-	return ports
-}
-
-// followPeers lets a job reach a server that was still starting when the job did.
-func (l *jobLinks) followPeers(quit <-chan struct{}) {
-	for len(l.peers) > 0 {
-		for _, port := range l.newPorts() {
-			if stream, err := l.ask(wire.Forward, port); err == nil {
-				_, _ = stream.Read(make([]byte, 1))
-				_ = stream.Close()
-			}
-		}
-		select {
-		case <-quit:
-			return
-		case <-time.After(tickInterval):
-		}
-	}
 }
 
 // ask opens a stream to the guest, with a deadline.

@@ -51,7 +51,8 @@ var bootID = sync.OnceValue(func() string {
 	return strings.TrimSpace(string(id))
 })
 
-func sets(links []Link) []string {
+// Sets names the links' change sets.
+func Sets(links []Link) []string {
 	names := make([]string, len(links))
 	for i, link := range links {
 		names[i] = link.Set
@@ -65,7 +66,7 @@ func (s Session) delta(n int) string { return filepath.Join(s.dir, fmt.Sprint("l
 // directory, or "" if there are none. A chain that only grew costs its new sets.
 // Call it within Update.
 func (s Session) Flatten(store *changeset.Store, st *State, held []Link) (string, error) {
-	want, have := sets(held), st.Stacked
+	want, have := Sets(held), st.Stacked
 	grew := len(have) > 0 && st.Boot == bootID() && len(have) <= len(want) && slices.Equal(have, want[:len(have)])
 	switch {
 	case len(want) == 0 && len(have) == 0:
@@ -95,11 +96,17 @@ func (s Session) Flatten(store *changeset.Store, st *State, held []Link) (string
 	return s.delta(st.Delta), nil
 }
 
+// GiveUpDelta leaves the shared delta to the job that has it mounted, which must remove it. Flatten makes another.
+func (st *State) GiveUpDelta() { st.Stacked, st.Delta = nil, st.Delta+1 }
+
+// DeltaFor returns the place for a delta that only one run uses.
+func (s Session) DeltaFor(run string) string { return filepath.Join(s.dir, "layer-"+run) }
+
 // Snapshot makes a delta for one run alone, which the caller removes. It returns "" if nothing is held.
 func (s Session) Snapshot(store *changeset.Store, run string, held []Link) (string, error) {
 	if len(held) == 0 {
 		return "", nil
 	}
-	dir := filepath.Join(s.dir, "layer-"+run)
-	return dir, store.Restack(dir, sets(held)...)
+	dir := s.DeltaFor(run)
+	return dir, store.Restack(dir, Sets(held)...)
 }

@@ -36,6 +36,8 @@ type sender struct {
 	// links has the first path of each inode with several names.
 	links map[uint64]string
 	buf   []byte
+	// contested says that the job may yet swap an entry for a link or a FIFO.
+	contested bool
 }
 
 func (l *sender) visit(parent int, name, rel string) error {
@@ -82,10 +84,10 @@ func (l *sender) visit(parent int, name, rel string) error {
 
 // opened calls send with the entry open, lending the owner the bits in need if it lacks them.
 func (l *sender) opened(parent int, name string, e Entry, need uint32, send func(*os.File, Entry) error) error {
-	if e.Mode&need != need && unix.Fchmodat(parent, name, e.Mode|need, 0) == nil {
+	if e.Mode&need != need && !l.contested && unix.Fchmodat(parent, name, e.Mode|need, 0) == nil {
 		defer func() { _ = unix.Fchmodat(parent, name, e.Mode, 0) }()
 	}
-	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return &fs.PathError{Op: "open", Path: e.Path, Err: err}
 	}

@@ -32,6 +32,8 @@ const (
 	Failed
 	// Prepared says that a Prepare is done. If it failed, the Run will say why.
 	Prepared
+	// Lingers holds the Exit of a command whose other processes go on.
+	Lingers
 )
 
 // Causes of a Failed frame.
@@ -93,7 +95,7 @@ func (r *Reader) Next() (Kind, []byte, error) {
 		return 0, nil, err
 	}
 	kind, size := Kind(header[0]), binary.BigEndian.Uint32(header[1:])
-	if kind < Ready || kind > Prepared || size > MaxFrame {
+	if kind < Ready || kind > Lingers || size > MaxFrame {
 		return 0, nil, fmt.Errorf("%w: a frame of type %d and %d bytes", ErrMalformed, kind, size)
 	}
 	if int(size) > cap(r.buf) {

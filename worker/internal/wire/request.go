@@ -9,10 +9,12 @@
 // a Prepare before it, which is answered by Prepared. A Run is answered by
 //
 //	Failed | Started (Stdout | Stderr)* (Failed | State? Exited (Upper Data* End)* Done)
+//
+// With Run.Linger, the output may be parted once by State? Lingers (Upper Data* End)* Done.
 package wire
 
 // Version changes with any change to this package. The host and the guest must agree on it.
-const Version = 3
+const Version = 4
 
 // Paths in the guest's own view, which no job sees.
 const (
@@ -157,6 +159,10 @@ type Run struct {
 	// ProxyPort, if not zero, and Ports are tunnelled to the host.
 	ProxyPort uint16
 	Ports     []uint16
+	// Linger lets the processes that outlive the command go on.
+	Linger bool
+	// StandIns are the processes of other jobs that this one may see and signal, by id.
+	StandIns []Process
 	// Direct holds the PlainWords of a Script that may run without a shell.
 	Direct []string
 }

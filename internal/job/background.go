@@ -1,0 +1,83 @@
+package job
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// The transitions of a session's background jobs. The processes that outlive a command are
+// a job of their own, and so is each checkpoint of a background job. Both start out
+// running, since there is nothing to queue, and from then on live like any other job.
+
+// Background reports whether a job runs beside the later ones of its session, and so may have had checkpoints.
+func Background(j *record.Job) bool {
+	return j.GetRequest().GetSession() != "" && (j.Request.Background || j.Result.GetBackground())
+}
+
+// Branch records a new job for work that a running one has done, or goes on to do.
+type Branch struct {
+	// Parent is the running job, and Run the attempt that asks.
+	Parent *record.Job
+	Run    string
+	ID     string
+	// Checkpoint says that it is for the parent's changes so far, and not for the processes that it leaves.
+	Checkpoint bool
+}
+
+func (t Branch) edit(e *record.Event, now time.Time) error {
+	parent := t.Parent
+	if PhaseOf(parent) != Running || parent.Run() != t.Run || parent.CancelRequested || parent.Result.GetCheckpoint() ||
+		parent.Request.GetSession() == "" || parent.Request.GetDryRun() || t.Checkpoint && !Background(parent) {
+		return wrongState(parent, t)
+	}
+	// The parent has the input on record, and it may be large.
+	q, r, at := proto.CloneOf(parent.Request), parent.Result, timestamppb.New(now)
+	q.Stdin, q.StdinBase64, q.Files, q.Env = "", nil, nil, nil
+	q.IdempotencyKey, q.Timeout, q.Caller, q.BackgroundAfter, q.Background = "", "", "", "", true
+	e.Attempt, e.Job = 1, &record.Job{
+		Request: q, Policy: parent.Policy, PolicyVersion: parent.PolicyVersion, RuleTier: parent.RuleTier,
+		Pool: parent.Pool, Worker: parent.Worker, Attempt: 1, Grants: parent.Grants, QueuedAt: at, StartedAt: at,
+		Result: &pb.Result{
+			Id: t.ID, Agent: r.Agent, Verdict: r.Verdict, Lane: r.Lane, LaneReason: r.LaneReason, ChangeStatus: pb.ChangeNone,
+			Command: r.Command, Reason: r.Reason, Workspace: r.Workspace, Session: r.Session, Turn: r.Turn,
+			SubmittedAt: at, Timings: &pb.Timings{}, Parent: new(r.Id), Background: new(true),
+		},
+	}
+	if t.Checkpoint {
+		e.Job.Result.Checkpoint = new(true)
+	}
+	enter(e.Job, Running)
+	return nil
+}
+
+// Detach makes a background job of one that its session has stopped waiting for. It comes before the first checkpoint.
+type Detach struct{ Run string }
+
+func (t Detach) edit(e *record.Event, _ time.Time) error {
+	if e.Job.Run() != t.Run || e.Job.Request.GetBackgroundAfter() == "" {
+		return wrongState(e.Job, t)
+	}
+	e.Job.Result.Background = new(true)
+	return nil
+}
+
+// Abandon cancels a job whose caller has gone, or whose agent may no longer run any.
+type Abandon struct{ Why string }
+
+func (t Abandon) edit(e *record.Event, _ time.Time) error {
+	j := e.Job
+	if j.CancelRequested {
+		return wrongState(j, t)
+	}
+	if j.Notes = append(j.Notes, t.Why); PhaseOf(j) == Running {
+		j.CancelRequested = true
+	} else {
+		end(j, statusCanceled, nil)
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"io"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/airlock/airlock/internal/protocol"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// Attach ties a request to this connection. Once that has ended, however it did, the job never
+// starts, or is canceled if it runs. A job that waits for approval stays, as do the processes that a command left.
+func (c *Client) Attach(request *pb.Request) (err error) {
+	request.Caller, err = c.caller()
+	return err
+}
+
+func (c *Client) announce() (token string, err error) {
+	token = rand.Text()
+	_, err = c.nc.Subscribe(protocol.Caller(c.user, token), func(*nats.Msg) {})
+	return token, err
+}
+
+// EndSession cancels a session's queued, running and background jobs, and returns them. Held
+// changes stay. agent may be "", unless a reviewer asks and several agents use that name.
+func (c *Client) EndSession(ctx context.Context, agent, session string) ([]*pb.Result, error) {
+	const wait = 30 * time.Second
+	list := &pb.JobList{}
+	if err := c.call(ctx, c.subject(protocol.VerbEnd), wait, &pb.JobRequest{Agent: agent, Session: session, Wait: wait.String()}, list); err != nil {
+		return nil, err
+	} else if list.Error != nil {
+		return nil, list.Error
+	}
+	return list.Jobs, nil
+}
+
+// Conn is a TCP connection to a job. One goroutine may read while another writes.
+// It ends with the context that it was dialed with, or when nobody has read it for a minute.
+type Conn struct {
+	ask  func(protocol.Verb, []byte) (*pb.Chunk, error)
+	rest []byte
+	over bool
+}
+
+// Dial connects to a port on which a job of the session listens. agent is as for EndSession.
+func (c *Client) Dial(ctx context.Context, agent, session string, port int) (*Conn, error) {
+	opened := &pb.Chunk{}
+	if err := c.page(ctx, protocol.VerbConnect, &pb.JobRequest{Agent: agent, Session: session, Port: int32(port)}, opened); err != nil {
+		return nil, err
+	}
+	return &Conn{ask: func(verb protocol.Verb, data []byte) (*pb.Chunk, error) {
+		answer := &pb.Chunk{}
+		return answer, c.page(ctx, verb, &pb.JobRequest{Connection: opened.Data, Data: data}, answer)
+	}}, nil
+}
+
+func (c *Conn) Read(p []byte) (int, error) {
+	for len(c.rest) == 0 {
+		if c.over {
+			return 0, io.EOF
+		}
+		chunk, err := c.ask(protocol.VerbReceive, nil)
+		if err != nil {
+			return 0, err
+		}
+		c.rest, c.over = chunk.DataBase64, !chunk.More
+	}
+	n := copy(p, c.rest)
+	c.rest = c.rest[n:]
+	return n, nil
+}
+
+func (c *Conn) Write(p []byte) (n int, err error) {
+	for n < len(p) {
+		piece := p[n:min(n+protocol.ChunkSize, len(p))]
+		taken, err := c.ask(protocol.VerbSend, piece)
+		if err != nil {
+			return n, err
+		}
+		if n += min(max(int(taken.Next), 0), len(piece)); !taken.More {
+			return n, io.ErrClosedPipe
+		}
+	}
+	return n, nil
+}
+
+// CloseWrite tells the job that no more will be written.
+func (c *Conn) CloseWrite() error {
+	_, err := c.ask(protocol.VerbSend, nil)
+	return err
+}

@@ -1,0 +1,77 @@
+//go:build linux
+
+package changeset
+
+import (
+	"slices"
+
+	"github.com/airlock/airlock/worker/internal/changeset/tree"
+)
+
+// Sight is what a job that started now would find at a path.
+type Sight struct {
+	// Path is relative to the root.
+	Path string
+	tree.Node
+	// Held says that it comes from the delta.
+	Held bool
+}
+
+// Look returns what a root has at some relative paths, each directory before what it holds.
+// It leaves out those that cannot be read.
+func Look(root Root, paths []string) ([]Sight, error) {
+	v := &view{Root: root}
+	defer v.close()
+	top, err := v.top()
+	if err != nil {
+		return nil, err
+	}
+	found := map[string]seen{".": top}
+	var find func(p string) (seen, error)
+	find = func(p string) (seen, error) {
+		s, known := found[p]
+		if known {
+			return s, nil
+		}
+		parent, err := find(tree.Parent(p))
+		if err == nil {
+			s, err = v.lookup(parent, p)
+		}
+		if err == nil {
+			found[p] = s
+		}
+		return s, err
+	}
+	var sights []Sight
+	for _, p := range slices.Compact(slices.SortedFunc(slices.Values(paths), comparePaths)) {
+		if s, err := find(p); err == nil && p != "." {
+			sights = append(sights, Sight{p, s.Node, s.held})
+		}
+	}
+	return sights, nil
+}
+
+// Paths lists the absolute paths that a sealed set changes.
+func (s *Store) Paths(name string) (paths []string, err error) {
+	set, err := s.Load(name)
+	if err != nil {
+		return nil, err
+	}
+	defer set.Close()
+	for _, part := range set.parts {
+		for _, r := range part.Records {
+			if !r.Quiet {
+				paths = append(paths, part.Abs(r.Path))
+			}
+		}
+	}
+	return paths, nil
+}
+
+// Excuse names the changes that the host made during the job and that the job was shown. They are no conflict.
+// Call it before Read.
+func (d *Draft) Excuse(shown func(path string, now tree.Node) bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.shownToJob = shown
+}

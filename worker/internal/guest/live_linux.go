@@ -1,0 +1,135 @@
+package guest
+
+import (
+	"bytes"
+	"encoding/gob"
+	"encoding/json"
+	"io"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/worker/internal/upper"
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+// running is the container whose processes run, for the host's requests that come through the tunnel.
+type running struct {
+	mu sync.Mutex // held while one is served
+	c  *container
+}
+
+// set waits for the request in progress. With nil, later ones are refused.
+func (r *running) set(c *container) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.c = c
+}
+
+func (r *running) serve(op wire.Op, argument uint16, stream net.Conn) {
+	if op == wire.Follow {
+		r.follow(int(argument), stream)
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.c == nil {
+		return
+	}
+	switch op {
+	case wire.ListProcesses:
+		_ = json.NewEncoder(stream).Encode(r.c.listProcesses())
+	case wire.Checkpoint:
+		r.c.checkpoint(int(argument), stream)
+	case wire.Mirror:
+		var updates wire.Updates
+		if gob.NewDecoder(stream).Decode(&updates) == nil {
+			_, _ = stream.Write(r.c.mirror(updates))
+		}
+	}
+}
+
+// tracked returns a mount's upper directory with a baseline, or nil if it has no such directory.
+func (c *container) tracked(mount int) *upperDir {
+	i := slices.IndexFunc(c.uppers, func(u upperDir) bool { return u.mount == mount })
+	if i < 0 {
+		return nil
+	}
+	u := &c.uppers[i]
+	if u.baseline == nil {
+		u.baseline = upper.NewBaseline(u.dir, u.mode)
+	}
+	return u
+}
+
+func (c *container) checkpoint(mount int, w io.Writer) {
+	u := c.tracked(mount)
+	if u == nil || !u.baseline.Outdated() {
+		_, _ = w.Write([]byte{0})
+		return
+	}
+	defer c.pause()()
+	_, _ = w.Write([]byte{1})
+	u.write(w, c.layout.Mounts[mount])
+}
+
+// pause stops the job's processes, so that its files are read as they were at one moment.
+// A job can resist that, and then gets a torn change set, which meets the gate like any other.
+func (c *container) pause() (resume func()) {
+	const everyone = -1 // but the guest, and a sandbox has one job
+	_ = unix.Kill(everyone, unix.SIGSTOP)
+	active := func(id string) bool {
+		stat := c.readProc(id + "/stat")
+		state := bytes.TrimSpace(stat[bytes.LastIndexByte(stat, ')')+1:])
+		return len(state) > 0 && bytes.IndexByte([]byte("TtZX"), state[0]) < 0
+	}
+	for deadline := time.Now().Add(200 * time.Millisecond); slices.ContainsFunc(c.processes(), active) && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	return func() { _ = unix.Kill(everyone, unix.SIGCONT) }
+}
+
+// readProc returns the start of a file in the job's /proc, or nothing.
+func (c *container) readProc(name string) []byte {
+	fd, err := unix.Openat(c.proc, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer closeFD(&fd)
+	buf := make([]byte, wire.MaxCommand)
+	return buf[:readSome(fd, buf)]
+}
+
+// outlived counts the processes that are left once those on their way out have had a moment to go.
+func (c *container) outlived() uint32 {
+	left := len(c.processes())
+	for try := 0; left > 0 && try < 4; try++ {
+		time.Sleep(10 * time.Millisecond)
+		left = len(c.processes())
+	}
+	return uint32(left)
+}
+
+// linger reports the command's end and its changes, and then waits for the processes that it has left.
+func (g *guest) linger(c *container, job *wire.Run, proc *process, exit wire.Exit) {
+	g.running.set(nil)
+	resume := c.pause()
+	for _, u := range c.uppers {
+		c.tracked(u.mount)
+	}
+	g.sendExit(c, job, wire.Lingers, exit)
+	g.sendResults(c, job, true)
+	_ = g.out.Flush()
+	resume()
+	g.running.set(c)
+	const lookEvery = 100 * time.Millisecond
+	for len(c.processes()) > 0 {
+		began := time.Now()
+		g.relay(proc, lookEvery)
+		_ = g.out.Flush()
+		time.Sleep(lookEvery - time.Since(began))
+	}
+}

@@ -1,0 +1,110 @@
+package sandbox
+
+import (
+	"cmp"
+	"encoding/json"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+// standIn is a process of a peer that a job can see and signal.
+type standIn struct {
+	wire.Process
+	peer Peer
+}
+
+// findStandIns returns the peers' processes by id, as Run.StandIns has them.
+func (l *jobLinks) findStandIns() (list []wire.Process) {
+	for _, peer := range l.peers() {
+		for _, p := range peer.processes() {
+			l.standIns = append(l.standIns, standIn{p, peer})
+		}
+	}
+	slices.SortStableFunc(l.standIns, func(a, b standIn) int { return cmp.Compare(a.ID, b.ID) })
+	l.standIns = l.standIns[:min(len(l.standIns), wire.MaxProcesses)]
+	for _, s := range l.standIns {
+		list = append(list, s.Process)
+	}
+	return list
+}
+
+func (l *jobLinks) processes() (list []wire.Process) {
+	stream, err := l.ask(wire.ListProcesses, 0)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = stream.Close() }()
+	if json.NewDecoder(io.LimitReader(stream, 8*wire.MaxProcesses*wire.MaxCommand)).Decode(&list) != nil || !l.running() {
+		return nil
+	}
+	return slices.DeleteFunc(list, func(p wire.Process) bool { return strings.ContainsRune(p.Name+p.Command, 0) })
+}
+
+func (l *jobLinks) follow(id uint16) (net.Conn, error) {
+	stream, err := l.ask(wire.Follow, id)
+	if err != nil {
+		return nil, err
+	}
+	return halfCloser{stream}, stream.SetDeadline(time.Time{})
+}
+
+func (l *jobLinks) serveStandIn(index int, stream net.Conn) {
+	if index >= len(l.standIns) {
+		return
+	}
+	if process, err := l.standIns[index].peer.follow(l.standIns[index].ID); err == nil {
+		wire.Splice(halfCloser{stream}, process)
+	}
+}
+
+// reroute points each port that a peer listens on to that peer, and returns the ports that are new and those that are gone.
+func (l *jobLinks) reroute() (opened, closed []uint16) {
+	routes := map[uint16]Peer{}
+	for _, peer := range l.peers() {
+		for _, port := range peer.Ports() {
+			if port := uint16(port); routes[port] == nil && len(routes) < wire.MaxPorts && (port != ProxyPort || l.proxy == nil) {
+				routes[port] = peer
+			}
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for port := range routes {
+		if l.routes[port] == nil {
+			opened = append(opened, port)
+		}
+	}
+	for port := range l.routes {
+		if routes[port] == nil {
+			closed = append(closed, port)
+		}
+	}
+	l.routes = routes
+	return opened, closed
+}
+
+// followPeers lets a job reach the servers that start after it, and take the ports of those that end.
+// It looks less often as the job grows older, since that may be for days.
+func (l *jobLinks) followPeers(quit <-chan struct{}) {
+	for began := time.Now(); ; {
+		opened, closed := l.reroute()
+		for op, ports := range map[wire.Op][]uint16{wire.Forward: opened, wire.Unforward: closed} {
+			for _, port := range ports {
+				if stream, err := l.ask(op, port); err == nil {
+					_, _ = stream.Read(make([]byte, 1))
+					_ = stream.Close()
+				}
+			}
+		}
+		select {
+		case <-quit:
+			return
+		case <-time.After(min(max(time.Since(began)/20, tickInterval/2), 5*tickInterval)):
+		}
+	}
+}

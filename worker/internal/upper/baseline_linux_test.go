@@ -1,0 +1,56 @@
+package upper_test
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/airlock/airlock/worker/internal/upper"
+)
+
+func TestABaselineSendsEachChangeOnce(t *testing.T) {
+	dir := t.TempDir()
+	at := func(rel string) string { return filepath.Join(dir, rel) }
+	write := func(rel, content string) error {
+		return errors.Join(os.MkdirAll(filepath.Dir(at(rel)), 0o755), os.WriteFile(at(rel), []byte(content), 0o644))
+	}
+	b := upper.NewBaseline(dir, 0o700)
+	sends := func(err error, want string) {
+		t.Helper()
+		var stream bytes.Buffer
+		outdated := b.Outdated()
+		if err := errors.Join(err, b.Write(&stream)); err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for in := upper.NewReader(&stream); ; {
+			e, err := in.Next()
+			if errors.Is(err, io.EOF) {
+				break
+			} else if err != nil {
+				t.Fatal(err)
+			}
+			got = append(got, map[upper.Kind]string{upper.Whiteout: "-"}[e.Kind]+e.Path)
+		}
+		if strings.Join(got, " ") != want || outdated != (want != ".") {
+			t.Errorf("sent %q, want %q; outdated: %v", got, want, outdated)
+		}
+	}
+	sends(errors.Join(write("d/a", "1"), write("d/b", "1"), write("e/c", "1")), ". d d/a d/b e e/c")
+	sends(nil, ".")
+	sends(errors.Join(write("d/a", "22"), os.RemoveAll(at("e"))), ". d d/a -e")
+	sends(nil, ".")
+	if !b.Has("e/c", 0, 0, 0) || b.Has("d/b", 0, 0, 0) {
+		t.Error("it does not know what it has sent")
+	}
+
+	err := errors.Join(write("new/mirrored", "1"), write("d/b", "own"))
+	if b.Accept("new/mirrored"); b.Changed("new/mirrored") || !b.Changed("d/b") {
+		t.Error("it takes a mirrored file for the job's, or the reverse")
+	}
+	sends(err, ". d d/b")
+}

@@ -1,0 +1,2 @@
+// Package watch tells which paths below a directory have changed.
+package watch

@@ -1,0 +1,240 @@
+//go:build linux
+
+package worker
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/routine"
+	"github.com/airlock/airlock/internal/work"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/sandbox"
+)
+
+const (
+	// stepEvery is how often a running job is brought in step with its session, unless that takes long.
+	stepEvery = 150 * time.Millisecond
+	// Checkpoints that no command asks for come ever more seldom, since each is a job on record.
+	// While a command runs, it may be waiting for a line in a log.
+	firstCheckpoint, checkpointWhileAwaited, checkpointAtLeast = time.Second, 10 * time.Second, 5 * time.Minute
+	// startUp is how long after its start a busy background job without a port delays the next command.
+	startUp = 3 * time.Second
+)
+
+// live keeps a running job in step with the others of its session: see [follower] for
+// what comes in, and checkpoint.go for what goes out. A job alone in its session costs nothing.
+//
+// Lock order: mu, then worker.mu. Nobody holds the mu of two.
+type live struct {
+	w       *worker
+	stint   *stint
+	sandbox sandbox.Running
+	started time.Time
+	// background says that the session's commands start beside it. used is when the last one did, in Unix nanoseconds.
+	background atomic.Bool
+	used       atomic.Int64
+	quit       chan struct{}
+	follower   *follower
+
+	mu    sync.Mutex
+	ended bool
+	// checked is when its activity was last put before the gate. The next unasked checkpoint comes a pause after tried.
+	checked, tried time.Time
+	pause          time.Duration
+	// notes are for the session's next command.
+	notes []string
+}
+
+// goLive starts to keep a stint in step. since is when its view was last known to be current.
+func (w *worker) goLive(s *stint, box sandbox.Running, since time.Time) *live {
+	now := time.Now()
+	l := &live{w: w, stint: s, sandbox: box, started: now, tried: now, pause: firstCheckpoint, quit: make(chan struct{})}
+	l.follower = newFollower(w, s, box, since)
+	l.background.Store(s.plan.job.Request.Background)
+	l.used.Store(now.UnixNano())
+	w.mu.Lock()
+	s.run.live = l
+	w.mu.Unlock()
+	return l
+}
+
+// keepInStep runs until the job ends. A step takes a tenth of the time at most.
+func (l *live) keepInStep() {
+	for wait := stepEvery; ; {
+		select {
+		case <-l.quit:
+			return
+		case <-time.After(wait):
+		}
+		began := time.Now()
+		l.step()
+		wait = min(max(stepEvery, 10*time.Since(began)), 2*time.Second)
+	}
+}
+
+func (l *live) step() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended {
+		return
+	}
+	w, r, q := l.w, l.stint.run, l.stint.plan.job.Request
+	patience, _ := protocol.Duration("background_after", q.BackgroundAfter, 0) // the producer has checked it
+	if q.BackgroundAfter != "" && time.Since(l.started) >= patience && !r.isDetached() && w.reserveBackground(r) {
+		w.detach(l.stint)
+	}
+	others := w.sessionRuns(r)
+	if !l.background.Load() && len(others) == 0 {
+		return
+	}
+	l.warn("show a job what has changed", l.follower.pull(l.background.Load()))
+	if len(others) > 0 {
+		l.warn("share a job's /tmp", l.sharePrivate())
+	}
+	if !l.background.Load() {
+		return
+	}
+	awaited := slices.ContainsFunc(others, func(other *live) bool { return !other.background.Load() })
+	if time.Since(time.Unix(0, l.used.Load())) > w.Config.Review.SessionIdle && !awaited {
+		l.stop("its session has been idle for review.session_idle")
+	}
+	// Reviewers who have not come to the last checkpoint are not given more.
+	if wait := time.Since(l.tried); awaited && wait >= min(l.pause, checkpointWhileAwaited) || wait >= l.pause && len(l.follower.undecided) == 0 {
+		l.checkpoint()
+	}
+}
+
+// stop ends the job's processes, and says why in its result. It needs l.mu.
+func (l *live) stop(why string) {
+	if l.stint.run.command.Err() == nil {
+		l.stint.notes = append(l.stint.notes, "it was ended because "+why)
+		l.stint.run.kill()
+	}
+}
+
+// warn logs an error, unless the job's end explains it. The next step tries again.
+func (l *live) warn(what string, err error) {
+	if err != nil && !errors.Is(err, sandbox.ErrEnded) && l.stint.run.command.Err() == nil {
+		l.w.Log.Warn("could not "+what, "job", record.JobOf(l.stint.run.name), "error", err)
+	}
+}
+
+// sessionRuns returns the other jobs of a run's session whose commands have started on this worker, oldest first.
+func (w *worker) sessionRuns(r *run) (others []*live) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, other := range w.runs {
+		if other != r && other.live != nil && other.agent == r.agent && other.session == r.session {
+			others = append(others, other.live)
+		}
+	}
+	slices.SortFunc(others, func(a, b *live) int { return strings.Compare(a.stint.run.name, b.stint.run.name) })
+	return others
+}
+
+// peers returns the jobs with which a run shares its loopback.
+func (w *worker) peers(r *run) (peers []sandbox.Peer) {
+	for _, other := range w.sessionRuns(r) {
+		peers = append(peers, other.sandbox.Peer)
+	}
+	return peers
+}
+
+// catchUp puts what the session's running jobs have changed through the gate, before
+// its next command starts. It returns what that command's sender should know.
+func (w *worker) catchUp(r *run) (notes []string) {
+	if r.session == "" {
+		return nil
+	}
+	for _, other := range w.sessionRuns(r) {
+		other.awaitStartUp(r)
+		told, running := other.beforeCommand()
+		if notes = append(notes, told...); !running {
+			select {
+			case <-other.stint.run.done:
+			case <-r.command.Done():
+			}
+		}
+	}
+	return notes
+}
+
+// awaitStartUp gives a new server the time to listen that it would have had outside a sandbox.
+func (l *live) awaitStartUp(next *run) {
+	const quiet = 250 * time.Millisecond
+	for l.background.Load() && time.Since(l.started) < startUp && l.stint.busyWithin(quiet) && len(l.sandbox.Ports()) == 0 {
+		if !routine.Sleep(next.command, 50*time.Millisecond) {
+			return
+		}
+	}
+}
+
+func (l *live) beforeCommand() (notes []string, running bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended {
+		return nil, false
+	}
+	r := l.stint.run
+	if !l.background.Load() {
+		if err := l.w.persevere(r.command, work.OnDetach, &work.Progress{Run: r.name}, &work.Progress{}); err != nil {
+			l.warn("move a job to the background", err)
+			return nil, true
+		}
+		l.background.Store(true)
+	}
+	l.used.Store(time.Now().UnixNano())
+	l.warn("show a job what has changed", l.follower.pull(true))
+	l.warn("share a job's /tmp", l.sharePrivate())
+	l.checkpoint()
+	notes, l.notes, l.pause = slices.Concat(l.notes, l.follower.takeNotes()), nil, firstCheckpoint
+	return notes, true
+}
+
+// end stops the steps, and readies the stint to collect the job's last changes. It does nothing on nil, or the second time.
+func (l *live) end() {
+	if l == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended {
+		return
+	}
+	l.ended = true
+	close(l.quit)
+	s, f := l.stint, l.follower
+	f.stopWatching()
+	s.plan.delta, s.plan.after, s.plan.background = f.plan.delta, f.plan.after, l.background.Load()
+	if s.plan.background {
+		s.written.draft.Discard()
+		s.written = newCollector(l.w.store, s.plan, f.since)
+	}
+	s.written.plan = s.plan
+	s.written.draft.Excuse(f.wasShown)
+}
+
+// tellSession has the session's other running jobs look at the paths of a change set.
+func (w *worker) tellSession(r *run) {
+	others := w.sessionRuns(r)
+	if len(others) == 0 {
+		return
+	}
+	paths, _ := w.store.Paths(r.name) // a set that has gone changed nothing
+	for _, other := range others {
+		other.follower.lookAt(paths...)
+	}
+}
+
+// observeForward puts on record that a person's port leads into the job.
+func (l *live) observeForward(user, address string) {
+	l.stint.recorder.observe(&pb.Activity{Kind: "forward", Layer: pb.LayerNetwork, Target: address, Detail: "opened by " + user})
+	l.stint.recorder.record()
+}
