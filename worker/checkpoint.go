@@ -17,6 +17,7 @@ import (
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/upper"
 )
 
 // branch returns a stint for a new job that comes of a running one, on the same plan. It is not on record yet.
@@ -52,15 +53,16 @@ func (l *live) checkpoint() {
 	var collect collectFunc
 	var err error
 	for _, root := range s.plan.roots {
-		err = errors.Join(err, l.sandbox.Checkpoint(root, func(root string, upper io.Reader) error {
+		err = errors.Join(err, l.sandbox.Checkpoint(root, func(root string, stream io.Reader) error {
 			if collect == nil {
 				s.written = newCollector(w.store, s.plan, f.since)
 				s.written.draft.Excuse(f.wasShown)
 				collect = w.boundChanges(s.run, s.plan, s.written.collect)
 			}
-			return collect(root, upper)
+			return collect(root, stream)
 		}))
 	}
+	l.pause = max(l.pause, 50*time.Since(l.tried)) // looking through many files is not free
 	if s.written == nil {
 		return
 	}
@@ -122,13 +124,17 @@ func (l *live) sharePrivate() (err error) {
 	if p.job.Request.DryRun {
 		return nil
 	}
+	began := time.Now()
+	defer func() { l.shareDue = began.Add(20 * time.Since(began)) }() // a compiler may keep /tmp busy
 	for mount, dir := range p.shared() {
 		if slices.Contains(p.roots, mount) {
 			continue
 		}
-		err = errors.Join(err, l.sandbox.Checkpoint(mount, func(_ string, upper io.Reader) error {
+		err = errors.Join(err, l.sandbox.Share(mount, func(_ string, stream io.Reader) error {
 			name := r.name + "-shared"
-			if _, err := w.store.Spool(name, upper, changeset.Limits{Bytes: p.rules.Limits.Disk, Entries: maxChanges}); err != nil {
+			if _, err := w.store.Spool(name, stream, changeset.Limits{Bytes: p.rules.Limits.Disk, Entries: maxChanges}); errors.Is(err, upper.ErrGuest) {
+				return nil // the job was changing them
+			} else if err != nil {
 				return err
 			}
 			return changeset.Merge(w.store.SpoolFile(name), dir, p.rules.Limits.Disk)

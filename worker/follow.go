@@ -224,6 +224,9 @@ func (f *follower) mirror(root string, rels []string, overwrite bool) error {
 	dir, private := f.plan.shared()[root]
 	if private = private && !slices.Contains(f.plan.roots, root); private {
 		source, updates.Held = changeset.Root{Path: dir}, dir
+		if root != scratchDir {
+			updates.Silent = func(s changeset.Sight) bool { return silent(s) || strings.Count(s.Path, "/") > 1 } // as compilers write
+		}
 	}
 	sights, err := changeset.Look(source, rels)
 	if err != nil {

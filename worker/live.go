@@ -48,6 +48,7 @@ type live struct {
 	// checked is when its activity was last put before the gate. The next unasked checkpoint comes a pause after tried.
 	checked, tried time.Time
 	pause          time.Duration
+	shareDue       time.Time
 	// notes are for the session's next command.
 	notes []string
 }
@@ -65,7 +66,7 @@ func (w *worker) goLive(s *stint, box sandbox.Running, since time.Time) *live {
 	return l
 }
 
-// keepInStep runs until the job ends. A step takes a tenth of the time at most.
+// keepInStep runs until the job ends. Slow steps come more seldom.
 func (l *live) keepInStep() {
 	for wait := stepEvery; ; {
 		select {
@@ -95,7 +96,7 @@ func (l *live) step() {
 		return
 	}
 	l.warn("show a job what has changed", l.follower.pull(l.background.Load()))
-	if len(others) > 0 {
+	if len(others) > 0 && time.Now().After(l.shareDue) {
 		l.warn("share a job's /tmp", l.sharePrivate())
 	}
 	if !l.background.Load() {

@@ -33,7 +33,9 @@ type world struct {
 	cleared   map[string]bool
 	receipts  map[string]bool
 	wrote     map[string]bool
-	batches   int
+	// checkpointed has the runs whose changes have met the gate in part.
+	checkpointed map[string]bool
+	batches      int
 	// reached counts the moves from phase to phase, over all seeds.
 	reached map[[2]job.Phase]int
 }
@@ -90,6 +92,8 @@ func (w *world) deliver(m message) {
 		w.t.Fatalf("job %s overtook %s", id, before.After)
 	case to == job.Queued && from != job.Queued && w.wrote[before.Run()] && !approvedByPerson:
 		w.t.Fatalf("%T runs job %s again after it wrote to the network", m.transition, id)
+	case to == job.Queued && from != job.Queued && (after.Result.Parent != nil || before.Result.Parent != nil || w.checkpointed[before.Run()] && !approvedByPerson):
+		w.t.Fatalf("%T runs job %s again, which is a branch or has had a checkpoint", m.transition, id)
 	case from == job.Ended && !w.receipts[id]:
 		w.t.Fatalf("%T changed job %s after its end", m.transition, id)
 	case before.AppliedAt != nil && !proto.Equal(before.AppliedAt, after.AppliedAt):
@@ -113,6 +117,10 @@ func (w *world) work(i int) {
 	case job.Queued:
 		w.send(i, job.Worker, job.Claim{Run: j.Run(), Worker: "w"})
 	case job.Running:
+		if j.Request.Session != "" && w.chance(2) {
+			w.branch(i)
+			return
+		}
 		r := report(j.Run(), pick(w, "medium", "high", "critical"), pick(w, "", "d", "d", "d"), pick(w, auto, policy.Approvals{}))
 		if w.chance(6) {
 			r.Asks = push
@@ -126,6 +134,20 @@ func (w *world) work(i int) {
 		if len(jobs) > 0 {
 			w.promote(jobs)
 		}
+	}
+}
+
+// branch has a session's running job move to the background, leave processes, or make a checkpoint.
+func (w *world) branch(i int) {
+	const mostJobs = 5
+	w.send(i, job.Worker, job.Detach{Run: w.jobs[i].Run()})
+	parent, checkpoint := w.jobs[i], w.chance(2)
+	event, err := job.Apply(nil, job.Branch{Parent: parent, Run: parent.Run(), ID: fmt.Sprint("K", len(w.jobs)), Checkpoint: checkpoint}, job.Worker, w.now)
+	if err == nil && len(w.jobs) < mostJobs {
+		w.jobs = append(w.jobs, event.Job)
+		w.checkpointed[parent.Run()] = w.checkpointed[parent.Run()] || checkpoint
+	} else if err != nil && !job.Moot(err) {
+		w.t.Fatal(err)
 	}
 }
 
@@ -253,6 +275,9 @@ func (w *world) step() {
 		w.send(i, job.Reviewer, job.Undo{Vote: vote, Request: &record.Undo{Displaced: w.chance(3)}})
 	case n < 34:
 		w.send(i, job.Operator, job.Retry{})
+		if w.jobs[i].Request.Session != "" {
+			w.send(i, job.Monitor, job.Abandon{Why: "its caller has gone"})
+		}
 	case n < 35:
 		w.now = w.now.Add(40 * time.Minute)
 	case len(w.sent) > 0:
@@ -263,14 +288,17 @@ func (w *world) step() {
 // Random transitions, crashes and repeats keep the guarantees of docs/cluster.md.
 func TestTheGuaranteesHold(t *testing.T) {
 	reached := map[[2]job.Phase]int{}
-	for seed := range uint64(800) {
+	for seed := range uint64(1100) {
 		w := &world{
 			t: t, rand: rand.New(rand.NewPCG(seed, 0)), now: now, reached: reached,
 			approvers: map[string][]string{}, cleared: map[string]bool{}, receipts: map[string]bool{}, wrote: map[string]bool{},
+			checkpointed: map[string]bool{},
 		}
 		for _, id := range []string{"A", "B", "C"} {
 			fresh := running()
-			fresh.Result.Id = id
+			if fresh.Result.Id = id; seed >= 800 {
+				fresh.Request.Session, fresh.Request.BackgroundAfter = "s", "1s"
+			}
 			w.jobs = append(w.jobs, must(t, nil, job.Producer, job.Admit{Job: fresh}))
 		}
 		for range 120 {

@@ -42,8 +42,8 @@ func (r *running) serve(op wire.Op, argument uint16, stream net.Conn) {
 	switch op {
 	case wire.ListProcesses:
 		_ = json.NewEncoder(stream).Encode(r.c.listProcesses())
-	case wire.Checkpoint:
-		r.c.checkpoint(int(argument), stream)
+	case wire.Checkpoint, wire.Share:
+		r.c.checkpoint(int(argument), op == wire.Checkpoint, stream)
 	case wire.Mirror:
 		var updates wire.Updates
 		if gob.NewDecoder(stream).Decode(&updates) == nil {
@@ -65,13 +65,15 @@ func (c *container) tracked(mount int) *upperDir {
 	return u
 }
 
-func (c *container) checkpoint(mount int, w io.Writer) {
+func (c *container) checkpoint(mount int, paused bool, w io.Writer) {
 	u := c.tracked(mount)
 	if u == nil || !u.baseline.Outdated() {
 		_, _ = w.Write([]byte{0})
 		return
 	}
-	defer c.pause()()
+	if paused {
+		defer c.pause()()
+	}
 	_, _ = w.Write([]byte{1})
 	u.write(w, c.layout.Mounts[mount])
 }

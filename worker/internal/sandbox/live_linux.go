@@ -49,11 +49,20 @@ func (r Running) mountOf(root string) (int, bool) {
 // Checkpoint calls collect as Job.Collect would be, if the job has changed anything in
 // the root since the last time. The job is paused meanwhile. No later call has those changes again.
 func (r Running) Checkpoint(root string, collect func(root string, upper io.Reader) error) error {
+	return r.fetch(wire.Checkpoint, root, collect)
+}
+
+// Share is Checkpoint without the pause. After upper.ErrGuest, the next call has those changes again.
+func (r Running) Share(root string, collect func(root string, upper io.Reader) error) error {
+	return r.fetch(wire.Share, root, collect)
+}
+
+func (r Running) fetch(op wire.Op, root string, collect func(root string, upper io.Reader) error) error {
 	mount, ok := r.mountOf(root)
 	if !ok {
 		return nil
 	}
-	stream, err := r.links.ask(wire.Checkpoint, uint16(mount))
+	stream, err := r.links.ask(op, uint16(mount))
 	if err != nil {
 		return ErrEnded
 	}

@@ -8,6 +8,8 @@ const (
 	// Checkpoint has a mount's index in place of a port. The answer is one byte and
 	// then, if that is 1, what is new in its upper directory, in package upper's form.
 	Checkpoint
+	// Share is Checkpoint without pausing the job. If that disturbs the reading, the stream says so, and the next has it all.
+	Share
 	// Mirror is followed by a gob-encoded Updates. The answer has a Verdict for each.
 	Mirror
 	// ListProcesses is answered with the job's own processes, as a JSON list of Process.
