@@ -23,11 +23,7 @@ import (
 // that, since they could still change files. Held ones are canceled after it, so that a conflict costs no work.
 
 func (m *monitor) rewind(ctx context.Context, c call, first *record.Job) (proto.Message, error) {
-	span, err := m.spanFrom(ctx, first)
-	if err != nil {
-		return nil, err
-	}
-	reply, err := m.foresee(ctx, c, span)
+	span, reply, err := m.foresee(ctx, c, first)
 	switch {
 	case err != nil:
 		return nil, err
@@ -36,25 +32,25 @@ func (m *monitor) rewind(ctx context.Context, c call, first *record.Job) (proto.
 	case c.DryRun || reply.Error != nil && len(span.Active) > 0:
 		return reply, nil
 	}
-	if len(span.Active) > 0 {
-		stopped := span.Active
-		if err := m.cancelAll(ctx, c, first, stopped); err != nil {
-			return nil, err
-		}
-		if span, err = m.spanFrom(ctx, first); err != nil {
-			return nil, err
-		} else if len(span.Active) > 0 {
+	// A job that stops can leave another behind it, such as its last checkpoint.
+	const maxRounds = 3
+	var stopped []string
+	for round := 0; len(span.Active) > 0; round++ {
+		if round == maxRounds {
 			return nil, protocol.Refusal(pb.CodeWrongState,
 				"nothing was undone, because job %s of the session is still at work; stop its agent, and rewind again", span.Active[0].ID())
 		}
-		// One that could no longer be canceled has been applied by now.
-		span.Active = slices.DeleteFunc(stopped, func(j *record.Job) bool { return slices.Contains(idsOf(span.Applied), j.ID()) })
-		if reply, err = m.foresee(ctx, c, span); err != nil {
+		canceled, err := m.cancelAll(ctx, c, first, span.Active)
+		if err != nil {
+			return nil, err
+		}
+		stopped = append(stopped, canceled...)
+		if span, reply, err = m.foresee(ctx, c, first); err != nil {
 			return nil, err
 		}
 	}
 	// The undo decides, and not the forecast: it looks at the files under its locks.
-	failure, notes, err := m.undoAll(ctx, c, first, span.Applied)
+	failure, notes, err := m.undoAll(ctx, c, first, reply.Undone)
 	if err != nil {
 		return nil, err
 	}
@@ -62,17 +58,17 @@ func (m *monitor) rewind(ctx context.Context, c call, first *record.Job) (proto.
 		if reply.GetError().GetCode() != failure.Code {
 			reply.Error, reply.Message = failure, failure.Message
 		}
-		reply.Undone, reply.Canceled = nil, idsOf(span.Active)
+		reply.Undone, reply.Canceled = nil, stopped
 		return reply, nil
 	}
-	if err := m.cancelAll(ctx, c, first, span.Waiting); err != nil {
+	canceled, err := m.cancelAll(ctx, c, first, span.Waiting)
+	if err != nil {
 		return nil, fmt.Errorf("the files are rewound, but a waiting job could not be canceled: %w", err)
+	} else if len(canceled) < len(span.Waiting) {
+		return nil, protocol.Refusal(pb.CodeWrongState, "the files were rewound, but a later job was approved meanwhile; rewind again to undo it too")
 	}
-	if left, err := m.spanFrom(ctx, first); len(span.Waiting) > 0 && err == nil && len(left.Applied) > 0 {
-		return nil, protocol.Refusal(pb.CodeWrongState, "job %s was approved during the rewind; rewind again to undo it too", left.Applied[0].ID())
-	}
-	reply.Error, reply.Conflicts, reply.Notes = nil, nil, append(notes, remoteNotes(span)...)
-	reply.Message = review.Rewind(reply, first.ID(), false)
+	reply.Error, reply.Conflicts, reply.Canceled = nil, nil, newestFirst(append(stopped, canceled...))
+	reply.Notes, reply.Message = append(notes, whatStays(span, reply.Undone)...), review.Rewind(reply, first.ID(), false)
 	return reply, nil
 }
 
@@ -112,45 +108,53 @@ func (m *monitor) spanFrom(ctx context.Context, first *record.Job) (job.Span, er
 	return job.SpanOf(first, jobs)
 }
 
-// foresee asks the pool what undoing the span would do.
-func (m *monitor) foresee(ctx context.Context, c call, span job.Span) (*pb.Rewind, error) {
-	reply, undone := &pb.Rewind{}, idsOf(span.Applied)
-	if len(undone) > 0 {
-		c.JobRequest = &pb.JobRequest{Ids: undone, Force: c.Force}
-		if _, err := m.read(ctx, c, nil, reply, span.Applied...); err != nil {
-			return nil, err
-		}
+// foresee finds the jobs, and asks their pool what undoing them would do.
+func (m *monitor) foresee(ctx context.Context, c call, first *record.Job) (span job.Span, reply *pb.Rewind, err error) {
+	reply = &pb.Rewind{}
+	if span, err = m.spanFrom(ctx, first); err == nil && len(span.Applied) > 0 {
+		c.JobRequest = &pb.JobRequest{Ids: idsOf(span.Applied), Force: c.Force}
+		_, err = m.read(ctx, c, nil, reply, span.Applied...)
 	}
-	reply.Undone, reply.Canceled = undone, newestFirst(idsOf(slices.Concat(span.Active, span.Waiting)))
+	if err != nil {
+		return span, nil, err
+	}
+	// A worker can only leave jobs out.
+	reply.Undone = slices.DeleteFunc(idsOf(span.Applied), func(id string) bool { return !slices.Contains(reply.Undone, id) })
+	reply.Canceled = newestFirst(idsOf(slices.Concat(span.Active, span.Waiting)))
 	reply.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(fmt.Append(nil, reply.Undone, reply.Canceled)))
-	reply.Notes = append(reply.Notes, remoteNotes(span)...)
+	reply.Notes = append(reply.Notes, whatStays(span, reply.Undone)...)
 	if len(reply.Conflicts) > 0 {
 		reply.Error = protocol.Refusal(pb.CodeConflict, "a later change is in the way, so nothing is rewound: %s. "+
 			"Move it away, or add --force to set such changes aside", reply.Conflicts[0])
 	}
-	reply.Message = cmp.Or(reply.GetError().GetMessage(), review.Rewind(reply, span.First, true))
-	return reply, nil
+	reply.Message = cmp.Or(reply.GetError().GetMessage(), review.Rewind(reply, first.ID(), true))
+	return span, reply, nil
 }
 
-func remoteNotes(span job.Span) []string {
-	if i := slices.IndexFunc(span.Applied, func(j *record.Job) bool { return j.WroteNetwork }); i >= 0 {
-		return []string{"job " + span.Applied[i].ID() + " also wrote to the network, which no rewind takes back"}
+// whatStays says what of a span is not taken back when those jobs are undone.
+func whatStays(span job.Span, undone []string) (notes []string) {
+	if kept := slices.DeleteFunc(idsOf(span.Applied), func(id string) bool { return slices.Contains(undone, id) }); len(kept) > 0 {
+		notes = append(notes, fmt.Sprintf("not undone: %s, up to %s, whose old files were build output or in git, and did not fit retention.undo_bytes",
+			text.Count(int64(len(kept)), "job"), kept[0]))
 	}
-	return nil
+	if i := slices.IndexFunc(span.Applied, func(j *record.Job) bool { return j.WroteNetwork }); i >= 0 {
+		notes = append(notes, "job "+span.Applied[i].ID()+" also wrote to the network, which no rewind takes back")
+	}
+	return notes
 }
 
 // undoAll undoes jobs as one batch. It returns why that failed, or else what the undo has to say.
-func (m *monitor) undoAll(ctx context.Context, c call, first *record.Job, jobs []*record.Job) (failure *pb.Error, notes []string, err error) {
-	if len(jobs) == 0 {
+func (m *monitor) undoAll(ctx context.Context, c call, first *record.Job, ids []string) (failure *pb.Error, notes []string, err error) {
+	if len(ids) == 0 {
 		return nil, nil, nil
 	}
-	c.verb, c.JobRequest = protocol.VerbUndo, &pb.JobRequest{Ids: idsOf(jobs), Force: c.Force, Comment: rewindComment(first, c.Comment)}
+	c.verb, c.JobRequest = protocol.VerbUndo, &pb.JobRequest{Ids: ids, Force: c.Force, Comment: rewindComment(first, c.Comment)}
 	c.wait = max(c.wait, time.Minute)
 	if _, err := m.decideAll(ctx, c); err != nil {
 		return nil, nil, err
 	}
-	for _, seen := range jobs {
-		switch j, err := m.Jobs.Get(ctx, seen.ID()); {
+	for _, id := range ids {
+		switch j, err := m.Jobs.Get(ctx, id); {
 		case err != nil:
 			return nil, nil, err
 		case job.PhaseOf(j) == job.Undone:
@@ -169,23 +173,27 @@ func (m *monitor) undoAll(ctx context.Context, c call, first *record.Job, jobs [
 }
 
 // cancelAll ends jobs, and waits until each has ended or, if it was too late for that, has been applied.
-func (m *monitor) cancelAll(ctx context.Context, c call, first *record.Job, jobs []*record.Job) error {
+// It returns those that ended.
+func (m *monitor) cancelAll(ctx context.Context, c call, first *record.Job, jobs []*record.Job) (ended []string, err error) {
 	cancel := job.Cancel{Vote: job.Vote{User: c.user.Name, Comment: rewindComment(first, c.Comment)}}
 	ids := newestFirst(idsOf(jobs)) // ending one of a chain would end those after it, for another reason
 	for _, id := range ids {
 		if _, err := m.apply(ctx, id, job.Reviewer, cancel); err != nil && !job.Moot(err) {
-			return err
+			return nil, err
 		}
 	}
 	deadline := time.Now().Add(time.Minute)
 	for _, id := range ids {
 		j, err := m.Jobs.Get(ctx, id)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		m.Jobs.Wait(ctx, j, time.Until(deadline), func(j *record.Job) bool { return !job.PhaseOf(j).Open() })
+		j = m.Jobs.Wait(ctx, j, time.Until(deadline), func(j *record.Job) bool { return !job.PhaseOf(j).Open() })
+		if job.PhaseOf(j) == job.Ended {
+			ended = append(ended, id)
+		}
 	}
-	return nil
+	return ended, nil
 }
 
 func rewindComment(first *record.Job, words string) string {

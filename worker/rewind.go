@@ -4,7 +4,9 @@ package worker
 
 import (
 	"cmp"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -12,9 +14,11 @@ import (
 	"github.com/airlock/airlock/worker/internal/promote"
 )
 
-// forecastRewind tells what undoing the jobs, in that order, would do.
+// forecastRewind tells what undoing the jobs, in that order, would do, and which of them it is for. It passes over a job
+// whose old files were all replaceable and have been evicted, or a day of builds would leave no way back.
 func (w *worker) forecastRewind(q *pb.JobRequest) (*pb.Rewind, error) {
 	var requests []promote.Request
+	var promised []bool // only replaceable data can be missing
 	for _, id := range q.Ids {
 		j, err := w.exactly(id)
 		if err != nil {
@@ -23,13 +27,24 @@ func (w *worker) forecastRewind(q *pb.JobRequest) (*pb.Rewind, error) {
 		request := w.undoRequest(j)
 		request.Round, request.Path, request.Displaced, request.Force = request.Round+1, "", false, q.Force
 		requests = append(requests, request)
+		promised = append(promised, !j.GetResult().GetNoUndo() && time.Since(j.GetAppliedAt().AsTime()) < w.Config.Retention.Undo)
 	}
 	forecast, err := w.promoter.ForecastUndo(requests)
+	refuse := func(i int, why error) error {
+		return protocol.Refusal(pb.CodeUndoFailed, "nothing is rewound, because job %s cannot be undone: %v. Rewind to a later job", q.Ids[i], why)
+	}
 	if err != nil {
-		id := q.Ids[culprit(err)]
-		return nil, protocol.Refusal(pb.CodeUndoFailed, "nothing is rewound, because job %s cannot be undone: %v", id, err)
+		return nil, refuse(culprit(err), err)
 	}
 	reply := netEffect(forecast.Changes)
+	for i, id := range q.Ids {
+		switch {
+		case !slices.Contains(forecast.Collected, i):
+			reply.Undone = append(reply.Undone, id)
+		case !promised[i]:
+			return nil, refuse(i, promote.ErrCollected)
+		}
+	}
 	const mostConflicts = 20
 	for _, conflict := range forecast.Conflicts[:min(len(forecast.Conflicts), mostConflicts)] {
 		if q.Force {

@@ -10,7 +10,6 @@ import (
 
 // Span is what a rewind has to take back: a job, and the later ones of its session.
 type Span struct {
-	First string
 	// Applied has the last one applied first.
 	Applied []*record.Job
 	// Active may change files with nobody's help, and Waiting wait for approval.
@@ -19,7 +18,7 @@ type Span struct {
 
 // SpanOf picks from jobs those that a rewind to before first is about.
 func SpanOf(first *record.Job, jobs []*record.Job) (Span, error) {
-	span := Span{First: first.ID()}
+	var span Span
 	for _, j := range jobs {
 		if j.ID() != first.ID() && !follows(j, first) {
 			continue
@@ -50,5 +49,9 @@ func follows(j, first *record.Job) bool {
 	if session == "" || j.Agent() != first.Agent() || j.Request.GetSession() != session {
 		return false
 	}
-	return j.ID() > first.ID() || j.RanAt != nil && first.RanAt != nil && j.RanAt.AsTime().After(first.RanAt.AsTime())
+	sent := j.ID()
+	if j.Result.GetCheckpoint() {
+		sent = j.Result.GetParent() // its own id is given when the next command is already on its way
+	}
+	return sent >= first.ID() || j.RanAt != nil && first.RanAt != nil && j.RanAt.AsTime().After(first.RanAt.AsTime())
 }

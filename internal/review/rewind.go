@@ -17,7 +17,7 @@ func Rewind(r *pb.Rewind, first string, dryRun bool) string {
 		done = append(done, "cancels "+text.Count(int64(n), "unfinished job"))
 	}
 	if len(done) == 0 {
-		return "There is nothing to rewind: no change of job " + first + " or of a later one is applied."
+		return "There is nothing to rewind: job " + first + " and the later ones have no change that could be undone."
 	}
 	start := "Rewound to before job " + first + ", which "
 	if dryRun {

@@ -22,9 +22,11 @@ type Forecast struct {
 	// Changes are net, and in the order of their paths.
 	Changes   []NetChange
 	Conflicts []*ConflictError
-	// Left is as in an Outcome, and Incomplete has the indexes of the sets that have lost replaceable undo data.
-	Left       []string
-	Incomplete []int
+	// Left is as in an Outcome.
+	Left []string
+	// Incomplete and Collected have the indexes of the sets that have lost some of their undo data, or all. The forecast
+	// is for an undo without the collected ones.
+	Incomplete, Collected []int
 }
 
 // NetChange is a path as it is now, and as it would be.
@@ -51,7 +53,7 @@ type forecaster struct {
 }
 
 // ForecastUndo tells what undoing whole sets in that order would do, and changes nothing. Its errors are those of UndoAll,
-// apart from conflicts.
+// apart from conflicts and [ErrCollected].
 func (p *Promoter) ForecastUndo(requests []Request) (Forecast, error) {
 	var names []string
 	for _, q := range requests {
@@ -88,7 +90,8 @@ func (f *forecaster) set(p *Promoter, index int, q Request, set *changeset.Set) 
 	case receipt == nil && set != nil:
 		return ErrNotApplied
 	case set == nil || fileUsage(p.path(undoDir, q.Name)) == 0:
-		return ErrCollected
+		f.Collected = append(f.Collected, index)
+		return nil
 	}
 	// Passed over are the paths that earlier undos restored, and the new files in object directories that git may need.
 	rounds, err := p.rounds(q.Name, q.Round-1)
@@ -111,6 +114,10 @@ func (f *forecaster) set(p *Promoter, index int, q Request, set *changeset.Set) 
 	}
 	defer kept.Close()
 	if !intact(set, receipt, kept) {
+		if !undoesAny(receipt, kept) {
+			f.Collected = append(f.Collected, index)
+			return nil
+		}
 		f.Incomplete = append(f.Incomplete, index)
 	}
 	for i, part := range set.Parts() {
@@ -123,6 +130,18 @@ func (f *forecaster) set(p *Promoter, index int, q Request, set *changeset.Set) 
 		}
 	}
 	return nil
+}
+
+// undoesAny reports whether an undo could still take back one of a transaction's steps.
+func undoesAny(receipt *journal, kept *tree.Tree) bool {
+	for _, log := range receipt.Roots {
+		for _, s := range log.Steps {
+			if old, err := kept.Lstat(s.Slot); !s.Out || err != nil || old.Kind != tree.None {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // rootForecast is the forecast for one root of one set.
