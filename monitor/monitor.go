@@ -75,6 +75,7 @@ func (m *monitor) start(drill console.Drill) error {
 	if err := m.startConsole(drill); err != nil {
 		return err
 	}
+	m.startDesktop()
 	m.group.Every(time.Second, m.sweepRuns)
 	m.group.Every(time.Second, m.sweepJobs)
 	m.group.Every(time.Second, m.sweepQueue)
