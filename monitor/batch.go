@@ -53,6 +53,9 @@ func (m *monitor) decideAll(ctx context.Context, c call) (proto.Message, error) 
 			return nil, err
 		}
 	}
+	if err := m.remember(ctx, c, named...); err != nil {
+		return nil, err
+	}
 	deadline := time.Now().Add(c.wait)
 	for i, j := range named {
 		if j, err = m.Jobs.Get(ctx, j.ID()); err != nil {

@@ -30,6 +30,9 @@ func (m *monitor) decide(ctx context.Context, c call, seen *record.Job) (proto.M
 	if err != nil {
 		return nil, err
 	}
+	if err := m.remember(ctx, c, seen); err != nil {
+		return nil, err
+	}
 	if job.PhaseOf(j) == job.Ended && job.Chained(j) {
 		// The rest of its chain ends before the reviewer gets an answer.
 		m.advanceAll(ctx, func(later *record.Job) bool { return later.After != "" && sessionOf(later) == sessionOf(j) })
@@ -56,6 +59,9 @@ func (m *monitor) transition(ctx context.Context, c call, seen *record.Job, dige
 	vote := job.Vote{User: c.user.Name, Digest: cmp.Or(digest, approval.GetDigest()), Comment: c.Comment}
 	switch c.verb {
 	case protocol.VerbApprove:
+		if err := checkRemember(c.Remember, seen); err != nil {
+			return nil, err
+		}
 		approve := job.Approve{Vote: vote, Batch: batch, Confirm: c.Confirm}
 		for _, name := range approval.GetApprovers() {
 			account, err := m.Registry.Account(ctx, name)

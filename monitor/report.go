@@ -24,6 +24,9 @@ func (m *monitor) check(ctx context.Context, report *work.Report) (*work.Receipt
 	if err != nil {
 		return nil, err
 	}
+	if err := m.markMoves(ctx, j, report); err != nil {
+		return nil, err
+	}
 	assessment := harm.Assess(j, report, rules.Policy)
 	// Update the agent's spend and circuit breaker first, so that they apply to its next request.
 	if err := m.count(ctx, j.Agent(), report, assessment.Tripped); err != nil {
@@ -35,6 +38,9 @@ func (m *monitor) check(ctx context.Context, report *work.Report) (*work.Receipt
 	}
 	if job.Chained(j) {
 		t.Expiry = m.Config.Review.SessionIdle
+	}
+	if t.Remembered, err = m.remembered(ctx, j, t, assessment.Tripped); err != nil {
+		return nil, err
 	}
 	if t.Earlier, err = m.lookUp(ctx, report.GetOutcome().GetAfter()); err != nil {
 		return nil, err

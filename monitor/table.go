@@ -43,6 +43,7 @@ var verbs = []row{
 	{protocol.VerbPending, everyone, (*monitor).pending, asJobList},
 	{protocol.VerbEnv, everyone, (*monitor).env, asVariableList},
 	{protocol.VerbJobs, everyone, (*monitor).search, asJobList},
+	{protocol.VerbGrants, everyone, (*monitor).grants, asGrantList},
 	{protocol.VerbCancel, noAuditor, onJob((*monitor).decide), asResult},
 	{protocol.VerbEnd, noAuditor, (*monitor).endSession, asJobList},
 	{protocol.VerbConnect, noAuditor, (*monitor).forward, asChunk},
@@ -52,6 +53,7 @@ var verbs = []row{
 	{protocol.VerbReject, reviewers, onJob((*monitor).decide), asResult},
 	{protocol.VerbUndo, reviewers, (*monitor).decideAll, asResult},
 	{protocol.VerbRewind, reviewers, onJob((*monitor).rewind), asRewind},
+	{protocol.VerbRevoke, reviewers, (*monitor).revoke, asGrantList},
 }
 
 // rowOf gives an unknown verb a row that can only refuse.

@@ -92,15 +92,17 @@ func newApproveCommand(a *app) *cobra.Command {
 all. The exit code is 1 after a refusal or a conflict. With --batch, approve every
 waiting job whose gate is "batch" (by default, the tier medium); graver ones must
 be named.`,
-		Example: "  airlock approve 01J…\n  airlock approve --digest sha256:… 01J…\n  airlock diff --session work\n  airlock approve --batch --session work --up-to 01J…",
+		Example: "  airlock approve 01J…\n  airlock approve --digest sha256:… 01J…\n  airlock approve --remember session 01J…\n  airlock diff --session work\n  airlock approve --batch --session work --up-to 01J…",
 	}
 	cmd.Flags().StringVar(&digest, "digest", "", "refuse unless the job still waits with this `digest`")
 	cmd.Flags().StringVarP(&options.Comment, "comment", "m", "", "`words` for the audit")
+	cmd.Flags().StringVar(&options.Remember, "remember", "", "also grant the job's effects, for the `scope` session or always; see 'airlock grants'")
 	cmd.Flags().BoolVar(&options.Confirm, "confirm", false, "confirm your own earlier approval, where the gate is \"confirm\"")
 	cmd.Flags().BoolVar(&batch, "batch", false, "approve the waiting jobs that may be approved together")
 	cmd.Flags().StringVar(&upTo, "up-to", "", "with --batch, leave the jobs sent after the one with this `id`")
 	cmd.MarkFlagsMutuallyExclusive("batch", "digest")
 	cmd.MarkFlagsMutuallyExclusive("batch", "confirm")
+	cmd.MarkFlagsMutuallyExclusive("batch", "remember")
 	pick.addFlags(cmd)
 	cmd.Args = func(_ *cobra.Command, ids []string) error {
 		switch {
@@ -114,6 +116,9 @@ be named.`,
 		return nil
 	}
 	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
+		if options.Remember != "" {
+			defer a.tellGrants(ctx, c, ids)
+		}
 		if len(ids) == 1 {
 			return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.ApproveWith(ctx, id, digest, options) })
 		} else if !batch {

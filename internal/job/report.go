@@ -36,6 +36,8 @@ type Report struct {
 	Expiry time.Duration
 	// Earlier is the job that this one built on, as in Follow.
 	Earlier *record.Job
+	// Remembered is what the agent's grants say of the run.
+	Remembered Remembered
 }
 
 func (t Report) edit(e *record.Event, now time.Time) error {
@@ -60,7 +62,7 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 		end(j, statusLimitExceeded, nil)
 	case j.Request.GetDryRun():
 		if Pending(j) {
-			r.Gate = new(gateOf(j, t.Policy, pb.ApprovalChanges))
+			r.Gate = new(t.gateOf(j, pb.ApprovalChanges))
 		}
 		end(j, statusCompleted, nil)
 	case len(t.Asks) > 0 && r.Parent == nil: // a branch has no command of its own to run again
@@ -107,9 +109,12 @@ func takeOutcome(j *record.Job, o *work.Outcome) {
 }
 
 // gateOf returns the approval that a job needs. If a mistake could not be undone, a person must approve, whatever the
-// policy says.
-func gateOf(j *record.Job, p *policy.Policy, kind string) string {
-	gate := p.Gate(tier.Of(j.Result.Tier))
+// policy or a grant says.
+func (t Report) gateOf(j *record.Job, kind string) string {
+	gate := t.Policy.Gate(tier.Of(j.Result.Tier))
+	if t.granted(j) {
+		gate = policy.GateAuto
+	}
 	switch {
 	case kind == pb.ApprovalNetwork && gate == policy.GateAuto && (j.WroteNetwork || Background(j) || j.Attempt >= maxAutoRuns):
 		return policy.GateOne // running again would repeat a remote write, or a checkpoint
@@ -121,20 +126,28 @@ func gateOf(j *record.Job, p *policy.Policy, kind string) string {
 
 func (t Report) ask(e *record.Event, now time.Time, approval *pb.Approval) {
 	j := e.Job
-	j.Result.Approval, approval.Gate = approval, gateOf(j, t.Policy, approval.Kind)
+	j.Result.Approval, approval.Gate = approval, t.gateOf(j, approval.Kind)
 	switch approval.Gate {
 	case policy.GateDeny:
 		fail(j, protocol.Refusal(pb.CodePolicyDenied, "the policy denies every job of the tier %s", j.Result.Tier))
 		decide(e, "reject", Vote{User: ByPolicy})
 		return
 	case policy.GateAuto:
-		decide(e, "auto", Vote{User: ByPolicy})
+		vote := Vote{User: ByPolicy}
+		if t.granted(j) {
+			vote.Comment = t.Remembered.Grants.Words()
+			j.Notes = append(j.Notes, "nobody was asked, because of "+vote.Comment)
+		}
+		decide(e, "auto", vote)
 		pass(j, now)
 		return
 	case policy.GateTwo, policy.GateConfirm:
 		approval.Required = 2
 	default:
 		approval.Required = 1
+		if Grantable(t.Policy, tier.Of(j.Result.Tier)) && !j.Result.GetNoUndo() {
+			approval.Effects = t.Remembered.Effects
+		}
 	}
 	approval.ExpiresAt = timestamppb.New(now.Add(t.Expiry))
 	enter(j, Held)

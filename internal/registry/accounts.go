@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
@@ -80,17 +78,13 @@ func (r *Registry) Account(ctx context.Context, name string) (Account, error) {
 
 // Accounts returns every name that has a credential, a policy or a standing.
 func (r *Registry) Accounts(ctx context.Context) ([]Account, error) {
-	stream, err := r.bus.CoreJS.Stream(ctx, r.stream.CachedInfo().Config.Name) // Info is not safe on a shared handle
-	if err != nil {
-		return nil, fmt.Errorf("list the users: %w", err)
-	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(accountPrefix+"*"))
+	names, err := r.namesUnder(ctx, accountPrefix)
 	if err != nil {
 		return nil, fmt.Errorf("list the users: %w", err)
 	}
 	var accounts []Account
-	for subject := range info.State.Subjects {
-		account, err := r.Account(ctx, strings.TrimPrefix(subject, accountPrefix))
+	for _, name := range names {
+		account, err := r.Account(ctx, name)
 		if err != nil {
 			return nil, err
 		}

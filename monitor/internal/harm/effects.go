@@ -1,0 +1,209 @@
+package harm
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/grant"
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// Grants cover a run if, without the changes that they cover, it would need nobody. So what else a job does is judged
+// by the same checks as ever.
+
+// effectOfCheck has the findings that a grant can answer. A change with any other is never covered.
+var effectOfCheck = map[string]string{
+	"delete": grant.Delete, "mass_delete": grant.Delete,
+	"lost_content": grant.Overwrite, "emptied_file": grant.Overwrite, "discarded_work": grant.Overwrite,
+	"runs_later": grant.RunsLater,
+}
+
+// weight says when a change is a reason to ask.
+type weight uint8
+
+const (
+	byItself weight = iota
+	inBulk
+	atMedium
+)
+
+// need is the effects that must all be granted for one change. Without any, it cannot be.
+type need struct {
+	change
+	effects []*pb.Effect
+	weight  weight
+}
+
+// Needs is what a run's changes need from grants.
+type Needs struct {
+	job    *record.Job
+	report *work.Report
+	policy *policy.Policy
+	each   []need
+}
+
+// NeedsOf works out the effects of a run's changes.
+func NeedsOf(j *record.Job, report *work.Report, p *policy.Policy) Needs {
+	all, losses := gather(j, report, p), map[string][]*work.Loss{}
+	for _, l := range report.GetLosses() {
+		losses[l.Path] = append(losses[l.Path], l)
+	}
+	n, one := Needs{job: j, report: report, policy: p}, *all
+	one.report = shallowCopy(report)
+	for i, c := range all.changes {
+		one.changes, one.report.Losses = all.changes[i:i+1], losses[c.Path]
+		n.each = append(n.each, needOf(&one))
+	}
+	return n
+}
+
+func shallowCopy(report *work.Report) *work.Report {
+	copied := &work.Report{}
+	report.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		copied.ProtoReflect().Set(field, value)
+		return true
+	})
+	return copied
+}
+
+// needOf runs the checks on facts that have one change.
+func needOf(f *facts) need {
+	c := f.changes[0]
+	n := need{change: c}
+	add := func(kind string) {
+		n.effects = append(n.effects, &pb.Effect{Kind: kind, Path: c.Path})
+		if c.OldPath != "" {
+			n.effects = append(n.effects, &pb.Effect{Kind: kind, Path: c.OldPath})
+		}
+	}
+	if c.has(work.MarkSecret) {
+		return n
+	}
+	for _, check := range checks {
+		if check.traits&measures == 0 || check.run(f) == nil {
+			continue
+		}
+		// What git's own files lose, such as a stash, lies at no path that a person could judge.
+		kind := effectOfCheck[check.name]
+		if kind == "" || kind != grant.RunsLater && c.has(work.MarkGitInternal) {
+			return need{change: c}
+		}
+		add(kind)
+	}
+	switch deletes := c.Op == pb.OpDeleted && !c.has(work.MarkGitInternal); {
+	case len(n.effects) > 0:
+	case deletes && c.Kind == pb.KindDirectory && !c.has(work.MarkDisposable):
+		add(grant.Delete) // so that a tree is one effect
+	case c.loss == deletedOwnFile:
+		n.weight = inBulk
+		add(grant.Delete)
+	case deletes:
+		n.weight = atMedium
+		add(grant.Delete)
+	case c.loss == revertedOwnEdits, c.loss == overwritten, c.loss == edit && (len(f.report.Losses) > 0 || c.Size < c.OldSize/2):
+		n.weight = inBulk
+		add(grant.Overwrite)
+	default:
+		n.weight = atMedium
+		add(grant.Write)
+	}
+	return n
+}
+
+// CoveredBy returns the grants that let the run's changes pass without a person, or nil.
+func (n Needs) CoveredBy(grants grant.Set) (used grant.Set) {
+	rest, covered := shallowCopy(n.report), map[string]bool{}
+	rest.Changes = nil
+	for _, c := range n.each {
+		if by := grants.Covering(c.effects...); by != nil {
+			used, covered[c.Path] = used.With(by...), true
+		} else {
+			rest.Changes = append(rest.Changes, c.Change)
+		}
+	}
+	rest.Losses = slices.DeleteFunc(slices.Clone(rest.Losses), func(l *work.Loss) bool { return covered[l.Path] })
+	if used == nil || n.policy.Gate(Assess(n.job, rest, n.policy).Tier) != policy.GateAuto {
+		return nil
+	}
+	return used
+}
+
+// Offer returns the least effects with which the same changes would pass again, or nil if there are none such.
+func (n Needs) Offer() []*pb.Effect {
+	for _, upTo := range []weight{byItself, inBulk, atMedium} {
+		effects := n.scopes(upTo)
+		if len(effects) > grant.MaxEffects {
+			return nil
+		}
+		var trial grant.Set
+		for _, effect := range effects {
+			trial = append(trial, &pb.Grant{Effect: effect})
+		}
+		if n.CoveredBy(trial) != nil {
+			return effects
+		}
+	}
+	return nil
+}
+
+// scopes widens the effects of the changes up to a weight, and leaves out those that others include. It stops once
+// there are too many.
+func (n Needs) scopes(upTo weight) (effects []*pb.Effect) {
+	var wide []*pb.Effect
+	for _, c := range n.each {
+		for _, effect := range c.effects {
+			if c.weight <= upTo {
+				wide = append(wide, &pb.Effect{Kind: effect.Kind, Path: scopeOf(effect, c.change)})
+			}
+		}
+	}
+	// A directory sorts before what is in it, and an overwrite before the write that it includes.
+	slices.SortFunc(wide, func(a, b *pb.Effect) int { return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Kind, b.Kind)) })
+	for _, effect := range wide {
+		included := slices.ContainsFunc(effects, func(earlier *pb.Effect) bool { return grant.Covers(earlier, effect) })
+		if !included && len(effects) <= grant.MaxEffects {
+			effects = append(effects, grant.OnPath(effect.Kind, effect.Path))
+		}
+	}
+	return effects
+}
+
+// scopeOf is a path's directory. What runs later stands for itself alone, and so does a file at the top, whose
+// directory would be the whole workspace.
+func scopeOf(effect *pb.Effect, c change) string {
+	top, _, inGit := strings.Cut(effect.Path+"/", "/.git/")
+	switch dir := path.Dir(effect.Path); {
+	case effect.Kind == grant.RunsLater, text.RawPath(effect.Path) == c.root:
+		return effect.Path
+	case inGit:
+		return top + "/.git/"
+	case c.Kind == pb.KindDirectory:
+		return effect.Path + "/"
+	case text.RawPath(dir) == c.root || !fspath.Within(text.RawPath(dir), c.root):
+		return effect.Path
+	default:
+		return dir + "/"
+	}
+}
+
+// MarkMoves marks the renames that bring a file to where a grant lets it be lost, so that this cannot be done in two
+// steps that nobody sees.
+func MarkMoves(changes []*pb.Change, grants grant.Set) {
+	for _, c := range changes {
+		for _, kind := range []string{grant.Delete, grant.Overwrite} {
+			granted := func(p string) bool { return grants.Covering(&pb.Effect{Kind: kind, Path: p}) != nil }
+			if c.Op == pb.OpRenamed && !slices.Contains(c.Marks, work.MarkIntoDisposable) && granted(c.Path) && !granted(c.OldPath) {
+				c.Marks = append(c.Marks, work.MarkIntoDisposable)
+			}
+		}
+	}
+}
