@@ -122,7 +122,7 @@ func TestIncidentReview(t *testing.T) {
 		failsSaying(t, r.With(t, leaves, "audit", "query", "TRUNCATE TABLE jobs_stored"), "read-only")
 		r.Must(t, "user", "revoke", "leaves")
 		failsSaying(t, r.With(t, leaves, "audit", "tail"), "check the login")
-		printsAll(t, r.With(t, stays, "audit", "admin"), "user_revoke")
+		rig.Eventually(t, "the other auditor read of it", func() bool { return strings.Contains(r.With(t, stays, "audit", "admin").Stdout, "user_revoke") })
 		printsAll(t, r.Must(t, "audit", "verify"), "intact")
 	})
 

@@ -71,6 +71,8 @@ func TestForcedPushWaitsAndHappensOnce(t *testing.T) {
 					t.Fatalf("%v", done)
 				}
 				origin.want(t, "Rewritten", 1)
+				row := auditPrints(t, r, job.Id, "audit", "query", "--json", "SELECT id, tier, approvers FROM jobs WHERE status = 'completed' AND id = '"+job.Id+"'")
+				printsAll(t, row, `"tier":"`+job.Tier+`"`, `"`+reviewer.Name+`"`)
 				if _, err := reviewer.Approve(t.Context(), job.Id, "", ""); err == nil {
 					t.Error("it could be approved again")
 				}

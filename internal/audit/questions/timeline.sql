@@ -26,7 +26,8 @@ SELECT time, who AS agent, picked.3[indexOf(picked.1, job)] AS session, job AS j
             concat(arrayStringConcat(groupArraySorted(10)(shown), ', '), if(count() > 10, concat(' and ', count() - 10, ' more'), ''))
         FROM (
             SELECT DISTINCT recorded_at, agent, job_id, attempt, op, if(old_path = '', path, concat(old_path, ' -> ', path)) AS shown
-            FROM airlock.changes_stored WHERE job_id IN ids AND recorded_at >= picked.4 AND recorded_at < {{.To}}
+            FROM airlock.changes_stored
+            WHERE job_id IN ids AND recorded_at BETWEEN picked.4 AND (SELECT max(recorded_at) FROM airlock.jobs_stored WHERE id IN ids)
         ) GROUP BY agent, job_id, attempt, op
         UNION ALL
         SELECT recorded_at, 3, toString(agent), job_id, 'finding', concat(check, ' (', severity, '): ', detail)
