@@ -126,3 +126,19 @@ func TestRewindStopsLaterJobsAndCanBeForced(t *testing.T) {
 	}
 	rig.Want(t, show(t, a.User, server), pb.StatusCanceled, pb.ChangeNone)
 }
+
+func TestRewindPassesOverEvictedBuilds(t *testing.T) {
+	r := rig.Start(t, "AIRLOCK_RETENTION_UNDO_BYTES=1MiB")
+	a := r.Agent(t, "", unasked)
+	rig.Write(t, a.Path("notes"), "mine\n")
+	in := func(script string) *pb.Result {
+		return rig.Want(t, a.Send(t, &pb.Request{Command: script, Session: "s"}), pb.StatusCompleted, pb.ChangeApplied)
+	}
+	first := in("echo job >> notes")
+	for range 5 {
+		in("mkdir -p build; head -c 300000 /dev/urandom > build/app")
+	}
+	if out := r.Must(t, "rewind", first.Id); rig.Read(a.Path("notes")) != "mine\n" || !strings.Contains(out.Stdout, "not undone") {
+		t.Fatalf("%+v", out)
+	}
+}
