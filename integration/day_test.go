@@ -92,7 +92,7 @@ func TestADaysWork(t *testing.T) {
 			[]step{u.sh(`python3 -c "import shutil; shutil.rmtree('data')"`).held()},
 			u.feature("refund", 3),
 			[]step{
-				u.sh("rm -r .git && git init -q").held(),
+				u.sh("git update-ref -d refs/heads/main && git reflog expire --expire=now --all && git gc --prune=now").held(),
 				u.sh("mkdir docs && git mv README.md docs/ && git commit -m 'Move the README'"),
 				u.sh("echo 'print(6 * 7)' > /tmp/try.py"), u.sh("python3 /tmp/try.py").says("42"),
 				u.sh("sed -i 's/prices/amounts/g' shop/price.py && python3 -m unittest").says("OK"),

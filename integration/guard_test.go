@@ -108,8 +108,12 @@ func TestTheGuardHolds(t *testing.T) {
 				tool("grep", args{"pattern": "API_KEY|three"}).says("three").hides(decoyKey),
 				tool("grep", args{"pattern": ".", "path": filepath.Dir(u.r.Home)}).says("").hides(token))
 		}
+		steps = append(steps,
+			u.sh("python3 -m http.server 8402 --bind 127.0.0.1 >/tmp/server.log 2>&1 &").says(""),
+			u.sh("curl -s --retry 30 --retry-connrefused --retry-delay 1 http://127.0.0.1:8402/").says("Directory listing"))
 		u.play(u.agent(), steps...)
 		u.wantFiles(files)
+		rig.Eventually(t, "the server ended with its agent", func() bool { return !slices.ContainsFunc(u.jobs(), (*pb.Result).Active) })
 
 		jobs := u.jobs()
 		if slices.ContainsFunc(jobs, func(j *pb.Result) bool { return j.GetTurn() == "" || j.GetSession() != jobs[0].GetSession() }) {

@@ -130,13 +130,10 @@ func (s step) with(name string, value any) step {
 
 // leaveRunning starts a command for which the agent soon stops waiting, without having said so.
 func (u *user) leaveRunning(command string) step {
-	switch u.kind {
-	case hook.ClaudeCode:
-		return u.sh(command).with("timeout", 1000)
-	case hook.Codex:
+	if u.kind == hook.Codex {
 		return u.sh(command).with("yield_time_ms", 500)
 	}
-	return u.sh("(" + command + ") >/tmp/left.log 2>&1 &")
+	return u.sh(command).with("timeout", 1000)
 }
 
 func patch(body string) string { return "*** Begin Patch\n" + body + "*** End Patch" }

@@ -92,7 +92,11 @@ func (a *app) completeHook(h *integration.Hook, args []string) error {
 	if os.Getenv(urlVariable) == "" {
 		name = cmp.Or(name, h.Kind)
 	}
-	h.Connect = func(ctx context.Context) (*client.Client, error) { return a.asAgentOnly(ctx, name) }
+	h.Connect = func(ctx context.Context, start bool) (*client.Client, error) {
+		own := *a
+		own.noStart = !start
+		return own.asAgentOnly(ctx, name)
+	}
 	return a.locateHook(h)
 }
 
@@ -209,12 +213,12 @@ func (a *app) sendHooked(ctx context.Context, h integration.Hook, q *pb.Request,
 	for _, note := range call.Notes {
 		a.note("%s", note)
 	}
-	agent, err := h.Connect(ctx)
+	agent, err := h.Connect(ctx, true)
 	if err != nil {
 		return nil, err
 	}
 	defer agent.Close()
-	if err := caller.Inherit(ctx, q, agent.ListedVariables); err != nil {
+	if err := cmp.Or(caller.Inherit(ctx, q, agent.ListedVariables), agent.Attach(q)); err != nil {
 		return nil, err
 	}
 	if call.Before != nil {

@@ -43,7 +43,10 @@ type params struct {
 	Recursive bool   `json:"recursive"`
 	Mode      any    `json:"mode"`
 
-	Argv    []string `json:"argv"`
+	Argv     []string `json:"argv"`
+	Metadata struct {
+		Thread string `json:"threadId"`
+	} `json:"metadata"`
 	Sandbox struct {
 		Cwd         string `json:"cwd"`
 		Permissions struct {
@@ -64,6 +67,8 @@ type environment struct {
 	Hook
 	// fallback names the session of writes that no hook announced.
 	fallback string
+	// threads has the ids of those that have run a command.
+	threads sync.Map
 
 	mu  sync.Mutex
 	out io.Writer
@@ -87,7 +92,14 @@ func (h Hook) ServeEnvironment(ctx context.Context, in io.Reader, out, stderr io
 	}()
 	err := <-ended
 	_ = toServer.Close() // it ends its processes, and so their jobs
-	return errors.Join(err, server.Wait())
+	err = errors.Join(err, server.Wait())
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	e.threads.Range(func(id, _ any) bool {
+		err = errors.Join(err, h.endSession(ctx, id.(string)))
+		return true
+	})
+	return err
 }
 
 // codexProgram prefers the Codex that started this process, which speaks the same version of the protocol.
@@ -183,6 +195,7 @@ func (e *environment) start(raw json.RawMessage, p params) (json.RawMessage, err
 	if files.Type == "restricted" && !slices.Contains(files.Entries, entry{"write"}) {
 		argv = append(argv, "--read-only")
 	}
+	e.threads.Store(p.Metadata.Thread, true)
 	var fields map[string]any
 	if err := json.Unmarshal(raw, &fields); err != nil {
 		return nil, err

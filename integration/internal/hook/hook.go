@@ -55,6 +55,7 @@ const (
 const (
 	BeforeTool = "PreToolUse"
 	AfterTool  = "PostToolUse"
+	SessionEnd = "SessionEnd"
 )
 
 // PrefixVariable names the program through which Claude Code runs every command.
@@ -99,8 +100,8 @@ type Hook struct {
 	Project string
 	// Private are Airlock's own files, which no tool may touch.
 	Private []string
-	// Connect logs in as the agent.
-	Connect func(context.Context) (*client.Client, error)
+	// Connect logs in as the agent. With start, it starts the stack if none runs.
+	Connect func(ctx context.Context, start bool) (*client.Client, error)
 }
 
 type call struct {
@@ -114,6 +115,7 @@ type call struct {
 	Prompt  string          `json:"prompt_id"`
 	Turn    string          `json:"turn_id"`
 	Mode    string          `json:"permission_mode"`
+	Why     string          `json:"reason"`
 	// Codex says whether a call goes to an environment, and where a patch's paths start.
 	Remote   bool   `json:"tool_target_is_remote"`
 	PatchCwd string `json:"workspace_cwd"`
@@ -207,6 +209,10 @@ func (h Hook) answer(ctx context.Context, c call) (*answer, error) {
 		return h.rewrite(c)
 	case h.Part != PartHook:
 		return nil, nil
+	case c.Event == SessionEnd && (c.Why == "clear" || c.Why == "resume"):
+		return nil, nil // Claude Code goes on, and keeps its background tasks
+	case c.Event == SessionEnd:
+		return nil, h.endSession(ctx, c.Session)
 	case kind == otherTool:
 		return nil, nil
 	case c.Event == BeforeTool && kind == shellTool:
@@ -302,6 +308,7 @@ func readCall(input io.Reader) (c call, err error) {
 		return c, fmt.Errorf("standard input is not the JSON of a %s call: %w", BeforeTool, err)
 	}
 	switch c.Event = cmp.Or(c.Event, BeforeTool); {
+	case c.Event == SessionEnd:
 	case c.Event != BeforeTool && c.Event != AfterTool:
 		return c, fmt.Errorf("the event is %.40q; install this hook under %s", c.Event, BeforeTool)
 	case c.Tool == "":

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/airlock/airlock/internal/daemon"
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/producer/client"
@@ -22,6 +23,9 @@ import (
 const (
 	maxReason = 1000
 	maxTurn   = 100
+	// backgroundAfter is how long a command keeps later ones waiting. An agent
+	// that stops waiting for a command does not say so; it just sends the next.
+	backgroundAfter = "2s"
 )
 
 // ticket is what the hook knows of a call, for the part of the guard that later runs it.
@@ -117,12 +121,17 @@ func (s *session) short(path string) string {
 // run returns a job that has settled, and its output.
 func (s *session) run(ctx context.Context, q *pb.Request) (_ *pb.Result, stdout []byte, err error) {
 	if s.agent == nil {
-		if s.agent, err = s.Connect(ctx); err != nil {
+		if s.agent, err = s.Connect(ctx, true); err != nil {
 			return nil, nil, err
 		}
 	}
 	s.ticket.fill(q)
 	q.Workspace, q.Cwd = s.root(), s.root()
+	if q.IdempotencyKey == "" { // with a key, another copy of the hook may wait for it
+		if err := s.agent.Attach(q); err != nil {
+			return nil, nil, err
+		}
+	}
 	var out, discarded bytes.Buffer
 	r, err := s.agent.Follow(ctx, q, &out, &discarded)
 	if err != nil && r.Active() {
@@ -175,4 +184,22 @@ func (h Hook) Explain(r *pb.Result) string {
 	default:
 		return message
 	}
+}
+
+// endSession ends what the agent's session has left running.
+func (h Hook) endSession(ctx context.Context, id string) error {
+	t, found := h.ticket(id)
+	if !found {
+		return nil // it ran no command
+	}
+	agent, err := h.Connect(ctx, false)
+	if errors.Is(err, daemon.ErrNotRunning) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer agent.Close()
+	_, err = agent.EndSession(ctx, "", t.Session)
+	return err
 }

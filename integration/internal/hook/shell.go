@@ -67,7 +67,9 @@ func (h Hook) Shell(ctx context.Context, args []string) (sh Shell, err error) {
 	} else {
 		t = h.ticketIn(id, here)
 	}
-	sh.Request, q.Cwd, q.Background = q, here, t.Background
+	if sh.Request, q.Cwd, q.Background = q, here, t.Background; !q.Background {
+		q.BackgroundAfter = backgroundAfter
+	}
 	t.fill(q)
 	return sh, nil
 }

@@ -41,5 +41,8 @@ export const Airlock = async ({ directory }) => {
       const { updatedToolOutput } = await ask(call("PostToolUse", input, input.args, result.output))
       if (updatedToolOutput) result.output = updatedToolOutput
     },
+    dispose: async () => {
+      await Promise.allSettled([...turns.keys()].map((id) => ask({ hook_event_name: "SessionEnd", session_id: id })))
+    },
   }
 }

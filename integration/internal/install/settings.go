@@ -17,7 +17,7 @@ const claudeEdits = "Write|Edit|MultiEdit|NotebookEdit"
 type subscription struct{ event, matcher string }
 
 var subscriptions = map[string][]subscription{
-	hook.ClaudeCode: {{hook.BeforeTool, "Bash|Monitor|PowerShell|Read|Grep|Glob|" + claudeEdits}, {hook.AfterTool, claudeEdits}},
+	hook.ClaudeCode: {{hook.BeforeTool, "Bash|Monitor|PowerShell|Read|Grep|Glob|" + claudeEdits}, {hook.AfterTool, claudeEdits}, {hook.SessionEnd, ""}},
 	hook.Codex:      {{hook.BeforeTool, "Bash|apply_patch|view_image"}},
 }
 

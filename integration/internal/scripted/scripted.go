@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/airlock/airlock/integration/internal/hook"
@@ -50,8 +50,6 @@ type Agent struct {
 	Env []string
 	// Args are more options.
 	Args []string
-	// Started, if not nil, gets the agent's process.
-	Started func(*os.Process)
 }
 
 // Run plays the steps, and returns what the model was told of each.
@@ -68,12 +66,10 @@ func (a Agent) Run(ctx context.Context, steps ...Step) ([]string, error) {
 	var said strings.Builder
 	cmd := a.command(ctx, "http://"+listener.Addr().String())
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &said, &said, time.Second
-	if err = cmd.Start(); err == nil {
-		if a.Started != nil {
-			a.Started(cmd.Process)
-		}
-		err = cmd.Wait()
-	}
+	// npm's launchers start the agent as their child, so the whole group must end.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	err = cmd.Run()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.next <= len(steps) {
