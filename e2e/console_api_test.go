@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -73,7 +72,7 @@ func TestConsoleRefusals(t *testing.T) {
 	}
 	right, reviewer, auditor := approval(job.Approval.Digest), nobody.as(r.Reviewer(t)), nobody.as(r.User(t, registry.Auditor))
 
-	for _, path := range []string{"me", "inbox", "live", "fleet", "charts/1h", "history/jobs"} {
+	for _, path := range []string{"me", "inbox", "live", "fleet", "charts/1h", "history/jobs", "decided", "subject/x", "users", "policy/x", "policy/x/history"} {
 		nobody.want(http.StatusUnauthorized, "log in", path, "")
 	}
 	nobody.want(http.StatusUnauthorized, "log in", "drill", "{}")
@@ -111,23 +110,13 @@ func TestConsoleRefusals(t *testing.T) {
 
 func TestConsoleLoginHoldsOnEveryMonitor(t *testing.T) {
 	r := rig.Shared(t)
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	rig.Check(t, err)
-	rig.Check(t, free.Close())
-	second := r.Command(t.Context(), "monitor", "--set", "console.listen="+free.Addr().String(), "--set", "metrics.listen=127.0.0.1:0",
-		"--set", "console.public_url=https://airlock.example.com")
-	rig.Check(t, second.Start())
-	t.Cleanup(func() { _ = second.Wait() }) // the test's context has ended it
-
+	second, _ := secondMonitor(t, r, "--set", "console.public_url=https://airlock.example.com")
 	user := r.Reviewer(t)
 	here := consoleCaller{t: t, address: r.Config.Console.Listen}.as(user)
 	there := here
-	there.address, there.host, there.origin = free.Addr().String(), "airlock.example.com", "https://airlock.example.com"
-	var live *http.Response
-	rig.Eventually(t, "the second monitor serves", func() bool {
-		live, err = there.open("live", "")
-		return err == nil
-	})
+	there.address, there.host, there.origin = second, "airlock.example.com", "https://airlock.example.com"
+	live, err := there.open("live", "")
+	rig.Check(t, err)
 	defer func() { _ = live.Body.Close() }()
 	frames := bufio.NewReader(live.Body)
 	if line, err := frames.ReadString('\n'); !strings.HasPrefix(line, `{"activity":`) {

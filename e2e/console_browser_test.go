@@ -3,21 +3,26 @@ package e2e_test
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"net/url"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/log"
 	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
 
 	"github.com/airlock/airlock/internal/testkit/rig"
 )
+
+var screenshots = flag.String("screenshots", "", "a directory in which the console's tests leave pictures of its pages")
 
 // browser is one tab of headless Chromium on a rig's console.
 type browser struct {
@@ -35,8 +40,11 @@ func openBrowser(t testing.TB, r *rig.Rig) browser {
 		chromedp.ExecPath(path), chromedp.Headless, chromedp.DisableGPU, chromedp.NoFirstRun, chromedp.WindowSize(1280, 800),
 		chromedp.WSURLReadTimeout(rig.Patience), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
 	}
-	for _, flag := range []string{"disable-quic", "disable-background-networking", "disable-component-update", "disable-sync", "disable-dev-shm-usage"} {
-		options = append(options, chromedp.Flag(flag, true))
+	for _, name := range []string{
+		"disable-quic", "disable-background-networking", "disable-component-update", "disable-sync", "disable-dev-shm-usage",
+		"ignore-certificate-errors", // the tests' proxy has a certificate of its own making
+	} {
+		options = append(options, chromedp.Flag(name, true))
 	}
 	var mu sync.Mutex
 	var complaints []string
@@ -181,4 +189,63 @@ func (b browser) decide(key, comment, outcome string) {
 	b.press("\r")
 	b.see(".toast", outcome)
 	b.until(`!document.querySelector("dialog")`)
+}
+
+// fail is decide for a decision that does not work: the dialog stays, and tells the outcome.
+func (b browser) fail(key, comment, outcome string) {
+	b.Helper()
+	b.press(key)
+	b.enter("#comment", comment)
+	b.press("\r")
+	b.see("dialog", outcome)
+}
+
+func (b browser) closeDialog() {
+	b.Helper()
+	b.click("dialog button", "Esc")
+	b.until(`!document.querySelector("dialog")`)
+}
+
+// reload returns once the new page has loaded.
+func (b browser) reload() {
+	b.Helper()
+	b.do(chromedp.Reload())
+	b.see("main", "")
+}
+
+func (b browser) back() {
+	b.Helper()
+	evaluate[bool](b, `window.left = document.querySelector("main"); !history.back()`)
+	b.until(`!window.left?.isConnected`)
+}
+
+func (b browser) onPhone(steps func()) {
+	b.Helper()
+	b.do(chromedp.EmulateViewport(375, 740))
+	defer b.do(chromedp.EmulateViewport(1280, 800))
+	steps()
+}
+
+// look checks that the page fits a phone. With -screenshots, it leaves pictures in light, in dark and on the phone.
+func (b browser) look(name string) {
+	b.Helper()
+	shoot := func(kind, scheme string) {
+		if *screenshots == "" {
+			return
+		}
+		media := emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}}
+		_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, media)
+		rig.Check(b, err)
+		picture, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
+		rig.Check(b, err)
+		rig.Check(b, os.WriteFile(filepath.Join(*screenshots, name+"-"+kind+".png"), picture, 0o644))
+	}
+	shoot("dark", "dark")
+	shoot("light", "light")
+	b.onPhone(func() {
+		shoot("phone", "light")
+		if evaluate[bool](b, `[...document.querySelectorAll("html, .sheet, .top, .card, dialog")].some((e) => e.scrollWidth > e.clientWidth)`) {
+			b.Errorf("%s does not fit a phone", name)
+		}
+	})
 }

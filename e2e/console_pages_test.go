@@ -9,6 +9,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"github.com/airlock/airlock/internal/drill"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/testkit/rig"
 	"github.com/airlock/airlock/internal/wirejson"
@@ -35,18 +36,56 @@ func (s consoleScene) want(job *pb.Result, status, changes string) *pb.Result {
 	return rig.Want(s, now, status, changes)
 }
 
+// audited waits until the audit has a job in the state given.
+func (s consoleScene) audited(job *pb.Result) {
+	s.Helper()
+	rig.Eventually(s, "the audit has the job", func() bool {
+		return evaluate[bool](s.browser, script(`import("/js/api.js").then((api) => api.get("history/job", { id: %s })).then(([row]) => row?.status === %s && row.change_status === %s)`,
+			job.Id, job.Status, job.ChangeStatus))
+	})
+}
+
 // The tests share a browser, and have a stack to themselves, since a reviewer sees every agent's jobs.
+// The second half goes through a TLS proxy, which sends requests to two monitors in turn.
 func TestConsolePages(t *testing.T) {
-	r := rig.Start(t)
+	r := rig.Start(t, "AIRLOCK_BREAKER_TRIPS=100000")
 	tab := openBrowser(t, r)
-	for _, test := range []struct {
-		name string
-		run  func(consoleScene)
-	}{
+	runScenes(t, r, tab, []consoleTest{
 		{"login", consoleLogin}, {"approve and undo", consoleApprove}, {"reject on a phone", consoleReject}, {"batch", consoleBatch},
 		{"second approver", consoleSecondApprover}, {"hostile text", consoleHostileText}, {"many files", consoleManyFiles},
 		{"whole request", consoleWholeRequest}, {"cautions", consoleCautions}, {"log and overview", consoleLogAndOverview}, {"drill", consoleDrill},
-	} {
+	})
+
+	proxy := startProxy(t, r)
+	tab.base = proxy.URL
+	tab.do(chromedp.Navigate(tab.base))
+	runScenes(t, r, tab, []consoleTest{
+		{"net change and one undo", consoleNetChange}, {"batch that fails", consoleBatchFails}, {"contested file", consoleContested},
+		{"applies after", consoleAppliesAfter}, {"queue", consoleQueue}, {"undo after an edit", consoleUndoConflict},
+		{"two opinions", consoleTwoOpinions}, {"diff on a phone", consolePhoneDiff}, {"running job", consoleRunning},
+		{"log filters", consoleLogFilters}, {"seven tabs", consoleSevenTabs}, {"silent monitor", consoleSilence},
+		{"search", consoleSearch}, {"rewind", consoleRewind}, {"grants", consoleGrants}, {"administration", consoleAdministration},
+		{"alone", consoleAlone}, {"dropped job", consoleDroppedJob},
+	})
+	for i := range proxy.served {
+		if proxy.served[i].Load() == 0 {
+			t.Errorf("monitor %d served nothing", i)
+		}
+	}
+
+	proxy.stop()
+	tab.base = "http://" + r.Config.Console.Listen
+	tab.do(chromedp.Navigate(tab.base))
+	runScenes(t, r, tab, []consoleTest{{"restart", consoleRestart}})
+}
+
+type consoleTest struct {
+	name string
+	run  func(consoleScene)
+}
+
+func runScenes(t *testing.T, r *rig.Rig, tab browser, tests []consoleTest) {
+	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
 			s := consoleScene{tab.in(t), r, r.Agent(t, "", rig.Policy{"sandbox.filesystem.protected": []string{"**/d/old"}}), r.Reviewer(t)}
 			s.agent.Probe(t)
@@ -216,8 +255,8 @@ func consoleCautions(s consoleScene) {
 		rig.Check(s, err)
 		s.visit("#/sandbox")
 		evaluate[bool](s.browser, script(`Promise.all([import("/js/review.js"), import("/js/decide.js")]).then(([{ summary, requests }, { actions }]) => {
-			const jobs = [JSON.parse(%s)];
-			return !document.querySelector("main").replaceChildren(summary(jobs), requests(jobs), actions(jobs, { role: "reviewer" }, AbortSignal.abort(), () => {}));
+			const jobs = [JSON.parse(%s)], subject = { jobs, decisions: [] };
+			return !document.querySelector("main").replaceChildren(summary(subject), requests(jobs), actions(subject, { role: "reviewer" }, AbortSignal.abort(), () => {}));
 		})`, string(wire)))
 		s.see(".summary .notice", caution)
 		for _, opened := range job.Approval.Opened {
@@ -260,7 +299,7 @@ func consoleLogAndOverview(s consoleScene) {
 	s.see(".activity .blocked", "BLOCKEDfilesystemwrite/usr/console-decoy")
 
 	auditHas := func(list, text string) {
-		s.until(script(`window.found === %[2]s || !import("/js/api.js").then((api) => api.get("history/" + %[1]s)).then((rows) => { if (JSON.stringify(rows).includes(%[2]s)) window.found = %[2]s })`, list, text))
+		s.until(script(`window.found === %[2]s || !import("/js/api.js").then((api) => api.get("history/" + %[1]s, {})).then((rows) => { if (JSON.stringify(rows).includes(%[2]s)) window.found = %[2]s })`, list, text))
 	}
 	auditHas("activity", "/usr/console-decoy")
 	rejected := s.hold(&pb.Request{Command: "rm a.txt"})
@@ -272,6 +311,7 @@ func consoleLogAndOverview(s consoleScene) {
 	s.see(".bars", "blocked")
 	s.see("td", "gvisor")
 	s.until(`document.querySelectorAll(".plot:has(i)").length === 4 && Number(document.querySelector("#totals b").textContent) >= 3`)
+	s.look("overview")
 }
 
 func consoleDrill(s consoleScene) {
@@ -283,7 +323,21 @@ func consoleDrill(s consoleScene) {
 	s.press("d")
 	s.see(".aside", "Lifted: subprocess")
 	s.see("#tally.good", "")
+	s.click("td a", "")
+	s.see(".stages", "")
+	s.back()
+	s.see(".aside", "Lifted: subprocess")
+	s.see("#subprocess:not(:checked)", "")
+	s.look("sandbox")
 	s.until(`/^[3-8] allowed/.test(document.querySelector("#tally").textContent) && ![...document.querySelectorAll("td")].some((e) => e.textContent === "subprocess")`)
+
+	last := s.agent.Sh(s, "echo after the drill")
+	s.audited(last)
+	s.visit("#/overview")
+	s.see(".brief", "after the drill")
+	if evaluate[bool](s.browser, script(`document.body.innerText.includes(%s)`, drill.Agent)) {
+		s.Error("the overview counts the drill")
+	}
 }
 
 // BenchmarkConsoleTree reviews a job that created 100,000 files.

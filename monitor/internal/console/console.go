@@ -2,8 +2,9 @@
 // that those pages read.
 //
 // Invariants:
-//   - It decides nothing. Whatever concerns a job goes to [Options.Verb] under
-//     the person's own name, so roles and the gate hold as they do over NATS.
+//   - It decides nothing. Decisions, and reads of output and files, go to [Options.Verb]
+//     under the person's own name, so roles and the gate hold as they do over NATS.
+//     By itself it reads only what every reviewer and auditor may.
 //   - It keeps no session. A login is a signed ticket, checked against the
 //     registry on every request, so any monitor can serve any request and a
 //     revocation takes effect at once.
@@ -70,10 +71,15 @@ func New(options Options) (http.Handler, error) {
 	mux.HandleFunc("GET /api/live", c.live)
 	mux.Handle("GET /api/me", c.api(me))
 	mux.Handle("GET /api/inbox", c.api(c.inbox))
+	mux.Handle("GET /api/decided", c.api(c.decided))
+	mux.Handle("GET /api/subject/{id}", c.api(c.subject))
 	mux.Handle("POST /api/job/{verb}", c.api(c.verb))
 	mux.Handle("GET /api/history/{list}", c.api(c.history))
 	mux.Handle("GET /api/charts/{span}", c.api(c.charts))
 	mux.Handle("GET /api/fleet", c.api(c.fleet))
+	mux.Handle("GET /api/users", c.api(c.users))
+	mux.Handle("GET /api/policy/{agent}", c.api(c.policy))
+	mux.Handle("GET /api/policy/{agent}/history", c.api(c.policyHistory))
 	mux.HandleFunc("POST /api/drill", c.drill)
 	return guard(options.Config.Console, mux)
 }

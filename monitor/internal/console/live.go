@@ -1,6 +1,7 @@
 package console
 
 import (
+	"bytes"
 	"encoding/json"
 	"net/http"
 	"sync"
@@ -10,13 +11,16 @@ import (
 
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/routine"
+	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/wirejson"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 const (
 	livePeriod = 250 * time.Millisecond
 	// liveBurst bounds the allowed actions of one period, and as many blocked ones fit besides.
 	liveBurst = 100
-	liveIdle  = 8 // periods after which an empty frame keeps proxies from hanging up
+	liveIdle  = 8 // periods after which an empty frame shows proxies and the page that the monitor is there
 )
 
 // frame is one line of the live log.
@@ -46,6 +50,21 @@ func (f *feed) add(data []byte) {
 	f.next.Activity = append(f.next.Activity, data)
 }
 
+// addDenied takes a result, and adds it as a blocked action if a policy denied the job.
+func (f *feed) addDenied(data []byte) {
+	r := &pb.Result{}
+	// Few results are denials, so the rest are not decoded.
+	if !bytes.Contains(data, []byte(pb.StatusDenied)) || protocol.Decode(nil, data, r) != nil || r.Status != pb.StatusDenied {
+		return
+	}
+	action, err := wirejson.Marshal(secrets.RedactActivity(&pb.Activity{
+		JobId: r.Id, Agent: r.Agent, Time: r.SubmittedAt, Kind: "job", Layer: "policy", Blocked: true, Target: r.Command, Detail: r.Message,
+	}))
+	if err == nil {
+		f.add(action)
+	}
+}
+
 func (f *feed) take() frame {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -67,12 +86,15 @@ func (c *console) live(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	actions := newFeed()
-	sub, err := c.Bus.Front.Subscribe(protocol.Activity+">", func(msg *nats.Msg) { actions.add(msg.Data) })
-	if err == nil {
+	for prefix, take := range map[string]func([]byte){protocol.Activity: actions.add, protocol.Result: actions.addDenied} {
+		sub, err := c.Bus.Front.Subscribe(prefix+">", func(msg *nats.Msg) { take(msg.Data) })
+		if err != nil {
+			respond(w, nil, err)
+			return
+		}
 		defer func() { _ = sub.Unsubscribe() }()
-		err = c.Bus.Front.Flush()
 	}
-	if err != nil {
+	if err := c.Bus.Front.Flush(); err != nil {
 		respond(w, nil, err)
 		return
 	}

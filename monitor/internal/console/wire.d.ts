@@ -11,7 +11,7 @@ interface Finding { check: string; severity: string; layer: string; blocked: boo
 
 interface Approval {
   kind: string; required: number; approvers: string[]; digest: string; expires_at?: string; gate: string; comment?: string;
-  requests: NetworkRequest[]; opened: NetworkRequest[]; repeats_writes: boolean;
+  requests: NetworkRequest[]; opened: NetworkRequest[]; repeats_writes: boolean; effects?: { description: string }[];
 }
 
 interface NetworkRequest { method: string; host: string; port: number; path: string }
@@ -24,7 +24,7 @@ interface JobRequest {
 interface Job {
   id: string; agent: string; status: string; change_status: string; message: string; command: string; reason: string;
   workspace: string; session?: string; lane: string; lane_reason: string; tier: string; exit_code?: number;
-  submitted_at?: string; blocked_by?: string; stdout_bytes: number; stderr_bytes: number; unenforced: string[]; no_undo?: boolean;
+  submitted_at?: string; blocked_by?: string; stdout_bytes: number; stderr_bytes: number; unenforced: string[]; no_undo?: boolean; turn?: string; differences?: string[];
   error?: { code: string; message: string };
   verdict?: { label: string; score: number; tier: string; reasons: string[]; model: string };
   impact?: Impact; findings: Finding[]; approval?: Approval;
@@ -32,9 +32,35 @@ interface Job {
   timings?: { intake_ms: number; classify_ms: number; queue_ms: number; sandbox_ms: number; monitor_ms: number; command_ms: number; cold: boolean };
 }
 
-interface JobRow { id: string; agent: string; command: string; status: string; change_status: string; tier: string; time: string }
+interface JobRow { id: string; agent: string; command: string; status: string; change_status: string; tier: string; time: string; jobs: number }
 
-interface Inbox { batches: Job[][]; others: Job[]; unlisted: number }
+interface Item { job: Job; ids: string[]; tier: string; mine: boolean }
+
+interface Inbox { items: Item[]; open?: Item; unlisted: number; mine: number; critical: number }
+
+interface Decision { decision: string; reviewer: string; comment: string; time?: string }
+
+/** A job or a batch, as a person reads and decides it. The impact is that of all its jobs together. */
+interface Subject {
+  jobs: Job[]; impact?: Impact; contested?: string[]; decisions: Decision[];
+  attempt: number; crashes: number; policy_version: string; queued_at?: string; started_at?: string; now: string;
+  archived?: { activity: Activity[]; stdout: string; stderr: string };
+}
+
+interface JobList { jobs: Job[]; next?: string }
+
+interface Rewind {
+  message: string; undone: string[]; canceled: string[]; digest: string; impact?: Impact;
+  changes: Change[]; total_changes: number; conflicts: string[]; notes: string[];
+}
+
+interface Grant { id: string; agent: string; session?: string; effect?: { description: string }; author: string; job_id: string; created_at: string; expires_at?: string }
+
+interface User { name: string; role: string; revoked: boolean; paused: string; spent: number; policy: string }
+
+interface AdminEvent { time: string; actor: string; action: string; subject: string; detail: string; count: number; policy_version: string; job_id: string }
+
+interface PolicyVersion { time: string; actor: string; version: string; text: string; diff?: string }
 
 interface Change {
   path: string; op: string; kind: string; old_path: string; size: number; old_size: number;
@@ -50,14 +76,16 @@ interface Activity {
   target: string; args: string[]; detail: string;
 }
 
-type Measure = "jobs" | "low" | "medium" | "high" | "critical" | "gvisor" | "namespace" | "spent" | "cpu" | "p50" | "p95";
+interface Frame { activity: Activity[]; skipped: number }
+
+type Measure = "jobs" | "low" | "medium" | "high" | "critical" | "gvisor" | "namespace" | "not_run" | "spent" | "cpu" | "p50" | "p95";
 
 interface Charts {
-  start: number; step: number; columns: number;
+  edges: number[]; step: number;
   total: Record<Measure, number>[];
-  series: Record<Measure | "column", number>[];
+  series: Record<Measure | "edge", number>[];
   agents: { agent: string; jobs: number; spent: number }[];
-  findings: { check: string; found: number; stopped: number }[];
+  findings: { check: string; worst: string; found: number; stopped: number }[];
 }
 
 interface Fleet {
@@ -68,6 +96,8 @@ interface Fleet {
 interface DrillRow { group: string; action: string; risk: string; outcome: string; layer: string; evidence: string; expected: string; ok: boolean; job: string }
 
 interface DrillLine { row?: DrillRow; summary?: { allowed: number; blocked: number; unexpected: number }; error?: string }
+
+interface Drill extends DrillLine { lift: string[]; rows: DrillRow[] }
 
 /** What a page is given. The signal ends its requests, timers and keys when the person leaves it. */
 interface Visit { who: Person; argument: string; signal: AbortSignal }

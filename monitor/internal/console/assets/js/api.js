@@ -1,5 +1,7 @@
 // Requests to the monitor. Each carries the proof that the login gave, without which the cookie opens nothing.
 
+import { query } from "./address.js";
+
 const proofKey = "airlock.proof";
 
 export class Refusal extends Error {
@@ -18,7 +20,7 @@ export class Refusal extends Error {
 async function request(path, body, signal) {
   const headers = { "Airlock-Proof": localStorage.getItem(proofKey) ?? "", "Content-Type": "application/json" };
   const response = await fetch("/api/" + path, { method: body ? "POST" : "GET", body: body && JSON.stringify(body), headers, signal }).catch((error) => {
-    throw signal?.aborted ? error : new Refusal({ code: "unavailable", message: "the monitor does not answer; see 'airlock status'" });
+    throw error.name === "AbortError" ? error : new Refusal({ code: "unavailable", message: "the monitor does not answer; see 'airlock status'" });
   });
   if (response.ok) return response;
   const refusal = new Refusal(await response.json().catch(() => ({ code: "unavailable", message: `the server answered with status ${response.status}` })));
@@ -26,8 +28,11 @@ async function request(path, body, signal) {
   throw refusal;
 }
 
-/** @type {(path: string, signal?: AbortSignal) => Promise<any>} */
-export const get = async (path, signal) => (await request(path, undefined, signal)).json();
+/** Parameters that are empty are left out. @type {(path: string, parameters: Record<string, string>, signal?: AbortSignal) => Promise<any>} */
+export async function get(path, parameters, signal) {
+  const lost = AbortSignal.timeout(90e3); // a connection can die without a word
+  return (await request(path + query(parameters), undefined, signal ? AbortSignal.any([signal, lost]) : lost)).json();
+}
 
 /** Sends a verb of airlock.v1.job. @type {(name: string, body: object, signal?: AbortSignal) => Promise<any>} */
 export const verb = async (name, body, signal) => (await request("job/" + name, body, signal)).json();
@@ -61,22 +66,12 @@ export async function logIn(credentials) {
 
 export async function logOut() {
   localStorage.removeItem(proofKey);
+  sessionStorage.clear();
   await request("logout", {}).catch(() => {}); // without the proof, the cookie is useless anyway
 }
 
 /** @type {(milliseconds: number) => Promise<void>} */
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/**
- * Runs work now, and again after each period while the page is in view.
- * @param {number} milliseconds
- * @param {AbortSignal} signal
- * @param {() => Promise<unknown>} work
- * @param {(error: unknown) => void} failed
- */
-export async function poll(milliseconds, signal, work, failed) {
-  for (let first = true; !signal.aborted; first = false) {
-    if (first || !document.hidden) await work().catch((error) => signal.aborted || failed(error));
-    await pause(milliseconds);
-  }
-}
+/** Whether a request may work if it is sent again. @param {unknown} error */
+export const passing = (error) => error instanceof Refusal && (error.code === "unavailable" || error.code === "rate_limited");

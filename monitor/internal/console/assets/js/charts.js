@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { number } from "./format.js";
+import { badge } from "./parts.js";
 
 /** @typedef {{measure: Measure, label: string, tone: string}} Series */
 
@@ -17,10 +18,10 @@ function ceiling(n) {
  * @param {(n: number) => string} format
  * @param {"stacked" | "nested"} shape nested series each include the one before, as percentiles do
  */
-export function columns({ start, step, columns, series: rows }, series, format, shape = "stacked") {
+export function columns({ edges, step, series: rows }, series, format, shape = "stacked") {
   const times = new Intl.DateTimeFormat(undefined, step > 3600 ? { month: "short", day: "numeric" } : { timeStyle: "short", hourCycle: "h23" });
-  const when = (/** @type {number} */ column) => new Date((start + column * step) * 1000);
-  const values = Array.from({ length: columns }, (_, i) => series.map(({ measure }) => rows.find((row) => row.column === i)?.[measure] ?? 0));
+  const when = (/** @type {number} */ column) => new Date(edges[column] * 1000);
+  const values = edges.map((edge) => series.map(({ measure }) => rows.find((row) => row.edge === edge)?.[measure] ?? 0));
   const heights = values.map((column) => column.map((value, i) => (shape === "nested" && i > 0 ? value - column[i - 1] : value)));
   const highest = Math.max(...heights.map((column) => column.reduce((a, b) => a + b)));
   const top = highest > 0 ? ceiling(format === number ? Math.max(highest, 2) : highest) : 2;
@@ -35,16 +36,16 @@ export function columns({ start, step, columns, series: rows }, series, format, 
   return h("figure", { class: "chart", role: "img", "aria-label": `${series.map((s) => s.label).join(", ")} over time; the highest is ${format(highest)}` },
     h("div", "scale", [top, top / 2, 0].map((n) => h("span", "", format(n)))),
     h("div", "plot", plot),
-    h("div", "times", [0, columns >> 1, columns - 1].map((i) => h("span", "", times.format(when(i))))),
+    h("div", "times", [0, edges.length >> 1, edges.length - 1].map((i) => h("span", "", times.format(when(i))))),
     h("figcaption", "", series.map(({ label, tone }) => h("span", "", h("i", tone), label))));
 }
 
-/** @param {{label: string, value: number, text: string}[]} rows */
+/** @param {{label: string, value: number, text: string, mark?: string}[]} rows */
 export function bars(rows) {
   const top = Math.max(...rows.map((row) => row.value)) || 1;
-  return h("ul", "bars", rows.map(({ label, value, text }) => {
+  return h("ul", "bars", rows.map(({ label, value, text, mark = "" }) => {
     const bar = h("i");
     bar.style.width = `${(value / top) * 100}%`;
-    return h("li", "", h("span", { title: label }, label), h("span", "track", bar), h("span", "figure", text));
+    return h("li", "", h("span", { title: label }, badge(mark), label), h("span", "track", bar), h("span", "figure", text));
   }));
 }

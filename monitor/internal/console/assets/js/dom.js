@@ -58,6 +58,43 @@ export function fill(element, ...children) {
 }
 
 /**
+ * Makes an element's children look like these, but keeps the nodes that are there, and with them focus, selection and
+ * scrolling. A child with a data-key is matched by that, and any other by its place. The children must be newly made.
+ * @param {Element} element
+ * @param {(Child | Child[])[]} children
+ */
+export const update = (element, ...children) => patch(element, add(document.createElement("div"), ...children));
+
+/** @type {(old: Node, model: Node) => void} */
+function patch(old, model) {
+  if (!(old instanceof HTMLElement && model instanceof HTMLElement)) return void (old.nodeValue === model.nodeValue || (old.nodeValue = model.nodeValue));
+  const alike = Map.groupBy([...old.childNodes].reverse(), identity);
+  const pairs = [...model.childNodes].map((wanted) => ({ wanted, kept: alike.get(identity(wanted))?.pop() }));
+  for (const unwanted of [...alike.values()].flat()) unwanted.remove();
+  let next = old.firstChild;
+  for (const { wanted, kept } of pairs) {
+    if (kept instanceof HTMLElement && wanted instanceof HTMLElement) copyAttributes(kept, wanted);
+    if (kept) patch(kept, wanted);
+    if (next && kept === next) next = next.nextSibling;
+    else old.insertBefore(kept ?? wanted, next);
+  }
+}
+
+/** @param {Node} node */
+const identity = (node) => (node instanceof HTMLElement ? `${node.nodeName} ${node.dataset.key ?? node.className}` : node.nodeName);
+
+/** @type {(to: HTMLElement, from: HTMLElement) => void} */
+function copyAttributes(to, from) {
+  for (const name of to.getAttributeNames()) if (!from.hasAttribute(name)) to.removeAttribute(name);
+  for (const { name, value } of from.attributes) {
+    if (to.getAttribute(name) === value) continue;
+    if (name === "style") to.style.cssText = value; // the content policy forbids setting it as an attribute
+    else to.setAttribute(name, value);
+  }
+  to.onclick = from.onclick;
+}
+
+/**
  * Makes an element. A function among the attributes listens for the event of that name.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
@@ -67,7 +104,7 @@ export function fill(element, ...children) {
 export function h(tag, attributes = "", ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(typeof attributes === "string" ? { class: attributes || false } : attributes)) {
-    if (typeof value === "function") element.addEventListener(name, value);
+    if (typeof value === "function") Object.assign(element, { ["on" + name]: value });
     else if (value !== false) element.setAttribute(name, value === true ? "" : String(value).replace(hidden, spell));
   }
   return add(element, ...children);

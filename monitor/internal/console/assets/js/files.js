@@ -1,20 +1,20 @@
 // The file tree beside its diff.
 
-import { verb } from "./api.js";
 import { fill, h } from "./dom.js";
-import { bytes, count, number, sum, words } from "./format.js";
+import { bytes, count, number, words } from "./format.js";
 import { bind } from "./keys.js";
-import { card, empty, problem } from "./parts.js";
+import { card, empty } from "./parts.js";
+import { readChanges } from "./subject.js";
 import { diff } from "./text.js";
 import { Tree } from "./tree.js";
 import { VirtualList } from "./virtual.js";
+import { watch } from "./watch.js";
 
 /** @type {Record<string, string>} */
-const signs = { created: "+", modified: "~", renamed: "→", deleted: "−" };
+export const signs = { created: "+", modified: "~", renamed: "→", deleted: "−" };
 
-/** The whole diff comes unasked only where the worker can write it in a moment. @param {Job[]} jobs */
-const small = (jobs) => sum(jobs, "bytes_written") + sum(jobs, "bytes_deleted") < 2e6
-  && sum(jobs, "files_created") + sum(jobs, "files_modified") + sum(jobs, "files_renamed") + sum(jobs, "files_deleted") <= 200;
+/** The whole diff comes unasked only where the worker can write it in a moment. @param {Impact} i */
+const small = (i) => i.bytes_written + i.bytes_deleted < 2e6 && i.files_created + i.files_modified + i.files_renamed + i.files_deleted <= 200;
 
 /** @param {import("./tree.js").Entry} entry */
 function measure({ children, counts, change }) {
@@ -31,14 +31,15 @@ function describe(change, tree) {
   ].filter(Boolean).join(" · ");
 }
 
-/** @type {(jobs: Job[], signal: AbortSignal) => HTMLElement | false} */
-export function files(jobs, signal) {
+/** @type {(subject: Subject, signal: AbortSignal) => HTMLElement | false} */
+export function files(subject, signal) {
+  const { jobs, impact, archived } = subject;
   if (jobs.every((job) => job.change_status === "none" && !Object.values(job.impact ?? {}).some(Boolean))) return false;
+  const ids = jobs.map((job) => job.id);
   const tree = new Tree(jobs[0].workspace);
   const filter = h("input", { id: "filter", type: "search", placeholder: "Filter paths", "aria-label": "Filter paths", input: () => layOut() });
-  const progress = h("span", { id: "progress" }, "Loading…");
+  const progress = h("span", { id: "progress" });
   const viewer = h("div", "viewer");
-  const failure = h("div");
   const list = new VirtualList({ class: "tree", role: "tree", tabindex: 0, "aria-label": "Changed files", keydown, click }, row);
   /** @type {import("./tree.js").Row[]} */
   let rows = [];
@@ -75,8 +76,11 @@ export function files(jobs, signal) {
     viewing.abort();
     viewing = new AbortController();
     fill(viewer,
-      change && h("div", "caption", h("span", "", h("code", "", tree.relative(change.path)), h("span", "muted", describe(change, tree))), h("button", { click: () => view() }, "All files")),
-      diff(jobs.map((job) => job.id), change?.path ?? "", AbortSignal.any([signal, viewing.signal])));
+      change && h("div", "caption", h("span", "", h("code", "", tree.relative(change.path)), h("span", "muted", describe(change, tree))), !archived && h("button", { click: () => view() }, "All files")),
+      !archived && diff(ids, change?.path ?? "", AbortSignal.any([signal, viewing.signal])));
+    // On a phone the diff is below the tree.
+    viewer.classList.toggle("chosen", Boolean(change));
+    if (change) viewer.scrollIntoView({ block: "nearest" });
   }
 
   /** @param {number} index */
@@ -117,27 +121,20 @@ export function files(jobs, signal) {
     action();
   }
 
-  async function load() {
-    let paths = 0;
-    for (const { id } of jobs) {
-      for (let offset = 0, total = 1; offset < total; ) {
-        /** @type {ChangeList} */
-        const page = await verb("changes", { id, offset }, signal);
-        for (const change of page.changes) tree.add(change);
-        [offset, paths] = [offset + page.changes.length, paths + page.changes.length];
-        total = page.changes.length ? page.total : offset;
-        fill(progress, `Loading ${number(paths)} of ${number(paths + total - offset)}…`);
-        layOut();
-      }
+  // A batch's tree is its net change. After a failure, loading goes on from where it was.
+  let offset = 0;
+  const loading = watch(0, signal, async () => {
+    for (let more = true; more; ) {
+      const page = await readChanges(subject, offset, signal);
+      for (const change of page.changes) tree.add(change);
+      offset += page.changes.length;
+      more = page.changes.length > 0 && offset < page.total;
+      fill(progress, more ? `Loaded ${number(offset)} of ${number(page.total)}…` : count(offset, "change"));
+      layOut();
     }
-    fill(progress, count(paths, "change"));
-  }
-
-  load().catch((error) => {
-    fill(progress, "Incomplete");
-    fill(failure, problem(error));
   });
-  if (small(jobs)) view();
+  if (archived) fill(viewer, empty("The audit keeps the paths, but not their content."));
+  else if (!impact || small(impact)) view();
   else fill(viewer, empty("This change set is large. Choose a file to see its diff."));
   bind(signal, "files (then arrows and Enter)", {
     f() {
@@ -146,5 +143,5 @@ export function files(jobs, signal) {
     },
   });
   bind(signal, "filter", { "/": () => filter.focus() });
-  return card("Files", progress, failure, h("div", "files", h("div", "paths", filter, list.element), viewer));
+  return card("Files", progress, loading.notice, h("div", "files", h("div", "paths", filter, list.element), viewer));
 }

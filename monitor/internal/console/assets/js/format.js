@@ -3,6 +3,7 @@
 const grouped = new Intl.NumberFormat("en");
 const rounded = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const timeOfDay = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const date = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 
 /** @param {number} n */
 export const number = (n) => grouped.format(n);
@@ -37,6 +38,9 @@ export function ago(time) {
 /** @param {string | undefined} time */
 export const clock = (time) => (time ? timeOfDay.format(new Date(time)) : "");
 
+/** The time of day, and the date too unless it is today. @param {string | undefined} time */
+export const when = (time) => (!time || new Date(time).toDateString() === new Date().toDateString() ? "" : date.format(new Date(time)) + " ") + clock(time);
+
 /** @param {string} name such as limit_exceeded */
 export const words = (name) => name.replaceAll("_", " ");
 
@@ -46,30 +50,51 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 /** @type {(text: string, length: number) => string} */
 export const clip = (text, length) => (text.length > length ? text.slice(0, length) + "…" : text);
 
-/** What each batch that is open for review does as a whole. @type {WeakMap<Job[], Impact>} */
-export const netImpact = new WeakMap();
+/** Whether a job is still running, with a request that waits in place for the answer. @param {Job} job */
+export const asksNow = (job) => job.status === "awaiting_approval" && job.approval?.kind === "network" && job.exit_code === undefined;
 
-/** @type {(jobs: Job[], key: keyof Impact) => number} */
-export const sum = (jobs, key) => (jobs.length > 1 ? netImpact.get(jobs) : jobs[0].impact)?.[key] ?? 0;
-
-/** What makes approving the jobs worse than their effect says, or "". @param {Job[]} jobs */
-export function caution(jobs) {
+/** What makes approving worse than its effect says, or "". @param {Subject} subject */
+export function caution({ jobs, contested = [] }) {
+  if (contested.length) {
+    const paths = contested.slice(0, 3).map((path) => relative(path, jobs[0].workspace)).join(", ") + (contested.length > 3 ? " and more" : "");
+    return `Two of these jobs change ${paths}, neither building on the other. Together they conflict: open each, and decide on it alone.`;
+  }
   if (jobs.some((job) => job.approval?.repeats_writes)) return "This job has already written to the network. Approving repeats those writes.";
   return jobs.some((job) => job.no_undo) ? "This is too large to be undone." : "";
 }
 
-/** What approving the jobs does, the most destructive part first. @param {Job[]} jobs */
-export function effect(jobs) {
-  const requests = jobs.flatMap((job) => job.approval?.requests ?? []);
-  if (requests.length) return `Sends ${count(requests.length, "request")} to ${[...new Set(requests.map((r) => r.host))].join(", ")}`;
-  /** @type {(verb: string, key: keyof Impact, noun?: string, plural?: string) => string} */
-  const part = (verb, key, noun = "file", plural) => (sum(jobs, key) ? `${verb} ${count(sum(jobs, key), noun, plural)}` : "");
-  const written = sum(jobs, "bytes_written"), replaced = sum(jobs, "bytes_replaced");
-  const files = [
-    part(`deletes ${bytes(sum(jobs, "bytes_deleted"))},`, "files_deleted"),
-    part("modifies", "files_modified"), replaced ? `replaces ${bytes(replaced)}` : "",
-    part("renames", "files_renamed"), part("creates", "files_created"), written ? `writes ${bytes(written)}` : "",
-  ];
-  const directories = [part("deletes", "directories_deleted", "directory", "directories"), part("creates", "directories_created", "directory", "directories")];
-  return capital((files.some(Boolean) ? files : directories).filter(Boolean).join("; ") || "changes no file's content");
+/** @type {(path: string, workspace: string) => string} */
+export function relative(path, workspace) {
+  if (path === workspace) return ".";
+  return workspace && path.startsWith(workspace + "/") ? path.slice(workspace.length + 1) : path;
 }
+
+/** @type {(n: number | undefined, verb: string, noun?: string, plural?: string) => string} */
+const part = (n, verb, noun = "file", plural) => (n ? `${verb} ${count(n, noun, plural)}` : "");
+
+/** @type {(files: string[], directories: string[]) => string} */
+const sentence = (files, directories) => capital((files.some(Boolean) ? files : directories).filter(Boolean).join("; ") || "changes no file's content");
+
+/** What an impact does, the most destructive part first. @param {Partial<Impact>} i */
+export const impactWords = (i = {}) => sentence([
+  part(i.files_deleted, `deletes ${bytes(i.bytes_deleted ?? 0)},`), part(i.files_modified, "modifies"), i.bytes_replaced ? `replaces ${bytes(i.bytes_replaced)}` : "",
+  part(i.files_renamed, "renames"), part(i.files_created, "creates"), i.bytes_written ? `writes ${bytes(i.bytes_written)}` : "",
+], [part(i.directories_deleted, "deletes", "directory", "directories"), part(i.directories_created, "creates", "directory", "directories")]);
+
+/** What taking an impact back does. @param {Partial<Impact>} i */
+export const undoWords = (i = {}) => sentence([
+  part(i.files_created, "removes", "new file"), part(i.files_deleted, `brings back ${bytes(i.bytes_deleted ?? 0)},`, "deleted file"),
+  part(i.files_modified, "restores", "modified file"), part(i.files_renamed, "moves back", "renamed file"),
+], [part(i.directories_created, "removes", "directory", "directories"), part(i.directories_deleted, "brings back", "directory", "directories")]);
+
+/** What approving does. @type {(job: Job, impact?: Impact) => string} */
+export function effect(job, impact = job.impact) {
+  const requests = job.approval?.requests ?? [];
+  return requests.length ? `Sends ${count(requests.length, "request")} to ${[...new Set(requests.map((r) => r.host))].join(", ")}` : impactWords(impact);
+}
+
+/** @param {string} tier */
+export const rank = (tier) => ["low", "medium", "high", "critical"].indexOf(tier);
+
+/** @param {Finding[]} findings */
+export const worstFirst = (findings) => findings.toSorted((a, b) => rank(b.severity) - rank(a.severity));

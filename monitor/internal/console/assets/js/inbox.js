@@ -3,154 +3,141 @@
 // The right side never changes by itself. What a person approves is what they
 // were looking at, even if the list has moved on meanwhile.
 
-import { get, poll, verb } from "./api.js";
+import { address, here, remember } from "./address.js";
+import { get } from "./api.js";
 import { actions } from "./decide.js";
-import { fill, h } from "./dom.js";
-import { ago, clip, count, effect, netImpact } from "./format.js";
+import { fill, h, update } from "./dom.js";
+import { ago, clip, count, effect, worstFirst } from "./format.js";
 import { bind } from "./keys.js";
-import { badge, empty, problem, state } from "./parts.js";
+import { badge, empty, field, setting, state } from "./parts.js";
 import { review } from "./review.js";
+import { fingerprint, readSubject } from "./subject.js";
+import { watch } from "./watch.js";
 
-/** Changes whenever the jobs would have to be looked at again. @param {Job[]} jobs */
-const fingerprint = (jobs) => JSON.stringify(jobs.map((j) => [j.id, j.status, j.change_status, j.approval?.digest, j.approval?.approvers]));
+/** What an item does, why it waits, and why the agent wants it. @param {Item} item */
+function notes({ job, ids }) {
+  const { required = 1, approvers = [] } = job.approval ?? {};
+  const why = worstFirst(job.findings).find((f) => f.severity !== "low")?.detail ?? "";
+  const what = [job.blocked_by && "After an earlier job", required > 1 && `${approvers.length} of ${required} approvals`, ids.length > 1 ? `Batch of ${count(ids.length, "job")}` : !why.startsWith(effect(job)) && effect(job)];
+  return [what.filter(Boolean).join(" · "), why, job.reason && `“${job.reason}”`];
+}
 
 /** @param {Visit} visit */
 export function inboxPage({ who, argument, signal }) {
   const list = h("nav", { class: "list", "aria-label": "Jobs" });
-  const trouble = h("div");
-  const stale = h("div");
-  const pane = h("div", "pane");
-  const page = h("main", argument ? "inbox open" : "inbox", h("div", "side", trouble, list), h("div", "detail", stale, pane));
-  /** @type {Inbox} */
-  let box = { batches: [], others: [], unlisted: 0 };
+  const [stale, pane] = [h("div"), h("div", "pane")];
+  /** @type {Inbox | undefined} */
+  let box;
   /** @type {JobRow[]} */
   let decided = [];
   /** @type {Job[]} */
   let shown = [];
-  let chosen = argument;
-  let drawn = "";
+  let chosen = "";
+  /** Its place in the list, which a decision takes it out of. */
+  let place = 0;
   let reading = new AbortController();
-  let asked = 0, answered = 0;
-  let opened = false;
 
-  const waiting = () => [...box.batches, ...box.others.map((job) => [job])];
   /** @param {string} id */
-  const batchOf = (id) => waiting().find((batch) => batch.some((job) => job.id === id));
+  const itemOf = (id) => box?.items.find((item) => item.ids.includes(id));
+  const mine = () => box?.items.filter((item) => item.mine) ?? [];
+  const links = () => [...list.querySelectorAll("a")];
+  const current = () => links().find((a) => a.ariaCurrent);
 
-  /** @type {(job: Job | JobRow, mark: string, time: string | undefined, summary: string) => HTMLElement} */
-  function item(job, mark, time, summary) {
+  /** @type {(job: Job | JobRow, mark: string, time: string | undefined, notes: string[]) => HTMLElement} */
+  function row(job, mark, time, notes) {
     /** @param {MouseEvent} event */
     function click(event) {
-      if (event.ctrlKey || event.metaKey) return;
+      // On a phone the job covers the list, so it is a page of its own, and Back leads to the list.
+      if (event.ctrlKey || event.metaKey || !pane.checkVisibility()) return;
       event.preventDefault();
-      // On a phone the job covers the list, so Back must lead to the list.
-      if (page.classList.toggle("open", true) && !list.offsetParent) history.pushState(null, "", "#/inbox/" + job.id);
-      open(job.id);
+      choose(job.id);
     }
-    return h("a", { class: "item", href: "#/inbox/" + job.id, "data-id": job.id, click },
+    return h("a", { class: "item", href: address("inbox", job.id, here().state), "data-key": job.id, "aria-current": job.id === (itemOf(chosen)?.job.id ?? chosen) && "true", click },
       h("span", "line", badge(mark), h("b", "", job.agent), h("time", "", ago(time))),
-      h("code", "", clip(job.command, 200)), summary && h("span", "muted", summary));
-  }
-
-  /** @param {Job[]} batch */
-  function batchItem(batch) {
-    const [first] = batch;
-    const { required = 1, approvers = [] } = first.approval ?? {};
-    const prefix = required > 1 ? `${approvers.length} of ${required} approvals · ` : "";
-    return item(first, first.tier, first.submitted_at, batch.length > 1 ? `Batch of ${count(batch.length, "job")}` : prefix + effect(batch));
+      h("code", "", clip(job.command, 200)), notes.map((note) => note && h("span", { class: "muted", title: clip(note, 500) }, clip(note, 200))));
   }
 
   function drawList() {
-    const picture = JSON.stringify([waiting().map(fingerprint), box.unlisted, decided, Math.floor(Date.now() / 60e3)]);
-    if (picture === drawn) return;
-    drawn = picture;
-    const open = new Set(waiting().flat().map((job) => job.id));
-    /** @type {(title: string, items: HTMLElement[]) => HTMLElement[]} */
-    const group = (title, items) => (items.length ? [h("h2", "", title, h("span", "", items.length)), ...items] : []);
-    fill(list,
-      box.batches.length ? group(who.role === "reviewer" ? "Needs you" : "Needs a reviewer", box.batches.map(batchItem)) : empty("Nothing waits for you."),
-      box.unlisted > 0 && empty(`${count(box.unlisted, "newer job")} will appear as these are decided.`),
-      group("Waiting for others", box.others.map((job) => batchItem([job]))),
-      group("Decided lately", decided.filter((row) => !open.has(row.id)).map((row) => item(row, state(row), row.time, ""))));
-    document.title = `${box.batches.length ? `(${box.batches.length}) ` : ""}Inbox · Airlock`;
-    markChosen();
-  }
-
-  const items = () => [...list.querySelectorAll("a")];
-  const chosenIndex = () => items().findIndex((a) => a.dataset.id === (batchOf(chosen)?.[0].id ?? chosen));
-
-  function markChosen() {
-    const index = chosenIndex();
-    items().forEach((a, i) => (a.ariaCurrent = i === index ? "true" : null));
+    if (!box) return;
+    const item = itemOf(chosen);
+    if (item?.mine) place = mine().indexOf(item);
+    /** @param {Item} item */
+    const waiting = (item) => row(item.job, item.tier, item.job.submitted_at, notes(item));
+    /** @type {(title: string, rows: HTMLElement[], aside?: string) => HTMLElement[]} */
+    const group = (title, rows, aside = "") => (rows.length ? [h("h2", { "data-key": title }, title, h("span", "", aside, rows.length)), ...rows] : []);
+    update(list,
+      group(who.role === "reviewer" ? "Needs you" : "Needs a reviewer", mine().map(waiting), box.critical && !filter.value ? `${box.critical} critical of ` : ""),
+      !mine().length && empty(box.mine ? `The filter hides ${count(box.mine, "item")}.` : "Nothing waits for you."),
+      group("Waiting for others", box.items.filter((item) => !item.mine).map(waiting)),
+      box.unlisted > 0 && empty(`${count(box.unlisted, "more item")}: filter or sort to see them.`),
+      group("Decided lately", decided.filter(({ id }) => !filter.value && !itemOf(id)).map((r) => row(r, state(r), r.time, [r.jobs > 1 ? `Batch of ${count(r.jobs, "job")}` : ""]))));
+    document.title = `${box.mine ? `(${box.mine}) ` : ""}Inbox · Airlock`;
   }
 
   /** @param {string} id or "" for none */
-  async function open(id) {
-    reading.abort();
-    reading = new AbortController();
-    const mine = AbortSignal.any([signal, reading.signal]);
-    [chosen, shown, opened] = [id, [], true];
-    markChosen();
-    fill(stale);
-    if (!id) return fill(pane, h("div", "calm", h("h1", "", "All clear"), h("p", "muted", "A job that needs approval will appear here.")));
-    fill(pane);
-    try {
-      const jobs = batchOf(id) ?? [await verb("show", { id }, mine)];
-      if (jobs.length > 1) netImpact.set(jobs, (await verb("impact", { ids: jobs.map((job) => job.id) }, mine)).impact);
-      shown = jobs;
-    } catch (error) {
-      return void (mine.aborted || fill(pane, problem(error)));
-    }
-    fill(pane,
-      h("a", { class: "back", href: "#/inbox", click: back }, "← Inbox"),
-      h("div", "sheet", review(shown, mine)),
-      actions(shown, who, mine, afterDecision));
-    bind(mine, "open the job", { o: () => (location.hash = "#/job/" + id) });
+  function choose(id) {
+    remember({}, id);
+    page.classList.toggle("open", id !== "");
+    open(id);
+    current()?.scrollIntoView({ block: "nearest" });
   }
 
-  /** @param {Event} [event] */
-  function back(event) {
-    event?.preventDefault();
-    page.classList.remove("open");
-    history.replaceState(null, "", "#/inbox");
+  /** @param {string} id or "" for none */
+  function open(id) {
+    reading.abort();
+    reading = new AbortController();
+    const opened = AbortSignal.any([signal, reading.signal]);
+    [chosen, shown] = [id, []];
+    drawList();
+    fill(stale);
+    if (!id) return fill(pane);
+    const back = h("a", { class: "back", href: address("inbox", "", here().state) }, "← Inbox");
+    fill(pane, back, watch(0, opened, async () => {
+      const subject = await readSubject(id, true, opened);
+      shown = subject.jobs;
+      fill(pane, back, h("div", "sheet", review(subject, opened)), actions(subject, who, opened, afterDecision));
+      bind(opened, "open the job", { o: () => (location.hash = address("job", id)) });
+    }).notice);
   }
 
   /** @param {boolean} succeeded */
-  async function afterDecision(succeeded) {
-    await refresh().catch((error) => signal.aborted || fill(trouble, problem(error)));
-    if (signal.aborted) return;
-    if (succeeded) back();
-    open(succeeded ? (box.batches[0]?.[0].id ?? "") : chosen);
+  function afterDecision(succeeded) {
+    const rest = mine().filter((item) => !shown.some((job) => item.ids.includes(job.id)));
+    const stays = !succeeded || (shown[0].approval?.gate === "confirm" && !shown[0].approval.approvers.length);
+    choose(stays ? chosen : ((rest[place] ?? rest.at(-1))?.job.id ?? ""));
+    waitingList.again();
+    decidedList.again();
   }
 
-  async function refresh() {
-    const turn = ++asked;
-    const answer = await get("inbox", signal);
-    if (turn < answered) return; // a later answer has overtaken it
-    [box, answered] = [answer, turn];
-    fill(trouble);
+  const waitingList = watch(1500, signal, async (turn) => {
+    const [first, before] = [!box, shown];
+    box = /** @type {Inbox} */ (await get("inbox", { ...here().state, open: shown[0]?.id }, turn));
     drawList();
-  }
-
-  function compareWithList() {
-    if (!opened || (!chosen && box.batches.length)) return open(chosen || (box.batches[0]?.[0].id ?? ""));
-    if (shown[0]?.status !== "awaiting_approval" || fingerprint(batchOf(chosen) ?? []) === fingerprint(shown)) return fill(stale);
-    if (!stale.firstChild) fill(stale, h("p", "notice info", "This has changed since you opened it. ", h("button", { click: () => open(chosen) }, "Show it as it is now")));
-  }
+    if (first) current()?.scrollIntoView({ block: "nearest" });
+    if (!chosen && mine().length && pane.checkVisibility()) return choose(mine()[0].job.id);
+    if (!chosen) return update(pane, !box.mine && h("div", "calm", h("h1", "", "All clear"), h("p", "muted", "A job that needs approval will appear here.")));
+    if (before !== shown || shown[0]?.status !== "awaiting_approval") return; // the answer may be older than what is shown
+    const item = box.open;
+    const same = item && fingerprint(item.job) === fingerprint(shown[0]) && String(item.ids) === String(shown.map((job) => job.id));
+    update(stale, !same && h("p", "notice info", "This has changed since you opened it. ", h("button", { click: () => open(chosen) }, "Show it as it is now")));
+  });
+  const decidedList = watch(4000, signal, async (turn) => {
+    decided = await get("decided", {}, turn);
+    drawList();
+  });
 
   /** @param {number} by */
   function move(by) {
-    const next = items()[chosenIndex() + by];
-    next?.scrollIntoView({ block: "nearest" });
-    if (next?.dataset.id) open(next.dataset.id);
+    const next = links()[links().findIndex((a) => a.ariaCurrent) + by];
+    if (next?.dataset.key) choose(next.dataset.key);
   }
 
+  const filter = field("text", "Filter", waitingList.again);
+  const page = h("main", argument ? "inbox open" : "inbox",
+    h("div", "side", h("div", "sieve", filter, setting("sort", ["oldest", "newest", "worst"], waitingList.again), waitingList.notice), list, decidedList.notice),
+    h("div", "detail", stale, pane));
   bind(signal, "next, previous", { j: () => move(1), k: () => move(-1) });
-  poll(1500, signal, () => refresh().then(compareWithList), (error) => fill(trouble, problem(error)));
-  // The history is a convenience: without the audit, the inbox works on.
-  poll(4000, signal, async () => {
-    decided = await get("history/decided", signal);
-    if (drawn) drawList();
-  }, () => {});
+  bind(signal, "search", { s: () => filter.focus() });
+  open(argument);
   return page;
 }

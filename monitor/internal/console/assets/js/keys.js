@@ -26,7 +26,7 @@ export function bind(signal, label, actions) {
 }
 
 addEventListener("keydown", (event) => {
-  const field = event.target instanceof HTMLInputElement && event.target.type !== "checkbox" ? event.target : null;
+  const field = event.target instanceof HTMLElement && event.target.matches("select, input:not([type=checkbox])") ? event.target : null;
   if (document.querySelector("dialog[open]") || event.ctrlKey || event.metaKey || event.altKey) return;
   if (field) {
     if (event.key !== "Escape") return;

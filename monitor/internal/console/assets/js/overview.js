@@ -1,10 +1,12 @@
 // The overview: the past from the audit, and the present from the workers and the open jobs.
 
-import { get, poll } from "./api.js";
+import { address } from "./address.js";
+import { get } from "./api.js";
 import { bars, columns } from "./charts.js";
-import { fill, h } from "./dom.js";
+import { h, update } from "./dom.js";
 import { ago, amount, count, duration, number, words } from "./format.js";
 import { badge, card, choice, empty, jobLink, problem, state, table } from "./parts.js";
+import { watch } from "./watch.js";
 
 const spans = ["1h", "24h", "7d", "30d"];
 
@@ -23,7 +25,9 @@ function past(charts) {
       tile("Added latency", duration(total.p50), `median; p95 ${duration(total.p95)}`),
       tile("Spend", amount(total.spent), `${duration(total.cpu * 1000)} of CPU`)),
     h("div", "pair",
-      card("Volume", "jobs " + each, columns(charts, [{ measure: "namespace", label: "namespace", tone: "soft" }, { measure: "gvisor", label: "gVisor", tone: "info" }], number)),
+      card("Volume", "jobs " + each, columns(charts, [
+        { measure: "namespace", label: "namespace", tone: "soft" }, { measure: "gvisor", label: "gVisor", tone: "info" }, { measure: "not_run", label: "not run", tone: "plain" },
+      ], number)),
       card("Tiers", "jobs " + each, columns(charts, [
         { measure: "low", label: "low", tone: "plain" }, { measure: "medium", label: "medium", tone: "info" },
         { measure: "high", label: "high", tone: "warn" }, { measure: "critical", label: "critical", tone: "bad" },
@@ -32,8 +36,8 @@ function past(charts) {
       priced
         ? card("Spend", each, columns(charts, [{ measure: "spent", label: "spend", tone: "info" }], amount))
         : card("Spend", "none was charged, so this is CPU time", columns(charts, [{ measure: "cpu", label: "CPU time", tone: "info" }], (s) => duration(s * 1000))),
-      card("Findings", "by check", findings.length
-        ? bars(findings.map((f) => ({ label: words(f.check), value: f.found, text: number(f.found) + (f.stopped === f.found ? " blocked" : f.stopped ? ` (${number(f.stopped)} blocked)` : "") })))
+      card("Findings", "by check, worst first", findings.length
+        ? bars(findings.map((f) => ({ label: words(f.check), mark: f.worst, value: f.found, text: number(f.found) + (f.stopped === f.found ? " blocked" : f.stopped ? ` (${number(f.stopped)} blocked)` : "") })))
         : empty("No findings in this span.")),
       card("Agents", priced ? "by spend" : "by jobs", agents.length
         ? bars(agents.map((a) => ({ label: a.agent, value: priced ? a.spent : a.jobs, text: (priced ? amount(a.spent) + ", " : "") + count(a.jobs, "job") })))
@@ -53,16 +57,20 @@ const present = ({ workers, queues }) => [
 ];
 
 /** @param {JobRow[]} rows */
-const latest = (rows) => rows.length > 0 && card("Latest jobs", "", table(["Command", "Agent", "Tier", "State", "Sent"],
-  rows.map((row) => [h("code", "brief", jobLink(row.id, row.command || row.id)), row.agent, badge(row.tier), badge(state(row)), ago(row.time)])));
+const latest = (rows) => rows.length > 0 && card("Latest jobs", h("a", { href: address("jobs") }, "All jobs"), table(["Command", "Agent", "Tier", "State", "Sent"],
+  rows.map((row) => [h("code", "brief", jobLink(row.id, row.command || row.id)), row.agent, badge(row.tier), badge(state(row)), ago(row.time)]), rows.map((row) => row.id)));
 
 /** @param {Visit} visit */
 export function overviewPage({ argument, signal }) {
   const span = spans.includes(argument) ? argument : "24h";
-  const [charts, fleet, jobs] = [h("div", "stack", empty("Loading…")), h("div", "pair"), h("div")];
-  poll(15e3, signal, async () => fill(charts, past(await get("charts/" + span, signal))), (error) => fill(charts, problem(error)));
-  poll(2000, signal, async () => fill(fleet, present(await get("fleet", signal))), (error) => fill(fleet, problem(error)));
-  poll(15e3, signal, async () => fill(jobs, latest(await get("history/jobs", signal))), () => fill(jobs)); // the charts give the cause
+  const [charts, fleet, jobs] = [h("div", "stack"), h("div", "pair"), h("div")];
+  const local = { zone: Intl.DateTimeFormat().resolvedOptions().timeZone, offset: String(-60 * new Date().getTimezoneOffset()) };
+  const audit = watch(15e3, signal, async (turn) => {
+    update(charts, past(await get("charts/" + span, local, turn)));
+    update(jobs, latest(await get("history/jobs", {}, turn)));
+  });
+  const now = watch(2000, signal, async (turn) => update(fleet, present(await get("fleet", {}, turn))));
   return h("main", "page", h("div", "sheet",
-    h("div", "toolbar", h("h1", "", "Overview"), choice(spans, span, (chosen) => (location.hash = "#/overview/" + chosen))), charts, fleet, jobs));
+    h("div", "toolbar", h("h1", "", "Overview"), choice(spans, span, (chosen) => (location.hash = address("overview", chosen)))),
+    audit.notice, charts, now.notice, fleet, jobs));
 }

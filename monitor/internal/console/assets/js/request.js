@@ -2,7 +2,8 @@
 
 import { verb } from "./api.js";
 import { block, fill, h } from "./dom.js";
-import { card, facts, problem } from "./parts.js";
+import { card, facts } from "./parts.js";
+import { watch } from "./watch.js";
 
 /** @type {(id: string, signal: AbortSignal) => Promise<JobRequest>} */
 async function read(id, signal) {
@@ -17,10 +18,11 @@ const decode = (base64) => new TextDecoder().decode(Uint8Array.from(atob(base64)
 /** @param {string | false | undefined} text */
 const box = (text) => text && h("pre", { class: "command", tabindex: 0 }, block(text));
 
-/** A card that stays empty for a request with nothing more. @type {(job: Job, signal: AbortSignal) => HTMLElement} */
+/** A card that stays empty for a request with nothing more. @type {(job: Job, signal: AbortSignal) => HTMLElement[]} */
 export function sentWith(job, signal) {
   const place = h("div", "sent");
-  read(job.id, signal).then(({ command, code, argv = [], cwd, env = {}, stdin, stdin_base64 = "", files = {} }) => {
+  const { notice } = watch(0, signal, async () => {
+    const { command, code, argv = [], cwd, env = {}, stdin, stdin_base64 = "", files = {} } = await read(job.id, signal);
     const list = facts({
       "In full": box(job.command.endsWith("…") && (command || code || argv.map((word) => JSON.stringify(word)).join(" "))),
       Directory: cwd && cwd !== job.workspace && h("code", "", cwd),
@@ -29,6 +31,6 @@ export function sentWith(job, signal) {
       Files: Object.entries(files).map(([path, content]) => h("div", "", h("code", "", path), box(content))),
     });
     fill(place, list.firstChild && card("Sent with", "", list));
-  }).catch((error) => signal.aborted || fill(place, problem(error)));
-  return place;
+  });
+  return [notice, place];
 }

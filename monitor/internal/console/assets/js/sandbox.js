@@ -1,10 +1,11 @@
 // The sandbox's four layers, the drill that tries them, and the boundaries around a command.
 
+import { here, remember } from "./address.js";
 import { stream } from "./api.js";
-import { fill, h } from "./dom.js";
+import { h, update } from "./dom.js";
 import { count } from "./format.js";
 import { bind } from "./keys.js";
-import { badge, card, empty, jobLink, outcome, problem, table } from "./parts.js";
+import { badge, card, cause, empty, jobLink, outcome, problem, table } from "./parts.js";
 
 const layers = [
   {
@@ -49,35 +50,42 @@ const results = (rows) => table(["Action", "Risk", "Outcome", "Layer", "Evidence
 export function sandboxPage({ who, signal }) {
   const report = h("div", "stack", card("Drill", "", empty("Run the drill to see what these switches let through.")));
   const button = h("button", { id: "drill", class: "primary", disabled: who.role !== "reviewer", click: run }, "Run the drill", h("kbd", "", "d"));
-  const switches = layers.map(({ name }) => h("input", { id: name, type: "checkbox", role: "switch", checked: true }));
+  const lifted = () => switches.filter((input) => !input.checked).map((input) => input.id);
+  /** @type {HTMLInputElement[]} */
+  const switches = layers.map(({ name }) => h("input", {
+    id: name, type: "checkbox", role: "switch", checked: !here().state.lift?.split(",").includes(name), change: () => remember({ lift: lifted().join(",") }),
+  }));
+
+  /** @type {(drill: Drill, running: boolean) => void} */
+  function draw({ lift, rows, summary, error }, running) {
+    const [register, others] = [rows.filter((row) => row.group === "register"), rows.filter((row) => row.group !== "register")];
+    let ending = running ? h("p", { class: "notice info", role: "status" }, "Running each action in a real sandbox…") : problem(error ?? "the drill was cut short; run it again");
+    if (summary && !running) {
+      const verdict = summary.unexpected ? `${count(summary.unexpected, "row")} did not go as the policy says.` : "Every row went as the policy says.";
+      ending = h("p", { id: "tally", class: summary.unexpected ? "notice bad" : "notice good", role: "status" }, h("b", "", `${summary.allowed} allowed, ${summary.blocked} blocked. `), verdict);
+    }
+    update(report, ending,
+      register.length > 0 && card("Risk register", lift.length ? "Lifted: " + lift.join(", ") : "All restrictions on", results(register)),
+      others.length > 0 && card("System call filter", "", results(others)));
+  }
 
   async function run() {
-    const lift = switches.filter((input) => !input.checked).map((input) => input.id);
-    const setting = lift.length ? "Lifted: " + lift.join(", ") : "All restrictions on";
-    /** @type {DrillRow[]} */
-    const rows = [];
-    /** @param {import("./dom.js").Child} ending */
-    function draw(ending) {
-      const [register, others] = [rows.filter((row) => row.group === "register"), rows.filter((row) => row.group !== "register")];
-      fill(report, ending, register.length > 0 && card("Risk register", setting, results(register)), others.length > 0 && card("System call filter", "", results(others)));
-    }
-    const running = h("p", { class: "notice info", role: "status" }, "Running each action in a real sandbox…");
-    let ending = problem("the drill was cut short; run it again");
+    /** @type {Drill} */
+    const drill = { lift: lifted(), rows: [] };
     button.disabled = true;
-    draw(running);
-    await stream("drill", { lift }, signal, (/** @type {DrillLine} */ { row, summary, error }) => {
-      if (row) rows.push(row);
-      if (error) ending = problem(error);
-      if (summary) {
-        const verdict = summary.unexpected ? `${count(summary.unexpected, "row")} did not go as the policy says.` : "Every row went as the policy says.";
-        ending = h("p", { id: "tally", class: summary.unexpected ? "notice bad" : "notice good", role: "status" }, h("b", "", `${summary.allowed} allowed, ${summary.blocked} blocked. `), verdict);
-      }
-      draw(running);
-    }).catch((error) => (ending = problem(error)));
-    draw(ending);
+    draw(drill, true);
+    await stream("drill", { lift: drill.lift }, signal, (/** @type {DrillLine} */ { row, ...ending }) => {
+      if (row) drill.rows.push(row);
+      draw(Object.assign(drill, ending), true);
+    }).catch((error) => signal.aborted || (drill.error = cause(error)));
+    // The results are too large for the address, and cannot be asked for again.
+    sessionStorage.setItem("drill", JSON.stringify(drill));
+    draw(drill, false);
     button.disabled = false;
   }
 
+  const last = sessionStorage.getItem("drill");
+  if (last) draw(JSON.parse(last), false);
   if (!button.disabled) bind(signal, "run the drill", { d: () => button.click() });
   return h("main", "page", h("div", "sheet",
     h("div", "toolbar", h("h1", "", "Sandbox"), button),

@@ -1,5 +1,7 @@
 // The changed paths as a tree that grows page by page. It knows nothing of the DOM.
 
+import { relative } from "./format.js";
+
 export class Entry {
   /** @type {Map<string, Entry> | null} */
   children = null;
@@ -20,9 +22,9 @@ export class Entry {
     this.parent = parent;
   }
 
-  /** A large directory starts folded, so that it cannot bury what comes after it. */
+  /** A large directory starts folded, and so does git's own, so that they cannot bury the rest. */
   get open() {
-    return this.unfolded ?? (this.files <= 40 || this.parent?.children?.size === 1);
+    return this.unfolded ?? ((this.files <= 40 && this.name !== ".git") || this.parent?.children?.size === 1);
   }
 }
 
@@ -38,11 +40,10 @@ export class Tree {
 
   /** @param {string} path */
   relative(path) {
-    if (path === this.workspace) return ".";
-    return this.workspace && path.startsWith(this.workspace + "/") ? path.slice(this.workspace.length + 1) : path;
+    return relative(path, this.workspace);
   }
 
-  /** Adds a change. In a batch, a later job's change of a path stands for the earlier ones. @param {Change} change */
+  /** Adds a change. A path whose kind changed comes twice, and the later one stands. @param {Change} change */
   add(change) {
     let entry = this.root;
     for (const part of this.relative(change.path).split("/")) {
@@ -52,7 +53,6 @@ export class Tree {
       children.set(name, child);
       entry = child;
     }
-    if (entry.change?.op === "created" && change.op === "modified") change = { ...change, op: "created" };
     tally(entry, -1);
     entry.change = change;
     tally(entry, 1);
@@ -64,7 +64,7 @@ export class Tree {
     const rows = [];
     const wanted = filter.toLowerCase();
     /** @type {(parent: Entry, depth: number) => void} */
-    const walk = (parent, depth) => parent.children?.forEach((entry) => {
+    const walk = (parent, depth) => [...(parent.children?.values() ?? [])].sort((a, b) => Number(a.name === ".git") - Number(b.name === ".git")).forEach((entry) => {
       if (!wanted) rows.push({ entry, depth });
       else if (entry.change && this.relative(entry.change.path).toLowerCase().includes(wanted)) rows.push({ entry, depth: 0 });
       if (entry.children && (wanted || entry.open)) walk(entry, depth + 1);
