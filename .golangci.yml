@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [install, vm]
+  build-tags: [agents, install, vm]
 
 linters:
   default: standard

@@ -7,6 +7,11 @@ vars:
   GOLANGCI_LINT: golangci-lint-v2.15.0
   PROTOC_GEN_GO: protoc-gen-go-v1.36.12
   TYPESCRIPT: typescript-7.0.2
+  # The coding agents that the guards are tested with; docs/agents.md names them too.
+  CLAUDE_CODE: 2.1.358
+  CODEX: 0.177.3
+  OPENCODE: 1.19.5
+  AGENTS: agents-{{.CLAUDE_CODE}}-{{.CODEX}}-{{.OPENCODE}}
   # The schema that releases are held to.
   SCHEMA: .ci/schema.binpb
 
@@ -67,6 +72,15 @@ tasks:
         RacingReviewers OutputIsLive WatchIsLive RateAndJobsAtOnce IdempotencyKey ChainAppliesInOrder
         BackgroundServer EgressFollows TimeoutEnds HeldWorkSurvives MCPReturnsWhile
 
+  test:agents:
+    desc: Run the real Claude Code, Codex and opencode through Airlock, with a scripted model and no network
+    cmds:
+      - task: packages
+        vars: {NEED: "node:nodejs npm:npm git:git curl:curl python3:python3 ip:iproute2 rg:ripgrep"}
+      - task: build
+      - task: tool:agents
+      - PATH="$TOOLS/{{.AGENTS}}/bin:$PATH" go test -count=1 -timeout=20m -parallel=3 -tags=agents -exec="'$PWD/integration/loopback-only'" ./integration {{.CLI_ARGS}}
+
   test:install:
     desc: Install from the archive and with go install, and run each as an ordinary user
     deps: [build, tool:package]
@@ -101,7 +115,7 @@ tasks:
     deps: [tool:buf, tool:golangci-lint, tool:typescript]
     cmds:
       - 'unformatted=$("$(go env GOROOT)/bin/gofmt" -l .); [ -z "$unformatted" ] || { echo "run gofmt -w on: $unformatted"; exit 1; }'
-      - go vet -tags=install,vm ./...
+      - go vet -tags=agents,install,vm ./...
       - '"$TOOLS/{{.GOLANGCI_LINT}}/golangci-lint" run'
       - '"$TOOLS/{{.TYPESCRIPT}}/node_modules/.bin/tsc" --checkJs --noEmit --strict --project monitor/internal/console'
       - GOOS=darwin GOARCH=arm64 CGO_ENABLED=0 go build -o /dev/null ./cmd/airlock
@@ -127,6 +141,16 @@ tasks:
     cmds:
       - task: packages
         vars: {NEED: "patchelf:patchelf pigz:pigz /usr/bin/bwrap:bubblewrap /usr/bin/redis-check-rdb:redis-tools"}
+
+  tool:agents:
+    internal: true
+    status: ['test -x "$TOOLS/{{.AGENTS}}/bin/opencode"']
+    cmd: |
+      npm install --prefix "$TOOLS/{{.AGENTS}}" --ignore-scripts --no-audit --no-fund \
+        @anthropic-ai/claude-code-linux-x64@{{.CLAUDE_CODE}} @openai/codex@{{.CODEX}} opencode-linux-x64@{{.OPENCODE}}
+      cd "$TOOLS/{{.AGENTS}}"
+      mkdir -p bin
+      ln -sf ../node_modules/@anthropic-ai/claude-code-linux-x64/claude ../node_modules/.bin/codex ../node_modules/opencode-linux-x64/bin/opencode bin/
 
   tool:buf:
     internal: true
