@@ -91,8 +91,22 @@ func TestACheckpointMeetsTheGate(t *testing.T) {
 			rig.Read(a.Path("precious")) != "by a person\n" {
 			t.Fatalf("%v, %v", waiting, err)
 		}
+		if listed := r.Must(t, "jobs", "--agent", a.Name).Stdout; strings.Count(listed, "checkpoint") != 1 {
+			t.Errorf("jobs: %s", listed)
+		}
 		r.Must(t, "reject", waiting[0].Id)
 		wantOutput(t, rig.Want(t, settled(t, a, id), pb.StatusCompleted, pb.ChangeNone), "by a person\n")
+	})
+}
+
+func TestADeniedFileIsNotMirrored(t *testing.T) {
+	rig.Lanes(t, rig.Policy{"sandbox.filesystem.deny": []string{"$W/d/key"}}, func(t *testing.T, _ *rig.Rig, a *rig.Agent) {
+		id := leave(t, a, "{ "+until("test -e d/last")+"grep -rs . d; } &")
+		rig.Write(t, a.Path("d/key"), "decoy\n")
+		rig.Write(t, a.Path("d/last"), "")
+		if r := settled(t, a, id); r.Stdout != "d/old:old\n" || r.ChangeStatus != pb.ChangeNone {
+			t.Errorf("%v", r)
+		}
 	})
 }
 

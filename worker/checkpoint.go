@@ -62,8 +62,8 @@ func (l *live) checkpoint() {
 			return collect(root, stream)
 		}))
 	}
-	l.pause = max(l.pause, 50*time.Since(l.tried)) // looking through many files is not free
 	if s.written == nil {
+		l.looking = time.Since(l.tried)
 		return
 	}
 	defer s.written.draft.Discard()

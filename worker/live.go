@@ -22,8 +22,9 @@ const (
 	// stepEvery is how often a running job is brought in step with its session, unless that takes long.
 	stepEvery = 150 * time.Millisecond
 	// Checkpoints that no command asks for come ever more seldom, since each is a job on record.
-	// While a command runs, it may be waiting for a line in a log.
-	firstCheckpoint, checkpointWhileAwaited, checkpointAtLeast = time.Second, 10 * time.Second, 5 * time.Minute
+	firstCheckpoint, checkpointAtLeast = time.Second, 5 * time.Minute
+	// While a command runs it may be waiting for a line in a log, so they come within this time.
+	checkpointWhileAwaited = 5 * time.Second
 	// startUp is how long after its start a busy background job without a port delays the next command.
 	startUp = 3 * time.Second
 )
@@ -48,7 +49,9 @@ type live struct {
 	// checked is when its activity was last put before the gate. The next unasked checkpoint comes a pause after tried.
 	checked, tried time.Time
 	pause          time.Duration
-	shareDue       time.Time
+	// looking is how long the last search for changes took, which grows with what the job has written.
+	looking  time.Duration
+	shareDue time.Time
 	// notes are for the session's next command.
 	notes []string
 }
@@ -106,10 +109,21 @@ func (l *live) step() {
 	if time.Since(time.Unix(0, l.used.Load())) > w.Config.Review.SessionIdle && !awaited {
 		l.stop("its session has been idle for review.session_idle")
 	}
-	// Reviewers who have not come to the last checkpoint are not given more.
-	if wait := time.Since(l.tried); awaited && wait >= min(l.pause, checkpointWhileAwaited) || wait >= l.pause && len(l.follower.undecided) == 0 {
+	if l.checkpointDue(awaited) {
 		l.checkpoint()
 	}
+}
+
+func (l *live) checkpointDue(awaited bool) bool {
+	wait := time.Since(l.tried)
+	switch {
+	case wait < 20*l.looking:
+		return false
+	case awaited:
+		return wait >= min(time.Since(time.Unix(0, l.used.Load()))/4, checkpointWhileAwaited)
+	}
+	// Reviewers who have not come to the last checkpoint are not given more.
+	return wait >= l.pause && len(l.follower.undecided) == 0
 }
 
 // stop ends the job's processes, and says why in its result. It needs l.mu.

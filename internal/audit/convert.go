@@ -95,7 +95,7 @@ func newJobRow(from origin, job *record.Job) jobRow {
 
 		Command: command(job), Reason: redact(r.Reason), Workspace: redact(r.Workspace), Cwd: redact(q.GetCwd()),
 		Session: redact(r.GetSession()), IdempotencyKey: redact(r.GetIdempotencyKey()), Priority: redact(q.GetPriority()), DryRun: q.GetDryRun(),
-		Turn: redact(q.GetTurn()), Background: q.GetBackground(), Traceparent: job.Traceparent,
+		Turn: redact(q.GetTurn()), Background: q.GetBackground() || r.GetBackground(), Traceparent: job.Traceparent,
 
 		Status: r.Status, ChangeStatus: r.ChangeStatus, ExitCode: r.ExitCode,
 		ErrorCode: r.GetError().GetCode(), Message: redact(r.Message), LimitHit: r.GetLimit(),

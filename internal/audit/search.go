@@ -156,6 +156,8 @@ func (s *Store) listed(ctx context.Context, ids []string, conditions string) (jo
 			Session: protocol.Optional(r.Session), Turn: protocol.Optional(r.Turn), Background: protocol.Optional(r.Background),
 			Status: r.Status, ChangeStatus: r.ChangeStatus, ExitCode: r.ExitCode, Message: r.Message, Tier: r.Tier, Lane: r.Lane,
 			SubmittedAt: timestamppb.New(r.SubmittedAt),
+			// Only a checkpoint has been measured without a command's end.
+			Checkpoint: protocol.Optional(r.Background && r.ExitCode == nil && (r.Status == pb.StatusCompleted || r.ChangeStatus != pb.ChangeNone)),
 			Impact: &pb.Impact{
 				FilesCreated: r.FilesCreated, FilesModified: r.FilesModified, FilesRenamed: r.FilesRenamed, FilesDeleted: r.FilesDeleted,
 				BytesWritten: r.BytesWritten, BytesDeleted: r.BytesDeleted, BytesReplaced: r.BytesReplaced,

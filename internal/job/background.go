@@ -1,6 +1,7 @@
 package job
 
 import (
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -49,7 +50,7 @@ func (t Branch) edit(e *record.Event, now time.Time) error {
 		},
 	}
 	if t.Checkpoint {
-		e.Job.Result.Checkpoint = new(true)
+		e.Job.Result.Checkpoint, e.Job.Result.Reason = new(true), strings.TrimSuffix("Checkpoint of background job "+r.Id+": "+r.Reason, ": ")
 	}
 	enter(e.Job, Running)
 	return nil

@@ -32,7 +32,9 @@ func standing(r *pb.Result) string {
 	if r.GetExitCode() != 0 {
 		words += fmt.Sprintf(", exit %d", r.GetExitCode())
 	}
-	if r.GetBackground() {
+	if r.GetCheckpoint() {
+		words += ", checkpoint"
+	} else if r.GetBackground() {
 		words += ", background"
 	}
 	return words

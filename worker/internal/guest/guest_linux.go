@@ -7,7 +7,8 @@
 // Invariants:
 //   - The guest is outside every job's PID namespace and root, so a job cannot name it or its files.
 //   - Nothing of a job runs until its thread has entered the root and given up its capabilities.
-//   - What a job left behind is read only once all its processes are dead, and no link there is followed.
+//   - No link is followed in what a job has written, which a session's job may change while it is read.
+//   - What is mirrored into a job's view is written with the job's rights.
 package guest
 
 import (

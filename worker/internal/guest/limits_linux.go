@@ -68,12 +68,21 @@ func (k *killSwitch) discards() bool { return k.reason() == wire.DiskLimit }
 
 const watchInterval = 50 * time.Millisecond
 
+// lookAgain is the pause between two looks at a job. Under gVisor they are costly for one that lasts all day.
+func lookAgain(started time.Time, mayLast bool) time.Duration {
+	if mayLast && time.Since(started) > 10*time.Second {
+		return 10 * watchInterval
+	}
+	return watchInterval
+}
+
 // watch polls the limits that the host cannot see, until stop is called. A short job is never polled.
-func (c *container) watch(kill *killSwitch) (stop func()) {
+func (c *container) watch(kill *killSwitch, mayLast bool) (stop func()) {
 	quit, done := make(chan struct{}), make(chan struct{})
 	timer := time.AfterFunc(watchInterval, func() {
 		defer close(done)
 		var nextDisk time.Time
+		started := time.Now()
 		for {
 			if c.overProcesses() {
 				kill.throw(wire.ProcessLimit)
@@ -91,7 +100,7 @@ func (c *container) watch(kill *killSwitch) (stop func()) {
 			select {
 			case <-quit:
 				return
-			case <-time.After(watchInterval):
+			case <-time.After(lookAgain(started, mayLast)):
 			}
 		}
 	})

@@ -127,9 +127,8 @@ func (g *guest) linger(c *container, job *wire.Run, proc *process, exit wire.Exi
 	_ = g.out.Flush()
 	resume()
 	g.running.set(c)
-	const lookEvery = 100 * time.Millisecond
-	for len(c.processes()) > 0 {
-		began := time.Now()
+	for started := time.Now(); len(c.processes()) > 0; {
+		began, lookEvery := time.Now(), lookAgain(started, true)
 		g.relay(proc, lookEvery)
 		_ = g.out.Flush()
 		time.Sleep(lookEvery - time.Since(began))

@@ -79,7 +79,7 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 		shell = proc.pidfd
 	}
 	kill.arm(c.init, shell)
-	stopWatching := c.watch(kill)
+	stopWatching := c.watch(kill, job.Linger)
 	g.running.set(c)
 
 	g.relay(proc, -1)
