@@ -121,7 +121,9 @@ func (m *monitor) foresee(ctx context.Context, c call, first *record.Job) (span 
 	// A worker can only leave jobs out.
 	reply.Undone = slices.DeleteFunc(idsOf(span.Applied), func(id string) bool { return !slices.Contains(reply.Undone, id) })
 	reply.Canceled = newestFirst(idsOf(slices.Concat(span.Active, span.Waiting)))
-	reply.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(fmt.Append(nil, reply.Undone, reply.Canceled)))
+	// A server makes checkpoints all the time, so they are left out: its own id stands for them.
+	sent := slices.DeleteFunc(slices.Concat(span.Applied, span.Active, span.Waiting), func(j *record.Job) bool { return j.Result.GetCheckpoint() })
+	reply.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(fmt.Append(nil, newestFirst(idsOf(sent)))))
 	reply.Notes = append(reply.Notes, whatStays(span, reply.Undone)...)
 	if len(reply.Conflicts) > 0 {
 		reply.Error = protocol.Refusal(pb.CodeConflict, "a later change is in the way, so nothing is rewound: %s. "+
