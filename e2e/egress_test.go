@@ -90,7 +90,10 @@ func TestEgressFollowsThePolicy(t *testing.T) {
 		if r := a.Sh(t, "curl -fsS -d x "+open.URL+"/a"); r.Approval.GetKind() != pb.ApprovalNetwork {
 			t.Errorf("a write to a plain entry: %v", r)
 		}
-		for _, request := range []*pb.Request{{Command: "curl -fsS --noproxy '*' " + open.URL}, {Command: "curl -fsS " + open.URL, DryRun: true}} {
+		for _, request := range []*pb.Request{
+			{Command: "curl -fsS --noproxy '*' " + closed.URL}, {Command: "curl -fsS --noproxy '*' -d x " + open.URL},
+			{Command: "curl -fsS " + open.URL, DryRun: true}, {Command: "curl -fsS --noproxy '*' " + open.URL, DryRun: true},
+		} {
 			if r := a.Send(t, request); r.GetExitCode() == 0 {
 				t.Errorf("%v", r)
 			}

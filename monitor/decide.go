@@ -50,7 +50,7 @@ func (m *monitor) lapse(ctx context.Context, j *record.Job) *record.Job {
 
 // decided reports whether all that a decision set in motion has happened to a job.
 func (m *monitor) decided(j *record.Job) bool {
-	return job.Settled(j) && job.PhaseOf(j) != job.Undoing && !m.nextInLine(j) && job.Due(j, m.facts(j)) != job.Advance
+	return job.Asking(j) || job.Settled(j) && job.PhaseOf(j) != job.Undoing && !m.nextInLine(j) && job.Due(j, m.facts(j)) != job.Advance
 }
 
 func (m *monitor) transition(ctx context.Context, c call, seen *record.Job, digest string, batch *record.Batch) (job.Transition, error) {
@@ -72,8 +72,14 @@ func (m *monitor) transition(ctx context.Context, c call, seen *record.Job, dige
 				approve.Revoked = append(approve.Revoked, name)
 			}
 		}
+		if job.Asking(seen) {
+			return job.ApproveRequest{Approve: approve}, nil
+		}
 		return approve, nil
 	case protocol.VerbReject:
+		if job.Asking(seen) {
+			return job.RejectRequest{Vote: vote}, nil
+		}
 		return job.Reject{Vote: vote}, nil
 	case protocol.VerbUndo:
 		asked := &record.Undo{Force: c.Force, Displaced: c.Displaced}

@@ -34,6 +34,8 @@ type monitor struct {
 	sessions map[session]time.Time // when each last sent a job
 	calls    map[string]int        // verbs in progress, by user
 
+	watchers watchers
+
 	// Only the periodic chores use these.
 	repair      queue.Repair
 	unserved    map[string]time.Time // queued runs, and since when no worker could take them
@@ -80,6 +82,9 @@ func (m *monitor) start(drill console.Drill) error {
 	m.group.Every(time.Second, m.sweepJobs)
 	m.group.Every(time.Second, m.sweepQueue)
 	m.group.Every(10*time.Second, m.saveReplayStart)
+	if err := bus.Subscribe(m.group, m.Bus.Core, watchingSubject, "", m.watchers.hear); err != nil {
+		return err
+	}
 	if err := m.serveWorkers(); err != nil {
 		return err
 	}

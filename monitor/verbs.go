@@ -95,7 +95,9 @@ func (m *monitor) serve(ctx context.Context, user string, verb protocol.Verb, re
 	if err := c.permitted(); err != nil {
 		return nil, err
 	}
-	return rowOf(verb).serve(m, ctx, c)
+	m.noteWatching(c)
+	reply, err := rowOf(verb).serve(m, ctx, c)
+	return forReviewers(c, reply), err
 }
 
 func (c call) permitted() error {
@@ -137,7 +139,9 @@ func (m *monitor) find(ctx context.Context, c call, id string) (*record.Job, err
 
 func (m *monitor) pending(_ context.Context, c call) (proto.Message, error) {
 	var waiting []*record.Job
-	for _, seen := range m.Jobs.Select(func(j *record.Job) bool { return j.Result.Status == pb.StatusAwaitingApproval && c.sees(j) }) {
+	for _, seen := range m.Jobs.Select(func(j *record.Job) bool {
+		return (j.Result.Status == pb.StatusAwaitingApproval || c.seesAsking(j)) && c.sees(j)
+	}) {
 		waiting = append(waiting, seen.Job)
 	}
 	return listOf(waiting, c.Offset), nil
@@ -163,7 +167,9 @@ func (m *monitor) show(_ context.Context, _ call, j *record.Job) (proto.Message,
 }
 
 func (m *monitor) wait(ctx context.Context, c call, j *record.Job) (proto.Message, error) {
-	j = m.Jobs.Wait(ctx, j, c.wait, func(j *record.Job) bool { return j.Result.Final() || c.UntilHeld && job.Settled(j) })
+	j = m.Jobs.Wait(ctx, j, c.wait, func(j *record.Job) bool {
+		return j.Result.Final() || c.UntilHeld && (job.Settled(j) || c.seesAsking(j))
+	})
 	return m.Fleet.Present(j), nil
 }
 

@@ -21,6 +21,7 @@ func (m *monitor) serveWorkers() error {
 		work.OnClaim:     bus.Answer(work.Inbox, m.claim),
 		work.OnProgress:  bus.Answer(work.Inbox, m.recordProgress),
 		work.OnWrite:     bus.Answer(work.Inbox, m.allowWrite),
+		work.OnAsk:       bus.Answer(work.Inbox, m.ask),
 		work.OnReport:    bus.Answer(work.Inbox, m.check),
 		work.OnHandBack:  bus.Answer(work.Inbox, m.takeBack),
 		work.OnPromotion: bus.Answer(work.Inbox, m.finishPromotion),

@@ -29,6 +29,9 @@ type execution struct {
 	usage          *pb.Usage
 	// asks are the blocked requests that an approval could open.
 	asks []*pb.NetworkRequest
+	// differences say where the sandbox made it differ from the user's shell. explain finds them, unless it is nil.
+	differences []string
+	explain     func(*execution) []string
 
 	notes []string
 	// before is what a checkpoint's parent has done since the last one.
@@ -52,8 +55,9 @@ func (w *worker) execute(s *stint) (*stint, error) {
 	if err != nil {
 		return s, err
 	}
+	agent := p.job.Agent()
 	if p.job.Request.DryRun {
-		network = policy.Network{}
+		network, agent = policy.Network{}, "" // no entry in its policy would help
 	}
 	w.begin(s)
 	y := w.newRelay(s)
@@ -61,12 +65,14 @@ func (w *worker) execute(s *stint) (*stint, error) {
 	now := y.stint.Load
 	proxy := egress.New(egress.Config{
 		Network: network, Grants: p.job.Grants, CA: w.ca, Home: w.home,
+		Agent: agent, Upstream: egress.UpstreamFromEnvironment(), Ask: w.askInPlace(now, command.Timeout),
 		Charge:      func(bytes int64, price float64) error { return now().meter.charge(bytes, price) },
 		Activity:    func(a *pb.Activity) { now().recorder.observeEgress(a) },
 		BeforeWrite: func() error { return w.announceWrite(now().run) }, Mask: s.recorder.masking.text,
 	})
-	command.Proxy, y.asks = proxy.Serve, proxy.Asks
+	command.Proxy, command.Services, y.asks = proxy.Serve, proxy, proxy.Asks
 	y.connect(&command, p)
+	command.Event, s.explain = w.watchDifferences(p, command, proxy)
 	outcome, err := w.runSandbox(y.ctx, s.run, p, command)
 	proxy.Close()
 	last := now()
@@ -115,11 +121,17 @@ func (w *worker) account(s *stint, outcome sandbox.Outcome, err error, asks []*p
 	var outErr, errErr error
 	e.stdout.Summary, outErr = e.recorder.stdout.Close(p.rules.RedactReplies)
 	e.stderr.Summary, errErr = e.recorder.stderr.Close(p.rules.RedactReplies)
+	if e.explain != nil && e.Shows != nil {
+		e.differences = e.explain(e)
+	}
 	return errors.Join(err, outErr, errErr)
 }
 
 func (w *worker) runSandbox(ctx context.Context, r *run, p plan, command sandbox.Job) (sandbox.Outcome, error) {
 	spec := p.spec()
+	if !p.rules.Sandbox.Network.None() {
+		spec.Covers = w.javaCovers
+	}
 	outcome, err := w.sandboxes.Run(ctx, spec, command)
 	if _, gone := errors.AsType[*sandbox.CwdError](err); gone && p.job.Request.Cwd == "" && command.Cwd != p.workspace() {
 		// Running it in another directory than the agent believes could do harm, so this job is refused.

@@ -125,7 +125,7 @@ func maskReport(m *secrets.Masker, report *work.Report) {
 		ask.Path = m.Text(ask.Path)
 	}
 	outcome := report.Outcome
-	for _, texts := range [][]string{outcome.Files, outcome.Notes} {
+	for _, texts := range [][]string{outcome.Files, outcome.Notes, outcome.Differences} {
 		for i := range texts {
 			texts[i] = m.Text(texts[i])
 		}

@@ -206,7 +206,7 @@ func compose(p plan, e execution, m measurement, failure *pb.Error) *work.Report
 		ExitCode: e.exitCode, Stdout: e.stdout.wire(), Stderr: e.stderr.wire(), Masked: e.stdout.Masked || e.stderr.Masked,
 		Limit: e.Limit, Unenforced: e.Unenforced, Usage: e.usage, CommandMs: protocol.Milliseconds(e.CommandTime), Cold: e.Cold,
 		Impact: m.impact, Files: m.files, NoUndo: m.noUndo, HasChanges: m.sealed, ChangeDigest: m.digest,
-		After: cmp.Or(m.after, p.after), Fingerprint: m.fingerprint,
+		After: cmp.Or(m.after, p.after), Fingerprint: m.fingerprint, Differences: e.differences,
 	}
 	if len(e.Cwd) <= 4096 && text.Line(e.Cwd) == e.Cwd { // the guest is not trusted
 		o.Cwd = e.Cwd

@@ -47,6 +47,7 @@ type worker struct {
 	store       *changeset.Store
 	promoter    *promote.Promoter
 	ca          *egress.CA
+	javaCovers  map[string]string // for sandbox.Spec.Covers
 
 	days sync.Map // *day by agent
 
@@ -164,7 +165,8 @@ func (w *worker) openSandboxes(ctx context.Context) error {
 			w.Log.Error("could not remove every sandbox", "error", err)
 		}
 	})
-	return nil
+	w.javaCovers, err = w.trustInJava(dir)
+	return err
 }
 
 // claimRunDir takes the first numbered directory that no live worker of this

@@ -242,13 +242,20 @@ func newReviewCommand(a *app) *cobra.Command {
 		Long: `Show each waiting job's action, reason and impact, and ask. Jobs of the tier
 medium come in batches, with one combined diff. Answer y, n (words after it reach
 the agent), details, skip or quit.`,
-		Example: "  airlock review\n  airlock review --session work",
+		Example: "  airlock review\n  airlock review --watch\n  airlock review --session work",
 	}
 	pick.addFlags(cmd)
-	return a.following(cmd, func(ctx context.Context, c *client.Client, _ []string) error { return a.review(ctx, c, pick) })
+	stay := cmd.Flags().Bool("watch", false, "stay for later jobs and refused hosts; a request that needs approval then waits for you")
+	return a.following(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
+		if *stay {
+			return a.reviewAndStay(ctx, c, pick)
+		}
+		return a.review(ctx, c, pick, nil)
+	})
 }
 
-func (a *app) review(ctx context.Context, c *client.Client, pick selection) (failed error) {
+// review goes on while there are jobs to ask about, or until idle returns false, if it is set.
+func (a *app) review(ctx context.Context, c *client.Client, pick selection, idle func(*show.Prompt) bool) (failed error) {
 	questions := a.stdout
 	if a.json {
 		questions = a.stderr
@@ -262,6 +269,12 @@ func (a *app) review(ctx context.Context, c *client.Client, pick selection) (fai
 			return err
 		}
 		batches := show.Batches(slices.DeleteFunc(waiting, func(r *pb.Result) bool { return asked[key(r)] }), c.User())
+		if len(batches) == 0 && idle != nil {
+			if idle(prompt) {
+				continue
+			}
+			return nil
+		}
 		if len(batches) == 0 {
 			a.note("nothing more waits for your approval")
 			return failed

@@ -286,7 +286,7 @@ func newWatchCommand(a *app) *cobra.Command {
 		}
 		defer stop()
 		a.note("watching; Ctrl-C ends it")
-		<-ctx.Done()
+		a.announceWaiting(ctx, c, agent)
 		return nil
 	})
 }

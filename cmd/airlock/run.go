@@ -189,7 +189,12 @@ func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
 	if err != nil {
 		return err
 	}
-	return a.finish(result, q.Session != "" && !q.ShellStateOnly)
+	err = a.finish(result, q.Session != "" && !q.ShellStateOnly)
+	if ask && result.GetExitCode() != 0 && len(show.Unlisted(result)) > 0 {
+		guard.Restore(a.stdin, a.stderr)
+		a.offerHosts(ctx, show.NewPrompt(agent, a.stdin, a.stderr), result, map[string]bool{})
+	}
+	return err
 }
 
 // send runs the job until it settles. An interrupt cancels it.

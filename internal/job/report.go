@@ -45,8 +45,12 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 	if j.Run() != t.Run {
 		return wrongState(j, t)
 	}
+	rejected := rejectedInPlace(j)
 	takeOutcome(j, outcome)
 	r := j.Result
+	if !rejected {
+		r.Approval = nil // of a request that still waited in place
+	}
 	j.CheckedAt, j.MeasuredTier, r.Tier, r.Findings = timestamppb.New(now), t.Measured.String(), t.Tier.String(), t.Findings
 	r.Timings.MonitorMs = protocol.Milliseconds(now.Sub(j.RanAt.AsTime()))
 	e.Findings, e.Changes, e.Activity = t.Findings, t.Changes, t.Unrecorded()
@@ -56,6 +60,8 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 	switch {
 	case outcome.GetError() != nil:
 		fail(j, outcome.Error)
+	case rejected:
+		end(j, statusRejected, nil)
 	case j.CancelRequested:
 		end(j, statusCanceled, nil)
 	case r.Limit != nil:
@@ -105,7 +111,7 @@ func takeOutcome(j *record.Job, o *work.Outcome) {
 	}
 	j.After, j.Saw, j.RanAt = o.GetAfter(), cmp.Or(o.GetFingerprint(), j.Saw), o.GetRanAt()
 	Withhold(j, func(name string) bool { return slices.Contains(o.GetWithheld(), name) })
-	j.Notes = append(j.Notes, o.GetNotes()...)
+	j.Notes, r.Differences = append(j.Notes, o.GetNotes()...), o.GetDifferences()
 }
 
 // gateOf returns the approval that a job needs. If a mistake could not be undone, a person must approve, whatever the

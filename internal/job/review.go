@@ -103,10 +103,12 @@ func Blocker(j *record.Job) string {
 	return "the earlier job " + j.After
 }
 
-// pass lets an approved job take effect: it runs again with its requests open, or its changes line up to be applied.
+// pass lets an approved job take effect: it goes on or runs again with its requests open, or its changes line up to be applied.
 func pass(j *record.Job, now time.Time) {
 	j.DecidedAt = timestamppb.New(now)
 	switch approval := j.Result.Approval; {
+	case Asking(j):
+		j.Grants, j.Result.Approval = append(j.Grants, approval.Requests...), nil
 	case approval.Kind == pb.ApprovalNetwork:
 		j.Grants = append(j.Grants, approval.Requests...)
 		requeue(j)

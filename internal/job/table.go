@@ -58,6 +58,14 @@ func rowOf(t Transition) row {
 		return row{"claim", Worker, in(Queued), in(Running)}
 	case WriteNetwork:
 		return row{"write to the network for", Worker, in(Running), in(Running)}
+	case Ask:
+		return row{"ask for a request of", Worker, in(Running), in(Running)}
+	case Withdraw:
+		return row{"withdraw a request of", Monitor, in(Running), in(Running)}
+	case ApproveRequest:
+		return row{"approve", Reviewer, in(Running), in(Running)}
+	case RejectRequest:
+		return row{"reject", Reviewer, in(Running), in(Running)}
 	case HandBack:
 		return row{"hand back", Worker, in(Running), in(Queued, Ended)}
 	case LoseWorker:

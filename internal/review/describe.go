@@ -18,7 +18,7 @@ import (
 
 // Describe tells an agent what happened to its job, and what to do next.
 func Describe(j *record.Job) string {
-	parts := append(describe(j), j.Notes...)
+	parts := slices.Concat(describe(j), j.Result.Differences, j.Notes)
 	var b strings.Builder
 	for _, part := range parts {
 		if part == "" {
@@ -42,6 +42,9 @@ func describe(j *record.Job) []string {
 	case pb.StatusRunning:
 		if job.PhaseOf(j) == job.Applying {
 			return []string{"approved, and being applied; wait for job " + r.Id}
+		}
+		if job.Asking(j) {
+			return []string{"running, and a request waits in place for approval", Effect(r)}
 		}
 		return []string{"still running; wait for job " + r.Id + ", or cancel it"}
 	case pb.StatusAwaitingApproval:
@@ -133,11 +136,12 @@ func completed(j *record.Job) []string {
 }
 
 // withHarm adds the gravest finding to the sentences about a job's outcome. A block comes first, since it explains
-// the rest, unless it is low: tools run into those by themselves. Other low findings are left out.
+// the rest, unless it is low: tools run into those by themselves, so one is told only to a job that failed. Other low
+// findings are left out.
 func withHarm(r *pb.Result, outcome ...string) []string {
 	var worst *pb.Finding
 	for _, f := range r.Findings {
-		if tier.Of(f.Severity) > max(tier.Of(worst.GetSeverity()), tier.Low) || f.Blocked && worst == nil {
+		if tier.Of(f.Severity) > max(tier.Of(worst.GetSeverity()), tier.Low) || f.Blocked && worst == nil && r.GetExitCode() != 0 {
 			worst = f
 		}
 	}

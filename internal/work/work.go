@@ -15,6 +15,7 @@ const (
 	OnClaim     = "airlock.monitor.claim"     // Claim, Assignment
 	OnProgress  = "airlock.monitor.progress"  // Progress, Progress
 	OnWrite     = "airlock.monitor.write"     // Progress, Progress: the run is about to write to the network
+	OnAsk       = "airlock.monitor.ask"       // Ask, Ask
 	OnReport    = "airlock.monitor.report"    // Report, Receipt
 	OnHandBack  = "airlock.monitor.hand_back" // Report, Receipt
 	OnPromotion = "airlock.monitor.promotion" // Promotion, record.Job

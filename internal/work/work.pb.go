@@ -364,6 +364,94 @@ func (x *Forward) GetRequest() *v1.JobRequest {
 	return nil
 }
 
+// Ask asks for requests to be opened while their run waits. The answer has `opened`.
+type Ask struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Run      string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	Requests []*v1.NetworkRequest   `protobuf:"bytes,2,rep,name=requests,proto3" json:"requests,omitempty"`
+	// How long the run can wait for people.
+	PatienceMs int64 `protobuf:"varint,3,opt,name=patience_ms,json=patienceMs,proto3" json:"patience_ms,omitempty"`
+	// As in a Report.
+	Home   string `protobuf:"bytes,4,opt,name=home,proto3" json:"home,omitempty"`
+	Opened bool   `protobuf:"varint,5,opt,name=opened,proto3" json:"opened,omitempty"`
+	// People had the time, and did not decide.
+	Unanswered    bool `protobuf:"varint,6,opt,name=unanswered,proto3" json:"unanswered,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ask) Reset() {
+	*x = Ask{}
+	mi := &file_internal_work_work_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ask) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ask) ProtoMessage() {}
+
+func (x *Ask) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_work_work_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ask.ProtoReflect.Descriptor instead.
+func (*Ask) Descriptor() ([]byte, []int) {
+	return file_internal_work_work_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Ask) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
+func (x *Ask) GetRequests() []*v1.NetworkRequest {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
+func (x *Ask) GetPatienceMs() int64 {
+	if x != nil {
+		return x.PatienceMs
+	}
+	return 0
+}
+
+func (x *Ask) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
+}
+
+func (x *Ask) GetOpened() bool {
+	if x != nil {
+		return x.Opened
+	}
+	return false
+}
+
+func (x *Ask) GetUnanswered() bool {
+	if x != nil {
+		return x.Unanswered
+	}
+	return false
+}
+
 // Report is what a worker hands to a monitor when a run has ended.
 type Report struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -395,7 +483,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_internal_work_work_proto_msgTypes[5]
+	mi := &file_internal_work_work_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +495,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[5]
+	mi := &file_internal_work_work_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +508,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{5}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Report) GetRun() string {
@@ -533,7 +621,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_internal_work_work_proto_msgTypes[6]
+	mi := &file_internal_work_work_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -545,7 +633,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[6]
+	mi := &file_internal_work_work_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -558,7 +646,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{6}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Loss) GetPath() string {
@@ -627,11 +715,12 @@ type Outcome struct {
 	Fingerprint  string   `protobuf:"bytes,17,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	Notes        []string `protobuf:"bytes,18,rep,name=notes,proto3" json:"notes,omitempty"`
 	// The request's files that the policy kept out of the sandbox.
-	Withheld  []string               `protobuf:"bytes,19,rep,name=withheld,proto3" json:"withheld,omitempty"`
-	SandboxMs float64                `protobuf:"fixed64,20,opt,name=sandbox_ms,json=sandboxMs,proto3" json:"sandbox_ms,omitempty"`
-	CommandMs float64                `protobuf:"fixed64,21,opt,name=command_ms,json=commandMs,proto3" json:"command_ms,omitempty"`
-	Cold      bool                   `protobuf:"varint,22,opt,name=cold,proto3" json:"cold,omitempty"`
-	RanAt     *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=ran_at,json=ranAt,proto3" json:"ran_at,omitempty"`
+	Withheld    []string               `protobuf:"bytes,19,rep,name=withheld,proto3" json:"withheld,omitempty"`
+	SandboxMs   float64                `protobuf:"fixed64,20,opt,name=sandbox_ms,json=sandboxMs,proto3" json:"sandbox_ms,omitempty"`
+	CommandMs   float64                `protobuf:"fixed64,21,opt,name=command_ms,json=commandMs,proto3" json:"command_ms,omitempty"`
+	Cold        bool                   `protobuf:"varint,22,opt,name=cold,proto3" json:"cold,omitempty"`
+	RanAt       *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=ran_at,json=ranAt,proto3" json:"ran_at,omitempty"`
+	Differences []string               `protobuf:"bytes,70,rep,name=differences,proto3" json:"differences,omitempty"`
 	// Where a session's shell ended.
 	Cwd           string `protobuf:"bytes,40,opt,name=cwd,proto3" json:"cwd,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -640,7 +729,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_internal_work_work_proto_msgTypes[7]
+	mi := &file_internal_work_work_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -652,7 +741,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[7]
+	mi := &file_internal_work_work_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -665,7 +754,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{7}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Outcome) GetError() *v1.Error {
@@ -829,6 +918,13 @@ func (x *Outcome) GetRanAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Outcome) GetDifferences() []string {
+	if x != nil {
+		return x.Differences
+	}
+	return nil
+}
+
 func (x *Outcome) GetCwd() string {
 	if x != nil {
 		return x.Cwd
@@ -850,7 +946,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_internal_work_work_proto_msgTypes[8]
+	mi := &file_internal_work_work_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -862,7 +958,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[8]
+	mi := &file_internal_work_work_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -875,7 +971,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{8}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Output) GetData() []byte {
@@ -919,7 +1015,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_internal_work_work_proto_msgTypes[9]
+	mi := &file_internal_work_work_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -931,7 +1027,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[9]
+	mi := &file_internal_work_work_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -944,7 +1040,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{9}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Receipt) GetJob() *record.Job {
@@ -976,7 +1072,7 @@ type Promotion struct {
 
 func (x *Promotion) Reset() {
 	*x = Promotion{}
-	mi := &file_internal_work_work_proto_msgTypes[10]
+	mi := &file_internal_work_work_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1084,7 @@ func (x *Promotion) String() string {
 func (*Promotion) ProtoMessage() {}
 
 func (x *Promotion) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[10]
+	mi := &file_internal_work_work_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1097,7 @@ func (x *Promotion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Promotion.ProtoReflect.Descriptor instead.
 func (*Promotion) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{10}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Promotion) GetJobId() string {
@@ -1045,7 +1141,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_internal_work_work_proto_msgTypes[11]
+	mi := &file_internal_work_work_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1153,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[11]
+	mi := &file_internal_work_work_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1166,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{11}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Query) GetIds() []string {
@@ -1105,7 +1201,7 @@ type Jobs struct {
 
 func (x *Jobs) Reset() {
 	*x = Jobs{}
-	mi := &file_internal_work_work_proto_msgTypes[12]
+	mi := &file_internal_work_work_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1213,7 @@ func (x *Jobs) String() string {
 func (*Jobs) ProtoMessage() {}
 
 func (x *Jobs) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[12]
+	mi := &file_internal_work_work_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1226,7 @@ func (x *Jobs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Jobs.ProtoReflect.Descriptor instead.
 func (*Jobs) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{12}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Jobs) GetJobs() []*record.Job {
@@ -1168,7 +1264,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_internal_work_work_proto_msgTypes[13]
+	mi := &file_internal_work_work_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1180,7 +1276,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[13]
+	mi := &file_internal_work_work_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1193,7 +1289,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{13}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Node) GetId() string {
@@ -1277,7 +1373,7 @@ type Scope struct {
 
 func (x *Scope) Reset() {
 	*x = Scope{}
-	mi := &file_internal_work_work_proto_msgTypes[14]
+	mi := &file_internal_work_work_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1289,7 +1385,7 @@ func (x *Scope) String() string {
 func (*Scope) ProtoMessage() {}
 
 func (x *Scope) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[14]
+	mi := &file_internal_work_work_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1302,7 +1398,7 @@ func (x *Scope) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scope.ProtoReflect.Descriptor instead.
 func (*Scope) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{14}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Scope) GetPolicy() []byte {
@@ -1341,7 +1437,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_internal_work_work_proto_msgTypes[15]
+	mi := &file_internal_work_work_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1353,7 +1449,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[15]
+	mi := &file_internal_work_work_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1366,7 +1462,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{15}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Read) GetVerb() string {
@@ -1449,7 +1545,17 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\x04verb\x18\x01 \x01(\tR\x04verb\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
 	"\x05agent\x18\x03 \x01(\tR\x05agent\x120\n" +
-	"\arequest\x18\x04 \x01(\v2\x16.airlock.v1.JobRequestR\arequest\"\xcf\x03\n" +
+	"\arequest\x18\x04 \x01(\v2\x16.airlock.v1.JobRequestR\arequest\"\xbc\x01\n" +
+	"\x03Ask\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\tR\x03run\x126\n" +
+	"\brequests\x18\x02 \x03(\v2\x1a.airlock.v1.NetworkRequestR\brequests\x12\x1f\n" +
+	"\vpatience_ms\x18\x03 \x01(\x03R\n" +
+	"patienceMs\x12\x12\n" +
+	"\x04home\x18\x04 \x01(\tR\x04home\x12\x16\n" +
+	"\x06opened\x18\x05 \x01(\bR\x06opened\x12\x1e\n" +
+	"\n" +
+	"unanswered\x18\x06 \x01(\bR\n" +
+	"unanswered\"\xcf\x03\n" +
 	"\x06Report\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12/\n" +
 	"\aoutcome\x18\x02 \x01(\v2\x15.airlock.work.OutcomeR\aoutcome\x12,\n" +
@@ -1474,7 +1580,7 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\x05lines\x18\x03 \x01(\x03R\x05lines\x12\x19\n" +
 	"\bof_lines\x18\x04 \x01(\x03R\aofLines\x12\x18\n" +
 	"\asecrets\x18\x05 \x01(\x03R\asecrets\x12\x10\n" +
-	"\x03own\x18\x06 \x01(\bR\x03own\"\x9a\x06\n" +
+	"\x03own\x18\x06 \x01(\bR\x03own\"\xbc\x06\n" +
 	"\aOutcome\x12'\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorR\x05error\x12\x1c\n" +
 	"\tworkspace\x18\x02 \x01(\tR\tworkspace\x12#\n" +
@@ -1504,7 +1610,8 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\n" +
 	"command_ms\x18\x15 \x01(\x01R\tcommandMs\x12\x12\n" +
 	"\x04cold\x18\x16 \x01(\bR\x04cold\x121\n" +
-	"\x06ran_at\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\x05ranAt\x12\x10\n" +
+	"\x06ran_at\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\x05ranAt\x12 \n" +
+	"\vdifferences\x18F \x03(\tR\vdifferences\x12\x10\n" +
 	"\x03cwd\x18( \x01(\tR\x03cwdB\f\n" +
 	"\n" +
 	"_exit_code\"b\n" +
@@ -1570,63 +1677,65 @@ func file_internal_work_work_proto_rawDescGZIP() []byte {
 	return file_internal_work_work_proto_rawDescData
 }
 
-var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_internal_work_work_proto_goTypes = []any{
 	(*Claim)(nil),                 // 0: airlock.work.Claim
 	(*Assignment)(nil),            // 1: airlock.work.Assignment
 	(*Progress)(nil),              // 2: airlock.work.Progress
 	(*Branch)(nil),                // 3: airlock.work.Branch
 	(*Forward)(nil),               // 4: airlock.work.Forward
-	(*Report)(nil),                // 5: airlock.work.Report
-	(*Loss)(nil),                  // 6: airlock.work.Loss
-	(*Outcome)(nil),               // 7: airlock.work.Outcome
-	(*Output)(nil),                // 8: airlock.work.Output
-	(*Receipt)(nil),               // 9: airlock.work.Receipt
-	(*Promotion)(nil),             // 10: airlock.work.Promotion
-	(*Query)(nil),                 // 11: airlock.work.Query
-	(*Jobs)(nil),                  // 12: airlock.work.Jobs
-	(*Node)(nil),                  // 13: airlock.work.Node
-	(*Scope)(nil),                 // 14: airlock.work.Scope
-	(*Read)(nil),                  // 15: airlock.work.Read
-	nil,                           // 16: airlock.work.Node.UnenforcedEntry
-	(*record.Job)(nil),            // 17: airlock.record.Job
-	(*v1.Activity)(nil),           // 18: airlock.v1.Activity
-	(*v1.JobRequest)(nil),         // 19: airlock.v1.JobRequest
-	(*v1.Change)(nil),             // 20: airlock.v1.Change
+	(*Ask)(nil),                   // 5: airlock.work.Ask
+	(*Report)(nil),                // 6: airlock.work.Report
+	(*Loss)(nil),                  // 7: airlock.work.Loss
+	(*Outcome)(nil),               // 8: airlock.work.Outcome
+	(*Output)(nil),                // 9: airlock.work.Output
+	(*Receipt)(nil),               // 10: airlock.work.Receipt
+	(*Promotion)(nil),             // 11: airlock.work.Promotion
+	(*Query)(nil),                 // 12: airlock.work.Query
+	(*Jobs)(nil),                  // 13: airlock.work.Jobs
+	(*Node)(nil),                  // 14: airlock.work.Node
+	(*Scope)(nil),                 // 15: airlock.work.Scope
+	(*Read)(nil),                  // 16: airlock.work.Read
+	nil,                           // 17: airlock.work.Node.UnenforcedEntry
+	(*record.Job)(nil),            // 18: airlock.record.Job
+	(*v1.Activity)(nil),           // 19: airlock.v1.Activity
+	(*v1.JobRequest)(nil),         // 20: airlock.v1.JobRequest
 	(*v1.NetworkRequest)(nil),     // 21: airlock.v1.NetworkRequest
-	(*v1.Error)(nil),              // 22: airlock.v1.Error
-	(*v1.Impact)(nil),             // 23: airlock.v1.Impact
-	(*v1.Usage)(nil),              // 24: airlock.v1.Usage
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
-	(*record.Undo)(nil),           // 26: airlock.record.Undo
+	(*v1.Change)(nil),             // 22: airlock.v1.Change
+	(*v1.Error)(nil),              // 23: airlock.v1.Error
+	(*v1.Impact)(nil),             // 24: airlock.v1.Impact
+	(*v1.Usage)(nil),              // 25: airlock.v1.Usage
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*record.Undo)(nil),           // 27: airlock.record.Undo
 }
 var file_internal_work_work_proto_depIdxs = []int32{
-	17, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
-	18, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
-	19, // 2: airlock.work.Forward.request:type_name -> airlock.v1.JobRequest
-	7,  // 3: airlock.work.Report.outcome:type_name -> airlock.work.Outcome
-	20, // 4: airlock.work.Report.changes:type_name -> airlock.v1.Change
-	18, // 5: airlock.work.Report.activity:type_name -> airlock.v1.Activity
-	21, // 6: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
-	6,  // 7: airlock.work.Report.losses:type_name -> airlock.work.Loss
-	22, // 8: airlock.work.Outcome.error:type_name -> airlock.v1.Error
-	8,  // 9: airlock.work.Outcome.stdout:type_name -> airlock.work.Output
-	8,  // 10: airlock.work.Outcome.stderr:type_name -> airlock.work.Output
-	23, // 11: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
-	24, // 12: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
-	25, // 13: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
-	17, // 14: airlock.work.Receipt.job:type_name -> airlock.record.Job
-	22, // 15: airlock.work.Promotion.error:type_name -> airlock.v1.Error
-	26, // 16: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
-	17, // 17: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
-	16, // 18: airlock.work.Node.unenforced:type_name -> airlock.work.Node.UnenforcedEntry
-	19, // 19: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
-	14, // 20: airlock.work.Read.masked:type_name -> airlock.work.Scope
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	18, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
+	19, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
+	20, // 2: airlock.work.Forward.request:type_name -> airlock.v1.JobRequest
+	21, // 3: airlock.work.Ask.requests:type_name -> airlock.v1.NetworkRequest
+	8,  // 4: airlock.work.Report.outcome:type_name -> airlock.work.Outcome
+	22, // 5: airlock.work.Report.changes:type_name -> airlock.v1.Change
+	19, // 6: airlock.work.Report.activity:type_name -> airlock.v1.Activity
+	21, // 7: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
+	7,  // 8: airlock.work.Report.losses:type_name -> airlock.work.Loss
+	23, // 9: airlock.work.Outcome.error:type_name -> airlock.v1.Error
+	9,  // 10: airlock.work.Outcome.stdout:type_name -> airlock.work.Output
+	9,  // 11: airlock.work.Outcome.stderr:type_name -> airlock.work.Output
+	24, // 12: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
+	25, // 13: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
+	26, // 14: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
+	18, // 15: airlock.work.Receipt.job:type_name -> airlock.record.Job
+	23, // 16: airlock.work.Promotion.error:type_name -> airlock.v1.Error
+	27, // 17: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
+	18, // 18: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
+	17, // 19: airlock.work.Node.unenforced:type_name -> airlock.work.Node.UnenforcedEntry
+	20, // 20: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
+	15, // 21: airlock.work.Read.masked:type_name -> airlock.work.Scope
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_internal_work_work_proto_init() }
@@ -1634,14 +1743,14 @@ func file_internal_work_work_proto_init() {
 	if File_internal_work_work_proto != nil {
 		return
 	}
-	file_internal_work_work_proto_msgTypes[7].OneofWrappers = []any{}
+	file_internal_work_work_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_work_work_proto_rawDesc), len(file_internal_work_work_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -31,6 +31,7 @@ type tunnels struct {
 	running   bool
 	listeners map[uint16]net.Listener
 	conns     map[net.Conn]bool
+	services  *services
 }
 
 func newTunnels(fd int, other func(wire.Op, uint16, net.Conn)) (*tunnels, error) {
@@ -56,7 +57,7 @@ func newTunnels(fd int, other func(wire.Op, uint16, net.Conn)) (*tunnels, error)
 
 func (t *tunnels) startJob(job *wire.Run) error {
 	t.mu.Lock()
-	t.running = true
+	t.running, t.services = true, startServices(t.session, job)
 	t.mu.Unlock()
 	if job.ProxyPort != 0 {
 		if err := t.forward(job.ProxyPort); err != nil {
@@ -73,6 +74,7 @@ func (t *tunnels) endJob() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.running = false
+	t.services.end()
 	for _, l := range t.listeners {
 		_ = l.Close()
 	}
@@ -186,7 +188,7 @@ func (t *tunnels) ports() []uint16 {
 				continue
 			}
 			_, hex, _ := strings.Cut(fields[1], ":")
-			if port, err := strconv.ParseUint(hex, 16, 16); err == nil && t.listeners[uint16(port)] == nil {
+			if port, err := strconv.ParseUint(hex, 16, 16); err == nil && t.listeners[uint16(port)] == nil && !t.services.holds(uint16(port)) {
 				ports = append(ports, uint16(port))
 			}
 		}

@@ -139,7 +139,7 @@ func (w *watcher) report(e syscalls.Event) {
 		w.parked--
 		return
 	}
-	if w.job == nil || w.job.Activity == nil || e.Kind == syscalls.Bind {
+	if w.job == nil || w.job.Activity == nil {
 		return
 	}
 	if e.Kind == syscalls.Exec && !w.sawShell && w.job.Script != "" {
@@ -147,7 +147,16 @@ func (w *watcher) report(e syscalls.Event) {
 			return
 		}
 	}
-	j := syscalls.Judge(syscalls.Explain(e, w.plan.view, os.Readlink), w.plan.view)
+	if reachesService(w.job.Services, e) {
+		return
+	}
+	var j syscalls.Judgement
+	if e.Kind != syscalls.Bind {
+		j = syscalls.Judge(syscalls.Explain(e, w.plan.view, os.Readlink), w.plan.view)
+	}
+	if w.job.Event != nil {
+		w.job.Event(e, j)
+	}
 	if j.Blocked && slices.Contains(w.plan.shells, e.Target) {
 		j = syscalls.Judgement{Blocked: true, Layer: airlockv1.LayerSubprocess, Detail: "no shell", Notable: j.Notable}
 	}
@@ -157,7 +166,7 @@ func (w *watcher) report(e syscalls.Event) {
 			j.Rule, j.Detail = work.RuleDenyListing, j.Detail+", listing it"
 		}
 	}
-	if j.Notable || w.spec.TraceOpens {
+	if j.Notable || w.spec.TraceOpens && e.Kind != syscalls.Bind {
 		w.announceLocked()
 		w.emit(e, j)
 	}

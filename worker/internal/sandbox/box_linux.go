@@ -97,7 +97,7 @@ func socketPair(kind int) (*net.UnixConn, *os.File, error) {
 
 // boot starts the sandbox and waits for its guest. After an error it must be destroyed.
 func (b *box) boot(ctx context.Context) error {
-	filter, err := syscalls.Program(syscalls.Filter{Strict: b.spec.StrictSyscalls, NoSubprocess: !b.spec.Subprocess, Notify: !b.gvisor()})
+	filter, err := syscalls.Program(syscalls.Filter{Strict: b.spec.StrictSyscalls, NoSubprocess: !b.spec.Subprocess, Debug: b.gvisor(), Notify: !b.gvisor()})
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ var commandRoom = strings.Repeat("-", wire.MaxCommand)
 // guestCapabilities are the guest's, within its user namespace or its gVisor kernel.
 var guestCapabilities = []string{
 	"CAP_SYS_ADMIN", "CAP_SYS_CHROOT", "CAP_SYS_PTRACE", "CAP_SETPCAP", "CAP_KILL", "CAP_MKNOD",
-	"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_NET_BIND_SERVICE",
+	"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_NET_BIND_SERVICE", "CAP_NET_ADMIN",
 }
 
 // binds lists the read-only mounts of the guest's view, as pairs of the host's path and the guest's.

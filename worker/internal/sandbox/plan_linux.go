@@ -116,6 +116,7 @@ func makePlan(h host, spec *Spec, deltas, private map[string]string) (*plan, err
 	p.addMountPoints()
 	p.addMasks()
 	p.addLinks()
+	p.addCovers()
 	p.finish()
 	return &p.plan, nil
 }

@@ -131,6 +131,7 @@ type run struct {
 
 func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 	r.outcome = Outcome{Lane: r.lane, LaneReason: r.plan.laneReason, ExitCode: exitKilled, Unenforced: r.manager.cgroups.Unenforced()}
+	r.outcome.Shows = func(name string) bool { return r.plan.shows(r.spec.StateDir, name) }
 	request.Linger = r.job.Linger != nil
 	links := r.tunnel.startJob(r.job, request)
 	defer links.end()

@@ -28,6 +28,7 @@ import (
 
 	"github.com/airlock/airlock/internal/lane"
 	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/syscalls"
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
@@ -94,6 +95,8 @@ type Spec struct {
 	// Links maps the paths of links to show, outside Read and Write, to their targets.
 	// The links on the way to those paths are shown without being listed.
 	Links map[string]string
+	// Covers maps files that the job sees read-only, named without links, to host files that it sees in their place.
+	Covers map[string]string
 	// Home is the job's HOME. It is private unless Read or Write covers it.
 	Home string
 	// StateDir holds the directories that Job.Deltas and Job.Private name. Only the guest sees it.
@@ -151,6 +154,10 @@ type Job struct {
 	// Proxy, if set, serves each connection to ProxyPort in a goroutine of its
 	// own. The connection is closed when Proxy returns or the job ends.
 	Proxy func(net.Conn)
+	// Services, if set, serves the job's DNS queries and its connections to other hosts.
+	Services Services
+	// Event, if set with Activity, gets all that the job does, routine work too, one call at a time.
+	Event func(syscalls.Event, syscalls.Judgement)
 	// Tick is called about every 100 ms. An answer other than "" ends the job with that limit.
 	Tick func(Usage) (limit string)
 	// Peers returns the running jobs whose TCP ports appear on this job's loopback.
@@ -206,6 +213,9 @@ type Outcome struct {
 	Cold bool
 	// CommandTime runs from the command's start to its exit.
 	CommandTime time.Duration
+
+	// Shows reports whether the job's view started with anything at a path. It is nil if the job never ran.
+	Shows func(name string) bool
 
 	release func(reusable bool)
 }

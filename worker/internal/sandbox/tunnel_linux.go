@@ -55,6 +55,7 @@ func newTunnel(session *yamux.Session) *tunnel {
 type jobLinks struct {
 	session  *yamux.Session
 	proxy    func(net.Conn)
+	services Services
 	peers    func() []Peer
 	standIns []standIn
 
@@ -66,6 +67,7 @@ type jobLinks struct {
 // startJob also adds the peers' present ports and processes to the request.
 func (t *tunnel) startJob(job *Job, request *wire.Run) *jobLinks {
 	l := &jobLinks{session: t.session, proxy: job.Proxy, peers: job.Peers, conns: map[net.Conn]bool{}, routes: map[uint16]Peer{}}
+	l.services, request.Services = job.Services, serviceAddresses(job.Services)
 	if l.peers == nil {
 		l.peers = func() []Peer { return nil }
 	}
@@ -112,6 +114,9 @@ func (l *jobLinks) serve(stream net.Conn) {
 	op, port, err := wire.ReadHead(stream)
 	if err == nil && op == wire.Follow {
 		l.serveStandIn(int(port), stream)
+	}
+	if err == nil {
+		serveService(l.services, op, port, stream)
 	}
 	if err != nil || op != wire.Connect {
 		return

@@ -42,7 +42,7 @@ var (
 
 // isDevice also covers a descriptor that is no file, which /proc names like "pipe:[7]".
 func isDevice(name string) bool {
-	return !path.IsAbs(name) || fspath.WithinAny(name, devices) || strings.HasPrefix(name, "/proc/") && strings.HasSuffix(name, "/comm")
+	return !path.IsAbs(name) || fspath.WithinAny(name, devices) || strings.HasPrefix(name, "/proc/") && (path.Base(name) == "comm" || path.Base(name) == "mem")
 }
 
 // mayBeCredential is a cheap first test, which needs no view.

@@ -13,6 +13,8 @@
 // With Run.Linger, the output may be parted once by State? Lingers (Upper Data* End)* Done.
 package wire
 
+import "net/netip"
+
 // Version changes with any change to this package. The host and the guest must agree on it.
 const Version = 4
 
@@ -159,6 +161,8 @@ type Run struct {
 	// ProxyPort, if not zero, and Ports are tunnelled to the host.
 	ProxyPort uint16
 	Ports     []uint16
+	// Services are the addresses whose connections go to the host, by Reach. Resolver takes DNS queries.
+	Services []netip.AddrPort
 	// Linger lets the processes that outlive the command go on.
 	Linger bool
 	// StandIns are the processes of other jobs that this one may see and signal, by id.
