@@ -29,6 +29,9 @@ func consoleLogFilters(s consoleScene) {
 	s.see(".blocked", "/usr/early-decoy")
 	s.see(".blocked", "BLOCKEDpolicyjobterraform destroy")
 	s.look("log")
+	s.until(`window.notRun || !import("/js/api.js").then((api) => api.get("charts/30d", { zone: "Asia/Kathmandu" })).then(({ total: [t], series, edges }) => {
+		window.notRun = t.not_run > 0 && t.jobs === t.not_run + t.gvisor + t.namespace && series.every((row) => edges.includes(row.edge) && row.edge % 86400 === 65700);
+	})`)
 	// New rows leave the focus where it is.
 	evaluate[bool](s.browser, `window.row = document.querySelector(".blocked a"); !row.focus()`)
 	s.agent.Sh(s, "terraform destroy -again")
@@ -50,6 +53,12 @@ func consoleSearch(s consoleScene) {
 	}
 	s.audited(last)
 	s.visit("#/jobs?agent=" + s.agent.Name)
+	s.see(".pager", "Older")
+	evaluate[bool](s.browser, `new Promise((scrolled) => { const page = document.querySelector("main"); page.onscroll = () => scrolled(true); page.scrollTop = 700 })`)
+	s.click(".jobs li:nth-child(30) a", "")
+	s.see(".stages", "")
+	s.back()
+	s.until(`document.querySelector("main").scrollTop === 700`)
 	s.click(".pager a", "Older")
 	s.see(".jobs li", "needle")
 	s.look("jobs")

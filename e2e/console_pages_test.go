@@ -309,6 +309,7 @@ func consoleLogAndOverview(s consoleScene) {
 	s.press("3")
 	s.see(".brief", "console-decoy")
 	s.see(".bars", "blocked")
+	s.until(`[...document.querySelectorAll(".bars .badge")].map((e) => e.textContent[0]).join("").match(/^c*h+m*l+$/)`)
 	s.see("td", "gvisor")
 	s.until(`document.querySelectorAll(".plot:has(i)").length === 4 && Number(document.querySelector("#totals b").textContent) >= 3`)
 	s.look("overview")
