@@ -43,6 +43,7 @@ type worker struct {
 	programs    []string // what Airlock runs on the host, which is protected under every policy
 	lanes       []string
 	laneProblem string
+	unenforced  map[string]string // by lane
 	sandboxes   *sandbox.Manager
 	store       *changeset.Store
 	promoter    *promote.Promoter
@@ -101,6 +102,8 @@ func (w *worker) openData(context.Context) (err error) {
 	self, _ := os.Executable() // an empty path is passed over
 	use := cfg.Runtimes
 	helpers, _ := filepath.Glob(filepath.Join(filepath.Dir(use.Runsc), "gvisor-bin", "*"))
+	libraries, _ := filepath.Glob(filepath.Join(filepath.Dir(self), "runtimes", "*", "lib", "*"))
+	helpers = append(helpers, libraries...)
 	w.hidden, w.programs = existing(own...), existing(append(helpers, self, use.Guest, use.Runsc, use.Bwrap, use.ONNX, use.Redis, use.ClickHouse)...)
 	if w.promoter, err = promote.New(w.store); err != nil {
 		return err
@@ -126,19 +129,6 @@ func sandboxConfig(cfg *config.Config, dir string) sandbox.Config {
 	return sandbox.Config{Runsc: cfg.Runtimes.Runsc, Bwrap: cfg.Runtimes.Bwrap, Guest: cfg.Runtimes.Guest, Dir: dir, MemoryBudget: cfg.Worker.MemoryBudget}
 }
 
-// Probe runs a job in each lane, and reports what each cannot enforce on this
-// host, or why it does not work at all.
-func Probe(ctx context.Context, cfg *config.Config, report func(lane string, unenforced []string, err error)) error {
-	dir, err := os.MkdirTemp("", "airlock-probe-")
-	if err != nil {
-		return err
-	}
-	for _, lane := range sandbox.Probe(ctx, sandboxConfig(cfg, dir)) {
-		report(string(lane.Lane), lane.Unenforced, lane.Err)
-	}
-	return changeset.RemoveAll(dir)
-}
-
 func (w *worker) openSandboxes(ctx context.Context) error {
 	dir, err := w.claimRunDir()
 	if err != nil {
@@ -146,9 +136,11 @@ func (w *worker) openSandboxes(ctx context.Context) error {
 	}
 	cfg := sandboxConfig(w.Config, dir)
 	cfg.Log = w.Log
+	w.unenforced = map[string]string{}
 	for _, lane := range sandbox.Probe(ctx, cfg) {
 		if lane.Err == nil {
 			w.lanes = append(w.lanes, string(lane.Lane))
+			w.unenforced[string(lane.Lane)] = strings.ToValidUTF8(strings.Join(lane.Unenforced, "; "), "?")
 			continue
 		}
 		w.laneProblem = strings.ToValidUTF8(lane.Err.Error(), "?")
@@ -226,7 +218,7 @@ func (w *worker) describe() *work.Node {
 	defer w.mu.Unlock()
 	return &work.Node{
 		Id: w.id, Pool: w.Config.Worker.Pool, Lanes: w.lanes, LaneProblem: w.laneProblem, Capacity: int32(w.Config.Worker.Capacity),
-		Running: slices.Collect(maps.Keys(w.runs)), Draining: w.draining, Sandboxes: int32(sandboxes),
+		Running: slices.Collect(maps.Keys(w.runs)), Draining: w.draining, Sandboxes: int32(sandboxes), Unenforced: w.unenforced,
 	}
 }
 

@@ -16,6 +16,6 @@ var errNotLinux = errors.New("sandboxes need Linux; on this system, set AIRLOCK_
 func Start(context.Context, *node.Link) (stop func(), err error) { return nil, errNotLinux }
 
 // Probe reports that no lane works.
-func Probe(_ context.Context, _ *config.Config, _ func(lane string, unenforced []string, err error)) error {
-	return errNotLinux
+func Probe(_ context.Context, _ *config.Config, report func(lane, unenforced string, err error)) {
+	report("any", "", errNotLinux)
 }

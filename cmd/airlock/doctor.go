@@ -9,13 +9,13 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/daemon"
 	"github.com/airlock/airlock/internal/disk"
+	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/text"
@@ -43,8 +43,8 @@ func newDoctorCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Say what this host can and cannot enforce",
-		Long: `Check the runtimes, write to the disk and the stack, try both sandboxes,
-and check the guards of the coding agents.
+		Long: `Check the runtimes, write to the disk and the stack, ask its workers about both
+sandboxes or else try them here, and check the guards of the coding agents.
 Nothing is installed. The exit code is 1 if a check fails; a warning is
 something that Airlock can run without.`,
 		Example: `  airlock doctor
@@ -83,7 +83,11 @@ func (a *app) diagnose(ctx context.Context) []check {
 		checks = append(checks, checkRuntime(cfg, name))
 	}
 	checks = append(checks, checkDisk(cfg), checkStack(ctx, cfg))
-	return slices.Concat(checks, probeSandboxes(ctx, cfg), a.checkGuards(ctx))
+	lanes := askWorkers(ctx, cfg)
+	if lanes == nil {
+		lanes = probeSandboxes(ctx, cfg)
+	}
+	return slices.Concat(checks, lanes, a.checkGuards(ctx))
 }
 
 // checkDisk writes to each of Airlock's directories that exists.
@@ -152,20 +156,49 @@ func checkServices(ctx context.Context, cfg *config.Config, fine string) check {
 	return check{"stack", checkOK, fine}
 }
 
-// probeSandboxes tries each lane. A path in cfg.Runtimes is empty if that runtime is not set up.
-func probeSandboxes(ctx context.Context, cfg *config.Config) (checks []check) {
-	err := worker.Probe(ctx, cfg, func(lane string, unenforced []string, err error) {
-		switch name := lane + " lane"; {
-		case err != nil:
-			checks = append(checks, check{name, checkFail, err.Error()})
-		case len(unenforced) > 0:
-			checks = append(checks, check{name, checkWarn, "runs jobs, but cannot enforce: " + strings.Join(unenforced, "; ")})
-		default:
-			checks = append(checks, check{name, checkOK, "runs jobs and enforces every limit"})
-		}
-	})
-	if err != nil {
-		checks = append(checks, check{"sandboxes", checkFail, err.Error()})
+func checkLane(name, unenforced string, err error) check {
+	switch name += " lane"; {
+	case err != nil:
+		return check{name, checkFail, err.Error()}
+	case unenforced != "":
+		return check{name, checkWarn, "runs jobs, but cannot enforce: " + unenforced}
+	default:
+		return check{name, checkOK, "runs jobs and enforces every limit"}
 	}
+}
+
+// askWorkers returns what the running workers found when they started. Their cgroups, mounts and
+// profiles are not this process's, so a trial here would tell nothing of them.
+func askWorkers(ctx context.Context, cfg *config.Config) (checks []check) {
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	if _, err := queryStack(ctx, cfg.Home, statusTimeout); err != nil && !cfg.Chosen("nats.url") {
+		return nil
+	}
+	n, err := node.Connect(ctx, cfg, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil // checkStack says why
+	}
+	defer n.Close()
+	for _, w := range liveWorkers(ctx, n) {
+		for _, name := range []string{string(lane.Namespace), string(lane.GVisor)} {
+			var problem error
+			if !slices.Contains(w.Lanes, name) {
+				problem = errors.New(w.LaneProblem)
+			}
+			c := checkLane(name, w.Unenforced[name], problem)
+			c.Detail += " (worker " + w.Id + ")"
+			checks = append(checks, c)
+		}
+	}
+	return checks
+}
+
+// probeSandboxes tries each lane as a stack would. A path in cfg.Runtimes is empty if that runtime is not set up.
+func probeSandboxes(ctx context.Context, cfg *config.Config) (checks []check) {
+	if err := daemon.EnterScope(ctx); err != nil {
+		checks = append(checks, check{"cgroup", checkWarn, err.Error()})
+	}
+	worker.Probe(ctx, cfg, func(name, unenforced string, err error) { checks = append(checks, checkLane(name, unenforced, err)) })
 	return checks
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/routine"
+	"github.com/airlock/airlock/internal/work"
 )
 
 func init() { register(newWorkersCommand) }
@@ -41,14 +42,18 @@ func poolWarnings(ctx context.Context, n *node.Node, pool string) []string {
 	return []string{fmt.Sprintf("no worker is in the pool %q, so the agent's jobs will wait and then expire; see 'airlock workers'", pool)}
 }
 
-func (a *app) listWorkers(ctx context.Context, n *node.Node, _ []string) error {
+func liveWorkers(ctx context.Context, n *node.Node) []*work.Node {
 	if awaitWorker(ctx, n, "") {
 		routine.Sleep(ctx, 300*time.Millisecond) // for the others, since nothing says how many there are
 	}
+	return n.Fleet.Workers("")
+}
+
+func (a *app) listWorkers(ctx context.Context, n *node.Node, _ []string) error {
+	workers, sink := liveWorkers(ctx, n), a.sink()
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	workers, sink := n.Fleet.Workers(""), a.sink()
 	if len(workers) == 0 {
 		a.note("no worker answered; start one with 'airlock worker'")
 		return nil
