@@ -218,3 +218,15 @@ func consoleRunning(s consoleScene) {
 	s.do(chromedp.KeyEvent("\r"))
 	s.see(".summary h1", "Canceled")
 }
+
+// An open inbox is a reviewer who is watching, so a request waits in place and the job runs only once.
+func consoleWaitingRequest(s consoleScene) {
+	mock := newAPIMock(s, false)
+	s.agent.SetPolicy(s, rig.Policy{"sandbox.network.allow": []string{mock.host}})
+	s.visit("#/inbox?text=" + s.agent.Name)
+	s.see(".list .empty", "")
+	s.start("curl -fsS " + mock.URL + "/first && curl -fsS -d x " + mock.URL + "/write")
+	s.see(".aside", "The job is waiting for the answer")
+	s.decide("a", "", "Finished")
+	mock.wantCalls(s, "GET /first", "POST /write")
+}

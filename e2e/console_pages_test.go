@@ -65,7 +65,7 @@ func TestConsolePages(t *testing.T) {
 		{"two opinions", consoleTwoOpinions}, {"diff on a phone", consolePhoneDiff}, {"running job", consoleRunning},
 		{"log filters", consoleLogFilters}, {"seven tabs", consoleSevenTabs}, {"silent monitor", consoleSilence},
 		{"search", consoleSearch}, {"rewind", consoleRewind}, {"grants", consoleGrants}, {"administration", consoleAdministration},
-		{"alone", consoleAlone}, {"dropped job", consoleDroppedJob},
+		{"alone", consoleAlone}, {"waiting request", consoleWaitingRequest}, {"dropped job", consoleDroppedJob},
 	})
 	for i := range proxy.served {
 		if proxy.served[i].Load() == 0 {
