@@ -53,16 +53,18 @@ func TestARememberedApprovalCoversItsEffect(t *testing.T) {
 	})
 }
 
-func TestARememberedRequestIsSentOnce(t *testing.T) {
+func TestARememberedRequestPassesAtOnce(t *testing.T) {
 	r, api := rig.Shared(t), newAPIMock(t, false)
 	a := r.Agent(t, "", rig.Policy{"sandbox.network.allow": []string{api.host}})
 	post := func(path string) *pb.Result { return a.Sh(t, "curl -fsS -d x "+api.URL+path) }
 	r.Must(t, "approve", "--remember", "always", post("/a").Id)
-	wantOutput(t, post("/a"), "hello ")
+	if twice := a.Sh(t, "curl -fsS -d x "+api.URL+"/a "+api.URL+"/a"); !strings.Contains(twice.Message, "because of grant") {
+		t.Errorf("%v", twice)
+	}
 	if other := post("/b"); other.Status != pb.StatusAwaitingApproval {
 		t.Errorf("another path: %v", other)
 	}
-	api.wantCalls(t, "POST /a", "POST /a")
+	api.wantCalls(t, "POST /a", "POST /a", "POST /a")
 }
 
 func TestOnePersonConfirmsACriticalJob(t *testing.T) {

@@ -54,16 +54,18 @@ func (m *monitor) noteWatching(c call) {
 	}
 }
 
-// ask lets a run's requests wait for a decision, if a reviewer is there to make one. Otherwise they are
-// refused at once, and the job is held when it has ended.
+// ask opens a run's requests if grants cover them, or lets them wait if a reviewer is there to decide.
+// Otherwise they are refused at once, and the job is held when it has ended.
 func (m *monitor) ask(ctx context.Context, q *work.Ask) (*work.Ask, error) {
 	j, err := m.Jobs.Whole(ctx, record.JobOf(q.Run))
 	if err != nil {
 		return nil, err
 	}
 	wait := min(time.Duration(q.PatienceMs)*time.Millisecond, work.MaxAskWait)
-	if j.Run() != q.Run || wait <= 0 || !m.watchers.watch(j.Agent()) {
-		return &work.Ask{}, nil
+	watched := wait > 0 && m.watchers.watch(j.Agent())
+	remembered, err := m.rememberedRequests(ctx, j, q.Requests)
+	if err != nil || j.Run() != q.Run || !watched && remembered.Grants == nil {
+		return &work.Ask{}, err
 	}
 	rules, err := m.Policies.Parse(j.Policy)
 	if err != nil {
@@ -74,8 +76,13 @@ func (m *monitor) ask(ctx context.Context, q *work.Ask) (*work.Ask, error) {
 		return nil, err
 	}
 	soFar := harm.Assess(j, &work.Report{Activity: activity, Asks: q.Requests, Home: q.Home}, rules.Policy)
+	if !grantsOpenNetwork(j, rules.Policy, soFar) {
+		if remembered = (job.Remembered{}); !watched {
+			return &work.Ask{}, nil
+		}
+	}
 	j, err = m.apply(ctx, j.ID(), job.Worker, job.Ask{
-		Run: q.Run, Requests: q.Requests, Policy: rules.Policy, Tier: soFar.Tier, Findings: soFar.Findings, Wait: wait,
+		Run: q.Run, Requests: q.Requests, Policy: rules.Policy, Tier: soFar.Tier, Findings: soFar.Findings, Wait: wait, Remembered: remembered,
 	})
 	if job.Moot(err) {
 		return &work.Ask{}, nil

@@ -39,21 +39,16 @@ func (m *monitor) markMoves(ctx context.Context, j *record.Job, report *work.Rep
 }
 
 // remembered returns the grants that cover a run or else, for its reviewer, the effects that would.
-func (m *monitor) remembered(ctx context.Context, j *record.Job, t job.Report, tripped bool) (r job.Remembered, err error) {
-	network := len(t.Asks) > 0 && j.Result.Parent == nil // as at the gate
-	if network && (tripped || !grantsOpenNetwork(j, t.Policy)) || !network && (len(t.Changes) == 0 || !job.Grantable(t.Policy, t.Tier)) {
+func (m *monitor) remembered(ctx context.Context, j *record.Job, t job.Report, found harm.Assessment) (r job.Remembered, err error) {
+	switch network := len(t.Asks) > 0 && j.Result.Parent == nil; { // as at the gate
+	case network && grantsOpenNetwork(j, t.Policy, found):
+		return m.rememberedRequests(ctx, j, t.Asks)
+	case network || len(t.Changes) == 0 || !job.Grantable(t.Policy, t.Tier):
 		return r, nil
 	}
 	grants, err := m.grantsFor(ctx, j)
 	if err != nil {
 		return r, err
-	}
-	if network {
-		r.Effects = requestEffects(t.Asks)
-		if r.Grants = grants.Covering(r.Effects...); len(r.Effects) > grant.MaxEffects {
-			r.Effects = nil
-		}
-		return r, nil
 	}
 	needs := harm.NeedsOf(j, t.Report, t.Policy)
 	if r.Grants = needs.CoveredBy(grants); r.Grants == nil {
@@ -62,16 +57,22 @@ func (m *monitor) remembered(ctx context.Context, j *record.Job, t job.Report, t
 	return r, nil
 }
 
-// grantsOpenNetwork is false for a job that is predicted critical, or that the policy's rules send to a reviewer.
-func grantsOpenNetwork(j *record.Job, p *policy.Policy) bool {
-	return tier.Of(j.RuleTier) < tier.High && job.Grantable(p, max(tier.High, tier.Of(j.Result.GetVerdict().GetTier())))
+// grantsOpenNetwork is false for a run that is critical or predicted so, that has tried what is forbidden, or that the
+// policy's rules send to a reviewer.
+func grantsOpenNetwork(j *record.Job, p *policy.Policy, found harm.Assessment) bool {
+	level := max(found.Tier, tier.High, tier.Of(j.Result.GetVerdict().GetTier()))
+	return !found.Tripped && tier.Of(j.RuleTier) < tier.High && job.Grantable(p, level)
 }
 
-func requestEffects(requests []*pb.NetworkRequest) (effects []*pb.Effect) {
+func (m *monitor) rememberedRequests(ctx context.Context, j *record.Job, requests []*pb.NetworkRequest) (r job.Remembered, err error) {
 	for _, q := range requests {
-		effects = append(effects, &pb.Effect{Kind: grant.Request, Request: q, Description: review.Request(q)})
+		r.Effects = append(r.Effects, &pb.Effect{Kind: grant.Request, Request: q, Description: review.Request(q)})
 	}
-	return effects
+	grants, err := m.grantsFor(ctx, j)
+	if r.Grants = grants.Covering(r.Effects...); len(r.Effects) > grant.MaxEffects {
+		r.Effects = nil
+	}
+	return r, err
 }
 
 // checkRemember refuses an approval that cannot be remembered as it asks, before any of it is given.
@@ -83,7 +84,7 @@ func checkRemember(scope string, j *record.Job) error {
 	case scope == "":
 	case scope != grant.Session && scope != grant.Always:
 		return protocol.Refusal(pb.CodeInvalidRequest, "remember is %.40q; use session or always", scope)
-	case r.Status != pb.StatusAwaitingApproval: // the approval itself is refused
+	case r.Status != pb.StatusAwaitingApproval && !job.Asking(j): // the approval itself is refused
 	case tier.Of(r.Tier) == tier.Critical:
 		return refuse("no grant covers a critical job or a protected path")
 	case r.Approval.Required > 1:

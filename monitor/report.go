@@ -39,7 +39,7 @@ func (m *monitor) check(ctx context.Context, report *work.Report) (*work.Receipt
 	if job.Chained(j) {
 		t.Expiry = m.Config.Review.SessionIdle
 	}
-	if t.Remembered, err = m.remembered(ctx, j, t, assessment.Tripped); err != nil {
+	if t.Remembered, err = m.remembered(ctx, j, t, assessment); err != nil {
 		return nil, err
 	}
 	if t.Earlier, err = m.lookUp(ctx, report.GetOutcome().GetAfter()); err != nil {

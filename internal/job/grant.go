@@ -1,6 +1,8 @@
 package job
 
 import (
+	"slices"
+
 	"github.com/airlock/airlock/internal/grant"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
@@ -26,4 +28,13 @@ func Grantable(p *policy.Policy, t tier.Tier) bool {
 // granted reports whether grants stand in for the reviewer of a job that has its final tier.
 func (t Report) granted(j *record.Job) bool {
 	return len(t.Remembered.Grants) > 0 && Grantable(t.Policy, tier.Of(j.Result.Tier))
+}
+
+// vote is the grants' decision for the audit. It also tells the agent of them.
+func (r Remembered) vote(j *record.Job) Vote {
+	words := r.Grants.Words()
+	if note := "nobody was asked, because of " + words; !slices.Contains(j.Notes, note) {
+		j.Notes = append(j.Notes, note)
+	}
+	return Vote{User: ByPolicy, Comment: words}
 }

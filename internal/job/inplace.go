@@ -34,6 +34,8 @@ type Ask struct {
 	Tier     tier.Tier
 	Findings []*pb.Finding
 	Wait     time.Duration
+	// Remembered can open the requests at once.
+	Remembered Remembered
 }
 
 func (t Ask) edit(e *record.Event, now time.Time) error {
@@ -50,6 +52,15 @@ func (t Ask) edit(e *record.Event, now time.Time) error {
 		approval.Required = 2
 	}
 	r.Tier, r.Findings, r.Approval = level.String(), t.Findings, approval
+	switch {
+	case !Grantable(t.Policy, level):
+	case len(t.Remembered.Grants) > 0:
+		approval.Gate = policy.GateAuto
+		decide(e, "auto", t.Remembered.vote(j))
+		pass(j, now)
+	default:
+		approval.Effects = t.Remembered.Effects
+	}
 	return nil
 }
 

@@ -141,8 +141,7 @@ func (t Report) ask(e *record.Event, now time.Time, approval *pb.Approval) {
 	case policy.GateAuto:
 		vote := Vote{User: ByPolicy}
 		if t.granted(j) {
-			vote.Comment = t.Remembered.Grants.Words()
-			j.Notes = append(j.Notes, "nobody was asked, because of "+vote.Comment)
+			vote = t.Remembered.vote(j)
 		}
 		decide(e, "auto", vote)
 		pass(j, now)
