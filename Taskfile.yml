@@ -53,7 +53,7 @@ tasks:
         vars:
           NEED: >-
             gcc:gcc gcc:libc6-dev bwrap:bubblewrap node:nodejs npm:npm git:git git-lfs:git-lfs curl:curl python3:python3
-            /usr/lib/python3*/ensurepip:python3-venv ip:iproute2 chromium:chromium
+            /usr/lib/python3*/ensurepip:python3-venv ip:iproute2 chromium:chromium strace:strace gdb:gdb javac:default-jdk-headless
             systemd-analyze:systemd docker-compose:docker-compose prometheus:prometheus promtool:prometheus
       - task: build
       # Go's test cache cannot see the servers and sandboxes that the tests start.

@@ -145,7 +145,7 @@ func (c *Client) Impact(ctx context.Context, ids ...string) (*pb.Impact, error) 
 
 // Reject discards a held job, and the later ones of its session. The agent sees the comment.
 func (c *Client) Reject(ctx context.Context, id, comment string) (*pb.Result, error) {
-	return c.job(ctx, protocol.VerbReject, 0, &pb.JobRequest{Id: id, Comment: comment})
+	return c.job(ctx, protocol.VerbReject, 30*time.Second, &pb.JobRequest{Id: id, Comment: comment})
 }
 
 // Undo restores what an applied job changed. If it cannot, the result has an
