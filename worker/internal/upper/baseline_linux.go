@@ -67,15 +67,21 @@ func scan(parent int, name string, levels int) (*node, error) {
 	} else if err != nil {
 		return nil, &fs.PathError{Op: "stat", Path: name, Err: err}
 	}
-	switch st.Mode & unix.S_IFMT {
-	case unix.S_IFREG, unix.S_IFLNK:
-		return &node{stamp: stamp{mode: st.Mode, ino: st.Ino, size: st.Size, mtime: st.Mtim.Nano(), ctime: st.Ctim.Nano()}}, nil
-	case unix.S_IFIFO:
-		return &node{stamp: stamp{mode: st.Mode}}, nil
-	case unix.S_IFDIR:
+	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
 		return scanDir(parent, name, st.Mode, levels)
 	}
-	return &node{}, nil
+	return &node{stamp: stampOf(&st)}, nil
+}
+
+// stampOf is for anything but a directory.
+func stampOf(st *unix.Stat_t) stamp {
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFREG, unix.S_IFLNK:
+		return stamp{mode: st.Mode, ino: st.Ino, size: st.Size, mtime: st.Mtim.Nano(), ctime: st.Ctim.Nano()}
+	case unix.S_IFIFO:
+		return stamp{mode: st.Mode}
+	}
+	return stamp{}
 }
 
 func scanDir(parent int, name string, mode uint32, levels int) (*node, error) {
@@ -171,7 +177,7 @@ func (l *increment) send(parent int, name, rel string, old, now *node) error {
 	case now.mode == 0:
 		return l.enc.Add(Entry{Kind: Whiteout, Path: rel, ModTime: time.Now()})
 	case !now.isDir():
-		return l.visit(parent, name, rel)
+		return l.sendFile(parent, name, rel, now)
 	}
 	dir, err := enterDir(parent, name)
 	if err != nil {
@@ -197,6 +203,20 @@ func (l *increment) send(parent int, name, rel string, old, now *node) error {
 		}
 	}
 	return err
+}
+
+// sendFile stamps a file as it is sent, since a log may have grown since the scan. With the older stamp, the
+// host's copy would pass for another job's change, and be written back over the newer lines.
+func (l *increment) sendFile(parent int, name, rel string, now *node) error {
+	var st unix.Stat_t
+	if err := unix.Fstatat(parent, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return &fs.PathError{Op: "stat", Path: rel, Err: err}
+	}
+	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
+		return &fs.PathError{Op: "read", Path: rel, Err: unix.EISDIR}
+	}
+	now.stamp = stampOf(&st)
+	return l.entry(parent, name, rel, &st)
 }
 
 // find returns the baseline's node at a path, which is a deletion where a directory above hides the lower ones.

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/airlock/airlock/worker/internal/upper"
 )
 
@@ -53,4 +55,42 @@ func TestABaselineSendsEachChangeOnce(t *testing.T) {
 		t.Error("it takes a mirrored file for the job's, or the reverse")
 	}
 	sends(err, ". d d/b")
+}
+
+// growingLog adds a line to a file whenever a piece of the stream arrives.
+type growingLog struct {
+	bytes.Buffer
+	log *os.File
+}
+
+func (g *growingLog) Write(p []byte) (int, error) {
+	if _, err := g.log.WriteString("line\n"); err != nil {
+		return 0, err
+	}
+	return g.Buffer.Write(p)
+}
+
+func TestABaselineKnowsALogAsItWasSent(t *testing.T) {
+	dir := t.TempDir()
+	log, err := os.Create(filepath.Join(dir, "log"))
+	// The large file is sent after the scan, and before the log.
+	if err = errors.Join(err, os.WriteFile(filepath.Join(dir, "large"), bytes.Repeat([]byte("x"), 4<<20), 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	b, stream := upper.NewBaseline(dir, 0o700), &growingLog{log: log}
+	if err := errors.Join(b.Write(stream), log.Close()); err != nil {
+		t.Fatal(err)
+	}
+	for in := upper.NewReader(stream); ; {
+		e, err := in.Next()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if e.Path == "log" {
+			if e.Size == 0 || !b.Has("log", unix.S_IFREG|e.Mode, e.Size, e.ModTime.UnixNano()) {
+				t.Errorf("it sent %d bytes, and would take them for another job's", e.Size)
+			}
+			return
+		}
+	}
 }

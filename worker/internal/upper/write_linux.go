@@ -48,6 +48,11 @@ func (l *sender) visit(parent int, name, rel string) error {
 	if err := unix.Fstatat(parent, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return &fs.PathError{Op: "stat", Path: rel, Err: err}
 	}
+	return l.entry(parent, name, rel, &st)
+}
+
+// entry sends a path with the size and time that st gives it.
+func (l *sender) entry(parent int, name, rel string, st *unix.Stat_t) error {
 	e := Entry{Path: rel, Mode: st.Mode & 0o7777, ModTime: time.Unix(st.Mtim.Unix())}
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFDIR:
