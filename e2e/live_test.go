@@ -110,6 +110,28 @@ func TestADeniedFileIsNotMirrored(t *testing.T) {
 	})
 }
 
+func TestReadingAServersDatabaseLeavesItWhole(t *testing.T) {
+	a := rig.Shared(t).Agent(t, "", unreviewed)
+	rig.Write(t, a.Path("serve.py"), `
+import os, sqlite3, time
+db = sqlite3.connect("x.db", isolation_level=None)
+db.executescript("pragma journal_mode=wal; create table t(a)")
+for n in "12":
+    db.execute("insert into t values(1)")
+    open("/tmp/wrote" + n, "w").close()
+    while not os.path.exists("/tmp/read" + n): time.sleep(.05)
+`)
+	id := leave(t, a, "python3 serve.py &")
+	for _, n := range []string{"1", "2"} {
+		wantOutput(t, inSession(t, a, until("test -e /tmp/wrote"+n)), "")
+		read := inSession(t, a, `python3 -c 'import sqlite3; c = sqlite3.connect("x.db"); print(*c.execute("select count(*) from t").fetchone()); c.close()'`)
+		if wantOutput(t, read, n+"\n"); read.ChangeStatus != pb.ChangeNone || !strings.Contains(strings.Join(read.Differences, ""), id) {
+			t.Fatalf("%v", read)
+		}
+		wantOutput(t, inSession(t, a, "touch /tmp/read"+n), "")
+	}
+}
+
 func TestFileWatchersHearOfLaterEdits(t *testing.T) {
 	rig.Lanes(t, unreviewed, func(t *testing.T, r *rig.Rig, a *rig.Agent) {
 		id := leave(t, a, `node -e '

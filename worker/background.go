@@ -25,6 +25,10 @@ type stint struct {
 	plan  plan
 	spend allowance
 	began time.Time
+	// parent is the run that a branch comes of.
+	parent *run
+	// told is what the session's other jobs have for this one's sender.
+	told []string
 	execution
 	// sinks has the callbacks that take the job's output and changes.
 	sinks sandbox.Job
@@ -169,7 +173,7 @@ func (y *relay) linger(outcome sandbox.Outcome) bool {
 	}
 	next := w.branch(command.run, command.plan)
 	if !w.reserveBackground(next.run) {
-		command.notes = append(command.notes, tooManyBackground(next.run.agent).Message)
+		command.told = append(command.told, tooManyBackground(next.run.agent).Message)
 		w.retire(next.run)
 		return false
 	}

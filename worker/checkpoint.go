@@ -27,7 +27,7 @@ func (w *worker) branch(parent *run, p plan) *stint {
 	p.job.Request.Background, p.job.Request.BackgroundAfter, p.job.Request.Timeout = true, "", ""
 	r := w.newRun(parent.agent, p.job.Run())
 	r.session, r.stored.room = parent.session, parent.stored.room
-	return &stint{run: r, plan: p, began: time.Now()}
+	return &stint{run: r, parent: parent, plan: p, began: time.Now()}
 }
 
 // admit puts a branch on record, as running on this worker.

@@ -44,8 +44,10 @@ type follower struct {
 	undecided       map[string][]string
 	clashed, missed []string
 
-	mu     sync.Mutex // guards wanted alone, since other jobs add to it
-	wanted map[string]bool
+	mu sync.Mutex // guards what follows, which other jobs use too
+	// databases are those that the job has opened with a write-ahead log.
+	databases []string
+	wanted    map[string]bool
 }
 
 func newFollower(w *worker, s *stint, box sandbox.Running, since time.Time) *follower {
@@ -70,6 +72,7 @@ func (f *follower) sent(set string, paths []string) {
 		delete(f.shown, p)
 	}
 	f.undecided[set] = paths
+	f.noteDatabases(paths)
 }
 
 func (f *follower) wasShown(path string, now tree.Node) bool {

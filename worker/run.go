@@ -140,7 +140,7 @@ func (w *worker) perform(r *run, j *record.Job, spend allowance) *run {
 	if j.Request.Background && !w.reserveBackground(r) {
 		err = tooManyBackground(r.agent)
 	} else {
-		s.notes = w.catchUp(r)
+		s.told = w.catchUp(r)
 		s.plan, err = w.prepare(r, j)
 	}
 	if err == nil {
@@ -155,7 +155,10 @@ func (w *worker) perform(r *run, j *record.Job, spend allowance) *run {
 func (w *worker) finish(s *stint, err error) (ended *record.Job) {
 	r, p, e, j := s.run, s.plan, s.execution, s.plan.job
 	var m measurement
-	if err == nil {
+	if e.differences = slices.Concat(e.differences, s.told); err == nil {
+		if p.session != nil {
+			e.differences = append(e.differences, w.spareDatabases(s)...)
+		}
 		m, err = w.measure(r, p, e)
 	}
 	failure := w.refusalOf(j, err)

@@ -81,6 +81,9 @@ func (r Running) fetch(op wire.Op, root string, collect func(root string, upper 
 	return err
 }
 
+// HasProcesses reports whether any of the job's processes is left.
+func (r Running) HasProcesses() bool { return len(r.processes()) > 0 }
+
 // Updates are changes that others have made to one of a job's roots.
 type Updates struct {
 	Root string
@@ -187,6 +190,15 @@ func (r *run) linger(a *answer, exit wire.Exit, began time.Time) (bool, error) {
 	r.end(&exit, began)
 	r.kill()
 	return false, nil
+}
+
+// nextTick is the pause after a tick, in which the job has used that much of the CPU. Without a cgroup a look
+// costs milliseconds, which is too much for a server that idles all day. One that gets busy is watched closely again.
+func (r *run) nextTick(last, used time.Duration) time.Duration {
+	if r.job.Linger == nil || time.Since(r.asked) < 10*time.Second || used > last/3 {
+		return tickInterval
+	}
+	return min(2*last, 10*tickInterval)
 }
 
 // drain reports the events that are still on their way, while the job goes on.

@@ -249,10 +249,10 @@ func (r *run) supervise(links *jobLinks) (stop func()) {
 	first := time.AfterFunc(tickInterval, func() {
 		defer close(done)
 		go links.followPeers(quit)
-		ticker := time.NewTicker(tickInterval)
-		defer ticker.Stop()
-		for {
+		for pause, cpu := tickInterval, time.Duration(0); ; {
+			began := time.Now()
 			usage, limit := r.measure()
+			pause, cpu = r.nextTick(pause, usage.CPU-cpu), usage.CPU
 			if limit == "" && r.job.Tick != nil {
 				limit = r.job.Tick(usage)
 			}
@@ -262,7 +262,7 @@ func (r *run) supervise(links *jobLinks) (stop func()) {
 			select {
 			case <-quit:
 				return
-			case <-ticker.C:
+			case <-time.After(pause - time.Since(began)):
 			}
 		}
 	})
