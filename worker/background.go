@@ -35,6 +35,8 @@ type stint struct {
 	// cpu is the sandbox's processor time so far, and busy when that last rose by much, in Unix nanoseconds.
 	cpu  time.Duration
 	busy atomic.Int64
+	// crowded says that it was due to move to the background, and found no room there.
+	crowded atomic.Bool
 }
 
 func (s *stint) busyWithin(d time.Duration) bool {
@@ -49,7 +51,7 @@ func (s *stint) tick(used sandbox.Usage) (limit string) {
 	}
 	s.cpu = used.CPU
 	// A job that found no room in the background is held to the policy's time limit after all.
-	if untimed(s.plan.job.Request) && !s.run.isDetached() && time.Since(s.began) > s.plan.rules.Limits.Timeout {
+	if s.crowded.Load() && !s.run.isDetached() && time.Since(s.began) > s.plan.rules.Limits.Timeout {
 		return sandbox.LimitTimeout
 	}
 	return s.meter.tick(used)

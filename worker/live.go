@@ -91,8 +91,12 @@ func (l *live) step() {
 	}
 	w, r, q := l.w, l.stint.run, l.stint.plan.job.Request
 	patience, _ := protocol.Duration("background_after", q.BackgroundAfter, 0) // the producer has checked it
-	if q.BackgroundAfter != "" && time.Since(l.started) >= patience && !r.isDetached() && w.reserveBackground(r) {
-		w.detach(l.stint)
+	// At the policy's time limit it must count among the background jobs, or end.
+	if q.BackgroundAfter != "" && time.Since(l.started) >= min(patience, l.stint.plan.rules.Limits.Timeout) && !r.isDetached() {
+		if w.reserveBackground(r) {
+			w.detach(l.stint)
+		}
+		l.stint.crowded.Store(!r.isDetached())
 	}
 	others := w.sessionRuns(r)
 	if !l.background.Load() && len(others) == 0 {
