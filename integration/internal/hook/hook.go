@@ -231,6 +231,9 @@ func (h Hook) answer(ctx context.Context, c call) (*answer, error) {
 }
 
 func (s *session) beforeTool(ctx context.Context, c call) (*answer, error) {
+	if err := s.checkArguments(c); err != nil {
+		return nil, err
+	}
 	switch kind := c.kind(); {
 	case kind == foreignShellTool:
 		return nil, refuse("it runs only bash; use the Bash tool")
