@@ -30,8 +30,8 @@ var places = []struct {
 		".claude/plugins/", ".claude.json", ".mcp.json", ".codex/config.toml/", ".codex/hooks.json/", ".codex/rules/", ".cursor/mcp.json/",
 		".cursor/hooks.json/", ".cursor/rules/", ".cursorrules", ".gemini/settings.json/", ".aider.conf.yml", "opencode.json",
 		"opencode.jsonc", ".opencode/plugin/", ".opencode/plugins/", ".opencode/tool/", ".opencode/tools/", ".opencode/package.json/",
-		".config/opencode/", ".codex/environments.toml/",
-		".github/copilot-instructions.md/", "CLAUDE.md", "AGENTS.md", "GEMINI.md",
+		".opencode/agent/", ".opencode/agents/", ".opencode/command/", ".opencode/commands/", ".config/opencode/", ".codex/environments.toml/",
+		".github/copilot-instructions.md/", "CLAUDE.md", "CLAUDE.local.md", ".claude/rules/", "AGENTS.md", "AGENTS.override.md", "GEMINI.md",
 	}},
 	{"editor settings", []string{
 		".vscode/tasks.json/", ".vscode/settings.json/", ".vscode/launch.json/", ".vscode/mcp.json/", ".devcontainer/", ".devcontainer.json",
