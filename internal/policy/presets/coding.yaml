@@ -42,5 +42,5 @@ sandbox:
 approvals:
   medium: auto
   high: one
-  # Working alone? Set this to one.
+  # Working alone? Set this to confirm.
   critical: two
