@@ -110,7 +110,7 @@ func TestADaysWork(t *testing.T) {
 		var held []string
 		for _, j := range jobs {
 			if j.Status == pb.StatusAwaitingApproval {
-				held = append(held, j.Command)
+				held = append(held, fmt.Sprint(j.Command, j.Findings))
 			}
 		}
 		if len(held) != 5 {

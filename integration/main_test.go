@@ -178,7 +178,9 @@ func (u *user) edit(name, old, line string) step {
 }
 
 func (u *user) agent() scripted.Agent {
-	return scripted.Agent{Kind: u.kind, Home: u.home, Dir: u.project, Env: []string{"PATH=" + os.Getenv("PATH"), "HOST_ONLY=on the host"}}
+	program, _ := exec.LookPath(scripted.Program(u.kind))            // newUser has found it
+	path := filepath.Dir(program) + ":/usr/bin:" + os.Getenv("PATH") // the system's tools start faster than a version manager's
+	return scripted.Agent{Kind: u.kind, Home: u.home, Dir: u.project, Env: []string{"PATH=" + path, "HOST_ONLY=on the host"}}
 }
 
 // play runs the agent. Unless a step expects something of Airlock, the model must not hear of it.

@@ -122,6 +122,18 @@ func (p plan) cacheEnv() []string {
 	return append(env, "GOPATH="+spareHome+"/go", "CARGO_HOME="+spareHome+"/.cargo")
 }
 
+// toolchainEnv leaves denied directories out of PATH. Each search for a program would count as an attempt to read them.
+func (p plan) toolchainEnv() []string {
+	env := slices.Clone(p.mounts.Env)
+	for i, pair := range env {
+		if list, ok := strings.CutPrefix(pair, "PATH="); ok {
+			dirs := slices.DeleteFunc(filepath.SplitList(list), func(dir string) bool { return fspath.WithinAny(dir, p.denied) })
+			env[i] = "PATH=" + strings.Join(dirs, ":")
+		}
+	}
+	return env
+}
+
 // environment lists the job's variables. The last of a name wins.
 func (p plan) environment() []string {
 	env := sandbox.Environment(p.home)
@@ -130,7 +142,7 @@ func (p plan) environment() []string {
 			env = append(env, name+"="+value)
 		}
 	}
-	env = slices.Concat(env, p.mounts.Env, p.cacheEnv(), egress.Env(caBundle, p.rules.Sandbox.Network))
+	env = slices.Concat(env, p.toolchainEnv(), p.cacheEnv(), egress.Env(caBundle, p.rules.Sandbox.Network))
 	env = append(env, "GIT_CONFIG_SYSTEM=/etc/gitconfig") // a git from conda or Homebrew would look elsewhere
 	env = slices.DeleteFunc(env, func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
