@@ -216,12 +216,11 @@ func (y *relay) connect(command *sandbox.Job, p plan) {
 	command.Activity = func(a *pb.Activity) { now().recorder.observe(a) }
 	command.Tick = func(used sandbox.Usage) string { return now().tick(used) }
 	command.OnStart = y.started
-	if p.session == nil {
+	// What a dry run did to the session's servers, or through them, could not be discarded.
+	if p.session == nil || p.job.Request.DryRun {
 		return
 	}
 	command.Peers = func() []sandbox.Peer { return y.w.peers(now().run) }
 	command.StandIns = !p.job.Request.Background
-	if !p.job.Request.DryRun {
-		command.Linger = y.linger
-	}
+	command.Linger = y.linger
 }
