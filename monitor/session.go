@@ -149,6 +149,10 @@ func (m *monitor) endSession(ctx context.Context, c call) (proto.Message, error)
 		}
 		jobs = slices.DeleteFunc(jobs, func(j *record.Job) bool { return j.CancelRequested })
 		for i, seen := range jobs {
+			// A reviewer who ends a session wants no more of it.
+			if c.user.Name == seen.Agent() && job.PhaseOf(seen) == job.Running && job.Background(seen) {
+				m.lastCheckpoint(ctx, seen)
+			}
 			if jobs[i], err = m.apply(ctx, seen.ID(), job.Agent, job.Cancel{Vote: job.Vote{User: c.user.Name}}); err != nil && !job.Moot(err) {
 				return nil, err
 			}
@@ -158,6 +162,14 @@ func (m *monitor) endSession(ctx context.Context, c call) (proto.Message, error)
 		}
 	}
 	return listOf(ended, 0), nil
+}
+
+// lastCheckpoint has a background job's latest changes put through the gate, since canceling it discards them.
+func (m *monitor) lastCheckpoint(ctx context.Context, j *record.Job) {
+	asked := &work.Forward{Verb: string(protocol.VerbEnd), Agent: j.Agent(), Request: &pb.JobRequest{Id: j.ID(), Session: j.Request.GetSession()}}
+	if err := bus.Call(ctx, m.Conn, work.Forwards(j.Worker), 10*time.Second, asked, &pb.Chunk{}); err != nil {
+		m.Log.Warn("a background job ends without a last checkpoint", "job", j.ID(), "error", err)
+	}
 }
 
 // forward passes a verb on a connection to the worker that has the session's jobs, or that connection.

@@ -17,6 +17,7 @@ import (
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/sandbox"
 	"github.com/airlock/airlock/worker/internal/upper"
 )
 
@@ -53,14 +54,18 @@ func (l *live) checkpoint() {
 	var collect collectFunc
 	var err error
 	for _, root := range s.plan.roots {
-		err = errors.Join(err, l.sandbox.Checkpoint(root, func(root string, stream io.Reader) error {
+		errRoot := l.sandbox.Checkpoint(root, func(root string, stream io.Reader) error {
 			if collect == nil {
 				s.written = newCollector(w.store, s.plan, f.since)
 				s.written.draft.Excuse(f.wasShown)
 				collect = w.boundChanges(s.run, s.plan, s.written.collect)
 			}
 			return collect(root, stream)
-		}))
+		})
+		// A job that has just ended brings this root's changes itself, but not those that were read already.
+		if !errors.Is(errRoot, sandbox.ErrEnded) {
+			err = errors.Join(err, errRoot)
+		}
 	}
 	if s.written == nil {
 		l.looking = time.Since(l.tried)
@@ -92,6 +97,21 @@ func (l *live) checkpoint() {
 		l.stop("its changes could not be read; see job " + s.plan.job.ID())
 	}
 	l.warn("show a job what has changed", f.pull(true))
+}
+
+// lastCheckpoint saves the work of a background job whose agent is about to end its session.
+func (w *worker) lastCheckpoint(f *work.Forward) {
+	for _, l := range w.sessionRuns(&run{agent: f.Agent, session: f.Request.GetSession()}) {
+		if record.JobOf(l.stint.run.name) != f.Request.GetId() {
+			continue
+		}
+		l.mu.Lock()
+		if !l.ended && l.background.Load() {
+			l.warn("show a job what has changed", l.follower.pull(true))
+			l.checkpoint()
+		}
+		l.mu.Unlock()
+	}
 }
 
 // unchecked returns what the job has done since its last checkpoint, for the harm checks. It is on record as the job's own.

@@ -250,10 +250,12 @@ func (f *follower) mirror(root string, rels []string, overwrite bool) error {
 	for _, rel := range missed {
 		delete(f.shown, path.Join(root, rel))
 	}
-	for _, rel := range clashed {
-		if !overwrite {
+	if !overwrite {
+		// The job keeps its own version, and the gate finds the conflict.
+		for _, rel := range clashed {
 			delete(f.shown, path.Join(root, rel))
 		}
+		clashed = nil
 	}
 	f.clashed, f.missed = append(f.clashed, clashed...), append(f.missed, missed...)
 	return nil

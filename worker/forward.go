@@ -33,10 +33,14 @@ type forwarded struct {
 	sent, received atomic.Bool
 }
 
-// forward serves the verbs connect, send and receive. The monitor has checked who may connect.
+// forward serves the verbs connect, send and receive, and the worker's part of end. The monitor has checked who may connect.
 func (w *worker) forward(_ context.Context, f *work.Forward) (*pb.Chunk, error) {
 	if protocol.Verb(f.Verb) == protocol.VerbConnect {
 		return w.connect(f)
+	}
+	if protocol.Verb(f.Verb) == protocol.VerbEnd {
+		w.lastCheckpoint(f)
+		return &pb.Chunk{}, nil
 	}
 	found, _ := w.forwards.Load(f.Request.GetConnection())
 	c, _ := found.(*forwarded)

@@ -111,7 +111,9 @@ func (l *live) step() {
 	}
 	awaited := slices.ContainsFunc(others, func(other *live) bool { return !other.background.Load() })
 	if time.Since(time.Unix(0, l.used.Load())) > w.Config.Review.SessionIdle && !awaited {
+		l.checkpoint() // ending the job discards what is left
 		l.stop("its session has been idle for review.session_idle")
+		return
 	}
 	if l.checkpointDue(awaited) {
 		l.checkpoint()
@@ -233,6 +235,7 @@ func (l *live) end() {
 	f.stopWatching()
 	s.plan.delta, s.plan.after, s.plan.background = f.plan.delta, f.plan.after, l.background.Load()
 	if s.plan.background {
+		s.told = slices.Concat(s.told, l.notes, f.takeNotes()) // no later command will be told
 		s.written.draft.Discard()
 		s.written = newCollector(l.w.store, s.plan, f.since)
 	}
