@@ -146,6 +146,10 @@ func TestInstallFromArchive(t *testing.T) {
 			t.Errorf("%s: %q", licence, found)
 		}
 	}
+	for _, name := range []string{"alerts.yaml", "grafana.json"} {
+		_, err := os.Stat(filepath.Join(installed, "deploy", name))
+		must(t, err)
+	}
 
 	// With nothing else on PATH, no runtime can be fetched, built or taken from the system.
 	bin := filepath.Join(u.dir, "bin")

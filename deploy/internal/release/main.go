@@ -125,6 +125,8 @@ func (r release) fill(root string) error {
 		bundle("/usr/bin/redis-check-rdb", root, "redis/redis-server"), // it serves under that name
 		os.CopyFS(filepath.Join(root, "licenses", "debian", "common-licenses"), os.DirFS("/usr/share/common-licenses")),
 		copyFile("LICENSE", root),
+		copyFile("deploy/alerts.yaml", filepath.Join(root, "deploy")),
+		copyFile("deploy/grafana.json", filepath.Join(root, "deploy")),
 		copyLicences(programs, filepath.Join(root, "licenses")),
 	)
 }
