@@ -19,6 +19,10 @@ func (s *Store) SetLogin(ctx context.Context, login, passwordHash string) error 
 	if err == nil {
 		err = s.conn.Exec(ctx, "GRANT SELECT ON airlock.* TO "+name)
 	}
+	return withAdvice(err)
+}
+
+func withAdvice(err error) error {
 	if hasCode(err, accessDenied) {
 		return fmt.Errorf("%w; give the login airlock the grants that a new 'airlock deploy config' writes in clickhouse-users.xml", err)
 	}
@@ -34,7 +38,7 @@ func (s *Store) DropLogin(ctx context.Context, login string) (existed bool, err 
 	if hasCode(err, unknownUser) {
 		return false, nil
 	}
-	return err == nil, err
+	return err == nil, withAdvice(err)
 }
 
 var loginName = regexp.MustCompile(`^[\w-]+$`)

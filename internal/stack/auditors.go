@@ -9,18 +9,23 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/serverconf"
 )
 
 // The embedded ClickHouse has no CREATE USER, and reads users.xml only when it starts.
 // So the stack keeps the auditors' logins in a file, and restarts the engine when they change.
 const auditorsFile = "auditors.json"
+
+// restartPatience bounds how long others' queries can put off that restart, and with it the end of a revoked login.
+const restartPatience = time.Minute
 
 // clickHouseSpec returns the engine's directory and configuration.
 func clickHouseSpec(home string, secrets config.Secrets) (dir string, spec serverconf.ClickHouse, err error) {
@@ -41,12 +46,12 @@ func clickHouseSpec(home string, secrets config.Secrets) (dir string, spec serve
 }
 
 // serveAuditLogins answers one request at a time. Its connection ends with the server.
-func (s *Stack) serveAuditLogins(cfg *config.Config, secrets config.Secrets, log *slog.Logger) error {
+func (s *Stack) serveAuditLogins(cfg *config.Config, state *config.Stack, log *slog.Logger) error {
 	nc, err := nats.Connect("", nats.InProcessServer(s.nats), nats.UserInfo(cfg.NATS.CoreUser, cfg.NATS.CorePassword), nats.NoReconnect())
 	if err != nil {
 		return err
 	}
-	home := cfg.Home
+	home, address, secrets := cfg.Home, state.ClickHouse, state.Secrets
 	_, err = nc.Subscribe(bus.SetAuditLogin, func(m *nats.Msg) {
 		var login bus.Login
 		var answer bus.LoginSet
@@ -55,6 +60,9 @@ func (s *Stack) serveAuditLogins(cfg *config.Config, secrets config.Secrets, log
 			answer.Existed, err = saveAuditLogin(home, secrets, login)
 		}
 		if err == nil {
+			if err := awaitIdle(address, secrets.ClickHouseWriter, login.Name); err != nil {
+				log.Warn("ClickHouse's running queries may fail", "error", err)
+			}
 			log.Info("restarting ClickHouse to change a login", "login", login.Name)
 			err = s.clickhouse.Restart(context.Background())
 		}
@@ -65,6 +73,29 @@ func (s *Stack) serveAuditLogins(cfg *config.Config, secrets config.Secrets, log
 		_ = m.Respond(data)             // the asker reports a missing answer
 	})
 	return errors.Join(err, nc.Flush())
+}
+
+// awaitIdle returns once no query, backup or restore has run for a moment, since a command can be several in a row.
+// It waits neither for the given login nor for inserts, which monitors repeat.
+func awaitIdle(address, password, except string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), restartPatience)
+	defer cancel()
+	conn, err := dialClickHouse(address, password)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	const sql = "SELECT count() FROM system.processes WHERE query_id != queryID() AND query_kind != 'Insert' AND user != ?"
+	for idle := 0; idle < 3; routine.Sleep(ctx, 30*time.Millisecond) {
+		var running uint64
+		if err := conn.QueryRow(ctx, sql, except).Scan(&running); err != nil {
+			return err
+		}
+		if idle++; running > 0 {
+			idle = 0
+		}
+	}
+	return nil
 }
 
 func saveAuditLogin(home string, secrets config.Secrets, login bus.Login) (existed bool, err error) {

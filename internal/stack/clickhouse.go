@@ -52,13 +52,17 @@ func (s *Stack) startClickHouse(ctx context.Context, cfg *config.Config, state *
 	}, &state.ClickHouse, &state.ClickHouseHTTP)
 }
 
-// createDatabase is also the test of readiness: an engine that failed to start
-// may hang or exit 0, so only a query that needs the login proves anything.
-func createDatabase(ctx context.Context, addr, password string) error {
-	conn, err := clickhouse.Open(&clickhouse.Options{
+func dialClickHouse(addr, password string) (clickhouse.Conn, error) {
+	return clickhouse.Open(&clickhouse.Options{
 		Addr: []string{addr},
 		Auth: clickhouse.Auth{Database: "system", Username: "airlock", Password: password},
 	})
+}
+
+// createDatabase is also the test of readiness: an engine that failed to start
+// may hang or exit 0, so only a query that needs the login proves anything.
+func createDatabase(ctx context.Context, addr, password string) error {
+	conn, err := dialClickHouse(addr, password)
 	if err != nil {
 		return err
 	}

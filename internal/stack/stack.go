@@ -110,7 +110,7 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, options ..
 	}
 
 	if ownClickHouse {
-		if err := s.serveAuditLogins(cfg, state.Secrets, log); err != nil {
+		if err := s.serveAuditLogins(cfg, state, log); err != nil {
 			return nil, err
 		}
 	}

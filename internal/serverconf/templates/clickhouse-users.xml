@@ -30,7 +30,10 @@
         <query>GRANT ALL ON airlock.*</query>
         <query>GRANT TABLE ENGINE ON *</query>
         <query>GRANT CREATE TEMPORARY TABLE ON *.*</query>
-{{- if not .Embedded}}
+{{- if .Embedded}}
+        <!-- So that a restart for a new login can wait for running queries. -->
+        <query>GRANT SELECT(user, query_id, query_kind) ON system.processes</query>
+{{- else}}
         <!-- For each auditor's own login. -->
         <query>GRANT CREATE USER, DROP USER ON auditor_*</query>
         <query>GRANT SELECT ON airlock.* WITH GRANT OPTION</query>
