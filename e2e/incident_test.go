@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -54,6 +55,17 @@ func eventsIn(t *testing.T, lines string) (events []audit.Event) {
 	return events
 }
 
+// startedSink tells when its query runs.
+type startedSink struct {
+	audit.Sink
+	started chan struct{}
+}
+
+func (s startedSink) Columns(names []string) error {
+	close(s.started)
+	return s.Sink.Columns(names)
+}
+
 func TestIncidentReview(t *testing.T) {
 	const trace, parent = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 	receiver := unusedAddress(t)
@@ -76,6 +88,8 @@ func TestIncidentReview(t *testing.T) {
 		}
 		r.Must(t, "user", "resume", a.Name)
 		r.Must(t, "model", "load", "--shipped")
+		r.Must(t, "audit", "backup", "kept")
+		failsSaying(t, r.CLI(t, "audit", "restore", "absent"), "absent")
 		a.SetPolicy(t, rig.Policy{"limits.rate": "1/h"})
 		for range 20 {
 			a.Sh(t, "true")
@@ -86,7 +100,8 @@ func TestIncidentReview(t *testing.T) {
 		printsAll(t, auditPrints(t, r, "rate_limited "+a.Name, "audit", "query", sql),
 			"user_add "+a.Name+" by operator", "policy_add "+a.Name+" by operator", "run_as "+a.Name+" by owner",
 			"approval_refused "+held.Id+" by "+a.Name, "job_cancel "+held.Id+" by owner", "agent_pause "+a.Name+" by policy",
-			"agent_resume "+a.Name+" by operator", "model_load shipped by operator", "login_failed "+a.Name+" by 127.0.0.1")
+			"agent_resume "+a.Name+" by operator", "model_load shipped by operator", "login_failed "+a.Name+" by 127.0.0.1",
+			"audit_backup kept by operator", "audit_restore absent by operator", "audit_restore_failed absent by operator")
 		printsAll(t, r.Must(t, "audit", "query", "--json", "SELECT count() < 20 AS few FROM admin_events WHERE action = 'login_failed'"), `{"few":1}`)
 		printsAll(t, r.Must(t, "audit", "timeline", "--agent", a.Name, "--since", "yesterday"), "rm a.txt", "agent_pause", "policy_add")
 	})
@@ -103,7 +118,9 @@ func TestIncidentReview(t *testing.T) {
 		}
 		failsSaying(t, r.CLI(t, "policy", "show", "nobody"), "no agent")
 		failsSaying(t, r.CLI(t, "policy", "show", "0123456789ab"), "no agent")
-		printsAll(t, r.Must(t, "audit", "story", job.ID[:20]), "submitted")
+		printsAll(t, r.Must(t, "audit", "story", job.ID[:20]), a.Name+", sent by ")
+		printsAll(t, r.Must(t, "audit", "query", "--json", "SELECT id, sent_by LIKE '%@%' AS named FROM jobs WHERE sent_by != ''"), `{"id":"`+job.ID+`","named":1}`)
+		printsAll(t, r.Must(t, "audit", "query", "--json", "SELECT count() AS n FROM jobs WHERE sent_by != ''"), `{"n":1}`)
 	})
 
 	t.Run("each auditor has a login", func(t *testing.T) {
@@ -120,7 +137,22 @@ func TestIncidentReview(t *testing.T) {
 		leaves, stays := add("leaves"), add("st-ays")
 		printsAll(t, r.With(t, leaves, "audit", "tail"), job.ID)
 		failsSaying(t, r.With(t, leaves, "audit", "query", "TRUNCATE TABLE jobs_stored"), "read-only")
+		store, err := audit.Open(r.Config.ClickHouse.ReaderURL, "")
+		rig.Check(t, err)
+		defer store.Close()
+		slow, ended := startedSink{audit.JSONLines(io.Discard), make(chan struct{})}, make(chan error, 1)
+		go func() {
+			ended <- store.Query(t.Context(), "SELECT sleepEachRow(0.1) FROM numbers(30) SETTINGS max_block_size = 1", nil, slow)
+		}()
+		select {
+		case <-slow.started:
+		case err := <-ended:
+			t.Fatalf("the slow query did not start: %v", err)
+		}
 		r.Must(t, "user", "revoke", "leaves")
+		if err := <-ended; err != nil {
+			t.Errorf("the revocation broke another's query: %v", err)
+		}
 		failsSaying(t, r.With(t, leaves, "audit", "tail"), "check the login")
 		rig.Eventually(t, "the other auditor read of it", func() bool { return strings.Contains(r.With(t, stays, "audit", "admin").Stdout, "user_revoke") })
 		printsAll(t, r.Must(t, "audit", "verify"), "intact")

@@ -84,6 +84,7 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 	}
 	request, refusal := readRequest(in.header, in.body)
 	j := newJob(in, request, rules)
+	j.SentBy = protocol.Sender(in.header.Get(protocol.HeaderSender), in.agent, p.Config.Owner.AgentToken)
 	keyed := refusal == nil && request.IdempotencyKey != ""
 	if refusal == nil {
 		in.wait, _ = protocol.Wait(request.Wait) // readRequest has checked it

@@ -58,7 +58,8 @@ func (a *app) sink() audit.Sink {
 type auditSession struct {
 	*audit.Store
 	settings config.ClickHouse
-	// feed is nil without the services' own login to NATS, or while NATS is down.
+	// bus and feed are nil without the services' own login to NATS, or while NATS is down.
+	bus  *bus.Bus
 	feed *audit.Feed
 }
 
@@ -114,6 +115,7 @@ func (a *app) openAudit(ctx context.Context, cfg *config.Config, url string, f f
 	// Wait briefly, so that a job that has just ended appears. The audit can be read without NATS.
 	if b, err := bus.Connect(cfg, nil, slog.New(slog.DiscardHandler)); err == nil {
 		defer b.Close()
+		s.bus = b
 		wait, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
 		if s.feed, err = audit.OpenFeed(wait, b.CoreJS); err == nil {

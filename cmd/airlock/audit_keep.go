@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,6 +16,8 @@ import (
 
 	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/audit"
+	"github.com/airlock/airlock/internal/joblog"
+	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 )
 
@@ -115,8 +118,26 @@ func writeExport(path string, write func(io.Writer) error) error {
 	return atomicfile.Write(path, func(f *os.File) error { return write(f) })
 }
 
-// writeAudit runs f with the writer's login, and prints the backup's name.
-func (a *app) writeAudit(ctx context.Context, name, done string, f func(*auditSession) error) error {
+// record puts an admin event in the event log, and waits briefly for the audit to have it, so that a backup has it whole.
+func (s *auditSession) record(ctx context.Context, event *record.Admin) error {
+	if s.feed == nil {
+		return errors.New("the event log cannot be reached")
+	}
+	log, err := joblog.Open(ctx, s.bus, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	if err := log.RecordAdmin(ctx, event); err != nil {
+		return err
+	}
+	wait, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	_ = s.feed.CatchUp(wait) // the event is safe in the log
+	return nil
+}
+
+// writeAudit records the action, runs f with the writer's login, and prints the backup's name.
+func (a *app) writeAudit(ctx context.Context, action, name, done string, f func(*auditSession) error) error {
 	if os.Getenv(urlVariable) != "" {
 		return errors.New("only the operator can do this, and " + urlVariable + " makes you a user; unset it")
 	}
@@ -124,7 +145,19 @@ func (a *app) writeAudit(ctx context.Context, name, done string, f func(*auditSe
 	if err != nil {
 		return err
 	}
-	if err := a.openAudit(ctx, cfg, cfg.ClickHouse.URL, f); err != nil {
+	err = a.openAudit(ctx, cfg, cfg.ClickHouse.URL, func(s *auditSession) error {
+		// A backup matters most when NATS is in trouble, so that does not stop it.
+		if err := s.record(ctx, &record.Admin{Action: action, Subject: name}); err != nil {
+			a.note("warning: this is not on record: %v", err)
+			return f(s)
+		}
+		err := f(s)
+		if err != nil {
+			_ = s.record(context.WithoutCancel(ctx), &record.Admin{Action: action + "_failed", Subject: name, Detail: err.Error()}) // the first error is reported
+		}
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	path := ""
@@ -146,7 +179,7 @@ func newAuditBackupCommand(a *app) *cobra.Command {
 		Use: "backup [NAME]", Short: "Copy the audit to a directory among ClickHouse's backups", Example: "  airlock audit backup before-upgrade", Args: takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, name := cmd.Context(), append(args, time.Now().UTC().Format("20060102-150405"))[0]
-			return a.writeAudit(ctx, name, "Backed up to", func(s *auditSession) error { return s.Backup(ctx, name) })
+			return a.writeAudit(ctx, record.AuditBackup, name, "Backed up to", func(s *auditSession) error { return s.Backup(ctx, name) })
 		},
 	}
 }
@@ -156,7 +189,7 @@ func newAuditRestoreCommand(a *app) *cobra.Command {
 		Use: "restore NAME", Short: "Add a backup's rows to the audit, then all that the event log still holds", Example: "  airlock audit restore before-upgrade", Args: takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
-			return a.writeAudit(ctx, args[0], "Restored from", func(s *auditSession) error {
+			return a.writeAudit(ctx, record.AuditRestore, args[0], "Restored from", func(s *auditSession) error {
 				if s.feed == nil {
 					return errors.New("restoring needs the event log, for what happened after the backup; check that NATS runs")
 				}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/producer/client"
@@ -23,7 +24,11 @@ func (a *app) asAgent(ctx context.Context, name string) (*client.Client, error) 
 	if name != "" && os.Getenv(urlVariable) != "" {
 		return nil, errors.New("--agent is for the home's owner, and " + urlVariable + " already says who you are")
 	}
-	return a.connect(ctx, func(owner config.Owner) (string, string) { return cmp.Or(name, registry.LocalAgent), owner.AgentToken })
+	c, err := a.connect(ctx, func(owner config.Owner) (string, string) { return cmp.Or(name, registry.LocalAgent), owner.AgentToken })
+	if err == nil && name != "" && name != registry.LocalAgent {
+		c.NameSender(joblog.ActorOf(ctx))
+	}
+	return c, err
 }
 
 // asReviewer connects in order to follow jobs and decide on them.

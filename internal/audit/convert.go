@@ -95,7 +95,7 @@ func newJobRow(from origin, job *record.Job) jobRow {
 
 		Command: command(job), Reason: redact(r.Reason), Workspace: redact(r.Workspace), Cwd: redact(q.GetCwd()),
 		Session: redact(r.GetSession()), IdempotencyKey: redact(r.GetIdempotencyKey()), Priority: redact(q.GetPriority()), DryRun: q.GetDryRun(),
-		Turn: redact(q.GetTurn()), Background: q.GetBackground() || r.GetBackground(), Traceparent: job.Traceparent,
+		Turn: redact(q.GetTurn()), Background: q.GetBackground() || r.GetBackground(), Traceparent: job.Traceparent, SentBy: redact(job.SentBy),
 
 		Status: r.Status, ChangeStatus: r.ChangeStatus, ExitCode: r.ExitCode,
 		ErrorCode: r.GetError().GetCode(), Message: redact(r.Message), LimitHit: r.GetLimit(),
@@ -176,10 +176,11 @@ func redactJSON(document string) string {
 	})
 }
 
-// cutWords matches the line that stands for the middle of a long output, with the words that it cut.
-var cutWords = regexp.MustCompile(`\S*(\n\[… \d+ bytes left out[^\n]*\n)\S*`)
+// cutWords matches the line that stands for the middle of a long output, with the words that it cut, and the rest of
+// a key whose first line it took.
+var cutWords = regexp.MustCompile(`\S*(\n\[… \d+ bytes left out[^\n]*\n)\S*(?:[\sA-Za-z0-9+/=]*-----END [A-Z ]*-*)?`)
 
-// redactOutput also drops those words, since half a secret has no known shape.
+// redactOutput also drops those, since half a secret has no known shape.
 func redactOutput(output string) string {
 	return cutWords.ReplaceAllString(secrets.Redact(output), "$1")
 }

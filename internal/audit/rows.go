@@ -7,6 +7,7 @@ import "time"
 type jobRow struct {
 	ID              string     `ch:"id"`
 	Agent           string     `ch:"agent"`
+	SentBy          string     `ch:"sent_by"`
 	Command         string     `ch:"command"`
 	Reason          string     `ch:"reason"`
 	Workspace       string     `ch:"workspace"`

@@ -317,7 +317,9 @@ type Job struct {
 	StdoutSha256 string `protobuf:"bytes,73,opt,name=stdout_sha256,json=stdoutSha256,proto3" json:"stdout_sha256,omitempty"`
 	StderrSha256 string `protobuf:"bytes,74,opt,name=stderr_sha256,json=stderrSha256,proto3" json:"stderr_sha256,omitempty"`
 	// The W3C trace context that came with the request.
-	Traceparent   string `protobuf:"bytes,75,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	Traceparent string `protobuf:"bytes,75,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// Who sent it in the agent's name with the owner's token, as USER@HOST.
+	SentBy        string `protobuf:"bytes,76,opt,name=sent_by,json=sentBy,proto3" json:"sent_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -625,6 +627,13 @@ func (x *Job) GetTraceparent() string {
 	return ""
 }
 
+func (x *Job) GetSentBy() string {
+	if x != nil {
+		return x.SentBy
+	}
+	return ""
+}
+
 // Batch is several jobs that are applied or undone as one transaction. Each has a copy.
 type Batch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -897,7 +906,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\x06detail\x18\x04 \x01(\tR\x06detail\x12\x14\n" +
 	"\x05count\x18\x05 \x01(\x04R\x05count\x12\x16\n" +
 	"\x06policy\x18\x06 \x01(\fR\x06policy\x12%\n" +
-	"\x0epolicy_version\x18\a \x01(\tR\rpolicyVersion\"\xc8\v\n" +
+	"\x0epolicy_version\x18\a \x01(\tR\rpolicyVersion\"\xe1\v\n" +
 	"\x03Job\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.airlock.v1.RequestR\arequest\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.airlock.v1.ResultR\x06result\x12\x16\n" +
@@ -944,7 +953,8 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\x11network_approvers\x18H \x03(\tR\x10networkApprovers\x12#\n" +
 	"\rstdout_sha256\x18I \x01(\tR\fstdoutSha256\x12#\n" +
 	"\rstderr_sha256\x18J \x01(\tR\fstderrSha256\x12 \n" +
-	"\vtraceparent\x18K \x01(\tR\vtraceparent\"\x8e\x01\n" +
+	"\vtraceparent\x18K \x01(\tR\vtraceparent\x12\x17\n" +
+	"\asent_by\x18L \x01(\tR\x06sentBy\"\x8e\x01\n" +
 	"\x05Batch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04jobs\x18\x02 \x03(\tR\x04jobs\x12\x12\n" +

@@ -28,6 +28,8 @@ const patience = 15 * time.Second
 type Client struct {
 	nc   *nats.Conn
 	user string
+	// sender is the value of protocol.HeaderSender, or "".
+	sender string
 	// caller returns the token by which monitors can tell that the connection is still there.
 	caller func() (string, error)
 }
@@ -65,6 +67,12 @@ func Connect(address string, options ...nats.Option) (*Client, error) {
 
 // User returns the name that the client acts under.
 func (c *Client) User() string { return c.user }
+
+// NameSender has the audit say which person sends this client's jobs. It counts only with the owner's agent token.
+// Call it before the first request.
+func (c *Client) NameSender(person string) {
+	c.sender = protocol.SignSender(person, c.user, c.nc.Opts.Password)
+}
 
 // Close ends the connection. Jobs go on, unless they are attached to it.
 func (c *Client) Close() { c.nc.Close() }
@@ -106,7 +114,7 @@ func (c *Client) request(ctx context.Context, subject string, wait time.Duration
 	}
 	bounded, cancel := context.WithTimeout(ctx, wait+patience)
 	defer cancel()
-	reply, err := c.nc.RequestMsgWithContext(bounded, &nats.Msg{Subject: subject, Data: data, Header: headerOf(ctx)})
+	reply, err := c.nc.RequestMsgWithContext(bounded, &nats.Msg{Subject: subject, Data: data, Header: c.headerOf(ctx)})
 	switch {
 	case err == nil, ctx.Err() != nil:
 		return reply, err

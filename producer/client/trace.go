@@ -18,10 +18,13 @@ func WithTraceparent(ctx context.Context, traceparent string) context.Context {
 	return context.WithValue(ctx, traceKey{}, traceparent)
 }
 
-func headerOf(ctx context.Context) nats.Header {
+func (c *Client) headerOf(ctx context.Context) nats.Header {
 	header := nats.Header{"Content-Type": {protocol.Protobuf}}
 	if traceparent, ok := ctx.Value(traceKey{}).(string); ok {
 		header.Set(protocol.HeaderTraceparent, traceparent)
+	}
+	if c.sender != "" {
+		header.Set(protocol.HeaderSender, c.sender)
 	}
 	return header
 }

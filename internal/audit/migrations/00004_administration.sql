@@ -1,6 +1,7 @@
 -- +goose NO TRANSACTION
 -- +goose Up
 ALTER TABLE airlock.jobs_stored
+    ADD COLUMN IF NOT EXISTS sent_by LowCardinality(String) AFTER agent,
     ADD COLUMN IF NOT EXISTS turn String AFTER session,
     ADD COLUMN IF NOT EXISTS traceparent String AFTER turn,
     ADD COLUMN IF NOT EXISTS background Bool AFTER dry_run,

@@ -4,7 +4,7 @@ SELECT time, what, trimBoth(detail) AS detail FROM (
     SELECT assumeNotNull(step.1) AS time, step.2 AS rank, toUInt32(0) AS position, step.3 AS what, step.4 AS detail
     FROM airlock.jobs
     ARRAY JOIN [
-        (submitted_at, 0, 'submitted', concat(agent, ': ', command, if(reason = '', '', ' (' || reason || ')'))),
+        (submitted_at, 0, 'submitted', concat(agent, if(sent_by = '', '', ', sent by ' || sent_by), ': ', command, if(reason = '', '', ' (' || reason || ')'))),
         (if(label = '', NULL, submitted_at), 1, 'classified', concat(label, ', predicted tier ', predicted_tier)),
         (started_at, 2, 'started', concat(lane, ' lane, worker ', worker, ', attempt ', attempt)),
         (ran_at, 4, 'ran', ifNull(concat('exit code ', exit_code), '')),

@@ -12,7 +12,7 @@ SELECT time, who AS agent, picked.3[indexOf(picked.1, job)] AS session, job AS j
         SELECT step.1 AS time, step.2 AS rank, toString(agent) AS who, id AS job, step.3 AS what, step.4 AS detail
         FROM airlock.jobs
         ARRAY JOIN [
-            (submitted_at, 0, 'submitted', concat(command, if(reason = '', '', ' (' || reason || ')'))),
+            (submitted_at, 0, 'submitted', concat(command, if(reason = '', '', ' (' || reason || ')'), if(sent_by = '', '', ', sent by ' || sent_by))),
             (recorded_at, 6, toString(status), message)
         ] AS step
         WHERE id IN ids
