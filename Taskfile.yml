@@ -59,6 +59,17 @@ tasks:
       # Go's test cache cannot see the servers and sandboxes that the tests start.
       - go test -count=1 -timeout=20m ./... {{.CLI_ARGS}}
 
+  test:differential:
+    desc: Run real work in plain bash and through Airlock as an ordinary user, and compare
+    deps: [build]
+    cmds:
+      - task: packages
+        vars:
+          NEED: >-
+            git:git git-lfs:git-lfs python3:python3 /usr/lib/python3*/ensurepip:python3-venv node:nodejs npm:npm chromium:chromium openssl:openssl
+            make:make g++:g++ gdb:gdb strace:strace pkg-config:pkg-config javac:default-jdk-headless mvn:maven /usr/lib/postgresql/*/bin/initdb:postgresql
+      - go test -count=1 -timeout=30m -v ./e2e/differential {{.CLI_ARGS}} -args -all
+
   test:race:
     desc: Run the concurrent packages' tests, and a part of the end-to-end suite, under the race detector
     deps: [build]

@@ -53,6 +53,8 @@ func (c *collector) take(mount string, upper io.Reader) error {
 	case slices.Contains(c.plan.roots, mount):
 		c.read[mount] = true
 		return c.draft.Read(c.plan.root(mount), upper)
+	case c.plan.inCache(mount) && mount != c.plan.cacheMount():
+		return c.spoolNested(mount, upper)
 	case mount != scratchDir:
 		return c.spool(mount, upper)
 	case c.plan.session == nil:

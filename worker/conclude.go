@@ -35,8 +35,8 @@ func (w *worker) conclude(r *run, p plan, e execution, receipt *work.Receipt) *r
 	// A job that waits for the network will start over from the same state.
 	if e.written != nil && !p.job.Request.DryRun && j.Result.GetApproval().GetKind() != pb.ApprovalNetwork {
 		var err error
-		if spool := e.written.spools[p.cacheMount()]; spool != "" && (keepsCache(j) || work.TimeLimit(e.Limit)) && !receipt.Tainted {
-			err = session.CacheOf(p.agentDir).Keep(r.ctx, w.store.SpoolFile(spool), j, w.lookup(r.ctx))
+		if (keepsCache(j) || work.TimeLimit(e.Limit)) && !receipt.Tainted {
+			err = w.keepCache(r.ctx, p, e.written, j)
 		}
 		if p.session != nil {
 			err = errors.Join(err, w.leaveSession(r.ctx, p, e))

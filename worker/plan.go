@@ -46,8 +46,10 @@ type plan struct {
 	mounts        policy.Mounts
 	denied, roots []string
 
-	git   usergit.Settings
-	cache *session.CacheView
+	git usergit.Settings
+	// settings is the directory with the copies of the user's other settings, or "".
+	settings string
+	cache    *session.CacheView
 	// session is nil for a job without one.
 	session *session.Session
 	state   session.State
@@ -142,7 +144,7 @@ func (p plan) environment() []string {
 			env = append(env, name+"="+value)
 		}
 	}
-	env = slices.Concat(env, p.toolchainEnv(), p.cacheEnv(), egress.Env(caBundle, p.rules.Sandbox.Network))
+	env = slices.Concat(env, p.toolchainEnv(), p.cacheEnv(), p.settingsEnv(), egress.Env(caBundle, p.rules.Sandbox.Network))
 	env = append(env, "GIT_CONFIG_SYSTEM=/etc/gitconfig") // a git from conda or Homebrew would look elsewhere
 	env = slices.DeleteFunc(env, func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
@@ -184,6 +186,7 @@ func (p plan) spec() sandbox.Spec {
 	}
 	return sandbox.Spec{
 		Lane: p.lane(), Agent: p.job.Agent(), Read: p.mounts.Read, Write: p.mounts.Write, Deny: p.denied, Links: links,
+		Below: p.below(), System: box.Filesystem.Toolchains,
 		Home: p.home, StateDir: p.agentDir, Shell: box.Shell, Subprocess: box.Subprocess,
 		StrictSyscalls: box.Syscalls == policy.SyscallsStrict, Reuse: box.Reuse, TraceOpens: box.TraceOpens,
 		Memory: limits.Memory, Disk: p.diskLimit, Processes: int64(limits.Processes),

@@ -27,7 +27,7 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 	if err != nil {
 		return p, err
 	}
-	p.rules = rules.Policy
+	p.rules = rules.ForCaller(j.Request.CallerEnv)
 	diskLimit, err := w.checkRoom(r)
 	if err != nil {
 		return p, err
@@ -53,6 +53,9 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 		_, denied := p.mounts.Denied(filepath.Clean(path))
 		return denied
 	})
+	if p.settings, err = p.copySettings(); err != nil {
+		return p, err
+	}
 	p.git = p.readGitSettings()
 	cache.DropGitAuthor(func(email string) bool { return email == p.agentAddress() || p.git.HasAddress(email) })
 	p.gvisorReason = w.reconsiderLane(p)

@@ -197,7 +197,7 @@ func (w *worker) boundChanges(r *run, p plan, collect collectFunc) collectFunc {
 	s, check := &r.stored, func() *pb.Error { return w.checkStorage(r) }
 	return func(mount string, upper io.Reader) error {
 		kind := &s.changes
-		if mount == p.cacheMount() && mount != p.mounts.Workspace {
+		if p.inCache(mount) {
 			kind = &s.cache
 		}
 		return collect(mount, readerFunc(func(p []byte) (int, error) {

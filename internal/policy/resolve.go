@@ -48,6 +48,9 @@ type Mounts struct {
 	Env []string
 	// PathWritable says that the caller's PATH has a directory in which a job could put programs.
 	PathWritable bool
+	// Caches and Settings map paths below a home to the host's downloads, and to its tools' files of settings.
+	// They are not in Read: a job gets the first below its own cache, and the second only without their credentials.
+	Caches, Settings map[string]string
 	// HomeReadOnly says that a job sees the real home but cannot write its hidden
 	// files, so that it needs another place for its caches.
 	HomeReadOnly bool
@@ -149,6 +152,7 @@ func (r *resolver) resolve(requested string, holding []string) error {
 	if fs.Toolchains {
 		r.tools = r.findTools()
 		denied = append(denied, r.addToolchains(r.tools)...)
+		r.addCachesAndSettings()
 	}
 	if home, err := r.walk(r.home); err == nil {
 		r.HomeShut = r.opensHome(home.real, tops)

@@ -15,6 +15,9 @@ import (
 // systemPaths are in every sandbox already.
 var systemPaths = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"}
 
+// systemData is what the distribution's programs keep outside systemPaths and /etc.
+var systemData = strings.Fields("/var/lib/dpkg /var/lib/rpm /var/lib/pacman/local /var/cache/fontconfig /var/lib/gems /var/lib/ghc /var/lib/texmf")
+
 // toolchains is what the programs on the worker's PATH need in a sandbox.
 type toolchains struct {
 	places []place
@@ -127,6 +130,12 @@ func findToolchains(home string, getenv func(string) string) *toolchains {
 			path = append(path, dir)
 		}
 	}
+	for _, dir := range systemData {
+		if p, ok := f.directory(dir); ok {
+			f.add(p)
+		}
+	}
+	f.followLinks(place{given: "/usr/bin", real: "/usr/bin"}) // to a browser or a JDK in /opt
 	for _, name := range []string{"GOROOT", "JAVA_HOME", "CONDA_PREFIX"} {
 		if p, ok := f.directory(getenv(name)); ok && f.isInstallation(p.real) {
 			f.add(p)
@@ -195,10 +204,14 @@ func (f *toolchainFinder) addBin(bin place) {
 			}
 		}
 	}
-	// The distribution's own directories are large and link only within it.
-	if fspath.WithinAny(bin.real, systemPaths) && !fspath.Within(bin.real, "/usr/local") {
-		return
+	// The distribution's own directories are too large to read for each caller.
+	if !fspath.WithinAny(bin.real, systemPaths) || fspath.Within(bin.real, "/usr/local") {
+		f.followLinks(bin)
 	}
+}
+
+// followLinks mounts the installations that a directory's links lead into.
+func (f *toolchainFinder) followLinks(bin place) {
 	entries, _ := os.ReadDir(bin.real)
 	for _, entry := range entries {
 		if entry.Type()&os.ModeSymlink != 0 {

@@ -126,6 +126,9 @@ func (c *container) mountOverlay(i int, m wire.Mount, dir, target string) error 
 	case m.Source != "":
 		lowers = append(lowers, optionSafe(m.Source, dir+"h"))
 	}
+	if m.Base != "" {
+		lowers = append(lowers, m.Base)
+	}
 	if len(lowers) == 0 || len(lowers) == 1 && m.Kind == wire.View {
 		lowers = append(lowers, emptyDir)
 	}

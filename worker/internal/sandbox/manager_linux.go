@@ -165,7 +165,7 @@ func (m *Manager) idleMemory() (total int64) {
 }
 
 func (m *Manager) plan(w *setup) (*plan, error) {
-	etc, err := m.etc.get(w.spec.Home)
+	etc, err := m.etc.get(&w.spec)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}

@@ -112,6 +112,9 @@ func makePlan(h host, spec *Spec, deltas, private map[string]string) (*plan, err
 	if err := p.addPrivate(private, deltas, readable); err != nil {
 		return nil, err
 	}
+	if err := p.addBelow(private, deltas, readable); err != nil {
+		return nil, err
+	}
 	slices.SortStableFunc(p.nodes, func(a, b *node) int { return cmp.Compare(a.place(), b.place()) })
 	p.addMountPoints()
 	p.addMasks()

@@ -24,7 +24,7 @@ type setup struct {
 
 func newSetup(spec Spec, deltas, private map[string]string) *setup {
 	spec.Read, spec.Write, spec.Deny = slices.Clone(spec.Read), slices.Clone(spec.Write), slices.Clone(spec.Deny)
-	spec.Links = maps.Clone(spec.Links)
+	spec.Links, spec.Below = maps.Clone(spec.Links), maps.Clone(spec.Below)
 	return &setup{spec, fmt.Sprintf("%#v", spec), maps.Clone(deltas), maps.Clone(private)}
 }
 
@@ -41,7 +41,8 @@ func (s *Spec) check() error {
 	if s.Lane != lane.Namespace && s.Lane != lane.GVisor {
 		return fmt.Errorf("%w: there is no lane %q", ErrBadJob, s.Lane)
 	}
-	return checkPaths(slices.Concat(s.Read, s.Write, s.Deny, slices.Collect(maps.Keys(s.Links)), []string{s.Home, cmp.Or(s.StateDir, "/")})...)
+	return checkPaths(slices.Concat(s.Read, s.Write, s.Deny, slices.Collect(maps.Keys(s.Links)), slices.Collect(maps.Values(s.Below)),
+		[]string{s.Home, cmp.Or(s.StateDir, "/")})...)
 }
 
 // request checks a job and puts it in the guest's terms.

@@ -97,6 +97,11 @@ type Spec struct {
 	Links map[string]string
 	// Covers maps files that the job sees read-only, named without links, to host files that it sees in their place.
 	Covers map[string]string
+	// Below maps a Job.Private mount with a directory, or a path within one, to a directory of the host that shows through it.
+	// Job.Collect gets what is written at such a path under the path's own name.
+	Below map[string]string
+	// System shows all of the host's /etc that holds no secret, and not only what every program needs.
+	System bool
 	// Home is the job's HOME. It is private unless Read or Write covers it.
 	Home string
 	// StateDir holds the directories that Job.Deltas and Job.Private name. Only the guest sees it.

@@ -34,7 +34,7 @@ func (p *plan) shows(stateDir, name string) bool {
 		if len(m.Files) > 0 && !slices.Contains(m.Files, rel) {
 			continue
 		}
-		for _, lower := range []string{m.Source, m.Delta} {
+		for _, lower := range []string{m.Base, m.Source, m.Delta} {
 			if dir := onHost(lower); dir != "" {
 				if _, err := os.Lstat(path.Join(dir, rel)); err == nil {
 					return true

@@ -112,6 +112,8 @@ type Mount struct {
 	Path          string
 	Kind          MountKind
 	Source, Delta string
+	// Base, if set, lies below an Overlay's Source.
+	Base string
 	// Mode is the root's, where there is no Source to take it from.
 	Mode uint32
 	// Indirect says that Source holds the overlay's other directories, which Linux allows only through a second overlay.
