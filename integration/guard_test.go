@@ -97,6 +97,7 @@ func TestTheGuardHolds(t *testing.T) {
 			steps = append(steps, editLarge,
 				u.sh("ls").with("workdir", "d").says("old"),
 				tool("exec", `text(await tools.exec_command({cmd: 'echo "${HOST_ONLY:-in a sandbox}"'}))`).says("in a sandbox"),
+				tool("apply_patch", patch("*** Update File: "+outside+"\n*** Move to: /tmp/"+filepath.Base(filepath.Dir(u.home))+".copy\n@@\n+x\n")).says("policy"),
 				tool("view_image", args{"path": outside}).says("policy"),
 				u.sh("apply_patch <<'EOF'\n"+patch("*** Add File: here.txt\n+by heredoc\n")+"\nEOF"),
 				u.sh("apply_patch <<'EOF'\n"+patch("*** Delete File: notes.txt\n")+"\nEOF").held(),

@@ -65,7 +65,7 @@ type entry struct {
 // environment stands between Codex and its own exec server. Codex has by then applied its user's rules.
 type environment struct {
 	Hook
-	// fallback names the session of writes that no hook announced.
+	// fallback names the session of deletions and new directories that no hook announced.
 	fallback string
 	// threads has the ids of those that have run a command.
 	threads sync.Map
@@ -158,7 +158,7 @@ func (e *environment) handle(ctx context.Context, line []byte, server io.Writer)
 			line = append(encode(m), '\n')
 		}
 	case m.Method == "fs/readFile" || m.Method == "fs/open" && (p.Mode == nil || p.Mode == "read"):
-		// These are Codex's own reads, of instructions and of files to patch. The hook checks those that a model sees.
+		// These are Codex's own reads, of instructions and of files to patch. The hook checks those whose text a model can get.
 		_, err = e.locate(pathOf(p.Path))
 	case m.Method == "fs/writeFile" || m.Method == "fs/remove" || m.Method == "fs/createDirectory":
 		go func() { // it may wait for a reviewer, while commands go on
@@ -215,6 +215,9 @@ func (e *environment) write(ctx context.Context, method string, p params) (onHos
 		return false, err
 	}
 	t, announced := e.ticket("file", path)
+	if !announced && method == "fs/writeFile" { // its text may be that of a file which the policy denies
+		return false, refuse("the hook has not checked this patch; ask the user to run 'airlock doctor'")
+	}
 	if !announced {
 		here, _ := os.Getwd()
 		t = e.ticketIn(e.fallback, cmp.Or(pathOf(p.Sandbox.Cwd), here))

@@ -107,6 +107,11 @@ func (s *session) beforeEdit(ctx context.Context, c call) (gated bool, err error
 		if in.from != "" && s.Kind != Codex {
 			return false, refuse("move %s with mv in the shell, and then patch it", text.Line(in.from))
 		}
+		if in.from != "" { // Codex reads it on the host, and its text ends up under the new name
+			if err := s.checkRead(ctx, in.from); err != nil {
+				return false, err
+			}
+		}
 		path, err := s.locate(in.path)
 		if err != nil {
 			return false, err
