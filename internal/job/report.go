@@ -58,10 +58,10 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 		r.ChangeStatus = pb.ChangeHeld
 	}
 	switch {
+	case rejected: // before an error, which ending the run may have caused
+		end(j, statusRejected, nil)
 	case outcome.GetError() != nil:
 		fail(j, outcome.Error)
-	case rejected:
-		end(j, statusRejected, nil)
 	case j.CancelRequested:
 		end(j, statusCanceled, nil)
 	case r.Limit != nil:
