@@ -26,6 +26,7 @@ func (w *worker) reconsiderLane(p plan) string {
 	}
 	facts := lane.Facts{Isolation: p.rules.Sandbox.Isolation, Variables: slices.Collect(maps.Keys(p.state.Env))}
 	facts.Variables = slices.AppendSeq(facts.Variables, maps.Keys(p.state.Variables))
+	facts.Variables = append(facts.Variables, p.state.Unset...) // without PATH, bash looks in the current directory too
 	for name, value := range p.job.Request.CallerEnv {
 		if !caller.Harmless(name, value) && !policy.NamesToolchain(name) {
 			facts.Variables = append(facts.Variables, name)

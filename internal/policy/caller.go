@@ -45,13 +45,16 @@ func (r *resolver) findTools() *toolchains {
 	var path []string
 	dirs := filepath.SplitList(caller["PATH"])
 	for _, dir := range dirs[:min(len(dirs), maxCallerDirs)] {
+		if filepath.IsAbs(dir) && strings.Contains(dir, "..") {
+			dir = filepath.Clean(dir) // this is what is checked; after a link, the kernel would take .. elsewhere
+		}
 		bin, exists := f.directory(dir)
 		_, planted := r.plantable(bin)
 		if exists && !slices.Contains(host.path, bin.given) && f.mayMount(bin.real) {
 			f.addBin(bin)
 		}
 		switch clean := filepath.Clean(dir); {
-		case !filepath.IsAbs(dir), planted, fspath.WithinAny(bin.real, r.Write):
+		case !filepath.IsAbs(dir), planted, fspath.WithinAny(bin.real, r.Write), fspath.WithinAny(clean, r.Write):
 			r.PathWritable = true
 		case fspath.WithinAny(clean, []string{"/proc", "/dev", "/run/airlock", "/sandbox"}):
 			continue

@@ -24,6 +24,7 @@ func TestCallersToolchains(t *testing.T) {
 		{"write: [~/w]", "~/notes:~/repo/bin:~:~/gone:/proc/self/cwd:/usr/bin", "", "/usr/bin", false},
 		{"write: [~/w]", "~/w/out:/usr/bin", "", "~/w/out:/usr/bin", true},
 		{"write: [~/w]", "/usr/bin:~/w/bin", "", "/usr/bin:~/w/bin", true},
+		{"write: [~/w]", "/proc/self/cwd/../../../usr/bin", "", "/usr/bin", false},
 		{"write: [~/w]", "bin:/usr/bin", "", "bin:/usr/bin", true},
 		{"any_workspace: true, deny: [~/env]", "~/notes:/usr/bin", "~/notes", "~/notes:/usr/bin", false},
 	} {
