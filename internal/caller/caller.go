@@ -49,7 +49,7 @@ func Harmless(name, value string) bool {
 	switch {
 	case slices.Contains(helpers, name):
 		return value == "true" || value == ":" || value == "cat"
-	case !matches(harmless, name):
+	case !matches(harmless, name), secrets.SecretName(name): // people name a secret LC_* to get it through ssh
 		return false
 	case strings.Contains(value, "://") && len(secrets.Variables(map[string]string{name: value})) > 0:
 		return false

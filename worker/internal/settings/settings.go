@@ -95,6 +95,7 @@ func unfinished(value string) bool {
 var (
 	// credentialHints spare most lines the expressions.
 	credentialHints = strings.Fields("pass pw secret token psk key auth cred cookie _pat @")
+	credentialPath  = regexp.MustCompile(`(?i)/\.?([\w.-]*[._-])?(secrets?|credentials?|private)(\.d)?/|(htpasswd|\.keyring)$`)
 	xmlComment      = regexp.MustCompile(`(?s)<!--.*?-->`)
 	setCredential   = regexp.MustCompile(`(?i)(passw(or)?d|passphrase|pass|pwd?|secret|token|psk|(api|access|private|secret).?key)["']?(\s*[=:>]\s*|[ \t]+)["']?[^\s$<"']`)
 )
@@ -102,6 +103,11 @@ var (
 // HasCredential reports whether a file of an unknown kind may hold one outside its comments. It errs towards yes.
 func HasCredential(name, text string) bool {
 	if secrets.SecretFile(name) || strings.ContainsRune(text, 0) || len(secrets.Kinds([]byte(text))) > 0 {
+		return true
+	}
+	// A mounted secret is a bare value, which only its directory or its random look gives away.
+	word := strings.TrimSpace(text)
+	if credentialPath.MatchString(name) || !strings.ContainsAny(word, " \n") && len(secrets.Variables(map[string]string{"": word})) > 0 {
 		return true
 	}
 	for line := range strings.Lines(xmlComment.ReplaceAllString(text, "")) {

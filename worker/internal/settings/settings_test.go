@@ -37,10 +37,20 @@ func TestHasCredential(t *testing.T) {
 	for text, want := range map[string]bool{
 		"export CHROMIUM_FLAGS=\"$CHROMIUM_FLAGS --x\"\n": false, "# password = example\nport = 1\n": false, "<!--\n<password>x</password>\n--><a/>": false,
 		"db:\n  password: hunter2\n": true, "requirepass hunter2\n": true, "bindpw x\n": true, "<password>x</password>": true,
-		"url = postgres://app:hunter2@db/app\n": true, "\x00binary": true,
+		"url = postgres://app:hunter2@db/app\n": true, "\x00binary": true, "a8F3kQ9zX2mL7pR4tV6w\n": true, "letter\n": false, "": false,
 	} {
 		if HasCredential("/etc/app/conf", text) != want {
 			t.Errorf("%q: want %v", text, want)
+		}
+	}
+}
+
+func TestCredentialsAreKnownByTheirPlace(t *testing.T) {
+	for name, want := range map[string]bool{
+		"/etc/secrets/db": true, "/etc/app-secrets/..data/db": true, "/etc/nginx/.htpasswd": true, "/etc/ceph/admin.keyring": true, "/etc/papersize": false,
+	} {
+		if HasCredential(name, "word\n") != want {
+			t.Errorf("%s: want %v", name, want)
 		}
 	}
 }
