@@ -15,8 +15,10 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/airlock/airlock/internal/caller"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/review"
+	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -115,6 +117,11 @@ func (p Printer) Request(r *pb.Result, q *pb.Request) {
 	p.field("Directory", q.Cwd)
 	for _, name := range slices.Sorted(maps.Keys(q.Env)) {
 		p.field("Variable", name+"="+q.Env[name])
+	}
+	for _, name := range slices.Sorted(maps.Keys(q.CallerEnv)) {
+		if !caller.Harmless(name, q.CallerEnv[name]) {
+			p.field("Inherited", secrets.Redact(name+"="+q.CallerEnv[name]))
+		}
 	}
 	p.field("Input", string(protocol.Bytes(q.Stdin, q.StdinBase64)))
 	for _, name := range slices.Sorted(maps.Keys(q.Files)) {
