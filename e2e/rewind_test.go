@@ -125,6 +125,7 @@ func TestRewindStopsLaterJobsAndCanBeForced(t *testing.T) {
 		t.Fatalf("%+v", out)
 	}
 	rig.Want(t, show(t, a.User, server), pb.StatusCanceled, pb.ChangeNone)
+	printsAll(t, auditPrints(t, r, "force true", "audit", "admin", "--job", first.Id), "rewind", "cancel 1 of "+a.Name)
 }
 
 func TestRewindPassesOverEvictedBuilds(t *testing.T) {

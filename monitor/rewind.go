@@ -32,6 +32,11 @@ func (m *monitor) rewind(ctx context.Context, c call, first *record.Job) (proto.
 	case c.DryRun || reply.Error != nil && len(span.Active) > 0:
 		return reply, nil
 	}
+	err = m.Jobs.RecordAdmin(ctx, &record.Admin{Actor: c.user.Name, Action: record.Rewind, Subject: first.ID(), Detail: fmt.Sprintf(
+		"asked to undo %d and cancel %d of %s's jobs, force %t", len(reply.Undone), len(reply.Canceled), first.Agent(), c.Force)})
+	if err != nil {
+		return nil, err
+	}
 	// A job that stops can leave another behind it, such as its last checkpoint.
 	const maxRounds = 3
 	var stopped []string

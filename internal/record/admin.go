@@ -13,6 +13,7 @@ const (
 	DeadRetry    = "dead_retry"    // the job's id
 	JobCancel    = "job_cancel"    // the job's id
 	Login        = "login"         // the user, who logged in to the console
+	Rewind       = "rewind"        // the id of the first job to go
 	AuditBackup  = "audit_backup"  // the backup's name
 	AuditRestore = "audit_restore" // the backup's name
 
