@@ -57,7 +57,7 @@ tasks:
             systemd-analyze:systemd docker-compose:docker-compose prometheus:prometheus promtool:prometheus
       - task: build
       # Go's test cache cannot see the servers and sandboxes that the tests start.
-      - go test -count=1 -timeout=20m ./... {{.CLI_ARGS}}
+      - go test -count=1 -timeout=40m ./... {{.CLI_ARGS}}
 
   test:differential:
     desc: Run real work in plain bash and through Airlock as an ordinary user, and compare

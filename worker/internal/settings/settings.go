@@ -28,8 +28,9 @@ var (
 	// key is a name before = or :, or a line's first word. A name after @ is an npm scope.
 	key = regexp.MustCompile(`(?:^|[^@\w.-])([\w.-]+)["']?\s*[=:]|^\s*["']?(?:\S*:)?([\w.-]+)["']?\s+\S`)
 
-	xmlSecrets = regexp.MustCompile(`(?s)<!--.*?-->|<servers\b.*?</servers>|<proxies\b.*?</proxies>`)
-	xmlElement = regexp.MustCompile(`(?s)<([\w.-]+)>(?:<!\[CDATA\[.*?\]\]>|[^<]*)</[\w.-]+>`)
+	emptySection = regexp.MustCompile(`^\s*(\[[\w.-]+\]|(</?\w+/?>)+)\s*$`)
+	xmlSecrets   = regexp.MustCompile(`(?s)<!--.*?-->|<servers\b.*?</servers>|<proxies\b.*?</proxies>`)
+	xmlElement   = regexp.MustCompile(`(?s)<([\w.-]+)>(?:<!\[CDATA\[.*?\]\]>|[^<]*)</[\w.-]+>`)
 )
 
 func leftOut(name string) bool { return credentialKey.MatchString(name) || hostKey.MatchString(name) }
@@ -48,6 +49,9 @@ func Clean(name, text string) string {
 	}
 	text = userInfo.ReplaceAllString(text, "$1")
 	found := secrets.Values(name, []byte(text))
+	if emptySection.MatchString(text) {
+		found = nil // as a file of one word, it would count as a bare secret
+	}
 	for _, address := range url.FindAllString(text, -1) {
 		found = append(found, secrets.Variables(map[string]string{"URL": address})...)
 	}

@@ -20,6 +20,8 @@ func TestClean(t *testing.T) {
 		},
 		{".yarnrc.yml", "npmAuthToken: >-\n  abc\nnpmScopes:\n  s:\n    npmAuthIdent: a:b\n    npmPublishAccess: public\n", "npmScopes:\n  s:\n    npmPublishAccess: public\n"},
 		{".yarnrc", "\"//r.example/:_authToken\" \"abc\"\nregistry \"https://r.example\"\n", "registry \"https://r.example\"\n"},
+		{"pip.conf", "[global]\ncert = /c.pem\n", "[global]\n"},
+		{".npmrc", "save-exact=true\n", "save-exact=true\n"},
 		{"gradle.properties", "org.gradle.parallel=true\nnexus=hunter2\n", "org.gradle.parallel=true\n"},
 		{
 			"settings.xml", "<settings><!-- pw --><servers><server><id>a</id></server></servers><mirror><url>https://a:b@m.example/</url></mirror>" +
