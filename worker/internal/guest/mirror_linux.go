@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -88,7 +89,10 @@ func (c *container) mirrorOne(u wire.Update, overwrite bool) wire.Verdict {
 	var wrote bool
 	var err error
 	c.inside(func() { wrote, err = repeat(c.layout.Mounts[u.Mount].Path, u, content) })
-	if wrote {
+	switch {
+	case wrote && err == nil && content != nil:
+		dir.baseline.AcceptFile(u.Path, u.Mode, u.Size, u.MTime)
+	case wrote:
 		dir.baseline.Accept(u.Path) // half a copy too, which must never pass for the job's work
 	}
 	if err != nil {
@@ -165,7 +169,16 @@ func fill(parent int, name string, flags int, u wire.Update, content *os.File) e
 	}
 	file := os.NewFile(uintptr(fd), name)
 	size, err := io.Copy(file, io.NewSectionReader(content, 0, u.Size))
-	return errors.Join(err, file.Truncate(size), unix.Fchmod(fd, u.Mode&0o7777), setTime(parent, name, u.MTime), file.Close())
+	return errors.Join(err, file.Truncate(size), unix.Fchmod(fd, u.Mode&0o7777), setFileTime(fd, u.MTime), file.Close())
+}
+
+// setFileTime goes by the descriptor, since the job may have read the file and removed it already.
+func setFileTime(fd int, nanos int64) error {
+	t := unix.NsecToTimespec(nanos)
+	if _, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(fd), 0, uintptr(unsafe.Pointer(&[2]unix.Timespec{t, t})), 0, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
 }
 
 func setTime(parent int, name string, nanos int64) error {

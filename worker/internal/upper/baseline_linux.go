@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"path"
 	"slices"
@@ -239,10 +240,11 @@ func (b *Baseline) Has(rel string, mode uint32, size, mtime int64) bool {
 	if n == nil || n.mode != mode {
 		return false
 	}
-	// A file system may keep whole seconds only.
-	sameTime := n.mtime == mtime || n.mtime-n.mtime%1e9 == mtime
-	return n.ino == 0 || n.size == size && sameTime
+	return n.ino == 0 || n.size == size && n.hasTime(mtime)
 }
+
+// hasTime allows for a file system that keeps whole seconds only.
+func (n *node) hasTime(mtime int64) bool { return n.mtime == mtime || n.mtime-n.mtime%1e9 == mtime }
 
 // look returns what the directory has at a path now, without its children.
 func (b *Baseline) look(rel string) *node {
@@ -286,5 +288,14 @@ func (b *Baseline) Accept(rel string) {
 		old.mode = now.mode
 	default:
 		at.children[name] = now
+	}
+}
+
+// AcceptFile is Accept for a file that was just written with this time. If the job has removed
+// or written it since, as one does that was waiting for it, that change is still to be sent.
+func (b *Baseline) AcceptFile(rel string, mode uint32, size, mtime int64) {
+	b.Accept(rel)
+	if n := b.find(rel); n != nil && !n.isDir() && !n.hasTime(mtime) {
+		n.stamp = stamp{mode: mode, ino: math.MaxUint64, size: size, mtime: mtime}
 	}
 }

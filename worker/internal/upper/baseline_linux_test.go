@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -55,6 +56,14 @@ func TestABaselineSendsEachChangeOnce(t *testing.T) {
 		t.Error("it takes a mirrored file for the job's, or the reverse")
 	}
 	sends(err, ". d d/b")
+
+	// The job gets to two of three mirrored files before they are accepted.
+	mirrored := time.Unix(1e9, 1)
+	err = errors.Join(write("kept", "1"), os.Chtimes(at("kept"), mirrored, mirrored), write("rewritten", "2"))
+	for _, rel := range []string{"kept", "removed", "rewritten"} {
+		b.AcceptFile(rel, unix.S_IFREG|0o644, 1, mirrored.UnixNano())
+	}
+	sends(err, ". -removed rewritten")
 }
 
 // growingLog adds a line to a file whenever a piece of the stream arrives.
