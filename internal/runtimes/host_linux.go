@@ -16,7 +16,7 @@ import (
 func CheckHost(names ...Name) error {
 	// A job is known by its first process. This only spares an agent that calls
 	// airlock a pointless set-up: the sandbox is what keeps it from the stack.
-	if first, _ := os.ReadFile("/proc/1/cmdline"); bytes.HasPrefix(first, []byte("/airlock/guest\x00")) {
+	if first, _ := os.ReadFile("/proc/1/cmdline"); bytes.HasPrefix(first, []byte("/airlock/guest")) {
 		return errors.New("this runs inside an Airlock sandbox, from which no stack can be reached or started; ask the user to run it in their own terminal")
 	}
 	var system unix.Utsname

@@ -33,7 +33,7 @@ func read(t *testing.T, system, global string) (s Settings, listed string) {
 	if err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	return s, strings.TrimPrefix(string(out), "user.name=agent\nuser.email=a@b\n")
+	return s, strings.TrimPrefix(string(out), "user.name=agent\nuser.email=a@b\nmaintenance.autodetach=false\ngc.autodetach=false\n")
 }
 
 func TestWhatAJobGets(t *testing.T) {
