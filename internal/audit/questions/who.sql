@@ -9,7 +9,11 @@ WITH
             AND {{.Owns "job_id"}} AND recorded_at < {{.To}}
             {{- if not .Since.IsZero}}
             AND (recorded_at >= {{.From}} OR job_id IN (
-                SELECT id FROM airlock.jobs_stored WHERE submitted_at < {{.From}} AND recorded_at >= {{.From}}))
+                SELECT id FROM airlock.jobs_stored
+                WHERE submitted_at < {{.From}} AND recorded_at >= {{.From}}
+                    AND (recorded_at < {{.To}} OR {{.Covers "ifNull(applied_at, recorded_at)"}})
+                UNION ALL
+                SELECT job_id FROM airlock.approvals_stored WHERE {{.Covers "recorded_at"}}))
             {{- end}}
         ORDER BY recorded_at DESC, path, job_id
         LIMIT {{.Limit}}
