@@ -1514,6 +1514,76 @@ func (x *Read) GetUndoRound() uint32 {
 	return 0
 }
 
+// Files is an agent's verb on its session's own workspace. The answer is a FileList.
+type Files struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Verb    string                 `protobuf:"bytes,1,opt,name=verb,proto3" json:"verb,omitempty"`
+	Agent   string                 `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
+	Request *v1.JobRequest         `protobuf:"bytes,3,opt,name=request,proto3" json:"request,omitempty"`
+	// The agent's, which says what is masked in a read.
+	Policy        []byte `protobuf:"bytes,4,opt,name=policy,proto3" json:"policy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Files) Reset() {
+	*x = Files{}
+	mi := &file_internal_work_work_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Files) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Files) ProtoMessage() {}
+
+func (x *Files) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_work_work_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Files.ProtoReflect.Descriptor instead.
+func (*Files) Descriptor() ([]byte, []int) {
+	return file_internal_work_work_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Files) GetVerb() string {
+	if x != nil {
+		return x.Verb
+	}
+	return ""
+}
+
+func (x *Files) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Files) GetRequest() *v1.JobRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *Files) GetPolicy() []byte {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
 var File_internal_work_work_proto protoreflect.FileDescriptor
 
 const file_internal_work_work_proto_rawDesc = "" +
@@ -1663,7 +1733,12 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\arunning\x18\x05 \x01(\bR\arunning\x12+\n" +
 	"\x06masked\x18\x06 \x03(\v2\x13.airlock.work.ScopeR\x06masked\x12\x1d\n" +
 	"\n" +
-	"undo_round\x18\a \x01(\rR\tundoRoundB/Z-github.com/airlock/airlock/internal/workb\x06proto3"
+	"undo_round\x18\a \x01(\rR\tundoRound\"{\n" +
+	"\x05Files\x12\x12\n" +
+	"\x04verb\x18\x01 \x01(\tR\x04verb\x12\x14\n" +
+	"\x05agent\x18\x02 \x01(\tR\x05agent\x120\n" +
+	"\arequest\x18\x03 \x01(\v2\x16.airlock.v1.JobRequestR\arequest\x12\x16\n" +
+	"\x06policy\x18\x04 \x01(\fR\x06policyB/Z-github.com/airlock/airlock/internal/workb\x06proto3"
 
 var (
 	file_internal_work_work_proto_rawDescOnce sync.Once
@@ -1677,7 +1752,7 @@ func file_internal_work_work_proto_rawDescGZIP() []byte {
 	return file_internal_work_work_proto_rawDescData
 }
 
-var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_internal_work_work_proto_goTypes = []any{
 	(*Claim)(nil),                 // 0: airlock.work.Claim
 	(*Assignment)(nil),            // 1: airlock.work.Assignment
@@ -1696,46 +1771,48 @@ var file_internal_work_work_proto_goTypes = []any{
 	(*Node)(nil),                  // 14: airlock.work.Node
 	(*Scope)(nil),                 // 15: airlock.work.Scope
 	(*Read)(nil),                  // 16: airlock.work.Read
-	nil,                           // 17: airlock.work.Node.UnenforcedEntry
-	(*record.Job)(nil),            // 18: airlock.record.Job
-	(*v1.Activity)(nil),           // 19: airlock.v1.Activity
-	(*v1.JobRequest)(nil),         // 20: airlock.v1.JobRequest
-	(*v1.NetworkRequest)(nil),     // 21: airlock.v1.NetworkRequest
-	(*v1.Change)(nil),             // 22: airlock.v1.Change
-	(*v1.Error)(nil),              // 23: airlock.v1.Error
-	(*v1.Impact)(nil),             // 24: airlock.v1.Impact
-	(*v1.Usage)(nil),              // 25: airlock.v1.Usage
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
-	(*record.Undo)(nil),           // 27: airlock.record.Undo
+	(*Files)(nil),                 // 17: airlock.work.Files
+	nil,                           // 18: airlock.work.Node.UnenforcedEntry
+	(*record.Job)(nil),            // 19: airlock.record.Job
+	(*v1.Activity)(nil),           // 20: airlock.v1.Activity
+	(*v1.JobRequest)(nil),         // 21: airlock.v1.JobRequest
+	(*v1.NetworkRequest)(nil),     // 22: airlock.v1.NetworkRequest
+	(*v1.Change)(nil),             // 23: airlock.v1.Change
+	(*v1.Error)(nil),              // 24: airlock.v1.Error
+	(*v1.Impact)(nil),             // 25: airlock.v1.Impact
+	(*v1.Usage)(nil),              // 26: airlock.v1.Usage
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*record.Undo)(nil),           // 28: airlock.record.Undo
 }
 var file_internal_work_work_proto_depIdxs = []int32{
-	18, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
-	19, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
-	20, // 2: airlock.work.Forward.request:type_name -> airlock.v1.JobRequest
-	21, // 3: airlock.work.Ask.requests:type_name -> airlock.v1.NetworkRequest
+	19, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
+	20, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
+	21, // 2: airlock.work.Forward.request:type_name -> airlock.v1.JobRequest
+	22, // 3: airlock.work.Ask.requests:type_name -> airlock.v1.NetworkRequest
 	8,  // 4: airlock.work.Report.outcome:type_name -> airlock.work.Outcome
-	22, // 5: airlock.work.Report.changes:type_name -> airlock.v1.Change
-	19, // 6: airlock.work.Report.activity:type_name -> airlock.v1.Activity
-	21, // 7: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
+	23, // 5: airlock.work.Report.changes:type_name -> airlock.v1.Change
+	20, // 6: airlock.work.Report.activity:type_name -> airlock.v1.Activity
+	22, // 7: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
 	7,  // 8: airlock.work.Report.losses:type_name -> airlock.work.Loss
-	23, // 9: airlock.work.Outcome.error:type_name -> airlock.v1.Error
+	24, // 9: airlock.work.Outcome.error:type_name -> airlock.v1.Error
 	9,  // 10: airlock.work.Outcome.stdout:type_name -> airlock.work.Output
 	9,  // 11: airlock.work.Outcome.stderr:type_name -> airlock.work.Output
-	24, // 12: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
-	25, // 13: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
-	26, // 14: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
-	18, // 15: airlock.work.Receipt.job:type_name -> airlock.record.Job
-	23, // 16: airlock.work.Promotion.error:type_name -> airlock.v1.Error
-	27, // 17: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
-	18, // 18: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
-	17, // 19: airlock.work.Node.unenforced:type_name -> airlock.work.Node.UnenforcedEntry
-	20, // 20: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
+	25, // 12: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
+	26, // 13: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
+	27, // 14: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
+	19, // 15: airlock.work.Receipt.job:type_name -> airlock.record.Job
+	24, // 16: airlock.work.Promotion.error:type_name -> airlock.v1.Error
+	28, // 17: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
+	19, // 18: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
+	18, // 19: airlock.work.Node.unenforced:type_name -> airlock.work.Node.UnenforcedEntry
+	21, // 20: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
 	15, // 21: airlock.work.Read.masked:type_name -> airlock.work.Scope
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	21, // 22: airlock.work.Files.request:type_name -> airlock.v1.JobRequest
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_internal_work_work_proto_init() }
@@ -1750,7 +1827,7 @@ func file_internal_work_work_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_work_work_proto_rawDesc), len(file_internal_work_work_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -74,7 +74,10 @@ type Request struct {
 	// Standard error goes to standard output, so that the two keep their order.
 	MergeOutput bool `protobuf:"varint,72,opt,name=merge_output,json=mergeOutput,proto3" json:"merge_output,omitempty"`
 	// The id of the agent's prompt or turn, by which people find the jobs that it led to.
-	Turn          string `protobuf:"bytes,60,opt,name=turn,proto3" json:"turn,omitempty"`
+	Turn string `protobuf:"bytes,60,opt,name=turn,proto3" json:"turn,omitempty"`
+	// The command starts as in a new login shell: it reads the profile in its HOME, and neither gets nor leaves the shell
+	// state of its session.
+	LoginShell    bool `protobuf:"varint,130,opt,name=login_shell,json=loginShell,proto3" json:"login_shell,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -289,6 +292,13 @@ func (x *Request) GetTurn() string {
 		return x.Turn
 	}
 	return ""
+}
+
+func (x *Request) GetLoginShell() bool {
+	if x != nil {
+		return x.LoginShell
+	}
+	return false
 }
 
 // Result is a job in its latest state.
@@ -1935,7 +1945,21 @@ type JobRequest struct {
 	// approve: also grant the job's effects, for its `session` or `always`.
 	Remember string `protobuf:"bytes,62,opt,name=remember,proto3" json:"remember,omitempty"`
 	// approve: the second step of a reviewer who has approved, where the gate is confirm.
-	Confirm       bool `protobuf:"varint,63,opt,name=confirm,proto3" json:"confirm,omitempty"`
+	Confirm bool `protobuf:"varint,63,opt,name=confirm,proto3" json:"confirm,omitempty"`
+	// stat, read, write: the files, at most 1000. stat and read take `path` and `offset` instead, for one.
+	Files []*File `protobuf:"bytes,130,rep,name=files,proto3" json:"files,omitempty"`
+	// list: how many levels; 0 is all of them.
+	Depth int32 `protobuf:"varint,131,opt,name=depth,proto3" json:"depth,omitempty"`
+	// list: the last page's `next`.
+	After string `protobuf:"bytes,132,opt,name=after,proto3" json:"after,omitempty"`
+	// stat, list: give each file's hash.
+	Hashes bool `protobuf:"varint,133,opt,name=hashes,proto3" json:"hashes,omitempty"`
+	// Follow no link, not even one that stays within the workspace.
+	NoFollow bool `protobuf:"varint,134,opt,name=no_follow,json=noFollow,proto3" json:"no_follow,omitempty"`
+	// move: the new path.
+	To string `protobuf:"bytes,135,opt,name=to,proto3" json:"to,omitempty"`
+	// Refuse unless the session's own workspace is still the one with this id.
+	WorkspaceId   string `protobuf:"bytes,136,opt,name=workspace_id,json=workspaceId,proto3" json:"workspace_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2129,6 +2153,55 @@ func (x *JobRequest) GetConfirm() bool {
 		return x.Confirm
 	}
 	return false
+}
+
+func (x *JobRequest) GetFiles() []*File {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *JobRequest) GetDepth() int32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *JobRequest) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
+}
+
+func (x *JobRequest) GetHashes() bool {
+	if x != nil {
+		return x.Hashes
+	}
+	return false
+}
+
+func (x *JobRequest) GetNoFollow() bool {
+	if x != nil {
+		return x.NoFollow
+	}
+	return false
+}
+
+func (x *JobRequest) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+func (x *JobRequest) GetWorkspaceId() string {
+	if x != nil {
+		return x.WorkspaceId
+	}
+	return ""
 }
 
 // Search picks jobs from the audit. All the fields that are set must match.
@@ -2815,12 +2888,316 @@ func (x *JobList) GetNext() string {
 	return ""
 }
 
+// Workspace is a session's own workspace.
+type Workspace struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// A session that was removed and made again has another.
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// Where its jobs see it.
+	Path          string                 `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
+	UsedAt        *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=used_at,json=usedAt,proto3,oneof" json:"used_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Workspace) Reset() {
+	*x = Workspace{}
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Workspace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Workspace) ProtoMessage() {}
+
+func (x *Workspace) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Workspace.ProtoReflect.Descriptor instead.
+func (*Workspace) Descriptor() ([]byte, []int) {
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Workspace) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *Workspace) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Workspace) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Workspace) GetUsedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UsedAt
+	}
+	return nil
+}
+
+// File is one path of a session's own workspace or /tmp, or a piece of its content.
+type File struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Relative to the workspace, or absolute as jobs see it. Bytes that are not UTF-8 are written as \xNN.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// file, directory, symlink, other, or none where there is nothing. To write none removes the path, with all below it.
+	// The default is file.
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Of the whole file. With it, a write that cannot fit is refused at its first piece.
+	Size int64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	// Unix permission bits. A write without them keeps the old ones, or gives 0644, and 0755 to a directory.
+	Mode *uint32 `protobuf:"varint,4,opt,name=mode,proto3,oneof" json:"mode,omitempty"`
+	// "sha256:…" of the whole file. A write is refused if its content differs. With the hash that the file has already,
+	// a write needs no data, and sets the mode.
+	Hash       string                 `protobuf:"bytes,5,opt,name=hash,proto3" json:"hash,omitempty"`
+	LinkTarget string                 `protobuf:"bytes,6,opt,name=link_target,json=linkTarget,proto3" json:"link_target,omitempty"`
+	ModifiedAt *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=modified_at,json=modifiedAt,proto3,oneof" json:"modified_at,omitempty"`
+	// A piece of the content, and where it starts. The pieces of one message hold at most 512 KiB together.
+	Data   []byte `protobuf:"bytes,8,opt,name=data,proto3" json:"data,omitempty"`
+	Offset int64  `protobuf:"varint,9,opt,name=offset,proto3" json:"offset,omitempty"`
+	// More pieces follow.
+	More bool `protobuf:"varint,10,opt,name=more,proto3" json:"more,omitempty"`
+	// A name, of letters, digits, '-' and '_', for a write in several pieces. The file is replaced when the last has come.
+	// To resume, stat the file with this name: the answer's offset is how much has arrived.
+	Upload string `protobuf:"bytes,11,opt,name=upload,proto3" json:"upload,omitempty"`
+	// The policy masks secrets in this piece, so it is not what the file holds.
+	Masked        bool `protobuf:"varint,12,opt,name=masked,proto3" json:"masked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *File) Reset() {
+	*x = File{}
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *File) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*File) ProtoMessage() {}
+
+func (x *File) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use File.ProtoReflect.Descriptor instead.
+func (*File) Descriptor() ([]byte, []int) {
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *File) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *File) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *File) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *File) GetMode() uint32 {
+	if x != nil && x.Mode != nil {
+		return *x.Mode
+	}
+	return 0
+}
+
+func (x *File) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
+func (x *File) GetLinkTarget() string {
+	if x != nil {
+		return x.LinkTarget
+	}
+	return ""
+}
+
+func (x *File) GetModifiedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ModifiedAt
+	}
+	return nil
+}
+
+func (x *File) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *File) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *File) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *File) GetUpload() string {
+	if x != nil {
+		return x.Upload
+	}
+	return ""
+}
+
+func (x *File) GetMasked() bool {
+	if x != nil {
+		return x.Masked
+	}
+	return false
+}
+
+// FileList answers the verbs on a session's own workspace.
+type FileList struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Error *Error                 `protobuf:"bytes,1,opt,name=error,proto3,oneof" json:"error,omitempty"`
+	// For stat and read, the first of those asked for, in order: ask again for the rest. For list, parents come first.
+	Files []*File `protobuf:"bytes,2,rep,name=files,proto3" json:"files,omitempty"`
+	// For a list that has more: what to give as `after`.
+	Next      *string    `protobuf:"bytes,3,opt,name=next,proto3,oneof" json:"next,omitempty"`
+	Workspace *Workspace `protobuf:"bytes,4,opt,name=workspace,proto3,oneof" json:"workspace,omitempty"`
+	// For the verb workspaces: a page of them, from `offset`, and how many there are.
+	Workspaces    []*Workspace `protobuf:"bytes,5,rep,name=workspaces,proto3" json:"workspaces,omitempty"`
+	Total         int64        `protobuf:"varint,6,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileList) Reset() {
+	*x = FileList{}
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileList) ProtoMessage() {}
+
+func (x *FileList) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_airlock_v1_airlock_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileList.ProtoReflect.Descriptor instead.
+func (*FileList) Descriptor() ([]byte, []int) {
+	return file_proto_airlock_v1_airlock_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *FileList) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *FileList) GetFiles() []*File {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *FileList) GetNext() string {
+	if x != nil && x.Next != nil {
+		return *x.Next
+	}
+	return ""
+}
+
+func (x *FileList) GetWorkspace() *Workspace {
+	if x != nil {
+		return x.Workspace
+	}
+	return nil
+}
+
+func (x *FileList) GetWorkspaces() []*Workspace {
+	if x != nil {
+		return x.Workspaces
+	}
+	return nil
+}
+
+func (x *FileList) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
 var File_proto_airlock_v1_airlock_proto protoreflect.FileDescriptor
 
 const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"\x1eproto/airlock/v1/airlock.proto\x12\n" +
-	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xee\a\n" +
+	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\b\n" +
 	"\aRequest\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\tR\x04argv\x12\x12\n" +
@@ -2851,7 +3228,9 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"caller_env\x18F \x03(\v2\".airlock.v1.Request.CallerEnvEntryR\tcallerEnv\x12\x14\n" +
 	"\x05umask\x18G \x01(\tR\x05umask\x12!\n" +
 	"\fmerge_output\x18H \x01(\bR\vmergeOutput\x12\x12\n" +
-	"\x04turn\x18< \x01(\tR\x04turn\x1a6\n" +
+	"\x04turn\x18< \x01(\tR\x04turn\x12 \n" +
+	"\vlogin_shell\x18\x82\x01 \x01(\bR\n" +
+	"loginShell\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
@@ -3066,7 +3445,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	" \x01(\x03R\tbytesSent\x12%\n" +
 	"\x0ebytes_received\x18\v \x01(\x03R\rbytesReceived\x12\x12\n" +
 	"\x04rule\x18\f \x01(\tR\x04ruleB\a\n" +
-	"\x05_time\"\xcc\x04\n" +
+	"\x05_time\"\x8f\x06\n" +
 	"\n" +
 	"JobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -3095,7 +3474,14 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x06search\x18< \x01(\v2\x12.airlock.v1.SearchR\x06search\x12\x17\n" +
 	"\adry_run\x18= \x01(\bR\x06dryRun\x12\x1a\n" +
 	"\bremember\x18> \x01(\tR\bremember\x12\x18\n" +
-	"\aconfirm\x18? \x01(\bR\aconfirm\"\x9e\x02\n" +
+	"\aconfirm\x18? \x01(\bR\aconfirm\x12'\n" +
+	"\x05files\x18\x82\x01 \x03(\v2\x10.airlock.v1.FileR\x05files\x12\x15\n" +
+	"\x05depth\x18\x83\x01 \x01(\x05R\x05depth\x12\x15\n" +
+	"\x05after\x18\x84\x01 \x01(\tR\x05after\x12\x17\n" +
+	"\x06hashes\x18\x85\x01 \x01(\bR\x06hashes\x12\x1c\n" +
+	"\tno_follow\x18\x86\x01 \x01(\bR\bnoFollow\x12\x0f\n" +
+	"\x02to\x18\x87\x01 \x01(\tR\x02to\x12\"\n" +
+	"\fworkspace_id\x18\x88\x01 \x01(\tR\vworkspaceId\"\x9e\x02\n" +
 	"\x06Search\x12\x14\n" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x18\n" +
 	"\asession\x18\x02 \x01(\tR\asession\x12\x12\n" +
@@ -3161,7 +3547,45 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x05total\x18\x03 \x01(\x03R\x05total\x12\x17\n" +
 	"\x04next\x18\x04 \x01(\tH\x01R\x04next\x88\x01\x01B\b\n" +
 	"\x06_errorB\a\n" +
-	"\x05_nextB<Z:github.com/airlock/airlock/proto/airlock/v1;airlockv1b\x06proto3"
+	"\x05_next\"\x8f\x01\n" +
+	"\tWorkspace\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
+	"\x04path\x18\x03 \x01(\tR\x04path\x128\n" +
+	"\aused_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\x06usedAt\x88\x01\x01B\n" +
+	"\n" +
+	"\b_used_at\"\xdb\x02\n" +
+	"\x04File\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x03R\x04size\x12\x17\n" +
+	"\x04mode\x18\x04 \x01(\rH\x00R\x04mode\x88\x01\x01\x12\x12\n" +
+	"\x04hash\x18\x05 \x01(\tR\x04hash\x12\x1f\n" +
+	"\vlink_target\x18\x06 \x01(\tR\n" +
+	"linkTarget\x12@\n" +
+	"\vmodified_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampH\x01R\n" +
+	"modifiedAt\x88\x01\x01\x12\x12\n" +
+	"\x04data\x18\b \x01(\fR\x04data\x12\x16\n" +
+	"\x06offset\x18\t \x01(\x03R\x06offset\x12\x12\n" +
+	"\x04more\x18\n" +
+	" \x01(\bR\x04more\x12\x16\n" +
+	"\x06upload\x18\v \x01(\tR\x06upload\x12\x16\n" +
+	"\x06masked\x18\f \x01(\bR\x06maskedB\a\n" +
+	"\x05_modeB\x0e\n" +
+	"\f_modified_at\"\xa1\x02\n" +
+	"\bFileList\x12,\n" +
+	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12&\n" +
+	"\x05files\x18\x02 \x03(\v2\x10.airlock.v1.FileR\x05files\x12\x17\n" +
+	"\x04next\x18\x03 \x01(\tH\x01R\x04next\x88\x01\x01\x128\n" +
+	"\tworkspace\x18\x04 \x01(\v2\x15.airlock.v1.WorkspaceH\x02R\tworkspace\x88\x01\x01\x125\n" +
+	"\n" +
+	"workspaces\x18\x05 \x03(\v2\x15.airlock.v1.WorkspaceR\n" +
+	"workspaces\x12\x14\n" +
+	"\x05total\x18\x06 \x01(\x03R\x05totalB\b\n" +
+	"\x06_errorB\a\n" +
+	"\x05_nextB\f\n" +
+	"\n" +
+	"_workspaceB<Z:github.com/airlock/airlock/proto/airlock/v1;airlockv1b\x06proto3"
 
 var (
 	file_proto_airlock_v1_airlock_proto_rawDescOnce sync.Once
@@ -3175,7 +3599,7 @@ func file_proto_airlock_v1_airlock_proto_rawDescGZIP() []byte {
 	return file_proto_airlock_v1_airlock_proto_rawDescData
 }
 
-var file_proto_airlock_v1_airlock_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_proto_airlock_v1_airlock_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_proto_airlock_v1_airlock_proto_goTypes = []any{
 	(*Request)(nil),               // 0: airlock.v1.Request
 	(*Result)(nil),                // 1: airlock.v1.Result
@@ -3201,15 +3625,18 @@ var file_proto_airlock_v1_airlock_proto_goTypes = []any{
 	(*ChangeList)(nil),            // 21: airlock.v1.ChangeList
 	(*ActivityList)(nil),          // 22: airlock.v1.ActivityList
 	(*JobList)(nil),               // 23: airlock.v1.JobList
-	nil,                           // 24: airlock.v1.Request.EnvEntry
-	nil,                           // 25: airlock.v1.Request.FilesEntry
-	nil,                           // 26: airlock.v1.Request.CallerEnvEntry
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*Workspace)(nil),             // 24: airlock.v1.Workspace
+	(*File)(nil),                  // 25: airlock.v1.File
+	(*FileList)(nil),              // 26: airlock.v1.FileList
+	nil,                           // 27: airlock.v1.Request.EnvEntry
+	nil,                           // 28: airlock.v1.Request.FilesEntry
+	nil,                           // 29: airlock.v1.Request.CallerEnvEntry
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
 }
 var file_proto_airlock_v1_airlock_proto_depIdxs = []int32{
-	24, // 0: airlock.v1.Request.env:type_name -> airlock.v1.Request.EnvEntry
-	25, // 1: airlock.v1.Request.files:type_name -> airlock.v1.Request.FilesEntry
-	26, // 2: airlock.v1.Request.caller_env:type_name -> airlock.v1.Request.CallerEnvEntry
+	27, // 0: airlock.v1.Request.env:type_name -> airlock.v1.Request.EnvEntry
+	28, // 1: airlock.v1.Request.files:type_name -> airlock.v1.Request.FilesEntry
+	29, // 2: airlock.v1.Request.caller_env:type_name -> airlock.v1.Request.CallerEnvEntry
 	2,  // 3: airlock.v1.Result.error:type_name -> airlock.v1.Error
 	3,  // 4: airlock.v1.Result.verdict:type_name -> airlock.v1.Verdict
 	4,  // 5: airlock.v1.Result.impact:type_name -> airlock.v1.Impact
@@ -3217,39 +3644,46 @@ var file_proto_airlock_v1_airlock_proto_depIdxs = []int32{
 	6,  // 7: airlock.v1.Result.approval:type_name -> airlock.v1.Approval
 	10, // 8: airlock.v1.Result.usage:type_name -> airlock.v1.Usage
 	11, // 9: airlock.v1.Result.timings:type_name -> airlock.v1.Timings
-	27, // 10: airlock.v1.Result.submitted_at:type_name -> google.protobuf.Timestamp
-	27, // 11: airlock.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	30, // 10: airlock.v1.Result.submitted_at:type_name -> google.protobuf.Timestamp
+	30, // 11: airlock.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
 	9,  // 12: airlock.v1.Approval.requests:type_name -> airlock.v1.NetworkRequest
 	9,  // 13: airlock.v1.Approval.opened:type_name -> airlock.v1.NetworkRequest
 	7,  // 14: airlock.v1.Approval.effects:type_name -> airlock.v1.Effect
 	9,  // 15: airlock.v1.Effect.request:type_name -> airlock.v1.NetworkRequest
 	7,  // 16: airlock.v1.Grant.effect:type_name -> airlock.v1.Effect
-	27, // 17: airlock.v1.Grant.created_at:type_name -> google.protobuf.Timestamp
-	27, // 18: airlock.v1.Grant.expires_at:type_name -> google.protobuf.Timestamp
-	27, // 19: airlock.v1.Activity.time:type_name -> google.protobuf.Timestamp
+	30, // 17: airlock.v1.Grant.created_at:type_name -> google.protobuf.Timestamp
+	30, // 18: airlock.v1.Grant.expires_at:type_name -> google.protobuf.Timestamp
+	30, // 19: airlock.v1.Activity.time:type_name -> google.protobuf.Timestamp
 	15, // 20: airlock.v1.JobRequest.search:type_name -> airlock.v1.Search
-	27, // 21: airlock.v1.Search.since:type_name -> google.protobuf.Timestamp
-	27, // 22: airlock.v1.Search.until:type_name -> google.protobuf.Timestamp
-	2,  // 23: airlock.v1.Rewind.error:type_name -> airlock.v1.Error
-	4,  // 24: airlock.v1.Rewind.impact:type_name -> airlock.v1.Impact
-	12, // 25: airlock.v1.Rewind.changes:type_name -> airlock.v1.Change
-	2,  // 26: airlock.v1.GrantList.error:type_name -> airlock.v1.Error
-	8,  // 27: airlock.v1.GrantList.grants:type_name -> airlock.v1.Grant
-	2,  // 28: airlock.v1.VariableList.error:type_name -> airlock.v1.Error
-	2,  // 29: airlock.v1.NetImpact.error:type_name -> airlock.v1.Error
-	4,  // 30: airlock.v1.NetImpact.impact:type_name -> airlock.v1.Impact
-	2,  // 31: airlock.v1.Chunk.error:type_name -> airlock.v1.Error
-	2,  // 32: airlock.v1.ChangeList.error:type_name -> airlock.v1.Error
-	12, // 33: airlock.v1.ChangeList.changes:type_name -> airlock.v1.Change
-	2,  // 34: airlock.v1.ActivityList.error:type_name -> airlock.v1.Error
-	13, // 35: airlock.v1.ActivityList.activity:type_name -> airlock.v1.Activity
-	2,  // 36: airlock.v1.JobList.error:type_name -> airlock.v1.Error
-	1,  // 37: airlock.v1.JobList.jobs:type_name -> airlock.v1.Result
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	25, // 21: airlock.v1.JobRequest.files:type_name -> airlock.v1.File
+	30, // 22: airlock.v1.Search.since:type_name -> google.protobuf.Timestamp
+	30, // 23: airlock.v1.Search.until:type_name -> google.protobuf.Timestamp
+	2,  // 24: airlock.v1.Rewind.error:type_name -> airlock.v1.Error
+	4,  // 25: airlock.v1.Rewind.impact:type_name -> airlock.v1.Impact
+	12, // 26: airlock.v1.Rewind.changes:type_name -> airlock.v1.Change
+	2,  // 27: airlock.v1.GrantList.error:type_name -> airlock.v1.Error
+	8,  // 28: airlock.v1.GrantList.grants:type_name -> airlock.v1.Grant
+	2,  // 29: airlock.v1.VariableList.error:type_name -> airlock.v1.Error
+	2,  // 30: airlock.v1.NetImpact.error:type_name -> airlock.v1.Error
+	4,  // 31: airlock.v1.NetImpact.impact:type_name -> airlock.v1.Impact
+	2,  // 32: airlock.v1.Chunk.error:type_name -> airlock.v1.Error
+	2,  // 33: airlock.v1.ChangeList.error:type_name -> airlock.v1.Error
+	12, // 34: airlock.v1.ChangeList.changes:type_name -> airlock.v1.Change
+	2,  // 35: airlock.v1.ActivityList.error:type_name -> airlock.v1.Error
+	13, // 36: airlock.v1.ActivityList.activity:type_name -> airlock.v1.Activity
+	2,  // 37: airlock.v1.JobList.error:type_name -> airlock.v1.Error
+	1,  // 38: airlock.v1.JobList.jobs:type_name -> airlock.v1.Result
+	30, // 39: airlock.v1.Workspace.used_at:type_name -> google.protobuf.Timestamp
+	30, // 40: airlock.v1.File.modified_at:type_name -> google.protobuf.Timestamp
+	2,  // 41: airlock.v1.FileList.error:type_name -> airlock.v1.Error
+	25, // 42: airlock.v1.FileList.files:type_name -> airlock.v1.File
+	24, // 43: airlock.v1.FileList.workspace:type_name -> airlock.v1.Workspace
+	24, // 44: airlock.v1.FileList.workspaces:type_name -> airlock.v1.Workspace
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_proto_airlock_v1_airlock_proto_init() }
@@ -3271,13 +3705,16 @@ func file_proto_airlock_v1_airlock_proto_init() {
 	file_proto_airlock_v1_airlock_proto_msgTypes[21].OneofWrappers = []any{}
 	file_proto_airlock_v1_airlock_proto_msgTypes[22].OneofWrappers = []any{}
 	file_proto_airlock_v1_airlock_proto_msgTypes[23].OneofWrappers = []any{}
+	file_proto_airlock_v1_airlock_proto_msgTypes[24].OneofWrappers = []any{}
+	file_proto_airlock_v1_airlock_proto_msgTypes[25].OneofWrappers = []any{}
+	file_proto_airlock_v1_airlock_proto_msgTypes[26].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_proto_airlock_v1_airlock_proto_rawDesc), len(file_proto_airlock_v1_airlock_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
