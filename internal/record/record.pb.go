@@ -319,7 +319,9 @@ type Job struct {
 	// The W3C trace context that came with the request.
 	Traceparent string `protobuf:"bytes,75,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	// Who sent it in the agent's name with the owner's token, as USER@HOST.
-	SentBy        string `protobuf:"bytes,76,opt,name=sent_by,json=sentBy,proto3" json:"sent_by,omitempty"`
+	SentBy string `protobuf:"bytes,76,opt,name=sent_by,json=sentBy,proto3" json:"sent_by,omitempty"`
+	// What the job's image was when it was admitted.
+	Image         *Image `protobuf:"bytes,140,opt,name=image,proto3" json:"image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -634,6 +636,118 @@ func (x *Job) GetSentBy() string {
 	return ""
 }
 
+func (x *Job) GetImage() *Image {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+// Image is an OCI image, with all that a worker needs to get and use it.
+type Image struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Of its manifest.
+	Digest       string `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	Architecture string `protobuf:"bytes,3,opt,name=architecture,proto3" json:"architecture,omitempty"`
+	// NAME=value.
+	Env []string `protobuf:"bytes,4,rep,name=env,proto3" json:"env,omitempty"`
+	// The disk that it takes when it is unpacked.
+	Bytes int64 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// Its files are one archive, stored in pieces under the name `upload`. The hash is in hex.
+	ArchiveSha256 string `protobuf:"bytes,6,opt,name=archive_sha256,json=archiveSha256,proto3" json:"archive_sha256,omitempty"`
+	Upload        string `protobuf:"bytes,7,opt,name=upload,proto3" json:"upload,omitempty"`
+	Pieces        int64  `protobuf:"varint,8,opt,name=pieces,proto3" json:"pieces,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Image) Reset() {
+	*x = Image{}
+	mi := &file_internal_record_record_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Image) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Image) ProtoMessage() {}
+
+func (x *Image) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_record_record_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Image.ProtoReflect.Descriptor instead.
+func (*Image) Descriptor() ([]byte, []int) {
+	return file_internal_record_record_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Image) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Image) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Image) GetArchitecture() string {
+	if x != nil {
+		return x.Architecture
+	}
+	return ""
+}
+
+func (x *Image) GetEnv() []string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *Image) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Image) GetArchiveSha256() string {
+	if x != nil {
+		return x.ArchiveSha256
+	}
+	return ""
+}
+
+func (x *Image) GetUpload() string {
+	if x != nil {
+		return x.Upload
+	}
+	return ""
+}
+
+func (x *Image) GetPieces() int64 {
+	if x != nil {
+		return x.Pieces
+	}
+	return 0
+}
+
 // Batch is several jobs that are applied or undone as one transaction. Each has a copy.
 type Batch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -651,7 +765,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_internal_record_record_proto_msgTypes[3]
+	mi := &file_internal_record_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -663,7 +777,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[3]
+	mi := &file_internal_record_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -676,7 +790,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{3}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Batch) GetId() string {
@@ -730,7 +844,7 @@ type Undo struct {
 
 func (x *Undo) Reset() {
 	*x = Undo{}
-	mi := &file_internal_record_record_proto_msgTypes[4]
+	mi := &file_internal_record_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +856,7 @@ func (x *Undo) String() string {
 func (*Undo) ProtoMessage() {}
 
 func (x *Undo) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[4]
+	mi := &file_internal_record_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +869,7 @@ func (x *Undo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Undo.ProtoReflect.Descriptor instead.
 func (*Undo) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Undo) GetRound() uint32 {
@@ -811,7 +925,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_internal_record_record_proto_msgTypes[5]
+	mi := &file_internal_record_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +937,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[5]
+	mi := &file_internal_record_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +950,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{5}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Decision) GetDecision() string {
@@ -906,7 +1020,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\x06detail\x18\x04 \x01(\tR\x06detail\x12\x14\n" +
 	"\x05count\x18\x05 \x01(\x04R\x05count\x12\x16\n" +
 	"\x06policy\x18\x06 \x01(\fR\x06policy\x12%\n" +
-	"\x0epolicy_version\x18\a \x01(\tR\rpolicyVersion\"\xe1\v\n" +
+	"\x0epolicy_version\x18\a \x01(\tR\rpolicyVersion\"\x8f\f\n" +
 	"\x03Job\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.airlock.v1.RequestR\arequest\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.airlock.v1.ResultR\x06result\x12\x16\n" +
@@ -954,7 +1068,17 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\rstdout_sha256\x18I \x01(\tR\fstdoutSha256\x12#\n" +
 	"\rstderr_sha256\x18J \x01(\tR\fstderrSha256\x12 \n" +
 	"\vtraceparent\x18K \x01(\tR\vtraceparent\x12\x17\n" +
-	"\asent_by\x18L \x01(\tR\x06sentBy\"\x8e\x01\n" +
+	"\asent_by\x18L \x01(\tR\x06sentBy\x12,\n" +
+	"\x05image\x18\x8c\x01 \x01(\v2\x15.airlock.record.ImageR\x05image\"\xd6\x01\n" +
+	"\x05Image\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\"\n" +
+	"\farchitecture\x18\x03 \x01(\tR\farchitecture\x12\x10\n" +
+	"\x03env\x18\x04 \x03(\tR\x03env\x12\x14\n" +
+	"\x05bytes\x18\x05 \x01(\x03R\x05bytes\x12%\n" +
+	"\x0earchive_sha256\x18\x06 \x01(\tR\rarchiveSha256\x12\x16\n" +
+	"\x06upload\x18\a \x01(\tR\x06upload\x12\x16\n" +
+	"\x06pieces\x18\b \x01(\x03R\x06pieces\"\x8e\x01\n" +
 	"\x05Batch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04jobs\x18\x02 \x03(\tR\x04jobs\x12\x12\n" +
@@ -987,48 +1111,50 @@ func file_internal_record_record_proto_rawDescGZIP() []byte {
 	return file_internal_record_record_proto_rawDescData
 }
 
-var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_internal_record_record_proto_goTypes = []any{
 	(*Event)(nil),                 // 0: airlock.record.Event
 	(*Admin)(nil),                 // 1: airlock.record.Admin
 	(*Job)(nil),                   // 2: airlock.record.Job
-	(*Batch)(nil),                 // 3: airlock.record.Batch
-	(*Undo)(nil),                  // 4: airlock.record.Undo
-	(*Decision)(nil),              // 5: airlock.record.Decision
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
-	(*v1.Activity)(nil),           // 7: airlock.v1.Activity
-	(*v1.Change)(nil),             // 8: airlock.v1.Change
-	(*v1.Finding)(nil),            // 9: airlock.v1.Finding
-	(*v1.Request)(nil),            // 10: airlock.v1.Request
-	(*v1.Result)(nil),             // 11: airlock.v1.Result
-	(*v1.NetworkRequest)(nil),     // 12: airlock.v1.NetworkRequest
+	(*Image)(nil),                 // 3: airlock.record.Image
+	(*Batch)(nil),                 // 4: airlock.record.Batch
+	(*Undo)(nil),                  // 5: airlock.record.Undo
+	(*Decision)(nil),              // 6: airlock.record.Decision
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*v1.Activity)(nil),           // 8: airlock.v1.Activity
+	(*v1.Change)(nil),             // 9: airlock.v1.Change
+	(*v1.Finding)(nil),            // 10: airlock.v1.Finding
+	(*v1.Request)(nil),            // 11: airlock.v1.Request
+	(*v1.Result)(nil),             // 12: airlock.v1.Result
+	(*v1.NetworkRequest)(nil),     // 13: airlock.v1.NetworkRequest
 }
 var file_internal_record_record_proto_depIdxs = []int32{
-	6,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
+	7,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
 	2,  // 1: airlock.record.Event.job:type_name -> airlock.record.Job
-	7,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
-	8,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
-	9,  // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
-	5,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
+	8,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
+	9,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
+	10, // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
+	6,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
 	1,  // 6: airlock.record.Event.admin:type_name -> airlock.record.Admin
-	10, // 7: airlock.record.Job.request:type_name -> airlock.v1.Request
-	11, // 8: airlock.record.Job.result:type_name -> airlock.v1.Result
-	12, // 9: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
-	6,  // 10: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
-	6,  // 11: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
-	6,  // 12: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
-	6,  // 13: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
-	6,  // 14: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
-	6,  // 15: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
-	6,  // 16: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
-	4,  // 17: airlock.record.Job.undo:type_name -> airlock.record.Undo
-	3,  // 18: airlock.record.Job.batch:type_name -> airlock.record.Batch
-	6,  // 19: airlock.record.Batch.join_by:type_name -> google.protobuf.Timestamp
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	11, // 7: airlock.record.Job.request:type_name -> airlock.v1.Request
+	12, // 8: airlock.record.Job.result:type_name -> airlock.v1.Result
+	13, // 9: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
+	7,  // 10: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
+	7,  // 11: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
+	7,  // 12: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
+	7,  // 13: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
+	7,  // 14: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
+	7,  // 15: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
+	7,  // 16: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
+	5,  // 17: airlock.record.Job.undo:type_name -> airlock.record.Undo
+	4,  // 18: airlock.record.Job.batch:type_name -> airlock.record.Batch
+	3,  // 19: airlock.record.Job.image:type_name -> airlock.record.Image
+	7,  // 20: airlock.record.Batch.join_by:type_name -> google.protobuf.Timestamp
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_internal_record_record_proto_init() }
@@ -1042,7 +1168,7 @@ func file_internal_record_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_record_record_proto_rawDesc), len(file_internal_record_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

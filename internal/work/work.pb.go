@@ -1257,7 +1257,9 @@ type Node struct {
 	LaneProblem string `protobuf:"bytes,8,opt,name=lane_problem,json=laneProblem,proto3" json:"lane_problem,omitempty"`
 	Sandboxes   int32  `protobuf:"varint,9,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
 	// By lane: the limits that this worker cannot enforce.
-	Unenforced    map[string]string `protobuf:"bytes,10,rep,name=unenforced,proto3" json:"unenforced,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Unenforced map[string]string `protobuf:"bytes,10,rep,name=unenforced,proto3" json:"unenforced,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// As Go names it.
+	Architecture  string `protobuf:"bytes,140,opt,name=architecture,proto3" json:"architecture,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1362,6 +1364,119 @@ func (x *Node) GetUnenforced() map[string]string {
 	return nil
 }
 
+func (x *Node) GetArchitecture() string {
+	if x != nil {
+		return x.Architecture
+	}
+	return ""
+}
+
+// ImagePiece asks for a piece of the archive of a run's image. The answer has `data`.
+type ImagePiece struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Run           string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	Number        int64                  `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	Data          []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImagePiece) Reset() {
+	*x = ImagePiece{}
+	mi := &file_internal_work_work_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImagePiece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImagePiece) ProtoMessage() {}
+
+func (x *ImagePiece) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_work_work_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImagePiece.ProtoReflect.Descriptor instead.
+func (*ImagePiece) Descriptor() ([]byte, []int) {
+	return file_internal_work_work_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ImagePiece) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
+func (x *ImagePiece) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *ImagePiece) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// Images asks which images are added. The answer has their archives' hashes.
+type Images struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Archives      []string               `protobuf:"bytes,1,rep,name=archives,proto3" json:"archives,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Images) Reset() {
+	*x = Images{}
+	mi := &file_internal_work_work_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Images) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Images) ProtoMessage() {}
+
+func (x *Images) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_work_work_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Images.ProtoReflect.Descriptor instead.
+func (*Images) Descriptor() ([]byte, []int) {
+	return file_internal_work_work_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Images) GetArchives() []string {
+	if x != nil {
+		return x.Archives
+	}
+	return nil
+}
+
 // Scope is what a job could read.
 type Scope struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1373,7 +1488,7 @@ type Scope struct {
 
 func (x *Scope) Reset() {
 	*x = Scope{}
-	mi := &file_internal_work_work_proto_msgTypes[15]
+	mi := &file_internal_work_work_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1385,7 +1500,7 @@ func (x *Scope) String() string {
 func (*Scope) ProtoMessage() {}
 
 func (x *Scope) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[15]
+	mi := &file_internal_work_work_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1398,7 +1513,7 @@ func (x *Scope) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scope.ProtoReflect.Descriptor instead.
 func (*Scope) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{15}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Scope) GetPolicy() []byte {
@@ -1437,7 +1552,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_internal_work_work_proto_msgTypes[16]
+	mi := &file_internal_work_work_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1449,7 +1564,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[16]
+	mi := &file_internal_work_work_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1462,7 +1577,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{16}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Read) GetVerb() string {
@@ -1528,7 +1643,7 @@ type Files struct {
 
 func (x *Files) Reset() {
 	*x = Files{}
-	mi := &file_internal_work_work_proto_msgTypes[17]
+	mi := &file_internal_work_work_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1655,7 @@ func (x *Files) String() string {
 func (*Files) ProtoMessage() {}
 
 func (x *Files) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_work_work_proto_msgTypes[17]
+	mi := &file_internal_work_work_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1668,7 @@ func (x *Files) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Files.ProtoReflect.Descriptor instead.
 func (*Files) Descriptor() ([]byte, []int) {
-	return file_internal_work_work_proto_rawDescGZIP(), []int{17}
+	return file_internal_work_work_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Files) GetVerb() string {
@@ -1704,7 +1819,7 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\x05agent\x18\x03 \x01(\tR\x05agent\"K\n" +
 	"\x04Jobs\x12'\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x13.airlock.record.JobR\x04jobs\x12\x1a\n" +
-	"\bsessions\x18\x02 \x03(\tR\bsessions\"\xea\x02\n" +
+	"\bsessions\x18\x02 \x03(\tR\bsessions\"\x8f\x03\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x14\n" +
@@ -1718,10 +1833,18 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\n" +
 	"unenforced\x18\n" +
 	" \x03(\v2\".airlock.work.Node.UnenforcedEntryR\n" +
-	"unenforced\x1a=\n" +
+	"unenforced\x12#\n" +
+	"\farchitecture\x18\x8c\x01 \x01(\tR\farchitecture\x1a=\n" +
 	"\x0fUnenforcedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"=\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"J\n" +
+	"\n" +
+	"ImagePiece\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\tR\x03run\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x03R\x06number\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"$\n" +
+	"\x06Images\x12\x1a\n" +
+	"\barchives\x18\x01 \x03(\tR\barchives\"=\n" +
 	"\x05Scope\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\fR\x06policy\x12\x1c\n" +
 	"\tworkspace\x18\x02 \x01(\tR\tworkspace\"\xe0\x01\n" +
@@ -1752,7 +1875,7 @@ func file_internal_work_work_proto_rawDescGZIP() []byte {
 	return file_internal_work_work_proto_rawDescData
 }
 
-var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_internal_work_work_proto_goTypes = []any{
 	(*Claim)(nil),                 // 0: airlock.work.Claim
 	(*Assignment)(nil),            // 1: airlock.work.Assignment
@@ -1769,45 +1892,47 @@ var file_internal_work_work_proto_goTypes = []any{
 	(*Query)(nil),                 // 12: airlock.work.Query
 	(*Jobs)(nil),                  // 13: airlock.work.Jobs
 	(*Node)(nil),                  // 14: airlock.work.Node
-	(*Scope)(nil),                 // 15: airlock.work.Scope
-	(*Read)(nil),                  // 16: airlock.work.Read
-	(*Files)(nil),                 // 17: airlock.work.Files
-	nil,                           // 18: airlock.work.Node.UnenforcedEntry
-	(*record.Job)(nil),            // 19: airlock.record.Job
-	(*v1.Activity)(nil),           // 20: airlock.v1.Activity
-	(*v1.JobRequest)(nil),         // 21: airlock.v1.JobRequest
-	(*v1.NetworkRequest)(nil),     // 22: airlock.v1.NetworkRequest
-	(*v1.Change)(nil),             // 23: airlock.v1.Change
-	(*v1.Error)(nil),              // 24: airlock.v1.Error
-	(*v1.Impact)(nil),             // 25: airlock.v1.Impact
-	(*v1.Usage)(nil),              // 26: airlock.v1.Usage
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
-	(*record.Undo)(nil),           // 28: airlock.record.Undo
+	(*ImagePiece)(nil),            // 15: airlock.work.ImagePiece
+	(*Images)(nil),                // 16: airlock.work.Images
+	(*Scope)(nil),                 // 17: airlock.work.Scope
+	(*Read)(nil),                  // 18: airlock.work.Read
+	(*Files)(nil),                 // 19: airlock.work.Files
+	nil,                           // 20: airlock.work.Node.UnenforcedEntry
+	(*record.Job)(nil),            // 21: airlock.record.Job
+	(*v1.Activity)(nil),           // 22: airlock.v1.Activity
+	(*v1.JobRequest)(nil),         // 23: airlock.v1.JobRequest
+	(*v1.NetworkRequest)(nil),     // 24: airlock.v1.NetworkRequest
+	(*v1.Change)(nil),             // 25: airlock.v1.Change
+	(*v1.Error)(nil),              // 26: airlock.v1.Error
+	(*v1.Impact)(nil),             // 27: airlock.v1.Impact
+	(*v1.Usage)(nil),              // 28: airlock.v1.Usage
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	(*record.Undo)(nil),           // 30: airlock.record.Undo
 }
 var file_internal_work_work_proto_depIdxs = []int32{
-	19, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
-	20, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
-	21, // 2: airlock.work.Forward.request:type_name -> airlock.v1.JobRequest
-	22, // 3: airlock.work.Ask.requests:type_name -> airlock.v1.NetworkRequest
+	21, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
+	22, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
+	23, // 2: airlock.work.Forward.request:type_name -> airlock.v1.JobRequest
+	24, // 3: airlock.work.Ask.requests:type_name -> airlock.v1.NetworkRequest
 	8,  // 4: airlock.work.Report.outcome:type_name -> airlock.work.Outcome
-	23, // 5: airlock.work.Report.changes:type_name -> airlock.v1.Change
-	20, // 6: airlock.work.Report.activity:type_name -> airlock.v1.Activity
-	22, // 7: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
+	25, // 5: airlock.work.Report.changes:type_name -> airlock.v1.Change
+	22, // 6: airlock.work.Report.activity:type_name -> airlock.v1.Activity
+	24, // 7: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
 	7,  // 8: airlock.work.Report.losses:type_name -> airlock.work.Loss
-	24, // 9: airlock.work.Outcome.error:type_name -> airlock.v1.Error
+	26, // 9: airlock.work.Outcome.error:type_name -> airlock.v1.Error
 	9,  // 10: airlock.work.Outcome.stdout:type_name -> airlock.work.Output
 	9,  // 11: airlock.work.Outcome.stderr:type_name -> airlock.work.Output
-	25, // 12: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
-	26, // 13: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
-	27, // 14: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
-	19, // 15: airlock.work.Receipt.job:type_name -> airlock.record.Job
-	24, // 16: airlock.work.Promotion.error:type_name -> airlock.v1.Error
-	28, // 17: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
-	19, // 18: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
-	18, // 19: airlock.work.Node.unenforced:type_name -> airlock.work.Node.UnenforcedEntry
-	21, // 20: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
-	15, // 21: airlock.work.Read.masked:type_name -> airlock.work.Scope
-	21, // 22: airlock.work.Files.request:type_name -> airlock.v1.JobRequest
+	27, // 12: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
+	28, // 13: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
+	29, // 14: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
+	21, // 15: airlock.work.Receipt.job:type_name -> airlock.record.Job
+	26, // 16: airlock.work.Promotion.error:type_name -> airlock.v1.Error
+	30, // 17: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
+	21, // 18: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
+	20, // 19: airlock.work.Node.unenforced:type_name -> airlock.work.Node.UnenforcedEntry
+	23, // 20: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
+	17, // 21: airlock.work.Read.masked:type_name -> airlock.work.Scope
+	23, // 22: airlock.work.Files.request:type_name -> airlock.v1.JobRequest
 	23, // [23:23] is the sub-list for method output_type
 	23, // [23:23] is the sub-list for method input_type
 	23, // [23:23] is the sub-list for extension type_name
@@ -1827,7 +1952,7 @@ func file_internal_work_work_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_work_work_proto_rawDesc), len(file_internal_work_work_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -75,6 +75,8 @@ type Request struct {
 	MergeOutput bool `protobuf:"varint,72,opt,name=merge_output,json=mergeOutput,proto3" json:"merge_output,omitempty"`
 	// The id of the agent's prompt or turn, by which people find the jobs that it led to.
 	Turn string `protobuf:"bytes,60,opt,name=turn,proto3" json:"turn,omitempty"`
+	// The image that is the job's root. The default is the policy's.
+	Image string `protobuf:"bytes,140,opt,name=image,proto3" json:"image,omitempty"`
 	// The command starts as in a new login shell: it reads the profile in its HOME, and neither gets nor leaves the shell
 	// state of its session.
 	LoginShell    bool `protobuf:"varint,130,opt,name=login_shell,json=loginShell,proto3" json:"login_shell,omitempty"`
@@ -294,6 +296,13 @@ func (x *Request) GetTurn() string {
 	return ""
 }
 
+func (x *Request) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
 func (x *Request) GetLoginShell() bool {
 	if x != nil {
 		return x.LoginShell
@@ -365,7 +374,10 @@ type Result struct {
 	// The job that left these processes running, or that this is a checkpoint of.
 	Parent *string `protobuf:"bytes,110,opt,name=parent,proto3,oneof" json:"parent,omitempty"`
 	// Set if this job is only what its parent had changed so far.
-	Checkpoint    *bool `protobuf:"varint,111,opt,name=checkpoint,proto3,oneof" json:"checkpoint,omitempty"`
+	Checkpoint *bool `protobuf:"varint,111,opt,name=checkpoint,proto3,oneof" json:"checkpoint,omitempty"`
+	// The image that was the job's root, and the digest that its name stood for.
+	Image         *string `protobuf:"bytes,140,opt,name=image,proto3,oneof" json:"image,omitempty"`
+	ImageDigest   *string `protobuf:"bytes,141,opt,name=image_digest,json=imageDigest,proto3,oneof" json:"image_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -699,6 +711,20 @@ func (x *Result) GetCheckpoint() bool {
 		return *x.Checkpoint
 	}
 	return false
+}
+
+func (x *Result) GetImage() string {
+	if x != nil && x.Image != nil {
+		return *x.Image
+	}
+	return ""
+}
+
+func (x *Result) GetImageDigest() string {
+	if x != nil && x.ImageDigest != nil {
+		return *x.ImageDigest
+	}
+	return ""
 }
 
 type Error struct {
@@ -3197,7 +3223,7 @@ var File_proto_airlock_v1_airlock_proto protoreflect.FileDescriptor
 const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"\x1eproto/airlock/v1/airlock.proto\x12\n" +
-	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\b\n" +
+	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\b\n" +
 	"\aRequest\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\tR\x04argv\x12\x12\n" +
@@ -3228,7 +3254,8 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"caller_env\x18F \x03(\v2\".airlock.v1.Request.CallerEnvEntryR\tcallerEnv\x12\x14\n" +
 	"\x05umask\x18G \x01(\tR\x05umask\x12!\n" +
 	"\fmerge_output\x18H \x01(\bR\vmergeOutput\x12\x12\n" +
-	"\x04turn\x18< \x01(\tR\x04turn\x12 \n" +
+	"\x04turn\x18< \x01(\tR\x04turn\x12\x15\n" +
+	"\x05image\x18\x8c\x01 \x01(\tR\x05image\x12 \n" +
 	"\vlogin_shell\x18\x82\x01 \x01(\bR\n" +
 	"loginShell\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
@@ -3240,7 +3267,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eCallerEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb4\r\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x94\x0e\n" +
 	"\x06Result\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x16\n" +
@@ -3294,7 +3321,9 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x06parent\x18n \x01(\tH\x12R\x06parent\x88\x01\x01\x12#\n" +
 	"\n" +
 	"checkpoint\x18o \x01(\bH\x13R\n" +
-	"checkpoint\x88\x01\x01B\b\n" +
+	"checkpoint\x88\x01\x01\x12\x1a\n" +
+	"\x05image\x18\x8c\x01 \x01(\tH\x14R\x05image\x88\x01\x01\x12'\n" +
+	"\fimage_digest\x18\x8d\x01 \x01(\tH\x15R\vimageDigest\x88\x01\x01B\b\n" +
 	"\x06_errorB\n" +
 	"\n" +
 	"\b_verdictB\f\n" +
@@ -3319,7 +3348,9 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x05_turnB\r\n" +
 	"\v_backgroundB\t\n" +
 	"\a_parentB\r\n" +
-	"\v_checkpoint\"\x90\x01\n" +
+	"\v_checkpointB\b\n" +
+	"\x06_imageB\x0f\n" +
+	"\r_image_digest\"\x90\x01\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12$\n" +
