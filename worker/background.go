@@ -127,10 +127,10 @@ type relay struct {
 	w     *worker
 	stint atomic.Pointer[stint]
 	// ctx ends the sandbox's processes. It ends with the present stint's command, until unbind is called.
-	ctx    context.Context
-	kill   context.CancelFunc
-	unbind func() bool
-	box    sandbox.Running
+	ctx     context.Context
+	kill    context.CancelFunc
+	unbind  func() bool
+	running sandbox.Running
 	// since is when the sandbox's view of the files was made.
 	since time.Time
 	asks  func() []*pb.NetworkRequest
@@ -150,11 +150,11 @@ func (y *relay) serve(s *stint) {
 	}
 }
 
-func (y *relay) started(box sandbox.Running) {
+func (y *relay) started(running sandbox.Running) {
 	s := y.stint.Load()
 	var l *live
-	if y.box = box; s.plan.session != nil {
-		l = y.w.goLive(s, box, y.since) // before the session's next job can start
+	if y.running = running; s.plan.session != nil {
+		l = y.w.goLive(s, running, y.since) // before the session's next job can start
 	}
 	if s.plan.job.Request.Background {
 		y.w.detach(s)
@@ -190,7 +190,7 @@ func (y *relay) linger(outcome sandbox.Outcome) bool {
 	next.meter.cpu = outcome.Usage.CPU
 	close(next.run.detached)
 	y.serve(next)
-	l := w.goLive(next, y.box, y.since)
+	l := w.goLive(next, y.running, y.since)
 	l.mu.Lock() // no step, and no checkpoint, until the command's own changes have met the gate
 	defer l.mu.Unlock()
 	go l.keepInStep()

@@ -34,7 +34,7 @@ func (w *worker) branch(parent *run, p plan) *stint {
 // admit puts a branch on record, as running on this worker.
 func (w *worker) admit(parent *run, s *stint, checkpoint bool) error {
 	asked := &work.Branch{Run: parent.name, Id: s.plan.job.ID(), Checkpoint: checkpoint}
-	if err := w.persevere(parent.command, work.OnBranch, asked, &work.Progress{}); err != nil {
+	if err := w.callRetrying(parent.command, work.OnBranch, asked, &work.Progress{}); err != nil {
 		return err
 	}
 	w.register(s.run)

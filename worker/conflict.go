@@ -72,7 +72,7 @@ func noteOn(paths []string, format string) []string {
 
 // disposableFor returns the test for disposable paths of a set's job, or nil if its policy cannot be had.
 func (w *worker) disposableFor(set string) func(root, path string) bool {
-	job, err := w.exactly(record.JobOf(set))
+	job, err := w.lookUpExactly(record.JobOf(set))
 	if job == nil || err != nil {
 		return nil
 	}

@@ -57,10 +57,10 @@ type live struct {
 }
 
 // goLive starts to keep a stint in step. since is when its view was last known to be current.
-func (w *worker) goLive(s *stint, box sandbox.Running, since time.Time) *live {
+func (w *worker) goLive(s *stint, running sandbox.Running, since time.Time) *live {
 	now := time.Now()
-	l := &live{w: w, stint: s, sandbox: box, started: now, tried: now, pause: firstCheckpoint, quit: make(chan struct{})}
-	l.follower = newFollower(w, s, box, since)
+	l := &live{w: w, stint: s, sandbox: running, started: now, tried: now, pause: firstCheckpoint, quit: make(chan struct{})}
+	l.follower = newFollower(w, s, running, since)
 	l.background.Store(s.plan.job.Request.Background)
 	l.used.Store(now.UnixNano())
 	w.mu.Lock()
@@ -205,7 +205,7 @@ func (l *live) beforeCommand() (notes []string, running bool) {
 	}
 	r := l.stint.run
 	if !l.background.Load() {
-		if err := l.w.persevere(r.command, work.OnDetach, &work.Progress{Run: r.name}, &work.Progress{}); err != nil {
+		if err := l.w.callRetrying(r.command, work.OnDetach, &work.Progress{Run: r.name}, &work.Progress{}); err != nil {
 			l.warn("move a job to the background", err)
 			return nil, true
 		}

@@ -31,9 +31,9 @@ func (w *worker) call(ctx context.Context, subject string, request, reply proto.
 // unanswered reports whether sending a request again may help.
 func unanswered(err error) bool { return protocol.AsRefusal(err).GetCode() == pb.CodeUnavailable }
 
-// persevere repeats a call until a monitor answers, for worker.report_expiry at most.
+// callRetrying repeats a call until a monitor answers, for worker.report_expiry at most.
 // A run's calls use it, since neither a monitor's death nor an election in NATS may fail an accepted job.
-func (w *worker) persevere(ctx context.Context, subject string, request, reply proto.Message) error {
+func (w *worker) callRetrying(ctx context.Context, subject string, request, reply proto.Message) error {
 	const firstPause = 10 * time.Millisecond
 	deadline := time.Now().Add(w.Config.Worker.ReportExpiry)
 	for pause := firstPause; ; pause = min(2*pause, time.Second) {
@@ -51,7 +51,7 @@ func (w *worker) claim(r *run) (*work.Assignment, error) {
 	claim, assignment := &work.Claim{Run: r.name, Worker: w.id, Pool: w.Config.Worker.Pool}, &work.Assignment{}
 	err := w.call(r.ctx, work.OnClaim, claim, assignment)
 	if claim.Again = unanswered(err); claim.Again {
-		err = w.persevere(r.ctx, work.OnClaim, claim, assignment)
+		err = w.callRetrying(r.ctx, work.OnClaim, claim, assignment)
 	}
 	return assignment, err
 }
@@ -59,7 +59,7 @@ func (w *worker) claim(r *run) (*work.Assignment, error) {
 // deliver hands the report to a monitor, and returns nil if none takes it.
 func (w *worker) deliver(r *run, report *work.Report) *work.Receipt {
 	receipt := &work.Receipt{}
-	err := w.persevere(r.ctx, work.OnReport, report, receipt)
+	err := w.callRetrying(r.ctx, work.OnReport, report, receipt)
 	switch {
 	case err == nil:
 		return receipt
@@ -89,13 +89,13 @@ func (w *worker) handBack(report *work.Report) {
 func (w *worker) lookup(ctx context.Context) session.Lookup {
 	return func(link session.Link) (*record.Job, error) {
 		found := &work.Jobs{}
-		err := w.persevere(ctx, work.OnQuery, &work.Query{Ids: []string{link.Job}}, found)
+		err := w.callRetrying(ctx, work.OnQuery, &work.Query{Ids: []string{link.Job}}, found)
 		return first(found), err
 	}
 }
 
-// exactly returns a job's summary with its policy. Unlike lookup it is never out of date, and it tries only once.
-func (w *worker) exactly(id string) (*record.Job, error) {
+// lookUpExactly returns a job's summary with its policy. Unlike lookup it is never out of date, and it tries only once.
+func (w *worker) lookUpExactly(id string) (*record.Job, error) {
 	found := &work.Jobs{}
 	err := w.call(w.group.Context, work.OnQuery, &work.Query{Ids: []string{id}, Exact: true}, found)
 	return first(found), err
@@ -117,7 +117,7 @@ func (w *worker) prune(ctx context.Context, st *session.State) ([]session.Link, 
 		for _, link := range links {
 			q.Ids = append(q.Ids, link.Job)
 		}
-		if err := w.persevere(ctx, work.OnQuery, q, found); err != nil {
+		if err := w.callRetrying(ctx, work.OnQuery, q, found); err != nil {
 			return nil, err
 		}
 		for _, j := range found.Jobs {
@@ -130,13 +130,13 @@ func (w *worker) prune(ctx context.Context, st *session.State) ([]session.Link, 
 // isOpen reports whether a run's job may still need its files. If no monitor answers, it says yes, so that nothing is
 // removed.
 func (w *worker) isOpen(run string) bool {
-	j, err := w.exactly(record.JobOf(run))
+	j, err := w.lookUpExactly(record.JobOf(run))
 	return err != nil || job.PhaseOf(j).Open()
 }
 
 // isCurrentRun reports whether the run is the present attempt of an open job.
 func (w *worker) isCurrentRun(run string) bool {
-	j, err := w.exactly(record.JobOf(run))
+	j, err := w.lookUpExactly(record.JobOf(run))
 	return err != nil || job.PhaseOf(j).Open() && j.Run() == run
 }
 

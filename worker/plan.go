@@ -179,16 +179,16 @@ func (p plan) remember(st *session.State, left sandbox.ShellState) {
 }
 
 func (p plan) spec() sandbox.Spec {
-	box, limits := p.rules.Sandbox, p.rules.Limits
+	allowed, limits := p.rules.Sandbox, p.rules.Limits
 	links := map[string]string{}
 	for _, link := range p.mounts.Links {
 		links[link.Path] = link.Target
 	}
 	return sandbox.Spec{
 		Lane: p.lane(), Agent: p.job.Agent(), Read: p.mounts.Read, Write: p.mounts.Write, Deny: p.denied, Links: links,
-		Below: p.below(), System: box.Filesystem.Toolchains,
-		Home: p.home, StateDir: p.agentDir, Shell: box.Shell, Subprocess: box.Subprocess,
-		StrictSyscalls: box.Syscalls == policy.SyscallsStrict, Reuse: box.Reuse, TraceOpens: box.TraceOpens,
+		Below: p.below(), System: allowed.Filesystem.Toolchains,
+		Home: p.home, StateDir: p.agentDir, Shell: allowed.Shell, Subprocess: allowed.Subprocess,
+		StrictSyscalls: allowed.Syscalls == policy.SyscallsStrict, Reuse: allowed.Reuse, TraceOpens: allowed.TraceOpens,
 		Memory: limits.Memory, Disk: p.diskLimit, Processes: int64(limits.Processes),
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 // promote takes a task from the pool's queue.
 func (w *worker) promote(id string) {
-	jobs, err := job.Promotable(id, w.exactly)
+	jobs, err := job.Promotable(id, w.lookUpExactly)
 	if err != nil {
 		w.Log.Warn("could not read a job to promote; a monitor will ask again", "job", id, "error", err)
 	} else if len(jobs) > 0 {

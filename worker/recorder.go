@@ -105,7 +105,7 @@ func (w *worker) announceWrite(r *run) error {
 	// The write waits for this: long enough for NATS to drop a silent monitor.
 	ctx, cancel := context.WithTimeout(r.command, 30*time.Second)
 	defer cancel()
-	return w.persevere(ctx, work.OnWrite, &work.Progress{Run: r.name}, &work.Progress{})
+	return w.callRetrying(ctx, work.OnWrite, &work.Progress{Run: r.name}, &work.Progress{})
 }
 
 func (c *recorder) record() {

@@ -20,7 +20,7 @@ func (w *worker) forecastRewind(q *pb.JobRequest) (*pb.Rewind, error) {
 	var requests []promote.Request
 	var promised []bool // only replaceable data can be missing
 	for _, id := range q.Ids {
-		j, err := w.exactly(id)
+		j, err := w.lookUpExactly(id)
 		if err != nil {
 			return nil, err
 		}

@@ -81,7 +81,7 @@ func (w *worker) runItems(agent string) (items []share.Item) {
 		var j *record.Job
 		var err error
 		if len(own) > 0 || set.Bytes > 0 {
-			j, err = w.exactly(record.JobOf(run))
+			j, err = w.lookUpExactly(record.JobOf(run))
 		}
 		if set.Bytes > 0 && j.GetAppliedAt() == nil && j.GetResult().GetChangeStatus() != pb.ChangeFailed {
 			own = append(own, set)

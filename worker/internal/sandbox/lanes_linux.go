@@ -30,7 +30,7 @@ var guestCapabilities = []string{
 }
 
 // binds lists the read-only mounts of the guest's view, as pairs of the host's path and the guest's.
-func (b *box) binds() [][2]string {
+func (b *sandbox) binds() [][2]string {
 	binds := [][2]string{{b.manager.config.Guest, wire.GuestPath}}
 	if b.spec.StateDir != "" {
 		binds = append(binds, [2]string{b.spec.StateDir, wire.StateDir})
@@ -41,7 +41,7 @@ func (b *box) binds() [][2]string {
 	return binds
 }
 
-func (b *box) bwrapCommand() (*exec.Cmd, error) {
+func (b *sandbox) bwrapCommand() (*exec.Cmd, error) {
 	if b.manager.config.Bwrap == "" {
 		return nil, errors.New("bubblewrap is not installed; run airlock setup")
 	}
@@ -99,7 +99,7 @@ func allIDs(file string) ([]syscall.SysProcIDMap, error) {
 // diskSlack lets a job pass its disk limit, and so be seen to, before writes fail.
 const diskSlack = 4 << 20
 
-func (b *box) runscCommand(traceFlags []string) (*exec.Cmd, error) {
+func (b *sandbox) runscCommand(traceFlags []string) (*exec.Cmd, error) {
 	if b.manager.config.Runsc == "" {
 		return nil, errors.New("gVisor is not installed; run airlock setup")
 	}

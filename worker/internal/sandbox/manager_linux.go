@@ -45,7 +45,7 @@ type Manager struct {
 	work sync.WaitGroup // counts each sandbox until it is destroyed, and the janitor
 
 	mu   sync.Mutex
-	idle []*box // the longest idle first
+	idle []*sandbox // the longest idle first
 	size int
 	errs []error // of destroying sandboxes during Close
 }
@@ -112,7 +112,7 @@ func (m *Manager) Close() error {
 	m.mu.Lock()
 	first := m.ctx.Err() == nil
 	m.stop()
-	m.evict(func(*box) bool { return true })
+	m.evict(func(*sandbox) bool { return true })
 	m.mu.Unlock()
 	m.work.Wait()
 	if !first {
@@ -151,8 +151,8 @@ func (m *Manager) warm(w *setup, guess bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	fits := !guess || m.idleMemory()+overhead(plan.lane) <= m.config.MemoryBudget
-	if m.ctx.Err() == nil && fits && !slices.ContainsFunc(m.idle, func(b *box) bool { return b.serves(w, plan) }) {
-		m.park(m.newBox(w, plan))
+	if m.ctx.Err() == nil && fits && !slices.ContainsFunc(m.idle, func(b *sandbox) bool { return b.serves(w, plan) }) {
+		m.park(m.newSandbox(w, plan))
 	}
 }
 
@@ -177,14 +177,14 @@ func (m *Manager) plan(w *setup) (*plan, error) {
 	return makePlan(host{m.config.Dir, etc, m.mounts.get(), m.owners.foreign}, &w.spec, w.deltas, w.private)
 }
 
-func (b *box) serves(w *setup, plan *plan) bool {
+func (b *sandbox) serves(w *setup, plan *plan) bool {
 	return b.key == w.key && b.lane == plan.lane && slices.Equal(b.sources, plan.sources)
 }
 
-// newBox returns a sandbox that is busy until it has started. m.mu must be held, and the manager open.
-func (m *Manager) newBox(w *setup, plan *plan) *box {
+// newSandbox returns a sandbox that is busy until it has started. m.mu must be held, and the manager open.
+func (m *Manager) newSandbox(w *setup, plan *plan) *sandbox {
 	id := strings.ToLower(rand.Text()[:10])
-	b := &box{
+	b := &sandbox{
 		manager: m, spec: &w.spec, key: w.key, lane: plan.lane, id: id, dir: filepath.Join(m.dir, id),
 		sources: plan.sources, busy: make(chan struct{}, 1), wanted: func() {},
 	}
@@ -209,13 +209,13 @@ func (m *Manager) newBox(w *setup, plan *plan) *box {
 }
 
 // take returns a sandbox for one job, which may still be busy, and says whether it is new.
-func (m *Manager) take(w *setup, plan *plan, fresh bool) (b *box, isNew bool, err error) {
+func (m *Manager) take(w *setup, plan *plan, fresh bool) (b *sandbox, isNew bool, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.ctx.Err() != nil {
 		return nil, false, ErrClosed
 	}
-	m.evict(func(b *box) bool { return b.key == w.key && !b.serves(w, plan) })
+	m.evict(func(b *sandbox) bool { return b.key == w.key && !b.serves(w, plan) })
 	// Take the ready sandbox that was used last, so that spare ones stay idle and are retired.
 	best := -1
 	for i, b := range m.idle {
@@ -224,7 +224,7 @@ func (m *Manager) take(w *setup, plan *plan, fresh bool) (b *box, isNew bool, er
 		}
 	}
 	if best < 0 || fresh {
-		return m.newBox(w, plan), true, nil
+		return m.newSandbox(w, plan), true, nil
 	}
 	b = m.idle[best]
 	b.wanted()
@@ -233,7 +233,7 @@ func (m *Manager) take(w *setup, plan *plan, fresh bool) (b *box, isNew bool, er
 }
 
 // release takes back a sandbox that the caller holds busy, and gets one ready for the next job like w.
-func (m *Manager) release(b *box, w *setup, reusable bool) {
+func (m *Manager) release(b *sandbox, w *setup, reusable bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	open := m.ctx.Err() == nil
@@ -264,12 +264,12 @@ func (m *Manager) release(b *box, w *setup, reusable bool) {
 
 // park adds an idle sandbox, and retires others beyond the budget: first those
 // that no job has used, and of each kind the longest idle. m.mu must be held.
-func (m *Manager) park(b *box) {
+func (m *Manager) park(b *sandbox) {
 	b.idleSince = time.Now()
 	m.idle = append(m.idle, b)
 	excess := m.idleMemory() - m.config.MemoryBudget
 	for _, used := range []bool{false, true} {
-		m.evict(func(old *box) bool {
+		m.evict(func(old *sandbox) bool {
 			goes := excess > 0 && old != b && old.used == used
 			if goes {
 				excess -= overhead(old.lane)
@@ -280,8 +280,8 @@ func (m *Manager) park(b *box) {
 }
 
 // evict retires the idle sandboxes that match. m.mu must be held.
-func (m *Manager) evict(match func(*box) bool) {
-	m.idle = slices.DeleteFunc(m.idle, func(b *box) bool {
+func (m *Manager) evict(match func(*sandbox) bool) {
+	m.idle = slices.DeleteFunc(m.idle, func(b *sandbox) bool {
 		gone := match(b)
 		if gone {
 			b.wanted()
@@ -292,7 +292,7 @@ func (m *Manager) evict(match func(*box) bool) {
 }
 
 // retire destroys a sandbox in the background, once it is not busy.
-func (m *Manager) retire(b *box) {
+func (m *Manager) retire(b *sandbox) {
 	go func() {
 		defer m.work.Done()
 		b.busy <- struct{}{}
@@ -318,7 +318,7 @@ func (m *Manager) retireIdle() {
 		case <-ticker.C:
 			m.shares.Clear() // at worst an agent gets one start too many
 			m.mu.Lock()
-			m.evict(func(b *box) bool { return time.Since(b.idleSince) > m.config.IdleTimeout })
+			m.evict(func(b *sandbox) bool { return time.Since(b.idleSince) > m.config.IdleTimeout })
 			m.mu.Unlock()
 		}
 	}

@@ -59,7 +59,7 @@ func sandboxIDs(dir string) (ids []string) {
 func TestReuse(t *testing.T) {
 	bothLanes(t, func(t *testing.T, w *world) {
 		// runIn returns the sandbox that a job ran in.
-		runIn := func(reusable bool) (b *box) {
+		runIn := func(reusable bool) (b *sandbox) {
 			eventually(t, "one sandbox is idle", func() bool {
 				w.manager.mu.Lock()
 				defer w.manager.mu.Unlock()

@@ -39,7 +39,7 @@ func (m *Manager) Run(ctx context.Context, spec Spec, job Job) (Outcome, error) 
 		} else if err != nil {
 			return Outcome{}, err
 		}
-		r := &run{box: b, job: &job, plan: plan, asked: began, stopTimeout: func() {}}
+		r := &run{sandbox: b, job: &job, plan: plan, asked: began, stopTimeout: func() {}}
 		outcome, err := r.do(ctx, request)
 		outcome.Cold = b.bootedAt.After(began)
 		if err == nil {
@@ -63,7 +63,7 @@ func (m *Manager) Run(ctx context.Context, spec Spec, job Job) (Outcome, error) 
 }
 
 // releaser also releases when the manager closes, so that a forgotten Outcome cannot hold Close up.
-func (m *Manager) releaser(b *box, w *setup, clean bool) func(bool) {
+func (m *Manager) releaser(b *sandbox, w *setup, clean bool) func(bool) {
 	var once sync.Once
 	release := func(reusable bool) { once.Do(func() { m.release(b, w, reusable && clean) }) }
 	stop := context.AfterFunc(m.ctx, func() { release(false) })
@@ -74,7 +74,7 @@ func (m *Manager) releaser(b *box, w *setup, clean bool) func(bool) {
 }
 
 // acquire returns a started sandbox, held busy, and the plan for the job. It returns neither if ctx ends.
-func (m *Manager) acquire(ctx context.Context, w *setup, fresh bool) (*box, *plan, error) {
+func (m *Manager) acquire(ctx context.Context, w *setup, fresh bool) (*sandbox, *plan, error) {
 	if m.ctx.Err() != nil {
 		return nil, nil, ErrClosed
 	}
@@ -114,7 +114,7 @@ func (m *Manager) acquire(ctx context.Context, w *setup, fresh bool) (*box, *pla
 
 // run is one job in one sandbox.
 type run struct {
-	*box
+	*sandbox
 	job   *Job
 	plan  *plan
 	asked time.Time
@@ -210,7 +210,7 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 // awaitSlot returns at once for an urgent job, and when ctx ends.
 func (r *run) awaitSlot(ctx context.Context) (leave func()) {
 	if !r.job.Urgent {
-		leave = r.manager.enter(ctx, r.box)
+		leave = r.manager.enter(ctx, r.sandbox)
 	}
 	if leave == nil {
 		return func() {}

@@ -46,7 +46,7 @@ func (s *starts) enter(ctx context.Context, n int64) (leave func()) {
 
 // enter waits for a sandbox's turn to use the CPU. One agent has at most half
 // the cores' worth of starts, so that its flood leaves room for the others.
-func (m *Manager) enter(ctx context.Context, b *box) (leave func()) {
+func (m *Manager) enter(ctx context.Context, b *sandbox) (leave func()) {
 	lane := m.starts[b.lane]
 	own, _ := m.shares.LoadOrStore(string(b.lane)+" "+b.spec.Agent, newStarts(max(runtime.NumCPU()/2, 1), lane.hold))
 	leaveOwn := own.(*starts).enter(ctx, 1)

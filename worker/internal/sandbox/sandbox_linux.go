@@ -25,8 +25,8 @@ import (
 // patience bounds each wait for a guest that should answer at once.
 const patience = 60 * time.Second
 
-// box is one sandbox.
-type box struct {
+// sandbox is one bubblewrap or runsc process with its guest. It runs jobs one after another.
+type sandbox struct {
 	manager *Manager
 	spec    *Spec
 	key     string
@@ -57,7 +57,7 @@ type box struct {
 	encoder *gob.Encoder
 }
 
-func (b *box) gvisor() bool { return b.lane == lane.GVisor }
+func (b *sandbox) gvisor() bool { return b.lane == lane.GVisor }
 
 // overhead is roughly the memory of an idle sandbox.
 func overhead(in lane.Lane) int64 {
@@ -67,7 +67,7 @@ func overhead(in lane.Lane) int64 {
 	return 16 << 20
 }
 
-func (b *box) limits() (l cgroup.Limits) {
+func (b *sandbox) limits() (l cgroup.Limits) {
 	if b.spec.Memory > 0 {
 		l.Memory = b.spec.Memory + overhead(b.lane)
 	}
@@ -96,7 +96,7 @@ func socketPair(kind int) (*net.UnixConn, *os.File, error) {
 }
 
 // boot starts the sandbox and waits for its guest. After an error it must be destroyed.
-func (b *box) boot(ctx context.Context) error {
+func (b *sandbox) boot(ctx context.Context) error {
 	filter, err := syscalls.Program(syscalls.Filter{Strict: b.spec.StrictSyscalls, NoSubprocess: !b.spec.Subprocess, Debug: b.gvisor(), Notify: !b.gvisor()})
 	if err != nil {
 		return err
@@ -130,7 +130,7 @@ func (b *box) boot(ctx context.Context) error {
 	return nil
 }
 
-func (b *box) start() (err error) {
+func (b *sandbox) start() (err error) {
 	if err := os.MkdirAll(b.dir+"/scratch", 0o700); err != nil {
 		return err
 	}
@@ -197,7 +197,7 @@ func (b *box) start() (err error) {
 	return nil
 }
 
-func (b *box) send(r wire.Request) error {
+func (b *sandbox) send(r wire.Request) error {
 	b.sending.Lock()
 	defer b.sending.Unlock()
 	_ = b.control.SetWriteDeadline(time.Now().Add(patience))
@@ -205,7 +205,7 @@ func (b *box) send(r wire.Request) error {
 }
 
 // prepare has the guest make the next job's container, with a parked shell unless it is to be bare.
-func (b *box) prepare(ctx context.Context, p *plan, bare bool) error {
+func (b *sandbox) prepare(ctx context.Context, p *plan, bare bool) error {
 	b.prepared = nil
 	if b.spec.Shell && !bare {
 		b.watcher.expectParkedShell()
@@ -227,7 +227,7 @@ func (b *box) prepare(ctx context.Context, p *plan, bare bool) error {
 }
 
 // explain adds what the runtime said to the error of a broken connection.
-func (b *box) explain(err error) error {
+func (b *sandbox) explain(err error) error {
 	select {
 	case <-b.exited:
 	case <-time.After(time.Second):
@@ -243,13 +243,13 @@ func (b *box) explain(err error) error {
 }
 
 // kill ends the sandbox and fails every wait for it. It needs no lock.
-func (b *box) kill() {
+func (b *sandbox) kill() {
 	_ = b.control.Close()
 	_ = b.group.Kill() // destroy reports what will not die
 }
 
 // destroy leaves nothing of the sandbox.
-func (b *box) destroy() error {
+func (b *sandbox) destroy() error {
 	var err error
 	if b.control != nil {
 		_ = b.control.Close()
