@@ -44,7 +44,9 @@ type Event struct {
 	// The run that the details belong to.
 	Attempt uint32 `protobuf:"varint,10,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// It comes alone, or with the state of the job that it changed.
-	Admin         *Admin `protobuf:"bytes,11,opt,name=admin,proto3" json:"admin,omitempty"`
+	Admin *Admin `protobuf:"bytes,11,opt,name=admin,proto3" json:"admin,omitempty"`
+	// A piece of a running job's live input, exactly. The audit gets only the activity that tells of it.
+	Input         []byte `protobuf:"bytes,12,opt,name=input,proto3" json:"input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -152,6 +154,13 @@ func (x *Event) GetAttempt() uint32 {
 func (x *Event) GetAdmin() *Admin {
 	if x != nil {
 		return x.Admin
+	}
+	return nil
+}
+
+func (x *Event) GetInput() []byte {
+	if x != nil {
+		return x.Input
 	}
 	return nil
 }
@@ -999,7 +1008,7 @@ var File_internal_record_record_proto protoreflect.FileDescriptor
 
 const file_internal_record_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1cinternal/record/record.proto\x12\x0eairlock.record\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eproto/airlock/v1/airlock.proto\"\xb5\x03\n" +
+	"\x1cinternal/record/record.proto\x12\x0eairlock.record\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eproto/airlock/v1/airlock.proto\"\xcb\x03\n" +
 	"\x05Event\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12\x14\n" +
@@ -1012,7 +1021,8 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\tdecisions\x18\t \x03(\v2\x18.airlock.record.DecisionR\tdecisions\x12\x18\n" +
 	"\aattempt\x18\n" +
 	" \x01(\rR\aattempt\x12+\n" +
-	"\x05admin\x18\v \x01(\v2\x15.airlock.record.AdminR\x05admin\"\xbc\x01\n" +
+	"\x05admin\x18\v \x01(\v2\x15.airlock.record.AdminR\x05admin\x12\x14\n" +
+	"\x05input\x18\f \x01(\fR\x05input\"\xbc\x01\n" +
 	"\x05Admin\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x16\n" +
 	"\x06action\x18\x02 \x01(\tR\x06action\x12\x18\n" +

@@ -166,9 +166,11 @@ type Progress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Run   string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
 	// Where `activity` starts in all of the run's.
-	Index         int64          `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
-	Activity      []*v1.Activity `protobuf:"bytes,3,rep,name=activity,proto3" json:"activity,omitempty"`
-	Recorded      int64          `protobuf:"varint,4,opt,name=recorded,proto3" json:"recorded,omitempty"`
+	Index    int64          `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	Activity []*v1.Activity `protobuf:"bytes,3,rep,name=activity,proto3" json:"activity,omitempty"`
+	Recorded int64          `protobuf:"varint,4,opt,name=recorded,proto3" json:"recorded,omitempty"`
+	// Live input that is about to be delivered. `index` then counts the run's events of input.
+	Input         []byte `protobuf:"bytes,140,opt,name=input,proto3" json:"input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -229,6 +231,13 @@ func (x *Progress) GetRecorded() int64 {
 		return x.Recorded
 	}
 	return 0
+}
+
+func (x *Progress) GetInput() []byte {
+	if x != nil {
+		return x.Input
+	}
+	return nil
 }
 
 // Branch asks for a new job that comes of a running one.
@@ -294,7 +303,7 @@ func (x *Branch) GetCheckpoint() bool {
 	return false
 }
 
-// Forward is a user's verb on a connection to a session. The answer is a Chunk.
+// Forward is a user's verb on a connection to a session, or on a running job. The answer is a Chunk.
 type Forward struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Verb  string                 `protobuf:"bytes,1,opt,name=verb,proto3" json:"verb,omitempty"`
@@ -1542,6 +1551,8 @@ type Read struct {
 	Redact bool `protobuf:"varint,4,opt,name=redact,proto3" json:"redact,omitempty"`
 	// The run is still going, so it may have no log yet.
 	Running bool `protobuf:"varint,5,opt,name=running,proto3" json:"running,omitempty"`
+	// The job has a terminal, where a prompt is a line without an end.
+	Terminal bool `protobuf:"varint,140,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	// Mask the values of the secret files that these can read.
 	Masked []*Scope `protobuf:"bytes,6,rep,name=masked,proto3" json:"masked,omitempty"`
 	// For a fetch of what was before: the round of the job's last undo.
@@ -1611,6 +1622,13 @@ func (x *Read) GetRedact() bool {
 func (x *Read) GetRunning() bool {
 	if x != nil {
 		return x.Running
+	}
+	return false
+}
+
+func (x *Read) GetTerminal() bool {
+	if x != nil {
+		return x.Terminal
 	}
 	return false
 }
@@ -1714,12 +1732,13 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\v2\x13.airlock.record.JobR\x03job\x12\x14\n" +
 	"\x05taken\x18\x02 \x01(\bR\x05taken\x12\x1f\n" +
 	"\vspent_today\x18\x03 \x01(\x01R\n" +
-	"spentToday\"\x80\x01\n" +
+	"spentToday\"\x97\x01\n" +
 	"\bProgress\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x03R\x05index\x120\n" +
 	"\bactivity\x18\x03 \x03(\v2\x14.airlock.v1.ActivityR\bactivity\x12\x1a\n" +
-	"\brecorded\x18\x04 \x01(\x03R\brecorded\"J\n" +
+	"\brecorded\x18\x04 \x01(\x03R\brecorded\x12\x15\n" +
+	"\x05input\x18\x8c\x01 \x01(\fR\x05input\"J\n" +
 	"\x06Branch\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
@@ -1847,13 +1866,14 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\barchives\x18\x01 \x03(\tR\barchives\"=\n" +
 	"\x05Scope\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\fR\x06policy\x12\x1c\n" +
-	"\tworkspace\x18\x02 \x01(\tR\tworkspace\"\xe0\x01\n" +
+	"\tworkspace\x18\x02 \x01(\tR\tworkspace\"\xfd\x01\n" +
 	"\x04Read\x12\x12\n" +
 	"\x04verb\x18\x01 \x01(\tR\x04verb\x120\n" +
 	"\arequest\x18\x02 \x01(\v2\x16.airlock.v1.JobRequestR\arequest\x12\x14\n" +
 	"\x05names\x18\x03 \x03(\tR\x05names\x12\x16\n" +
 	"\x06redact\x18\x04 \x01(\bR\x06redact\x12\x18\n" +
-	"\arunning\x18\x05 \x01(\bR\arunning\x12+\n" +
+	"\arunning\x18\x05 \x01(\bR\arunning\x12\x1b\n" +
+	"\bterminal\x18\x8c\x01 \x01(\bR\bterminal\x12+\n" +
 	"\x06masked\x18\x06 \x03(\v2\x13.airlock.work.ScopeR\x06masked\x12\x1d\n" +
 	"\n" +
 	"undo_round\x18\a \x01(\rR\tundoRound\"{\n" +

@@ -36,7 +36,11 @@ func (c *Client) Follow(ctx context.Context, request *pb.Request, stdout, stderr
 	if err != nil {
 		return nil, err
 	}
-	streams := map[string]*stream{"stdout": {name: "stdout", w: stdout}, "stderr": {name: "stderr", w: stderr}}
+	return c.follow(ctx, result, Offsets{}, stdout, stderr)
+}
+
+func (c *Client) follow(ctx context.Context, result *pb.Result, from Offsets, stdout, stderr io.Writer) (_ *pb.Result, err error) {
+	streams := map[string]*stream{"stdout": {"stdout", stdout, from.Stdout}, "stderr": {"stderr", stderr, from.Stderr}}
 	if result.Active() {
 		settled, err := c.live(ctx, result, streams)
 		if err != nil {

@@ -79,7 +79,14 @@ type Request struct {
 	Image string `protobuf:"bytes,140,opt,name=image,proto3" json:"image,omitempty"`
 	// The command starts as in a new login shell: it reads the profile in its HOME, and neither gets nor leaves the shell
 	// state of its session.
-	LoginShell    bool `protobuf:"varint,130,opt,name=login_shell,json=loginShell,proto3" json:"login_shell,omitempty"`
+	LoginShell bool `protobuf:"varint,130,opt,name=login_shell,json=loginShell,proto3" json:"login_shell,omitempty"`
+	// Gives the job a terminal, into which the verb `input` types. All its output is then on stdout.
+	Tty bool `protobuf:"varint,170,opt,name=tty,proto3" json:"tty,omitempty"`
+	// The terminal's size: 80 by 24 by default.
+	Columns int32 `protobuf:"varint,171,opt,name=columns,proto3" json:"columns,omitempty"`
+	Rows    int32 `protobuf:"varint,172,opt,name=rows,proto3" json:"rows,omitempty"`
+	// Without a terminal: standard input stays open after `stdin`, for the verb `input`.
+	OpenStdin     bool `protobuf:"varint,173,opt,name=open_stdin,json=openStdin,proto3" json:"open_stdin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -306,6 +313,34 @@ func (x *Request) GetImage() string {
 func (x *Request) GetLoginShell() bool {
 	if x != nil {
 		return x.LoginShell
+	}
+	return false
+}
+
+func (x *Request) GetTty() bool {
+	if x != nil {
+		return x.Tty
+	}
+	return false
+}
+
+func (x *Request) GetColumns() int32 {
+	if x != nil {
+		return x.Columns
+	}
+	return 0
+}
+
+func (x *Request) GetRows() int32 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+func (x *Request) GetOpenStdin() bool {
+	if x != nil {
+		return x.OpenStdin
 	}
 	return false
 }
@@ -1792,7 +1827,7 @@ type Activity struct {
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	Agent string                 `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3,oneof" json:"time,omitempty"`
-	// exec, open, write, delete, connect, request, admit, syscall or limit.
+	// exec, open, write, delete, connect, request, admit, syscall, limit, input or signal.
 	Kind string `protobuf:"bytes,4,opt,name=kind,proto3" json:"kind,omitempty"`
 	// As in a finding.
 	Layer   string `protobuf:"bytes,5,opt,name=layer,proto3" json:"layer,omitempty"`
@@ -1937,7 +1972,7 @@ type JobRequest struct {
 	Digest string `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
 	// approve, reject: words for the agent and the audit.
 	Comment string `protobuf:"bytes,5,opt,name=comment,proto3" json:"comment,omitempty"`
-	// logs: stdout (the default) or stderr.
+	// logs: stdout (the default), stderr, or stdin for live input.
 	Stream string `protobuf:"bytes,6,opt,name=stream,proto3" json:"stream,omitempty"`
 	// logs, diff, fetch, request: the first byte wanted. changes, pending, grants: the first entry.
 	Offset int64 `protobuf:"varint,7,opt,name=offset,proto3" json:"offset,omitempty"`
@@ -1960,8 +1995,17 @@ type JobRequest struct {
 	Port int32 `protobuf:"varint,110,opt,name=port,proto3" json:"port,omitempty"`
 	// send, receive: what connect answered.
 	Connection string `protobuf:"bytes,111,opt,name=connection,proto3" json:"connection,omitempty"`
-	// send: the next bytes, or none for the end.
+	// send: the next bytes, or none for the end. input: the next bytes.
 	Data []byte `protobuf:"bytes,112,opt,name=data,proto3" json:"data,omitempty"`
+	// input: there will be no more.
+	Close bool `protobuf:"varint,140,opt,name=close,proto3" json:"close,omitempty"`
+	// resize: the terminal's size.
+	Columns int32 `protobuf:"varint,141,opt,name=columns,proto3" json:"columns,omitempty"`
+	Rows    int32 `protobuf:"varint,142,opt,name=rows,proto3" json:"rows,omitempty"`
+	// signal: its name, such as TERM.
+	Signal string `protobuf:"bytes,143,opt,name=signal,proto3" json:"signal,omitempty"`
+	// input, signal: a repeat with the same key counts once.
+	IdempotencyKey string `protobuf:"bytes,144,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	// pending: this reviewer is watching that agent, or * for all, and will ask again within two seconds.
 	Watching string `protobuf:"bytes,70,opt,name=watching,proto3" json:"watching,omitempty"`
 	// jobs: which ones.
@@ -2144,6 +2188,41 @@ func (x *JobRequest) GetData() []byte {
 		return x.Data
 	}
 	return nil
+}
+
+func (x *JobRequest) GetClose() bool {
+	if x != nil {
+		return x.Close
+	}
+	return false
+}
+
+func (x *JobRequest) GetColumns() int32 {
+	if x != nil {
+		return x.Columns
+	}
+	return 0
+}
+
+func (x *JobRequest) GetRows() int32 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+func (x *JobRequest) GetSignal() string {
+	if x != nil {
+		return x.Signal
+	}
+	return ""
+}
+
+func (x *JobRequest) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
 }
 
 func (x *JobRequest) GetWatching() string {
@@ -3223,7 +3302,7 @@ var File_proto_airlock_v1_airlock_proto protoreflect.FileDescriptor
 const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"\x1eproto/airlock/v1/airlock.proto\x12\n" +
-	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\b\n" +
+	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8a\t\n" +
 	"\aRequest\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\tR\x04argv\x12\x12\n" +
@@ -3257,7 +3336,12 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x04turn\x18< \x01(\tR\x04turn\x12\x15\n" +
 	"\x05image\x18\x8c\x01 \x01(\tR\x05image\x12 \n" +
 	"\vlogin_shell\x18\x82\x01 \x01(\bR\n" +
-	"loginShell\x1a6\n" +
+	"loginShell\x12\x11\n" +
+	"\x03tty\x18\xaa\x01 \x01(\bR\x03tty\x12\x19\n" +
+	"\acolumns\x18\xab\x01 \x01(\x05R\acolumns\x12\x13\n" +
+	"\x04rows\x18\xac\x01 \x01(\x05R\x04rows\x12\x1e\n" +
+	"\n" +
+	"open_stdin\x18\xad\x01 \x01(\bR\topenStdin\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
@@ -3476,7 +3560,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	" \x01(\x03R\tbytesSent\x12%\n" +
 	"\x0ebytes_received\x18\v \x01(\x03R\rbytesReceived\x12\x12\n" +
 	"\x04rule\x18\f \x01(\tR\x04ruleB\a\n" +
-	"\x05_time\"\x8f\x06\n" +
+	"\x05_time\"\x99\a\n" +
 	"\n" +
 	"JobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -3500,7 +3584,12 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"connection\x18o \x01(\tR\n" +
 	"connection\x12\x12\n" +
-	"\x04data\x18p \x01(\fR\x04data\x12\x1a\n" +
+	"\x04data\x18p \x01(\fR\x04data\x12\x15\n" +
+	"\x05close\x18\x8c\x01 \x01(\bR\x05close\x12\x19\n" +
+	"\acolumns\x18\x8d\x01 \x01(\x05R\acolumns\x12\x13\n" +
+	"\x04rows\x18\x8e\x01 \x01(\x05R\x04rows\x12\x17\n" +
+	"\x06signal\x18\x8f\x01 \x01(\tR\x06signal\x12(\n" +
+	"\x0fidempotency_key\x18\x90\x01 \x01(\tR\x0eidempotencyKey\x12\x1a\n" +
 	"\bwatching\x18F \x01(\tR\bwatching\x12*\n" +
 	"\x06search\x18< \x01(\v2\x12.airlock.v1.SearchR\x06search\x12\x17\n" +
 	"\adry_run\x18= \x01(\bR\x06dryRun\x12\x1a\n" +
