@@ -28,6 +28,9 @@ func (m *monitor) serveWorkers() error {
 		work.OnBranch:    bus.Answer(work.Inbox, m.branch),
 		work.OnDetach:    bus.Answer(work.Inbox, m.detach),
 		work.OnQuery:     bus.Answer(work.Inbox, m.query),
+
+		work.OnImages:     bus.Answer(work.Inbox, m.listImages),
+		work.OnImagePiece: bus.Answer(work.Inbox, m.imagePiece),
 	} {
 		if err := bus.Serve(m.group, m.Conn, subject, monitors, m.Log, handler); err != nil {
 			return err

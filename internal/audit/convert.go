@@ -103,6 +103,7 @@ func newJobRow(from origin, job *record.Job) jobRow {
 		Label: verdict.GetLabel(), Score: verdict.GetScore(), Category: verdict.GetCategory(), VerdictReasons: redactEach(verdict.GetReasons()),
 		PredictedTier: verdict.GetTier(), MeasuredTier: job.MeasuredTier, Tier: tierOf(job), Lane: r.Lane, LaneReason: redact(r.LaneReason),
 
+		Image: r.GetImage(), ImageDigest: r.GetImageDigest(),
 		ModelVersion: verdict.GetModel(), PolicyVersion: job.PolicyVersion, Pool: job.Pool, Worker: job.Worker,
 		Attempt: job.Attempt, Crashes: job.Crashes, WroteNetwork: job.WroteNetwork, Unenforced: r.Unenforced,
 		ChangeDigest: job.ChangeDigest, Gate: gateOf(job), Approvers: approversOf(job),

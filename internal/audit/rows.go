@@ -34,6 +34,8 @@ type jobRow struct {
 	Tier            string     `ch:"tier"`
 	Lane            string     `ch:"lane"`
 	LaneReason      string     `ch:"lane_reason"`
+	Image           string     `ch:"image"`
+	ImageDigest     string     `ch:"image_digest"`
 	ModelVersion    string     `ch:"model_version"`
 	PolicyVersion   string     `ch:"policy_version"`
 	Pool            string     `ch:"pool"`

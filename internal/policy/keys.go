@@ -75,6 +75,8 @@ var sandboxCodec = object(
 	key("trace_opens", func(s *Sandbox) *bool { return &s.TraceOpens }, boolean, "Record every file that a job opens. Default: false."),
 	key("syscalls", func(s *Sandbox) *string { return &s.Syscalls }, oneOf(SyscallsDefault, SyscallsStrict), "The system call filter. Default: default."),
 	key("isolation", func(s *Sandbox) *string { return &s.Isolation }, oneOf(IsolationAuto, IsolationGVisor, IsolationTrustClassifier), "How a job's lane is chosen. Default: auto."),
+	key("image", func(s *Sandbox) *string { return &s.Image }, plainName, "The image that is a job's root. Default: none."),
+	key("images", func(s *Sandbox) *[]string { return &s.Images }, list(plainName), "Other images that a request may name."),
 )
 
 var filesystemCodec = object(nil,

@@ -79,6 +79,9 @@ type Sandbox struct {
 	TraceOpens bool
 	Syscalls   string
 	Isolation  string
+	// Image names a job's root, unless its request names one of Images. Without either it has the host's system.
+	Image  string
+	Images []string
 }
 
 // Filesystem holds paths as written. Resolve turns them into the host's.

@@ -6,6 +6,8 @@ const (
 	UserRevoke   = "user_revoke"   // the user
 	PolicyAdd    = "policy_add"    // the agent
 	ModelLoad    = "model_load"    // the model's version, or "shipped"
+	ImageAdd     = "image_add"     // the image's name
+	ImageRemove  = "image_remove"  // the image's name
 	GrantAdd     = "grant_add"     // the grant's id
 	GrantRevoke  = "grant_revoke"  // the grant's id
 	AgentPause   = "agent_pause"   // the agent

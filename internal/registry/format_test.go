@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/airlock/airlock/internal/record"
 )
 
 func opensAs[T any](t *testing.T, name string, want T) {
@@ -37,4 +39,10 @@ func TestOpensEntriesOfFormat1(t *testing.T) {
 	opensAs(t, "key", Claim{Job: job, Request: "9f86"})
 	opensAs(t, "floor", uint64(42))
 	opensAs(t, "model", "7c1e")
+	opensAs(t, "image", Image{
+		Image: &record.Image{
+			Name: "tools", Digest: "sha256:1f2e", Architecture: "amd64", Env: []string{"PATH=/bin"}, Bytes: 8192, ArchiveSha256: "3d4c", Upload: job, Pieces: 1,
+		},
+		Source: "tools.tar", AddedAt: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC),
+	})
 }

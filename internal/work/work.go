@@ -22,6 +22,9 @@ const (
 	OnBranch    = "airlock.monitor.branch"    // Branch, Progress
 	OnDetach    = "airlock.monitor.detach"    // Progress, Progress: the run is about to have its first checkpoint
 	OnQuery     = "airlock.monitor.query"     // Query, Jobs
+
+	OnImages     = "airlock.monitor.images"      // Images, Images
+	OnImagePiece = "airlock.monitor.image_piece" // ImagePiece, ImagePiece
 )
 
 const (
@@ -32,6 +35,8 @@ const (
 	RollCall = "airlock.pool.roll"
 	// Stop names a run whose command must end.
 	Stop = "airlock.pool.stop"
+	// ImagesChanged says that an image was added or removed.
+	ImagesChanged = "airlock.pool.images"
 	// Login is the NATS user of a worker that has only its own secrets.
 	Login = "airlock-worker"
 	// Inbox starts every subject on which a worker takes answers, and MonitorInbox those on which it gives them.

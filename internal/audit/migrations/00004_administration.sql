@@ -5,6 +5,8 @@ ALTER TABLE airlock.jobs_stored
     ADD COLUMN IF NOT EXISTS turn String AFTER session,
     ADD COLUMN IF NOT EXISTS traceparent String AFTER turn,
     ADD COLUMN IF NOT EXISTS background Bool AFTER dry_run,
+    ADD COLUMN IF NOT EXISTS image LowCardinality(String) AFTER lane_reason,
+    ADD COLUMN IF NOT EXISTS image_digest LowCardinality(String) AFTER image,
     ADD COLUMN IF NOT EXISTS stdout_sha256 String AFTER stderr_bytes,
     ADD COLUMN IF NOT EXISTS stderr_sha256 String AFTER stdout_sha256,
     ADD COLUMN IF NOT EXISTS stdout String CODEC(ZSTD) AFTER stderr_sha256,
