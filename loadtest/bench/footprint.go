@@ -153,7 +153,7 @@ func (b *bench) idle() {
 	b.report.atMost("Idle stack, memory", after.memory, 500, "MB")
 }
 
-func (b *bench) output() {
+func (b *bench) largeOutput() {
 	a := b.newAgent(b.newWorkspace(1), false)
 	must(a.ls().do())
 	flood := a.runs("1 GB of output", &pb.Request{Command: "yes 'a line of output, as a build might print it' | head -c 1000000000"},

@@ -34,10 +34,10 @@ type bench struct {
 }
 
 type options struct {
-	binary, chart string
-	samples       int
-	span, soak    time.Duration
-	rate          float64
+	binary, chart, kinds string
+	samples              int
+	span, soak           time.Duration
+	rate                 float64
 }
 
 // Each case gets a fresh stack.
@@ -51,12 +51,14 @@ var cases = []struct {
 	{"sustained-gvisor", (*bench).sustainedGVisor, nil},
 	{"open", (*bench).openLoop, nil},
 	{"cli", (*bench).cli, nil},
-	{"work", (*bench).realWork, nil},
+	{"hook", (*bench).hooked, nil},
+	{"work", func(b *bench) { b.realWork(1) }, nil},
+	{"tenfold", func(b *bench) { b.realWork(10) }, nil},
 	{"scale", (*bench).scale, nil},
 	{"session", (*bench).session, nil},
 	{"flood", (*bench).flood, nil},
 	{"idle", (*bench).idle, nil},
-	{"output", (*bench).output, nil},
+	{"output", (*bench).largeOutput, nil},
 	// With a short retention, what grows is a leak and not the record.
 	{"soak", (*bench).soakTest, []string{"AIRLOCK_RETENTION_JOBS=1m", "AIRLOCK_RETENTION_UNDO=1m", "AIRLOCK_RETENTION_OUTPUT=1m"}},
 }
@@ -70,6 +72,7 @@ func main() {
 	only := flag.String("run", "", "a regular expression that picks among: "+strings.Join(names, ", "))
 	flag.StringVar(&o.binary, "airlock", "bin/airlock", "the program to measure")
 	flag.StringVar(&o.chart, "chart", "bin/latency.svg", "where to draw the latency chart")
+	flag.StringVar(&o.kinds, "kinds", "", "a regular expression that picks among the kinds of real work")
 	flag.IntVar(&o.samples, "samples", 200, "commands for each latency figure")
 	flag.DurationVar(&o.span, "span", 10*time.Second, "how long each sustained load lasts")
 	flag.Float64Var(&o.rate, "rate", 50, "jobs a second in the open loop")

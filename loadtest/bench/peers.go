@@ -19,18 +19,27 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
+// output runs a program with a home of its own.
+func (b *bench) output(dir string, argv ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(b.ctx, 10*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + filepath.Join(b.Dir, "peer"), "LC_CTYPE=C.UTF-8"}
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%s printed %q: %w", argv[0], out, err)
+	}
+	return string(out), err
+}
+
 // process times a program that is started for each command, and must print want.
 func (b *bench) process(name, dir, want string, argv ...string) subject {
 	return subject{name: name, do: func() (*pb.Result, error) {
-		ctx, cancel := context.WithTimeout(b.ctx, 10*time.Minute)
-		defer cancel()
-		cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-		cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + filepath.Join(b.Dir, "peer"), "LC_CTYPE=C.UTF-8"}
-		out, err := cmd.CombinedOutput()
-		if err != nil || string(out) != want {
-			return nil, fmt.Errorf("it printed %q: %v", out, err)
+		out, err := b.output(dir, argv...)
+		if err == nil && out != want {
+			err = fmt.Errorf("it printed %q", out)
 		}
-		return nil, nil
+		return nil, err
 	}}
 }
 
@@ -43,12 +52,16 @@ func (b *bench) bubblewrap(label, dir, script, want string) subject {
 		"--unshare-all", "--die-with-parent", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--bind", dir, dir, "bash", "-c", script)
 }
 
-// runscDo keeps writes in an overlay, which a harmless one shows first.
 func (b *bench) runscDo(label, dir, script, want string) subject {
 	return b.runscDoWith(nil, label, dir, script, want)
 }
 
 func (b *bench) runscDoWith(flags []string, label, dir, script, want string) subject {
+	return b.process("runsc do, "+label, dir, want, append(b.runscArgv(flags, dir), script)...)
+}
+
+// runscArgv is `runsc do` up to its script. That keeps writes in an overlay, which a harmless one in dir shows first.
+func (b *bench) runscArgv(flags []string, dir string) []string {
 	state := filepath.Join(b.Dir, "runsc")
 	argv := []string{must(runtimes.Ensure(b.ctx, runtimes.Runsc, nil)), "--root=" + state, "--platform=systrap", "--network=none", "--ignore-cgroups"}
 	if os.Geteuid() != 0 {
@@ -59,7 +72,7 @@ func (b *bench) runscDoWith(flags []string, label, dir, script, want string) sub
 	if _, err := os.Lstat(filepath.Join(dir, "probe")); err == nil {
 		check(errors.New("runsc do wrote to the real files"))
 	}
-	return b.process("runsc do, "+label, dir, want, append(argv, script)...)
+	return argv
 }
 
 // releaseRunsc removes the mount that runsc keeps in its state directory when run by root.
