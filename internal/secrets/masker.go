@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
+	"iter"
 	"net/url"
 	"regexp"
 	"slices"
@@ -21,6 +22,8 @@ const (
 	// maxPiece cuts a long value into needles, and maxReach is more than one of them covers of a text.
 	maxPiece, maxReach = 256, 2 << 10
 	filterBits         = 18
+	// telling is how many of a value's first bytes are too many to show.
+	telling = 4
 )
 
 // needle is one spelling of a value.
@@ -83,7 +86,7 @@ func needlesOf(v Value) (needles []needle) {
 		for _, spelling := range escapes(piece) {
 			n := needle{flat: squeeze(spelling), fragments: loose && !v.Whole}
 			if !loose {
-				n.exact = spelling
+				n.exact = asShown([]byte(spelling))
 			}
 			needles = append(needles, n)
 		}
@@ -131,6 +134,39 @@ func encodings(text string) []string {
 // isGap reports what wrapping, a dump or UTF-16 puts between the bytes of a value.
 func isGap(c byte) bool { return c <= ' ' && (c == 0 || is(c, space)) }
 
+// sequence returns the length of the control sequence that b starts with, or is the start of. By those, programs
+// in a terminal colour a value's parts and wrap it.
+func sequence(b []byte) int {
+	if b[0] != 0x1b || len(b) > 1 && b[1] != '[' {
+		return 0
+	}
+	for n := 2; n < len(b); n++ {
+		if b[n] >= '@' && b[n] <= '~' {
+			return n + 1
+		} else if b[n] < ' ' || b[n] > '~' || n > 64 {
+			return 0
+		}
+	}
+	return len(b)
+}
+
+// visible yields the bytes of b that are not in a control sequence, each with its place.
+func visible(b []byte) iter.Seq2[int, byte] {
+	return func(yield func(int, byte) bool) {
+		for i := 0; i < len(b); i++ {
+			if b[i] == 0x1b {
+				if n := sequence(b[i:]); n > 0 {
+					i += n - 1
+					continue
+				}
+			}
+			if !yield(i, b[i]) {
+				return
+			}
+		}
+	}
+}
+
 func squeeze(text string) string {
 	flat, _ := flatten([]byte(text))
 	return string(flat)
@@ -139,7 +175,7 @@ func squeeze(text string) string {
 // flatten returns b without its gaps, and where in b each of those bytes is.
 func flatten(b []byte) (flat []byte, places []int32) {
 	flat, places = make([]byte, 0, len(b)), make([]int32, 0, len(b))
-	for i, c := range b {
+	for i, c := range visible(b) {
 		if !isGap(c) {
 			flat, places = append(flat, c), append(places, int32(i))
 		}
@@ -147,12 +183,21 @@ func flatten(b []byte) (flat []byte, places []int32) {
 	return flat, places
 }
 
-func withoutNUL(b []byte) string { return strings.ReplaceAll(string(b), "\x00", "") }
+// asShown leaves out NULs and control sequences.
+func asShown(b []byte) string {
+	var shown strings.Builder
+	for _, c := range visible(b) {
+		if c != 0 {
+			shown.WriteByte(c)
+		}
+	}
+	return shown.String()
+}
 
 // mayHold is the quick look that rules out nearly all text, without allocating.
 func (m *Masker) mayHold(b []byte) bool {
 	var key uint64
-	for _, c := range b {
+	for _, c := range visible(b) {
 		if !isGap(c) {
 			if key = (key<<8 | uint64(c)) & (1<<(8*anchorSize) - 1); m.anchored(key) != nil {
 				return true
@@ -195,7 +240,7 @@ func (m *Masker) find(b []byte) (found []span) {
 			if end-start < len(n.flat) && (!n.fragments || end-start < minFragment) {
 				continue
 			}
-			if n.exact == "" || withoutNUL(b[places[start]:places[end-1]+1]) == strings.TrimSpace(n.exact) {
+			if n.exact == "" || asShown(b[places[start]:places[end-1]+1]) == strings.TrimSpace(n.exact) {
 				found, covered = append(found, span{int(places[min(start+n.shown, end-1)]), int(places[end-1]) + 1}), max(covered, end)
 			}
 		}
@@ -254,11 +299,15 @@ func (m *Masker) unfinished(b []byte) int {
 // awaited reports whether output should wait for the rest of a needle, of which size bytes start at from.
 // Nearly any letter starts some needle, so the first few count only at the start of a word that has not ended.
 func (n needle) awaited(b []byte, from, size int) bool {
-	if n.exact != "" && !strings.HasPrefix(n.exact, withoutNUL(b[from:])) {
+	if n.exact != "" && !strings.HasPrefix(n.exact, asShown(b[from:])) {
 		return false
 	}
-	const telling = 4
-	return size >= telling || !n.encoded && (from == 0 || !is(b[from-1], alnum)) && (n.exact != "" || !isGap(b[len(b)-1]))
+	return size >= telling || !n.encoded && (from == 0 || !is(b[from-1], alnum) || endsInSequence(b[:from])) && (n.exact != "" || !isGap(b[len(b)-1]))
+}
+
+func endsInSequence(b []byte) bool {
+	at := bytes.LastIndexByte(b, 0x1b)
+	return at >= 0 && sequence(b[at:]) == len(b)-at
 }
 
 // Stream masks output that comes in pieces. The zero value is ready.
@@ -277,6 +326,11 @@ func (s *Stream) Next(m *Masker, p []byte) []byte {
 	}
 	input := slices.Concat(s.recent, p)
 	return s.release(m, input, min(m.unfinished(input), s.held+len(p)))
+}
+
+// Settle returns as much of what was held back as gives no value away, so that a prompt or a typed key shows.
+func (s *Stream) Settle(m *Masker) []byte {
+	return s.release(m, s.recent, min(max(m.unfinished(s.recent)-telling+1, 0), s.held))
 }
 
 // Flush returns what was held back.

@@ -29,19 +29,19 @@ const Context = 8 << 10
 type span struct{ start, end int }
 
 // Redact replaces each secret in s with Placeholder.
-func Redact(s string) string {
-	found := spans([]byte(s))
-	if len(found) == 0 {
-		return s
-	}
+func Redact(s string) string { return RedactPart([]byte(s), 0, len(s)) }
+
+// RedactPart redacts b[from:to], in which it also knows the secrets that only the rest of b shows.
+func RedactPart(b []byte, from, to int) string {
 	var out strings.Builder
-	done := 0
-	for _, secret := range found {
-		out.WriteString(s[done:secret.start])
-		out.WriteString(Placeholder)
-		done = secret.end
+	for _, secret := range spans(b) {
+		if secret.end > from && secret.start < to {
+			out.Write(b[from:max(secret.start, from)])
+			out.WriteString(Placeholder)
+			from = min(secret.end, to)
+		}
 	}
-	out.WriteString(s[done:])
+	out.Write(b[from:to])
 	return out.String()
 }
 
@@ -87,9 +87,9 @@ func Mask(b []byte) []byte {
 
 func overwrite(b []byte, found []span) {
 	for _, secret := range found {
-		for i := secret.start; i < secret.end; i++ {
-			if b[i] != '\n' && b[i] != '\r' {
-				b[i] = '*'
+		for i, c := range visible(b[secret.start:secret.end]) {
+			if c != '\n' && c != '\r' {
+				b[secret.start+i] = '*'
 			}
 		}
 	}
