@@ -44,7 +44,7 @@ func (m *monitor) read(ctx context.Context, c call, names []string, page proto.M
 			read.Masked = append(read.Masked, scope)
 		}
 	}
-	read.UndoRound = j.GetUndo().GetRound()
+	read.UndoRound, read.Terminal = j.GetUndo().GetRound(), j.Request.GetTty()
 	err := bus.Call(ctx, m.Conn, work.Reads(j.Pool), time.Minute, read, page)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return nil, protocol.Retryable(pb.CodeUnavailable, time.Second, "job %s keeps its files in the pool %q, where no worker runs", j.ID(), j.Pool)
@@ -56,8 +56,11 @@ func (m *monitor) logs(ctx context.Context, c call, j *record.Job) (proto.Messag
 	if c.Stream == "" {
 		c.Stream = "stdout"
 	}
+	if c.Stream == "stdin" {
+		return m.typed(ctx, c, j)
+	}
 	if c.Stream != "stdout" && c.Stream != "stderr" {
-		return nil, protocol.Refusal(pb.CodeInvalidRequest, "stream is %.40q; use stdout or stderr", c.Stream)
+		return nil, protocol.Refusal(pb.CodeInvalidRequest, "stream is %.40q; use stdout, stderr or stdin", c.Stream)
 	}
 	data, _, whole := protocol.OutputOf(j.Result, c.Stream)
 	if whole && job.PhaseOf(j) != job.Running {

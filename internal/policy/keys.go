@@ -71,6 +71,7 @@ var sandboxCodec = object(
 	key("env", func(s *Sandbox) *[]string { return &s.Env }, list(variableGlob), "Names or globs of the caller's variables that a job gets, besides the harmless ones."),
 	key("shell", func(s *Sandbox) *bool { return &s.Shell }, boolean, "False runs one program with plain arguments and hides the shells. Default: true."),
 	key("subprocess", func(s *Sandbox) *bool { return &s.Subprocess }, boolean, "False lets the program start no other process. Default: as shell."),
+	key("live_input", func(s *Sandbox) **bool { return &s.LiveInput }, optionalBoolean, "A job may have a terminal, or input that stays open. Default: true, unless shell is false or a rule denies."),
 	key("reuse", func(s *Sandbox) *bool { return &s.Reuse }, boolean, "False boots a sandbox for each job. Default: true."),
 	key("trace_opens", func(s *Sandbox) *bool { return &s.TraceOpens }, boolean, "Record every file that a job opens. Default: false."),
 	key("syscalls", func(s *Sandbox) *string { return &s.Syscalls }, oneOf(SyscallsDefault, SyscallsStrict), "The system call filter. Default: default."),

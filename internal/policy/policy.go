@@ -79,6 +79,8 @@ type Sandbox struct {
 	TraceOpens bool
 	Syscalls   string
 	Isolation  string
+	// LiveInput is nil unless the file has it; see RefusesLiveInput.
+	LiveInput *bool
 	// Image names a job's root, unless its request names one of Images. Without either it has the host's system.
 	Image  string
 	Images []string

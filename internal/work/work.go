@@ -21,6 +21,7 @@ const (
 	OnPromotion = "airlock.monitor.promotion" // Promotion, record.Job
 	OnBranch    = "airlock.monitor.branch"    // Branch, Progress
 	OnDetach    = "airlock.monitor.detach"    // Progress, Progress: the run is about to have its first checkpoint
+	OnInput     = "airlock.monitor.input"     // Progress, Progress: input or a signal is about to be delivered
 	OnQuery     = "airlock.monitor.query"     // Query, Jobs
 
 	OnImages     = "airlock.monitor.images"      // Images, Images

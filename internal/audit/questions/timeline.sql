@@ -19,7 +19,7 @@ SELECT time, who AS agent, picked.3[indexOf(picked.1, job)] AS session, job AS j
         UNION ALL
         SELECT min(time), 1, toString(agent), job_id, concat(if(blocked, 'blocked ', ''), kind),
             concat(trimBoth(concat(arrayStringConcat(args, ' '), ' ', target)), if(count() > 1, concat(' (', count(), ' times)'), ''))
-        FROM airlock.activity WHERE job_id IN ids AND (blocked OR layer = 'network')
+        FROM airlock.activity WHERE job_id IN ids AND (blocked OR layer = 'network' OR kind IN ('input', 'signal'))
         GROUP BY agent, job_id, blocked, kind, args, target
         UNION ALL
         SELECT min(recorded_at), 2, toString(agent), job_id, toString(op),

@@ -18,7 +18,7 @@ import (
 // This file tells what a job asked for from what its tools tried by themselves. It only ever grades an
 // attempt that the sandbox has blocked, so a job that fools it gains nothing but a milder finding.
 
-// words is what the request and the programs' arguments name.
+// words is what the request, its live input and the programs' arguments name.
 type words struct {
 	// parts are the components of paths and URLs, and hosts are those without a port or query.
 	parts, hosts map[string]bool
@@ -47,8 +47,11 @@ func (f *facts) words() *words {
 	}
 	for _, a := range f.report.GetActivity() {
 		add(true, a.GetArgs()...)
-		if a.GetKind() == kindExec {
+		switch a.GetKind() {
+		case kindExec:
 			w.programs[path.Base(a.GetTarget())] = true
+		case work.KindInput:
+			add(true, a.GetTarget())
 		}
 	}
 	f.named = w

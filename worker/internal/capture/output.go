@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 	"unicode/utf8"
 
 	"github.com/airlock/airlock/internal/secrets"
@@ -37,6 +38,8 @@ type Output struct {
 	hash       hash.Hash
 	scanner    secrets.Scanner
 	stream     secrets.Stream
+	// settling is set if someone types in answer to the stream.
+	settling *time.Timer
 }
 
 // NewOutput returns a stream whose log is the file at path. Each write is also
@@ -48,6 +51,9 @@ func NewOutput(path string, live func(offset int64, data []byte), masker func() 
 func (o *Output) Write(p []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.settling != nil {
+		o.settling.Reset(SettleTime)
+	}
 	if err := o.keep(o.stream.Next(o.masker(), p)); err != nil {
 		return 0, err
 	}
@@ -101,6 +107,31 @@ func (o *Output) Spill() {
 	}
 }
 
+// SettleTime is the silence after which a line without an end counts as a prompt, or as the echo of a key.
+const SettleTime = 30 * time.Millisecond
+
+// Converse shows prompts: after each SettleTime of silence the stream gives up what little it
+// has held back from the masker's doubt, and calls settled with its size.
+func (o *Output) Converse(settled func(size int64)) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.settling = time.AfterFunc(SettleTime, func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		if o.settling != nil && o.keep(o.stream.Settle(o.masker())) == nil { // the next write meets the same error
+			settled(o.size)
+		}
+	})
+}
+
+// Prompt returns the end of the output so far.
+func (o *Output) Prompt() []byte {
+	const longest = 256
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Clone(o.tail[max(len(o.tail)-longest, 0):])
+}
+
 // Summary is what a result says of a stream.
 type Summary struct {
 	// Data is all of it, or its head and tail around a line that counts the rest.
@@ -118,6 +149,7 @@ type Summary struct {
 func (o *Output) Close(mask bool) (Summary, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.settling = nil
 	err := o.keep(o.stream.Flush(o.masker()))
 	head, tail := o.head, o.tail
 	o.head = nil // a late Spill finds nothing to write

@@ -1,0 +1,35 @@
+package policy
+
+import "slices"
+
+// optionalBoolean is a boolean whose default depends on other keys. The canonical form has it only if the file does.
+var optionalBoolean = codec[*bool]{
+	schema: boolean.schema,
+	read: func(v value, into **bool) *Error {
+		*into = new(bool)
+		return boolean.read(v, *into)
+	},
+	write: func(on *bool) any {
+		if on == nil {
+			return nil
+		}
+		return *on
+	},
+}
+
+// RefusesLiveInput says why the agent's jobs may have neither a terminal nor input that stays open, or returns "".
+// What is typed passes by all that reads a command's text, so a policy that relies on the text must opt in.
+func (p *Policy) RefusesLiveInput() string {
+	const remedy = "; send the command without a terminal or live input, or have the operator set sandbox.live_input to true"
+	switch set := p.Sandbox.LiveInput; {
+	case set != nil && *set:
+		return ""
+	case set != nil:
+		return "the policy allows no live input" + remedy
+	case !p.Sandbox.Shell:
+		return "the policy allows no shell, which typed input could get around" + remedy
+	case slices.ContainsFunc(p.Rules, func(r Rule) bool { return r.Deny }):
+		return "the policy has rules that deny commands, which typed input would get around" + remedy
+	}
+	return ""
+}

@@ -1,0 +1,41 @@
+package capture_test
+
+import (
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/worker/internal/capture"
+)
+
+func TestATranscriptIsRedactedHoweverItIsTyped(t *testing.T) {
+	const token, keyLine = "ghp_" + "Zx81Kq0Lm2Np4Rs6TuZx81Kq0Lm2Np4Rs6Tu", "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7x9Qm2LpZr4Tn"
+	masker := secrets.NewMasker(secrets.Variables(map[string]string{"API_KEY": "q7Zp2Lm9Xc4Vb8Nw1Kd6"}))
+	long := strings.Repeat("word ", 4000)
+	random := rand.New(rand.NewPCG(1, 1))
+	for _, c := range []struct{ prompt, typed, want string }{
+		{"$ ", "ls\rrm -rf é\x03", "ls" + "rm -rf é\x03"},
+		{"$ ", "gh login " + token + "\r", "gh login [REDACTED]"},
+		{"$ ", "TOKEN=\"a\rrm x\r\"", `TOKEN="[REDACTED]` + "rm x" + `"`},
+		{"$ ", "echo q7Zp2Lm9Xc4Vb8Nw1Kd6\n", "echo ********************"},
+		{"$ ", "-----BEGIN " + "PRIVATE KEY-----\n" + keyLine + "\n", "-----BEGIN " + "PRIVATE KEY-----[REDACTED]"},
+		{"$ ", long + token + " " + long, long + "[REDACTED] " + long},
+		{"[sudo] password for me: ", "hunter2\r", "*******"},
+		{"Password: ", "x; rm -rf d\r", "** rm -rf d"},
+	} {
+		for _, most := range []int{1 + len(c.typed)/100, 1 + len(c.typed)/5, 2 * len(c.typed)} {
+			var transcript capture.Transcript
+			var got, texts []string
+			for rest := c.typed; rest != ""; got = append(got, texts...) {
+				n := min(len(rest), 1+random.IntN(most))
+				transcript, texts = transcript.With([]byte(rest[:n]), []byte(c.prompt)).Lines(n == len(rest), masker)
+				rest = rest[n:]
+			}
+			all := strings.NewReplacer("\n", "", "[REDACTED][REDACTED]", "[REDACTED]").Replace(strings.Join(got, ""))
+			if all != c.want {
+				t.Errorf("%.80q in pieces of up to %d: %.200q", c.typed, most, got)
+			}
+		}
+	}
+}
