@@ -19,18 +19,17 @@ type decoder struct {
 	pid       int
 	err       error
 	root      string // the job's, as /proc shows it; the job cannot change it
+	rootFD    int    // the same, open; -1 until it is needed
 	buf       [4096]byte
 }
 
 func newDecoder() *decoder {
-	d := &decoder{fileCalls: map[string]FileCall{}}
+	d := &decoder{fileCalls: map[string]FileCall{}, rootFD: -1}
 	for _, c := range fileCalls {
 		d.fileCalls[c.Name] = c
 	}
 	return d
 }
-
-const atCwd = 1<<32 + unix.AT_FDCWD
 
 // decode gives an event without a kind for a call that names nothing.
 func (d *decoder) decode(r *request) (Event, error) {
@@ -89,15 +88,7 @@ func (d *decoder) open(e *Event, dirfd, name, flags uint64) {
 	if d.err != nil || flags&(unix.O_NOFOLLOW|unix.O_EXCL|unix.O_PATH) != 0 || fspath.WithinAny(e.Target, systemDirs) {
 		return
 	}
-	root, err := unix.Open(d.proc("root"), unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return
-	}
-	defer func() { _ = unix.Close(root) }()
-	find := func(name string, flags uint64) (int, error) {
-		return unix.Openat2(root, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC | flags, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS})
-	}
-	fd, err := find(e.Target, 0)
+	fd, err := d.find(e.Target, 0, unix.RESOLVE_NO_SYMLINKS)
 	if err == nil {
 		_ = unix.Close(fd)
 	}
@@ -105,7 +96,7 @@ func (d *decoder) open(e *Event, dirfd, name, flags uint64) {
 		return
 	}
 	e.Real = follow(e.Target, func(name string) (string, bool) {
-		fd, err := find(name, unix.O_NOFOLLOW)
+		fd, err := d.find(name, unix.O_NOFOLLOW, unix.RESOLVE_NO_SYMLINKS)
 		if err != nil {
 			return "", false
 		}
@@ -232,14 +223,27 @@ func (d *decoder) missing(name string) bool {
 
 // lookUp finds a name in the job's own view of the files, without following a last link.
 func (d *decoder) lookUp(name string) error {
-	root, err := unix.Open(d.proc("root"), unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return unix.ESRCH
-	}
-	defer func() { _ = unix.Close(root) }()
-	fd, err := unix.Openat2(root, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
+	fd, err := d.find(name, unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
 	}
 	return unix.Close(fd)
+}
+
+// find opens a name in the job's own view of the files, as a path only.
+func (d *decoder) find(name string, flags, resolve uint64) (int, error) {
+	if d.rootFD < 0 {
+		root, err := unix.Open(d.proc("root"), unix.O_PATH|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return -1, unix.ESRCH
+		}
+		d.rootFD = root
+	}
+	return unix.Openat2(d.rootFD, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC | flags, Resolve: unix.RESOLVE_IN_ROOT | resolve})
+}
+
+func (d *decoder) close() {
+	if d.rootFD >= 0 {
+		_ = unix.Close(d.rootFD)
+	}
 }

@@ -78,6 +78,7 @@ func (l *Listener) serve(report func(Event)) {
 	defer close(l.done)
 	defer func() { _ = unix.Close(l.filter) }() // so that the job's calls fail rather than hang
 	d := newDecoder()
+	defer d.close()
 	for req := new(request); l.receive(req); {
 		var e Event
 		var err error
