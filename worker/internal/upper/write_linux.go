@@ -1,6 +1,7 @@
 package upper
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +16,8 @@ import (
 
 // OpaqueXattr marks an opaque directory in an overlay mounted with userxattr.
 const OpaqueXattr = "user.overlay.opaque"
+
+const openFlags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
 
 // Write streams the upper directory at upperDir to w. Nothing may be writing to the
 // directory. The caller must own its entries or have CAP_DAC_OVERRIDE: one that its
@@ -69,6 +72,9 @@ func (l *sender) entry(parent int, name, rel string, st *unix.Stat_t) error {
 		if e.Kind, e.Size, e.Linked = File, st.Size, st.Nlink > 1; e.Linked {
 			l.links[st.Ino] = rel
 		}
+		if e.Size > 0 && e.Size <= maxExtent && e.Mode&0o400 != 0 {
+			return l.smallFile(parent, name, e)
+		}
 		if e.Size > 0 {
 			return l.opened(parent, name, e, 0o400, l.file)
 		}
@@ -92,7 +98,7 @@ func (l *sender) opened(parent int, name string, e Entry, need uint32, send func
 	if e.Mode&need != need && !l.contested && unix.Fchmodat(parent, name, e.Mode|need, 0) == nil {
 		defer func() { _ = unix.Fchmodat(parent, name, e.Mode, 0) }()
 	}
-	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(parent, name, openFlags, 0)
 	if err != nil {
 		return &fs.PathError{Op: "open", Path: e.Path, Err: err}
 	}
@@ -125,6 +131,24 @@ func (l *sender) dir(f *os.File, e Entry) error {
 		}
 	}
 	return nil
+}
+
+// smallFile is file in the fewest system calls, which under gVisor are most of what sending it costs.
+func (l *sender) smallFile(parent int, name string, e Entry) error {
+	fd, err := unix.Openat(parent, name, openFlags, 0)
+	if err != nil {
+		return &fs.PathError{Op: "open", Path: e.Path, Err: err}
+	}
+	data := l.buffer()[:e.Size]
+	n, err := unix.Pread(fd, data, 0)
+	if _ = unix.Close(fd); err != nil || n < len(data) {
+		return &fs.PathError{Op: "read", Path: e.Path, Err: cmp.Or(err, io.EOF)}
+	}
+	if err := l.enc.Add(e); err != nil {
+		return err
+	}
+	_, err = l.enc.WriteAt(data, 0)
+	return err
 }
 
 func (l *sender) file(f *os.File, e Entry) error {

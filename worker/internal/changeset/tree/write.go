@@ -4,6 +4,7 @@ package tree
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"strconv"
@@ -47,8 +48,11 @@ func (t *Tree) makeFile(p string, n Node, fill func(*os.File) error) (err error)
 	if err := fill(f); err != nil {
 		return err
 	}
-	if err := f.Truncate(n.Size); err != nil {
-		return err
+	// Only a file that ends in a hole is short, and asking costs less than truncating.
+	if end, err := f.Seek(0, io.SeekEnd); err != nil || end != n.Size {
+		if err := f.Truncate(n.Size); err != nil {
+			return err
+		}
 	}
 	// A change of owner clears setuid, so the mode comes after it.
 	if err := t.chown(p, n); err != nil {
