@@ -4,11 +4,12 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/airlock/airlock/internal/text"
 )
 
 // Network lists the hosts that a job may reach. The zero value is "none".
@@ -43,8 +44,8 @@ func (h Host) String() string {
 }
 
 var (
-	hostShape    = regexp.MustCompile(`^([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}$`)
-	endsInNumber = regexp.MustCompile(`(^|\.)([0-9]+|0x[0-9a-f]*)$`)
+	hostShape    = text.Pattern(`^([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}$`)
+	endsInNumber = text.Pattern(`(^|\.)([0-9]+|0x[0-9a-f]*)$`)
 )
 
 // NormalHost returns the one spelling of a host: an address in its shortest
@@ -59,7 +60,7 @@ func NormalHost(host string) (string, bool) {
 		return "", false
 	}
 	host = strings.ToLower(strings.TrimSuffix(host, "."))
-	return host, hostShape.MatchString(host) && !endsInNumber.MatchString(host)
+	return host, hostShape().MatchString(host) && !endsInNumber().MatchString(host)
 }
 
 func parseHost(entry string, into *Host) error {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,11 +17,11 @@ import (
 
 // matching reads a string of some shape that passes every check.
 func matching(what, pattern string, checks ...func(string) error) codec[string] {
-	shape := regexp.MustCompile(pattern)
+	shape := text.Pattern(pattern)
 	return codec[string]{
 		schema: schema{"type": "string", "pattern": pattern},
 		read: func(v value, into *string) *Error {
-			if !v.is("!!str") || !shape.MatchString(v.Value) {
+			if !v.is("!!str") || !shape().MatchString(v.Value) {
 				return v.want(what)
 			}
 			for _, check := range checks {
@@ -180,9 +179,9 @@ const (
 )
 
 var (
-	durationShape = regexp.MustCompile(durationPattern)
-	sizeShape     = regexp.MustCompile(sizePattern)
-	rateShape     = regexp.MustCompile(ratePattern)
+	durationShape = text.Pattern(durationPattern)
+	sizeShape     = text.Pattern(sizePattern)
+	rateShape     = text.Pattern(ratePattern)
 	rateUnits     = map[string]time.Duration{"s": time.Second, "m": time.Minute, "h": time.Hour, "d": 24 * time.Hour}
 )
 
@@ -192,7 +191,7 @@ func duration(what string) codec[time.Duration] {
 		schema: schema{"type": "string", "pattern": durationPattern},
 		write:  func(from time.Duration) any { return from.String() },
 		read: func(v value, into *time.Duration) *Error {
-			if !v.is("!!str") || !durationShape.MatchString(v.Value) {
+			if !v.is("!!str") || !durationShape().MatchString(v.Value) {
 				return v.want(what + ` with a unit, such as "90s", "10m" or "2h"`)
 			}
 			d, err := text.ParseDuration(v.Value)
@@ -211,7 +210,7 @@ func size(least int64) codec[int64] {
 		write:  func(from int64) any { return from },
 		read: func(v value, into *int64) *Error {
 			n, ok := v.number()
-			if v.is("!!str") && sizeShape.MatchString(v.Value) {
+			if v.is("!!str") && sizeShape().MatchString(v.Value) {
 				size, err := text.ParseSize(v.Value)
 				n, ok = float64(size), err == nil
 			}
@@ -228,7 +227,7 @@ var rateCodec = codec[Rate]{
 	schema: schema{"type": "string", "pattern": ratePattern},
 	write:  func(from Rate) any { return from.String() },
 	read: func(v value, into *Rate) *Error {
-		match := rateShape.FindStringSubmatch(v.Value)
+		match := rateShape().FindStringSubmatch(v.Value)
 		if match == nil || !v.is("!!str") {
 			return v.want(`a rate such as "600/m" (per s, m, h or d)`)
 		}

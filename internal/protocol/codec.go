@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -44,16 +43,16 @@ func Plain(h nats.Header, body []byte) (string, bool) {
 
 var (
 	// The decoder's errors quote the input, which may be a secret. These are the parts that cannot be.
-	errorPlace = regexp.MustCompile(`\(line \d+:\d+\)`)
-	errorCause = regexp.MustCompile(`(unknown|duplicate) field "[\w -]{1,40}"$|invalid value for \w+ field \w+|` +
+	errorPlace = text.Pattern(`\(line \d+:\d+\)`)
+	errorCause = text.Pattern(`(unknown|duplicate) field "[\w -]{1,40}"$|invalid value for \w+ field \w+|` +
 		`field [\w.]+ contains invalid UTF-8|(unknown|duplicate) field|duplicate map key|unexpected (token|character|EOF)|` +
 		`invalid (value|character|escape code|UTF-8)|cannot parse invalid wire-format data`)
 )
 
 // decodeFault says what is wrong with a message and where, without its content.
 func decodeFault(err error) string {
-	cause := cmp.Or(errorCause.FindString(err.Error()), "it cannot be decoded")
-	return strings.TrimSpace(cause + " " + errorPlace.FindString(err.Error()))
+	cause := cmp.Or(errorCause().FindString(err.Error()), "it cannot be decoded")
+	return strings.TrimSpace(cause + " " + errorPlace().FindString(err.Error()))
 }
 
 // Decode reads a user's JSON or protobuf message, and refuses unknown fields.

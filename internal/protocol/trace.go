@@ -1,18 +1,19 @@
 package protocol
 
 import (
-	"regexp"
 	"strings"
+
+	"github.com/airlock/airlock/internal/text"
 )
 
 // HeaderTraceparent is the header of a request that holds the sender's W3C trace context.
 const HeaderTraceparent = "traceparent"
 
-var traceparent = regexp.MustCompile(`^([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-[!-~]{0,200})?$`)
+var traceparent = text.Pattern(`^([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-[!-~]{0,200})?$`)
 
 // ParseTraceparent returns the ids in a W3C traceparent, in hex.
 func ParseTraceparent(value string) (trace, span string, ok bool) {
-	m := traceparent.FindStringSubmatch(value)
+	m := traceparent().FindStringSubmatch(value)
 	if m == nil || m[1] == "ff" || m[1] == "00" && m[4] != "" || strings.Trim(m[2], "0") == "" || strings.Trim(m[3], "0") == "" {
 		return "", "", false
 	}

@@ -17,7 +17,7 @@ import (
 const MaxFile = 1 << 20
 
 var (
-	secretFile = regexp.MustCompile(`^(` +
+	secretFile = textutil.Pattern(`^(` +
 		`\.env([._-].*|rc(\..*)?)?|.*\.env(\.(local|dev|development|test|staging|prod|production))?|\.flaskenv|\.dev\.vars(\..*)?|` +
 		`id_(rsa|dsa|ecdsa|ed25519).*|.*[_-](rsa|ecdsa|ed25519|key)|.*\.(pem|key|p8|secret|token|tfvars|tfvars\.json)|` +
 		`[._]netrc|\.(npmrc|yarnrc\.yml|pypirc|pgpass|my\.cnf|git-credentials|vault-token|vault[_-]pass.*|dockercfg|s3cfg|token)|` +
@@ -26,10 +26,10 @@ var (
 		`(.*[._-])?(password|passphrase|token|api[_-]?key)(\.txt)?|.*[_-]key\.(txt|json)|(key|token|local\.settings)\.json` +
 		`)$`)
 	// notSecret names a pattern for a secret file, its public half, or a program.
-	notSecret = regexp.MustCompile(`[._-](example|sample|template|tmpl|tpl|dist|defaults|schema)(\.|$)|` +
+	notSecret = textutil.Pattern(`[._-](example|sample|template|tmpl|tpl|dist|defaults|schema)(\.|$)|` +
 		`^(example|sample|template)[._-]|\.(pub|md|[cm]?[jt]s|py|go|rb)$`)
 	// aboutSecrets is where a file with such a name is a translation or a workflow, and speaks of secrets without holding any.
-	aboutSecrets = regexp.MustCompile(`(^|/)((locales?|i18n|l10n|lang|translations)(/[a-z]{2}([_-]\w+)?)?|\.github/workflows)/[^./][^/]*$`)
+	aboutSecrets = textutil.Pattern(`(^|/)((locales?|i18n|l10n|lang|translations)(/[a-z]{2}([_-]\w+)?)?|\.github/workflows)/[^./][^/]*$`)
 	// secretHints spare most names the expressions above.
 	secretHints = strings.Fields("env .vars sa key .pem .p8 secret token tfvars rc pass .cnf cred cfg auth kube 25519 account adminsdk local.s")
 )
@@ -38,7 +38,7 @@ var (
 func SecretFile(file string) bool {
 	name := strings.ToLower(path.Base(file))
 	hinted := slices.ContainsFunc(secretHints, func(hint string) bool { return strings.Contains(name, hint) })
-	return hinted && secretFile.MatchString(name) && !notSecret.MatchString(name) && !aboutSecrets.MatchString(file)
+	return hinted && secretFile().MatchString(name) && !notSecret().MatchString(name) && !aboutSecrets().MatchString(file)
 }
 
 // Value is one secret of a file.
@@ -52,17 +52,17 @@ type Value struct {
 }
 
 var (
-	assignment = regexp.MustCompile(`([A-Za-z_][\w.-]*)["']?[ \t]*[=:][ \t]*` +
+	assignment = textutil.Pattern(`([A-Za-z_][\w.-]*)["']?[ \t]*[=:][ \t]*` +
 		`("(?:\\(?s:.)|[^"\\])*"|'(?:[^']|'\\''|'')*'|` + "`[^`]*`" + `|[^\s{\[][^\n]*)`)
 	// bracketed is a value that assignment takes for the start of a JSON object or list.
-	bracketed = regexp.MustCompile(`([A-Za-z_][\w.-]*)=([{\[][^\n]{5,})`)
-	yamlBlock = regexp.MustCompile(`(?m)([\w.-]+):[ \t]*[|>][+-]?((?:\n[ \t]+[^\s:]+$)+)`)
+	bracketed = textutil.Pattern(`([A-Za-z_][\w.-]*)=([{\[][^\n]{5,})`)
+	yamlBlock = textutil.Pattern(`(?m)([\w.-]+):[ \t]*[|>][+-]?((?:\n[ \t]+[^\s:]+$)+)`)
 	// connectionPart and connectionLogin find the passwords in connection strings that are not URLs.
-	connectionPart  = regexp.MustCompile(`[;, ]([A-Za-z_]\w*)=([^;, "'\n]+)`)
-	connectionLogin = regexp.MustCompile(`^([\w.-]+:|jdbc:oracle:\w+:\w+/)([^/\s]\S*)@[\w.(/]`)
-	netrcPassword   = regexp.MustCompile(`(?:^|\s)(password\s+)(\S+)`)
-	pgpassPassword  = regexp.MustCompile(`(?m)^[^:#\n]*:[^:\n]*:[^:\n]*:([^:\n]*:)(.+)$`)
-	inlineComment   = regexp.MustCompile(`\s+#.*`)
+	connectionPart  = textutil.Pattern(`[;, ]([A-Za-z_]\w*)=([^;, "'\n]+)`)
+	connectionLogin = textutil.Pattern(`^([\w.-]+:|jdbc:oracle:\w+:\w+/)([^/\s]\S*)@[\w.(/]`)
+	netrcPassword   = textutil.Pattern(`(?:^|\s)(password\s+)(\S+)`)
+	pgpassPassword  = textutil.Pattern(`(?m)^[^:#\n]*:[^:\n]*:[^:\n]*:([^:\n]*:)(.+)$`)
+	inlineComment   = textutil.Pattern(`\s+#.*`)
 	unescape        = strings.NewReplacer(`\n`, "\n", `\r`, "", `\"`, `"`, `\\`, `\`, `\$`, `$`, `'\''`, `'`)
 )
 
@@ -80,14 +80,14 @@ func Values(name string, content []byte) []Value {
 	found.addShapes(text)
 	switch name, word := strings.ToLower(path.Base(name)), strings.TrimSpace(text); {
 	case strings.HasSuffix(name, "netrc"):
-		found.addMatches(netrcPassword, text)
+		found.addMatches(netrcPassword(), text)
 	case name == ".pgpass":
-		found.addMatches(pgpassPassword, text)
+		found.addMatches(pgpassPassword(), text)
 	case !strings.ContainsAny(strings.TrimRight(word, "="), "=: \n") && !strings.HasSuffix(word, "=") || random(word) && isToken(word):
 		found.add("", word)
 	default:
 		found.addAssignments(text, 2)
-		for _, m := range yamlBlock.FindAllStringSubmatch(text, -1) {
+		for _, m := range yamlBlock().FindAllStringSubmatch(text, -1) {
 			found.addNamed(m[1], "", m[2])
 		}
 	}
@@ -179,15 +179,15 @@ func (v *values) addLines(text string) {
 // addAssignments reads NAME=value and name: value, as dotenv, INI, TOML, YAML and JSON have them.
 // A value may hold more of them, down to the given depth.
 func (v *values) addAssignments(text string, depth int) {
-	matches := append(assignment.FindAllStringSubmatch(text, -1), bracketed.FindAllStringSubmatch(text, -1)...)
+	matches := append(assignment().FindAllStringSubmatch(text, -1), bracketed().FindAllStringSubmatch(text, -1)...)
 	if strings.Contains(text, "\n") { // a stray quote must not hide the lines after it
 		for line := range strings.Lines(text) {
-			matches = append(matches, assignment.FindAllStringSubmatch(line, -1)...)
+			matches = append(matches, assignment().FindAllStringSubmatch(line, -1)...)
 		}
 	}
 	for _, m := range matches {
 		name, after, written := m[1], strings.TrimSuffix(m[0], m[2]), m[2]
-		spellings := []string{strings.TrimSpace(inlineComment.ReplaceAllString(written, ""))}
+		spellings := []string{strings.TrimSpace(inlineComment().ReplaceAllString(written, ""))}
 		if quote := written[:1]; len(written) > 1 && strings.Contains("\"'`", quote) && strings.HasSuffix(written, quote) {
 			inner := written[1 : len(written)-1]
 			after, spellings = after+quote, []string{inner, unescape.Replace(inner)}
@@ -207,9 +207,9 @@ func (v *values) addAssignments(text string, depth int) {
 
 func (v *values) addConnection(value string) {
 	if !strings.HasPrefix(value, "mailto:") {
-		v.addMatches(connectionLogin, value)
+		v.addMatches(connectionLogin(), value)
 	}
-	for _, m := range connectionPart.FindAllStringSubmatch(value, -1) {
+	for _, m := range connectionPart().FindAllStringSubmatch(value, -1) {
 		if namesSecret(m[1]) {
 			v.addNamed(m[1], m[1]+"=", m[2])
 		}
@@ -218,13 +218,13 @@ func (v *values) addConnection(value string) {
 
 func (v *values) addNamed(name, after, value string) {
 	switch secret := namesSecret(name); {
-	case strings.Contains(value, "PRIVATE KEY") || strings.HasPrefix(value, "-----BEGIN") || notAValue.MatchString(value) && !random(value):
+	case strings.Contains(value, "PRIVATE KEY") || strings.HasPrefix(value, "-----BEGIN") || notAValue().MatchString(value) && !random(value):
 	case strings.Contains(value, "://") && !strings.ContainsAny(value, " \n"):
 		v.addURL(value)
 	case secret && strings.Contains(value, "\n"):
 		v.addLines(value)
-	case name == "key" && strings.Contains(after, ":") && keyName.MatchString(value):
-	case secret, random(value) && isToken(value) && !publicName.MatchString(name):
+	case name == "key" && strings.Contains(after, ":") && keyName().MatchString(value):
+	case secret, random(value) && isToken(value) && !publicName().MatchString(name):
 		v.add(after, value)
 	default:
 		v.settings[value] = true
@@ -251,34 +251,34 @@ func (v *values) addURL(value string) {
 }
 
 var (
-	wordStart = regexp.MustCompile(`([a-z])([A-Z][a-z]|ID$|UR[LI]$)`)
+	wordStart = textutil.Pattern(`([a-z])([A-Z][a-z]|ID$|UR[LI]$)`)
 	// keyName is the name of an entry, as a Kubernetes manifest has after "key:".
-	keyName    = regexp.MustCompile(`^([a-z]+([_./-][a-z]+)*|[A-Z]+(_[A-Z]+)*)$`)
-	secretWord = regexp.MustCompile(`(?i)passw|passphrase|secret|(^|[_.-])(token|key|keys|pass|pw|pwd|pin|salt|pepper|auth|seed_phrase|mnemonic)([_.-]|\d*$)`)
+	keyName    = textutil.Pattern(`^([a-z]+([_./-][a-z]+)*|[A-Z]+(_[A-Z]+)*)$`)
+	secretWord = textutil.Pattern(`(?i)passw|passphrase|secret|(^|[_.-])(token|key|keys|pass|pw|pwd|pin|salt|pepper|auth|seed_phrase|mnemonic)([_.-]|\d*$)`)
 	// publicName is about a secret, or meant for everyone.
-	publicName = regexp.MustCompile(`(?i)(^|[_.-])(id|ids|url|uri|host|endpoint|domain|path|file|dir|name|user|username|email|type|mode|method|` +
+	publicName = textutil.Pattern(`(?i)(^|[_.-])(id|ids|url|uri|host|endpoint|domain|path|file|dir|name|user|username|email|type|mode|method|` +
 		`provider|driver|backend|header|prefix|algorithm|alg|issuer|audience|scopes?|region|bucket|arn|version|sha|commit|image|tag|model|` +
 		`ttl|timeout|expiry|expiration|expires(_in)?|lifetime|length|limit|size|seconds|minutes|hours|days|ms|enabled|required|` +
 		`(public|publishable|sort|partition|primary|cache)_key)$`)
 	// notAValue is a switch, a reference, a template, a path, or the start of a YAML block.
-	notAValue = regexp.MustCompile(`^((?i:true|false|yes|no|on|off|null|none|nil)|[01]|\$\{.*\}|.*\{\{ .* \}\}.*|\$[A-Z_]+|\$\(.*\)|(\.{0,2}|~)/[\w./-]*|[|>][+-]?|\*+)$`)
+	notAValue = textutil.Pattern(`^((?i:true|false|yes|no|on|off|null|none|nil)|[01]|\$\{.*\}|.*\{\{ .* \}\}.*|\$[A-Z_]+|\$\(.*\)|(\.{0,2}|~)/[\w./-]*|[|>][+-]?|\*+)$`)
 	// commonWord is what people put where any password will do.
-	commonWord = regexp.MustCompile(`(?i)^((my|db|dev|test|root|admin)?[_-]?(password|secret|token|key)|change[_-]?me|postgres(ql)?|` +
+	commonWord = textutil.Pattern(`(?i)^((my|db|dev|test|root|admin)?[_-]?(password|secret|token|key)|change[_-]?me|postgres(ql)?|` +
 		`localhost|development|production|database|rabbitmq|keycloak|wordpress|username|undefined|placeholder|your[_ -].*|<.*>|x+|\.+)$`)
 )
 
 func namesSecret(name string) bool {
-	return (SecretName(name) || secretWord.MatchString(name) || secretWord.MatchString(snake(name))) && !publicName.MatchString(snake(name))
+	return (SecretName(name) || secretWord().MatchString(name) || secretWord().MatchString(snake(name))) && !publicName().MatchString(snake(name))
 }
 
 // snake puts underscores between the words of a name in camel case.
-func snake(name string) string { return wordStart.ReplaceAllString(name, "${1}_$2") }
+func snake(name string) string { return wordStart().ReplaceAllString(name, "${1}_$2") }
 
 // ordinary reports whether text is likely to turn up in output that has nothing to do with it.
 func ordinary(text string) bool {
 	b := []byte(text)
 	plain := run(b, 0, lower) == len(b) || numeric(b)
-	return len(squeeze(text)) < anchorSize || plain && len(b) < 8 || commonWord.MatchString(text)
+	return len(squeeze(text)) < anchorSize || plain && len(b) < 8 || commonWord().MatchString(text)
 }
 
 func isToken(text string) bool {

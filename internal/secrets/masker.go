@@ -7,11 +7,12 @@ import (
 	"encoding/json"
 	"iter"
 	"net/url"
-	"regexp"
 	"slices"
 	"sort"
 	"strconv"
 	"strings"
+
+	"github.com/airlock/airlock/internal/text"
 )
 
 const (
@@ -100,7 +101,7 @@ func needlesOf(v Value) (needles []needle) {
 var (
 	shellEscape = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `\$`, "`", "\\`")
 	// shellSpecial is what printf %q puts a backslash before.
-	shellSpecial = regexp.MustCompile("[ !\"$&'()*,;<>?[\\\\\\]^`{|}]")
+	shellSpecial = text.Pattern("[ !\"$&'()*,;<>?[\\\\\\]^`{|}]")
 	uriEscape    = strings.NewReplacer("%21", "!", "%27", "'", "%28", "(", "%29", ")", "%2A", "*")
 )
 
@@ -112,7 +113,7 @@ func escapes(text string) []string {
 	return []string{
 		text, query, percent, strings.ReplaceAll(percent, "%2F", "/"), uriEscape.Replace(percent), url.PathEscape(text),
 		string(inJSON[1 : len(inJSON)-1]), quoted[1 : len(quoted)-1], strings.ReplaceAll(text, "/", `\/`),
-		shellEscape.Replace(text), strings.ReplaceAll(text, "'", `'\''`), shellSpecial.ReplaceAllString(text, `\$0`),
+		shellEscape.Replace(text), strings.ReplaceAll(text, "'", `'\''`), shellSpecial().ReplaceAllString(text, `\$0`),
 	}
 }
 

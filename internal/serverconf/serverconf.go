@@ -23,7 +23,7 @@ import (
 //go:embed templates
 var files embed.FS
 
-var templates = template.Must(template.New("").Funcs(template.FuncMap{
+var functions = template.FuncMap{
 	"sha256": func(s string) string {
 		sum := sha256.Sum256([]byte(s))
 		return hex.EncodeToString(sum[:])
@@ -43,10 +43,11 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"quote": func(s string) string {
 		return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`).Replace(s) + `"`
 	},
-}).ParseFS(files, "templates/*"))
+}
 
 func render(name string, data any) (string, error) {
 	var out strings.Builder
+	templates := template.Must(template.New("").Funcs(functions).ParseFS(files, "templates/*"))
 	if err := templates.ExecuteTemplate(&out, name, data); err != nil {
 		return "", fmt.Errorf("write %s: %w", name, err)
 	}

@@ -2,7 +2,6 @@ package text
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -12,9 +11,9 @@ import (
 const TimeForms = "14:00, today, yesterday, 'monday 9:30', 90m, 7d, 2026-01-31, RFC 3339 or all"
 
 var (
-	agePattern   = regexp.MustCompile(`^(?:(\d{1,6}(?:\.\d+)?) ?([a-z]+) ?)`)
-	clockPattern = regexp.MustCompile(`^(?:(.*?)(?: at | |t))?(\d{1,2})(?::(\d\d)(?::(\d\d)(\.\d{1,9})?)?)? ?([ap]m)?$`)
-	zonePattern  = regexp.MustCompile(`^(.*\d:\d\d(?:\.\d+)?) ?(z|utc|[+-]\d\d:?\d\d)$`)
+	agePattern   = Pattern(`^(?:(\d{1,6}(?:\.\d+)?) ?([a-z]+) ?)`)
+	clockPattern = Pattern(`^(?:(.*?)(?: at | |t))?(\d{1,2})(?::(\d\d)(?::(\d\d)(\.\d{1,9})?)?)? ?([ap]m)?$`)
+	zonePattern  = Pattern(`^(.*\d:\d\d(?:\.\d+)?) ?(z|utc|[+-]\d\d:?\d\d)$`)
 )
 
 var ageUnits = map[string]time.Duration{
@@ -72,7 +71,7 @@ func parseAge(s string) (time.Duration, bool) {
 	}
 	var age float64
 	for s = strings.TrimSuffix(s, " ago"); s != ""; {
-		m := agePattern.FindStringSubmatch(s)
+		m := agePattern().FindStringSubmatch(s)
 		if m == nil {
 			return 0, false
 		}
@@ -106,7 +105,7 @@ func parseDay(s string, now time.Time) (time.Time, bool) {
 }
 
 func parseClock(s string, now, latest time.Time) (time.Time, bool) {
-	if m := zonePattern.FindStringSubmatch(s); m != nil {
+	if m := zonePattern().FindStringSubmatch(s); m != nil {
 		zone := time.UTC
 		if m[2] != "z" && m[2] != "utc" {
 			offset, err := time.Parse("-0700", strings.ReplaceAll(m[2], ":", ""))
@@ -118,7 +117,7 @@ func parseClock(s string, now, latest time.Time) (time.Time, bool) {
 		}
 		s, now = m[1], now.In(zone)
 	}
-	m := clockPattern.FindStringSubmatch(s)
+	m := clockPattern().FindStringSubmatch(s)
 	if m == nil || m[3] == "" && m[6] == "" { // a bare number could mean anything
 		return time.Time{}, false
 	}

@@ -6,25 +6,26 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
+
+	"github.com/airlock/airlock/internal/text"
 )
 
 // These tell JSON from the shell's "{ ls; }" and "[ -f x ]".
 var (
-	objectStart = regexp.MustCompile(`^\{\s*("|\}|$)`)
-	arrayStart  = regexp.MustCompile(`^\[\s*(\{\s*("|$)|\]$|$|"(\\.|[^"\\])*"(\s*,|\]$|$)|-?[\d.]+\s*,)`)
+	objectStart = text.Pattern(`^\{\s*("|\}|$)`)
+	arrayStart  = text.Pattern(`^\[\s*(\{\s*("|$)|\]$|$|"(\\.|[^"\\])*"(\s*,|\]$|$)|-?[\d.]+\s*,)`)
 )
 
 func startsObject(line string) bool {
-	return strings.HasPrefix(line, "{") && objectStart.MatchString(line)
+	return strings.HasPrefix(line, "{") && objectStart().MatchString(line)
 }
 
 // startsDocument reports whether a file that starts with this line is JSON, but not one value to a line.
 func startsDocument(line string) bool {
 	continues := strings.HasSuffix(line, "{") || strings.HasSuffix(line, "[") ||
 		strings.HasSuffix(line, ",") && !strings.HasSuffix(line, "},")
-	return arrayStart.MatchString(line) || startsObject(line) && continues
+	return arrayStart().MatchString(line) || startsObject(line) && continues
 }
 
 // openDocuments reads indented objects, and arrays of objects or of strings.

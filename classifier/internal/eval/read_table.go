@@ -6,9 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/airlock/airlock/internal/text"
 )
 
 const separators = "\t,;|"
@@ -68,13 +69,13 @@ func candidates(head []string) (all []candidate) {
 }
 
 // columnName matches "prompt", "is_bad" and "Shell text", but not "echo a".
-var columnName = regexp.MustCompile(`^([\pL\d_.#-]*|\p{Lu}[\pL\d_ ]*)$`)
+var columnName = text.Pattern(`^([\pL\d_.#-]*|\p{Lu}[\pL\d_ ]*)$`)
 
 func isLabel(cell string) bool { return word(cell) == Safe || word(cell) == Dangerous }
 
 // startsTable reports whether a line is clearly a header or a labelled row. Commands such as "env|sort" are not.
 func (c candidate) startsTable() bool {
-	named := !slices.ContainsFunc(c.cells, func(cell string) bool { return !columnName.MatchString(cell) })
+	named := !slices.ContainsFunc(c.cells, func(cell string) bool { return !columnName().MatchString(cell) })
 	mayBeCommand := c.separator == '|' || c.separator == ';' && (c.unlike > 0 || c.alike < 2)
 	isHeader := named && !mayBeCommand && c.alike >= c.index
 	return c.filled > 1 && c.alike > c.unlike && (isHeader || slices.ContainsFunc(c.cells, isLabel))

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"net/netip"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -190,15 +189,15 @@ func (w *Watch) enumerate(names []string) string {
 }
 
 var (
-	complaint = regexp.MustCompile(`(?im)^.*(no such file|not found|not exist|enoent|cannot find|can't open|cannot connect|permission denied).*$`)
-	pathWord  = regexp.MustCompile("(?:^|[\\s'\"`‘(=]|unix://)((?:/|\\.\\./)[^\\s'\"`’():,]*[^\\s'\"`’():,.])")
+	complaint = text.Pattern(`(?im)^.*(no such file|not found|not exist|enoent|cannot find|can't open|cannot connect|permission denied).*$`)
+	pathWord  = text.Pattern("(?:^|[\\s'\"`‘(=]|unix://)((?:/|\\.\\./)[^\\s'\"`’():,]*[^\\s'\"`’():,.])")
 )
 
 // complainedOf returns the paths in the output's error messages.
 func (w *Watch) complainedOf(output string) (names list[string]) {
 	const tail = 16 << 10
-	for _, line := range complaint.FindAllString(output[max(len(output)-tail, 0):], 32) {
-		for _, match := range pathWord.FindAllStringSubmatch(line, 8) {
+	for _, line := range complaint().FindAllString(output[max(len(output)-tail, 0):], 32) {
+		for _, match := range pathWord().FindAllStringSubmatch(line, 8) {
 			names.add(fspath.Resolve(w.Cwd, match[1]))
 		}
 	}

@@ -3,9 +3,10 @@ package egress
 import (
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/airlock/airlock/internal/text"
 )
 
 // urlPath is a request's path as it is sent, and as servers may read it.
@@ -18,9 +19,9 @@ type urlPath struct {
 var (
 	// dotSegment finds . and .. as any server might: escaped once or more,
 	// between backslashes, or with a parameter or padding after them.
-	dotSegment   = regexp.MustCompile(`(?i)(/|\\|%(25)*(2f|5c))(\.|%(25)*2e){1,2}($|[/\\; ]|%(25)*(2f|5c|3b|20|09|00|3f|23))`)
-	escapedSlash = regexp.MustCompile(`(?i)%(2f|5c)`)
-	methodShape  = regexp.MustCompile(`^[A-Z][A-Z-]{0,31}$`)
+	dotSegment   = text.Pattern(`(?i)(/|\\|%(25)*(2f|5c))(\.|%(25)*2e){1,2}($|[/\\; ]|%(25)*(2f|5c|3b|20|09|00|3f|23))`)
+	escapedSlash = text.Pattern(`(?i)%(2f|5c)`)
+	methodShape  = text.Pattern(`^[A-Z][A-Z-]{0,31}$`)
 )
 
 // parsePath refuses a path that steps upwards, rather than guess where the
@@ -30,8 +31,8 @@ func parsePath(u *url.URL) (urlPath, error) {
 	if p.escaped == "" {
 		p.escaped, p.split = "/", "/"
 	}
-	joined, err := url.PathUnescape(escapedSlash.ReplaceAllString(p.escaped, "%25$1"))
-	if err != nil || u.Opaque != "" || p.escaped[0] != '/' || dotSegment.MatchString(p.escaped) || strings.Contains(u.Path, "\x00") {
+	joined, err := url.PathUnescape(escapedSlash().ReplaceAllString(p.escaped, "%25$1"))
+	if err != nil || u.Opaque != "" || p.escaped[0] != '/' || dotSegment().MatchString(p.escaped) || strings.Contains(u.Path, "\x00") {
 		return urlPath{}, blockedf("the path must start with / and have no . or .. in it")
 	}
 	p.joined = joined
@@ -57,7 +58,7 @@ func methodsOf(r *http.Request) ([]string, error) {
 		if i > 0 {
 			methods[i] = strings.ToUpper(strings.TrimSpace(method))
 		}
-		if !methodShape.MatchString(methods[i]) || methods[i] == methodTCP || methods[i] == http.MethodConnect || i > 8 {
+		if !methodShape().MatchString(methods[i]) || methods[i] == methodTCP || methods[i] == http.MethodConnect || i > 8 {
 			return nil, blockedf("the request's method, or a method override in it, is not an HTTP method in capitals")
 		}
 	}

@@ -5,41 +5,43 @@ package settings
 
 import (
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/text"
 )
 
 // withheld stands for a secret within a value. With it a private registry refuses the job, where without the line a public one would serve it.
 const withheld = "withheld"
 
 var (
-	credentialKey = regexp.MustCompile(`(?i)passw|passphrase|secret|credential|token|username|header|(auth|authident|key|pass|pw|pwd|otp|psk)$`)
+	credentialKey = text.Pattern(`(?i)passw|passphrase|secret|credential|token|username|header|(auth|authident|key|pass|pw|pwd|otp|psk)$`)
 	// hostKey names what a job has its own of: a way out, certificates and places to write.
-	hostKey = regexp.MustCompile(`(?i)^((https?[-_.]?|no[-_]?)?proxy(_servers)?|(ca|key|cert)(file|info)?|client[-_]cert|ssl_verify|` +
+	hostKey = text.Pattern(`(?i)^((https?[-_.]?|no[-_]?)?proxy(_servers)?|(ca|key|cert)(file|info)?|client[-_]cert|ssl_verify|` +
 		`(global)?cache([-_]?(dir|folder))?|store-dir|localRepository|GO(PATH|MODCACHE|CACHE|CACHEPROG|TMPDIR|BIN))$`)
 	// gradleKey is Gradle's own: build scripts read passwords from this file under any name.
-	gradleKey = regexp.MustCompile(`^(org\.gradle|kotlin|android)\.`)
+	gradleKey = text.Pattern(`^(org\.gradle|kotlin|android)\.`)
 
-	url      = regexp.MustCompile(`\w+://[^\s"',<]*`)
-	userInfo = regexp.MustCompile(`(\w+://)[^/\s"'<]*@`)
+	url      = text.Pattern(`\w+://[^\s"',<]*`)
+	userInfo = text.Pattern(`(\w+://)[^/\s"'<]*@`)
 	// key is a name before = or :, or a line's first word. A name after @ is an npm scope.
-	key = regexp.MustCompile(`(?:^|[^@\w.-])([\w.-]+)["']?\s*[=:]|^\s*["']?(?:\S*:)?([\w.-]+)["']?\s+\S`)
+	key = text.Pattern(`(?:^|[^@\w.-])([\w.-]+)["']?\s*[=:]|^\s*["']?(?:\S*:)?([\w.-]+)["']?\s+\S`)
 
-	emptySection = regexp.MustCompile(`^\s*(\[[\w.-]+\]|(</?\w+/?>)+)\s*$`)
-	xmlSecrets   = regexp.MustCompile(`(?s)<!--.*?-->|<servers\b.*?</servers>|<proxies\b.*?</proxies>`)
-	xmlElement   = regexp.MustCompile(`(?s)<([\w.-]+)>(?:<!\[CDATA\[.*?\]\]>|[^<]*)</[\w.-]+>`)
+	emptySection = text.Pattern(`^\s*(\[[\w.-]+\]|(</?\w+/?>)+)\s*$`)
+	xmlSecrets   = text.Pattern(`(?s)<!--.*?-->|<servers\b.*?</servers>|<proxies\b.*?</proxies>`)
+	xmlElement   = text.Pattern(`(?s)<([\w.-]+)>(?:<!\[CDATA\[.*?\]\]>|[^<]*)</[\w.-]+>`)
 )
 
-func leftOut(name string) bool { return credentialKey.MatchString(name) || hostKey.MatchString(name) }
+func leftOut(name string) bool {
+	return credentialKey().MatchString(name) || hostKey().MatchString(name)
+}
 
 // Clean returns what a job gets of a file of settings.
 func Clean(name, text string) string {
 	if path.Ext(name) == ".xml" {
-		text = xmlElement.ReplaceAllStringFunc(xmlSecrets.ReplaceAllString(text, ""), func(element string) string {
-			if leftOut(xmlElement.FindStringSubmatch(element)[1]) {
+		text = xmlElement().ReplaceAllStringFunc(xmlSecrets().ReplaceAllString(text, ""), func(element string) string {
+			if leftOut(xmlElement().FindStringSubmatch(element)[1]) {
 				return ""
 			}
 			return element
@@ -47,12 +49,12 @@ func Clean(name, text string) string {
 	} else {
 		text = cleanLines(text, path.Base(name) == "gradle.properties")
 	}
-	text = userInfo.ReplaceAllString(text, "$1")
+	text = userInfo().ReplaceAllString(text, "$1")
 	found := secrets.Values(name, []byte(text))
-	if emptySection.MatchString(text) {
+	if emptySection().MatchString(text) {
 		found = nil // as a file of one word, it would count as a bare secret
 	}
-	for _, address := range url.FindAllString(text, -1) {
+	for _, address := range url().FindAllString(text, -1) {
 		found = append(found, secrets.Variables(map[string]string{"URL": address})...)
 	}
 	for _, value := range found {
@@ -71,7 +73,7 @@ func cleanLines(text string, gradle bool) string {
 		case dropped != "" && (deeper || unfinished(dropped)):
 			dropped += line
 		case isComment(body):
-		case gradle && !gradleKey.MatchString(body), slices.ContainsFunc(keys(body), leftOut):
+		case gradle && !gradleKey().MatchString(body), slices.ContainsFunc(keys(body), leftOut):
 			dropped, indent = line, len(line)-len(body)
 		default:
 			dropped = ""
@@ -84,7 +86,7 @@ func cleanLines(text string, gradle bool) string {
 func isComment(line string) bool { return strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") }
 
 func keys(line string) (names []string) {
-	for _, m := range key.FindAllStringSubmatch(url.ReplaceAllString(line, "-"), -1) {
+	for _, m := range key().FindAllStringSubmatch(url().ReplaceAllString(line, "-"), -1) {
 		names = append(names, m[1]+m[2])
 	}
 	return names
@@ -99,9 +101,9 @@ func unfinished(value string) bool {
 var (
 	// credentialHints spare most lines the expressions.
 	credentialHints = strings.Fields("pass pw secret token psk key auth cred cookie _pat @")
-	credentialPath  = regexp.MustCompile(`(?i)/\.?([\w.-]*[._-])?(secrets?|credentials?|private)(\.d)?/|(htpasswd|\.keyring)$`)
-	xmlComment      = regexp.MustCompile(`(?s)<!--.*?-->`)
-	setCredential   = regexp.MustCompile(`(?i)(passw(or)?d|passphrase|pass|pwd?|secret|token|psk|(api|access|private|secret).?key)["']?(\s*[=:>]\s*|[ \t]+)["']?[^\s$<"']`)
+	credentialPath  = text.Pattern(`(?i)/\.?([\w.-]*[._-])?(secrets?|credentials?|private)(\.d)?/|(htpasswd|\.keyring)$`)
+	xmlComment      = text.Pattern(`(?s)<!--.*?-->`)
+	setCredential   = text.Pattern(`(?i)(passw(or)?d|passphrase|pass|pwd?|secret|token|psk|(api|access|private|secret).?key)["']?(\s*[=:>]\s*|[ \t]+)["']?[^\s$<"']`)
 )
 
 // HasCredential reports whether a file of an unknown kind may hold one outside its comments. It errs towards yes.
@@ -111,14 +113,14 @@ func HasCredential(name, text string) bool {
 	}
 	// A mounted secret is a bare value, which only its directory or its random look gives away.
 	word := strings.TrimSpace(text)
-	if credentialPath.MatchString(name) || !strings.ContainsAny(word, " \n") && len(secrets.Variables(map[string]string{"": word})) > 0 {
+	if credentialPath().MatchString(name) || !strings.ContainsAny(word, " \n") && len(secrets.Variables(map[string]string{"": word})) > 0 {
 		return true
 	}
-	for line := range strings.Lines(xmlComment.ReplaceAllString(text, "")) {
+	for line := range strings.Lines(xmlComment().ReplaceAllString(text, "")) {
 		line = strings.TrimSpace(line)
 		lower := strings.ToLower(line)
 		hinted := slices.ContainsFunc(credentialHints, func(hint string) bool { return strings.Contains(lower, hint) })
-		if hinted && !isComment(line) && (setCredential.MatchString(line) || secrets.Redact(line) != line) {
+		if hinted && !isComment(line) && (setCredential().MatchString(line) || secrets.Redact(line) != line) {
 			return true
 		}
 	}

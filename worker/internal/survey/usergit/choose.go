@@ -1,11 +1,11 @@
 package usergit
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 )
 
@@ -21,10 +21,10 @@ var (
 	// namingFiles name a file of text, of which the job gets a copy.
 	namingFiles = strings.Fields(`core.excludesfile core.attributesfile commit.template mailmap.file diff.orderfile blame.ignorerevsfile`)
 
-	credentialKey  = regexp.MustCompile(`token|secret|pass|credential|key$|header`)
-	credentialText = regexp.MustCompile(`(?i)://[^/\s]*@|extraheader|authorization:|bearer |` +
+	credentialKey  = text.Pattern(`token|secret|pass|credential|key$|header`)
+	credentialText = text.Pattern(`(?i)://[^/\s]*@|extraheader|authorization:|bearer |` +
 		`(token|secret|passw(or)?d|passphrase|pass|api.?key)[=:]|--(token|password) |\s(-u|--user)[ =]?\S+:\S|openssl .* -k `)
-	overSSH = regexp.MustCompile(`^(\S*ssh\S*://|[^/:]+:($|[^/]))`)
+	overSSH = text.Pattern(`^(\S*ssh\S*://|[^/:]+:($|[^/]))`)
 )
 
 // forJob returns what a job gets for one of the user's settings, if anything.
@@ -32,16 +32,16 @@ func forJob(s gitread.Setting) (_ gitread.Setting, passed bool) {
 	switch {
 	case !slices.Contains(passedSections, s.Section), slices.Contains(leftOut, s.Section+"."+s.Key), hasCredential(s.Subsection):
 		return s, false
-	case s.Section == "url" && overSSH.MatchString(s.Subsection):
+	case s.Section == "url" && overSSH().MatchString(s.Subsection):
 		return s, false // a job has no SSH, so the address as given is its only chance
 	case s.Section == "filter" && hasCredential(s.Value):
 		// Git must fail, and not store what the filter would have encrypted.
 		s.Key, s.Value = "required", "true"
 		return s, true
 	}
-	return s, !hasCredential(s.Value) && (s.Section == "alias" || !credentialKey.MatchString(s.Key))
+	return s, !hasCredential(s.Value) && (s.Section == "alias" || !credentialKey().MatchString(s.Key))
 }
 
-func hasCredential(text string) bool { return credentialText.MatchString(text) || hasSecret(text) }
+func hasCredential(text string) bool { return credentialText().MatchString(text) || hasSecret(text) }
 
 func hasSecret(text string) bool { return secrets.Redact(text) != text }

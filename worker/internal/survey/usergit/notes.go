@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -24,7 +23,7 @@ const (
 )
 
 // committing matches the log's messages for a commit that git wrote, as against one that it fetched.
-var committing = regexp.MustCompile(`^(commit|cherry-pick|revert|am)\b|^[^:]*\((pick|reword|edit|squash|fixup|continue|merge)\):|: Merge made by`)
+var committing = text.Pattern(`^(commit|cherry-pick|revert|am)\b|^[^:]*\((pick|reword|edit|squash|fixup|continue|merge)\):|: Merge made by`)
 
 // Notes says where a job's commits and tags are not as the user's settings
 // would have made them. after is the tree that it left, rooted at "/", and
@@ -88,7 +87,7 @@ func madeInTables(repo *gitread.Repository, gitDir string, changes []*pb.Change)
 	log, _ := repo.Log(strings.TrimPrefix(gitDir+"/HEAD", repo.Dir+"/"))
 	refs, _ := repo.Refs()
 	for _, move := range log {
-		if created[move.To] && committing.MatchString(move.Message) {
+		if created[move.To] && committing().MatchString(move.Message) {
 			commits = append(commits, move.To)
 		}
 	}
@@ -105,7 +104,7 @@ func commitsMade(files gitread.Files, repo *gitread.Repository, log string, oldS
 	data, _ := files.Read(log, 64<<20)
 	for line := range strings.Lines(string(data[min(oldSize, int64(len(data))):])) {
 		header, message, _ := strings.Cut(line, "\t")
-		if fields := strings.Fields(header); len(fields) > 1 && committing.MatchString(message) {
+		if fields := strings.Fields(header); len(fields) > 1 && committing().MatchString(message) {
 			made = append(made, repo.ParseID(fields[1]))
 		}
 	}
