@@ -27,6 +27,14 @@ func TestOnlyHarmlessAndListedVariablesTravel(t *testing.T) {
 	if rig.Check(t, err); strings.Contains(job.String(), "decoy-unlisted") {
 		t.Errorf("an unlisted variable was sent: %v", job.Request)
 	}
+
+	// Another client may send all that it has.
+	sent := a.Send(t, &pb.Request{Command: `echo "$APP_MODE [$OTHER]"`, CallerEnv: map[string]string{"APP_MODE": "test", "OTHER": "decoy-unlisted"}})
+	wantOutput(t, sent, "test []\n")
+	job, err = r.Node().Jobs.Get(t.Context(), sent.Id)
+	if rig.Check(t, err); strings.Contains(job.String(), "decoy-unlisted") {
+		t.Errorf("an unlisted variable was recorded: %v", job.Request)
+	}
 }
 
 func TestASessionOutlastsALimit(t *testing.T) {

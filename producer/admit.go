@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/airlock/airlock/internal/caller"
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/protocol"
@@ -83,6 +85,7 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 		return nil, err
 	}
 	request, refusal := readRequest(in.header, in.body)
+	maps.DeleteFunc(request.CallerEnv, func(name, value string) bool { return !caller.Travels(name, value, rules.Sandbox.Env) })
 	j := newJob(in, request, rules)
 	j.SentBy = protocol.Sender(in.header.Get(protocol.HeaderSender), in.agent, p.Config.Owner.AgentToken)
 	keyed := refusal == nil && request.IdempotencyKey != ""

@@ -1,6 +1,7 @@
 // Package caller gives a request what a command would inherit from the process that starts it.
 //
 // The choice is made before anything is sent, so a variable that the job does not get never leaves the caller.
+// A producer makes it again, for clients that send all they have.
 package caller
 
 import (
@@ -51,13 +52,18 @@ func Harmless(name, value string) bool {
 		return value == "true" || value == ":" || value == "cat"
 	case !matches(harmless, name), secrets.SecretName(name): // people name a secret LC_* to get it through ssh
 		return false
-	case strings.Contains(value, "://") && len(secrets.Variables(map[string]string{name: value})) > 0:
+	case strings.Contains(value, "://") && (strings.Contains(value, "@") || len(secrets.Variables(map[string]string{name: value})) > 0):
 		return false
 	}
 	return secrets.Redact(value) == value
 }
 
-// Choose returns those of an environment's NAME=value pairs that are harmless or that match a glob of listed.
+// Travels reports whether a job gets a variable of its caller's: one that is harmless, or that matches a glob of listed.
+func Travels(name, value string, listed []string) bool {
+	return Harmless(name, value) || matches(listed, name) && !matches(sandboxed, name)
+}
+
+// Choose returns those of an environment's NAME=value pairs that travel.
 func Choose(environ, listed []string) map[string]string {
 	chosen := map[string]string{}
 	for _, pair := range environ {
@@ -66,7 +72,7 @@ func Choose(environ, listed []string) map[string]string {
 		sendable := utf8.ValidString(value) && name != "" && !strings.ContainsFunc(name, func(c rune) bool {
 			return c != '_' && (c < 'A' || c > 'Z') && (c < 'a' || c > 'z') && (c < '0' || c > '9')
 		}) && (name[0] < '0' || name[0] > '9')
-		if sendable && (Harmless(name, value) || matches(listed, name) && !matches(sandboxed, name)) {
+		if sendable && Travels(name, value, listed) {
 			chosen[name] = value
 		}
 	}

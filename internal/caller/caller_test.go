@@ -7,6 +7,19 @@ import (
 	"testing"
 )
 
+func TestASecretInAHarmlessVariableStays(t *testing.T) {
+	for _, pair := range []string{
+		"MAVEN_OPTS=-Xmx1g -Dhttps.proxyPassword=decoy4711", "GRADLE_OPTS=-Dorg.gradle.project.signingPassword=decoy4711",
+		"GOFLAGS=-ldflags=-X=main.apiKey=decoy4711", "CFLAGS=-O2 -DAPI_TOKEN=decoy4711", "PYTEST_ADDOPTS=--db-password decoy4711", "MAKEFLAGS= -- TOKEN=decoy4711",
+		"GOPROXY=https://proxy.example,https://me:pw@other.example", "UV_INDEX_URL=https://decoy@pypi.example/simple",
+		"PIP_EXTRA_INDEX_URL=https://a.example/simple https://me:pw@b.example/simple",
+	} {
+		if chosen := Choose([]string{pair}, nil); len(chosen) > 0 {
+			t.Errorf("%s travels", pair)
+		}
+	}
+}
+
 func TestChoose(t *testing.T) {
 	environ := []string{
 		"TZ=Asia/Tokyo", "LC_TIME=C", "VIRTUAL_ENV=/tmp/TestX1a2B3c4D5e6/001/venv", "GIT_EDITOR=true", "GOPROXY=https://proxy.example,direct",
