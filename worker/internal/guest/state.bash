@@ -4,6 +4,7 @@
 # All is kept in one array, since `set -a` exports no array, and no function stays defined:
 #   0 saves the state and keeps $?     2 runs before a command, for the DEBUG trap
 #   1 is the EXIT trap                 3 counts the commands left to check     4, 5 hold $? and $_
+#   6 is set while functrace is on only for the DEBUG trap's sake
 __airlock=('__airlock[4]=$?
 __airlock() {
 	builtin local - IFS=" " __n __x __v __d
@@ -31,7 +32,7 @@ __airlock() {
 	builtin return "${__airlock[4]}"
 }
 __airlock && builtin :'
-'{ builtin eval "${__airlock[0]}" && builtin :; } 2>&-'
+'{ builtin eval "${__airlock[0]}" && builtin :; } >&- 2>&-'
 # The EXIT trap does not run after exec or a fatal signal, or once the command has set its own.
 # So the state is saved before those, and the trap is put back in front of the command's.
 '__airlock_step() {
@@ -52,6 +53,11 @@ __airlock && builtin :'
 $__n" EXIT
 	fi
 }
-__airlock_step && builtin :'
-100)
+__airlock_step && builtin :
+if [[ $BASH_COMMAND == "set "*@(T|functrace)* ]]; then
+	__airlock[6]=
+elif [[ ${__airlock[6]} && $BASH_COMMAND == *"trap "*" "@(DEBUG|RETURN)* ]]; then
+	builtin set +T
+fi'
+0)
 builtin trap -- "${__airlock[1]}" EXIT

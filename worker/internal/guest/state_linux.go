@@ -27,7 +27,13 @@ var captureTrap = func() string {
 }()
 
 // debugTrap guards captureTrap against the command. It slows loops of builtins, so only a script that mayLoseTrap gets it.
-const debugTrap = `builtin trap '{ if ((__airlock[3] > 0 && __airlock[3]--)) || [[ " $BASH_COMMAND" == *" "@(exec|kill|trap)" "* ]]; then
+//
+// functrace takes it into functions and sourced files, and into subshells, which drop it. That option would do the same
+// for the command's own DEBUG and RETURN traps, so it goes off before one is set, unless the command has asked for it.
+const debugTrap = `__airlock[6]=1; builtin set -T
+builtin trap '{ if ((BASHPID != $$)); then __airlock[5]=$_; builtin trap - DEBUG; [[ ! ${__airlock[6]} ]] || builtin set +T; builtin : "${__airlock[5]}"
+elif [[ ${FUNCNAME-} == __airlock ]]; then ((1))
+elif ((__airlock[3] > 0 && __airlock[3]--)) || [[ " $BASH_COMMAND" == @(*" "@(exec|kill|trap)" "|" set "*@(T|functrace))* ]]; then
 __airlock[5]=$_; builtin eval "${__airlock[2]}" && builtin :; builtin : "${__airlock[5]}"; fi; } 2>&-' DEBUG
 `
 

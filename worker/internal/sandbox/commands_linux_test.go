@@ -126,6 +126,8 @@ func TestStateIsKeptHoweverTheShellEnds(t *testing.T) {
 		for ending, want := range map[string]string{
 			"exec echo replaced": "replaced\n0", `set -e; trap 'echo bye $?' EXIT; false`: "bye 1\n1", "trap - EXIT": "0", "kill -KILL $$": "137",
 			"set -aeu; trap 'echo err' ERR; echo $_; declare -F; false": "ERR\ndeclare -f f\nerr\n1", "echo waiting; sleep 1000; echo late": "waiting\n137",
+			`cd ..; h() { trap 'echo bye $?' EXIT; }; main() { h; cd d; exit 3; }; main`: "bye 3\n3", "cd ..; h() { cd d; exec echo replaced; }; h": "replaced\n0",
+			`h() { echo h; }; main() { trap 'echo back' RETURN; h; }; main; (trap 'echo sub' EXIT; cd ..)`: "h\nback\nsub\n0",
 		} {
 			job := Job{Script: start + ending, CaptureState: true}
 			ctx, cancel := context.WithCancel(t.Context())
