@@ -20,7 +20,8 @@ const (
 	plainWriters = "cp ln tee touch chmod truncate dd uniq xxd shuf gzip mkfifo"
 	plainGit     = "status diff log show blame branch tag rev-parse rev-list ls-files ls-tree cat-file show-ref for-each-ref describe shortlog " +
 		"grep reflog merge-base name-rev diff-tree diff-files diff-index count-objects check-ignore version add rm restore reset stash clean init"
-	renames = "may rename a directory, which only gVisor does in place"
+	// The namespace lane renames a directory by replacing it with an equal one.
+	renames = "may rename a directory, and only under gVisor does a process inside it keep its place"
 )
 
 func (w *walker) checkPlain(argv []word, sc scope) {
