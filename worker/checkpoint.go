@@ -146,19 +146,19 @@ func (l *live) sharePrivate() (err error) {
 	}
 	began := time.Now()
 	defer func() { l.shareDue = began.Add(20 * time.Since(began)) }() // a compiler may keep /tmp busy
-	for mount, dir := range p.shared() {
+	for mount := range p.shared() {
 		if slices.Contains(p.roots, mount) {
 			continue
 		}
-		err = errors.Join(err, l.sandbox.Share(mount, func(_ string, stream io.Reader) error {
+		err = errors.Join(err, l.sandbox.Share(mount, l.boundShared(mount, func(_ string, stream io.Reader) error {
 			name := r.name + "-shared"
 			if _, err := w.store.Spool(name, stream, changeset.Limits{Bytes: p.rules.Limits.Disk, Entries: maxChanges}); errors.Is(err, upper.ErrGuest) {
 				return nil // the job was changing them
 			} else if err != nil {
 				return err
 			}
-			return changeset.Merge(w.store.SpoolFile(name), dir, p.rules.Limits.Disk)
-		}))
+			return p.merge(r.ctx, mount, w.store.SpoolFile(name))
+		})))
 	}
 	return err
 }

@@ -24,6 +24,7 @@ func (w *worker) collectGarbage() {
 		if w.call(w.group.Context, work.OnQuery, &work.Query{}, &work.Jobs{}) != nil {
 			continue // only a monitor can say which jobs are open
 		}
+		w.collectImages(w.group.Context)
 		if err := errors.Join(w.promoter.Collect(w.isOpen, keep.Undo), w.collectLogs(), w.collectAgents()); err != nil {
 			w.Log.Warn("could not remove all old data", "error", err)
 		}

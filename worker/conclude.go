@@ -11,7 +11,6 @@ import (
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
-	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/session"
 )
 
@@ -57,9 +56,9 @@ func keepsCache(j *record.Job) bool {
 // leaveSession stores the shell's state, and readies the held delta for the next job.
 func (w *worker) leaveSession(ctx context.Context, p plan, e execution) error {
 	var err error
-	for mount, dir := range p.shared() {
+	for mount := range p.shared() {
 		if spool := e.written.spools[mount]; spool != "" {
-			err = errors.Join(err, changeset.Merge(w.store.SpoolFile(spool), dir, p.rules.Limits.Disk))
+			err = errors.Join(err, p.merge(ctx, mount, w.store.SpoolFile(spool)))
 		}
 	}
 	if p.background || e.exitCode == nil {

@@ -71,6 +71,9 @@ func (w *worker) fingerprint(ctx context.Context, p plan) (string, error) {
 		p.hashTree(ctx, sum, os.DirFS(p.session.Tmp()), "/")
 		p.hashTree(ctx, sum, os.DirFS(p.session.Scratch()), "/")
 	}
+	if p.image.delta != "" {
+		hashStamps(sum, p.image.delta)
+	}
 	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), ctx.Err()
 }
 

@@ -201,11 +201,14 @@ func (f *follower) noteChain(want []string) {
 
 func (f *follower) mirrorAll(paths []string, background bool) error {
 	byRoot := map[string][]string{}
-	// A workspace may lie within /tmp, so the writable roots come first.
-	roots := slices.AppendSeq(slices.Clone(f.plan.roots), maps.Keys(f.plan.shared()))
+	// A workspace may lie within /tmp, so the writable roots come first. An image holds all the others.
+	shared := slices.Sorted(maps.Keys(f.plan.shared()))
+	slices.Reverse(shared)
+	roots := slices.Concat(f.plan.roots, shared)
 	for _, p := range paths {
 		if i := slices.IndexFunc(roots, func(root string) bool { return fspath.Within(p, root) }); i >= 0 && p != roots[i] && !f.denies(roots[i], p) {
-			byRoot[roots[i]] = append(byRoot[roots[i]], strings.TrimPrefix(p, roots[i]+"/"))
+			rest, _ := fspath.Below(p, roots[i])
+			byRoot[roots[i]] = append(byRoot[roots[i]], rest[1:])
 		}
 	}
 	for root, rels := range byRoot {
@@ -227,6 +230,9 @@ func (f *follower) mirror(root string, rels []string, overwrite bool) error {
 	dir, private := f.plan.shared()[root]
 	if private = private && !slices.Contains(f.plan.roots, root); private {
 		source, updates.Held = changeset.Root{Path: dir}, dir
+		if root == imageMount {
+			source = changeset.Root{Path: f.plan.image.Dir, Delta: dir}
+		}
 		if root != scratchDir {
 			updates.Silent = func(s changeset.Sight) bool { return silent(s) || strings.Count(s.Path, "/") > 1 } // as compilers write
 		}
@@ -236,7 +242,7 @@ func (f *follower) mirror(root string, rels []string, overwrite bool) error {
 		return err
 	}
 	for _, s := range sights {
-		if s.Held = s.Held || private; private || !f.wasShown(path.Join(root, s.Path), s.Node) {
+		if s.Held = s.Held || private && root != imageMount; private || !f.wasShown(path.Join(root, s.Path), s.Node) {
 			updates.Paths = append(updates.Paths, s)
 		}
 	}

@@ -31,7 +31,7 @@ const (
 	scratchDir = "/sandbox/work"
 	// spareHome holds the agent's caches where the policy shows the real home, read-only.
 	spareHome = "/sandbox/home"
-	caBundle  = sandbox.RunDir + "/ca.pem"
+	caBundle  = sandbox.CABundle
 )
 
 // plan is what a job will see. Its methods only derive from it.
@@ -46,7 +46,8 @@ type plan struct {
 	mounts        policy.Mounts
 	denied, roots []string
 
-	git usergit.Settings
+	image imageRoot
+	git   usergit.Settings
 	// settings is the directory with the copies of the user's other settings, or "".
 	settings string
 	cache    *session.CacheView
@@ -62,6 +63,8 @@ type plan struct {
 
 	// gvisorReason says why a job that was routed to the namespace lane must leave it.
 	gvisorReason string
+	// told says where the job will differ from what its session has seen.
+	told []string
 	// withheld are the request's files that the policy keeps out.
 	withheld  []string
 	diskLimit int64
@@ -100,7 +103,7 @@ func (p plan) directory() string {
 
 // cacheMount is where the job finds the agent's cache.
 func (p plan) cacheMount() string {
-	if p.mounts.HomeReadOnly {
+	if p.mounts.HomeReadOnly || p.image.used() {
 		return spareHome
 	}
 	return p.home
@@ -136,15 +139,23 @@ func (p plan) toolchainEnv() []string {
 	return env
 }
 
-// environment lists the job's variables. The last of a name wins.
-func (p plan) environment() []string {
+// inherited lists the variables that the job starts from.
+func (p plan) inherited() []string {
+	if p.image.used() {
+		return p.imageEnvironment()
+	}
 	env := sandbox.Environment(p.home)
 	for name, value := range p.job.Request.CallerEnv {
 		if !policy.NamesToolchain(name) {
 			env = append(env, name+"="+value)
 		}
 	}
-	env = slices.Concat(env, p.toolchainEnv(), p.cacheEnv(), p.settingsEnv(), egress.Env(caBundle, p.rules.Sandbox.Network))
+	return env
+}
+
+// environment lists the job's variables. The last of a name wins.
+func (p plan) environment() []string {
+	env := slices.Concat(p.inherited(), p.toolchainEnv(), p.cacheEnv(), p.settingsEnv(), egress.Env(caBundle, p.rules.Sandbox.Network))
 	env = append(env, "GIT_CONFIG_SYSTEM=/etc/gitconfig") // a git from conda or Homebrew would look elsewhere
 	env = slices.DeleteFunc(env, func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
@@ -186,8 +197,8 @@ func (p plan) spec() sandbox.Spec {
 	}
 	return sandbox.Spec{
 		Lane: p.lane(), Agent: p.job.Agent(), Read: p.mounts.Read, Write: p.mounts.Write, Deny: p.denied, Links: links,
-		Below: p.below(), System: allowed.Filesystem.Toolchains,
-		Home: p.home, StateDir: p.agentDir, Shell: allowed.Shell, Subprocess: allowed.Subprocess,
+		Below: p.below(), System: allowed.Filesystem.Toolchains, Image: p.image.Image,
+		Home: p.jobHome(), StateDir: p.agentDir, Shell: allowed.Shell, Subprocess: allowed.Subprocess,
 		StrictSyscalls: allowed.Syscalls == policy.SyscallsStrict, Reuse: allowed.Reuse, TraceOpens: allowed.TraceOpens,
 		Memory: limits.Memory, Disk: p.diskLimit, Processes: int64(limits.Processes),
 	}
@@ -216,10 +227,10 @@ func (p plan) command() (c sandbox.Job, err error) {
 		file := filepath.Join(sandbox.RunDir, language.File)
 		c.Files[file], c.Argv = []byte(q.Code), append(language.Argv, file)
 	}
-	if q.Command != "" && !p.rules.Sandbox.Shell {
+	if why := p.lacksShell(); q.Command != "" && why != "" {
 		c.Script = ""
-		if c.Argv, err = shell.Split(q.Command, p.home); err != nil {
-			return c, protocol.Refusal(pb.CodePolicyDenied, "the policy allows no shell, and %v", err)
+		if c.Argv, err = shell.Split(q.Command, p.jobHome()); err != nil {
+			return c, protocol.Refusal(pb.CodePolicyDenied, "%s, and %v", why, err)
 		}
 	}
 	for _, root := range p.roots {
@@ -236,6 +247,12 @@ func (p plan) command() (c sandbox.Job, err error) {
 // privateMounts names what the job sees in the places that are the agent's own.
 func (p plan) privateMounts() map[string]string {
 	private := map[string]string{p.cacheMount(): p.cache.Dir}
+	if p.image.used() { // its HOME is part of it
+		private = map[string]string{}
+	}
+	if p.image.delta != "" {
+		private[imageMount] = p.image.delta
+	}
 	if p.session != nil {
 		private["/tmp"] = p.session.Tmp()
 	}

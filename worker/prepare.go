@@ -53,6 +53,9 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 		_, denied := p.mounts.Denied(filepath.Clean(path))
 		return denied
 	})
+	if p, err = w.enterImage(r, p); err != nil {
+		return p, err
+	}
 	if p.settings, err = p.copySettings(); err != nil {
 		return p, err
 	}

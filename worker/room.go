@@ -151,6 +151,9 @@ func (w *worker) relieveDisk(ctx context.Context) {
 	if w.awaitSpace(ctx, notFull) {
 		return
 	}
+	if disk.Of(w.Config.Worker.RunDir).Full() {
+		w.evictImages()
+	}
 	for _, agent := range w.agents() {
 		if disk.Of(w.data).Full() {
 			w.trimUnneeded(agent)

@@ -142,6 +142,8 @@ func (w *worker) perform(r *run, j *record.Job, spend allowance) *run {
 	} else {
 		s.told = w.catchUp(r)
 		s.plan, err = w.prepare(r, j)
+		s.told = append(s.told, s.plan.told...)
+		defer s.plan.image.close()
 	}
 	if err == nil {
 		s, err = w.execute(s)

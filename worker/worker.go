@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,6 +29,7 @@ import (
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/egress"
+	"github.com/airlock/airlock/worker/internal/images"
 	"github.com/airlock/airlock/worker/internal/promote"
 	"github.com/airlock/airlock/worker/internal/sandbox"
 )
@@ -45,6 +47,7 @@ type worker struct {
 	laneProblem string
 	unenforced  map[string]string // by lane
 	sandboxes   *sandbox.Manager
+	images      *images.Store
 	store       *changeset.Store
 	promoter    *promote.Promoter
 	ca          *egress.CA
@@ -134,6 +137,9 @@ func (w *worker) openSandboxes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := w.openImages(dir); err != nil {
+		return err
+	}
 	cfg := sandboxConfig(w.Config, dir)
 	cfg.Log = w.Log
 	w.unenforced = map[string]string{}
@@ -192,6 +198,9 @@ func (w *worker) serve(context.Context) error {
 	if err := bus.Serve(w.group, w.Conn, work.Forwards(w.id), "", w.Log, bus.Answer(work.MonitorInbox, w.forward)); err != nil {
 		return err
 	}
+	if err := bus.Subscribe(w.group, w.Conn, work.ImagesChanged, "", w.onImagesChanged); err != nil {
+		return err
+	}
 	goodbye, err := fleet.Announce(w.Conn, w.describe)
 	if err != nil {
 		return err
@@ -219,6 +228,7 @@ func (w *worker) describe() *work.Node {
 	return &work.Node{
 		Id: w.id, Pool: w.Config.Worker.Pool, Lanes: w.lanes, LaneProblem: w.laneProblem, Capacity: int32(w.Config.Worker.Capacity),
 		Running: slices.Collect(maps.Keys(w.runs)), Draining: w.draining, Sandboxes: int32(sandboxes), Unenforced: w.unenforced,
+		Architecture: runtime.GOARCH,
 	}
 }
 

@@ -46,7 +46,7 @@ func (t Branch) edit(e *record.Event, now time.Time) error {
 		Result: &pb.Result{
 			Id: t.ID, Agent: r.Agent, Verdict: r.Verdict, Lane: r.Lane, LaneReason: r.LaneReason, ChangeStatus: pb.ChangeNone,
 			Command: r.Command, Reason: r.Reason, Workspace: r.Workspace, Session: r.Session, Turn: r.Turn,
-			SubmittedAt: at, Timings: &pb.Timings{}, Parent: new(r.Id), Background: new(true),
+			SubmittedAt: at, Timings: &pb.Timings{}, Parent: new(r.Id), Background: new(true), Image: r.Image, ImageDigest: r.ImageDigest,
 		},
 	}
 	if t.Checkpoint {

@@ -31,6 +31,8 @@ const doubtful = 0.25
 type Facts struct {
 	// Isolation is the policy's setting.
 	Isolation string
+	// Image says that the job's programs are an image's.
+	Image bool
 	// Dangerous and Score are the classifier's verdict.
 	Dangerous bool
 	Score     float64
@@ -51,6 +53,8 @@ func Decide(f Facts) (lane Lane, reason string) {
 	switch {
 	case f.Isolation == policy.IsolationGVisor:
 		return GVisor, "the policy runs every job under gVisor"
+	case f.Image:
+		return GVisor, "it runs in an image"
 	case f.Dangerous:
 		return GVisor, "labelled dangerous"
 	case f.Score >= doubtful:

@@ -93,7 +93,7 @@ func (c *container) enter() error {
 			return fmt.Errorf("join the user's other groups: %w", err)
 		}
 	}
-	if err := dropRights(c.layout.FileRights); err != nil {
+	if err := dropRights(c.layout.FileRights, c.layout.Superuser && c.boot.GVisor); err != nil {
 		return fmt.Errorf("give up capabilities: %w", err)
 	}
 	return nil
@@ -159,10 +159,13 @@ var boundingSet = sync.OnceValue(func() (set []uintptr) {
 })
 
 // dropRights leaves the calling thread, and all that it starts, without capabilities.
-func dropRights(keepFileRights bool) error {
+func dropRights(keepFileRights, superuser bool) error {
 	var keep uint32
 	if keepFileRights {
 		keep = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID
+	}
+	if superuser {
+		keep |= 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID | 1<<unix.CAP_KILL | 1<<unix.CAP_NET_BIND_SERVICE
 	}
 	for _, c := range boundingSet() {
 		if keep>>c&1 != 0 {

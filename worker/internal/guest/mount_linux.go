@@ -144,7 +144,9 @@ func (c *container) mountOverlay(i int, m wire.Mount, dir, target string) error 
 	if err != nil {
 		return err
 	}
-	c.uppers = append(c.uppers, upperDir{mount: i, dir: dir, mode: mode})
+	if !m.Discarded {
+		c.uppers = append(c.uppers, upperDir{mount: i, dir: dir, mode: mode})
+	}
 	options += ",upperdir=" + dir + ",workdir=" + dir + "w"
 	if !c.boot.GVisor {
 		// Without volatile, each unmount would sync the whole of the host's file system.

@@ -195,6 +195,11 @@ func (c *container) launch(job *wire.Run) (proc *process, err error) {
 		switch {
 		case job.Script == "":
 			file, argv, env = lookPath(job.Argv[0], job.Env), job.Argv, job.Env
+		case file == "" && c.boot.Sh != "":
+			file = c.boot.Sh
+			if argv, env, err = posixCommand(job); err != nil {
+				return
+			}
 		case file == "":
 			file = c.boot.Bash
 			if argv, env, err = shellCommand(job); err != nil {

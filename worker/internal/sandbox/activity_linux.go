@@ -112,6 +112,7 @@ func (w *watcher) expectParkedShell() {
 func (w *watcher) startJob(spec *Spec, job *Job, plan *plan, direct bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	direct = direct || plan != nil && plan.bare // its shell's own start is seen
 	w.spec, w.job, w.plan, w.announced, w.sawShell = spec, job, plan, direct, direct
 }
 

@@ -75,22 +75,30 @@ func (c *etcCache) get(spec *Spec) (string, error) {
 	return dir, nil
 }
 
-func writeEtc(dir string, key etcKey) error {
+// GitConfig returns a sandbox's /etc/gitconfig.
+func GitConfig() string {
 	gitconfig := "[safe]\n\tdirectory = *\n[user]\n\tname = Airlock agent\n\temail = agent@airlock.invalid\n"
 	if os.Geteuid() != 0 {
 		// The index may record another group or inode than the job sees, which would make git read every file again.
 		gitconfig += "[core]\n\tcheckStat = minimal\n"
 	}
-	gitconfig += "[include]\n\tpath = " + GitSettings + "\n"
-	for name, text := range map[string]string{
-		"passwd":        me().passwd(key.home),
-		"group":         me().group(),
-		"hosts":         "127.0.0.1 localhost " + hostname + "\n::1 localhost ip6-localhost\n",
-		"hostname":      hostname + "\n",
-		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-		"resolv.conf":   "nameserver 127.0.0.1\noptions timeout:1 attempts:1\n",
-		"gitconfig":     gitconfig,
-	} {
+	return gitconfig + "[include]\n\tpath = " + GitSettings + "\n"
+}
+
+// NetworkEtc returns the files of /etc that describe a sandbox's network, by name.
+func NetworkEtc() map[string]string {
+	return map[string]string{
+		"hosts":       "127.0.0.1 localhost " + hostname + "\n::1 localhost ip6-localhost\n",
+		"hostname":    hostname + "\n",
+		"resolv.conf": "nameserver 127.0.0.1\noptions timeout:1 attempts:1\n",
+	}
+}
+
+func writeEtc(dir string, key etcKey) error {
+	files := NetworkEtc()
+	files["passwd"], files["group"], files["gitconfig"] = me().passwd(key.home), me().group(), GitConfig()
+	files["nsswitch.conf"] = "passwd: files\ngroup: files\nhosts: files dns\n"
+	for name, text := range files {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644); err != nil {
 			return err
 		}

@@ -109,13 +109,17 @@ func (b *sandbox) runscCommand(traceFlags []string) (*exec.Cmd, error) {
 	}
 	scratch := []string{"rw", "size=" + strconv.FormatInt(size, 10)}
 	capabilities := append(slices.Clip(guestCapabilities), "CAP_SETGID")
+	user := specs.User{UID: me().uid, GID: me().gid, AdditionalGids: me().groups}
+	if b.spec.Image.Dir != "" {
+		capabilities, user = append(capabilities, "CAP_SETUID"), specs.User{}
+	}
 	spec := specs.Spec{
 		Version:  specs.Version,
 		Hostname: hostname,
 		Root:     &specs.Root{Path: "rootfs", Readonly: true},
 		Process: &specs.Process{
 			Args: []string{wire.GuestPath, commandRoom}, Cwd: "/",
-			User: specs.User{UID: me().uid, GID: me().gid, AdditionalGids: me().groups},
+			User: user,
 			Capabilities: &specs.LinuxCapabilities{
 				Bounding: capabilities, Effective: capabilities, Permitted: capabilities, Inheritable: capabilities, Ambient: capabilities,
 			},
@@ -160,21 +164,21 @@ func (b *sandbox) runscCommand(traceFlags []string) (*exec.Cmd, error) {
 		args = append(args, "--rootless")
 	}
 	cmd := exec.Command(b.manager.config.Runsc, append(args, "run", "--bundle", b.dir, b.id)...)
-	cmd.SysProcAttr = keepIDs()
+	cmd.SysProcAttr = mapIDs(user)
 	return cmd, nil
 }
 
-// keepIDs starts an ordinary user's runsc in a user namespace that keeps the user's ids.
+// mapIDs starts an ordinary user's runsc in a user namespace in which the user has the job's ids.
 // Left to make its own, runsc would show the user's files as root's.
-func keepIDs() *syscall.SysProcAttr {
+func mapIDs(job specs.User) *syscall.SysProcAttr {
 	uid, gid := os.Geteuid(), os.Getegid()
 	if uid == 0 {
 		return &syscall.SysProcAttr{}
 	}
 	return &syscall.SysProcAttr{
 		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: int(job.UID), HostID: uid, Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: int(job.GID), HostID: gid, Size: 1}},
 		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT, unix.CAP_SETUID, unix.CAP_SETGID},
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/lane"
@@ -27,6 +28,10 @@ type plan struct {
 	// layout and stamp, the paths that mounting it looks up, decide whether a prepared container will do.
 	layout wire.Layout
 	stamp  []identity
+	// rootChanged does too: a container keeps what it has looked up in the delta of an image.
+	rootChanged time.Time
+	// bare says that no shell is to be started ahead of the job.
+	bare bool
 	// collected names, by their index in the layout, the mounts whose upper directories the job may return.
 	collected map[int]string
 	writable  []string
@@ -40,7 +45,7 @@ type source struct {
 }
 
 func (p *plan) sameContainer(q *plan) bool {
-	return q != nil && slices.Equal(p.stamp, q.stamp) && reflect.DeepEqual(p.layout, q.layout)
+	return q != nil && slices.Equal(p.stamp, q.stamp) && p.rootChanged.Equal(q.rootChanged) && reflect.DeepEqual(p.layout, q.layout)
 }
 
 // host is what planning needs to know of the machine.
@@ -82,6 +87,7 @@ type planner struct {
 
 var (
 	systemPaths = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}
+	shellDirs   = []string{"/usr/bin", "/bin", "/usr/local/bin", "/usr/sbin", "/sbin"}
 	shellNames  = strings.Fields("sh bash rbash dash ash zsh zsh5 ksh ksh93 mksh csh tcsh bsd-csh fish yash busybox toybox nu elvish pwsh")
 	// pseudoTypes are file systems that hold no files of a user's.
 	pseudoTypes = strings.Fields("proc sysfs devtmpfs devpts cgroup cgroup2 nsfs autofs mqueue binfmt_misc rpc_pipefs bpf tracefs debugfs")
@@ -104,6 +110,9 @@ func makePlan(h host, spec *Spec, deltas, private map[string]string) (*plan, err
 		{Mount: wire.Mount{Path: "/dev/shm", Kind: wire.Memory, Mode: 0o1777}},
 		{Mount: wire.Mount{Path: RunDir, Kind: wire.Memory, Mode: 0o700}},
 	}
+	if err := p.addImage(private["/"]); err != nil {
+		return nil, err
+	}
 	if err := p.addWritable(deltas); err != nil {
 		return nil, err
 	}
@@ -116,6 +125,7 @@ func makePlan(h host, spec *Spec, deltas, private map[string]string) (*plan, err
 		return nil, err
 	}
 	slices.SortStableFunc(p.nodes, func(a, b *node) int { return cmp.Compare(a.place(), b.place()) })
+	p.finishImage()
 	p.addMountPoints()
 	p.addMasks()
 	p.addLinks()
@@ -127,7 +137,7 @@ func makePlan(h host, spec *Spec, deltas, private map[string]string) (*plan, err
 func (p *planner) findDenied() {
 	p.view.Deny, p.view.Subprocess = slices.Clone(p.spec.Deny), p.spec.Subprocess
 	if !p.spec.Shell {
-		for _, dir := range []string{"/usr/bin", "/bin", "/usr/local/bin", "/usr/sbin", "/sbin"} {
+		for _, dir := range shellDirs {
 			for _, name := range shellNames {
 				if shell := dir + "/" + name; p.seen.at(shell).exists() {
 					p.shells = append(p.shells, shell)
@@ -248,7 +258,7 @@ func (p *planner) holdsMounts(dir string) bool {
 }
 
 func (p *planner) addReadable() (roots []string) {
-	for _, name := range slices.Concat(systemPaths, p.spec.Read) {
+	for _, name := range slices.Concat(p.systemPaths(), p.spec.Read) {
 		resolved := p.admit(name, p.writable)
 		if resolved != "/" {
 			roots = append(roots, resolved)
@@ -262,7 +272,7 @@ func (p *planner) addReadable() (roots []string) {
 		}
 	}
 	roots = outermost(slices.DeleteFunc(roots, func(root string) bool {
-		return root == "" || !p.seen.at(root).exists() || fspath.WithinAny(root, p.writable)
+		return root == "" || !p.seen.at(root).exists() || fspath.WithinAny(root, p.writable) || p.imageHas(root)
 	}))
 	p.view.Read = slices.Concat(p.spec.Read, roots)
 	for _, root := range roots {
@@ -272,7 +282,7 @@ func (p *planner) addReadable() (roots []string) {
 			p.layout.FileRights = true
 		}
 	}
-	if !fspath.WithinAny("/etc", roots) && !fspath.WithinAny("/etc", p.writable) {
+	if p.spec.Image.Dir == "" && !fspath.WithinAny("/etc", roots) && !fspath.WithinAny("/etc", p.writable) {
 		p.nodes = append(p.nodes, &node{Mount: wire.Mount{Path: "/etc", Kind: wire.Bind, Source: p.source(p.etc)}, hostSource: p.etc})
 	}
 	return roots

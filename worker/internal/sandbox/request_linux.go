@@ -41,6 +41,9 @@ func (s *Spec) check() error {
 	if s.Lane != lane.Namespace && s.Lane != lane.GVisor {
 		return fmt.Errorf("%w: there is no lane %q", ErrBadJob, s.Lane)
 	}
+	if s.Image.Dir != "" && s.Lane != lane.GVisor {
+		return fmt.Errorf("%w: an image needs gVisor", ErrBadJob)
+	}
 	return checkPaths(slices.Concat(s.Read, s.Write, s.Deny, slices.Collect(maps.Keys(s.Links)), slices.Collect(maps.Values(s.Below)),
 		[]string{s.Home, cmp.Or(s.StateDir, "/")})...)
 }

@@ -13,7 +13,7 @@
 //     its upper directory: the caller must refuse a change set that touches or
 //     covers a denied path.
 //
-// A job has the worker's user and groups.
+// A job has the worker's user and groups. In an image it sees that user as root.
 //
 // Lock order: Manager.mu is never held while talking to a sandbox.
 package sandbox
@@ -49,6 +49,8 @@ const (
 	RunDir = "/run/airlock"
 	// DefaultUmask is that of a job that names none.
 	DefaultUmask = "022"
+	// CABundle is where a job with a network finds the authorities to trust.
+	CABundle = RunDir + "/ca.pem"
 )
 
 var (
@@ -89,6 +91,8 @@ type Spec struct {
 	// Lane is lane.Namespace or lane.GVisor.
 	Lane  lane.Lane
 	Agent string
+	// Image, if it has a Dir, is the job's root in place of the host's system. It needs gVisor.
+	Image Image
 	// Read, Write and Deny are absolute, clean paths that need not exist. Deny
 	// wins. A path beneath a Write path is part of that one: see Roots.
 	Read, Write, Deny []string
@@ -115,6 +119,13 @@ type Spec struct {
 	TraceOpens bool
 	// Memory and Disk are in bytes. Zero means no limit.
 	Memory, Disk, Processes int64
+}
+
+// Image is an unpacked image. A job can write all of it. That is discarded unless Job.Private
+// maps "/" to a delta over the image, whose time must change whenever its content has.
+type Image struct {
+	// Dir must not change. Shell is what FindShell gives.
+	Dir, Shell string
 }
 
 // Job is one command. Its callbacks must not block for long, and none but a

@@ -102,9 +102,7 @@ func (b *sandbox) boot(ctx context.Context) error {
 		return err
 	}
 	boot := &wire.Boot{GVisor: b.gvisor(), Notify: !b.gvisor(), Disk: b.spec.Disk, Processes: b.spec.Processes, Memory: b.spec.Memory}
-	if b.spec.Shell {
-		boot.Bash = bashPath
-	}
+	boot.Bash, boot.Sh = b.spec.shells()
 	for _, step := range filter {
 		boot.Filter = append(boot.Filter, wire.Instruction(step))
 	}
@@ -207,7 +205,7 @@ func (b *sandbox) send(r wire.Request) error {
 // prepare has the guest make the next job's container, with a parked shell unless it is to be bare.
 func (b *sandbox) prepare(ctx context.Context, p *plan, bare bool) error {
 	b.prepared = nil
-	if b.spec.Shell && !bare {
+	if bare = bare || p.bare; b.spec.Shell && !bare {
 		b.watcher.expectParkedShell()
 	}
 	defer context.AfterFunc(ctx, b.kill)()

@@ -67,7 +67,7 @@ func asOrdinaryUser(t *testing.T) {
 		t.Fatal(err)
 	}
 	cmd := exec.CommandContext(t.Context(), dir+"/test", "-test.timeout=8m",
-		"-test.run=^Test(OtherUsers|JobsShareNothing|ReadWriteAndDeny|DeltasAndPrivateMounts|HostSockets|Renam|Limits|Activity|KilledWorker)")
+		"-test.run=^Test(OtherUsers|Image|JobsShareNothing|ReadWriteAndDeny|DeltasAndPrivateMounts|HostSockets|Renam|Limits|Activity|KilledWorker)")
 	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "TMPDIR=" + dir, programsVariable + "=" + dir}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: otherUser, Gid: otherUser, Groups: []uint32{otherUser, otherUser + 1}}}
 	if out, err := cmd.CombinedOutput(); err != nil {

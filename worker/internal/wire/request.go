@@ -16,7 +16,7 @@ package wire
 import "net/netip"
 
 // Version changes with any change to this package. The host and the guest must agree on it.
-const Version = 4
+const Version = 5
 
 // Paths in the guest's own view, which no job sees.
 const (
@@ -62,8 +62,8 @@ type Boot struct {
 	// Filter is a seccomp program. With Notify its listener is sent over ListenerFD.
 	Filter []Instruction
 	Notify bool
-	// Bash is the shell's path, or "" if there is none.
-	Bash            string
+	// Bash is the shell's path, or "" if there is none. Then Sh, if set, is a POSIX shell's.
+	Bash, Sh        string
 	Disk, Processes int64
 	// Memory bounds what a job keeps in its Memory mounts, which no process's size shows.
 	Memory int64
@@ -82,6 +82,8 @@ type Layout struct {
 	Mounts []Mount
 	// FileRights leaves the job root's rights over other users' files.
 	FileRights bool
+	// Superuser also leaves it root's rights over users, processes and ports. Only gVisor may.
+	Superuser bool
 	// OtherGroups adds the group as which a sandbox sees all but the user's first. Only gVisor can.
 	OtherGroups bool
 }
@@ -118,6 +120,8 @@ type Mount struct {
 	Mode uint32
 	// Indirect says that Source holds the overlay's other directories, which Linux allows only through a second overlay.
 	Indirect bool
+	// Discarded says that what is written to this Overlay is not collected.
+	Discarded bool
 	// Files, if set, are the only names of this Overlay that the job sees.
 	Files   []string
 	Entries []Entry

@@ -1,0 +1,216 @@
+//go:build linux
+
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"path"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/airlock/airlock/internal/caller"
+	"github.com/airlock/airlock/internal/disk"
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/images"
+	"github.com/airlock/airlock/worker/internal/sandbox"
+)
+
+// imageMount is the mount that an image is. What a job writes there goes to its session or nowhere, never to a host.
+const imageMount = "/"
+
+// imageRoot is a job's image as this worker has it. It is zero for a job without one.
+type imageRoot struct {
+	sandbox.Image
+	// delta has what the job's session has changed in it, and is "" without a session.
+	delta   string
+	release func()
+}
+
+func (i imageRoot) used() bool { return i.Dir != "" }
+
+// close lets the image be collected. Its job's sandbox must have ended.
+func (i imageRoot) close() {
+	if i.used() {
+		i.release()
+	}
+}
+
+// enterImage adds the job's image to a plan with resolved mounts.
+func (w *worker) enterImage(r *run, p plan) (_ plan, err error) {
+	image := p.job.Image
+	if image == nil {
+		if p.session != nil {
+			if names := p.session.Images(); len(names) > 0 {
+				p.told = []string{"it named no image, and so did not run in " + strings.Join(names, " or ") + " as its session has before"}
+			}
+		}
+		return p, nil
+	}
+	if image.Architecture != runtime.GOARCH {
+		return p, protocol.Refusal(pb.CodeSandboxFailed, "the image %s is for %s and its worker is %s; the operator can add it again with --arch",
+			image.Name, image.Architecture, runtime.GOARCH)
+	}
+	p.image.Dir, p.image.release, err = w.images.Hold(r.command, image, func() (io.Reader, error) { return w.fetchImage(r, image) })
+	if err == nil && p.session != nil {
+		var replaced bool
+		if p.image.delta, replaced, err = p.session.Root(image.Name, image.Digest); replaced {
+			p.told = []string{"the image " + image.Name + " was replaced, so it does not have what the session installed in the earlier one"}
+		}
+	}
+	if err != nil {
+		return p, err
+	}
+	p.image.Shell, p.mounts = sandbox.FindShell(p.image.Dir, p.image.delta), withoutToolchains(p.mounts)
+	return p, nil
+}
+
+// withoutToolchains leaves of the host only what the policy lists. What is denied or protected stays so.
+func withoutToolchains(m policy.Mounts) policy.Mounts {
+	m.Read = slices.DeleteFunc(slices.Clone(m.Listed), func(dir string) bool { return fspath.WithinAny(dir, m.Write) })
+	m.Links = slices.DeleteFunc(slices.Clone(m.Links), func(link policy.Link) bool {
+		return !slices.ContainsFunc(m.Listed, func(dir string) bool { return fspath.Within(dir, link.Target) || fspath.Within(link.Target, dir) })
+	})
+	m.Env, m.Caches, m.Settings, m.HomeReadOnly = nil, nil, nil, false
+	return m
+}
+
+// fetchImage returns an image's archive, which a monitor hands over piece by piece.
+func (w *worker) fetchImage(r *run, image *record.Image) (io.Reader, error) {
+	room := func() int64 { return disk.Of(w.Config.Worker.RunDir).Room() }
+	if room() < image.Bytes {
+		w.evictImages()
+	}
+	if room() < image.Bytes {
+		return nil, protocol.Refusal(pb.CodeDiskFull, "the image %s takes %s, and its worker's disk has no room for it (%s)",
+			image.Name, text.Bytes(image.Bytes), disk.Of(w.Config.Worker.RunDir))
+	}
+	w.Log.Info("unpacking an image", "image", image.Name, "digest", image.Digest, "bytes", image.Bytes)
+	var next int64
+	piece := &work.ImagePiece{}
+	return readerFunc(func(into []byte) (int, error) {
+		for ; len(piece.Data) == 0; next++ {
+			if next == image.Pieces {
+				return 0, io.EOF
+			}
+			if err := w.callRetrying(r.command, work.OnImagePiece, &work.ImagePiece{Run: r.name, Number: next}, piece); err != nil {
+				return 0, err
+			}
+		}
+		n := copy(into, piece.Data)
+		piece.Data = piece.Data[n:]
+		return n, nil
+	}), nil
+}
+
+func (w *worker) openImages(runDir string) (err error) {
+	w.images, err = images.Open(filepath.Join(runDir, "images"))
+	return err
+}
+
+func (w *worker) onImagesChanged(*nats.Msg) { w.group.Go(func() { w.collectImages(w.group.Context) }) }
+
+// collectImages removes the unpacked images that the operator has removed or replaced.
+func (w *worker) collectImages(ctx context.Context) {
+	added := &work.Images{}
+	if len(w.images.Unpacked()) == 0 || w.call(ctx, work.OnImages, &work.Images{}, added) != nil {
+		return // without an answer, they are looked at the next time
+	}
+	if err := w.images.Collect(added.Archives); err != nil {
+		w.Log.Warn("could not remove an image", "error", err)
+	}
+}
+
+// evictImages makes room by removing every image that no job is using. Each can be unpacked again.
+func (w *worker) evictImages() {
+	if err := w.images.Collect(nil); err != nil {
+		w.Log.Warn("could not remove an image", "error", err)
+	}
+}
+
+// jobHome is the HOME that the job is given.
+func (p plan) jobHome() string {
+	if !p.image.used() {
+		return p.home
+	}
+	home := images.Home
+	for _, pair := range p.job.Image.Env {
+		if dir, ok := strings.CutPrefix(pair, "HOME="); ok && path.IsAbs(dir) {
+			home = path.Clean(dir)
+		}
+	}
+	if fspath.WithinAny(home, p.mounts.Read) || fspath.WithinAny(home, p.mounts.Write) {
+		return "/tmp" // the host's directory of that name covers it
+	}
+	return home
+}
+
+// imageEnvironment lists the variables that a job in an image starts from. Of its caller's harmless ones, the
+// image's own win, and the locale is left out, since the image may not have it.
+func (p plan) imageEnvironment() []string {
+	var harmless, listed []string
+	for name, value := range p.job.Request.CallerEnv {
+		switch {
+		case policy.NamesToolchain(name):
+		case !caller.Harmless(name, value):
+			listed = append(listed, name+"="+value)
+		case !strings.HasPrefix(name, "LANG") && !strings.HasPrefix(name, "LC_"):
+			harmless = append(harmless, name+"="+value)
+		}
+	}
+	user := []string{"USER=root", "LOGNAME=root", "SHELL=" + cmp.Or(p.image.Shell, "/bin/sh")}
+	defaults := sandbox.Environment(p.jobHome())
+	if slices.ContainsFunc(p.job.Image.Env, func(pair string) bool { return strings.HasPrefix(pair, "LANG=") }) {
+		defaults = slices.DeleteFunc(defaults, func(pair string) bool { return strings.HasPrefix(pair, "LC_CTYPE=") })
+	}
+	return slices.Concat(defaults, user, harmless, p.job.Image.Env, []string{"HOME=" + p.jobHome()}, listed)
+}
+
+// lacksShell says why the job's command cannot be a script, or returns "".
+func (p plan) lacksShell() string {
+	switch {
+	case !p.rules.Sandbox.Shell:
+		return "the policy allows no shell"
+	case p.image.used() && p.image.Shell == "":
+		return "the image has no shell"
+	}
+	return ""
+}
+
+// merge keeps a spool of what the job has changed in a mount that its session shares.
+func (p plan) merge(ctx context.Context, mount, spoolFile string) error {
+	if mount == imageMount {
+		return changeset.MergeOver(ctx, spoolFile, p.image.delta, p.image.Dir)
+	}
+	return changeset.Merge(spoolFile, p.shared()[mount], p.rules.Limits.Disk)
+}
+
+// boundShared makes what a running job shares of its root count against its agent's storage. It goes
+// to the ledger at once, which is measured anew when it seems full, since a log may be shared a thousand times.
+func (l *live) boundShared(mount string, share collectFunc) collectFunc {
+	if mount != imageMount {
+		return share
+	}
+	w, r := l.w, l.stint.run
+	return func(mount string, upper io.Reader) error {
+		before := r.stored.changes.Load()
+		err := w.boundChanges(r, l.follower.plan, share)(mount, upper)
+		if err != nil {
+			l.stop("what it changed in its image could not be kept: " + err.Error()) // the sandbox will not send it again
+		}
+		return errors.Join(err, w.ledger(r.agent).Add(r.ctx, "", r.stored.changes.Swap(before)-before))
+	}
+}

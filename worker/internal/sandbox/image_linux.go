@@ -1,0 +1,165 @@
+package sandbox
+
+import (
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+// imageDirs are what makes an image a system. A policy that reads the host's does not replace them.
+var imageDirs = append([]string{"/etc", "/var"}, systemPaths...)
+
+// rootLayers are the directories of a job's root, the uppermost first.
+type rootLayers []string
+
+func layersOf(image, delta string) rootLayers {
+	if delta == "" {
+		return rootLayers{image}
+	}
+	return rootLayers{delta, image}
+}
+
+// findFile returns where a name leads within the root, free of links, or "" if that is no file. No link is
+// followed on the host. It may find a file that a replaced directory hides, which then fails to start.
+func (layers rootLayers) findFile(seen snapshot, name string) string {
+	at, here := "/", layers
+	for links, rest := 0, name; rest != "" && links < 40; {
+		var part string
+		part, rest, _ = strings.Cut(rest, "/")
+		next := path.Join(at, part)
+		if next == at {
+			continue
+		}
+		if part == ".." {
+			at, here, rest = "/", layers, next+"/"+rest
+			continue
+		}
+		i := slices.IndexFunc(here, func(dir string) bool { return seen.at(dir + next).exists() })
+		if i < 0 {
+			break
+		}
+		switch id := seen.at(here[i] + next); {
+		case id.isDir():
+			at, here = next, slices.DeleteFunc(slices.Clone(here), func(dir string) bool { return !seen.at(dir + next).isDir() })
+		case id.isLink():
+			target, _ := os.Readlink(here[i] + next) // one that has gone leads to no file
+			if links, rest = links+1, target+"/"+rest; path.IsAbs(target) {
+				at, here = "/", layers
+			}
+		case id.isRegular() && strings.Trim(rest, "/") == "":
+			return next
+		default:
+			return ""
+		}
+	}
+	return ""
+}
+
+// FindShell returns the Image.Shell of an unpacked image under a session's delta, which may be "".
+func FindShell(image, delta string) string {
+	seen := snapshot{}
+	for _, shell := range []string{bashPath, "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh", "/usr/bin/sh"} {
+		if layersOf(image, delta).findFile(seen, shell) != "" {
+			return shell
+		}
+	}
+	return ""
+}
+
+// shells returns the Spec's shell as the guest takes it: bash, or else a POSIX shell.
+func (s *Spec) shells() (bash, posix string) {
+	switch {
+	case !s.Shell:
+		return "", ""
+	case s.Image.Dir == "":
+		return bashPath, ""
+	case path.Base(s.Image.Shell) == "bash":
+		return s.Image.Shell, ""
+	}
+	return "", s.Image.Shell
+}
+
+// addImage makes Spec.Image the root. Mount points are entries, which lie above the image and
+// the delta. So no link in either can lead a mount elsewhere.
+func (p *planner) addImage(delta string) error {
+	image := p.spec.Image.Dir
+	if image == "" {
+		return nil
+	}
+	root := p.nodes[0]
+	root.Kind, root.Source, root.Discarded = wire.Overlay, p.source(image), delta == ""
+	p.layout.Superuser, p.layout.FileRights = true, true
+	p.home, p.links = "", nil // the image has it
+	if err := p.setDelta(root, delta); err != nil {
+		return err
+	}
+	if delta != "" {
+		root.name = "/"
+		if info, err := os.Lstat(delta); err == nil {
+			p.rootChanged = info.ModTime()
+		}
+	}
+	layers := layersOf(image, root.hostDelta)
+	if !p.spec.Shell {
+		p.hideShells(layers)
+	}
+	p.bare = !p.mayPark(layers)
+	return nil
+}
+
+// mayPark reports whether the shell may start before its job. What it does then is neither recorded
+// nor metered, so it must be the operator's: the session may have changed nothing that it could load.
+func (p *planner) mayPark(layers rootLayers) bool {
+	bash, _ := p.spec.shells()
+	if bash == "" || len(layers) == 1 {
+		return bash != ""
+	}
+	top, _, _ := strings.Cut(strings.TrimPrefix(layers.findFile(p.seen, bash), "/"), "/")
+	return !slices.ContainsFunc(append([]string{"/etc", "/" + top}, systemPaths...), func(dir string) bool { return p.seen.at(layers[0] + dir).exists() })
+}
+
+func (p *planner) hideShells(layers rootLayers) {
+	for _, dir := range shellDirs {
+		for _, name := range shellNames {
+			if file := layers.findFile(p.seen, dir+"/"+name); file != "" {
+				p.nodes[0].add(file, wire.Hidden, "")
+				p.shells = append(p.shells, dir+"/"+name, file)
+			}
+		}
+	}
+	p.view.Deny = append(p.view.Deny, p.shells...)
+}
+
+// systemPaths returns what every job sees of the host.
+func (p *planner) systemPaths() []string {
+	if p.spec.Image.Dir != "" {
+		return nil
+	}
+	return systemPaths
+}
+
+// imageHas reports whether a readable path of the host gives way to the image's.
+func (p *planner) imageHas(resolved string) bool {
+	return p.spec.Image.Dir != "" && slices.ContainsFunc(imageDirs, func(dir string) bool {
+		onHost, _ := p.seen.resolve(dir)
+		return onHost == resolved
+	})
+}
+
+// finishImage comes once the other mounts are planned.
+func (p *planner) finishImage() {
+	if p.spec.Image.Dir == "" {
+		return
+	}
+	p.view.Private, p.view.Homes = append(p.view.Private, "/"), []string{p.spec.Home}
+	p.links = slices.DeleteFunc(p.links, func(l link) bool { return fspath.WithinAny(l.path, systemPaths) })
+	for _, n := range p.nodes {
+		if n.Path == RunDir {
+			n.Mode = 0o755 // apt downloads as another user, and needs the CA bundle
+		}
+	}
+}
