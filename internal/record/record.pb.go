@@ -312,6 +312,8 @@ type Job struct {
 	Notes []string `protobuf:"bytes,13,rep,name=notes,proto3" json:"notes,omitempty"`
 	// Where the command may run git, whose settings there can name a program.
 	GitDirs []string `protobuf:"bytes,40,rep,name=git_dirs,json=gitDirs,proto3" json:"git_dirs,omitempty"`
+	// The names that the command looks up on PATH, if it was routed to the namespace lane.
+	Programs []string `protobuf:"bytes,41,rep,name=programs,proto3" json:"programs,omitempty"`
 	// The last request to undo it.
 	Undo *Undo `protobuf:"bytes,50,opt,name=undo,proto3" json:"undo,omitempty"`
 	// The jobs that it is, or last was, applied or undone with.
@@ -571,6 +573,13 @@ func (x *Job) GetNotes() []string {
 func (x *Job) GetGitDirs() []string {
 	if x != nil {
 		return x.GitDirs
+	}
+	return nil
+}
+
+func (x *Job) GetPrograms() []string {
+	if x != nil {
+		return x.Programs
 	}
 	return nil
 }
@@ -1030,7 +1039,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\x06detail\x18\x04 \x01(\tR\x06detail\x12\x14\n" +
 	"\x05count\x18\x05 \x01(\x04R\x05count\x12\x16\n" +
 	"\x06policy\x18\x06 \x01(\fR\x06policy\x12%\n" +
-	"\x0epolicy_version\x18\a \x01(\tR\rpolicyVersion\"\x8f\f\n" +
+	"\x0epolicy_version\x18\a \x01(\tR\rpolicyVersion\"\xab\f\n" +
 	"\x03Job\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.airlock.v1.RequestR\arequest\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.airlock.v1.ResultR\x06result\x12\x16\n" +
@@ -1068,7 +1077,8 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\brevision\x18\x1b \x01(\x04R\brevision\x12\x1a\n" +
 	"\bnotified\x18\x1c \x01(\bR\bnotified\x12\x14\n" +
 	"\x05notes\x18\r \x03(\tR\x05notes\x12\x19\n" +
-	"\bgit_dirs\x18( \x03(\tR\agitDirs\x12(\n" +
+	"\bgit_dirs\x18( \x03(\tR\agitDirs\x12\x1a\n" +
+	"\bprograms\x18) \x03(\tR\bprograms\x12(\n" +
 	"\x04undo\x182 \x01(\v2\x14.airlock.record.UndoR\x04undo\x12+\n" +
 	"\x05batch\x183 \x01(\v2\x15.airlock.record.BatchR\x05batch\x12\x1a\n" +
 	"\breleased\x184 \x01(\bR\breleased\x12!\n" +

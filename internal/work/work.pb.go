@@ -247,7 +247,9 @@ type Branch struct {
 	// The new job's.
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// It is for the run's changes so far, and not for the processes that it leaves.
-	Checkpoint    bool `protobuf:"varint,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Checkpoint bool `protobuf:"varint,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// The checkpoint is for the build output of a run that has met its time limit.
+	OutOfTime     bool `protobuf:"varint,4,opt,name=out_of_time,json=outOfTime,proto3" json:"out_of_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -299,6 +301,13 @@ func (x *Branch) GetId() string {
 func (x *Branch) GetCheckpoint() bool {
 	if x != nil {
 		return x.Checkpoint
+	}
+	return false
+}
+
+func (x *Branch) GetOutOfTime() bool {
+	if x != nil {
+		return x.OutOfTime
 	}
 	return false
 }
@@ -1738,13 +1747,14 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\x05index\x18\x02 \x01(\x03R\x05index\x120\n" +
 	"\bactivity\x18\x03 \x03(\v2\x14.airlock.v1.ActivityR\bactivity\x12\x1a\n" +
 	"\brecorded\x18\x04 \x01(\x03R\brecorded\x12\x15\n" +
-	"\x05input\x18\x8c\x01 \x01(\fR\x05input\"J\n" +
+	"\x05input\x18\x8c\x01 \x01(\fR\x05input\"j\n" +
 	"\x06Branch\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x03 \x01(\bR\n" +
-	"checkpoint\"y\n" +
+	"checkpoint\x12\x1e\n" +
+	"\vout_of_time\x18\x04 \x01(\bR\toutOfTime\"y\n" +
 	"\aForward\x12\x12\n" +
 	"\x04verb\x18\x01 \x01(\tR\x04verb\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
