@@ -3,19 +3,16 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"time"
-
-	"github.com/nats-io/nats-server/v2/server"
 )
 
 // These tests install packages and format disks, so they run only in the machine that main boots.
@@ -27,126 +24,124 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// login runs a script as a login does: in a session that systemd knows of, whose cgroup belongs to root.
-func login(t *testing.T, user, script string) string {
+func must(t *testing.T, err error) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Minute)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, "runuser", "--login", user, "--command", "set -e; PATH=$PATH:/opt/airlock:~/airlock; "+script)
-	cmd.WaitDelay = time.Second
-	out, err := cmd.CombinedOutput()
-	if t.Logf("%s$ %s\n%s", user, script, out); err != nil {
+	if err != nil {
 		t.Fatal(err)
 	}
-	return string(out)
 }
 
-func want(t *testing.T, out string, patterns ...string) {
+// login runs a script as a login does: in a session that systemd knows of, whose cgroup belongs to root.
+// What the script prints must match each pattern.
+func login(t *testing.T, user, script string, patterns ...string) string {
 	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Minute)
+	defer cancel()
+	var out bytes.Buffer
+	cmd := exec.CommandContext(ctx, "runuser", "--login", user, "--command", "set -e; "+script)
+	cmd.Stdout, cmd.WaitDelay = io.MultiWriter(&out, t.Output()), time.Second
+	cmd.Stderr = cmd.Stdout
+	t.Logf("%s$ %s", user, script)
+	must(t, cmd.Run())
 	for _, pattern := range patterns {
-		if !regexp.MustCompile(pattern).MatchString(out) {
+		if !regexp.MustCompile(pattern).Match(out.Bytes()) {
 			t.Errorf("nothing matches %q", pattern)
 		}
 	}
+	return out.String()
 }
 
-var unpacked, installed sync.Once
-
-func unpackArchive(t *testing.T) {
-	unpacked.Do(func() {
-		login(t, "user", "uname -r; mkdir airlock work; tar -xzf /mnt/airlock-*.tar.gz -C airlock --strip-components=1")
-	})
-}
-
-func installPackage(t *testing.T) {
-	installed.Do(func() { login(t, "root", "dpkg -i /mnt/airlock_*.deb") })
+// stayLoggedIn keeps a terminal open, since a user's systemd ends with the last one.
+func stayLoggedIn(t *testing.T, user string) {
+	terminal := exec.Command("runuser", "--login", user, "--command", "cat")
+	keys, err := terminal.StdinPipe()
+	must(t, err)
+	must(t, terminal.Start())
+	t.Cleanup(func() { _, _ = keys.Close(), terminal.Wait() })
 }
 
 const (
 	bothLanes = `(?s)ok +namespace lane +runs jobs and enforces every limit.*ok +gvisor lane +runs jobs and enforces every limit`
-	inScope   = `pid=$(airlock status --json | grep -o '"pid":[0-9]*' | head -1); cat /proc/${pid#*:}/cgroup; `
+	cgroupOf  = `pid=$(airlock status --json | grep -o '"pid":[0-9]*' | head -1); cat /proc/${pid#*:}/cgroup; `
+	stopStack = `airlock down; tail -n 30 ~/.local/state/airlock/airlock.log`
 )
 
-func TestAnOrdinaryUserGetsKernelLimits(t *testing.T) {
-	unpackArchive(t)
-	want(t, login(t, "user", "airlock doctor"), bothLanes)
-	out := login(t, "user", `trap 'airlock down' EXIT; cd work; LANG=xx_XX.UTF-8 airlock run -- ls; `+inScope+`airlock doctor; airlock drill
-		printf 'sandbox: {filesystem: {write: [~/work]}}\nlimits: {memory: 64MiB, processes: 8}\n' > ~/small.yaml
-		url=$(airlock user add small --policy ~/small.yaml --json | grep -o 'nats://[^"]*' | head -1)
-		for script in 'head -c 200M /dev/zero | sort | wc -c' 'sleep 9 | sleep 9 | sleep 9 | sleep 9 | sleep 9 | sleep 9 | sleep 9 | sleep 9 | sleep 9 | sleep 9'; do
-			AIRLOCK_URL=$url airlock run --json -- "$script" || true
-		done`)
-	want(t, out, `user@1000.service/.*airlock-\d+.scope`, bothLanes, `"lane":"namespace".*"limit":"memory"|"limit":"memory".*"lane":"namespace"`, `"limit":"processes"`)
-	if strings.Contains(out, "unenforced") {
-		t.Error("a limit was not the kernel's")
-	}
+func TestTheArchiveAsAnOrdinaryUser(t *testing.T) {
+	stayLoggedIn(t, "user")
+	login(t, "user", `uname -r; mkdir -p airlock bin work; tar -xzf /mnt/airlock-*.tar.gz -C airlock --strip-components=1; ln -s ~/airlock/airlock bin/`)
+	t.Cleanup(func() { login(t, "user", "rm -r bin airlock") })
+	t.Run("doctor", func(t *testing.T) { login(t, "user", "airlock doctor", bothLanes) })
+	t.Run("stack", func(t *testing.T) {
+		t.Cleanup(func() { login(t, "user", stopStack) })
+		t.Run("guard", func(t *testing.T) {
+			login(t, "user", "cd work; LANG=xx_XX.UTF-8 airlock init claude-code", "The self-test passed")
+		})
+		t.Run("scope", func(t *testing.T) {
+			login(t, "user", "airlock up --detach; "+cgroupOf+"airlock doctor", `user@1000.service/.*airlock-\d+.scope`, bothLanes)
+		})
+		t.Run("limits", testLimitsInTheNamespaceLane)
+		t.Run("drill", func(t *testing.T) { login(t, "user", "airlock drill", `Actions: \d+ allowed, \d+ blocked`) })
+	})
+	t.Run("demo", func(t *testing.T) {
+		login(t, "user", "/mnt/demo -airlock ~/airlock/airlock", "ClickHouse has the record")
+	})
 }
 
-func TestTheDemo(t *testing.T) {
-	unpackArchive(t)
-	want(t, login(t, "user", "/mnt/demo -airlock ~/airlock/airlock"), "ClickHouse has the record")
-}
-
-func TestRootGetsAScope(t *testing.T) {
-	installPackage(t)
-	want(t, login(t, "root", `trap 'airlock down' EXIT; airlock up --detach; `+inScope+`airlock doctor`), `system.slice/airlock-\d+.scope`, bothLanes)
-}
-
-func TestTheUnitsRunAJob(t *testing.T) {
-	installPackage(t)
-	login(t, "root", `airlock deploy config /site --nats 127.0.0.1 --redis 127.0.0.1 --clickhouse 127.0.0.1; mkdir /data
-		systemd-run --unit valkey /opt/airlock/runtimes/redis/redis-server /site/valkey.conf`)
-	options, err := server.ProcessConfigFile("/site/nats.conf")
-	if err != nil {
-		t.Fatal(err)
-	}
-	nats, err := server.NewServer(options)
-	if err != nil {
-		t.Fatal(err)
-	}
-	nats.Start()
-	defer nats.Shutdown()
-	defer login(t, "root", "systemctl stop airlock-producer airlock-worker airlock-monitor valkey; journalctl -q -o cat -n 40 -u 'airlock-*.service'")
-	login(t, "root", `for role in producer worker monitor; do install -D -m 600 /site/$role.yaml /etc/airlock/$role.yaml; done
-		useradd --system --create-home --home-dir /srv/airlock airlock; install -d -o airlock /srv/airlock/work
-		systemctl enable --now airlock-producer airlock-worker airlock-monitor`)
-	for _, port := range []string{"9464", "9465", "9466"} {
-		awaitReady(t, "http://127.0.0.1:"+port+"/readyz")
-	}
-	want(t, login(t, "root", `export AIRLOCK_CONFIG=/site/airlock.yaml; cd /srv/airlock/work; airlock doctor
-		airlock run --json -- ls; airlock run --json -- 'python3 -c "print(6*7)"'`),
-		bothLanes, `"label":"safe"`, `"lane":"namespace"`, `"lane":"gvisor"`, `"stdout":"42\\n"`)
-}
-
-func awaitReady(t *testing.T, url string) {
-	t.Helper()
-	var last string
-	for deadline := time.Now().Add(5 * time.Minute); time.Now().Before(deadline); time.Sleep(2 * time.Second) {
-		response, err := http.Get(url)
-		if last = fmt.Sprint(err); err == nil {
-			body, _ := io.ReadAll(response.Body)
-			if _, last = response.Body.Close(), string(body); response.StatusCode == http.StatusOK {
-				return
-			}
+// The drill has the limits under gVisor.
+func testLimitsInTheNamespaceLane(t *testing.T) {
+	login(t, "user", `printf 'agent: small\nsandbox: {filesystem: {write: [~/work]}}\nlimits: {memory: 64MiB, processes: 8}\n' > small.yaml
+		airlock policy add small.yaml`)
+	for limit, script := range map[string]string{
+		"memory":    "head -c 200M /dev/zero | sort | wc -c",
+		"processes": strings.Repeat("sleep 30 | ", 12) + "cat",
+	} {
+		out := login(t, "user", "airlock run --agent small --json -- '"+script+"' || true", `"lane":"namespace"`, `"limit":"`+limit+`"`)
+		if strings.Contains(out, "polled") {
+			t.Errorf("the %s limit was not the kernel's", limit)
 		}
 	}
-	t.Fatalf("%s: %s", url, last)
+}
+
+func TestThePackage(t *testing.T) {
+	login(t, "root", "dpkg -i /mnt/airlock_*.deb")
+	t.Run("root", func(t *testing.T) {
+		t.Cleanup(func() { login(t, "root", stopStack) })
+		login(t, "root", "mkdir work; cd work; airlock init claude-code; "+cgroupOf+"airlock doctor", "The self-test passed", `system.slice/airlock-\d+.scope`, bothLanes)
+	})
+	t.Run("units", testTheUnits)
+	t.Run("apparmor", testTheAppArmorProfile)
+	t.Run("refusals", testTheHostCheck)
+	login(t, "root", "dpkg --purge airlock; test ! -e /opt/airlock")
 }
 
 // Debian's kernel does not restrict user namespaces, so this shows that the profile loads, attaches and stops nothing.
-func TestBothLanesRunUnderTheAppArmorProfile(t *testing.T) {
-	installPackage(t)
-	login(t, "root", `airlock deploy apparmor > /profile
+// An AppArmor older than 4 is given the profile without the rules that it does not know.
+func testTheAppArmorProfile(t *testing.T) {
+	login(t, "root", `airlock deploy apparmor > /profile; apparmor_parser --version
 		test -e /etc/apparmor.d/abi/4.0 || sed -i 's/4\.0/3.0/; /userns,\|io_uring,\|mqueue,/d' /profile; apparmor_parser -r /profile`)
-	defer login(t, "root", "apparmor_parser -R /profile")
-	want(t, login(t, "user", "/opt/airlock/airlock doctor"), bothLanes)
-	want(t, login(t, "user", `sleep 20 | /opt/airlock/airlock classify & sleep 5; cat /proc/$!/attr/current`), `airlock \(enforce\)`)
+	t.Cleanup(func() { login(t, "root", "dmesg | grep apparmor= | tail; apparmor_parser -R /profile") })
+	login(t, "user", `airlock doctor & until grep airlock /proc/$!/attr/current; do kill -0 $!; sleep 1; done; wait $!`, `airlock \(enforce\)`, bothLanes)
 }
 
-func TestApplyAndUndoOnOtherFileSystems(t *testing.T) {
+func testTheHostCheck(t *testing.T) {
+	for _, setting := range []string{"user.max_user_namespaces", "kernel.unprivileged_userns_clone"} {
+		t.Run(setting, func(t *testing.T) {
+			file := "/proc/sys/" + strings.ReplaceAll(setting, ".", "/")
+			was, err := os.ReadFile(file)
+			must(t, err)
+			must(t, os.WriteFile(file, []byte("0"), 0))
+			t.Cleanup(func() { must(t, os.WriteFile(file, was, 0)) })
+			login(t, "user", "! airlock setup", "sysctl "+setting)
+		})
+	}
+}
+
+func TestApplyAndUndo(t *testing.T) {
 	for _, kind := range []string{"xfs", "btrfs"} {
-		want(t, login(t, "root", strings.ReplaceAll(`truncate -s 1G /FS.img; mkfs.FS -q /FS.img; mkdir /FS; mount -o loop /FS.img /FS; chmod 1777 /FS; cd /FS
-			TMPDIR=/FS /mnt/promote.test -test.v -rapid.checks=15 -test.run 'ApplyEqualsADirectRun|TheSameForAnOrdinaryUser$'`, "FS", kind)),
-			"--- PASS: TestApplyEqualsADirectRun", "--- PASS: TestTheSameForAnOrdinaryUser")
+		t.Run(kind, func(t *testing.T) {
+			login(t, "root", strings.ReplaceAll(`truncate -s 1G /FS.img; mkfs.FS -q /FS.img; mkdir /FS; mount -o loop /FS.img /FS; cd /FS
+				TMPDIR=/FS /mnt/promote.test -test.v -rapid.checks=15 -test.run 'ApplyEqualsADirectRun|TheSameForAnOrdinaryUser$'`, "FS", kind),
+				"--- PASS: TestApplyEqualsADirectRun", "--- PASS: TestTheSameForAnOrdinaryUser")
+		})
 	}
 }

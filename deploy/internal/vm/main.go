@@ -1,11 +1,12 @@
 // Command vm is "./task test:vm". From the root of a checkout, it boots stock
 // Debian under QEMU with no network, and runs this package's tests inside on
-// the release files. Its arguments are those tests' flags.
+// the release files.
 package main
 
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"flag"
 	"fmt"
@@ -29,18 +30,33 @@ After=multi-user.target
 SuccessAction=poweroff-force
 FailureAction=poweroff-force
 [Service]
-ExecStart=sh -c 'mount /dev/vdb /mnt && sh /mnt/start'
+ExecStart=sh -c 'mount -o ro /dev/vdb /mnt && sh /mnt/start'
 StandardOutput=tty
 TTYPath=/dev/ttyS0
 `
 
 const passed = "The tests in the machine passed."
 
+// files is what the machine finds in /mnt.
+const files = "dist/vm"
+
+// cpu leaves out what is slow to emulate: a fifth level of page tables, and copying byte by byte.
+const cpu = "max,la57=off,erms=off"
+
 func main() {
 	suite := flag.String("suite", "bookworm", "the Debian release")
+	builds := flag.Bool("build", true, "build the release files and the tests in "+files+"; false uses the last ones")
+	boots := flag.Bool("boot", true, "boot the machine; false only prepares it")
+	pick := flag.String("run", "", "run only the tests that match this `pattern`")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := test(ctx, *suite, flag.Args())
+	system, err := install(ctx, *suite)
+	if err == nil && *builds {
+		err = build(ctx)
+	}
+	if err == nil && *boots {
+		err = boot(ctx, system, *pick)
+	}
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "vm:", err)
@@ -48,50 +64,56 @@ func main() {
 	}
 }
 
-func test(ctx context.Context, suite string, args []string) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Hour)
-	defer cancel()
-	scratch, err := os.MkdirTemp("", "airlock-vm-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(scratch) }()
-	system := filepath.Join(runtimes.CacheDir(), "debian-"+suite)
-	if _, err := os.Stat(system); err != nil {
-		if err := bootstrap(ctx, suite, system); err != nil {
-			return err
-		}
-	}
-	files := filepath.Join(scratch, "files")
-	start := fmt.Sprintf("cd /mnt && ./vm.test %s && echo %s\n", shell.Join(append([]string{"-test.v"}, args...)), passed)
-	if err := errors.Join(os.Mkdir(files, 0o755), os.WriteFile(files+"/start", []byte(start), 0o644)); err != nil {
-		return err
-	}
-	if err := run(ctx,
+func build(ctx context.Context) error {
+	return run(ctx,
 		[]string{"go", "run", "./deploy/internal/release", "-version=v0.0.0-test", "-quick", "-dist=" + files},
 		[]string{"go", "build", "-ldflags=-s", "-o", files, "./loadtest/demo"},
 		[]string{"go", "test", "-c", "-tags=vm", "-ldflags=-s", "-o", files, "./deploy/internal/vm", "./worker/internal/promote"},
-		[]string{"mke2fs", "-q", "-t", "ext4", "-d", files, files + ".img", "8G"},
-	); err != nil {
+		[]string{"chmod", "-R", "a+rX", files},
+	)
+}
+
+// boot runs the tests in a machine whose disks keep no change.
+func boot(ctx context.Context, system, pick string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Hour)
+	defer cancel()
+	start := fmt.Sprintf("cd /mnt && ./vm.test -test.v -test.run=%s && echo %s\n", shell.Quote(pick), passed)
+	if err := os.WriteFile(files+"/start", []byte(start), 0o644); err != nil {
+		return err
+	}
+	const disk = files + ".img"
+	defer func() { _ = os.Remove(disk) }()
+	if err := run(ctx, []string{"mke2fs", "-q", "-F", "-t", "ext4", "-d", files, disk, "8G"}); err != nil {
 		return err
 	}
 	var console bytes.Buffer
-	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "6G",
+	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", cpu, "-smp", "2", "-m", "6G",
 		"-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-snapshot",
 		"-kernel", system+"/vmlinuz", "-initrd", system+"/initrd.img",
-		"-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off systemd.mask=serial-getty@ttyS0.service systemd.wants=tests.service",
-		"-drive", "if=virtio,format=raw,file="+system+"/root.img", "-drive", "if=virtio,format=raw,file="+files+".img")
+		"-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 systemd.mask=serial-getty@ttyS0.service systemd.wants=tests.service",
+		"-drive", "if=virtio,format=raw,file="+system+"/root.img", "-drive", "if=virtio,format=raw,file="+disk)
 	qemu.Stdout, qemu.Stderr = io.MultiWriter(os.Stdout, &console), os.Stderr
 	if err := qemu.Run(); err != nil {
 		return err
 	}
-	if !bytes.Contains(console.Bytes(), []byte(passed)) {
+	switch {
+	case bytes.Contains(console.Bytes(), []byte("no tests to run")):
+		return fmt.Errorf("no test matches %q", pick)
+	case !bytes.Contains(console.Bytes(), []byte(passed)):
 		return errors.New("the tests in the machine failed")
 	}
 	return nil
 }
 
-// bootstrap leaves a kernel and a root disk in dir.
+// install returns a directory of the cache with a kernel and a root disk, which it makes once for each recipe.
+func install(ctx context.Context, suite string) (string, error) {
+	dir := filepath.Join(runtimes.CacheDir(), fmt.Sprintf("debian-%s-%.4x", suite, sha256.Sum256([]byte(packages+unit))))
+	if _, err := os.Stat(dir); err == nil {
+		return dir, nil
+	}
+	return dir, bootstrap(ctx, suite, dir)
+}
+
 func bootstrap(ctx context.Context, suite, dir string) error {
 	if os.Geteuid() != 0 {
 		return errors.New("only root can make the machine's disk, with debootstrap")
