@@ -59,7 +59,8 @@ func (l lab) must(err error) {
 }
 
 func (l lab) try(args ...string) (string, error) {
-	cmd := exec.CommandContext(l.Context(), "git", append([]string{"-C", l.dir}, args...)...)
+	// As in a job, maintenance ends before the command does.
+	cmd := exec.CommandContext(l.Context(), "git", append([]string{"-C", l.dir, "-c", "maintenance.autoDetach=false"}, args...)...)
 	cmd.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + filepath.Dir(l.dir), "GIT_CEILING_DIRECTORIES=" + filepath.Dir(l.dir), "GIT_CONFIG_NOSYSTEM=1",
 		"GIT_ALLOW_PROTOCOL=file",
