@@ -92,7 +92,10 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 	if refusal == nil {
 		in.wait, _ = protocol.Wait(request.Wait) // readRequest has checked it
 		job.Withhold(j, rules.Denies)
-		refusal = p.plan(j, account, rules)
+		if refusal, err = p.pinImage(ctx, j, rules); err != nil {
+			return nil, err
+		}
+		refusal = cmp.Or(p.plan(j, account, rules), refusal)
 	}
 	// A refusal does not use up the key, so the request can be sent again once its cause is gone.
 	switch {

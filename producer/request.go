@@ -166,6 +166,8 @@ func checkOptions(q *pb.Request) *pb.Error {
 		return protocol.AsRefusal(err)
 	case q.Session == "" && q.BackgroundAfter != "":
 		return invalid("background_after needs a session")
+	case q.Image != "" && !protocol.ValidName(q.Image):
+		return invalid("image is %.80q; give a name from 'airlock image list'", q.Image)
 	case q.Caller != "" && !protocol.ValidName(q.Caller):
 		return invalid("caller is %.80q; use %s", q.Caller, protocol.NameRule)
 	case timeout == 0:

@@ -22,6 +22,7 @@ func route(job *record.Job, v classifier.Verdict, isolation string) {
 	q := job.Request
 	facts := v.LaneFacts(shell.CommandLine(q))
 	facts.Isolation, facts.Opaque, facts.Variables = isolation, wireText(facts.Opaque), slices.Collect(maps.Keys(q.Env))
+	facts.Image = job.Image != nil
 	if q.Code != "" {
 		facts.Opaque = "it is a program"
 	}

@@ -73,6 +73,7 @@ expired, 130 canceled.`,
 	f.StringVar(&q.Workspace, "workspace", "", "the `directory` to work in (default: the policy's, else the current one)")
 	f.StringVar(&q.Cwd, "cwd", "", "start in this `directory` instead of the workspace")
 	f.StringVar(&q.Session, "session", "", "keep shell state and held changes under this `name`")
+	f.StringVar(&q.Image, "image", "", "run in the image of this `name` (default: the policy's)")
 	f.StringVar(&q.Reason, "reason", "", "why, in `words` for the reviewer")
 	f.StringVar(&q.Turn, "turn", "", "the `id` of the agent's prompt or turn, which 'airlock jobs' shows")
 	f.StringVar(&q.Language, "language", "", "COMMAND is a program in this `language`: "+shell.LanguageNames)

@@ -28,7 +28,7 @@ var topics = []struct{ title, commands string }{
 	{"Run commands:", "run init mcp hook"},
 	{"Review:", "review console pending approve reject grants undo rewind"},
 	{"Follow jobs:", "jobs show wait logs diff fetch cancel watch forward"},
-	{"Policies and the record:", "policy user drill audit"},
+	{"Policies and the record:", "policy user image drill audit"},
 	{"The classifier:", "classify eval model"},
 	{"This machine:", "up down status setup doctor"},
 	{"Many machines:", "deploy producer worker monitor workers dead"},

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/internal/image"
+	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
+)
+
+func init() { register(newImageCommand) }
+
+func newImageCommand(a *app) *cobra.Command {
+	return parent("image", "Add, list and remove the OCI images that jobs can run in",
+		newImageAddCommand(a),
+		a.operating(&cobra.Command{Use: "list", Short: "List the images", Args: takes(0, 0), Example: "  airlock image list"}, a.listImages),
+		a.operating(&cobra.Command{Use: "remove NAME", Short: "Remove an image", Args: takes(1, 1), Example: "  airlock image remove python"}, a.removeImage))
+}
+
+func newImageAddCommand(a *app) *cobra.Command {
+	var source image.Source
+	cmd := &cobra.Command{
+		Use: "add NAME SOURCE", Short: "Verify an image and store it for the workers", Args: takes(2, 2),
+		Long: `Verify an image and store it for the workers, in place of any other of that name.
+SOURCE is a reference to a registry, the directory of an OCI layout, or an archive
+of 'docker save'. A registry gets the credentials of 'docker login'.`,
+		Example: "  airlock image add python python:3.13-slim\n  airlock image add tools ./tools.tar",
+	}
+	cmd.Flags().StringVar(&source.Tag, "tag", "", "the `tag` to take from a layout or an archive that has several")
+	cmd.Flags().StringVar(&source.Architecture, "arch", "", "amd64 or arm64 (default: the workers')")
+	return a.operating(cmd, func(ctx context.Context, n *node.Node, args []string) error {
+		source.Location = args[1]
+		return a.addImage(ctx, n, args[0], source)
+	})
+}
+
+func (a *app) addImage(ctx context.Context, n *node.Node, name string, source image.Source) error {
+	if !protocol.ValidName(name) {
+		return fmt.Errorf("the name %.80q is not valid: use %s", name, protocol.NameRule)
+	}
+	if source.Architecture == "" {
+		source.Architecture = workersArchitecture(ctx, n)
+	}
+	// The usual temporary directory may be in memory.
+	if err := os.MkdirAll(n.Config.Home, 0o700); err != nil {
+		return err
+	}
+	read, err := image.Read(ctx, source, n.Config.Home, image.DefaultBounds)
+	if err != nil {
+		return err
+	}
+	defer read.Close()
+	added := registry.Image{
+		Image:  &record.Image{Name: name, Digest: read.Digest, Architecture: read.Architecture, Env: read.Env, Bytes: read.Size()},
+		Source: text.Path(source.Location), AddedAt: time.Now().UTC().Truncate(time.Second),
+	}
+	if err := n.Registry.AddImage(ctx, added, read.WriteArchive); err != nil {
+		return err
+	}
+	return a.imagesChanged(n, added)
+}
+
+// workersArchitecture is this machine's if no worker answers.
+func workersArchitecture(ctx context.Context, n *node.Node) string {
+	awaitWorker(ctx, n, "")
+	for _, worker := range n.Fleet.Workers("") {
+		return worker.Architecture
+	}
+	return runtime.GOARCH
+}
+
+func (a *app) removeImage(ctx context.Context, n *node.Node, args []string) error {
+	removed, err := n.Registry.RemoveImage(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	return a.imagesChanged(n, removed)
+}
+
+func (a *app) imagesChanged(n *node.Node, changed registry.Image) error {
+	_ = n.Conn.Publish(work.ImagesChanged, nil) // a worker that misses it looks within minutes
+	return a.printImages(changed)
+}
+
+func (a *app) listImages(ctx context.Context, n *node.Node, _ []string) error {
+	images, err := n.Registry.Images(ctx)
+	if err != nil {
+		return err
+	}
+	return a.printImages(images...)
+}
+
+type imageRow struct {
+	Name         string    `json:"name"`
+	Digest       string    `json:"digest"`
+	Architecture string    `json:"architecture"`
+	Bytes        int64     `json:"bytes"`
+	Source       string    `json:"source"`
+	AddedAt      time.Time `json:"added_at"`
+}
+
+func (a *app) printImages(images ...registry.Image) error {
+	rows := make([]imageRow, len(images))
+	for i, m := range images {
+		rows[i] = imageRow{m.Name, m.Digest, m.Architecture, m.Bytes, m.Source, m.AddedAt}
+	}
+	return printEach(a, rows, func(row imageRow) {
+		a.say("%-16s %s  %s %9s  %s", row.Name, row.Digest, row.Architecture, text.Bytes(row.Bytes), text.Line(row.Source))
+	})
+}
