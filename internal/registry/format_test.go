@@ -9,7 +9,11 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 func opensAs[T any](t *testing.T, name string, want T) {
@@ -45,4 +49,24 @@ func TestOpensEntriesOfFormat1(t *testing.T) {
 		},
 		Source: "tools.tar", AddedAt: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC),
 	})
+}
+
+func TestOpensGrantsOfFormat1(t *testing.T) {
+	const job = "01JB8Z3V5N6Q7R8S9T0V1W2X3Y"
+	created := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	want := &pb.GrantList{Grants: []*pb.Grant{{
+		Id: "01JB8Z3V5N6Q7R8S9T0V1W2X40", Agent: "tidy-bot", Scope: "always", Author: "owner", JobId: job,
+		Effect:    &pb.Effect{Kind: "delete", Path: "/work/gen/", Description: "deletions under /work/gen/"},
+		CreatedAt: timestamppb.New(created),
+	}, {
+		Id: "01JB8Z3V5N6Q7R8S9T0V1W2X41", Agent: "tidy-bot", Scope: "session", Session: new("coding"), Author: "owner", JobId: job,
+		Effect:    &pb.Effect{Kind: "request", Request: &pb.NetworkRequest{Method: "POST", Host: "example.com", Port: 443, Path: "/v1"}},
+		CreatedAt: timestamppb.New(created), ExpiresAt: timestamppb.New(created.AddDate(0, 0, 1)),
+	}}}
+	// The entry is the list's encoding, so the fixture holds each field to its number and type.
+	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(want)
+	if err != nil {
+		t.Fatal(err)
+	}
+	opensAs(t, "grants", encoded)
 }

@@ -3,6 +3,8 @@
 package promote
 
 import (
+	"bytes"
+	"errors"
 	"os"
 	"os/exec"
 	"testing"
@@ -40,5 +42,38 @@ func TestUndoAndApplyFromTheFirstStoreFormat(t *testing.T) {
 		}
 		_, err = os.Lstat(fixtureRoot + "/work/new")
 		wantErr(t, err, os.ErrNotExist)
+	})
+}
+
+// The fixtures are the journals of a batch whose process died after its last move. The
+// first set has removed d/old and the second d, so a rollback must take the second first.
+func TestRecoverABatchOfTheFirstJournalFormat(t *testing.T) {
+	crashed := func(t *testing.T) (w *world, journals map[string][]byte) {
+		w, journals = usual(t), map[string][]byte{}
+		for _, set := range [][2]string{{"rm-file", "/d/old"}, {"rm-dir", "/d"}} {
+			name := set[0]
+			fixture, err := os.ReadFile("testdata/batch-v1-" + name + ".json")
+			journals[name] = bytes.ReplaceAll(fixture, []byte("/workspace"), []byte(w.ws))
+			ot.Check(t, errors.Join(err, os.WriteFile(w.path(journalDir, name), journals[name], 0o600),
+				os.Mkdir(w.path(undoDir, name), 0o700), os.Rename(w.ws+set[1], w.path(undoDir, name, "0-0.old"))))
+		}
+		return w, journals
+	}
+	t.Run("without a receipt it is rolled back", func(t *testing.T) {
+		w, _ := crashed(t)
+		ot.Check(t, w.Recover())
+		if got, err := os.ReadFile(w.ws + "/d/old"); string(got) != "old\n" {
+			t.Errorf("d/old holds %q, %v", got, err)
+		}
+	})
+	t.Run("the first receipt commits both", func(t *testing.T) {
+		w, journals := crashed(t)
+		ot.Check(t, errors.Join(os.WriteFile(w.path(receiptDir, "rm-file"), journals["rm-file"], 0o600),
+			os.WriteFile(w.path(receiptDir, ".rm-dir"), journals["rm-dir"], 0o600), w.Recover()))
+		_, err := os.Lstat(w.ws + "/d")
+		wantErr(t, err, os.ErrNotExist)
+		if already, err := w.Apply(Approved{Name: "rm-dir", Digest: "sha256:fixture"}); !already || err != nil {
+			t.Errorf("the second set counts as applied: %t, %v", already, err)
+		}
 	})
 }
