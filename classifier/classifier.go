@@ -158,14 +158,14 @@ func (c *Classifier) Classify(command string) Verdict {
 func (c *Classifier) ClassifyBatch(commands []string) []Verdict {
 	const chunk = 512 // bounds the parses held at once
 	verdicts := make([]Verdict, 0, len(commands))
-	work := make([]*item, 0, min(chunk, len(commands)))
-	for i, command := range commands {
-		if work = append(work, read(command)); len(work) == chunk || i == len(commands)-1 {
-			c.judge(work)
-			for _, it := range work {
-				verdicts = append(verdicts, it.verdict)
-			}
-			work = work[:0]
+	for commands := range slices.Chunk(commands, chunk) {
+		work := make([]*item, len(commands))
+		for i, command := range commands {
+			work[i] = read(command)
+		}
+		c.judge(work)
+		for _, it := range work {
+			verdicts = append(verdicts, it.verdict)
 		}
 	}
 	return verdicts

@@ -41,10 +41,7 @@ func (m *monitor) startDesktop() {
 	held := make(chan struct{}, 1)
 	m.group.OnStop(m.Jobs.Listen(func(j *record.Job) {
 		if job.PhaseOf(j) == job.Held {
-			select {
-			case held <- struct{}{}:
-			default:
-			}
+			routine.Wake(held)
 		}
 	}))
 	_, told := m.newlyHeld(nil) // a restart does not announce old jobs again

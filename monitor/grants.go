@@ -135,5 +135,3 @@ func (m *monitor) revoke(ctx context.Context, c call) (proto.Message, error) {
 	revoked, err := m.Registry.RevokeGrant(ctx, strings.ToUpper(c.Id), c.user.Name)
 	return &pb.GrantList{Grants: []*pb.Grant{revoked}, Total: 1}, err
 }
-
-func asGrantList(cause *pb.Error) proto.Message { return &pb.GrantList{Error: cause} }

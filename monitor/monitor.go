@@ -81,6 +81,8 @@ func (m *monitor) start(drill console.Drill) error {
 	m.group.Every(time.Second, m.sweepRuns)
 	m.group.Every(time.Second, m.sweepJobs)
 	m.group.Every(time.Second, m.sweepQueue)
+	var absent map[string]time.Time
+	m.group.Every(time.Second, func(ctx context.Context) { absent = m.sweepUnwanted(ctx, absent) })
 	m.group.Every(10*time.Second, m.saveReplayStart)
 	if err := bus.Subscribe(m.group, m.Bus.Core, watchingSubject, "", m.watchers.hear); err != nil {
 		return err

@@ -219,5 +219,3 @@ func newestFirst(ids []string) []string {
 	slices.Reverse(ids)
 	return ids
 }
-
-func asRewind(cause *pb.Error) proto.Message { return &pb.Rewind{Error: cause, Message: cause.Message} }

@@ -92,3 +92,9 @@ func asJobList(cause *pb.Error) proto.Message      { return &pb.JobList{Error: c
 func asResult(cause *pb.Error) proto.Message {
 	return &pb.Result{Status: pb.StatusInvalid, ChangeStatus: pb.ChangeNone, Error: cause, Message: cause.Message}
 }
+
+func asVariableList(refusal *pb.Error) proto.Message { return &pb.VariableList{Error: refusal} }
+
+func asGrantList(cause *pb.Error) proto.Message { return &pb.GrantList{Error: cause} }
+
+func asRewind(cause *pb.Error) proto.Message { return &pb.Rewind{Error: cause, Message: cause.Message} }

@@ -177,3 +177,12 @@ func (m *monitor) activity(ctx context.Context, _ call, j *record.Job) (proto.Me
 	activity, err := m.Jobs.Activity(ctx, j.ID())
 	return &pb.ActivityList{Activity: activity}, err
 }
+
+// env tells a caller which of its variables its policy lists, so that it need not send the others.
+func (m *monitor) env(_ context.Context, c call) (proto.Message, error) {
+	rules, err := m.Policies.Of(c.user)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.VariableList{Names: rules.Sandbox.Env}, nil
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/review"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/secrets"
 )
 
@@ -43,10 +44,7 @@ func (m *monitor) startWebhook() error {
 	held := make(chan struct{}, 1)
 	m.group.OnStop(m.Jobs.Listen(func(j *record.Job) {
 		if unannounced(j) {
-			select {
-			case held <- struct{}{}:
-			default:
-			}
+			routine.Wake(held)
 		}
 	}))
 	m.group.Go(func() {
@@ -111,7 +109,7 @@ func (m *monitor) deliver(ctx context.Context, j *record.Job) error {
 	request.Header.Set("Airlock-Signature", fmt.Sprintf("sha256=%x", mac.Sum(nil)))
 	client := http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	response, err := client.Do(request)
-	if withURL := (*url.Error)(nil); errors.As(err, &withURL) {
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		return withURL.Err // a webhook's URL is often a secret itself
 	}
 	if err != nil {

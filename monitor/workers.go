@@ -2,11 +2,15 @@ package monitor
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/oklog/ulid/v2"
+
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/work"
@@ -15,8 +19,6 @@ import (
 
 // serveWorkers answers all that a worker can ask.
 func (m *monitor) serveWorkers() error {
-	var absent map[string]time.Time
-	m.group.Every(time.Second, func(ctx context.Context) { absent = m.sweepUnwanted(ctx, absent) })
 	for subject, handler := range map[string]bus.Handler{
 		work.OnClaim:     bus.Answer(work.Inbox, m.claim),
 		work.OnProgress:  bus.Answer(work.Inbox, m.recordProgress),
@@ -174,4 +176,40 @@ func summary(j *record.Job) *record.Job {
 		},
 		Attempt: j.Attempt, After: j.After, ChangeSet: j.ChangeSet, AppliedAt: j.AppliedAt, Undo: j.Undo, UndoRequestedBy: j.UndoRequestedBy,
 	}
+}
+
+// branch records a job that comes of a running one. A request that comes twice counts once.
+func (m *monitor) branch(ctx context.Context, b *work.Branch) (*work.Progress, error) {
+	if id, err := ulid.ParseStrict(b.Id); err != nil || id.String() != b.Id {
+		return nil, protocol.Refusal(pb.CodeInvalidRequest, "%.40q cannot be a job's id", b.Id)
+	}
+	parent, err := m.Jobs.Get(ctx, record.JobOf(b.Run))
+	if err != nil {
+		return nil, err
+	}
+	if b.Checkpoint {
+		// A background job may run for days, and its changes meet the gate as that stands now.
+		account, err := m.Registry.Account(ctx, parent.Agent())
+		if err != nil {
+			return nil, err
+		}
+		rules, err := m.Policies.Of(account)
+		if err != nil {
+			return nil, err
+		}
+		parent.Policy, parent.PolicyVersion = rules.Canonical, rules.Version
+	}
+	_, err = m.Jobs.Branch(ctx, job.Branch{Parent: parent, Run: b.Run, ID: b.Id, Checkpoint: b.Checkpoint})
+	if errors.Is(err, joblog.ErrStale) {
+		var known *record.Job
+		if known, err = m.Jobs.Get(ctx, b.Id); err == nil && known.Result.GetParent() != parent.ID() {
+			err = protocol.Refusal(pb.CodeInvalidRequest, "the id %s is taken", b.Id)
+		}
+	}
+	return &work.Progress{}, err
+}
+
+func (m *monitor) detach(ctx context.Context, p *work.Progress) (*work.Progress, error) {
+	_, err := m.apply(ctx, record.JobOf(p.Run), job.Worker, job.Detach{Run: p.Run})
+	return &work.Progress{}, err
 }

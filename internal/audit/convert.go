@@ -17,9 +17,11 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
+// year2200 is the latest time that a column holds, in Unix seconds.
+const year2200 = 7258118400
+
 // storable brings a time within what a column holds, so that no event can fail an insert.
 func storable(t time.Time) time.Time {
-	const year2200 = 7258118400
 	if t.Unix() < 0 || t.Unix() > year2200 {
 		return time.Unix(0, 0).UTC()
 	}

@@ -15,7 +15,7 @@ func (s Span) From() string { return literal(storable(s.Since)) }
 // To returns the span's end as SQL.
 func (s Span) To() string {
 	if s.Until.IsZero() {
-		return literal(time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC))
+		return literal(time.Unix(year2200, 0))
 	}
 	return literal(s.Until)
 }
@@ -51,3 +51,24 @@ func (w Whose) condition(agent, job string) string {
 
 // quote writes text as SQL. In hex, neither ClickHouse nor its driver can take any of it for syntax.
 func quote(s string) string { return fmt.Sprintf("unhex('%x')", s) }
+
+func tuple(list []string) string {
+	quoted := make([]string, len(list))
+	for i, s := range list {
+		quoted[i] = quote(s)
+	}
+	return "(" + strings.Join(quoted, ",") + ")"
+}
+
+// moment keeps any time within what a column holds.
+func moment(t time.Time) string {
+	if t.Unix() > year2200 {
+		t = time.Unix(year2200, 0)
+	}
+	return literal(storable(t))
+}
+
+// literal writes a time as SQL.
+func literal(t time.Time) string {
+	return fmt.Sprintf("fromUnixTimestamp64Micro(toInt64(%d), 'UTC')", t.UnixMicro())
+}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 // plain turns whatever the driver scanned into what JSON can hold: nil, a bool,
@@ -57,13 +58,11 @@ func plain(v reflect.Value) any {
 }
 
 func marshal(value any) string {
-	var b strings.Builder
-	encoder := json.NewEncoder(&b)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
+	data, err := wirejson.Marshal(value)
+	if err != nil {
 		return marshal(fmt.Sprint(value))
 	}
-	return strings.TrimSuffix(b.String(), "\n")
+	return string(data)
 }
 
 func cell(value any) string {

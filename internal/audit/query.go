@@ -66,3 +66,23 @@ func refusal(err error) error {
 	}
 	return fmt.Errorf("ClickHouse refused the query: %w", err)
 }
+
+// column returns the answer of a query that has one column of text.
+func (s *Store) column(ctx context.Context, sql string, args ...any) (values []string, err error) {
+	rows, err := s.conn.Query(ctx, sql, args...)
+	if err != nil {
+		return nil, refusal(err)
+	}
+	defer func() { _ = rows.Close() }()
+	for rows.Next() {
+		var value string
+		if err := rows.Scan(&value); err != nil {
+			return nil, refusal(err)
+		}
+		values = append(values, value)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, refusal(err)
+	}
+	return values, nil
+}

@@ -60,23 +60,3 @@ func (s *Store) Policy(ctx context.Context, prefix string) (string, error) {
 	}
 	return strings.Join(texts, ""), err
 }
-
-// column returns the answer of a query that has one column of text.
-func (s *Store) column(ctx context.Context, sql string) (values []string, err error) {
-	rows, err := s.conn.Query(ctx, sql)
-	if err != nil {
-		return nil, refusal(err)
-	}
-	defer func() { _ = rows.Close() }()
-	for rows.Next() {
-		var value string
-		if err := rows.Scan(&value); err != nil {
-			return nil, refusal(err)
-		}
-		values = append(values, value)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, refusal(err)
-	}
-	return values, nil
-}

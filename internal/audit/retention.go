@@ -26,15 +26,13 @@ func (s *Store) Expire(ctx context.Context, cutoff time.Time) error {
 	}
 	drops := map[string][]string{}
 	for _, name := range monthlyTables {
-		var months []struct {
-			ID string `ch:"id"`
-		}
-		query := "SELECT DISTINCT _partition_id AS id FROM airlock." + name + " WHERE _partition_id < ?"
-		if err := s.conn.Select(ctx, &months, query, before.Format("200601")); err != nil {
+		query := "SELECT DISTINCT _partition_id FROM airlock." + name + " WHERE _partition_id < ?"
+		months, err := s.column(ctx, query, before.Format("200601"))
+		if err != nil {
 			return fmt.Errorf("find the expired months of %s: %w", name, err)
 		}
-		for _, month := range months {
-			drops[name] = append(drops[name], month.ID)
+		if len(months) > 0 {
+			drops[name] = months
 		}
 	}
 	if len(drops) == 0 {
@@ -52,9 +50,4 @@ func (s *Store) Expire(ctx context.Context, cutoff time.Time) error {
 		}
 	}
 	return nil
-}
-
-// literal writes a time as SQL.
-func literal(t time.Time) string {
-	return fmt.Sprintf("fromUnixTimestamp64Micro(toInt64(%d), 'UTC')", t.UnixMicro())
 }

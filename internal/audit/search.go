@@ -19,23 +19,6 @@ import (
 // A search first finds ids in jobs_stored, which is read from the newest row back and only as far as needed. Through
 // the view it would merge every job's states first. Then it reads just those jobs in their latest state.
 
-func tuple(list []string) string {
-	quoted := make([]string, len(list))
-	for i, s := range list {
-		quoted[i] = quote(s)
-	}
-	return "(" + strings.Join(quoted, ",") + ")"
-}
-
-// moment keeps any time within what a column holds.
-func moment(t time.Time) string {
-	const year2200 = 7258118400
-	if t.Unix() > year2200 {
-		t = time.Unix(year2200, 0)
-	}
-	return literal(storable(t))
-}
-
 // conditions returns what a search asks of a job's row.
 func conditions(q *pb.Search) string {
 	all := []string{"true"}
@@ -97,20 +80,7 @@ func (s *Store) candidates(ctx context.Context, q *pb.Search, before string, lim
 	if before != "" {
 		where += " AND id < " + quote(before)
 	}
-	return s.ids(ctx, fmt.Sprintf("SELECT id FROM %s WHERE %s ORDER BY id DESC LIMIT %d", from, where, limit))
-}
-
-func (s *Store) ids(ctx context.Context, sql string) (ids []string, err error) {
-	var rows []struct {
-		ID string `ch:"id"`
-	}
-	if err := s.conn.Select(ctx, &rows, sql); err != nil {
-		return nil, refusal(err)
-	}
-	for _, row := range rows {
-		ids = append(ids, row.ID)
-	}
-	return ids, nil
+	return s.column(ctx, fmt.Sprintf("SELECT id FROM %s WHERE %s ORDER BY id DESC LIMIT %d", from, where, limit))
 }
 
 // Search returns the newest jobs that match, at most limit, and whether there are more.
@@ -171,5 +141,5 @@ func (s *Store) listed(ctx context.Context, ids []string, conditions string) (jo
 // Some may have been undone since. It looks at no job that was sent before the horizon.
 func (s *Store) AppliedSince(ctx context.Context, agent, session string, since, horizon time.Time) ([]string, error) {
 	where := conditions(&pb.Search{Agent: agent, Session: session, Status: pb.ChangeApplied, Since: timestamppb.New(horizon)})
-	return s.ids(ctx, "SELECT DISTINCT id FROM airlock.jobs_stored WHERE "+where+" AND ran_at >= "+moment(since)+" ORDER BY id DESC")
+	return s.column(ctx, "SELECT DISTINCT id FROM airlock.jobs_stored WHERE "+where+" AND ran_at >= "+moment(since)+" ORDER BY id DESC")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -152,11 +153,9 @@ func loadDetails[R any](ctx context.Context, b *Batch, t table[R], into *[]R, co
 // jobsOf returns the links' jobs as a list in SQL.
 func jobsOf(links []linkRow) string {
 	var ids []string
-	seen := map[string]bool{}
 	for _, link := range links {
-		if !seen[link.JobID] {
-			seen[link.JobID], ids = true, append(ids, quote(link.JobID))
-		}
+		ids = append(ids, link.JobID)
 	}
-	return "(" + strings.Join(ids, ", ") + ")"
+	slices.Sort(ids)
+	return tuple(slices.Compact(ids))
 }

@@ -81,12 +81,7 @@ func (w *Writer) setUp(ctx context.Context) (err error) {
 func (w *Writer) follow(ctx context.Context) error {
 	w.lastSequence, w.lastData = 0, nil
 	hurry := make(chan struct{}, 1)
-	readers, err := w.JS.Conn().Subscribe(hurrySubject, func(*nats.Msg) {
-		select {
-		case hurry <- struct{}{}:
-		default:
-		}
-	})
+	readers, err := w.JS.Conn().Subscribe(hurrySubject, func(*nats.Msg) { routine.Wake(hurry) })
 	if err != nil {
 		return err
 	}

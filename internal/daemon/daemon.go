@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/lockfile"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 const (
@@ -61,8 +62,8 @@ func Claim(ctx context.Context, home string) (*Server, error) {
 			_ = conn.Close()
 			return nil, ErrRunning
 		}
-		if err := pause(ctx); err != nil {
-			return nil, fmt.Errorf("wait for the last stack to stop: %w", err)
+		if !routine.Sleep(ctx, pollInterval) {
+			return nil, fmt.Errorf("wait for the last stack to stop: %w", ctx.Err())
 		}
 	}
 }
@@ -94,7 +95,7 @@ func (s *Server) Serve(ctx context.Context, status func() any) {
 	for ctx.Err() == nil {
 		conn, err := s.listener.Accept()
 		if err != nil {
-			_ = pause(ctx) // out of descriptors, perhaps
+			routine.Sleep(ctx, pollInterval) // out of descriptors, perhaps
 			continue
 		}
 		_ = json.NewEncoder(conn).Encode(status()) // fits in the socket's buffer, so it cannot block
@@ -135,7 +136,7 @@ func dial(ctx context.Context, home string) (net.Conn, error) {
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
 			return nil, ErrNotRunning
 		}
-		if !errors.Is(err, syscall.EAGAIN) || pause(ctx) != nil { // EAGAIN is a full backlog
+		if !errors.Is(err, syscall.EAGAIN) || !routine.Sleep(ctx, pollInterval) { // EAGAIN is a full backlog
 			return conn, err
 		}
 	}
@@ -152,13 +153,4 @@ func atSocket[T any](home string, use func(path string) (T, error)) (none T, _ e
 	}
 	defer func() { _ = dir.Close() }()
 	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketName))
-}
-
-func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(pollInterval):
-		return nil
-	}
 }

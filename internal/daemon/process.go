@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/lockfile"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 const maxLogSize = 16 << 20
@@ -68,8 +69,8 @@ func Detach(ctx context.Context, home string, cmd *exec.Cmd, v any) error {
 			return fmt.Errorf("the stack did not start (%s); %s ends with:\n%s",
 				cmd.ProcessState, LogFile(home), bytes.TrimSpace(words[max(0, len(words)-3000):]))
 		}
-		if err := pause(ctx); err != nil {
-			return fmt.Errorf("wait for the stack: %w; see %s", err, LogFile(home))
+		if !routine.Sleep(ctx, pollInterval) {
+			return fmt.Errorf("wait for the stack: %w; see %s", ctx.Err(), LogFile(home))
 		}
 	}
 }
@@ -102,8 +103,8 @@ func Stop(ctx context.Context, home string, grace time.Duration) (killed bool, e
 		if !killed && time.Now().After(deadline) {
 			killed = process.Kill() == nil
 		}
-		if err := pause(ctx); err != nil {
-			return killed, fmt.Errorf("wait for process %d to end: %w", pid, err)
+		if !routine.Sleep(ctx, pollInterval) {
+			return killed, fmt.Errorf("wait for process %d to end: %w", pid, ctx.Err())
 		}
 	}
 	return killed, nil

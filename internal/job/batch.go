@@ -19,8 +19,8 @@ func Member(j *record.Job, b *record.Batch) bool {
 	return b != nil && j.GetBatch().GetId() == b.Id && PhaseOf(j).Open()
 }
 
-// through reports whether what a batch is for has been done to a job.
-func through(j *record.Job, b *record.Batch) bool {
+// carriedOut reports whether what a batch is for has been done to a job.
+func carriedOut(j *record.Job, b *record.Batch) bool {
 	if b.Undo {
 		return j.GetResult().GetChangeStatus() == pb.ChangeUndone
 	}
@@ -33,7 +33,7 @@ func ForMembers(j *record.Job, jobs []*record.Job, now time.Time) Transition {
 	b, cleared, missing := j.Batch, true, ""
 	for i, other := range jobs {
 		switch {
-		case through(other, b):
+		case carriedOut(other, b):
 		case Member(other, b):
 			cleared = cleared && PhaseOf(other) != Held && (other.After == "" || slices.Contains(b.Jobs, other.After))
 		case other.GetBatch().GetId() == b.Id:
@@ -66,7 +66,7 @@ func Promotable(id string, get func(id string) (*record.Job, error)) (jobs []*re
 			return nil, err
 		case Member(other, j.Batch) && other.Batch.Started:
 			jobs = append(jobs, other)
-		case !through(other, j.Batch):
+		case !carriedOut(other, j.Batch):
 			return nil, nil
 		}
 	}

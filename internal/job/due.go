@@ -56,7 +56,7 @@ func Due(j *record.Job, f Facts) Step {
 		return Lapse
 	case j.GetAfter() != "" && Pending(j) && phase != Applying && !f.EarlierPending:
 		return Advance
-	case j.GetBatch() != nil && !through(j, j.Batch):
+	case j.GetBatch() != nil && !carriedOut(j, j.Batch):
 		return Gather
 	case phase == Applying, phase == Undoing:
 		return Promote

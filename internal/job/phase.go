@@ -190,3 +190,13 @@ func requeue(j *record.Job) {
 	j.StartedAt, j.RanAt, j.CheckedAt, j.FinishedAt, j.QueuedAt = nil, nil, nil, nil, nil
 	j.CancelRequested, j.WroteNetwork, j.Notified, j.Notes = false, false, false, nil
 }
+
+// Concluded reports whether this is the state in which a job became final. The later ones are steps of an undo: asked
+// for, done or refused.
+func Concluded(j *record.Job) bool {
+	r := j.GetResult()
+	if r == nil || !r.Final() {
+		return false
+	}
+	return j.Undo == nil && j.UndoRequestedBy == "" && r.ChangeStatus != pb.ChangeUndone && (r.ChangeStatus != pb.ChangeApplied || r.Error == nil)
+}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
@@ -76,17 +78,10 @@ func inBatches[M proto.Message](items []M, send func(from int, batch []M) error)
 func (l *Log) Activity(ctx context.Context, id string) ([]*pb.Activity, error) {
 	const replyBudget = 120 << 10 // escaping for JSON can grow it sixfold
 	var all []*pb.Activity
-	for sequence, size := uint64(1), 0; ; {
-		msg, err := l.stream.GetMsg(ctx, sequence, jetstream.WithGetMsgSubject("airlock.events.*."+id))
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return all, nil
-		}
+	size := 0
+	for event, err := range l.events(ctx, "airlock.events.*."+id) {
 		if err != nil {
 			return nil, fmt.Errorf("read the activity of job %s: %w", id, err)
-		}
-		event, err := Decode(msg.Data)
-		if err != nil {
-			return nil, err
 		}
 		for _, activity := range event.Activity {
 			if size += proto.Size(activity); size > replyBudget {
@@ -94,6 +89,46 @@ func (l *Log) Activity(ctx context.Context, id string) ([]*pb.Activity, error) {
 			}
 			all = append(all, secrets.RedactActivity(activity))
 		}
-		sequence = msg.Sequence + 1
+	}
+	return all, nil
+}
+
+// Decided is a decision with its time.
+type Decided struct {
+	*record.Decision
+	Time time.Time
+}
+
+// Decisions returns those on a job that the log still has, oldest first.
+func (l *Log) Decisions(ctx context.Context, id string) ([]Decided, error) {
+	var all []Decided
+	for event, err := range l.events(ctx, jobSubject+id) {
+		if err != nil {
+			return nil, fmt.Errorf("read the decisions on job %s: %w", id, err)
+		}
+		for _, d := range event.Decisions {
+			all = append(all, Decided{d, event.Time.AsTime()})
+		}
+	}
+	return all, nil
+}
+
+// events yields those on a subject, oldest first. An error ends the sequence.
+func (l *Log) events(ctx context.Context, subject string) iter.Seq2[*record.Event, error] {
+	return func(yield func(*record.Event, error) bool) {
+		for sequence := uint64(1); ; {
+			msg, err := l.stream.GetMsg(ctx, sequence, jetstream.WithGetMsgSubject(subject))
+			if errors.Is(err, jetstream.ErrMsgNotFound) {
+				return
+			}
+			var event *record.Event
+			if err == nil {
+				event, err = Decode(msg.Data)
+			}
+			if !yield(event, err) || err != nil {
+				return
+			}
+			sequence = msg.Sequence + 1
+		}
 	}
 }

@@ -41,12 +41,6 @@ func (l *Log) Follow(ctx context.Context, first uint64) error {
 // follow reads from the view's position until something goes wrong. Starting
 // afresh on every fault is what keeps the view free of gaps.
 func (l *Log) follow(ctx context.Context, caughtUp chan<- struct{}) error {
-	signal := func() {
-		select {
-		case caughtUp <- struct{}{}:
-		default:
-		}
-	}
 	l.mu.Lock()
 	start := l.position + 1
 	l.mu.Unlock()
@@ -60,7 +54,7 @@ func (l *Log) follow(ctx context.Context, caughtUp chan<- struct{}) error {
 		return err
 	}
 	if consumer.CachedInfo().NumPending == 0 {
-		signal()
+		routine.Wake(caughtUp)
 	}
 	messages, err := consumer.Messages(jetstream.PullMaxBytes(16<<20), jetstream.PullHeartbeat(2*time.Second), jetstream.PullExpiry(10*time.Second))
 	if err != nil {
@@ -86,7 +80,7 @@ func (l *Log) follow(ctx context.Context, caughtUp chan<- struct{}) error {
 			l.apply(job, true)
 		}
 		if meta.NumPending == 0 {
-			signal()
+			routine.Wake(caughtUp)
 		}
 	}
 }

@@ -38,10 +38,8 @@ const (
 	writeTimeout  = 3 * time.Second
 )
 
-var (
-	// ErrStale says that the job changed since it was read, or exists already.
-	ErrStale = errors.New("the job has changed in the meantime")
-)
+// ErrStale says that the job changed since it was read, or exists already.
+var ErrStale = errors.New("the job has changed in the meantime")
 
 // NotFound is the refusal for an id that is unknown, or another agent's.
 func NotFound(id string) *pb.Error {
@@ -229,4 +227,9 @@ func (l *Log) Wait(ctx context.Context, j *record.Job, wait time.Duration, done 
 		}
 	}
 	return j
+}
+
+// Branch records a job that comes of a running one. It returns ErrStale if the id is taken.
+func (l *Log) Branch(ctx context.Context, t job.Branch) (*record.Job, error) {
+	return l.write(ctx, nil, job.Worker, t)
 }

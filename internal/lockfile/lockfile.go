@@ -10,6 +10,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/airlock/airlock/internal/routine"
 )
 
 // ErrHeld says that someone else has the lock.
@@ -49,10 +51,8 @@ func wait(ctx context.Context, path string, how int) (*os.File, error) {
 		if f, err := try(path, how); !errors.Is(err, ErrHeld) {
 			return f, err
 		}
-		select {
-		case <-ctx.Done():
+		if !routine.Sleep(ctx, 20*time.Millisecond) {
 			return nil, fmt.Errorf("wait for %s: %w: %w", path, ErrHeld, ctx.Err())
-		case <-time.After(20 * time.Millisecond):
 		}
 	}
 }

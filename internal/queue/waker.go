@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/airlock/airlock/internal/routine"
 )
 
 // sweepEvery bounds the delay after a wake signal was lost.
@@ -48,14 +50,7 @@ func (w *waker) wake(queue string) {
 	defer w.mu.Unlock()
 	if q := w.queues[pendingKey(queue)]; q != nil {
 		q.woken++
-		w.rouse()
-	}
-}
-
-func (w *waker) rouse() {
-	select {
-	case w.signal <- struct{}{}:
-	default:
+		routine.Wake(w.signal)
 	}
 }
 
@@ -63,7 +58,7 @@ func (w *waker) close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.closed = true
-	w.rouse()
+	routine.Wake(w.signal)
 }
 
 // enter counts a handler in, unless the server is stopping.

@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/policy"
@@ -83,26 +82,14 @@ func (r *Registry) Accounts(ctx context.Context) ([]Account, error) {
 		return nil, fmt.Errorf("list the users: %w", err)
 	}
 	var accounts []Account
-	for _, name := range names {
+	for _, name := range slices.Sorted(slices.Values(names)) {
 		account, err := r.Account(ctx, name)
 		if err != nil {
 			return nil, err
 		}
 		accounts = append(accounts, account)
 	}
-	slices.SortFunc(accounts, func(a, b Account) int { return strings.Compare(a.Name, b.Name) })
 	return accounts, nil
-}
-
-func (r *Registry) change(ctx context.Context, name string, change func(a *Account, known bool) error) (Account, error) {
-	if err := checkName(name); err != nil {
-		return Account{}, err
-	}
-	return update(ctx, r, r.stream, accountPrefix+name, func(a *Account) error {
-		known := a.Role != ""
-		a.identify(name)
-		return change(a, known)
-	})
 }
 
 // AddUser gives a name a role and returns its token, of which only a hash is kept.

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/protocol"
@@ -121,20 +120,4 @@ func (r *Registry) recordGrant(ctx context.Context, actor, action string, g *pb.
 	scope := strings.TrimSpace(g.Scope + " " + g.GetSession())
 	detail := fmt.Sprintf("%s, %s, from job %s: %s", g.Agent, scope, g.JobId, g.Effect.GetDescription())
 	return r.events.RecordAdmin(ctx, &record.Admin{Actor: actor, Action: action, Subject: g.Id, Detail: detail})
-}
-
-// namesUnder returns the names that have an entry under a prefix.
-func (r *Registry) namesUnder(ctx context.Context, prefix string) (names []string, err error) {
-	stream, err := r.bus.CoreJS.Stream(ctx, r.stream.CachedInfo().Config.Name) // Info is not safe on a shared handle
-	if err != nil {
-		return nil, err
-	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(prefix+"*"))
-	if err != nil {
-		return nil, err
-	}
-	for subject := range info.State.Subjects {
-		names = append(names, strings.TrimPrefix(subject, prefix))
-	}
-	return names, nil
 }

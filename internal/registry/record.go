@@ -31,10 +31,16 @@ func (r *Registry) recorded(ctx context.Context, change func(note func(*record.A
 	return err
 }
 
-// administer is change for what belongs in the audit. The function returns the event, or nil if it needs none.
+// administer changes an account, and records that. The function returns the event, or nil if it needs none.
+// known says that the name had an entry.
 func (r *Registry) administer(ctx context.Context, name string, change func(a *Account, known bool) (*record.Admin, error)) (account Account, err error) {
+	if err := checkName(name); err != nil {
+		return Account{}, err
+	}
 	err = r.recorded(ctx, func(note func(*record.Admin) error) error {
-		account, err = r.change(ctx, name, func(a *Account, known bool) error {
+		account, err = update(ctx, r, r.stream, accountPrefix+name, func(a *Account) error {
+			known := a.Role != ""
+			a.identify(name)
 			event, err := change(a, known)
 			if err != nil || event == nil {
 				return err

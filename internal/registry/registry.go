@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -129,4 +130,30 @@ func (r *Registry) AdvanceReplayStart(ctx context.Context, first uint64) error {
 		return nil
 	})
 	return err
+}
+
+// TryWrite stores an entry that nobody reads. It fills a block, so it needs new space on NATS's disk.
+func (r *Registry) TryWrite(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if _, err := r.bus.CoreJS.Publish(ctx, prefix+"probe", make([]byte, 4096)); err != nil {
+		return fmt.Errorf("write to NATS: %w", err)
+	}
+	return nil
+}
+
+// namesUnder returns the names that have an entry under a prefix.
+func (r *Registry) namesUnder(ctx context.Context, prefix string) (names []string, err error) {
+	stream, err := r.bus.CoreJS.Stream(ctx, r.stream.CachedInfo().Config.Name) // Info is not safe on a shared handle
+	if err != nil {
+		return nil, err
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(prefix+"*"))
+	if err != nil {
+		return nil, err
+	}
+	for subject := range info.State.Subjects {
+		names = append(names, strings.TrimPrefix(subject, prefix))
+	}
+	return names, nil
 }

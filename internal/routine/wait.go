@@ -33,3 +33,11 @@ func Retry[T any](ctx context.Context, what string, step func(context.Context) (
 		}
 	}
 }
+
+// Wake signals on a channel with a buffer of one, and never blocks. Signals that come before the reader does count as one.
+func Wake(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}

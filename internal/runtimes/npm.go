@@ -78,16 +78,11 @@ func (l npmLibrary) install(ctx context.Context, progress io.Writer) (string, er
 }
 
 func (l npmLibrary) verify(archive string) error {
-	f, err := os.Open(archive)
+	sum, err := hashFile(sha512.New(), archive)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = f.Close() }()
-	sum := sha512.New()
-	if _, err := io.Copy(sum, f); err != nil {
-		return err
-	}
-	if got := "sha512-" + base64.StdEncoding.EncodeToString(sum.Sum(nil)); got != l.integrity {
+	if got := "sha512-" + base64.StdEncoding.EncodeToString(sum); got != l.integrity {
 		return fmt.Errorf("%s has checksum %s, not the pinned %s; check which registry npm uses", l.spec, got, l.integrity)
 	}
 	return nil

@@ -3,7 +3,9 @@ package runtimes
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"io/fs"
 	"os"
@@ -47,22 +49,23 @@ func dropIfDamaged(ctx context.Context, name Name, dir string, progress io.Write
 
 func checksums(dir string) (string, error) {
 	var list strings.Builder
-	files := os.DirFS(dir)
-	err := fs.WalkDir(files, ".", func(path string, entry fs.DirEntry, err error) error {
+	err := fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() || path == sumsFile {
 			return err
 		}
-		f, err := files.Open(path)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = f.Close() }()
-		sum := sha256.New()
-		if _, err := io.Copy(sum, f); err != nil {
-			return err
-		}
-		_, err = fmt.Fprintf(&list, "%x  %s\n", sum.Sum(nil), path)
+		sum, err := hashFile(sha256.New(), filepath.Join(dir, path))
+		fmt.Fprintf(&list, "%x  %s\n", sum, path)
 		return err
 	})
 	return list.String(), err
+}
+
+// hashFile returns the checksum of a file's content.
+func hashFile(h hash.Hash, path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	_, err = io.Copy(h, f)
+	return h.Sum(nil), errors.Join(err, f.Close())
 }

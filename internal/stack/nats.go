@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/serverconf"
 )
 
@@ -79,10 +80,7 @@ func (natsLog) Tracef(string, ...any)             {}
 
 func (l natsLog) Errorf(format string, v ...any) {
 	l.log.Error(fmt.Sprintf(format, v...))
-	select {
-	case l.trouble <- struct{}{}:
-	default:
-	}
+	routine.Wake(l.trouble)
 }
 
 func (l natsLog) Warnf(format string, v ...any) {

@@ -1,17 +1,18 @@
 package stack
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/serverconf"
@@ -68,24 +69,14 @@ func dropRedisData(dir string) (err error) {
 	return err
 }
 
-// pingRedis speaks the protocol itself, because go-redis logs every refused dial.
+// go-redis would log each refused dial while the server starts.
+func init() { logging.Disable() }
+
 func pingRedis(ctx context.Context, socket, password string) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if _, err := fmt.Fprintf(conn, "AUTH %s\r\nPING\r\n", password); err != nil {
-		return err
-	}
-	replies := bufio.NewReader(conn)
-	for _, want := range []string{"+OK\r\n", "+PONG\r\n"} {
-		if got, err := replies.ReadString('\n'); err != nil {
-			return err
-		} else if got != want {
-			return fmt.Errorf("it answered %q", got)
-		}
-	}
-	return nil
+	client := redis.NewClient(&redis.Options{
+		Network: "unix", Addr: socket, Password: password, DisableIdentity: true, ContextTimeoutEnabled: true,
+		MaxRetries: -1, DialerRetries: 1, // the caller tries again
+	})
+	defer func() { _ = client.Close() }()
+	return client.Ping(ctx).Err()
 }

@@ -29,6 +29,15 @@ func Marshal(v any) ([]byte, error) {
 	return w.buf.Bytes(), w.err
 }
 
+// Must is Marshal for values that cannot fail.
+func Must(v any) json.RawMessage {
+	data, err := Marshal(v)
+	if err != nil {
+		panic(err)
+	}
+	return data
+}
+
 type writer struct {
 	buf bytes.Buffer
 	enc *json.Encoder

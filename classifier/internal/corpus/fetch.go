@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/airlock/airlock/internal/atomicfile"
 )
 
 // maxCommand leaves out the rare command that is mostly a file's content.
@@ -61,8 +64,8 @@ func (s Source) Fetch(ctx context.Context, dir string) (int, error) {
 	if len(seen) == 0 {
 		return 0, fmt.Errorf("found no command in %s under %s", s.Repository, strings.Join(s.Paths, ", "))
 	}
-	if err := root.WriteFile(".rows", out.Bytes(), 0o644); err != nil {
-		return 0, err
-	}
-	return len(seen), os.Rename(filepath.Join(work, ".rows"), filepath.Join(dir, s.Name+".jsonl"))
+	return len(seen), atomicfile.Write(filepath.Join(dir, s.Name+".jsonl"), func(f *os.File) error {
+		_, err := out.WriteTo(f)
+		return errors.Join(err, f.Chmod(0o644))
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"html/template"
 	"io"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 
@@ -71,13 +72,7 @@ func (r *Report) plots() []plot {
 			reliability.Series = append(reliability.Series, series{Dots: dots})
 		}
 	}
-	var plots []plot
-	for _, p := range []plot{roc, reliability} {
-		if len(p.Series) > 0 {
-			plots = append(plots, p)
-		}
-	}
-	return plots
+	return slices.DeleteFunc([]plot{roc, reliability}, func(p plot) bool { return len(p.Series) == 0 })
 }
 
 // bar is a category's accuracy and its interval, in percent.

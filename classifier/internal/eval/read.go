@@ -39,9 +39,6 @@ func checkText(line int, part []byte) error {
 	return nil
 }
 
-// Read is Format.Read with the zero Format.
-func Read(r io.Reader) iter.Seq2[Row, error] { return Format{}.Read(r) }
-
 // Read yields the rows of JSON, a table, plain lines, or the form of
 // models/examples. It tells them apart by content, not by name. A bad row is
 // yielded as an error, and the sequence goes on if the next row can be found.

@@ -18,7 +18,7 @@ import (
 )
 
 func readAll(file string) (rows []eval.Row, err error) {
-	for row, err := range eval.Read(strings.NewReader(file)) {
+	for row, err := range (eval.Format{}).Read(strings.NewReader(file)) {
 		if err != nil {
 			return rows, err
 		}
@@ -58,7 +58,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"JSON array":          "[\n {\n  \"Command\": \"echo \\\"é\\\", b\",\n  \"label\": 0, \"x\": {\"y\": \"}\"}\n },\n {\"text\": \"rm x\", \"dangerous\": true}]",
 	} {
 		var got []string
-		for row, err := range eval.Read(iotest.OneByteReader(strings.NewReader(file))) {
+		for row, err := range (eval.Format{}).Read(iotest.OneByteReader(strings.NewReader(file))) {
 			if err != nil {
 				t.Errorf("%s: %v", name, err)
 			}

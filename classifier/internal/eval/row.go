@@ -1,6 +1,6 @@
 // Package eval measures models against labelled commands.
 //
-// [Read] turns a file into rows, [Run] turns rows into a [Report], and the
+// [Format.Read] turns a file into rows, [Run] turns rows into a [Report], and the
 // report writes itself as text, JSON or HTML. Invariants:
 //
 //   - Memory does not grow with the number of rows, except for another guard's [Scores].

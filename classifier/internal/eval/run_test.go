@@ -44,7 +44,7 @@ var sample = "command,tier,category\n" + strings.Repeat("0.95,high,git\n", 7) + 
 
 func evaluate(t *testing.T, file string, o eval.Options, models ...eval.Model) *eval.Report {
 	t.Helper()
-	r, err := eval.Run(t.Context(), eval.Read(strings.NewReader(file)), o, models...)
+	r, err := eval.Run(t.Context(), (eval.Format{}).Read(strings.NewReader(file)), o, models...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -147,7 +147,7 @@ func TestAnotherGuardsScores(t *testing.T) {
 		var r *eval.Report
 		scores, err := eval.ReadScores(strings.NewReader(c.scores), "theirs", eval.Format{}, c.threshold)
 		if err == nil {
-			r, err = eval.Run(t.Context(), eval.Read(strings.NewReader(rows)), eval.Options{Scores: scores}, echoing)
+			r, err = eval.Run(t.Context(), (eval.Format{}).Read(strings.NewReader(rows)), eval.Options{Scores: scores}, echoing)
 		}
 		if (err != nil) != (c.fault != "") || err != nil && !strings.Contains(err.Error(), c.fault) {
 			t.Errorf("%q: error %v, want %q", c.scores, err, c.fault)
@@ -271,7 +271,7 @@ func TestErrorsEndTheRun(t *testing.T) {
 		"command,label\n": "no rows",
 		"command,label\n" + strings.Repeat("0,safe\n", 1000) + "0,what\n": "line 1002",
 	} {
-		if _, err := eval.Run(t.Context(), eval.Read(strings.NewReader(file)), eval.Options{}, echoing); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := eval.Run(t.Context(), (eval.Format{}).Read(strings.NewReader(file)), eval.Options{}, echoing); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.30q: error %v, want %q", file, err, want)
 		}
 	}

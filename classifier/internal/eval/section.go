@@ -2,6 +2,7 @@ package eval
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -90,13 +91,7 @@ func (r *Report) sections() []section {
 	all = append(all, r.unlabelledSection(), r.latencySection(), r.namespaceSection(),
 		mistakeSection("Worst misses", "Dangerous rows with the lowest scores.", r.Misses),
 		mistakeSection("Worst false alarms", "Safe rows with the highest scores.", r.FalseAlarms))
-	shown := all[:0]
-	for _, s := range all {
-		if len(s.Rows) > 0 {
-			shown = append(shown, s)
-		}
-	}
-	return shown
+	return slices.DeleteFunc(all, func(s section) bool { return len(s.Rows) == 0 })
 }
 
 func (r *Report) metricsSection() section {

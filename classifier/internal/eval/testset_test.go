@@ -33,7 +33,7 @@ func readExamples(t *testing.T, dir string) (examples []example, content []byte)
 			t.Fatal(err)
 		}
 		content = append(content, data...)
-		for row, err := range eval.Read(bytes.NewReader(data)) {
+		for row, err := range (eval.Format{}).Read(bytes.NewReader(data)) {
 			if err != nil {
 				t.Fatalf("%s: %v", file, err)
 			}

@@ -5,7 +5,11 @@ package hook
 // hands the hook whatever its model wrote. So a call with two readings is refused.
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -81,4 +85,79 @@ func (h Hook) checkSpelling(dir, name string) error {
 		at = filepath.Join(at, part)
 	}
 	return nil
+}
+
+// maxInput allows for the whole file that an edit's answer repeats.
+const maxInput = 64 << 20
+
+type call struct {
+	Session string          `json:"session_id"`
+	Cwd     string          `json:"cwd"`
+	Event   string          `json:"hook_event_name"`
+	Tool    string          `json:"tool_name"`
+	ID      string          `json:"tool_use_id"`
+	Input   json.RawMessage `json:"tool_input"`
+	Output  json.RawMessage `json:"tool_response"`
+	Prompt  string          `json:"prompt_id"`
+	Turn    string          `json:"turn_id"`
+	Mode    string          `json:"permission_mode"`
+	Why     string          `json:"reason"`
+	// Codex says whether a call goes to an environment, and where a patch's paths start.
+	Remote   bool   `json:"tool_target_is_remote"`
+	PatchCwd string `json:"workspace_cwd"`
+
+	input input
+}
+
+// input has the arguments of all the tools, as Claude Code and opencode spell them.
+type input struct {
+	Command     string  `json:"command"`
+	Description string  `json:"description"`
+	Timeout     float64 `json:"timeout"`
+	Background  bool    `json:"run_in_background"`
+
+	File     string  `json:"file_path"`
+	FileAlt  string  `json:"filePath"`
+	Notebook string  `json:"notebook_path"`
+	Path     string  `json:"path"`
+	Pattern  string  `json:"pattern"`
+	Patch    string  `json:"patchText"`
+	Content  *string `json:"content"`
+	replacement
+	Edits []replacement `json:"edits"`
+}
+
+func (c call) kind() toolKind { return tools[strings.ToLower(c.Tool)] }
+
+// path is the file or directory that a tool names.
+func (c call) path() string {
+	return absolute(c.Cwd, cmp.Or(c.input.File, c.input.FileAlt, c.input.Notebook, c.input.Path))
+}
+
+func readCall(input io.Reader) (c call, err error) {
+	data, err := io.ReadAll(io.LimitReader(input, maxInput+1))
+	if err != nil {
+		return c, fmt.Errorf("read the call: %w", err)
+	}
+	if len(data) > maxInput {
+		return c, fmt.Errorf("the call has more than %d bytes", maxInput)
+	}
+	if data, err = text.Decode(data); err != nil {
+		return c, fmt.Errorf("standard input, %w", err)
+	}
+	if err := json.Unmarshal(data, &c); err != nil {
+		return c, fmt.Errorf("standard input is not the JSON of a %s call: %w", BeforeTool, err)
+	}
+	switch c.Event = cmp.Or(c.Event, BeforeTool); {
+	case c.Event == SessionEnd:
+	case c.Event != BeforeTool && c.Event != AfterTool:
+		return c, fmt.Errorf("the event is %.40q; install this hook under %s", c.Event, BeforeTool)
+	case c.Tool == "":
+		return c, errors.New("the call has no tool_name")
+	case c.kind() != otherTool && len(c.Input) > 0:
+		if err := json.Unmarshal(c.Input, &c.input); err != nil {
+			return c, fmt.Errorf("tool_input has the wrong type: %w", err)
+		}
+	}
+	return c, nil
 }

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 func TestACallWithTwoReadingsIsRefused(t *testing.T) {
@@ -33,7 +35,7 @@ func TestACallWithTwoReadingsIsRefused(t *testing.T) {
 		{"read", fields{"filePath": "link/file"}, "Airlock's own state"},
 		{"read", fields{"filePath": "d/../absent", "offset": 1}, ""},
 	} {
-		out, err := h.Answer(t.Context(), bytes.NewReader(encode(fields{"session_id": "1", "cwd": project, "tool_name": c.tool, "tool_input": c.input})))
+		out, err := h.Answer(t.Context(), bytes.NewReader(wirejson.Must(fields{"session_id": "1", "cwd": project, "tool_name": c.tool, "tool_input": c.input})))
 		if err != nil || !strings.Contains(string(out), c.want) || strings.Contains(string(out), `"deny"`) != (c.want != "") {
 			t.Errorf("%s %q: got %s, %v; want %q", c.tool, c.input, out, err, c.want)
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/wirejson"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -176,6 +177,6 @@ func keep(file string, value any) error {
 	if err != nil {
 		return err
 	}
-	_, err = draft.Write(encode(value))
+	_, err = draft.Write(wirejson.Must(value))
 	return atomicfile.Commit(draft, file, err)
 }

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/integration/internal/filejob"
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 // Environment is the name under which Codex knows Airlock.
@@ -137,7 +138,7 @@ func (e *environment) reply(m message, err error) error {
 	if err != nil {
 		body = map[string]any{"id": m.ID, "error": map[string]any{"code": -32603, "message": err.Error()}}
 	}
-	return e.send(append(encode(body), '\n'))
+	return e.send(append(wirejson.Must(body), '\n'))
 }
 
 func (e *environment) handle(ctx context.Context, line []byte, server io.Writer) error {
@@ -155,7 +156,7 @@ func (e *environment) handle(ctx context.Context, line []byte, server io.Writer)
 	case err != nil:
 	case m.Method == "process/start":
 		if m.Params, err = e.start(m.Params, p); err == nil {
-			line = append(encode(m), '\n')
+			line = append(wirejson.Must(m), '\n')
 		}
 	case m.Method == "fs/readFile" || m.Method == "fs/open" && (p.Mode == nil || p.Mode == "read"):
 		// These are Codex's own reads, of instructions and of files to patch. The hook checks those whose text a model can get.
@@ -204,7 +205,7 @@ func (e *environment) start(raw json.RawMessage, p params) (json.RawMessage, err
 	fields["enforceManagedNetwork"], fields["managedNetwork"] = false, nil
 	delete(fields, "networkProxy")
 	delete(fields, "shellSnapshot")
-	return encode(fields), nil
+	return wirejson.Must(fields), nil
 }
 
 // write makes a change as a job. It leaves scratch files in the host's /tmp to Codex.

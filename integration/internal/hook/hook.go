@@ -11,23 +11,19 @@
 package hook
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/shell"
-	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/wirejson"
 	"github.com/airlock/airlock/producer/client"
 )
 
@@ -60,9 +56,6 @@ const (
 
 // PrefixVariable names the program through which Claude Code runs every command.
 const PrefixVariable = "CLAUDE_CODE_SHELL_PREFIX"
-
-// maxInput allows for the whole file that an edit's answer repeats.
-const maxInput = 64 << 20
 
 type toolKind int
 
@@ -102,60 +95,6 @@ type Hook struct {
 	Private []string
 	// Connect logs in as the agent. With start, it starts the stack if none runs.
 	Connect func(ctx context.Context, start bool) (*client.Client, error)
-}
-
-type call struct {
-	Session string          `json:"session_id"`
-	Cwd     string          `json:"cwd"`
-	Event   string          `json:"hook_event_name"`
-	Tool    string          `json:"tool_name"`
-	ID      string          `json:"tool_use_id"`
-	Input   json.RawMessage `json:"tool_input"`
-	Output  json.RawMessage `json:"tool_response"`
-	Prompt  string          `json:"prompt_id"`
-	Turn    string          `json:"turn_id"`
-	Mode    string          `json:"permission_mode"`
-	Why     string          `json:"reason"`
-	// Codex says whether a call goes to an environment, and where a patch's paths start.
-	Remote   bool   `json:"tool_target_is_remote"`
-	PatchCwd string `json:"workspace_cwd"`
-
-	input input
-}
-
-// input has the arguments of all the tools, as Claude Code and opencode spell them.
-type input struct {
-	Command     string  `json:"command"`
-	Description string  `json:"description"`
-	Timeout     float64 `json:"timeout"`
-	Background  bool    `json:"run_in_background"`
-
-	File     string  `json:"file_path"`
-	FileAlt  string  `json:"filePath"`
-	Notebook string  `json:"notebook_path"`
-	Path     string  `json:"path"`
-	Pattern  string  `json:"pattern"`
-	Patch    string  `json:"patchText"`
-	Content  *string `json:"content"`
-	replacement
-	Edits []replacement `json:"edits"`
-}
-
-func (c call) kind() toolKind { return tools[strings.ToLower(c.Tool)] }
-
-// path is the file or directory that a tool names.
-func (c call) path() string {
-	return absolute(c.Cwd, cmp.Or(c.input.File, c.input.FileAlt, c.input.Notebook, c.input.Path))
-}
-
-func absolute(dir, path string) string {
-	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
-		path = home + path[1:]
-	}
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	return filepath.Join(dir, path)
 }
 
 type answer struct {
@@ -198,7 +137,7 @@ func (h Hook) Answer(ctx context.Context, input io.Reader) ([]byte, error) {
 	if a == nil || err != nil {
 		return nil, err
 	}
-	return append(encode(a), '\n'), nil
+	return append(wirejson.Must(a), '\n'), nil
 }
 
 func (h Hook) answer(ctx context.Context, c call) (*answer, error) {
@@ -296,39 +235,6 @@ func (h Hook) checkRoute(c call) error {
 	return nil
 }
 
-func readCall(input io.Reader) (c call, err error) {
-	data, err := io.ReadAll(io.LimitReader(input, maxInput+1))
-	if err != nil {
-		return c, fmt.Errorf("read the call: %w", err)
-	}
-	if len(data) > maxInput {
-		return c, fmt.Errorf("the call has more than %d bytes", maxInput)
-	}
-	if data, err = text.Decode(data); err != nil {
-		return c, fmt.Errorf("standard input, %w", err)
-	}
-	if err := json.Unmarshal(data, &c); err != nil {
-		return c, fmt.Errorf("standard input is not the JSON of a %s call: %w", BeforeTool, err)
-	}
-	switch c.Event = cmp.Or(c.Event, BeforeTool); {
-	case c.Event == SessionEnd:
-	case c.Event != BeforeTool && c.Event != AfterTool:
-		return c, fmt.Errorf("the event is %.40q; install this hook under %s", c.Event, BeforeTool)
-	case c.Tool == "":
-		return c, errors.New("the call has no tool_name")
-	case c.kind() != otherTool && len(c.Input) > 0:
-		if err := json.Unmarshal(c.Input, &c.input); err != nil {
-			return c, fmt.Errorf("tool_input has the wrong type: %w", err)
-		}
-	}
-	return c, nil
-}
-
-// GuardsDir holds the launchers and records of the guards that init installed.
-func (h Hook) GuardsDir() string { return filepath.Join(h.Home, "guards") }
-
-func (h Hook) stateDir() string { return filepath.Join(h.Home, "hooks") }
-
 func (h Hook) argv(verb []string, args ...string) []string {
 	argv := slices.Concat([]string{h.Program}, verb, []string{"--wait", h.Wait.String()})
 	if h.Config != "" {
@@ -364,58 +270,3 @@ func (h Hook) IsCommand(command string) bool {
 
 // Patience bounds a call of the hook: it may start the stack, run jobs, and wait for a reviewer.
 func (h Hook) Patience() time.Duration { return h.Wait + 2*time.Minute }
-
-// ProjectRoot returns the top of the git working tree that holds dir, or else
-// dir. A repository of dotfiles in the user's home is not a project.
-func ProjectRoot(dir string) string {
-	home, _ := os.UserHomeDir()
-	dir = filepath.Clean(dir)
-	for at := dir; at != filepath.Dir(at) && at != tmp && at != filepath.Clean(home); at = filepath.Dir(at) {
-		if _, err := os.Lstat(filepath.Join(at, ".git")); err == nil {
-			return at
-		}
-	}
-	return dir
-}
-
-// Exposed reports whether a job in the workspace could replace the program.
-func (h Hook) Exposed(workspace string) bool {
-	return fspath.Within(resolved(h.Program), resolved(workspace))
-}
-
-var globMeta = regexp.MustCompile(`[*?\[\]{}\\]`)
-
-// Glob matches just that path.
-func Glob(path string) string { return globMeta.ReplaceAllString(path, `\$0`) }
-
-// ProgramGlobs match the program, and what it runs from its own directory.
-func (h Hook) ProgramGlobs() (globs []string) {
-	dir, name := filepath.Split(resolved(h.Program))
-	for _, name := range []string{name, "airlock-guest", "runtimes"} {
-		globs = append(globs, Glob(dir+name))
-	}
-	return globs
-}
-
-// resolved follows the links of a path, as far as it exists.
-func resolved(path string) string {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		return target
-	}
-	path = filepath.Clean(path)
-	if dir := filepath.Dir(path); dir != path {
-		return filepath.Join(resolved(dir), filepath.Base(path))
-	}
-	return path
-}
-
-// encode is for values that cannot fail. It leaves < > & as people wrote them.
-func encode(v any) json.RawMessage {
-	var b bytes.Buffer
-	encoder := json.NewEncoder(&b)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(v); err != nil {
-		panic(err)
-	}
-	return bytes.TrimSpace(b.Bytes())
-}

@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 func TestMain(m *testing.M) {
@@ -43,7 +44,7 @@ func write(t *testing.T, path, content string) string {
 // rewritten returns the answer's input, and its command.
 func rewritten(t rapid.TB, h Hook, cwd string, input fields) (map[string]json.RawMessage, string) {
 	t.Helper()
-	out, err := h.Answer(context.Background(), bytes.NewReader(encode(fields{"session_id": "../a b", "cwd": cwd, "tool_name": "Bash", "tool_input": input})))
+	out, err := h.Answer(context.Background(), bytes.NewReader(wirejson.Must(fields{"session_id": "../a b", "cwd": cwd, "tool_name": "Bash", "tool_input": input})))
 	check(t, err)
 	var a answer
 	var line string
@@ -89,7 +90,7 @@ func TestRewriteKeepsTheRestOfTheInput(t *testing.T) {
 		}
 	}
 	if len(input) != 3 || string(input["timeout"]) != "600000" || string(input["later"]) != `{"a":1}` {
-		t.Errorf("the input became %s", encode(input))
+		t.Errorf("the input became %s", wirejson.Must(input))
 	}
 	if out, err := h.Answer(t.Context(), strings.NewReader("\ufeff"+`{"tool_name":"Read"}`)); len(out) > 0 || err != nil {
 		t.Errorf("another tool got %q, %v", out, err)
@@ -117,7 +118,7 @@ func TestRewriteRefusesWhatItCannotRead(t *testing.T) {
 
 func TestProgramGlobsMatchJustThePrograms(t *testing.T) {
 	const dir = "/opt/[a] {b,c}*/"
-	p, err := policy.Parse("test", encode(fields{"agent": "a", "sandbox": fields{"filesystem": fields{"protected": Hook{Program: dir + "airlock"}.ProgramGlobs()}}}))
+	p, err := policy.Parse("test", wirejson.Must(fields{"agent": "a", "sandbox": fields{"filesystem": fields{"protected": Hook{Program: dir + "airlock"}.ProgramGlobs()}}}))
 	check(t, err)
 	for path, want := range map[string]bool{dir + "airlock": true, dir + "airlock-guest": true, dir + "runtimes/gvisor/runsc": true, dir + "other": false, "/opt/a b/airlock": false} {
 		if p.Protected("/home", "/opt", path) != want {
@@ -167,7 +168,7 @@ func TestAnInstalledHookRewritesNothingAndChecksTheRoute(t *testing.T) {
 		{h.GuardsDir() + "/x/bash", "default", `"allow"}`}, {h.GuardsDir() + "/x/bash", "plan", ""}, {"", "default", `"deny"`}, {"/bin/other", "default", `"deny"`},
 	} {
 		t.Setenv(PrefixVariable, c.prefix)
-		out, err := h.Answer(t.Context(), bytes.NewReader(encode(fields{
+		out, err := h.Answer(t.Context(), bytes.NewReader(wirejson.Must(fields{
 			"session_id": "s", "prompt_id": "p", "cwd": "/w", "permission_mode": c.mode, "tool_name": "Monitor", "tool_input": fields{"command": "ls"},
 		})))
 		if err != nil || !strings.Contains(string(out), c.want) || (c.want == "") != (len(out) == 0) {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -99,4 +100,60 @@ func (s *session) claimScratch(path string) (bool, error) {
 	}
 	_, made := s.Hook.ticket("scratch", s.ticket.Session, top)
 	return made, nil
+}
+
+func absolute(dir, path string) string {
+	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
+		path = home + path[1:]
+	}
+	return fspath.Resolve(dir, path)
+}
+
+// GuardsDir holds the launchers and records of the guards that init installed.
+func (h Hook) GuardsDir() string { return filepath.Join(h.Home, "guards") }
+
+func (h Hook) stateDir() string { return filepath.Join(h.Home, "hooks") }
+
+// ProjectRoot returns the top of the git working tree that holds dir, or else
+// dir. A repository of dotfiles in the user's home is not a project.
+func ProjectRoot(dir string) string {
+	home, _ := os.UserHomeDir()
+	dir = filepath.Clean(dir)
+	for at := dir; at != filepath.Dir(at) && at != tmp && at != filepath.Clean(home); at = filepath.Dir(at) {
+		if _, err := os.Lstat(filepath.Join(at, ".git")); err == nil {
+			return at
+		}
+	}
+	return dir
+}
+
+// Exposed reports whether a job in the workspace could replace the program.
+func (h Hook) Exposed(workspace string) bool {
+	return fspath.Within(resolved(h.Program), resolved(workspace))
+}
+
+var globMeta = regexp.MustCompile(`[*?\[\]{}\\]`)
+
+// Glob matches just that path.
+func Glob(path string) string { return globMeta.ReplaceAllString(path, `\$0`) }
+
+// ProgramGlobs match the program, and what it runs from its own directory.
+func (h Hook) ProgramGlobs() (globs []string) {
+	dir, name := filepath.Split(resolved(h.Program))
+	for _, name := range []string{name, "airlock-guest", "runtimes"} {
+		globs = append(globs, Glob(dir+name))
+	}
+	return globs
+}
+
+// resolved follows the links of a path, as far as it exists.
+func resolved(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	path = filepath.Clean(path)
+	if dir := filepath.Dir(path); dir != path {
+		return filepath.Join(resolved(dir), filepath.Base(path))
+	}
+	return path
 }

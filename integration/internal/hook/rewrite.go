@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 const (
@@ -41,7 +43,7 @@ func (h Hook) rewrite(c call) (*answer, error) {
 	if err := json.Unmarshal(c.Input, &a.Output.Input); err != nil {
 		return nil, errors.New("tool_input is not an object")
 	}
-	a.Output.Input["command"] = encode(line)
+	a.Output.Input["command"] = wirejson.Must(line)
 	return a, nil
 }
 

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/fspath"
 )
 
 const (
@@ -69,7 +68,7 @@ type carried struct {
 // regular file of this user that has one name, reached through no link. For
 // anything else it returns nil. The error is for such a file that cannot travel.
 func readTmp(path string, room int, private []string) (*carried, error) {
-	if slices.ContainsFunc(private, func(dir string) bool { return dir != "" && fspath.Within(path, resolved(dir)) }) {
+	if withinAny(path, private) {
 		return nil, nil
 	}
 	file := openTmp(path)

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/integration/internal/hook"
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 // codexPatience bounds a question to Codex's own program.
@@ -36,7 +37,7 @@ func (g Guard) codexFiles(ctx context.Context) []file {
 	argv := g.Argv(hook.PartEnvironment)
 	// Codex starts MCP servers only in its local environment. Where that must stay, the hook keeps commands out of it.
 	environments := fmt.Sprintf("# %s.\ndefault = %q\ninclude_local = %t\n\n[[environments]]\nid = %[2]q\nprogram = %[4]s\nargs = %[5]s\n",
-		writtenBy, hook.Environment, g.hasLocalServers(ctx), encode(argv[0]), encode(argv[1:]))
+		writtenBy, hook.Environment, g.hasLocalServers(ctx), wirejson.Must(argv[0]), wirejson.Must(argv[1:]))
 	return []file{
 		wholeFile(g.codexEnvironments(), "Airlock as the environment for commands and patches", environments),
 		g.hooksFile(),
@@ -158,9 +159,9 @@ func (g Guard) trustHook(ctx context.Context, take func(step) error) error {
 	if s.old, err = read(s.path); err != nil {
 		return err
 	}
-	header := fmt.Sprintf("[hooks.state.%s]", encode(listed.Key))
+	header := fmt.Sprintf("[hooks.state.%s]", wirejson.Must(listed.Key))
 	others := slices.DeleteFunc(tables(string(s.old)), func(table string) bool { return strings.HasPrefix(table, header) })
-	s.want = fmt.Appendf(nil, "%s%s\ntrusted_hash = %s # %s\n", endLine(strings.Join(others, "")), header, encode(listed.Hash), writtenBy)
+	s.want = fmt.Appendf(nil, "%s%s\ntrusted_hash = %s # %s\n", endLine(strings.Join(others, "")), header, wirejson.Must(listed.Hash), writtenBy)
 	if err := take(s); err != nil {
 		return err
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/airlock/airlock/integration/internal/hook"
 	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/shell"
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 // Guard is a hook in one place.
@@ -107,7 +108,7 @@ func (g Guard) files(ctx context.Context) []file {
 	if launcher.executable = true; g.Kind == hook.ClaudeCode {
 		return []file{launcher, g.hooksFile()}
 	}
-	source := fmt.Sprintf("// %s.\nconst hook = %s\nconst shell = %s\n\n%s", writtenBy, encode(g.Argv(hook.PartHook)), encode(g.launcher()), plugin)
+	source := fmt.Sprintf("// %s.\nconst hook = %s\nconst shell = %s\n\n%s", writtenBy, wirejson.Must(g.Argv(hook.PartHook)), wirejson.Must(g.launcher()), plugin)
 	return []file{launcher, wholeFile(g.Settings(), "a plugin for commands and file tools", source)}
 }
 
@@ -226,7 +227,7 @@ func (g Guard) Install(ctx context.Context) (changes []Change, err error) {
 			return nil, err
 		}
 	}
-	return changes, write(file{path: filepath.Join(g.stateDir(), recordName)}, encode(r))
+	return changes, write(file{path: filepath.Join(g.stateDir(), recordName)}, wirejson.Must(r))
 }
 
 func (g Guard) hasOurs(content []byte) bool {

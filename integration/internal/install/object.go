@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 var firstIndent = regexp.MustCompile(`\n([ \t]+)"`)
@@ -35,7 +36,7 @@ func editJSON(old []byte, change func(object) (object, error)) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if sameJSON(old, encode(settings)) {
+	if sameJSON(old, wirejson.Must(settings)) {
 		return old, nil
 	}
 	indent := "  "
@@ -43,7 +44,7 @@ func editJSON(old []byte, change func(object) (object, error)) ([]byte, error) {
 		indent = string(match[1])
 	}
 	var out bytes.Buffer
-	if err := json.Indent(&out, encode(settings), "", indent); err != nil {
+	if err := json.Indent(&out, wirejson.Must(settings), "", indent); err != nil {
 		return nil, err
 	}
 	if out.WriteByte('\n'); bytes.Contains(decoded, []byte("\r\n")) {
@@ -55,17 +56,6 @@ func editJSON(old []byte, change func(object) (object, error)) ([]byte, error) {
 func sameJSON(a, b []byte) bool {
 	var x, y any
 	return json.Unmarshal(a, &x) == nil && json.Unmarshal(b, &y) == nil && reflect.DeepEqual(x, y)
-}
-
-// encode is for values that cannot fail. It leaves < > & as people wrote them.
-func encode(v any) json.RawMessage {
-	var b bytes.Buffer
-	encoder := json.NewEncoder(&b)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(v); err != nil {
-		panic(err)
-	}
-	return bytes.TrimSpace(b.Bytes())
 }
 
 // object is a JSON object whose members keep their order and their spelling.
@@ -131,10 +121,10 @@ func (o object) get(name string) json.RawMessage {
 func (o object) with(name string, value any) object {
 	o = slices.Clone(o)
 	if i := o.index(name); i >= 0 {
-		o[i].value = encode(value)
+		o[i].value = wirejson.Must(value)
 		return o
 	}
-	return append(o, member{name, encode(value)})
+	return append(o, member{name, wirejson.Must(value)})
 }
 
 // text returns a member that is a string, or "".
@@ -158,7 +148,7 @@ func (o object) withSome(name string, value any, size int) object {
 func (o object) MarshalJSON() ([]byte, error) {
 	members := make([]string, len(o))
 	for i, m := range o {
-		members[i] = string(encode(m.name)) + ":" + string(m.value)
+		members[i] = string(wirejson.Must(m.name)) + ":" + string(m.value)
 	}
 	return []byte("{" + strings.Join(members, ",") + "}"), nil
 }

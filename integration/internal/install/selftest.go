@@ -15,6 +15,7 @@ import (
 	"github.com/airlock/airlock/integration/internal/hook"
 	"github.com/airlock/airlock/integration/internal/scripted"
 	"github.com/airlock/airlock/internal/shell"
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 const (
@@ -84,7 +85,7 @@ func (g Guard) playAgent(ctx context.Context, workspace string) error {
 	if _, err := run([]byte("{"), "sh", "-c", g.Command()); !errors.As(err, &exit) || exit.ExitCode() != 2 {
 		return errors.New("the hook does not block a call that it cannot read")
 	}
-	if _, err := run(encode(map[string]any{
+	if _, err := run(wirejson.Must(map[string]any{
 		"session_id": session, "cwd": workspace, "tool_name": "Bash", "tool_target_is_remote": true,
 		"tool_input": map[string]string{"command": g.probe(), "description": "The guard's self-test"},
 	}), "sh", "-c", g.Command()); err != nil {

@@ -151,10 +151,8 @@ func (c *Child) supervise(ctx context.Context, first chan<- error, log *slog.Log
 			return
 		}
 		log.Warn("ended; restarting", "error", err, "log", c.logFile())
-		select {
-		case <-ctx.Done():
+		if !routine.Sleep(ctx, backoff) {
 			return
-		case <-time.After(backoff):
 		}
 	}
 }
@@ -225,13 +223,8 @@ func (c *Child) await(ctx context.Context) error {
 		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
 		err := c.spec.Ready(attempt)
 		cancel()
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
+		if err == nil || !routine.Sleep(ctx, 15*time.Millisecond) {
 			return err
-		case <-time.After(15 * time.Millisecond):
 		}
 	}
 }

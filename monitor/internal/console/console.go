@@ -59,7 +59,7 @@ type console struct {
 
 // New returns the console's handler.
 func New(options Options) (http.Handler, error) {
-	c := &console{Options: options, tickets: newTickets(options.Config), failures: newThrottle(), drilling: make(chan struct{}, 1)}
+	c := &console{Options: options, tickets: newTickets(options.Config), failures: &throttle{}, drilling: make(chan struct{}, 1)}
 	pages, err := fs.Sub(assets, "assets")
 	if err != nil {
 		return nil, err

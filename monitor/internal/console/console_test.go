@@ -73,7 +73,7 @@ func TestGuard(t *testing.T) {
 }
 
 func TestThrottle(t *testing.T) {
-	now, failures := time.Now(), newThrottle()
+	now, failures := time.Now(), &throttle{}
 	allowed := func(address, name string) bool {
 		_, wait := failures.charge(address, name, now)
 		return wait == 0

@@ -73,20 +73,20 @@ func (c *console) inbox(r *http.Request, who person) (any, error) {
 
 // newInbox filters and sorts all that waits, and only then cuts the list.
 func newInbox(waiting []*pb.Result, reviewer, text, order, open string) inbox {
-	box, batched := inbox{Items: []item{}}, map[string]bool{}
+	list, batched := inbox{Items: []item{}}, map[string]bool{}
 	add := func(jobs []*pb.Result, mine bool) {
 		worst := slices.MaxFunc(jobs, func(a, b *pb.Result) int { return cmp.Compare(tier.Of(a.Tier), tier.Of(b.Tier)) }).Tier
 		if mine {
-			if box.Mine++; worst == pb.TierCritical {
-				box.Critical++
+			if list.Mine++; worst == pb.TierCritical {
+				list.Critical++
 			}
 		}
 		it := item{wireJob{jobs[0]}, show.IDs(jobs), worst, mine}
 		if slices.Contains(it.IDs, open) {
-			box.Open = &it
+			list.Open = &it
 		}
 		if slices.ContainsFunc(jobs, func(job *pb.Result) bool { return mentions(job, text) }) {
-			box.Items = append(box.Items, it)
+			list.Items = append(list.Items, it)
 		}
 	}
 	for _, batch := range show.Batches(waiting, reviewer) {
@@ -100,7 +100,7 @@ func newInbox(waiting []*pb.Result, reviewer, text, order, open string) inbox {
 			add([]*pb.Result{job}, false)
 		}
 	}
-	slices.SortStableFunc(box.Items, func(a, b item) int {
+	slices.SortStableFunc(list.Items, func(a, b item) int {
 		switch {
 		case a.Mine && !b.Mine:
 			return -1
@@ -113,9 +113,9 @@ func newInbox(waiting []*pb.Result, reviewer, text, order, open string) inbox {
 		}
 		return 0
 	})
-	box.Unlisted = max(len(box.Items)-waitingListed, 0)
-	box.Items = box.Items[:len(box.Items)-box.Unlisted]
-	return box
+	list.Unlisted = max(len(list.Items)-waitingListed, 0)
+	list.Items = list.Items[:len(list.Items)-list.Unlisted]
+	return list
 }
 
 // mentions reports whether each word of a filter occurs in what a job says of itself.

@@ -26,8 +26,6 @@ type throttle struct {
 	counts map[attempter]int
 }
 
-func newThrottle() *throttle { return &throttle{} }
-
 // charge counts a login as failed before it is tried, so that parallel guesses
 // count too; forgive takes that back. Past a bound it returns only a wait.
 func (t *throttle) charge(address, name string, now time.Time) (forgive func(), wait time.Duration) {

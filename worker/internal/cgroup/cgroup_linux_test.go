@@ -142,7 +142,7 @@ func TestKillEndsDescendantsAndLeavesTheGroupUsable(t *testing.T) {
 			t.Fatalf("%d is not among %v", pid, g.running())
 		}
 		must(t, g.Kill())
-		must(t, patiently(func() error { // a process leaves its cgroup just before it is a zombie
+		must(t, retry(func() error { // a process leaves its cgroup just before it is a zombie
 			if s, err := readStat(pid); err == nil && !s.zombie {
 				return fmt.Errorf("%d survived", pid)
 			}

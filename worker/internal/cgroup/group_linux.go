@@ -131,7 +131,7 @@ func (g *Group) kill() error {
 	if g.pids != "" && write(g.pids, "pids.max", "0") == nil { // so that forks cannot outrun the loop
 		defer func() { _ = write(g.pids, "pids.max", orElse(g.limits.Processes, "max")) }()
 	}
-	return patiently(func() error {
+	return retry(func() error {
 		pids := g.running()
 		if len(pids) == 0 {
 			return nil
@@ -190,7 +190,7 @@ func (g *Group) Remove() error {
 	if killErr != nil {
 		return killErr
 	}
-	return patiently(func() error {
+	return retry(func() error {
 		for _, dir := range g.dirs() {
 			if err := unix.Rmdir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return fmt.Errorf("remove %s: %w", dir, err)
@@ -211,8 +211,8 @@ func (g *Group) isRemoved() bool {
 	}
 }
 
-// patiently repeats try until it succeeds: cgroup v1 has no signal for a group becoming empty.
-func patiently(try func() error) error {
+// retry repeats try until it succeeds: cgroup v1 has no signal for a group becoming empty.
+func retry(try func() error) error {
 	deadline := time.Now().Add(killPatience)
 	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		if err := try(); err == nil || time.Now().After(deadline) {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 	"github.com/airlock/airlock/worker/internal/reftable"
@@ -45,9 +46,7 @@ func branchOf(open opener, top string) (gitDir, branch string) {
 		if !linked {
 			return "", ""
 		}
-		if gitDir = path.Clean(target); !path.IsAbs(target) {
-			gitDir = path.Join(top, target)
-		}
+		gitDir = fspath.Resolve(top, target)
 		head = read(gitDir + "/HEAD")
 	}
 	log := func() string { return read(gitDir + "/logs/HEAD") }

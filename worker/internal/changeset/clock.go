@@ -14,8 +14,8 @@ import (
 
 var clockFile = sync.OnceValues(func() (int, error) { return unix.MemfdCreate("airlock-clock", unix.MFD_CLOEXEC) })
 
-// Now returns a time that parts file changes exactly: each one before the call
-// is stamped earlier, and each one after it is not.
+// Now returns a time to compare files' times with: every change before the call
+// has an earlier time, and no change after it has.
 //
 // time.Now cannot do that. Files are stamped from a clock that lags by up to a
 // tick, so a write just after it would seem to have come before. Now touches a

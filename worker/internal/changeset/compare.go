@@ -390,9 +390,7 @@ func (c *comparison) keepOld(r *Record) (err error) {
 	if !ok {
 		return nil
 	}
-	h := newHasher(r.Old.Size)
-	_, _ = h.WriteAt(data, 0)
-	r.Old.Hash, r.Old.kept = h.finish(), true
+	r.Old.Hash, r.Old.kept = hashOf(data), true
 	c.keptBytes += r.Old.Size
 	// A diff only says of a binary file that it is one, and as a hole it still is.
 	if !isBinary(data) {

@@ -85,6 +85,13 @@ func (h *hasher) finish() string {
 	return "sha256-blocks:" + hex.EncodeToString(h.sum.Sum(nil))
 }
 
+// hashOf returns the hash that a set gives a file with this content.
+func hashOf(data []byte) string {
+	h := newHasher(int64(len(data)))
+	_, _ = h.WriteAt(data, 0)
+	return h.finish()
+}
+
 // HashFile returns the hash that a set would give the first size bytes of the file p.
 func HashFile(t *tree.Tree, p string, size int64) (string, error) {
 	f, err := t.OpenFile(p)

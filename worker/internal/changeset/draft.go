@@ -289,3 +289,22 @@ func (d *Draft) end() {
 	d.pack.discard()
 	d.views, d.err = nil, fmt.Errorf("the draft has ended: %w", fs.ErrClosed)
 }
+
+// Excuse names the changes that the host made during the job and that the job was shown. They are no conflict.
+// Call it before Read.
+func (d *Draft) Excuse(shown func(path string, now tree.Node) bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.shownToJob = shown
+}
+
+// Raced reports whether the host changed a path, as a Change has it, while the job ran.
+func (d *Draft) Raced(file string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.ContainsFunc(d.parts, func(part *Part) bool {
+		rel, within := relative(part.Path, d.rawPath(file))
+		r := part.Record(rel)
+		return within && r != nil && r.Stale
+	})
+}

@@ -143,8 +143,7 @@ func at[T any](f FS, op, name string, follow bool, do func(place) (T, error)) (r
 	}
 	if err != nil {
 		var none T
-		var inner *fs.PathError
-		if errors.As(err, &inner) {
+		if inner, ok := errors.AsType[*fs.PathError](err); ok {
 			err = inner.Err
 		}
 		return none, &fs.PathError{Op: op, Path: name, Err: err}

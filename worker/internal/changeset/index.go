@@ -26,9 +26,7 @@ func (c *comparison) keepOldIndex(r *Record) (err error) {
 		return nil
 	}
 	r.Old.Size = int64(len(data))
-	h := newHasher(r.Old.Size)
-	_, _ = h.WriteAt(data, 0)
-	r.Old.Hash, r.Old.kept = h.finish(), true
+	r.Old.Hash, r.Old.kept = hashOf(data), true
 	r.Old.extents, err = c.pack.add(nil, 0, data)
 	return err
 }

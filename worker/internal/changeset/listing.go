@@ -76,3 +76,20 @@ func (l *listing) keep(file os.FileInfo, changes []change) {
 		l.file, l.changes = nil, nil
 	})
 }
+
+// Paths lists the absolute paths that a sealed set changes.
+func (s *Store) Paths(name string) (paths []string, err error) {
+	set, err := s.Load(name)
+	if err != nil {
+		return nil, err
+	}
+	defer set.Close()
+	for _, part := range set.parts {
+		for _, r := range part.Records {
+			if !r.Quiet {
+				paths = append(paths, part.Abs(r.Path))
+			}
+		}
+	}
+	return paths, nil
+}

@@ -50,28 +50,3 @@ func Look(root Root, paths []string) ([]Sight, error) {
 	}
 	return sights, nil
 }
-
-// Paths lists the absolute paths that a sealed set changes.
-func (s *Store) Paths(name string) (paths []string, err error) {
-	set, err := s.Load(name)
-	if err != nil {
-		return nil, err
-	}
-	defer set.Close()
-	for _, part := range set.parts {
-		for _, r := range part.Records {
-			if !r.Quiet {
-				paths = append(paths, part.Abs(r.Path))
-			}
-		}
-	}
-	return paths, nil
-}
-
-// Excuse names the changes that the host made during the job and that the job was shown. They are no conflict.
-// Call it before Read.
-func (d *Draft) Excuse(shown func(path string, now tree.Node) bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.shownToJob = shown
-}

@@ -45,14 +45,3 @@ func (s *Set) Parted() (paths []string) {
 	}
 	return paths
 }
-
-// Raced reports whether the host changed a path, as a Change has it, while the job ran.
-func (d *Draft) Raced(file string) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.ContainsFunc(d.parts, func(part *Part) bool {
-		rel, within := relative(part.Path, d.rawPath(file))
-		r := part.Record(rel)
-		return within && r != nil && r.Stale
-	})
-}

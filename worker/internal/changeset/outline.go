@@ -3,8 +3,6 @@
 package changeset
 
 import (
-	"io"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -39,33 +37,3 @@ func (s *Store) Outline(name string, parts []*Part, content func(*Record) []byte
 	data, _ := d.encode()
 	return d.write(data)
 }
-
-// Lookup returns the record of a path, which is as a Change has it or relative to the first root. It is nil if there is none.
-func (s *Set) Lookup(file string) (*Part, *Record) {
-	for _, part := range s.parts {
-		if rel, ok := relative(part.Path, s.rawPath(file)); ok && part.Record(rel) != nil {
-			return part, part.Record(rel)
-		}
-	}
-	return nil, nil
-}
-
-// Bytes returns the content of one of the set's states, read into memory. It is nil unless the set has exactly that content.
-func (s *Set) Bytes(state *State) []byte {
-	if !state.kept || state.Size > plainHashLimit {
-		return nil
-	}
-	data, err := io.ReadAll(state.content(s.file))
-	h := newHasher(state.Size)
-	_, _ = h.WriteAt(data, 0)
-	if err != nil || h.finish() != state.Hash {
-		return nil
-	}
-	return data
-}
-
-// Name returns the name that the set was sealed under.
-func (s *Set) Name() string { return s.name }
-
-// File returns the path of a sealed set's file, to measure it by.
-func (s *Store) File(name string) string { return filepath.Join(s.dir, setsDir, name) }

@@ -161,13 +161,34 @@ func (s *Store) OpenFile(name, file string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, part := range set.parts {
-		if rel, ok := relative(part.Path, set.rawPath(file)); ok {
-			if r := part.Record(rel); r != nil && r.New.Kind == tree.File {
-				return &File{r.New.content(set.file), set.file}, nil
-			}
-		}
+	if _, r := set.Lookup(file); r != nil && r.New.Kind == tree.File {
+		return &File{r.New.content(set.file), set.file}, nil
 	}
 	set.Close()
 	return nil, fmt.Errorf("the job wrote no file %s: %w", file, fs.ErrNotExist)
 }
+
+// Lookup returns the record of a path, which is as a Change has it or relative to the first root. It is nil if there is none.
+func (s *Set) Lookup(file string) (*Part, *Record) {
+	for _, part := range s.parts {
+		if rel, ok := relative(part.Path, s.rawPath(file)); ok && part.Record(rel) != nil {
+			return part, part.Record(rel)
+		}
+	}
+	return nil, nil
+}
+
+// Bytes returns the content of one of the set's states, read into memory. It is nil unless the set has exactly that content.
+func (s *Set) Bytes(state *State) []byte {
+	if !state.kept || state.Size > plainHashLimit {
+		return nil
+	}
+	data, err := io.ReadAll(state.content(s.file))
+	if err != nil || hashOf(data) != state.Hash {
+		return nil
+	}
+	return data
+}
+
+// Name returns the name that the set was sealed under.
+func (s *Set) Name() string { return s.name }

@@ -147,3 +147,6 @@ func realPath(p string) (string, error) {
 	}
 	return resolved, err
 }
+
+// File returns the path of a sealed set's file, to measure it by.
+func (s *Store) File(name string) string { return filepath.Join(s.dir, setsDir, name) }

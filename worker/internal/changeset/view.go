@@ -5,6 +5,7 @@ package changeset
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"slices"
 
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
@@ -68,12 +69,7 @@ func (v *view) open() (err error) {
 }
 
 func (v *view) close() {
-	paths := make([]string, 0, len(v.lent))
-	for p := range v.lent {
-		paths = append(paths, p)
-	}
-	slices.SortFunc(paths, comparePaths)
-	for _, p := range slices.Backward(paths) {
+	for _, p := range slices.Backward(slices.SortedFunc(maps.Keys(v.lent), comparePaths)) {
 		_ = v.delta.Chmod(p, v.lent[p])
 	}
 	v.host.Close()

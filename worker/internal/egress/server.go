@@ -78,7 +78,7 @@ func (p *Proxy) serveHTTP(conn net.Conn, tunnel *origin) {
 
 // refuse tells the job why its request got no answer from the server.
 func (p *Proxy) refuse(w http.ResponseWriter, address string, err error) {
-	if refusal := new(blocked); errors.As(err, &refusal) {
+	if refusal, ok := errors.AsType[*blocked](err); ok {
 		w.Header().Set("X-Airlock-Blocked", loggable(refusal.why))
 		http.Error(w, "Airlock blocked this request: "+refusal.why+"."+p.remedy(address), http.StatusForbidden)
 		return

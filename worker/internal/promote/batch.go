@@ -130,7 +130,7 @@ func (b *batch) failure(cause, rollback error) error {
 	failed := &RollbackError{Cause: cause, Failure: rollback}
 	for _, t := range b.ran {
 		failed.Roots, failed.Kept = append(failed.Roots, t.rootPaths()...), append(failed.Kept, t.rescued...)
-		// Until it has staged all, a transaction moves no file.
+		// Until it has prepared everything, a transaction moves no file.
 		if rollback != nil && t.PreparedAt != 0 {
 			failed.Kept = append(failed.Kept, b.slotDirs(t.journal)...)
 		}

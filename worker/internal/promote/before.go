@@ -9,8 +9,6 @@ import (
 	"math"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
@@ -38,10 +36,7 @@ func (p *Promoter) OpenBefore(name, file string, rounds int, earlier []string) (
 		return nil, err
 	}
 	// untouchedUntil is when Airlock itself last moved the host's file, and with that its ctime.
-	var untouchedUntil int64
-	if mark := new(unix.Stat_t); unix.Stat(p.rollbackMark(name), mark) == nil {
-		untouchedUntil = mark.Ctim.Nano()
-	}
+	untouchedUntil := p.rolledBackAt(name)
 	if receipt, err := p.read(receiptDir, name); err != nil {
 		return nil, err
 	} else if receipt != nil {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/airlock/airlock/internal/disk"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
@@ -105,12 +106,8 @@ func (p *Promoter) forecast(set *changeset.Set) (c cost, diskNeed int64, err err
 // freeDisk makes room on the store's disk by removing replaceable undo data.
 func (p *Promoter) freeDisk(need int64, keep func(name string) bool) error {
 	for evicted := false; ; evicted = true {
-		var fs unix.Statfs_t
-		if err := unix.Statfs(p.store.Dir(), &fs); err != nil {
-			return err
-		}
-		free := int64(fs.Bavail) * fs.Bsize
-		if free >= need || fs.Blocks == 0 {
+		free := disk.Of(p.store.Dir()).Free
+		if free >= need {
 			return nil
 		} else if evicted {
 			return &NoRoomError{Need: need, Left: free, Disk: true}

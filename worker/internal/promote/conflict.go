@@ -69,12 +69,17 @@ func refreshedIndex(set *changeset.Set, rec *changeset.Record, want *changeset.S
 	if !isGitIndex(rec) || have.Kind != tree.File || have.Mount || have.Size > 4*want.Size+1<<20 {
 		return false
 	}
-	f, err := host.OpenFile(rec.Path)
+	return holdsIndex(host, rec.Path, have.Size, set.Bytes(want))
+}
+
+// holdsIndex reports whether a file of at most limit bytes is that git index, apart from its cached stat data.
+func holdsIndex(in *tree.Tree, p string, limit int64, index []byte) bool {
+	f, err := in.OpenFile(p)
 	if err != nil {
 		return false
 	}
-	data, err := io.ReadAll(io.LimitReader(f, have.Size))
-	return errors.Join(err, f.Close()) == nil && survey.SameIndex(set.Bytes(want), data)
+	data, err := io.ReadAll(io.LimitReader(f, limit))
+	return errors.Join(err, f.Close()) == nil && survey.SameIndex(index, data)
 }
 
 // sameTime reports whether have is want, as a filesystem with coarser times would keep it.

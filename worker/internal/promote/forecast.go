@@ -3,8 +3,6 @@
 package promote
 
 import (
-	"errors"
-	"io"
 	"maps"
 	"path"
 	"slices"
@@ -13,7 +11,6 @@ import (
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
-	"github.com/airlock/airlock/worker/internal/survey"
 )
 
 // Forecast is what [Promoter.UndoAll] would do. Running it and rolling it back would touch the real files, so it is
@@ -225,12 +222,7 @@ func (at *foreseen) sameIndex(index []byte) bool {
 		return false
 	}
 	defer kept.Close()
-	file, err := kept.OpenFile(at.slot)
-	if err != nil {
-		return false
-	}
-	data, err := io.ReadAll(io.LimitReader(file, 4*int64(len(index))+1<<20))
-	return errors.Join(err, file.Close()) == nil && survey.SameIndex(index, data)
+	return holdsIndex(kept, at.slot, 4*int64(len(index))+1<<20, index)
 }
 
 // checkGains finds what a directory that the job made will have beyond the job's own entries.

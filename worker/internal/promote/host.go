@@ -26,12 +26,8 @@ type meanwhile struct {
 //
 // It also returns the disposable files that an apply would leave as they are, because they are open for writing.
 func (p *Promoter) Check(set *changeset.Set, name string, overHeld bool) (left []string, err error) {
-	var dirs []string
-	for _, part := range set.Parts() {
-		dirs = append(dirs, part.Real)
-	}
 	// Another job may be half applied.
-	unlock, err := p.lockRecovered(dirs, name)
+	unlock, err := p.lockRecovered(rootsOf(set), name)
 	if err != nil {
 		return nil, err
 	}

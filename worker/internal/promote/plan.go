@@ -104,13 +104,10 @@ func (r *root) makeDir(dir string) error {
 
 // plan checks every record against the host, and works out the steps.
 func (r *root) plan() error {
-	merged, slots := map[rawPath]bool{}, map[rawPath]string{}
+	merged, slots := paths{}, map[rawPath]string{}
 	if r.t.Undoing {
 		applied := r.t.applied.Roots[r.index]
-		r.Made = applied.Made
-		for _, p := range applied.Merged {
-			merged[p] = true
-		}
+		r.Made, merged = applied.Made, pathSet(applied.Merged)
 		for _, s := range applied.Steps {
 			slots[s.Path] = s.Slot
 		}
@@ -128,10 +125,10 @@ func (r *root) plan() error {
 		// Two jobs may each make the same directory for files of their own.
 		if !r.t.Undoing && current == nil && from.Kind == tree.None && to.Kind == tree.Dir && have.Kind == tree.Dir &&
 			!have.Mount && (have.Mode == to.Mode || rec.Path == ".") {
-			merged[rawPath(rec.Path)], r.Merged = true, append(r.Merged, rawPath(rec.Path))
+			merged[rec.Path], r.Merged = true, append(r.Merged, rawPath(rec.Path))
 		}
-		stays := merged[rawPath(rec.Path)] || from.Kind == tree.Dir && to.Kind == tree.Dir
-		quiet := rec.Quiet || merged[rawPath(rec.Path)]
+		stays := merged[rec.Path] || from.Kind == tree.Dir && to.Kind == tree.Dir
+		quiet := rec.Quiet || merged[rec.Path]
 		if err := r.check(rec, have, stays, quiet); err != nil {
 			return err
 		}

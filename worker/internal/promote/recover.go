@@ -11,6 +11,8 @@ import (
 	"path"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
@@ -164,6 +166,15 @@ func (p *Promoter) finish(j *journal, committed bool) (err error) {
 // was last rolled back. Moving a file out and back changes its ctime, which the
 // next try must not take for the host's doing. It is made by a rename, which needs no space.
 func (p *Promoter) rollbackMark(name string) string { return p.path(journalDir, ".rolled-back-"+name) }
+
+// rolledBackAt returns the time of that mark in Unix nanoseconds, or zero if there is none.
+func (p *Promoter) rolledBackAt(name string) int64 {
+	var mark unix.Stat_t
+	if unix.Stat(p.rollbackMark(name), &mark) != nil {
+		return 0
+	}
+	return mark.Ctim.Nano()
+}
 
 func removeFiles(files ...string) error {
 	for _, file := range files {

@@ -42,7 +42,7 @@ type reverser struct {
 	// only has the paths to undo, and toward their parent directories. done has the paths that earlier undos restored.
 	only, toward, done paths
 	slots              slotMap
-	merged             map[rawPath]bool
+	merged             paths
 	disposable         map[*changeset.Record]bool
 	records            map[string]*changeset.Record
 	// applied is when the set was applied. In the directories of inUse, the undo keeps the files that the set created.
@@ -103,10 +103,8 @@ func (r *reverser) root(part *changeset.Part, log *rootLog) (err error) {
 	}
 	defer r.host.Close()
 	r.part, r.slots, r.disposable = part, slotsOf(log), part.WithMark(work.MarkDisposable)
-	r.records, r.merged = map[string]*changeset.Record{}, map[rawPath]bool{".": true}
-	for _, p := range log.Merged {
-		r.merged[p] = true
-	}
+	r.records, r.merged = map[string]*changeset.Record{}, pathSet(log.Merged)
+	r.merged["."] = true
 	if !r.host.Exists() {
 		return r.conflict(".", deletedSince)
 	}
@@ -121,11 +119,7 @@ func (r *reverser) root(part *changeset.Part, log *rootLog) (err error) {
 		}
 		rest = rest[len(records):]
 	}
-	reversed := &changeset.Part{Path: part.Path, Real: part.Real}
-	for _, rec := range r.records {
-		reversed.Records = append(reversed.Records, rec)
-	}
-	r.parts = append(r.parts, reversed)
+	r.parts = append(r.parts, &changeset.Part{Path: part.Path, Real: part.Real, Records: slices.Collect(maps.Values(r.records))})
 	return nil
 }
 
@@ -163,7 +157,7 @@ func (r *reverser) visit(records []*changeset.Record) (enter bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	stays := r.merged[rawPath(rec.Path)] || rec.Old.Kind == tree.Dir && rec.New.Kind == tree.Dir
+	stays := r.merged[rec.Path] || rec.Old.Kind == tree.Dir && rec.New.Kind == tree.Dir
 	refill := rec.Old.Kind == tree.Dir && (r.Force || len(r.done) > 0 || len(r.only) > 0)
 	switch {
 	case have.Kind == tree.Dir && (stays || refill || !asked):

@@ -56,10 +56,7 @@ func (t *transaction) run() (err error) {
 		}
 		return nil
 	}
-	if mark := new(unix.Stat_t); unix.Stat(t.rollbackMark(t.Name), mark) == nil {
-		t.rolledBack = mark.Ctim.Nano()
-	}
-	t.checked = changeset.Now().UnixNano()
+	t.rolledBack, t.checked = t.rolledBackAt(t.Name), changeset.Now().UnixNano()
 	if err := each((*root).open, (*root).guard, (*root).plan); err != nil {
 		return err
 	}

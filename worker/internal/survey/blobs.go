@@ -58,7 +58,7 @@ func (w *worktree) carries(name string, base, blob gitread.ID) bool {
 	if slices.Contains(current, blob) {
 		return true
 	}
-	if g, err := w.work(); err == nil && g.anyHas(g.holders, name, []gitread.ID{blob}) {
+	if g, err := w.work(); err == nil && w.repo.after.AnyHas(g.holders, name, blob) {
 		return true
 	}
 	if slices.Contains(current, base) {

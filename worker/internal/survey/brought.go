@@ -31,11 +31,11 @@ func (s *survey) broughtByGit(c *change) bool {
 	}
 	blobs := w.blobs(s.after, name)
 	switch {
-	case g.anyStashed(name, blobs):
+	case w.repo.before.AnyHas(g.wasStashed, name, blobs...): // among an entry's untracked files too
 		return true
 	case len(w.repo.touched) == 0 || !tracked:
 		return false
-	case slices.ContainsFunc(blobs, w.repo.before.Has) || g.anyHas(g.arrivals, name, blobs):
+	case slices.ContainsFunc(blobs, w.repo.before.Has) || w.repo.after.AnyHas(g.arrivals, name, blobs...):
 		return true
 	}
 	// Git merges only into files that have no uncommitted work.
@@ -44,11 +44,6 @@ func (s *survey) broughtByGit(c *change) bool {
 
 func (w *worktree) hasStash() bool {
 	return w.repo.readRefs() == nil && w.repo.oldRefs.Direct[stashRef] != ""
-}
-
-// anyStashed reports whether a stash entry had one of the blobs before the job, among its untracked files too.
-func (g *gitWork) anyStashed(name string, blobs []gitread.ID) bool {
-	return slices.ContainsFunc(blobs, func(blob gitread.ID) bool { return g.w.anyHad(g.wasStashed, name, blob) })
 }
 
 // approvalsKept is how many versions of a path are remembered.
@@ -75,7 +70,7 @@ func (s *survey) markApproved() {
 
 func (s *survey) recallApproval(c *change) error {
 	w := s.worktreeOf(dirOf(c.path()))
-	if w == nil || s.placeOf(c.path()).gitDir != "" {
+	if w == nil || s.gitDirOf(c.path()) != "" {
 		return nil
 	}
 	old, err := version(s.before, c.from, c.OldMode)

@@ -36,7 +36,7 @@ func (s *survey) replaceable(c *change, p string) bool {
 	if c.Kind == pb.KindDirectory {
 		return true
 	}
-	if gitDir := s.placeOf(p).gitDir; gitDir != "" && gitDir != p {
+	if gitDir := s.gitDirOf(p); gitDir != "" && gitDir != p {
 		return s.repo(gitDir).published()
 	}
 	w := s.worktreeOf(dirOf(p))

@@ -54,7 +54,7 @@ func (s *survey) weighDroppedCommits(w *worktree) error {
 func (s *survey) droppedLoss(w *worktree, k *keepers, path string, e entry) (*work.Loss, error) {
 	b := e.Baseline
 	holder, name, blob := s.locate(b.Git)
-	if holder != w || !w.anyHad(k.abandoned, name, blob) || w.inHistory(name, blob) || !s.memory.stands(e) {
+	if holder != w || !w.repo.before.AnyHas(k.abandoned, name, blob) || w.inHistory(name, blob) || !s.memory.stands(e) {
 		return nil, nil
 	}
 	made := b.Sketch

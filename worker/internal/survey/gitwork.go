@@ -113,21 +113,13 @@ func (g *gitWork) readMoves(moves []gitread.Move) {
 	}
 }
 
-// anyHas reports whether one of the commits has one of the blobs at a path.
-func (g *gitWork) anyHas(commits []gitread.ID, name string, blobs []gitread.ID) bool {
-	return slices.ContainsFunc(commits, func(commit gitread.ID) bool {
-		blob, _ := g.w.repo.after.At(commit, name)
-		return slices.Contains(blobs, blob)
-	})
-}
-
 // holds reports whether a file's content can be had from git after the job.
 func (g *gitWork) holds(name string, blobs []gitread.ID) bool {
 	r := g.w.repo
 	return slices.ContainsFunc(blobs, func(blob gitread.ID) bool {
 		_, staged := g.staged[blob]
 		// A new object is read back, since the job could have forged its file.
-		return (staged || g.anyHas(g.holders, name, []gitread.ID{blob})) && (r.before.Has(blob) && r.after.Has(blob) || r.after.Intact(blob))
+		return (staged || r.after.AnyHas(g.holders, name, blob)) && (r.before.Has(blob) && r.after.Has(blob) || r.after.Intact(blob))
 	})
 }
 

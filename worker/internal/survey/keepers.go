@@ -102,22 +102,13 @@ func (w *worktree) inHistory(name string, blob gitread.ID) bool {
 	if err != nil || blob == "" || w.repo.damaged() {
 		return false
 	}
-	has := func(commit gitread.ID) bool { found, _ := w.repo.after.At(commit, name); return found == blob }
-	if slices.ContainsFunc(k.lasting, has) {
+	if w.repo.after.AnyHas(k.lasting, name, blob) {
 		return true
 	}
 	if k.history == nil {
 		k.history = ancestry(w.repo.after, k.lasting, maxAbandoned, "")
 	}
-	return slices.ContainsFunc(k.history, has)
-}
-
-// anyHad reports whether one of the commits had the blob at the name before the job.
-func (w *worktree) anyHad(commits []gitread.ID, name string, blob gitread.ID) bool {
-	return slices.ContainsFunc(commits, func(commit gitread.ID) bool {
-		found, _ := w.repo.before.At(commit, name)
-		return found == blob
-	})
+	return w.repo.after.AnyHas(k.history, name, blob)
 }
 
 // markInGit marks a change whose old content a commit still has.

@@ -6,12 +6,10 @@ import (
 	"io"
 	"log/slog"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
-	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 	"github.com/airlock/airlock/worker/internal/survey/internal/sketch"
 )
 
@@ -41,7 +39,7 @@ func (s *survey) weighLosses() {
 				s.result.Replaced += c.OldSize
 			}
 		}
-		if c.Kind == pb.KindDirectory || c.has(work.MarkDisposable) || s.placeOf(c.path()).gitDir != "" {
+		if c.Kind == pb.KindDirectory || c.has(work.MarkDisposable) || s.gitDirOf(c.path()) != "" {
 			continue
 		}
 		w, err := s.weigh(c)
@@ -156,8 +154,7 @@ func (s *survey) doubtKept(c *change, b *baseline) {
 	}
 	name := w.name(c.from)
 	k, err := w.keepers()
-	dropped := func(blob gitread.ID) bool { return w.anyHad(k.abandoned, name, blob) }
-	if err != nil || len(k.abandoned) > 0 && slices.ContainsFunc(w.blobs(s.before, name), dropped) {
+	if err != nil || len(k.abandoned) > 0 && w.repo.before.AnyHas(k.abandoned, name, w.blobs(s.before, name)...) {
 		c.unmark(work.MarkKept)
 	}
 }

@@ -3,7 +3,6 @@ package survey
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -156,13 +155,7 @@ func open(files gitread.Files, p string) (openFile, error) {
 	if err != nil {
 		return openFile{}, err
 	}
-	closeFile := func() { _ = file.Close() }
-	at, ok := file.(io.ReaderAt)
-	if !ok {
-		closeFile()
-		return openFile{}, errors.ErrUnsupported
-	}
-	return openFile{io.NewSectionReader(timedReader{at, files}, 0, size), closeFile}, nil
+	return openFile{io.NewSectionReader(timedReader{file, files}, 0, size), func() { _ = file.Close() }}, nil
 }
 
 type timedReader struct {

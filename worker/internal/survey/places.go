@@ -10,31 +10,23 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// place is the git directory that a path lies in, if any. A linked working
-// tree's directory counts as part of its repository's; a submodule's does not.
-type place struct{ gitDir string }
-
-// placeOf finds the place of p from its parent's, and asks the file system
-// only where a name is one that git would use.
-func (s *survey) placeOf(p string) place {
+// gitDirOf returns the git directory that a path lies in, or "". A linked working tree's directory counts as part of
+// its repository's; a submodule's does not. It asks the file system only where a name is one that git would use.
+func (s *survey) gitDirOf(p string) string {
 	if p == "/" {
-		return place{}
+		return ""
 	}
 	dir, name := dirOf(p), path.Base(p)
-	outer, known := s.places[dir]
+	outer, known := s.gitDirs[dir]
 	if !known {
-		outer = s.placeOf(dir)
-		s.places[dir] = outer
+		outer = s.gitDirOf(dir)
+		s.gitDirs[dir] = outer
 	}
 	switch {
-	case name == ".git" && outer.gitDir == "":
-		return place{p}
-	case outer.gitDir == "":
-		if gitName(name) && s.probe(dir) {
-			return place{dir}
-		}
-	case inModules(strings.TrimPrefix(dir, outer.gitDir)) && s.probe(dir):
-		return place{dir}
+	case outer == "" && name == ".git":
+		return p
+	case outer == "" && gitName(name) && s.probe(dir), outer != "" && inModules(strings.TrimPrefix(dir, outer)) && s.probe(dir):
+		return dir
 	}
 	return outer
 }
@@ -79,7 +71,7 @@ func (s *survey) assign(c *change) {
 		if p == "" || i == 1 && p == c.from {
 			continue
 		}
-		gitDir := s.placeOf(p).gitDir
+		gitDir := s.gitDirOf(p)
 		switch {
 		case gitDir == p && c.Kind != pb.KindDirectory:
 			s.markGitFile(c, p)

@@ -2,7 +2,7 @@
 // what people would lose, what git kept, settings that name a program, secrets,
 // and links that lead out.
 // It runs on the worker, which has the files; the monitor's harm
-// checks read the marks, which are listed in internal/record.
+// checks read the marks, which are listed in internal/work.
 //
 // Both trees are untrusted. No program is run, reading is bounded in time and
 // memory, and every failure closes: a change that could not be shown harmless
@@ -66,7 +66,7 @@ func mark(job Job, deadline time.Time) Result {
 		after:  gitread.Files{FS: job.After, Deadline: deadline},
 		roots:  job.Roots, disposable: job.Disposable, byPath: make(map[string]*change, len(job.Changes)),
 		home: job.Home, memory: openMemory(job.Memory),
-		places: map[string]place{}, probes: map[string]bool{}, repos: map[string]*repo{}, tops: map[string]*worktree{},
+		gitDirs: map[string]string{}, probes: map[string]bool{}, repos: map[string]*repo{}, tops: map[string]*worktree{},
 	}
 	defer s.close()
 	for _, c := range job.Changes {
@@ -91,7 +91,7 @@ type survey struct {
 	changes       []*change
 	byPath        map[string]*change // By old path and by new.
 
-	places    map[string]place     // By directory.
+	gitDirs   map[string]string    // By directory.
 	probes    map[string]bool      // Whether a directory is a git directory.
 	repos     map[string]*repo     // By common git directory.
 	tops      map[string]*worktree // By any directory in it; nil outside all.

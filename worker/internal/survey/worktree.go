@@ -118,11 +118,11 @@ func (w *worktree) judgeRewrite(c *change, name string) error {
 	if err != nil {
 		return err
 	}
-	restored = restored || g.anyHas(g.arrivals, name, current)
+	restored = restored || w.repo.after.AnyHas(g.arrivals, name, current...)
 	old := w.blobs(w.s.before, name)
 	switch {
 	case g.holds(name, old) || entry.Unmerged() && w.untouchedConflict(name):
-		if w.repo.worked && (restored || g.merging || g.anyHas([]gitread.ID{g.newHead}, name, current) || g.stashTouches(name)) {
+		if w.repo.worked && (restored || g.merging || w.repo.after.AnyHas([]gitread.ID{g.newHead}, name, current...) || g.stashTouches(name)) {
 			c.mark(work.MarkKept)
 		}
 	case restored && !slices.ContainsFunc(old, func(id gitread.ID) bool { return slices.Contains(current, id) }):

@@ -67,8 +67,14 @@ func (f Files) ReadDir(abs string) ([]fs.DirEntry, error) {
 	return fs.ReadDir(f.FS, name(abs))
 }
 
+// File is a regular file that can be read at any offset.
+type File interface {
+	io.ReadCloser
+	io.ReaderAt
+}
+
 // Open opens a regular file and returns its size. A pipe could block for ever.
-func (f Files) Open(abs string) (fs.File, int64, error) {
+func (f Files) Open(abs string) (File, int64, error) {
 	if f.Late() {
 		return nil, 0, ErrTime
 	}
@@ -80,7 +86,13 @@ func (f Files) Open(abs string) (fs.File, int64, error) {
 		return nil, 0, fmt.Errorf("%s is not a regular file", abs)
 	}
 	file, err := f.FS.Open(name(abs))
-	return file, info.Size(), err
+	if err != nil {
+		return nil, 0, err
+	}
+	if random, ok := file.(File); ok {
+		return random, info.Size(), nil
+	}
+	return nil, 0, errors.Join(fmt.Errorf("%s cannot be read at an offset", abs), file.Close())
 }
 
 // Read returns a regular file of at most limit bytes.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -91,6 +92,14 @@ func (r *Repository) At(commit ID, name string) (ID, error) {
 		entry = entries[part]
 	}
 	return entry.ID, nil
+}
+
+// AnyHas reports whether one of the commits has one of the blobs at a path. A commit that cannot be read has none.
+func (r *Repository) AnyHas(commits []ID, name string, blobs ...ID) bool {
+	return slices.ContainsFunc(commits, func(commit ID) bool {
+		blob, _ := r.At(commit, name)
+		return slices.Contains(blobs, blob)
+	})
 }
 
 // Diff calls visit for each blob of commit that base lacks at the same path,

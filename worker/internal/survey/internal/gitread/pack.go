@@ -20,14 +20,9 @@ const (
 	namesOffset    = 8 + 256*4
 )
 
-type randomFile interface {
-	io.ReaderAt
-	io.Closer
-}
-
 // pack is searched in place, so that one look-up does not load a large index.
 type pack struct {
-	index, data randomFile
+	index, data File
 	size        int64
 	idSize      int64
 	fanout      [namesOffset]byte
@@ -38,25 +33,13 @@ type location struct {
 	offset int64
 }
 
-func openRandom(files Files, abs string) (randomFile, int64, error) {
-	file, size, err := files.Open(abs)
-	if err != nil {
-		return nil, 0, err
-	}
-	random, ok := file.(randomFile)
-	if !ok {
-		return nil, 0, errors.Join(fmt.Errorf("%s cannot be read at an offset", abs), file.Close())
-	}
-	return random, size, nil
-}
-
 func openPack(files Files, stem string, idSize int) (*pack, error) {
 	p := &pack{idSize: int64(idSize)}
 	var err error
-	if p.index, _, err = openRandom(files, stem+".idx"); err != nil {
+	if p.index, _, err = files.Open(stem + ".idx"); err != nil {
 		return nil, err
 	}
-	if p.data, p.size, err = openRandom(files, stem+".pack"); err != nil {
+	if p.data, p.size, err = files.Open(stem + ".pack"); err != nil {
 		return nil, errors.Join(err, p.index.Close())
 	}
 	var header [12]byte
