@@ -22,7 +22,7 @@ func (m *monitor) apply(ctx context.Context, id string, by job.Actor, t job.Tran
 	return m.advance(ctx, j, facts), nil
 }
 
-// chore applies one of the monitor's own transitions. If that fails, the sweep tries again.
+// chore applies a transition as the monitor, and only logs a failure, since the sweep tries again.
 func (m *monitor) chore(ctx context.Context, j *record.Job, t job.Transition) *record.Job {
 	next, err := m.apply(ctx, j.ID(), job.Monitor, t)
 	m.warn(ctx, "update a job", j.ID(), err)

@@ -40,7 +40,7 @@ func (m *monitor) decide(ctx context.Context, c call, seen *record.Job) (proto.M
 	return m.Fleet.Present(m.Jobs.Wait(ctx, j, c.wait, m.decided)), nil
 }
 
-// lapse ends a job whose time is up, since the sweep may not have come by yet.
+// lapse expires a held job whose approval is overdue, without waiting for the next sweep.
 func (m *monitor) lapse(ctx context.Context, j *record.Job) *record.Job {
 	if facts := m.facts(j); job.Due(j, facts) == job.Lapse {
 		return m.advance(ctx, j, facts)

@@ -28,7 +28,8 @@ func (m *monitor) grantsFor(ctx context.Context, j *record.Job) (grant.Set, erro
 	return grant.For(grants, j.Request.GetSession()), err
 }
 
-// markMoves comes before the harm checks. Most runs rename nothing, and so cost no read.
+// markMoves marks the renames into places that a grant covers, for the harm checks. It reads the grants only if
+// the run renamed something.
 func (m *monitor) markMoves(ctx context.Context, j *record.Job, report *work.Report) error {
 	if !slices.ContainsFunc(report.Changes, func(c *pb.Change) bool { return c.Op == pb.OpRenamed }) {
 		return nil
@@ -38,7 +39,7 @@ func (m *monitor) markMoves(ctx context.Context, j *record.Job, report *work.Rep
 	return err
 }
 
-// remembered returns the grants that cover a run or else, for its reviewer, the effects that would.
+// remembered returns the grants that cover a run. If none do, it returns the effects that a reviewer could grant.
 func (m *monitor) remembered(ctx context.Context, j *record.Job, t job.Report, found harm.Assessment) (r job.Remembered, err error) {
 	switch network := len(t.Asks) > 0 && j.Result.Parent == nil; { // as at the gate
 	case network && grantsOpenNetwork(j, t.Policy, found):

@@ -123,10 +123,10 @@ func (m *monitor) foresee(ctx context.Context, c call, first *record.Job) (span 
 	if err != nil {
 		return span, nil, err
 	}
-	// A worker can only leave jobs out.
+	// The worker is not trusted: its answer can drop jobs from the span, but not add any.
 	reply.Undone = slices.DeleteFunc(idsOf(span.Applied), func(id string) bool { return !slices.Contains(reply.Undone, id) })
 	reply.Canceled = newestFirst(idsOf(slices.Concat(span.Active, span.Waiting)))
-	// A server makes checkpoints all the time, so they are left out: its own id stands for them.
+	// A background job makes checkpoints all the time, and they would change the digest. So it covers only their parent.
 	sent := slices.DeleteFunc(slices.Concat(span.Applied, span.Active, span.Waiting), func(j *record.Job) bool { return j.Result.GetCheckpoint() })
 	reply.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(fmt.Append(nil, newestFirst(idsOf(sent)))))
 	reply.Notes = append(reply.Notes, whatStays(span, reply.Undone)...)

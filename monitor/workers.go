@@ -80,9 +80,9 @@ func (m *monitor) claim(ctx context.Context, c *work.Claim) (*work.Assignment, e
 	return &work.Assignment{Taken: j.Run() == c.Run && j.Result.Active()}, nil
 }
 
-// standing refuses a queued job if its agent is no longer allowed to run it.
+// standing returns the agent's spend today, and a refusal if it is no longer allowed to run a queued job.
 func (m *monitor) standing(ctx context.Context, j *record.Job) (spentToday float64, refusal *pb.Error, err error) {
-	const justAdmitted = 100 * time.Millisecond // the producer's own look is as good
+	const justAdmitted = 100 * time.Millisecond // the producer has only just checked the account
 	admitted, err := m.Policies.Parse(j.Policy)
 	if err != nil {
 		return 0, protocol.Refusal(pb.CodeSandboxFailed, "%v", err), nil

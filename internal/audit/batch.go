@@ -139,7 +139,7 @@ func (b *Batch) Write(ctx context.Context) error {
 		}
 		states = append(states, row)
 	}
-	// Whoever sees a job's state sees its details, and whoever sees a link sees its rows.
+	// The order matters: details are written before their job's state, and all rows before the links that count them.
 	for _, insert := range []func() error{
 		func() error { return activityTable.insert(ctx, b.store, b.activity) },
 		func() error { return changesTable.insert(ctx, b.store, b.changes) },

@@ -23,7 +23,7 @@ const (
 	hurrySubject = "airlock.audit.hurry"
 )
 
-// Feed is the audit's place in the event log.
+// Feed reads the event log through the audit's durable consumer.
 type Feed struct {
 	Stream   jetstream.Stream
 	Consumer jetstream.Consumer

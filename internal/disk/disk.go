@@ -47,11 +47,11 @@ func (s Space) Full() bool { return s.Free < s.Reserve()/2 }
 // two, so that it seldom changes: a sandbox serves one limit only.
 func (s Space) JobLimit() int64 { return 1 << (bits.Len64(uint64(max(s.Room(), little))) - 1) }
 
-// Crowds reports whether a running job that holds so many bytes must end. The
-// less is left of the reserve, the smaller the jobs that this is true of, so the largest go first.
+// Crowds reports whether a running job that has written so many bytes must be ended to save the reserve.
+// The threshold falls with the free space, so the largest jobs end first.
 func (s Space) Crowds(held int64) bool { return s.Room() < 0 && held > max(s.Free/4, little) }
 
-// NextLook is how long it takes the fastest writer to use up the room.
+// NextLook is how long to wait before checking the space again: the time in which a very fast writer could fill the room.
 func (s Space) NextLook() time.Duration {
 	const bytesPerMillisecond = 8 << 20
 	return time.Duration(min(max(s.Room()/bytesPerMillisecond, 2), 1000)) * time.Millisecond

@@ -141,8 +141,8 @@ func (f *Fleet) Dead(worker string, alive time.Time) bool {
 	return h.node.GetGone() || silent > DeadAfter && time.Since(f.echoed) < 2*beatEvery
 }
 
-// Dropped reports whether a live worker has let go of a run that it had
-// claimed by the given time.
+// Dropped reports whether a live worker's heartbeats no longer list a run, well after
+// the time at which it was claimed.
 func (f *Fleet) Dropped(worker, run string, claimed time.Time) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -87,12 +87,13 @@ func (t Start) edit(e *record.Event, _ time.Time) error {
 	return nil
 }
 
-// Leave takes a job out of a batch that cannot be carried out. It stands as before, without the approval that cleared it.
+// Leave takes a job out of a batch that cannot be carried out. A job that people approved loses its last approval
+// and is held again. One that was to be undone stays applied.
 type Leave struct {
 	Batch string
-	// Final says that another job is out for good, so that a started one may leave too.
+	// Final says that the batch can never complete. Only then may a job leave after its Start.
 	Final bool
-	// Why goes on from "because".
+	// Why completes the sentence "it was not applied, because".
 	Why string
 }
 
@@ -108,7 +109,7 @@ func (t Leave) edit(e *record.Event, now time.Time) error {
 		j.Result.Error = protocol.Refusal(pb.CodeBatchFailed, "it was not undone, because %s", t.Why)
 		return nil
 	case approval.Required == 0:
-		pass(j, now) // the policy's word stands
+		pass(j, now) // the policy approved it, so no person's approval is withdrawn
 		return nil
 	case PhaseOf(j) != Held:
 		approval.Approvers, j.DecidedAt, j.Result.ChangeStatus = approval.Approvers[:len(approval.Approvers)-1], nil, pb.ChangeHeld

@@ -18,8 +18,8 @@ type Remembered struct {
 	Effects []*pb.Effect
 }
 
-// Grantable reports whether a grant can stand in for the approval of a tier. It is one person's word, and never
-// covers a critical job.
+// Grantable reports whether a grant can stand in for the approval of a tier. A grant counts as one reviewer's
+// approval, and never covers a critical job.
 func Grantable(p *policy.Policy, t tier.Tier) bool {
 	gate := p.Gate(t)
 	return t < tier.Critical && (gate == policy.GateBatch || gate == policy.GateOne)

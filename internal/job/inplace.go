@@ -19,7 +19,7 @@ func Asking(j *record.Job) bool {
 	return PhaseOf(j) == Running && !j.CancelRequested && j.Result.GetApproval().GetExpiresAt() != nil
 }
 
-// rejectedInPlace reports whether a reviewer's no is what ends the run.
+// rejectedInPlace reports whether the run is ending because a reviewer rejected its waiting request.
 func rejectedInPlace(j *record.Job) bool {
 	return j.CancelRequested && j.Result.Approval != nil && j.Result.Approval.ExpiresAt == nil
 }

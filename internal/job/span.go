@@ -12,7 +12,7 @@ import (
 type Span struct {
 	// Applied has the last one applied first.
 	Applied []*record.Job
-	// Active may change files with nobody's help, and Waiting wait for approval.
+	// Active jobs are queued, running or being applied, so they may still change files. Waiting jobs need an approval first.
 	Active, Waiting []*record.Job
 }
 

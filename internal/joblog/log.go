@@ -130,7 +130,7 @@ func (l *Log) Admit(ctx context.Context, t job.Admit) (*record.Job, error) {
 // which must not be changed. If the transition is refused, it returns the latest
 // state with the refusal.
 func (l *Log) Apply(ctx context.Context, id string, by job.Actor, t job.Transition) (*record.Job, error) {
-	// The view saves a read. It may lag, so a transition made from it counts only if the compare-and-set succeeds.
+	// Starting from the view avoids a read. It may lag, so a transition made from it counts only if the compare-and-set succeeds.
 	if seen := l.whole(id); seen != nil {
 		if next, err := l.write(ctx, seen, by, t); !errors.Is(err, ErrStale) && next != seen {
 			return next, err

@@ -76,7 +76,7 @@ func (q *Queue) Join(ctx context.Context, job *record.Job, atOnce int) error {
 	return q.turn(ctx, "join", job.Agent(), job.Run(), entryOf(job), rank, max(atOnce, 1))
 }
 
-// Leave ends a run's turn. A background job leaves while it runs.
+// Leave ends a run's turn, and lets the agent's next runs in. A background job calls it while it is still running.
 func (q *Queue) Leave(ctx context.Context, agent, run string) error {
 	return q.turn(ctx, "leave", agent, run)
 }

@@ -13,7 +13,7 @@ import (
 
 const keyPrefix = "airlock.keys."
 
-// Claim is what an idempotency key stands for.
+// Claim is the job and the request that an idempotency key is bound to.
 type Claim struct {
 	Job string `json:"job"`
 	// Request is a hash of what was asked, to catch a key that is used again for something else.

@@ -27,7 +27,7 @@ var effectOfCheck = map[string]string{
 	"runs_later": grant.RunsLater,
 }
 
-// weight says when a change is a reason to ask.
+// weight says when a change needs a person: by itself, only in bulk, or only where the policy gates the medium tier.
 type weight uint8
 
 const (
@@ -36,7 +36,7 @@ const (
 	atMedium
 )
 
-// need is the effects that must all be granted for one change. Without any, it cannot be.
+// need is the effects that must all be granted to cover one change. If it has none, no grant can cover the change.
 type need struct {
 	change
 	effects []*pb.Effect

@@ -271,7 +271,7 @@ func (c *census) had(host *tree.Tree, dir string) map[string]bool {
 	return found.set
 }
 
-// withLost adds to the sorted names of a directory those that it had.
+// withLost adds to a directory's present names those that it had when the job started, and sorts them.
 func (c *census) withLost(host *tree.Tree, dir string, now []string) []string {
 	all := slices.AppendSeq(now, maps.Keys(c.had(host, dir)))
 	slices.Sort(all)

@@ -316,7 +316,7 @@ func (c *comparison) hashOld(r *Record) {
 	}
 }
 
-// settleLinks lets the files of a hard link group stay only if they are one file already.
+// settleLinks counts an unchanged file of a hard link group as changed, unless it already shares the group's inode.
 func (c *comparison) settleLinks() {
 	stays := map[int]*Record{}
 	for _, r := range c.part.Records {

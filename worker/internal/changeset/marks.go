@@ -25,7 +25,7 @@ func (p *Part) WithMark(mark string) map[*Record]bool {
 	return marked
 }
 
-// Parted returns the files that the set changes, though they have hard links that it leaves as they are.
+// Parted returns the files whose hard links an apply would break: the set changes one name and not the others.
 func (s *Set) Parted() (paths []string) {
 	for _, part := range s.parts {
 		disposable, changed := part.WithMark(work.MarkDisposable), map[uint64]uint32{}

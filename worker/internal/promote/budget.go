@@ -153,8 +153,9 @@ func (p *Promoter) evict(keep func(name string) bool, limit func(*ledger) int64)
 	return err
 }
 
-// evictionOrder lists the steps that free the store, of which room is not promised. First comes what cannot stay in any
-// case, so that it does not take the rest with it. Then comes replaceable data, oldest first, and last what a reviewer waived.
+// evictionOrder lists the steps that free the store. room is the part of the budget that is not promised. First come the
+// entries that are too large for it even alone, so that they do not push the others out. Then comes replaceable data,
+// oldest first, and last what a reviewer waived.
 // A waived entry is listed twice: with Waived set it loses its replaceable part, and without it the rest.
 func evictionOrder(entries []entry, room int64) []entry {
 	slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.At, b.At) })

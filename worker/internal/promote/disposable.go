@@ -21,7 +21,7 @@ import (
 type fitting struct {
 	*root
 	marked map[*changeset.Record]bool
-	// soft has the paths with a disposable change at or below them, and firm those with any other.
+	// soft has the paths with a disposable change at or below them, and firm those with a change that is not disposable.
 	soft, firm map[string]bool
 	// swapped is the path that goes out or comes in with all below it, if the pass is within one.
 	swapped string
@@ -35,7 +35,8 @@ func (r *root) matches(p string) bool {
 	return r.globs != nil && p != "." && r.globs(r.part.Path, r.part.Abs(p))
 }
 
-// mayGain reports whether a path that the set does not know may go, or stay, with its directory.
+// mayGain reports whether a path that the host has added to a directory is disposable, so that it is no conflict
+// when the set removes that directory.
 func (r *root) mayGain(p string) bool {
 	// If people's files lie in a directory that the globs cover, a new one there may be theirs too.
 	if dir := tree.Parent(p); !r.matches(p) || r.matches(dir) && !r.loose[dir] {

@@ -74,7 +74,7 @@ func (e *RollbackError) Unwrap() error { return e.Cause }
 type ConflictError struct {
 	// Path is absolute, and escaped as in a Change.
 	Path string
-	// Reason goes on from the path: "was changed".
+	// Reason completes a sentence that starts with the path, such as "was changed".
 	Reason string
 }
 

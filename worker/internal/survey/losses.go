@@ -138,7 +138,7 @@ func (s *survey) weigh(c *change) (w weight, err error) {
 	return w, err
 }
 
-// revert says that what git threw away was only the session's.
+// revert changes the mark of discarded work to that of a revert, since only the session's own edits were lost.
 func (w *weight) revert() {
 	if w.has(work.MarkDiscarded) {
 		w.unmark(work.MarkDiscarded)

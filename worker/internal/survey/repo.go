@@ -107,8 +107,8 @@ func (r *repo) judge() error {
 	if existed && !r.s.after.IsGitDir(r.dir) {
 		return r.judgeGone()
 	}
-	// Anyone can make a directory look like git's, so only the name vouches
-	// for what it held being bookkeeping.
+	// Any directory can be made to look like a repository. So its changes count as
+	// git's bookkeeping only if its path has .git in it.
 	if strings.Contains(r.dir+"/", ".git/") {
 		for _, t := range r.touched {
 			if (existed || t.from == "") && t.bookkeeping() {
