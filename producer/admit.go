@@ -67,7 +67,7 @@ func (p *producer) enter(in *arrival) (arrived func(), refusal *pb.Error) {
 // admit turns a request into a recorded job: queued, or ended if it is invalid
 // or denied. An error means that there is no job.
 func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) {
-	if err := p.checkLogSpace(ctx); err != nil {
+	if err := p.CheckLogSpace(ctx); err != nil {
 		return nil, err
 	}
 	account, err := p.Registry.Account(ctx, in.agent)
@@ -81,7 +81,7 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := p.rateLimit(ctx, in.agent, rules); err != nil {
+	if err := p.RateLimit(ctx, in.agent, rules); err != nil {
 		return nil, err
 	}
 	request, refusal := readRequest(in.header, in.body)
@@ -111,21 +111,6 @@ func (p *producer) admit(ctx context.Context, in *arrival) (*record.Job, error) 
 	}
 	j.Result.Timings.IntakeMs = max(protocol.Milliseconds(time.Since(in.at))-j.Result.Timings.ClassifyMs, 0)
 	return p.create(ctx, j, refusal)
-}
-
-func (p *producer) rateLimit(ctx context.Context, agent string, rules *registry.Policy) error {
-	rate := rules.Limits.Rate
-	if rate.Count <= 0 {
-		return nil
-	}
-	wait, err := p.Queue.RateLimit(ctx, agent, rate.Count, rate.Per)
-	if err != nil {
-		return fmt.Errorf("the queue cannot be reached, so no work is taken: %w", err)
-	}
-	if wait > 0 {
-		return protocol.Retryable(pb.CodeRateLimited, wait, "%s is over its rate of %s; try again in %s", agent, rate, wait.Round(time.Millisecond))
-	}
-	return nil
 }
 
 func newJob(in *arrival, q *pb.Request, rules *registry.Policy) *record.Job {

@@ -166,6 +166,8 @@ type Status struct {
 	Home    string `json:"home"`
 	Version string `json:"version,omitempty"`
 	NATSURL string `json:"nats_url,omitempty"`
+	// CAFile is the authority that other machines must trust, if the stack listens for them with its own.
+	CAFile string `json:"ca_file,omitempty"`
 	// ClickHouseHTTPURL includes the read-only login.
 	ClickHouseHTTPURL string    `json:"clickhouse_http_url,omitempty"`
 	ConsoleURL        string    `json:"console_url,omitempty"`
@@ -183,6 +185,9 @@ func (s *Server) Status() Status {
 		return Status{}
 	}
 	status := Status{Running: true, Home: cfg.Home, Version: s.Version, NATSURL: cfg.NATS.URL, ClickHouseHTTPURL: cfg.ClickHouse.HTTPURL}
+	if cfg.Listen.Host != "" {
+		status.NATSURL, status.CAFile = cmp.Or(cfg.NATS.PublicURL, cfg.NATS.URL), cfg.OwnCAFile()
+	}
 	if cfg.Console.Listen != "" {
 		status.ConsoleURL = cmp.Or(strings.TrimSuffix(cfg.Console.PublicURL, "/"), "http://"+cfg.Console.Listen)
 	}

@@ -47,6 +47,11 @@ func (l *live) checkpoint() {
 	if l.tried = time.Now(); f.plan.job.Request.DryRun {
 		return
 	}
+	if f.plan.scratch() { // its changes need no gate
+		l.warn("share a job's files", l.sharePrivate())
+		l.looking = time.Since(l.tried)
+		return
+	}
 	s := w.branch(parent, f.plan)
 	defer w.retire(s.run)
 	s.plan.cache = unlocked(s.plan.cache)

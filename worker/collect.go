@@ -48,7 +48,7 @@ func (w *worker) collectLogs() error {
 func (w *worker) collectAgents() (err error) {
 	for _, agent := range w.agents() {
 		inUse := func(name string) bool { return w.sessionInUse(agent, name) }
-		err = errors.Join(err, session.Collect(w.agentDir(agent), w.Config.Review.SessionIdle, inUse))
+		err = errors.Join(err, session.Collect(w.group.Context, w.agentDir(agent), w.Config.Review.SessionIdle, inUse))
 		w.forgetCollected(agent)
 	}
 	return err

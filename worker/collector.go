@@ -55,13 +55,13 @@ func (c *collector) take(mount string, upper io.Reader) error {
 		return c.draft.Read(c.plan.root(mount), upper)
 	case c.plan.inCache(mount) && mount != c.plan.cacheMount():
 		return c.spoolNested(mount, upper)
-	case mount != scratchDir:
+	case !c.plan.scratch() || mount != c.plan.workspace():
 		return c.spool(mount, upper)
 	case c.plan.session == nil:
 		return c.draft.Read(changeset.Root{Path: mount}, upper)
 	}
 	// A session's scratch directory goes into the draft, so that its files can be fetched, and into a spool, so that
-	// they stay.
+	// they stay. Wherever jobs see it, the draft has it at scratchDir, where the host has nothing to compare it with.
 	copied, copying := io.Pipe()
 	spooled := make(chan error, 1)
 	go func() {
@@ -69,7 +69,7 @@ func (c *collector) take(mount string, upper io.Reader) error {
 		_, _ = io.Copy(io.Discard, copied) // the draft must get to the end either way
 		spooled <- err
 	}()
-	err := c.draft.Read(changeset.Root{Path: mount, Delta: c.plan.session.Scratch()}, io.TeeReader(upper, copying))
+	err := c.draft.Read(changeset.Root{Path: scratchDir, Delta: c.plan.session.Scratch()}, io.TeeReader(upper, copying))
 	_ = copying.Close() // it cannot fail
 	return errors.Join(err, <-spooled)
 }

@@ -31,13 +31,18 @@ func (w *worker) conclude(r *run, p plan, e execution, receipt *work.Receipt) *r
 		j = cmp.Or(w.promoteJobs(j), j)
 	}
 	p.cache.Close()
+	if p.session != nil {
+		if err := w.settleFiles(r.ctx, *p.session, p.rules, j); err != nil {
+			w.Log.Warn("could not keep all of a job's files for its session", "job", j.ID(), "error", err)
+		}
+	}
 	// A job that waits for the network will start over from the same state.
 	if e.written != nil && !p.job.Request.DryRun && j.Result.GetApproval().GetKind() != pb.ApprovalNetwork {
 		var err error
 		if (keepsCache(j) || work.TimeLimit(e.Limit)) && !receipt.Tainted {
 			err = w.keepCache(r.ctx, p, e.written, j)
 		}
-		if p.session != nil {
+		if p.session != nil && p.session.Exists() { // it may have been dropped
 			err = errors.Join(err, w.leaveSession(r.ctx, p, e))
 		}
 		if err != nil {

@@ -71,6 +71,9 @@ func (w *worker) fingerprint(ctx context.Context, p plan) (string, error) {
 		p.hashTree(ctx, sum, os.DirFS(p.session.Tmp()), "/")
 		p.hashTree(ctx, sum, os.DirFS(p.session.Scratch()), "/")
 	}
+	if p.ownHome() {
+		p.hashTree(ctx, sum, os.DirFS(p.session.Beside()), "/")
+	}
 	if p.image.delta != "" {
 		hashStamps(sum, p.image.delta)
 	}

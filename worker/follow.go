@@ -90,9 +90,7 @@ func (f *follower) pull(background bool) error {
 	if err := errors.Join(f.restack(background), f.settle()); err != nil {
 		return err
 	}
-	for mount, dir := range f.plan.shared() {
-		f.watch(mount, dir)
-	}
+	f.watchShared()
 	for _, root := range f.plan.roots {
 		if background {
 			f.watch(root, root)
@@ -110,6 +108,12 @@ func (f *follower) pull(background bool) error {
 		f.since = began
 	}
 	return nil
+}
+
+func (f *follower) watchShared() {
+	for mount, dir := range f.plan.shared() {
+		f.watch(mount, dir)
+	}
 }
 
 func (f *follower) watch(root, dir string) {
@@ -233,7 +237,7 @@ func (f *follower) mirror(root string, rels []string, overwrite bool) error {
 		if root == imageMount {
 			source = changeset.Root{Path: f.plan.image.Dir, Delta: dir}
 		}
-		if root != scratchDir {
+		if !session.IsOwnMount(root) {
 			updates.Silent = func(s changeset.Sight) bool { return silent(s) || strings.Count(s.Path, "/") > 1 } // as compilers write
 		}
 	}

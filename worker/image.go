@@ -143,7 +143,10 @@ func (w *worker) evictImages() {
 
 // jobHome is the HOME that the job is given.
 func (p plan) jobHome() string {
-	if !p.image.used() {
+	switch {
+	case p.ownHome():
+		return p.state.Own
+	case !p.image.used():
 		return p.home
 	}
 	home := images.Home
@@ -195,13 +198,13 @@ func (p plan) merge(ctx context.Context, mount, spoolFile string) error {
 	if mount == imageMount {
 		return changeset.MergeOver(ctx, spoolFile, p.image.delta, p.image.Dir)
 	}
-	return changeset.Merge(spoolFile, p.shared()[mount], p.rules.Limits.Disk)
+	return p.session.Merge(ctx, spoolFile, p.shared()[mount], p.rules.Limits.Disk)
 }
 
-// boundShared makes what a running job shares of its root count against its agent's storage. It goes
+// boundShared makes what a running job shares of its root or own workspace count against its agent's storage. It goes
 // to the ledger at once, which is measured anew when it seems full, since a log may be shared a thousand times.
 func (l *live) boundShared(mount string, share collectFunc) collectFunc {
-	if mount != imageMount {
+	if mount != imageMount && !l.follower.plan.scratch() {
 		return share
 	}
 	w, r := l.w, l.stint.run
@@ -209,7 +212,7 @@ func (l *live) boundShared(mount string, share collectFunc) collectFunc {
 		before := r.stored.changes.Load()
 		err := w.boundChanges(r, l.follower.plan, share)(mount, upper)
 		if err != nil {
-			l.stop("what it changed in its image could not be kept: " + err.Error()) // the sandbox will not send it again
+			l.stop("what it changed could not be kept: " + err.Error()) // the sandbox will not send it again
 		}
 		return errors.Join(err, w.ledger(r.agent).Add(r.ctx, "", r.stored.changes.Swap(before)-before))
 	}

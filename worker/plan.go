@@ -28,7 +28,7 @@ import (
 
 const (
 	// scratchDir is where a job without a workspace works. It exists only in sandboxes.
-	scratchDir = "/sandbox/work"
+	scratchDir = session.DefaultMount
 	// spareHome holds the agent's caches where the policy shows the real home, read-only.
 	spareHome = "/sandbox/home"
 	caBundle  = sandbox.CABundle
@@ -71,7 +71,7 @@ type plan struct {
 }
 
 func (p plan) scratch() bool     { return p.resolved && p.mounts.Workspace == "" }
-func (p plan) workspace() string { return cmp.Or(p.mounts.Workspace, scratchDir) }
+func (p plan) workspace() string { return cmp.Or(p.mounts.Workspace, p.state.Own, scratchDir) }
 
 func (p plan) lane() lane.Lane {
 	if p.gvisorReason != "" {
@@ -103,7 +103,7 @@ func (p plan) directory() string {
 
 // cacheMount is where the job finds the agent's cache.
 func (p plan) cacheMount() string {
-	if p.mounts.HomeReadOnly || p.image.used() {
+	if p.mounts.HomeReadOnly || p.image.used() || p.ownHome() {
 		return spareHome
 	}
 	return p.home
@@ -144,7 +144,7 @@ func (p plan) inherited() []string {
 	if p.image.used() {
 		return p.imageEnvironment()
 	}
-	env := sandbox.Environment(p.home)
+	env := sandbox.Environment(p.jobHome())
 	for name, value := range p.job.Request.CallerEnv {
 		if !policy.NamesToolchain(name) {
 			env = append(env, name+"="+value)
@@ -259,7 +259,7 @@ func (p plan) privateMounts() map[string]string {
 	switch {
 	case !p.scratch():
 	case p.session != nil:
-		private[scratchDir] = p.session.Scratch()
+		maps.Copy(private, p.session.Shared(p.state))
 	default:
 		private[scratchDir] = session.CacheOf(p.agentDir).Empty()
 	}

@@ -91,6 +91,9 @@ func (w *worker) enterSession(r *run, p plan) (_ plan, err error) {
 	ctx, q := r.ctx, p.job.Request
 	s := session.Of(p.agentDir, q.Session)
 	p.session = &s
+	if err := w.settleFiles(ctx, s, p.rules, nil); err != nil {
+		return p, err
+	}
 	p.state, err = s.Update(ctx, func(st *session.State) error {
 		if q.ShellStateOnly {
 			return nil
@@ -116,6 +119,9 @@ func (w *worker) enterSession(r *run, p plan) (_ plan, err error) {
 
 // resolve finds the job's workspace and mounts. hidden is Airlock's own state.
 func resolve(p plan, hidden []string) (policy.Mounts, error) {
+	if p.inOwnWorkspace() {
+		return resolveOwn(p)
+	}
 	q := p.job.Request
 	requested := cmp.Or(q.Workspace, p.state.Workspace)
 	optional := requested == "" && p.rules.Workspace == "" && q.DefaultWorkspace != ""

@@ -108,10 +108,26 @@ func (w *worker) inFlight(r *run) (promised, own int64) {
 	return promised, own
 }
 
-// checkStorage says why the run may store no more, after removing what its agent no longer needs.
-func (w *worker) checkStorage(r *run) *pb.Error {
+// reserve counts bytes that an agent is about to store outside a job, unless they and those that will follow do not fit.
+func (w *worker) reserve(agent string, bytes, later int64) *pb.Error {
+	if bytes == 0 {
+		return nil
+	}
+	r := &run{agent: agent}
+	r.stored.room = disk.Of(w.data).Room()
+	estimate, _ := w.ledger(agent).Estimate()
+	r.stored.bound = share.Bound(w.Config.Retention.AgentBytes, estimate, r.stored.room)
+	if refusal := w.checkStorage(r, bytes+later); refusal != nil {
+		return refusal
+	}
+	return protocol.AsRefusal(w.ledger(agent).Add(w.group.Context, "", bytes))
+}
+
+// checkStorage says why the run may store no more, or not so much more, after removing what its agent no longer needs.
+func (w *worker) checkStorage(r *run, more int64) *pb.Error {
 	s, setting := &r.stored, w.Config.Retention.AgentBytes
 	promised, own := w.inFlight(r)
+	promised, own = promised+more, own+more
 	kept, known := w.ledger(r.agent).Estimate()
 	if s.bound == 0 {
 		s.bound = share.Bound(setting, 0, s.room) // the least that it can be
@@ -125,7 +141,7 @@ func (w *worker) checkStorage(r *run) *pb.Error {
 	if kept+own > s.bound {
 		return protocol.Refusal(pb.CodeQuotaExceeded,
 			"%s may keep %s in Airlock (retention.agent_bytes, or half of the disk's room), has %s in held changes and sessions, "+
-				"and this job needs more than the rest; have held jobs approved, cancel them, clear the sessions' /tmp, or write less",
+				"and this needs more than the rest; have held jobs approved, cancel them, clear the sessions' /tmp, drop a workspace, or write less",
 			r.agent, text.Bytes(s.bound), text.Bytes(kept))
 	}
 	if disk.Of(w.data).Room() < promised {
@@ -181,7 +197,7 @@ func (f readerFunc) Read(p []byte) (int, error)  { return f(p) }
 
 // boundStorage makes the job's output and changes count against the disk and its agent's share.
 func (w *worker) boundStorage(r *run, p plan, job *sandbox.Job) {
-	s, check := &r.stored, func() *pb.Error { return w.checkStorage(r) }
+	s, check := &r.stored, func() *pb.Error { return w.checkStorage(r, 0) }
 	bounded := func(out io.Writer) io.Writer {
 		return writerFunc(func(p []byte) (int, error) {
 			if err := s.take(&s.output, len(p), check); err != nil {
@@ -197,7 +213,7 @@ func (w *worker) boundStorage(r *run, p plan, job *sandbox.Job) {
 type collectFunc = func(mount string, upper io.Reader) error
 
 func (w *worker) boundChanges(r *run, p plan, collect collectFunc) collectFunc {
-	s, check := &r.stored, func() *pb.Error { return w.checkStorage(r) }
+	s, check := &r.stored, func() *pb.Error { return w.checkStorage(r, 0) }
 	return func(mount string, upper io.Reader) error {
 		kind := &s.changes
 		if p.inCache(mount) {

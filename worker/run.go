@@ -163,6 +163,9 @@ func (w *worker) finish(s *stint, err error) (ended *record.Job) {
 		}
 		m, err = w.measure(r, p, e)
 	}
+	if err == nil {
+		err = w.leaveFiles(r, p, e)
+	}
 	failure := w.refusalOf(j, err)
 	if code := failure.GetCode(); e.written != nil && (code == pb.CodeDiskFull || code == pb.CodeQuotaExceeded) {
 		w.release(p, e)
@@ -222,7 +225,7 @@ func compose(p plan, e execution, m measurement, failure *pb.Error) *work.Report
 		Changes:       m.changes, Losses: m.losses, WipedRoots: m.wiped,
 	}
 	if p.resolved {
-		o.Workspace = text.Path(p.workspace())
+		o.Workspace = text.Path(cmp.Or(p.mounts.Workspace, scratchDir)) // as its changes are named
 	}
 	for _, root := range p.roots {
 		report.Roots = append(report.Roots, text.Path(root))

@@ -12,8 +12,8 @@ import (
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
-	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
+	"github.com/airlock/airlock/worker/internal/session"
 	"github.com/airlock/airlock/worker/internal/share"
 )
 
@@ -111,8 +111,10 @@ func (w *worker) sessionItems(agent string) (items []share.Item) {
 		size, _ := sessions.Usage(name) // a job may change it meanwhile; what was seen counts
 		node, _ := sessions.Lstat(name)
 		item := share.Item{Bytes: size, Used: time.Unix(0, node.MTime), Session: true}
-		if time.Since(item.Used) > idleSession && !w.sessionInUse(agent, name) {
-			item.Remove = func() error { return changeset.RemoveAll(sessions.Path(name)) }
+		s := session.Of(w.agentDir(agent), name)
+		// An own workspace may have the only copy of its agent's work.
+		if state, _ := s.Peek(); state.Own == "" && time.Since(item.Used) > idleSession && !w.sessionInUse(agent, name) {
+			item.Remove = func() error { return s.Remove(w.group.Context) }
 		}
 		items = append(items, item)
 	}

@@ -198,6 +198,9 @@ func (w *worker) serve(context.Context) error {
 	if err := bus.Serve(w.group, w.Conn, work.Forwards(w.id), "", w.Log, bus.Answer(work.MonitorInbox, w.forward)); err != nil {
 		return err
 	}
+	if err := bus.Serve(w.group, w.Conn, work.FileVerbs(w.id), "", w.Log, bus.Answer(work.MonitorInbox, w.files)); err != nil {
+		return err
+	}
 	if err := bus.Subscribe(w.group, w.Conn, work.ImagesChanged, "", w.onImagesChanged); err != nil {
 		return err
 	}

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -31,6 +33,7 @@ const (
 
 func newUpCommand(a *app) *cobra.Command {
 	var detach bool
+	var listen string
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Start the whole stack on this machine",
@@ -38,9 +41,15 @@ func newUpCommand(a *app) *cobra.Command {
 what is missing. It runs until Ctrl-C or 'airlock down'.`,
 		Example: `  airlock up
   airlock up --detach
+  airlock up --detach --listen 0.0.0.0
   AIRLOCK_HOME=/srv/airlock airlock up --detach --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("listen") {
+				if err := a.listenOn(cmd.Context(), listen); err != nil {
+					return err
+				}
+			}
 			if !detach {
 				return a.up(cmd.Context())
 			}
@@ -56,7 +65,34 @@ what is missing. It runs until Ctrl-C or 'airlock down'.`,
 		},
 	}
 	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "run in the background, and return once it is ready")
+	cmd.Flags().StringVar(&listen, "listen", "", "listen for other machines, with TLS, on this `HOST[:PORT]`")
 	return cmd
+}
+
+// listenOn sets listen.host and listen.port by their variables, so that a detached stack gets them too.
+func (a *app) listenOn(ctx context.Context, address string) error {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		host, port = strings.Trim(address, "[]"), ""
+	}
+	if address == "" || net.ParseIP(host) == nil && strings.ContainsAny(host, ":/, ") {
+		return fmt.Errorf("--listen is %.80q; give HOST or HOST:PORT, such as 0.0.0.0:4222", address)
+	}
+	host = cmp.Or(host, "0.0.0.0")
+	home, err := config.Home()
+	if err != nil {
+		return err
+	}
+	if _, err := queryStack(ctx, home, startTimeout); err == nil {
+		state, err := config.ReadStack(home)
+		if err != nil || state.Listening == nil || state.Listening.Host != host || port != "" && !strings.HasSuffix(state.Listening.URL, ":"+port) {
+			return errors.New("the stack is already running, and does not listen there; stop it first with 'airlock down'")
+		}
+	}
+	if port != "" {
+		err = os.Setenv("AIRLOCK_LISTEN_PORT", port)
+	}
+	return errors.Join(err, os.Setenv("AIRLOCK_LISTEN_HOST", host))
 }
 
 func (a *app) up(ctx context.Context) error {
@@ -85,6 +121,9 @@ func (a *app) announce(status server.Status) error {
 		return a.print(status)
 	}
 	a.note("ready: NATS at %s, console at %s ('airlock console' logs you in)", status.NATSURL, status.ConsoleURL)
+	if strings.HasPrefix(status.NATSURL, "tls://") {
+		a.note("it listens for other machines; 'airlock user add NAME' prints the address that one needs")
+	}
 	return nil
 }
 

@@ -35,6 +35,7 @@ func Dial(cfg config.NATS, user, password string, local nats.InProcessConnProvid
 	}
 	if local != nil {
 		common = append(common, nats.InProcessServer(local), nats.PingInterval(time.Minute))
+		cfg = config.NATS{URL: nats.DefaultURL} // within a process, TLS would only cost time
 	}
 	options := slices.Concat(common, TLS(cfg.CAFile, cfg.CertFile, cfg.KeyFile), more)
 	nc, err := nats.Connect(cfg.URL, append(options, nats.UserInfo(user, password))...)

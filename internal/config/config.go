@@ -26,6 +26,7 @@ type Config struct {
 	File string
 
 	NATS       NATS       `key:"nats"`
+	Listen     Listen     `key:"listen"`
 	Redis      Redis      `key:"redis"`
 	ClickHouse ClickHouse `key:"clickhouse"`
 	Producer   Producer   `key:"producer"`
@@ -198,7 +199,6 @@ func Home() (string, error) {
 
 // Default returns the defaults for a home, reading no file and no variable.
 func Default(home string) *Config {
-	const day = 24 * time.Hour
 	return &Config{
 		Home:       home,
 		NATS:       NATS{FrontUser: "airlock-front", CoreUser: "airlock-core", Replicas: 1},

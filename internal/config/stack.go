@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,6 +32,16 @@ type Stack struct {
 	Console        string `json:"console"`
 	Metrics        string `json:"metrics"`
 	RedisURL       string `json:"redis_url"`
+	// Listening is set if NATS last listened for other machines, instead of at its own address.
+	Listening *Listening `json:"listening,omitempty"`
+}
+
+// Listening says how this machine and others reach a stack that was started with listen.host.
+type Listening struct {
+	Host      string `json:"host"`
+	URL       string `json:"url"`
+	PublicURL string `json:"public_url"`
+	CAFile    string `json:"ca_file"`
 }
 
 // Secrets are the credentials of one installation. All are safe in a URL.
@@ -96,7 +107,12 @@ func (c *Config) UseStack(s *Stack) {
 		return prefix + addr + suffix
 	}
 	k := s.Secrets
-	use("nats.url", &c.NATS.URL, at("nats://", s.NATS, ""))
+	if l := cmp.Or(s.Listening, &Listening{URL: at("nats://", s.NATS, "")}); !c.Chosen("nats.url") {
+		c.NATS.URL = l.URL
+		use("nats.public_url", &c.NATS.PublicURL, l.PublicURL)
+		use("nats.ca_file", &c.NATS.CAFile, l.CAFile)
+		use("listen.host", &c.Listen.Host, l.Host)
+	}
 	use("nats.front_password", &c.NATS.FrontPassword, k.NATSFront)
 	use("nats.core_password", &c.NATS.CorePassword, k.NATSCore)
 	use("nats.issuer_seed", &c.NATS.IssuerSeed, k.IssuerSeed)

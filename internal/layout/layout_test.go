@@ -36,10 +36,14 @@ var mayImport = map[string][]string{
 
 // onlyImports lists all that these packages may import, so that a program that uses the client stays small.
 var onlyImports = map[string][]string{
-	"producer/client":   {"proto/airlock/v1", "internal/protocol"},
-	"internal/protocol": {"proto/airlock/v1", "internal/text", "internal/wirejson"},
-	"internal/text":     {},
-	"internal/wirejson": {},
+	"producer/client":     {"proto/airlock/v1", "internal/protocol", "internal/dirsync"},
+	"internal/dirsync":    {"proto/airlock/v1", "internal/protocol", "internal/text", "internal/autorun", "internal/atomicfile"},
+	"internal/autorun":    {"internal/fspath"},
+	"internal/atomicfile": {},
+	"internal/fspath":     {},
+	"internal/protocol":   {"proto/airlock/v1", "internal/text", "internal/wirejson"},
+	"internal/text":       {},
+	"internal/wirejson":   {},
 }
 
 func allowed(from, to string) bool {

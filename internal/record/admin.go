@@ -19,6 +19,12 @@ const (
 	AuditBackup  = "audit_backup"  // the backup's name
 	AuditRestore = "audit_restore" // the backup's name
 
+	// The subject of these is the session. The detail has a line for each file.
+	WorkspaceOpen = "workspace_open"
+	WorkspaceDrop = "workspace_drop"
+	Push          = "push"
+	Pull          = "pull"
+
 	// These can come in floods, so they are counted.
 	RunAs           = "run_as"           // the agent that the owner logged in as
 	ApprovalRefused = "approval_refused" // the job's id

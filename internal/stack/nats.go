@@ -2,6 +2,7 @@ package stack
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"path/filepath"
@@ -18,10 +19,20 @@ import (
 
 func (s *Stack) startNATS(ctx context.Context, cfg *config.Config, state *config.Stack, log *slog.Logger) error {
 	trouble := make(chan struct{}, 1)
-	err := onFreePorts(func() (err error) {
+	secure, err := cfg.ListenTLS()
+	if err != nil {
+		return err
+	}
+	err = onFreePorts(func() (err error) {
+		address := state.NATS
+		if secure != nil {
+			if address, err = listenForOthers(cfg, state, secure); err != nil {
+				return err
+			}
+		}
 		s.nats, err = runNATS(ctx, serverconf.NATS{
-			Name: "airlock", Listen: state.NATS, StoreDir: filepath.Join(cfg.Home, "nats"), Accounts: cfg.NATS,
-		}, trouble, log)
+			Name: "airlock", Listen: address, StoreDir: filepath.Join(cfg.Home, "nats"), Accounts: cfg.NATS, Remote: secure != nil,
+		}, secure, trouble, log)
 		return err
 	}, &state.NATS)
 	if err != nil {
@@ -38,7 +49,7 @@ func (s *Stack) startNATS(ctx context.Context, cfg *config.Config, state *config
 	return nil
 }
 
-func runNATS(ctx context.Context, spec serverconf.NATS, trouble chan<- struct{}, log *slog.Logger) (*server.Server, error) {
+func runNATS(ctx context.Context, spec serverconf.NATS, secure *tls.Config, trouble chan<- struct{}, log *slog.Logger) (*server.Server, error) {
 	conf, err := spec.Render()
 	if err != nil {
 		return nil, err
@@ -49,6 +60,7 @@ func runNATS(ctx context.Context, spec serverconf.NATS, trouble chan<- struct{},
 	}
 	// The default follows what is free at the start, and would outlast a disk that was nearly full then.
 	opts.JetStreamMaxStore = 1 << 50
+	opts.TLSConfig, opts.TLSTimeout = secure, 10
 	srv, err := server.NewServer(opts)
 	if err != nil {
 		return nil, err

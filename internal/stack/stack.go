@@ -3,7 +3,8 @@
 // A home has at most one stack: NATS with JetStream in this process, and Redis
 // and ClickHouse as children that are restarted when they die and never outlive
 // this process. Everything listens on loopback or a private socket, behind
-// generated credentials. Nothing that a killed stack leaves behind stops the next.
+// generated credentials; only listen.host opens NATS to other machines.
+// Nothing that a killed stack leaves behind stops the next.
 package stack
 
 import (
@@ -81,6 +82,7 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, options ..
 	if err != nil {
 		return nil, err
 	}
+	state.Listening = nil // each start must ask for it
 	cfg.UseStack(state)
 
 	ownRedis := !cfg.Chosen("redis.url")

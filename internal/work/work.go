@@ -51,6 +51,9 @@ func Reads(pool string) string { return "airlock.pool.read." + pool }
 // Forwards is the subject on which one worker answers a Forward.
 func Forwards(worker string) string { return "airlock.pool.forward." + worker }
 
+// FileVerbs is the subject on which one worker answers Files.
+func FileVerbs(worker string) string { return "airlock.pool.files." + worker }
+
 // The subjects that a worker's login may use. It must not get NATS's allow_responses: it could
 // send itself a message with any reply subject, such as a reviewer's, and then publish there.
 var (

@@ -36,7 +36,7 @@ type Client struct {
 
 // Connect logs in with an address of the form nats://NAME:TOKEN@HOST:PORT.
 // More servers of a cluster may follow, after commas. The options are for TLS
-// and the like.
+// and the like; an address from a stack with its own authority needs none.
 func Connect(address string, options ...nats.Option) (*Client, error) {
 	first, _, _ := strings.Cut(strings.TrimSpace(address), ",")
 	u, err := url.Parse(first)
@@ -49,7 +49,7 @@ func Connect(address string, options ...nats.Option) (*Client, error) {
 		return nil, fmt.Errorf("the name %q is not valid: use %s", user, protocol.NameRule)
 	}
 	nc, err := nats.Connect(address, append([]nats.Option{
-		nats.UserInfo(user, token), nats.CustomInboxPrefix(protocol.InboxPrefix(user)),
+		trustNamed(u), nats.UserInfo(user, token), nats.CustomInboxPrefix(protocol.InboxPrefix(user)),
 		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.IgnoreAuthErrorAbort(), nats.Timeout(5 * time.Second),
 		nats.PingInterval(3 * time.Second),                                // so that a silent server is left for another in seconds, not minutes
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // Follow fills what a slow reader misses

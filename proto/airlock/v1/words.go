@@ -68,12 +68,13 @@ const (
 	OpDeleted  = "deleted"
 )
 
-// Values of Change.Kind.
+// Values of Change.Kind and File.Kind. Only a File can be of KindNone.
 const (
 	KindFile      = "file"
 	KindDirectory = "directory"
 	KindSymlink   = "symlink"
 	KindOther     = "other"
+	KindNone      = "none"
 )
 
 // Values of Approval.Kind.

@@ -21,7 +21,6 @@ import (
 
 	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/lockfile"
-	"github.com/airlock/airlock/worker/internal/changeset"
 )
 
 const (
@@ -34,6 +33,9 @@ type State struct {
 	Version   int    `json:"version"`
 	Workspace string `json:"workspace,omitempty"`
 	Cwd       []byte `json:"cwd,omitempty"`
+	// Own is where jobs see the session's own workspace, once that has been opened. No other has had its OwnID.
+	Own   string `json:"own,omitempty"`
+	OwnID string `json:"own_id,omitempty"`
 	// Env holds the variables that the session's commands have exported.
 	Env map[string][]byte `json:"env,omitempty"`
 	// Unset names those that they have taken out of the environment.
@@ -134,14 +136,14 @@ func (s Session) write(state State, stored []byte) error {
 }
 
 // Collect removes an agent's sessions that have been idle for long, unless inUse says otherwise.
-func Collect(agentDir string, idle time.Duration, inUse func(name string) bool) error {
+func Collect(ctx context.Context, agentDir string, idle time.Duration, inUse func(name string) bool) error {
 	entries, err := os.ReadDir(filepath.Join(agentDir, "sessions"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	for _, entry := range entries {
 		if info, statErr := entry.Info(); statErr == nil && time.Since(info.ModTime()) > idle && !inUse(entry.Name()) {
-			err = errors.Join(err, changeset.RemoveAll(Of(agentDir, entry.Name()).dir))
+			err = errors.Join(err, Of(agentDir, entry.Name()).Remove(ctx))
 		}
 	}
 	return err

@@ -1,0 +1,218 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/review"
+	"github.com/airlock/airlock/internal/show"
+	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/producer/client"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+func init() { register(newPushCommand, newPullCommand, newWorkspaceCommand) }
+
+func newPushCommand(a *app) *cobra.Command {
+	var o client.TransferOptions
+	cmd := a.transferring(&cobra.Command{
+		Use: "push --session S DIR", Short: "Copy a directory into a session's own workspace",
+		Long: `Copy a directory into the session's own workspace, where its jobs then work. A
+later push sends only what has changed here, and keeps what the jobs have made.
+If it is interrupted, run it again.`,
+		Example: "  airlock push --session work .\n  airlock push --session work --exclude node_modules .",
+	}, &o, client.Workspace.Push)
+	cmd.Flags().BoolVar(&o.Force, "force", false, "replace the files that the session has changed")
+	return cmd
+}
+
+func newPullCommand(a *app) *cobra.Command {
+	var o client.TransferOptions
+	cmd := a.transferring(&cobra.Command{
+		Use: "pull --session S DIR", Short: "Apply what changed in a session's own workspace to a directory",
+		Long: `Apply to a directory what has changed in the session's own workspace since the
+last push or pull, whole or not at all. Nothing is applied if one of those files
+has changed here too. If it is interrupted, run it again.`,
+		Example: "  airlock pull --session work .\n  airlock pull --session work --dry-run .",
+	}, &o, client.Workspace.Pull)
+	cmd.Flags().BoolVar(&o.Force, "force", false, "replace the files that have changed here too")
+	cmd.Flags().BoolVar(&o.Trust, "trust", false, "also take changes to what runs later, such as git hooks")
+	return cmd
+}
+
+// asOwnAgent makes a command that acts as an agent, which the home's owner can name.
+func (a *app) asOwnAgent(cmd *cobra.Command, run func(ctx context.Context, c *client.Client, args []string) error) *cobra.Command {
+	agent := cmd.Flags().String("agent", "", "act as the agent of this `name` (for the home's owner)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := a.asAgent(cmd.Context(), *agent)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		return run(cmd.Context(), c, args)
+	}
+	return cmd
+}
+
+type transferFunc func(client.Workspace, context.Context, string, client.TransferOptions) (*client.Transfer, error)
+
+func (a *app) transferring(cmd *cobra.Command, o *client.TransferOptions, transfer transferFunc) *cobra.Command {
+	session := cmd.Flags().String("session", "", "the session's `name`")
+	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "only show what would change")
+	cmd.Flags().StringArrayVar(&o.Exclude, "exclude", nil, "leave alone the names or relative paths that match this `pattern`")
+	cmd.Args = takes(1, 1)
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if *session == "" {
+			return errors.New("name the session with --session")
+		}
+		return nil
+	}
+	return a.asOwnAgent(cmd, func(ctx context.Context, c *client.Client, args []string) error {
+		progress := &progressLine{app: a, terminal: show.Terminal(a.stderr)}
+		o.Progress = progress.show
+		t, err := transfer(c.Workspace(*session), ctx, args[0], *o)
+		progress.clear()
+		if t == nil {
+			return err
+		}
+		if a.json {
+			return errors.Join(a.printTransfer(t, err == nil && !o.DryRun, err), nextStep(t, err))
+		}
+		a.showTransfer(cmd.Name(), t, *o, err)
+		return nextStep(t, err)
+	})
+}
+
+func nextStep(t *client.Transfer, err error) error {
+	switch {
+	case len(t.Conflicts) > 0:
+		return fmt.Errorf("%w; to keep one side's, use push --force or pull --force, or to compare them, pull into an empty directory", err)
+	case len(t.Untrusted) > 0:
+		return fmt.Errorf("%w; read them there, and then use --trust or --exclude", err)
+	case errors.Is(err, context.Canceled):
+		return errors.New("interrupted; run it again to go on")
+	}
+	return err
+}
+
+func (a *app) printTransfer(t *client.Transfer, applied bool, err error) error {
+	return a.print(struct {
+		Session   string       `json:"session"`
+		Workspace string       `json:"workspace"`
+		Applied   bool         `json:"applied"`
+		Error     *pb.Error    `json:"error,omitempty"`
+		Impact    *pb.Impact   `json:"impact"`
+		Bytes     int64        `json:"bytes_transferred"`
+		Changes   []*pb.Change `json:"changes"`
+		Conflicts []string     `json:"conflicts,omitempty"`
+		Untrusted []string     `json:"untrusted,omitempty"`
+		Skipped   []string     `json:"skipped,omitempty"`
+		Replaced  string       `json:"replaced,omitempty"`
+	}{
+		t.Workspace.GetSession(), t.Workspace.GetPath(), applied, protocol.AsRefusal(err), t.Impact, t.Bytes,
+		append([]*pb.Change{}, t.Changes...), t.Conflicts, t.Untrusted, t.Skipped, t.Replaced,
+	})
+}
+
+func (a *app) showTransfer(verb string, t *client.Transfer, o client.TransferOptions, err error) {
+	for _, path := range t.Skipped {
+		a.note("%s is left out: it is no file, directory or link", text.Line(path))
+	}
+	if err != nil {
+		return
+	}
+	if len(t.Changes) == 0 {
+		a.say("Nothing to %s.", verb)
+		return
+	}
+	if verb == "pull" || o.DryRun {
+		a.listChanges(t.Changes, o.DryRun)
+	}
+	if o.DryRun {
+		a.say("%s. This was a dry run.", review.Impact(t.Impact))
+		return
+	}
+	a.say("%s. The %s moved %s.", review.Impact(t.Impact), verb, text.Bytes(t.Bytes))
+	if t.Replaced != "" {
+		a.note("what it replaced or deleted is kept in %s", t.Replaced)
+	}
+}
+
+// listChanges shows all of them, or else the first few: what is lost and links before the rest.
+func (a *app) listChanges(changes []*pb.Change, all bool) {
+	const most = 40
+	shown := changes
+	if !all && len(changes) > most {
+		rank := func(c *pb.Change) int {
+			return slices.Index([]bool{c.Kind == pb.KindSymlink, c.Op == pb.OpDeleted, c.Op == pb.OpModified, true}, true)
+		}
+		shown = slices.SortedStableFunc(slices.Values(changes), func(x, y *pb.Change) int { return rank(x) - rank(y) })[:most]
+	}
+	printer := show.New(a.stdout)
+	for _, c := range shown {
+		printer.Change(c)
+	}
+	if len(shown) < len(changes) {
+		a.say("  and %d more", len(changes)-len(shown))
+	}
+}
+
+// progressLine rewrites one line on a terminal, and elsewhere writes one for each tenth.
+type progressLine struct {
+	*app
+	terminal bool
+	percent  int64
+	written  bool
+}
+
+func (p *progressLine) show(done, total int64) {
+	if total <= protocol.MaxData {
+		return
+	}
+	percent := int64(100 * float64(done) / float64(total))
+	line := fmt.Sprintf("%d%%, %s of %s", percent, text.Bytes(done), text.Bytes(total))
+	switch {
+	case p.terminal && (percent != p.percent || !p.written):
+		_, _ = fmt.Fprint(p.stderr, "\r\x1b[Kairlock: "+line)
+	case percent/10 != p.percent/10 || !p.written:
+		p.note("%s", line)
+	}
+	p.percent, p.written = percent, true
+}
+
+func (p *progressLine) clear() {
+	if p.terminal && p.written {
+		_, _ = fmt.Fprint(p.stderr, "\r\x1b[K")
+	}
+}
+
+func newWorkspaceCommand(a *app) *cobra.Command {
+	list := &cobra.Command{Use: "list", Short: "List the sessions that have a workspace of their own", Args: cobra.NoArgs, Example: "  airlock workspace list"}
+	drop := &cobra.Command{Use: "drop SESSION", Short: "End a session, and remove its files", Args: takes(1, 1), Example: "  airlock workspace drop work"}
+	return parent("workspace", "List and remove sessions' own workspaces",
+		a.asOwnAgent(list, func(ctx context.Context, c *client.Client, _ []string) error {
+			all, err := c.Workspaces(ctx)
+			if err != nil {
+				return err
+			}
+			return printEach(a, all, func(w *pb.Workspace) {
+				a.say("%-32s %-16s last used %s", text.Line(w.Session), text.Line(w.Path), w.UsedAt.AsTime().Local().Format(time.DateTime))
+			})
+		}),
+		a.asOwnAgent(drop, func(ctx context.Context, c *client.Client, args []string) error {
+			if err := c.Workspace(args[0]).Drop(ctx); err != nil {
+				return err
+			}
+			if a.json {
+				return a.print(&pb.Workspace{Session: args[0]})
+			}
+			a.note("dropped %s", text.Line(args[0]))
+			return nil
+		}))
+}

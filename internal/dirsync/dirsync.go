@@ -1,0 +1,141 @@
+// Package dirsync pushes a directory into a session's own workspace, and pulls what changed there.
+//
+// Both are a merge of three trees: the side that gives, the side that takes, and the base, which is what the two last
+// agreed on. The base is kept on this machine, so a push sends no list of files. Without one nothing is deleted, and
+// each file that differs is a conflict.
+//
+// All that comes from the workspace is untrusted. No link is followed on either side.
+package dirsync
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// Options change a push or a pull.
+type Options struct {
+	// DryRun only tells what would change.
+	DryRun bool
+	// Force goes over conflicts. A push then also restores the files that only the session has changed.
+	Force bool
+	// Trust lets a pull change what runs later on this machine, such as git's hooks and settings.
+	Trust bool
+	// Exclude has patterns, as for path.Match, of names or relative paths that are left alone on both sides.
+	Exclude []string
+	// Progress is told how many bytes of content have been moved, of how many.
+	Progress func(done, total int64)
+	// StateDir keeps what was last pushed or pulled. The default is airlock/transfers in the user's cache directory.
+	StateDir string
+}
+
+// Transfer is what a push or a pull did, or would do. Paths are relative to the directory.
+type Transfer struct {
+	Workspace *pb.Workspace
+	Impact    *pb.Impact
+	Changes   []*pb.Change
+	// Bytes is how much content was moved. What an earlier try had moved does not count.
+	Bytes int64
+	// Conflicts are the paths that changed on both sides.
+	Conflicts []string
+	// Untrusted are the changes that need Options.Trust, each with its reason.
+	Untrusted []string
+	// Skipped are sockets, devices and the like.
+	Skipped []string
+	// Replaced is the directory that has what a pull replaced or deleted, until a later one does so.
+	Replaced string
+}
+
+// Ask sends one verb on the session's workspace.
+type Ask func(context.Context, protocol.Verb, *pb.JobRequest) (*pb.FileList, error)
+
+// transfer is one push or pull.
+type transfer struct {
+	Options
+	Transfer
+	send Ask
+	root *os.Root
+	// base is stored in baseFile.
+	base        tree
+	baseFile    string
+	done, total int64
+}
+
+// begin opens the directory and, with the verb, the workspace.
+func begin(ctx context.Context, ask Ask, verb protocol.Verb, dir string, o Options) (_ *transfer, err error) {
+	for _, pattern := range o.Exclude {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return nil, fmt.Errorf("cannot exclude %q: %w", pattern, err)
+		}
+	}
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		return nil, fmt.Errorf("%s is not a directory", dir)
+	} else if err != nil && (verb == protocol.VerbOpen || !errors.Is(err, os.ErrNotExist)) {
+		return nil, err
+	}
+	opened, err := ask(ctx, verb, &pb.JobRequest{})
+	if err != nil {
+		return nil, err
+	}
+	t := &transfer{Options: o, Transfer: Transfer{Workspace: opened.GetWorkspace(), Impact: &pb.Impact{}}, send: ask}
+	if err = os.MkdirAll(dir, 0o777); err == nil {
+		dir, err = filepath.Abs(dir)
+	}
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err == nil {
+		err = t.loadBase(dir)
+	}
+	if err == nil {
+		t.root, err = os.OpenRoot(dir)
+	}
+	return t, err
+}
+
+func (t *transfer) ask(ctx context.Context, verb protocol.Verb, q *pb.JobRequest) (*pb.FileList, error) {
+	q.WorkspaceId, q.NoFollow = t.Workspace.GetId(), true
+	return t.send(ctx, verb, q)
+}
+
+// advance counts content as moved. fresh is how much of it an earlier try had not.
+func (t *transfer) advance(n, fresh int64) {
+	if t.done, t.Bytes = t.done+n, t.Bytes+fresh; t.Progress != nil {
+		t.Progress(t.done, t.total)
+	}
+}
+
+// excluded reports whether a path, or a directory above it, is left alone.
+func (t *transfer) excluded(p string) bool {
+	for ; p != "."; p = path.Dir(p) {
+		for _, pattern := range t.Exclude {
+			pattern = strings.TrimSuffix(pattern, "/")
+			whole, _ := path.Match(strings.TrimPrefix(pattern, "./"), p) // begin has checked it
+			if name, _ := path.Match(pattern, path.Base(p)); whole || name {
+				return true
+			}
+		}
+		if strings.EqualFold(path.Base(p), staging) {
+			return true
+		}
+	}
+	return false
+}
+
+// firstOf names the first few of some paths.
+func firstOf(paths []string) string {
+	const most = 10
+	named := text.Line(strings.Join(paths[:min(len(paths), most)], ", "))
+	if len(paths) > most {
+		named += fmt.Sprintf(" and %d more", len(paths)-most)
+	}
+	return named
+}

@@ -1,0 +1,142 @@
+package dirsync
+
+import (
+	"maps"
+	"path"
+	"slices"
+
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// entry is what is at a path. The zero entry is nothing.
+type entry struct {
+	Kind   string `json:"kind"`
+	Mode   uint32 `json:"mode,omitempty"`
+	Size   int64  `json:"size,omitempty"`
+	Hash   string `json:"hash,omitempty"`
+	Target string `json:"target,omitempty"`
+}
+
+func (e entry) exists() bool { return e.Kind != "" }
+func (e entry) isDir() bool  { return e.Kind == pb.KindDirectory }
+
+// tree maps relative paths, spelled as on the wire, to what is there. Sorted, its paths have parents first.
+type tree map[string]entry
+
+func (t tree) paths() []string { return slices.Sorted(maps.Keys(t)) }
+
+// touched returns what from has at each path where it differs from the base, or with all, at each path of either.
+func touched(base, from tree, all bool, excluded func(string) bool) tree {
+	found := tree{}
+	for _, side := range []tree{base, from} {
+		for p := range side {
+			if (all || base[p] != from[p]) && !excluded(p) {
+				found[p] = from[p]
+			}
+		}
+	}
+	return found
+}
+
+// withParents returns the paths of a tree and of the directories above them, as a set.
+func withParents(t tree) map[string]bool {
+	all := map[string]bool{}
+	for p := range t {
+		for ; p != "." && !all[p]; p = path.Dir(p) {
+			all[p] = true
+		}
+	}
+	return all
+}
+
+// merge decides what to do to the side that takes, so that it has what was touched and loses no change of its own.
+// to must have the touched paths, their parents, and all below the directories that are to go.
+func merge(base, from, touched, to tree, force bool) (changes tree, conflicts []string) {
+	changes = tree{}
+	contest := func(p string, want entry) {
+		if changes[p] = want; !force {
+			conflicts = append(conflicts, p)
+		}
+	}
+	for p, want := range touched {
+		switch have := to[p]; {
+		case have == want:
+		case have == base[p]:
+			changes[p] = want
+		case have.isDir() && want.isDir() && !force: // a mode is no reason to stop
+		default:
+			contest(p, want)
+		}
+	}
+	// What comes needs its parents.
+	for _, p := range changes.paths() {
+		for dir := path.Dir(p); dir != "." && changes[p].exists(); dir = path.Dir(dir) {
+			if _, changed := changes[dir]; !changed && !to[dir].exists() {
+				changes[dir] = from[dir]
+			} else if !changed && !to[dir].isDir() {
+				contest(dir, from[dir])
+			}
+		}
+	}
+	// What stays keeps its parents, or is in the way of what replaces one.
+	for _, p := range to.paths() {
+		if _, changed := changes[p]; changed {
+			continue
+		}
+		var emptied []string
+		for dir := path.Dir(p); dir != "."; dir = path.Dir(dir) {
+			if want, changed := changes[dir]; changed && !want.exists() {
+				emptied = append(emptied, dir)
+			} else if changed && !want.isDir() {
+				contest(p, entry{})
+				emptied = nil
+				break
+			}
+		}
+		for _, dir := range emptied {
+			delete(changes, dir)
+		}
+	}
+	slices.Sort(conflicts)
+	return changes, slices.Compact(conflicts)
+}
+
+// describe puts changes to a tree in the words of a job's.
+func describe(changes, to tree) (list []*pb.Change, impact *pb.Impact) {
+	impact = &pb.Impact{}
+	for _, p := range changes.paths() {
+		now, old := changes[p], to[p]
+		if old.exists() && (!now.exists() || old.isDir() != now.isDir()) {
+			list = append(list, &pb.Change{Path: p, Op: pb.OpDeleted, Kind: old.Kind, OldSize: old.Size, OldMode: old.Mode})
+			if old.isDir() {
+				impact.DirectoriesDeleted++
+			} else {
+				impact.FilesDeleted, impact.BytesDeleted = impact.FilesDeleted+1, impact.BytesDeleted+old.Size
+			}
+			old = entry{}
+		}
+		if !now.exists() {
+			continue
+		}
+		c := &pb.Change{Path: p, Op: pb.OpCreated, Kind: now.Kind, Size: now.Size, Mode: now.Mode, Hash: now.Hash, LinkTarget: now.Target}
+		switch list = append(list, c); {
+		case old.exists():
+			c.Op, c.OldSize, c.OldMode, c.MetadataOnly = pb.OpModified, old.Size, old.Mode, sameContent(old, now)
+			if !now.isDir() {
+				impact.FilesModified++
+			}
+		case now.isDir():
+			impact.DirectoriesCreated++
+		default:
+			impact.FilesCreated++
+		}
+		if !c.MetadataOnly {
+			impact.BytesWritten, impact.BytesReplaced = impact.BytesWritten+now.Size, impact.BytesReplaced+old.Size
+		}
+	}
+	return list, impact
+}
+
+func sameContent(a, b entry) bool {
+	return a.Kind == b.Kind && a.Hash == b.Hash && a.Target == b.Target
+}
