@@ -73,13 +73,15 @@ func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error)
 	if err != nil {
 		return m, fmt.Errorf("keep the change set: %w", err)
 	}
+	changes, impact := draft.Changes(), draft.Impact()
+	draft.Discard() // the steps below load the set for themselves
 	m.sealed = true // what it wrote can be fetched even after a conflict
 	if discarded := p.job.Request.DryRun || e.Canceled || e.Limit != "" || len(e.asks) > 0; !discarded && !p.scratch() {
 		if m.notes, err = w.checkHost(p); err != nil {
 			return m, err
 		}
 	}
-	m.changes, m.impact, m.losses, m.wiped = draft.Changes(), draft.Impact(), found.Losses, wiped
+	m.changes, m.impact, m.losses, m.wiped = changes, impact, found.Losses, wiped
 	m.impact.BytesReplaced = found.Replaced
 	m.notes = append(m.notes, gitNotes...)
 	if p.scratch() {

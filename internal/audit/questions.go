@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"sync"
 	"text/template"
 )
 
@@ -14,7 +15,9 @@ import (
 var questionFiles embed.FS
 
 // The files are templates of a Question. Its text reaches the SQL only through quote.
-var questions = template.Must(template.New("").Funcs(template.FuncMap{"quote": quote}).ParseFS(questionFiles, "questions/*.sql"))
+var questions = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(template.FuncMap{"quote": quote}).ParseFS(questionFiles, "questions/*.sql"))
+})
 
 // Question is a named query, one of the files in questions/, with its parameters.
 type Question struct {
@@ -31,7 +34,7 @@ type Question struct {
 func (s *Store) Ask(ctx context.Context, q Question, sink Sink) error {
 	q.Limit = cmp.Or(q.Limit, math.MaxInt32)
 	var sql strings.Builder
-	if err := questions.ExecuteTemplate(&sql, q.Name+".sql", q); err != nil {
+	if err := questions().ExecuteTemplate(&sql, q.Name+".sql", q); err != nil {
 		return fmt.Errorf("there is no question %q: %w", q.Name, err)
 	}
 	return s.Query(ctx, sql.String(), nil, sink)

@@ -104,7 +104,11 @@ func (g Guard) files(ctx context.Context) []file {
 	if g.Kind == hook.Codex {
 		return g.codexFiles(ctx)
 	}
-	launcher := wholeFile(g.launcher(), "the agent's shell", fmt.Sprintf("#!/bin/sh\n# %s.\nexec %s -- \"$@\"\n", writtenBy, shell.Join(g.Argv(hook.PartShell))))
+	script := fmt.Sprintf("#!/bin/sh\n# %s.\n", writtenBy)
+	if g.Kind == hook.ClaudeCode { // it sends the guard's own hook this way too, which need not start the program twice
+		script += fmt.Sprintf("if [ \"$*\" = %s ]; then\n\t%s\n\texit\nfi\n", shell.Quote(g.Command()), g.Command())
+	}
+	launcher := wholeFile(g.launcher(), "the agent's shell", fmt.Sprintf("%sexec %s -- \"$@\"\n", script, shell.Join(g.Argv(hook.PartShell))))
 	if launcher.executable = true; g.Kind == hook.ClaudeCode {
 		return []file{launcher, g.hooksFile()}
 	}

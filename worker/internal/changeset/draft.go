@@ -271,11 +271,12 @@ func (d *Draft) write(manifest []byte) error {
 	return errors.Join(err, atomicfile.SyncDir(sets))
 }
 
-// Discard ends the draft and stores nothing. After Seal it does nothing.
+// Discard ends the draft and frees its changes. What Seal has stored stays.
 func (d *Draft) Discard() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.end()
+	d.parts, d.shown = nil, nil
 }
 
 func (d *Draft) end() {

@@ -14,6 +14,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/lockfile"
 )
@@ -105,26 +107,31 @@ func (l *Ledger[T]) Save(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = lock.Close() }()
+	var writes errgroup.Group
+	writes.SetLimit(16) // replacing a file mostly waits for the disk
 	for n := range l.edits {
-		err = errors.Join(err, l.save(n))
+		data, err := l.edited(n)
+		writes.Go(func() error {
+			if err != nil {
+				return err
+			}
+			return atomicfile.WriteUnsynced(l.file(n), data)
+		})
 	}
-	return err
+	return writes.Wait()
 }
 
-func (l *Ledger[T]) save(n byte) error {
+func (l *Ledger[T]) edited(n byte) ([]byte, error) {
 	p, err := l.read(n)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, edit := range l.edits[n] {
 		edit(p)
 	}
 	data, err := json.Marshal(p)
-	if err != nil {
-		return err
-	}
 	if len(data) > maxPageBytes {
-		return fmt.Errorf("%s is full", l.file(n))
+		return nil, fmt.Errorf("%s is full", l.file(n))
 	}
-	return atomicfile.WriteUnsynced(l.file(n), data)
+	return data, err
 }
