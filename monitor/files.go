@@ -94,7 +94,7 @@ func checkFiles(c call) error {
 func fileEvents(c call) (action string, lines []string) {
 	switch c.verb {
 	case protocol.VerbOpen:
-		return record.WorkspaceOpen, []string{text.Line(c.Path)}
+		return record.WorkspaceOpen, []string{text.Line(cmp.Or(c.To, c.Path))}
 	case protocol.VerbDrop:
 		return record.WorkspaceDrop, []string{""}
 	case protocol.VerbMove:

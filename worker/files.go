@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/secrets"
@@ -57,6 +58,11 @@ func (w *worker) serveFiles(ctx context.Context, f *work.Files) (*pb.FileList, e
 	if err != nil {
 		return nil, err
 	}
+	if verb == protocol.VerbOpen && q.To != "" {
+		if state, err = w.addDirectory(ctx, s, rules.Policy, q.To); err != nil {
+			return nil, err
+		}
+	}
 	if err := w.settleFiles(ctx, s, rules.Policy, nil); err != nil {
 		return nil, err
 	}
@@ -95,6 +101,15 @@ func (w *worker) enterWorkspace(ctx context.Context, s session.Session, f *work.
 		err = noWorkspace(f)
 	}
 	return state, err
+}
+
+// addDirectory refuses a place at which the policy shows or denies the host's files.
+func (w *worker) addDirectory(ctx context.Context, s session.Session, rules *policy.Policy, mount string) (session.State, error) {
+	host, err := rules.ForOwnWorkspace().Resolve(w.home, "")
+	if err != nil || slices.ContainsFunc(slices.Concat(host.Read, host.Deny), func(p string) bool { return fspath.Within(p, mount) || fspath.Within(mount, p) }) {
+		return session.State{}, protocol.Refusal(pb.CodeBadWorkspace, "the policy names the host's %.80q, so the session cannot have its own there", mount)
+	}
+	return s.AddDirectory(ctx, mount)
 }
 
 func noWorkspace(f *work.Files) error {

@@ -33,6 +33,8 @@ func (w *worker) reconsiderLane(p plan) string {
 		}
 	}
 	switch {
+	case len(p.state.Definitions) > 0 && p.job.Request.LoginShell:
+		facts.Opaque = "it reads the profile in its HOME"
 	case len(p.state.Definitions) > 0:
 		facts.Opaque = "its session has defined functions, aliases or arrays"
 	case p.mounts.PathWritable:

@@ -99,6 +99,12 @@ func (w Workspace) Open(ctx context.Context, mount string) (*pb.Workspace, error
 	return list.GetWorkspace(), err
 }
 
+// AddDirectory gives the workspace a further directory at the root, such as "/app". Jobs that run already do not see it.
+func (w Workspace) AddDirectory(ctx context.Context, path string) error {
+	_, err := w.ask(ctx, protocol.VerbOpen, &pb.JobRequest{To: path})
+	return err
+}
+
 // Drop cancels the session's jobs, and removes it with its files.
 func (w Workspace) Drop(ctx context.Context) error {
 	_, err := w.ask(ctx, protocol.VerbDrop, &pb.JobRequest{})
@@ -150,9 +156,14 @@ func (w Workspace) Read(ctx context.Context, path string, to io.Writer) error {
 
 // Write replaces a file, whole or not at all, and makes its parents.
 func (w Workspace) Write(ctx context.Context, path string, from io.Reader) (*pb.File, error) {
+	return w.WriteWith(ctx, path, from, nil)
+}
+
+// WriteWith is Write for a file with metadata.
+func (w Workspace) WriteWith(ctx context.Context, path string, from io.Reader, metadata map[string]string) (*pb.File, error) {
 	var data bytes.Buffer
 	sum := sha256.New()
-	for piece := (&pb.File{Path: path}); ; piece.Offset += int64(len(piece.Data)) {
+	for piece := (&pb.File{Path: path, Metadata: metadata}); ; piece.Offset += int64(len(piece.Data)) {
 		data.Reset()
 		n, err := data.ReadFrom(io.LimitReader(io.TeeReader(from, sum), protocol.MaxData))
 		if err != nil {

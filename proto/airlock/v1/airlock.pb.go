@@ -2026,7 +2026,7 @@ type JobRequest struct {
 	Hashes bool `protobuf:"varint,133,opt,name=hashes,proto3" json:"hashes,omitempty"`
 	// Follow no link, not even one that stays within the workspace.
 	NoFollow bool `protobuf:"varint,134,opt,name=no_follow,json=noFollow,proto3" json:"no_follow,omitempty"`
-	// move: the new path.
+	// move: the new path. open: a further directory for the session to have at the root, such as /app.
 	To string `protobuf:"bytes,135,opt,name=to,proto3" json:"to,omitempty"`
 	// Refuse unless the session's own workspace is still the one with this id.
 	WorkspaceId   string `protobuf:"bytes,136,opt,name=workspace_id,json=workspaceId,proto3" json:"workspace_id,omitempty"`
@@ -3090,7 +3090,9 @@ type File struct {
 	// To resume, stat the file with this name: the answer's offset is how much has arrived.
 	Upload string `protobuf:"bytes,11,opt,name=upload,proto3" json:"upload,omitempty"`
 	// The policy masks secrets in this piece, so it is not what the file holds.
-	Masked        bool `protobuf:"varint,12,opt,name=masked,proto3" json:"masked,omitempty"`
+	Masked bool `protobuf:"varint,12,opt,name=masked,proto3" json:"masked,omitempty"`
+	// Labels of a file, up to 4 KiB. A write replaces them, and a job that changes or moves the file drops them.
+	Metadata      map[string]string `protobuf:"bytes,13,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3207,6 +3209,13 @@ func (x *File) GetMasked() bool {
 		return x.Masked
 	}
 	return false
+}
+
+func (x *File) GetMetadata() map[string]string {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
 }
 
 // FileList answers the verbs on a session's own workspace.
@@ -3674,7 +3683,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x04path\x18\x03 \x01(\tR\x04path\x128\n" +
 	"\aused_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\x06usedAt\x88\x01\x01B\n" +
 	"\n" +
-	"\b_used_at\"\xdb\x02\n" +
+	"\b_used_at\"\xd4\x03\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
@@ -3690,7 +3699,11 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x04more\x18\n" +
 	" \x01(\bR\x04more\x12\x16\n" +
 	"\x06upload\x18\v \x01(\tR\x06upload\x12\x16\n" +
-	"\x06masked\x18\f \x01(\bR\x06maskedB\a\n" +
+	"\x06masked\x18\f \x01(\bR\x06masked\x12:\n" +
+	"\bmetadata\x18\r \x03(\v2\x1e.airlock.v1.File.MetadataEntryR\bmetadata\x1a;\n" +
+	"\rMetadataEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
 	"\x05_modeB\x0e\n" +
 	"\f_modified_at\"\xa1\x02\n" +
 	"\bFileList\x12,\n" +
@@ -3719,7 +3732,7 @@ func file_proto_airlock_v1_airlock_proto_rawDescGZIP() []byte {
 	return file_proto_airlock_v1_airlock_proto_rawDescData
 }
 
-var file_proto_airlock_v1_airlock_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_proto_airlock_v1_airlock_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_proto_airlock_v1_airlock_proto_goTypes = []any{
 	(*Request)(nil),               // 0: airlock.v1.Request
 	(*Result)(nil),                // 1: airlock.v1.Result
@@ -3751,7 +3764,8 @@ var file_proto_airlock_v1_airlock_proto_goTypes = []any{
 	nil,                           // 27: airlock.v1.Request.EnvEntry
 	nil,                           // 28: airlock.v1.Request.FilesEntry
 	nil,                           // 29: airlock.v1.Request.CallerEnvEntry
-	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	nil,                           // 30: airlock.v1.File.MetadataEntry
+	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
 }
 var file_proto_airlock_v1_airlock_proto_depIdxs = []int32{
 	27, // 0: airlock.v1.Request.env:type_name -> airlock.v1.Request.EnvEntry
@@ -3764,20 +3778,20 @@ var file_proto_airlock_v1_airlock_proto_depIdxs = []int32{
 	6,  // 7: airlock.v1.Result.approval:type_name -> airlock.v1.Approval
 	10, // 8: airlock.v1.Result.usage:type_name -> airlock.v1.Usage
 	11, // 9: airlock.v1.Result.timings:type_name -> airlock.v1.Timings
-	30, // 10: airlock.v1.Result.submitted_at:type_name -> google.protobuf.Timestamp
-	30, // 11: airlock.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	31, // 10: airlock.v1.Result.submitted_at:type_name -> google.protobuf.Timestamp
+	31, // 11: airlock.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
 	9,  // 12: airlock.v1.Approval.requests:type_name -> airlock.v1.NetworkRequest
 	9,  // 13: airlock.v1.Approval.opened:type_name -> airlock.v1.NetworkRequest
 	7,  // 14: airlock.v1.Approval.effects:type_name -> airlock.v1.Effect
 	9,  // 15: airlock.v1.Effect.request:type_name -> airlock.v1.NetworkRequest
 	7,  // 16: airlock.v1.Grant.effect:type_name -> airlock.v1.Effect
-	30, // 17: airlock.v1.Grant.created_at:type_name -> google.protobuf.Timestamp
-	30, // 18: airlock.v1.Grant.expires_at:type_name -> google.protobuf.Timestamp
-	30, // 19: airlock.v1.Activity.time:type_name -> google.protobuf.Timestamp
+	31, // 17: airlock.v1.Grant.created_at:type_name -> google.protobuf.Timestamp
+	31, // 18: airlock.v1.Grant.expires_at:type_name -> google.protobuf.Timestamp
+	31, // 19: airlock.v1.Activity.time:type_name -> google.protobuf.Timestamp
 	15, // 20: airlock.v1.JobRequest.search:type_name -> airlock.v1.Search
 	25, // 21: airlock.v1.JobRequest.files:type_name -> airlock.v1.File
-	30, // 22: airlock.v1.Search.since:type_name -> google.protobuf.Timestamp
-	30, // 23: airlock.v1.Search.until:type_name -> google.protobuf.Timestamp
+	31, // 22: airlock.v1.Search.since:type_name -> google.protobuf.Timestamp
+	31, // 23: airlock.v1.Search.until:type_name -> google.protobuf.Timestamp
 	2,  // 24: airlock.v1.Rewind.error:type_name -> airlock.v1.Error
 	4,  // 25: airlock.v1.Rewind.impact:type_name -> airlock.v1.Impact
 	12, // 26: airlock.v1.Rewind.changes:type_name -> airlock.v1.Change
@@ -3793,17 +3807,18 @@ var file_proto_airlock_v1_airlock_proto_depIdxs = []int32{
 	13, // 36: airlock.v1.ActivityList.activity:type_name -> airlock.v1.Activity
 	2,  // 37: airlock.v1.JobList.error:type_name -> airlock.v1.Error
 	1,  // 38: airlock.v1.JobList.jobs:type_name -> airlock.v1.Result
-	30, // 39: airlock.v1.Workspace.used_at:type_name -> google.protobuf.Timestamp
-	30, // 40: airlock.v1.File.modified_at:type_name -> google.protobuf.Timestamp
-	2,  // 41: airlock.v1.FileList.error:type_name -> airlock.v1.Error
-	25, // 42: airlock.v1.FileList.files:type_name -> airlock.v1.File
-	24, // 43: airlock.v1.FileList.workspace:type_name -> airlock.v1.Workspace
-	24, // 44: airlock.v1.FileList.workspaces:type_name -> airlock.v1.Workspace
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	31, // 39: airlock.v1.Workspace.used_at:type_name -> google.protobuf.Timestamp
+	31, // 40: airlock.v1.File.modified_at:type_name -> google.protobuf.Timestamp
+	30, // 41: airlock.v1.File.metadata:type_name -> airlock.v1.File.MetadataEntry
+	2,  // 42: airlock.v1.FileList.error:type_name -> airlock.v1.Error
+	25, // 43: airlock.v1.FileList.files:type_name -> airlock.v1.File
+	24, // 44: airlock.v1.FileList.workspace:type_name -> airlock.v1.Workspace
+	24, // 45: airlock.v1.FileList.workspaces:type_name -> airlock.v1.Workspace
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_proto_airlock_v1_airlock_proto_init() }
@@ -3834,7 +3849,7 @@ func file_proto_airlock_v1_airlock_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_proto_airlock_v1_airlock_proto_rawDesc), len(file_proto_airlock_v1_airlock_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

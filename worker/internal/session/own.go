@@ -63,6 +63,9 @@ func (s Session) Shared(st State) map[string]string {
 	if IsHome(st.Own) {
 		shared[besideHome] = s.Beside()
 	}
+	for _, mount := range st.Further {
+		shared[mount] = s.further(mount)
+	}
 	return shared
 }
 

@@ -36,6 +36,8 @@ type State struct {
 	// Own is where jobs see the session's own workspace, once that has been opened. No other has had its OwnID.
 	Own   string `json:"own,omitempty"`
 	OwnID string `json:"own_id,omitempty"`
+	// Further are its directories at the root, such as /app.
+	Further []string `json:"further,omitempty"`
 	// Env holds the variables that the session's commands have exported.
 	Env map[string][]byte `json:"env,omitempty"`
 	// Unset names those that they have taken out of the environment.

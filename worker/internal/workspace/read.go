@@ -73,7 +73,7 @@ func (f *Files) stat(asked *pb.File, hashes bool) (*pb.File, error) {
 		return nil, err
 	}
 	n, err := f.tree.Lstat(place)
-	file := describe(asked.Path, n)
+	file := f.describeAt(place, asked.Path, n)
 	if err == nil && hashes {
 		file.Hash, err = f.hash(place, n)
 	}
@@ -107,7 +107,7 @@ func (f *Files) List(given, after string, depth int, hashes bool) (*pb.FileList,
 		case p.full():
 			return fs.SkipAll
 		default:
-			file := describe(path.Join(given, text.Path(rel)), n)
+			file := f.describeAt(place, path.Join(given, text.Path(rel)), n)
 			if hashes {
 				if file.Hash, err = f.hash(place, n); err != nil {
 					return refusal(file.Path, err) // which Walk does not pass over

@@ -131,6 +131,9 @@ func (f *Files) writeFile(place string, file *pb.File, old tree.Node) error {
 	if err != nil || file.More {
 		return err
 	}
+	if err := f.setMetadata(from, file); err != nil {
+		return err
+	}
 	if err := f.put(from, place); err != nil {
 		return err
 	}
@@ -218,7 +221,7 @@ func (f *Files) Move(given, to string) (*pb.File, error) {
 	if err != nil {
 		return nil, refusal(to, err)
 	}
-	return describe(to, n), f.tree.Sync([]string{tree.Parent(from), tree.Parent(place)}, f.tree)
+	return f.describeAt(place, to, n), f.tree.Sync([]string{tree.Parent(from), tree.Parent(place)}, f.tree)
 }
 
 // DropUploads removes the unfinished uploads that have had no piece for so long.
