@@ -25,6 +25,7 @@ import (
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/review"
 	"github.com/airlock/airlock/internal/routine"
+	"github.com/airlock/airlock/producer/internal/e2b"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -40,7 +41,7 @@ type producer struct {
 	loaded   string         // the registry's version of the model in use
 }
 
-// Start serves both intake subjects until stop is called. With a nil model,
+// Start serves both intake subjects, and the HTTP front, until stop is called. With a nil model,
 // every command counts as dangerous.
 func Start(ctx context.Context, n *node.Node, model *classifier.Classifier) (stop func(), err error) {
 	p := &producer{Node: n, group: routine.NewGroup(ctx), model: model, arriving: map[string]int{}, deferred: deferrals{}}
@@ -63,7 +64,14 @@ func (p *producer) start(ctx context.Context) error {
 	if err := p.serveSubmissions(ctx); err != nil {
 		return err
 	}
-	return bus.Subscribe(p.group, p.Bus.Front, protocol.Run+"*", "producers", p.onRun)
+	if err := bus.Subscribe(p.group, p.Bus.Front, protocol.Run+"*", "producers", p.onRun); err != nil {
+		return err
+	}
+	stopFront, err := e2b.Start(ctx, p.Node)
+	if err == nil {
+		p.group.OnStop(stopFront)
+	}
+	return err
 }
 
 // onRun must not block: it sees every agent's requests, one at a time.

@@ -74,6 +74,9 @@ func (s *Server) join(ctx context.Context, progress io.Writer) error {
 	if !s.cfg.Chosen("metrics.listen") {
 		s.cfg.Metrics.Listen = "" // the home's port belongs to its whole stack
 	}
+	if !s.cfg.Chosen("api.listen") {
+		s.cfg.API.Listen = ""
+	}
 	chosen := slices.DeleteFunc(slices.Clone(roles), func(r role) bool { return !slices.Contains(s.Roles, r.name) })
 	s.log = s.log.With("role", strings.Join(namesOf(chosen), ","))
 	for _, r := range chosen {

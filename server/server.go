@@ -170,6 +170,7 @@ type Status struct {
 	CAFile string `json:"ca_file,omitempty"`
 	// ClickHouseHTTPURL includes the read-only login.
 	ClickHouseHTTPURL string    `json:"clickhouse_http_url,omitempty"`
+	APIURL            string    `json:"api_url,omitempty"`
 	ConsoleURL        string    `json:"console_url,omitempty"`
 	MetricsURL        string    `json:"metrics_url,omitempty"`
 	Processes         []Process `json:"processes"`
@@ -188,6 +189,7 @@ func (s *Server) Status() Status {
 	if cfg.Listen.Host != "" {
 		status.NATSURL, status.CAFile = cmp.Or(cfg.NATS.PublicURL, cfg.NATS.URL), cfg.OwnCAFile()
 	}
+	status.APIURL = cfg.APIURL()
 	if cfg.Console.Listen != "" {
 		status.ConsoleURL = cmp.Or(strings.TrimSuffix(cfg.Console.PublicURL, "/"), "http://"+cfg.Console.Listen)
 	}

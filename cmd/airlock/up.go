@@ -263,7 +263,7 @@ read-only login. The exit code is 1 if no stack is running.`,
 			}
 			for _, row := range [][2]string{
 				{"Home", status.Home}, {"Version", status.Version}, {"NATS", status.NATSURL},
-				{"Console", status.ConsoleURL}, {"Metrics", status.MetricsURL},
+				{"HTTP front", status.APIURL}, {"Console", status.ConsoleURL}, {"Metrics", status.MetricsURL},
 				{"ClickHouse", status.ClickHouseHTTPURL}, {"Processes", strings.Join(processes, ", ")},
 			} {
 				a.say("%-11s %s", row[0], row[1])

@@ -56,7 +56,9 @@ func newUserAddCommand(a *app) *cobra.Command {
 			ClickHouseURL     string `json:"clickhouse_url,omitempty"`
 			ClickHouseHTTPURL string `json:"clickhouse_http_url,omitempty"`
 			CAFile            string `json:"ca_file,omitempty"`
-		}{args[0], role, config.WithLogin(cmp.Or(n.Config.NATS.PublicURL, n.Config.NATS.URL), args[0], token), protocol.InboxPrefix(args[0]), "", "", n.Config.OwnCAFile()}
+			APIKey            string `json:"api_key"`
+		}{args[0], role, config.WithLogin(cmp.Or(n.Config.NATS.PublicURL, n.Config.NATS.URL), args[0], token), protocol.InboxPrefix(args[0]), "", "", n.Config.OwnCAFile(), ""}
+		user.APIKey = registry.APIKey(user.Name, token)
 		if role == registry.Auditor {
 			// The token is shown only now, so this must not fail the command.
 			if user.ClickHouseURL, user.ClickHouseHTTPURL, err = n.AddAuditLogin(ctx, user.Name); err != nil {
@@ -67,6 +69,9 @@ func newUserAddCommand(a *app) *cobra.Command {
 			return a.print(user)
 		}
 		a.say("name            %s\nrole            %s\nnats_url        %s\ninbox_prefix    %s", user.Name, user.Role, user.NATSURL, user.InboxPrefix)
+		if role == registry.Agent {
+			a.say("api_key         %s", user.APIKey)
+		}
 		if user.CAFile != "" {
 			a.say("ca_file         %s", user.CAFile)
 		}

@@ -30,6 +30,7 @@ type Config struct {
 	Redis      Redis      `key:"redis"`
 	ClickHouse ClickHouse `key:"clickhouse"`
 	Producer   Producer   `key:"producer"`
+	API        API        `key:"api"`
 	Classifier Classifier `key:"classifier"`
 	Worker     Worker     `key:"worker"`
 	Prices     Prices     `key:"prices"`
@@ -203,6 +204,7 @@ func Default(home string) *Config {
 		Home:       home,
 		NATS:       NATS{FrontUser: "airlock-front", CoreUser: "airlock-core", Replicas: 1},
 		Producer:   Producer{Backlog: 10000, AgentBacklog: 256, AgentHeld: 1000, QueueExpiry: day, UnservedExpiry: 10 * time.Minute},
+		API:        API{AgentSandboxes: 1000},
 		Classifier: Classifier{Device: "auto"},
 		Worker: Worker{
 			Pool:         "default",

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -31,6 +32,7 @@ type Stack struct {
 	ClickHouseHTTP string `json:"clickhouse_http"`
 	Console        string `json:"console"`
 	Metrics        string `json:"metrics"`
+	API            string `json:"api,omitempty"`
 	RedisURL       string `json:"redis_url"`
 	// Listening is set if NATS last listened for other machines, instead of at its own address.
 	Listening *Listening `json:"listening,omitempty"`
@@ -124,6 +126,9 @@ func (c *Config) UseStack(s *Stack) {
 	}
 	use("clickhouse.chain_key", &c.ClickHouse.ChainKey, k.ChainKey)
 	use("console.listen", &c.Console.Listen, s.Console)
+	if _, port, err := net.SplitHostPort(s.API); err == nil {
+		use("api.listen", &c.API.Listen, net.JoinHostPort(c.ListenHost(), port))
+	}
 	use("metrics.listen", &c.Metrics.Listen, s.Metrics)
 	use("owner.agent_token", &c.Owner.AgentToken, k.AgentToken)
 	use("owner.reviewer_token", &c.Owner.ReviewerToken, k.ReviewerToken)

@@ -25,6 +25,10 @@ const (
 	Push          = "push"
 	Pull          = "pull"
 
+	// The subject of these is a sandbox of the HTTP front.
+	SandboxCreate = "sandbox_create"
+	SandboxEnd    = "sandbox_end"
+
 	// These can come in floods, so they are counted.
 	RunAs           = "run_as"           // the agent that the owner logged in as
 	ApprovalRefused = "approval_refused" // the job's id

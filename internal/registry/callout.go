@@ -10,8 +10,6 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/airlock/airlock/internal/protocol"
-	"github.com/airlock/airlock/internal/record"
-	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // frontAccount is the NATS account in which users land.
@@ -47,17 +45,10 @@ func (r *Registry) login(ctx context.Context, issuer nkeys.KeyPair, token string
 	}
 	response := jwt.NewAuthorizationResponseClaims(request.UserNkey)
 	response.Audience = request.Server.ID
-	name, given, from := request.ConnectOptions.Username, request.ConnectOptions.Password, request.ClientInformation.Host
-	account, err := r.Authenticate(ctx, name, given)
+	account, err := r.admit(ctx, "NATS", request.ClientInformation.Host, request.ConnectOptions.Username, request.ConnectOptions.Password)
 	if err != nil {
-		if protocol.AsRefusal(err).Code != pb.CodeUnavailable {
-			r.LoginFailed(ctx, from, name, "NATS: "+err.Error())
-		}
 		response.Error = err.Error()
 		return response.Encode(issuer)
-	}
-	if account.Role == Agent && name != LocalAgent && hashToken(given) != account.TokenHash {
-		r.events.CountAdmin(&record.Admin{Actor: OwnerReviewer, Action: record.RunAs, Subject: name, Detail: "with the owner's token, from " + from}, OwnerReviewer)
 	}
 	user := jwt.NewUserClaims(request.UserNkey)
 	user.Name, user.Audience, user.Permissions = account.Name, frontAccount, permissions(account)

@@ -44,6 +44,7 @@ var shapes = [...]shape{
 	{kind: "docker_token", prefixes: []string{"dckr_pat_"}, body: tokenChar, loose: 8, strict: 27},
 	{kind: "digitalocean_token", prefixes: []string{"dop_v1_"}, body: alnum, loose: 8, strict: 64},
 	{kind: "vault_token", prefixes: []string{"hvs."}, body: tokenChar, loose: 20, strict: 24},
+	{kind: "e2b_key", prefixes: []string{"e2b_"}, body: alnum, loose: 32, strict: 40},
 	{kind: "age_key", prefixes: []string{"AGE-SECRET-KEY-1"}, body: alnum, loose: 8, strict: 58},
 	{kind: "jwt", prefixes: []string{"eyJ"}, parse: webToken},
 	{kind: "private_key", prefixes: []string{"PRIVATE KEY-----", "PRIVATE KEY BLOCK-----"}, parse: privateKey},

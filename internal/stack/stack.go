@@ -59,7 +59,7 @@ type Stack struct {
 
 // Start starts the stack of cfg.Home and returns once every service answers;
 // ctx bounds only that. It fills in cfg's addresses and credentials, with free
-// ports for the console and metrics, and records them for [config.Load]. Ports
+// ports for the HTTP servers, and records them for [config.Load]. Ports
 // stay the same from one start to the next while they are free. A Redis or
 // ClickHouse whose URL the user chose is used instead of a child.
 func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, options ...Option) (_ *Stack, err error) {
@@ -116,7 +116,7 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, options ..
 			return nil, err
 		}
 	}
-	if err := pickPorts(&state.Console, &state.Metrics); err != nil {
+	if err := pickPorts(&state.Console, &state.Metrics, &state.API); err != nil {
 		return nil, err
 	}
 	cfg.UseStack(state)

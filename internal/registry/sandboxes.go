@@ -1,0 +1,172 @@
+package registry
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+const (
+	sandboxPrefix = prefix + "sandbox." // then the agent and the id
+	watcherPrefix = prefix + "watcher." // then the sandbox's id and the watcher's
+)
+
+// Sandbox is a session that was made through the HTTP front. Its ID is the session's name.
+type Sandbox struct {
+	ID    string `json:"id"`
+	Agent string `json:"agent"`
+	// Image is "" for none.
+	Image     string            `json:"image,omitempty"`
+	Metadata  map[string]string `json:"metadata,omitempty"`
+	Env       map[string]string `json:"env,omitempty"`
+	StartedAt time.Time         `json:"started_at"`
+	EndAt     time.Time         `json:"end_at"`
+	// PublicPorts and Internet are nil unless its maker chose.
+	PublicPorts *bool `json:"public_ports,omitempty"`
+	Internet    *bool `json:"internet,omitempty"`
+	// Ended says that its end is on record, and that only its removal is left.
+	Ended bool `json:"ended,omitempty"`
+}
+
+// Live reports whether the sandbox exists, and has been neither ended nor outlived.
+func (s Sandbox) Live(now time.Time) bool { return !s.Ended && now.Before(s.EndAt) }
+
+func (s Sandbox) subject() string { return sandboxPrefix + s.Agent + "." + s.ID }
+
+// Sandbox returns the sandbox with that id, or the zero one.
+func (r *Registry) Sandbox(ctx context.Context, id string) (Sandbox, error) {
+	if !protocol.ValidName(id) {
+		return Sandbox{}, nil
+	}
+	s, _, err := read[Sandbox](ctx, r.stream, sandboxPrefix+"*."+id)
+	return s, err
+}
+
+// SandboxIDs lists an agent's sandboxes or, for "", everyone's. Some may have ended.
+func (r *Registry) SandboxIDs(ctx context.Context, agent string) ([]string, error) {
+	ids, err := r.namesUnder(ctx, sandboxPrefix+cmp.Or(agent, "*")+".")
+	if err != nil {
+		return nil, fmt.Errorf("list the sandboxes: %w", err)
+	}
+	for i, name := range ids {
+		ids[i] = name[strings.LastIndex(name, ".")+1:]
+	}
+	return ids, nil
+}
+
+// AddSandbox stores and records a sandbox, unless its agent would then have more than the bound.
+func (r *Registry) AddSandbox(ctx context.Context, s Sandbox, bound int) error {
+	// It is counted once it is stored, so that racing producers cannot pass the bound together.
+	if _, err := update(ctx, r, r.stream, s.subject(), func(stored *Sandbox) error { *stored = s; return nil }); err != nil {
+		return err
+	}
+	ids, err := r.SandboxIDs(ctx, s.Agent)
+	if err == nil && len(ids) > bound {
+		err = protocol.Refusal(pb.CodeBacklogFull, "%s has %d sandboxes, which is the limit (api.agent_sandboxes); kill one", s.Agent, bound)
+	}
+	if err == nil {
+		detail := fmt.Sprintf("until %s, image %s", s.EndAt.UTC().Format(time.RFC3339), cmp.Or(s.Image, "none"))
+		err = r.events.RecordAdmin(ctx, &record.Admin{Actor: s.Agent, Action: record.SandboxCreate, Subject: s.ID, Detail: detail})
+	}
+	if err != nil {
+		_ = r.RemoveSandbox(context.WithoutCancel(ctx), s) // or it goes at its time-out
+	}
+	return err
+}
+
+// MoveSandboxEnd sets when a live sandbox ends, given when it would have. It returns the sandbox as it then is.
+func (r *Registry) MoveSandboxEnd(ctx context.Context, s Sandbox, end func(time.Time) time.Time) (Sandbox, error) {
+	return update(ctx, r, r.stream, s.subject(), func(stored *Sandbox) error {
+		if !stored.Live(time.Now()) {
+			return errKeep
+		}
+		stored.EndAt = end(stored.EndAt)
+		return nil
+	})
+}
+
+// EndSandbox records a sandbox's end once. Unless its agent kills it, its time must be up. It returns the sandbox as it then is.
+func (r *Registry) EndSandbox(ctx context.Context, s Sandbox, killed bool) (after Sandbox, err error) {
+	err = r.recorded(ctx, func(note func(*record.Admin) error) error {
+		after, err = update(ctx, r, r.stream, s.subject(), func(stored *Sandbox) error {
+			if stored.ID == "" || stored.Ended || !killed && stored.Live(time.Now()) {
+				return errKeep
+			}
+			stored.Ended = true
+			why := "timed out"
+			if killed {
+				why = "killed"
+			}
+			return note(&record.Admin{Actor: s.Agent, Action: record.SandboxEnd, Subject: s.ID, Detail: why})
+		})
+		return err
+	})
+	return after, err
+}
+
+// RemoveSandbox forgets a sandbox and its watchers.
+func (r *Registry) RemoveSandbox(ctx context.Context, s Sandbox) error {
+	if err := r.purge(ctx, watcherPrefix+s.ID+".*"); err != nil {
+		return err
+	}
+	return r.purge(ctx, s.subject())
+}
+
+func (r *Registry) purge(ctx context.Context, subject string) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return r.stream.Purge(ctx, jetstream.WithPurgeSubject(subject))
+}
+
+// Watcher is a directory of a sandbox that a client polls for changes.
+type Watcher struct {
+	Path      string `json:"path"`
+	Recursive bool   `json:"recursive,omitempty"`
+	Entries   bool   `json:"entries,omitempty"`
+	// Seen has what each name looked like at the last poll.
+	Seen map[string]Look `json:"seen"`
+}
+
+// Look is enough of a file to tell that it has changed.
+type Look struct {
+	Kind     string `json:"kind"`
+	Size     int64  `json:"size"`
+	Mode     uint32 `json:"mode"`
+	Modified int64  `json:"modified"`
+}
+
+// Watchers lists the ids of a sandbox's watchers.
+func (r *Registry) Watchers(ctx context.Context, sandbox string) ([]string, error) {
+	return r.namesUnder(ctx, watcherPrefix+sandbox+".")
+}
+
+// ChangeWatcher changes a watcher, which is the zero one if it is new. The function reports whether it changed anything.
+func (r *Registry) ChangeWatcher(ctx context.Context, sandbox, id string, change func(*Watcher) (bool, error)) error {
+	if err := checkName(id); err != nil {
+		return err
+	}
+	_, err := update(ctx, r, r.stream, watcherPrefix+sandbox+"."+id, func(w *Watcher) error {
+		changed, err := change(w)
+		if err == nil && !changed {
+			return errKeep
+		}
+		return err
+	})
+	return err
+}
+
+// RemoveWatcher forgets a watcher.
+func (r *Registry) RemoveWatcher(ctx context.Context, sandbox, id string) error {
+	if err := checkName(id); err != nil {
+		return err
+	}
+	return r.purge(ctx, watcherPrefix+sandbox+"."+id)
+}

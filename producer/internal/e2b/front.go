@@ -1,0 +1,184 @@
+// Package e2b is the HTTP front: it speaks the protocol of E2B's clients, and
+// turns each call into what the agent could have asked for over NATS.
+//
+// One port serves three things: the API that makes and ends sandboxes, the calls
+// on one sandbox (commands and files), and the sandboxes' own ports.
+//
+// Invariants:
+//   - Every call proves a credential, and the registry is read for each.
+//   - Jobs and files are reached only through the Go client, under the agent's name,
+//     so admission, policy and audit are those of any other request.
+//   - A producer remembers nothing of a sandbox: the registry has it, and its processes are jobs.
+package e2b
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/net/netutil"
+
+	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/routine"
+	"github.com/airlock/airlock/producer/client"
+)
+
+const (
+	maxConnections = 4096
+	// maxMessage bounds every body but a file's and a port's.
+	maxMessage = 1 << 20
+	// bodyPatience is how long a client may pause within a body.
+	bodyPatience = time.Minute
+)
+
+type front struct {
+	*node.Node
+	group        *routine.Group
+	api, sandbox *http.ServeMux
+	ports        *http.Transport
+	// turns has a channel for each sandbox in which a job is being started.
+	turns sync.Map
+
+	mu      sync.Mutex
+	clients map[string]*client.Client
+	calls   map[string]int         // in progress, by agent
+	alarms  map[string]*time.Timer // by sandbox
+}
+
+// Start serves the front, if it has an address, until stop is called.
+func Start(ctx context.Context, n *node.Node) (stop func(), err error) {
+	if n.Config.API.Listen == "" {
+		return func() {}, nil
+	}
+	secure, err := n.Config.ListenTLS()
+	if err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", n.Config.API.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("serve the HTTP front: %w; choose another api.listen", err)
+	}
+	if listener = netutil.LimitListener(listener, maxConnections); secure != nil {
+		listener = tls.NewListener(listener, secure)
+	}
+	f := &front{
+		Node: n, group: routine.NewGroup(ctx), api: http.NewServeMux(), sandbox: http.NewServeMux(),
+		clients: map[string]*client.Client{}, calls: map[string]int{}, alarms: map[string]*time.Timer{},
+	}
+	f.ports = &http.Transport{DialContext: f.dialPort, DisableCompression: true, MaxIdleConnsPerHost: 8, IdleConnTimeout: 30 * time.Second}
+	f.routeSandboxes()
+	f.routeProcesses()
+	f.routeFiles()
+	f.api.Handle("/", handler(refuseCall))
+	f.sandbox.Handle("/", handler(refuseCall))
+	server := &http.Server{
+		Handler: handler(f.serve), BaseContext: func(net.Listener) context.Context { return f.group.Context },
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ErrorLog: slog.NewLogLogger(n.Log.Handler(), slog.LevelDebug),
+	}
+	f.group.Go(func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			n.Log.Error("the HTTP front has stopped", "error", err)
+		}
+	})
+	f.group.Every(sweepEvery, f.sweep)
+	f.group.OnStop(func() { _ = server.Close() }) // jobs go on, and their clients can connect again
+	return f.stop, nil
+}
+
+func (f *front) stop() {
+	f.group.Stop()
+	f.ports.CloseIdleConnections()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, c := range f.clients {
+		c.Close()
+	}
+	for _, alarm := range f.alarms {
+		alarm.Stop()
+	}
+}
+
+// serve finds out who calls and what for, and passes the request on.
+func (f *front) serve(w http.ResponseWriter, r *http.Request) error {
+	if r.ContentLength != 0 {
+		r = r.WithContext(r.Context()) // the server looks at the original's body
+		r.Body = patientBody{r.Body, http.NewResponseController(w)}
+	}
+	to, err := targetOf(r)
+	if err != nil {
+		return err
+	}
+	c, err := f.identify(r, to)
+	if err != nil {
+		return f.slowFailures(r, err)
+	}
+	leave, err := f.enter(r.Context(), c.account.Name)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	if c.Client, err = f.clientOf(c.account.Name); err != nil {
+		return err
+	}
+	ctx := context.WithValue(r.Context(), callKey{}, c)
+	if c.box.ID == "" {
+		f.api.ServeHTTP(w, r.WithContext(ctx))
+		return nil
+	}
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	go f.guard(ctx, c.box.ID, end)
+	if r = r.WithContext(ctx); to.port == controlPort {
+		f.sandbox.ServeHTTP(w, r)
+	} else {
+		f.proxy(w, r, to.port)
+	}
+	return nil
+}
+
+// clientOf returns a connection that asks in the agent's name. It has the
+// producer's own login, since most calls carry a sandbox's token and not the agent's.
+func (f *front) clientOf(agent string) (*client.Client, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if c := f.clients[agent]; c != nil {
+		return c, nil
+	}
+	if err := f.group.Context.Err(); err != nil {
+		return nil, err
+	}
+	c, err := client.Connect("nats://"+agent+"@airlock", func(o *nats.Options) error {
+		inbox, onError := o.InboxPrefix, o.AsyncErrorCB
+		*o = f.Bus.Front.Opts
+		o.InboxPrefix, o.AsyncErrorCB = inbox, onError
+		return nil
+	})
+	if err == nil {
+		f.clients[agent] = c
+	}
+	return c, err
+}
+
+// patientBody fails once its sender has been silent for long. A deadline for the whole request would end streams and large uploads.
+type patientBody struct {
+	io.ReadCloser
+	control *http.ResponseController
+}
+
+func (b patientBody) Read(p []byte) (int, error) {
+	_ = b.control.SetReadDeadline(time.Now().Add(bodyPatience))
+	n, err := b.ReadCloser.Read(p)
+	if err == nil || errors.Is(err, io.EOF) {
+		_ = b.control.SetReadDeadline(time.Time{})
+	}
+	return n, err
+}

@@ -1,0 +1,67 @@
+package e2b
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/registry"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+// proxy passes a request to a port of the sandbox, without the credentials, which its programs must not learn.
+func (f *front) proxy(w http.ResponseWriter, r *http.Request, port int) {
+	id := callOf(r.Context()).box.ID
+	(&httputil.ReverseProxy{
+		Transport: f.ports, FlushInterval: -1, ErrorLog: slog.NewLogLogger(f.Log.Handler(), slog.LevelDebug),
+		Rewrite: func(p *httputil.ProxyRequest) {
+			p.Out.URL.Scheme, p.Out.URL.Host = "http", fmt.Sprintf("%s:%d", id, port)
+			p.SetXForwarded()
+			p.Out.Header.Del(headerTraffic)
+			// The sandbox's own server may use these two names as well.
+			if same(r.Header.Get(headerToken), f.accessToken(id)) {
+				p.Out.Header.Del(headerToken)
+			}
+			if strings.HasPrefix(r.Header.Get(headerKey), registry.APIKeyPrefix) {
+				p.Out.Header.Del(headerKey)
+			}
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if code := codeOf(err); code == pb.CodeNotFound || code == pb.CodeUnavailable {
+				err = protocol.Refusal(codeNoPort, "the sandbox is running, but port %d does not answer: %.300v", port, err)
+			}
+			writeError(w, r, err)
+		},
+	}).ServeHTTP(w, r)
+}
+
+// dialPort opens a connection that can outlast its first request. Its address has the sandbox's id, so no other's requests use it.
+func (f *front) dialPort(ctx context.Context, _, address string) (net.Conn, error) {
+	id, number, _ := net.SplitHostPort(address)
+	port, _ := strconv.Atoi(number)
+	life, end := context.WithCancel(f.group.Context)
+	conn, err := callOf(ctx).Dial(life, "", id, port)
+	if err != nil {
+		end()
+		return nil, err
+	}
+	near, far := net.Pipe()
+	go func() {
+		_, _ = io.Copy(far, conn)
+		_ = far.Close()
+	}()
+	go func() {
+		_, _ = io.Copy(conn, far)
+		_ = conn.CloseWrite()
+		time.AfterFunc(time.Second, end) // the worker frees the connection once it has told of the other end
+	}()
+	return near, nil
+}
