@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -156,6 +157,7 @@ func (y *relay) started(running sandbox.Running) {
 	if y.running = running; s.plan.session != nil {
 		l = y.w.goLive(s, running, y.since) // before the session's next job can start
 	}
+	y.w.offerControls(s, running, l)
 	if s.plan.job.Request.Background {
 		y.w.detach(s)
 	}
@@ -170,7 +172,7 @@ func (y *relay) linger(outcome sandbox.Outcome) bool {
 	w, command := y.w, y.stint.Load()
 	command.run.live.end()
 	// A command that waits for the network will run again, and start them again.
-	if len(y.asks()) > 0 || command.written.overflow || w.keepDelta(command) != nil {
+	if len(y.asks()) > 0 || job.HasOwnSession(command.plan.job) || command.written.overflow || w.keepDelta(command) != nil {
 		return false
 	}
 	next := w.branch(command.run, command.plan)
@@ -191,6 +193,7 @@ func (y *relay) linger(outcome sandbox.Outcome) bool {
 	close(next.run.detached)
 	y.serve(next)
 	l := w.goLive(next, y.running, y.since)
+	w.offerControls(next, y.running, l)
 	l.mu.Lock() // no step, and no checkpoint, until the command's own changes have met the gate
 	defer l.mu.Unlock()
 	go l.keepInStep()
@@ -221,6 +224,6 @@ func (y *relay) connect(command *sandbox.Job, p plan) {
 		return
 	}
 	command.Peers = func() []sandbox.Peer { return y.w.peers(now().run) }
-	command.StandIns = !p.job.Request.Background
+	command.StandIns = !p.job.Request.Background || protocol.Interactive(p.job.Request)
 	command.Linger = y.linger
 }

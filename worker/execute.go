@@ -59,6 +59,7 @@ func (w *worker) execute(s *stint) (*stint, error) {
 	if p.job.Request.DryRun {
 		network, agent = policy.Network{}, "" // no entry in its policy would help
 	}
+	giveInput(&command, p.job.Request)
 	w.begin(s)
 	y := w.newRelay(s)
 	defer y.kill()
@@ -100,6 +101,7 @@ func (w *worker) begin(s *stint) {
 func (w *worker) account(s *stint, outcome sandbox.Outcome, err error, asks []*pb.NetworkRequest) error {
 	r, p, e := s.run, s.plan, &s.execution
 	e.Outcome = outcome
+	r.controls.Load().flush(true)
 	e.stopRecording()
 	if refusal := w.lackOfRoom(r, p, e.Limit); refusal != nil {
 		e.Limit, err = "", refusal

@@ -33,12 +33,14 @@ type forwarded struct {
 	sent, received atomic.Bool
 }
 
-// forward serves the verbs connect, send and receive, and the worker's part of end. The monitor has checked who may connect.
-func (w *worker) forward(_ context.Context, f *work.Forward) (*pb.Chunk, error) {
-	if protocol.Verb(f.Verb) == protocol.VerbConnect {
+// forward serves the verbs on connections and on running jobs, and the worker's part of end. The monitor has checked who may use them.
+func (w *worker) forward(ctx context.Context, f *work.Forward) (*pb.Chunk, error) {
+	switch protocol.Verb(f.Verb) {
+	case protocol.VerbConnect:
 		return w.connect(f)
-	}
-	if protocol.Verb(f.Verb) == protocol.VerbEnd {
+	case protocol.VerbInput, protocol.VerbResize, protocol.VerbSignal:
+		return w.control(ctx, f)
+	case protocol.VerbEnd:
 		w.lastCheckpoint(f)
 		return &pb.Chunk{}, nil
 	}

@@ -41,8 +41,10 @@ type live struct {
 	// background says that the session's commands start beside it. used is when the last one did, in Unix nanoseconds.
 	background atomic.Bool
 	used       atomic.Int64
-	quit       chan struct{}
-	follower   *follower
+	// typed says that a line of input has come since the last step.
+	typed    atomic.Bool
+	quit     chan struct{}
+	follower *follower
 
 	mu    sync.Mutex
 	ended bool
@@ -114,6 +116,9 @@ func (l *live) step() {
 		l.checkpoint() // ending the job discards what is left
 		l.stop("its session has been idle for review.session_idle")
 		return
+	}
+	if l.typed.Swap(false) {
+		l.pause = firstCheckpoint
 	}
 	if l.checkpointDue(awaited) {
 		l.checkpoint()

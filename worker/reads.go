@@ -11,6 +11,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/capture"
 	"github.com/airlock/airlock/worker/internal/changeset"
 )
 
@@ -128,6 +130,10 @@ func fileChunk(path string, read *work.Read) (*pb.Chunk, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, err
+	}
+	if read.Terminal && time.Since(info.ModTime()) > capture.SettleTime/2 {
+		read = proto.CloneOf(read)
+		read.Running = false // its last line is a prompt
 	}
 	return chunk(file, info.Size(), read, nil)
 }

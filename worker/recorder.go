@@ -63,7 +63,15 @@ func (w *worker) newRecorder(r *run, p plan) *recorder {
 		if p.rules.RedactReplies {
 			live = nil // a secret may span two writes
 		}
-		return capture.NewOutput(w.logFile(r.name, stream), live, c.masking.current)
+		out := capture.NewOutput(w.logFile(r.name, stream), live, c.masking.current)
+		if protocol.Interactive(p.job.Request) {
+			out.Converse(func(size int64) {
+				if live == nil {
+					c.publishOutput(stream, size, nil) // a gap, which readers fill from the logs
+				}
+			})
+		}
+		return out
 	}
 	c.stdout, c.stderr = open("stdout"), open("stderr")
 	return c
@@ -84,9 +92,12 @@ func (c *recorder) observe(a *pb.Activity) {
 		a.Time = timestamppb.Now()
 	}
 	maskActivity(c.masking.current(), c.variables, a)
-	if !c.activity.Add(a) {
-		return
+	if c.activity.Add(a) {
+		c.publish(a)
 	}
+}
+
+func (c *recorder) publish(a *pb.Activity) {
 	if data, err := wirejson.Marshal(secrets.RedactActivity(a)); err == nil {
 		_ = c.conn.Publish(protocol.Activity+a.Agent+"."+a.JobId, data) // the record does not depend on it
 	}

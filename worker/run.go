@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -40,6 +41,8 @@ type run struct {
 	// deltas are removed when it is over. sharedDelta is the session's, if it has that mounted.
 	deltas      []string
 	sharedDelta string
+	// controls is set once its processes run.
+	controls atomic.Pointer[controls]
 
 	// worker.mu guards these.
 	session    string

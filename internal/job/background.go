@@ -40,6 +40,7 @@ func (t Branch) edit(e *record.Event, now time.Time) error {
 	q, r, at := proto.CloneOf(parent.Request), parent.Result, timestamppb.New(now)
 	q.Stdin, q.StdinBase64, q.Files, q.Env = "", nil, nil, nil
 	q.IdempotencyKey, q.Timeout, q.Caller, q.BackgroundAfter, q.Background = "", "", "", "", true
+	q.Tty, q.OpenStdin, q.Columns, q.Rows = false, false, 0, 0
 	e.Attempt, e.Job = 1, &record.Job{
 		Request: q, Policy: parent.Policy, PolicyVersion: parent.PolicyVersion, RuleTier: parent.RuleTier,
 		Pool: parent.Pool, Worker: parent.Worker, Attempt: 1, Grants: parent.Grants, QueuedAt: at, StartedAt: at,

@@ -26,6 +26,8 @@ func (t Admit) edit(e *record.Event, _ time.Time) error {
 	enter(e.Job, Queued)
 	if t.Refusal != nil {
 		fail(e.Job, t.Refusal)
+	} else {
+		makeInteractive(e.Job)
 	}
 	return nil
 }

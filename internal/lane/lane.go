@@ -40,6 +40,8 @@ type Facts struct {
 	Opaque string
 	// Variables names those that the request or the session sets.
 	Variables []string
+	// Interactive says that it takes input while it runs.
+	Interactive bool
 }
 
 // Decide returns a job's lane, and the reason in words.
@@ -55,6 +57,8 @@ func Decide(f Facts) (lane Lane, reason string) {
 		return GVisor, "the policy runs every job under gVisor"
 	case f.Image:
 		return GVisor, "it runs in an image"
+	case f.Interactive:
+		return GVisor, "it takes live input, which cannot be classified"
 	case f.Dangerous:
 		return GVisor, "labelled dangerous"
 	case f.Score >= doubtful:

@@ -22,6 +22,7 @@ import (
 type Step struct {
 	Tool string
 	// Input is the tool's arguments, or a string for a tool that takes plain text.
+	// A func([]string) any makes it from the results so far.
 	Input any
 	// Before, if not nil, runs when the agent asks for this step.
 	Before func()
@@ -164,6 +165,9 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			step = m.steps[m.next]
 		}
 		m.next++
+	}
+	if input, ok := step.Input.(func([]string) any); ok {
+		step.Input = input(m.results)
 	}
 	if step.Before != nil {
 		step.Before()

@@ -29,6 +29,10 @@ type container struct {
 	shm          int // its /dev/shm
 	shell        *parkedShell
 	standIns     []string // their ids
+	// These are set once the command has started: its first process, what ends it, and its live input if it has any.
+	first int
+	kill  *killSwitch
+	input *input
 }
 
 func (g *guest) newContainer(layout wire.Layout, bare bool) *container {

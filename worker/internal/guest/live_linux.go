@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"bytes"
 	"encoding/gob"
 	"encoding/json"
 	"io"
@@ -30,8 +29,12 @@ func (r *running) set(c *container) {
 }
 
 func (r *running) serve(op wire.Op, argument uint16, stream net.Conn) {
-	if op == wire.Follow {
+	switch op {
+	case wire.Follow:
 		r.follow(int(argument), stream)
+		return
+	case wire.Input, wire.Resize, wire.Signal:
+		r.control(op, stream)
 		return
 	}
 	r.mu.Lock()
@@ -72,31 +75,17 @@ func (c *container) checkpoint(mount int, paused bool, w io.Writer) {
 		return
 	}
 	if paused {
-		defer c.pause()()
+		defer pause()()
 	}
 	_, _ = w.Write([]byte{1})
 	u.write(w, c.layout.Mounts[mount])
 }
 
-// pause stops the job's processes, so that its files are read as they were at one moment.
-// A job can resist that, and then gets a torn change set, which meets the gate like any other.
-func (c *container) pause() (resume func()) {
-	const everyone = -1 // but the guest, and a sandbox has one job
-	_ = unix.Kill(everyone, unix.SIGSTOP)
-	active := func(id string) bool {
-		stat := c.readProc(id + "/stat")
-		state := bytes.TrimSpace(stat[bytes.LastIndexByte(stat, ')')+1:])
-		return len(state) > 0 && bytes.IndexByte([]byte("TtZX"), state[0]) < 0
-	}
-	for deadline := time.Now().Add(200 * time.Millisecond); slices.ContainsFunc(c.processes(), active) && time.Now().Before(deadline); {
-		time.Sleep(time.Millisecond)
-	}
-	return func() { _ = unix.Kill(everyone, unix.SIGCONT) }
-}
-
 // readProc returns the start of a file in the job's /proc, or nothing.
-func (c *container) readProc(name string) []byte {
-	fd, err := unix.Openat(c.proc, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func (c *container) readProc(name string) []byte { return readStart(c.proc, name) }
+
+func readStart(dir int, name string) []byte {
+	fd, err := unix.Openat(dir, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
@@ -118,7 +107,7 @@ func (c *container) outlived() uint32 {
 // linger reports the command's end and its changes, and then waits for the processes that it has left.
 func (g *guest) linger(c *container, job *wire.Run, proc *process, exit wire.Exit) {
 	g.running.set(nil)
-	resume := c.pause()
+	resume := pause()
 	for _, u := range c.uppers {
 		c.tracked(u.mount)
 	}

@@ -62,6 +62,9 @@ func (c *container) start(file string, argv, env []string, merge bool, stdin int
 		fds = append(fds, wire.ListenerFD)
 	}
 	arrange(p, fds)
+	if err := c.input.connect(proc); err != nil {
+		return nil, err
+	}
 	filter := pin(p, &unix.SockFprog{Len: uint16(len(c.boot.Filter)), Filter: (*unix.SockFilter)(unsafe.Pointer(&c.boot.Filter[0]))})
 	if c.boot.Notify {
 		// The listener gets the lowest free descriptor, and closes on exec.

@@ -71,6 +71,7 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 	began := time.Now()
 	proc, err := c.launch(job)
 	if err != nil {
+		c.input.end()
 		return &failure{wire.CauseSetup, err}
 	}
 	defer proc.close()
@@ -80,10 +81,13 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 	}
 	kill.arm(c.init, shell)
 	stopWatching := c.watch(kill, job.Linger)
+	c.first, c.kill = proc.pid, kill
+	c.input.ignoreSuspension(proc.pid)
 	g.running.set(c)
 
 	g.relay(proc, -1)
 	exit := wire.Exit{Code: proc.wait(), Time: time.Since(began)}
+	c.input.end()
 	killed := kill.finish()
 	if killed && exit.Code == 128+uint8(unix.SIGVTALRM) {
 		exit.Code = 128 + uint8(unix.SIGKILL)
@@ -180,7 +184,12 @@ func (c *container) launch(job *wire.Run) (proc *process, err error) {
 		return c.shell.process, c.shell.resume(job)
 	}
 	stdin := pipe{-1, -1}
-	if len(job.Stdin) > 0 {
+	if job.OpenStdin {
+		if c.inside(func() { c.input, stdin.r, err = openInput(job) }); err != nil {
+			return nil, err
+		}
+		defer closeFD(&stdin.r)
+	} else if len(job.Stdin) > 0 {
 		if stdin, err = newPipe(); err != nil {
 			return nil, err
 		}

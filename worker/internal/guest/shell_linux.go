@@ -91,7 +91,7 @@ func (sh *parkedShell) abandon() {
 
 // suits reports whether the job would run here just as in a shell started for it.
 func (sh *parkedShell) suits(job *wire.Run) bool {
-	return job.Script != "" && len(job.Script) < parkedRoom && len(job.Stdin) == 0 &&
+	return job.Script != "" && len(job.Script) < parkedRoom && len(job.Stdin) == 0 && !job.OpenStdin &&
 		slices.Equal(sh.locale, localeOf(job.Env)) && !slices.ContainsFunc(job.Env, readAtStart)
 }
 

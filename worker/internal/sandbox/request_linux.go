@@ -55,6 +55,7 @@ func (j *Job) request(spec *Spec) (*wire.Run, error) {
 		CaptureState: j.CaptureState && j.Script != "", Collect: j.Collect != nil, Files: map[string][]byte{},
 	}
 	r.Prelude, r.MergeOutput = j.Prelude, j.MergeOutput
+	r.OpenStdin, r.Terminal = j.OpenStdin, j.Terminal
 	umask, err := strconv.ParseUint(cmp.Or(j.Umask, DefaultUmask), 8, 9)
 	switch r.Umask = int(umask); {
 	case err != nil:

@@ -139,6 +139,10 @@ type Job struct {
 	// Env holds NAME=value; the last of a name wins. PATH, HOME, USER, LOGNAME, SHELL and LC_CTYPE have defaults.
 	Env   []string
 	Stdin []byte
+	// OpenStdin keeps standard input open after Stdin; see Running.OpenInput.
+	// With it, Terminal gives the job a terminal, whose output Stdout gets.
+	OpenStdin bool
+	Terminal  *Window
 	// Files are written in the job's view before it starts, with its rights. A relative path is under Cwd.
 	Files map[string][]byte
 	// Zero means no limit. Output counts both streams, in bytes.
@@ -188,6 +192,9 @@ type Job struct {
 	// Urgent lets the job start ahead of those that wait for the CPU.
 	Urgent bool
 }
+
+// Window is a terminal's size.
+type Window = wire.Window
 
 // Peer is a running job's loopback. Once the job has ended it has no ports.
 type Peer interface {

@@ -16,7 +16,7 @@ package wire
 import "net/netip"
 
 // Version changes with any change to this package. The host and the guest must agree on it.
-const Version = 5
+const Version = 6
 
 // Paths in the guest's own view, which no job sees.
 const (
@@ -175,4 +175,7 @@ type Run struct {
 	StandIns []Process
 	// Direct holds the PlainWords of a Script that may run without a shell.
 	Direct []string
+	// OpenStdin keeps standard input open after Stdin, for an Input stream. With it, Terminal makes that a terminal, which has the output too.
+	OpenStdin bool
+	Terminal  *Window
 }

@@ -1,0 +1,71 @@
+package sandbox
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"syscall"
+	"time"
+
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+// OpenInput returns the input of a job with Job.OpenStdin. It may be called once.
+// A write waits while the job does not read, and fails once it has ended.
+func (r Running) OpenInput() (io.WriteCloser, error) {
+	stream, err := r.control(wire.Input, wire.Argument{})
+	if err != nil {
+		return nil, err
+	}
+	_ = stream.SetDeadline(time.Time{})
+	r.links.mu.Lock()
+	defer r.links.mu.Unlock()
+	if r.links.conns == nil {
+		return nil, errors.Join(ErrEnded, stream.Close())
+	}
+	r.links.conns[stream] = true // however many connections the job has
+	return stream, nil
+}
+
+// Resize sets the size of the job's terminal.
+func (r Running) Resize(to Window) error {
+	return r.tell(wire.Resize, wire.Argument{to.Columns, to.Rows})
+}
+
+// Signal sends a signal to all of the job's processes.
+func (r Running) Signal(number syscall.Signal) error {
+	return r.tell(wire.Signal, wire.Argument{uint16(number)})
+}
+
+func (r Running) tell(op wire.Op, argument wire.Argument) error {
+	stream, err := r.control(op, argument)
+	if err == nil {
+		_ = stream.Close()
+	}
+	return err
+}
+
+// control asks until the guest has found the command, which it announces before it starts it.
+func (r Running) control(op wire.Op, argument wire.Argument) (net.Conn, error) {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+		stream, err := r.links.ask(op, 0)
+		if err != nil {
+			break
+		}
+		_ = stream.SetDeadline(deadline)
+		answered := func() bool {
+			_, err := io.ReadFull(stream, make([]byte, 1))
+			return err == nil
+		}
+		// If the job has ended meanwhile, the command may be the next job's.
+		found := answered()
+		if found && r.links.running() && binary.Write(stream, binary.BigEndian, argument) == nil && answered() {
+			return stream, nil
+		}
+		if _ = stream.Close(); found {
+			break
+		}
+	}
+	return nil, ErrEnded
+}
