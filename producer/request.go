@@ -182,6 +182,10 @@ func checkOptions(q *pb.Request) *pb.Error {
 		return invalid("umask is %.40q; use three octal digits, such as 022", q.Umask)
 	case q.Session == "" && q.ShellStateOnly:
 		return invalid("shell_state_only needs a session")
+	case !q.Tty && (q.Columns != 0 || q.Rows != 0):
+		return invalid("columns and rows go only with tty")
+	case q.Tty:
+		return protocol.CheckWindow(q.Columns, q.Rows)
 	}
 	return nil
 }

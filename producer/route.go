@@ -23,6 +23,7 @@ func route(job *record.Job, v classifier.Verdict, isolation string) {
 	facts := v.LaneFacts(shell.CommandLine(q))
 	facts.Isolation, facts.Opaque, facts.Variables = isolation, wireText(facts.Opaque), slices.Collect(maps.Keys(q.Env))
 	facts.Image = job.Image != nil
+	facts.Interactive = protocol.Interactive(q)
 	if q.Code != "" {
 		facts.Opaque = "it is a program"
 	}
@@ -38,6 +39,9 @@ func refuse(q *pb.Request, account registry.Account, p *policy.Policy, now time.
 	}
 	if refusal := account.OverBudget(p.Limits.DailySpend, now); refusal != nil {
 		return refusal
+	}
+	if why := p.RefusesLiveInput(); why != "" && protocol.Interactive(q) {
+		return protocol.Refusal(pb.CodePolicyDenied, "%s", why)
 	}
 	if !p.Sandbox.Shell && q.Command != "" {
 		if _, err := shell.Split(q.Command, "/"); err != nil {

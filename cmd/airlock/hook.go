@@ -31,7 +31,7 @@ func init() { register(newHookCommand) }
 
 func newHookCommand(a *app) *cobra.Command {
 	var h integration.Hook
-	var readOnly bool
+	var readOnly, tty bool
 	cmd := &cobra.Command{
 		Use:   "hook " + strings.Join(integration.Kinds(), "|"),
 		Short: "Answer a coding agent's hook",
@@ -52,7 +52,7 @@ deny and ask rules still match, and it covers the file tools too.`,
 			}
 			switch h.Part {
 			case integration.PartShell:
-				return a.actAsShell(cmd.Context(), h, shellArgs, readOnly)
+				return a.actAsShell(cmd.Context(), h, shellArgs, readOnly, tty)
 			case integration.PartEnvironment:
 				return h.ServeEnvironment(cmd.Context(), a.stdin, a.stdout, a.stderr)
 			case integration.PartHook, "":
@@ -72,7 +72,8 @@ deny and ask rules still match, and it covers the file tools too.`,
 	f := cmd.Flags()
 	f.StringVar((*string)(&h.Part), "part", "", "which `part` of an installed guard this is")
 	f.BoolVar(&readOnly, "read-only", false, "discard the command's changes")
-	f.Lookup("part").Hidden, f.Lookup("read-only").Hidden = true, true
+	f.BoolVar(&tty, "tty", false, "give the command a terminal")
+	f.Lookup("part").Hidden, f.Lookup("read-only").Hidden, f.Lookup("tty").Hidden = true, true, true
 	return cmd
 }
 
@@ -144,7 +145,7 @@ func failClosed(ctx context.Context, patience time.Duration, f func(context.Cont
 }
 
 // actAsShell runs what the agent gave its shell.
-func (a *app) actAsShell(ctx context.Context, h integration.Hook, args []string, readOnly bool) (err error) {
+func (a *app) actAsShell(ctx context.Context, h integration.Hook, args []string, readOnly, tty bool) (err error) {
 	defer func() {
 		if exit := (*exitError)(nil); err != nil && !errors.As(err, &exit) {
 			err = &exitError{code: 125, err: err} // as for run
@@ -161,7 +162,7 @@ func (a *app) actAsShell(ctx context.Context, h integration.Hook, args []string,
 		}
 		return syscall.Exec(program, sh.Host, os.Environ())
 	}
-	sh.Request.DryRun, sh.Request.MergeOutput = readOnly, caller.OnePlace(a.stdout, a.stderr)
+	sh.Request.DryRun, sh.Request.Tty, sh.Request.MergeOutput = readOnly, tty, caller.OnePlace(a.stdout, a.stderr)
 	r, err := a.sendHooked(ctx, h, sh.Request, 0)
 	if err != nil {
 		return err
@@ -204,6 +205,11 @@ func exitWith(r *pb.Result) error {
 // agent reads its output. A timeout above zero bounds the wait for a reviewer too.
 func (a *app) sendHooked(ctx context.Context, h integration.Hook, q *pb.Request, timeout time.Duration) (*pb.Result, error) {
 	began := time.Now()
+	if q.Tty { // an interrupt is for the job
+		var stop func()
+		ctx, stop = signal.NotifyContext(context.WithoutCancel(ctx), syscall.SIGTERM)
+		defer stop()
+	}
 	ctx, stop := whileParentLives(ctx)
 	defer stop()
 	call, err := h.Prepare(q)
@@ -226,7 +232,7 @@ func (a *app) sendHooked(ctx context.Context, h integration.Hook, q *pb.Request,
 			return nil, err
 		}
 	}
-	r, err := agent.Follow(ctx, q, a.stdout, a.stderr)
+	r, err := a.followHooked(ctx, agent, q)
 	if r, err = abandon(ctx, agent, r, err); err != nil {
 		return nil, err
 	}
@@ -237,6 +243,17 @@ func (a *app) sendHooked(ctx context.Context, h integration.Hook, q *pb.Request,
 		h.Wait = max(min(h.Wait, timeout-time.Since(began)), 0)
 	}
 	return a.awaitApproval(ctx, agent, r, h.Wait)
+}
+
+func (a *app) followHooked(ctx context.Context, agent *client.Client, q *pb.Request) (*pb.Result, error) {
+	if !q.Tty {
+		return agent.Follow(ctx, q, a.stdout, a.stderr)
+	}
+	r, err := a.startInTerminal(ctx, agent, q)
+	if err != nil {
+		return nil, err
+	}
+	return terminal{app: a, client: agent, id: r.Id, tty: true, types: true, started: true, stays: true}.follow(ctx, r)
 }
 
 // whileParentLives ends when the agent has gone, so that a command that nobody waits for does not run.

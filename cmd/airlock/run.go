@@ -56,6 +56,7 @@ expired, 130 canceled.`,
   airlock run --reason "clean up" -- 'rm -rf old_project && du -sh .'
   airlock run --dry-run -- make clean
   airlock run --session work -- 'cd src && export DEBUG=1'
+  airlock run --tty -- git add -p
   airlock run --language python -- 'print(6 * 7)'`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := flags.fill(q, args, a.stdin); err != nil {
@@ -82,6 +83,7 @@ expired, 130 canceled.`,
 	f.BoolVar(&q.ShellStateOnly, "shell-state-only", false, "the session keeps shell state, but its later jobs do not see held changes")
 	f.BoolVar(&q.DryRun, "dry-run", false, "report the impact and discard it")
 	f.BoolVar(&q.Background, "background", false, "print the job's id and return while it runs")
+	f.BoolVarP(&q.Tty, "tty", "t", false, "give the command a terminal, and type into it; "+show.DetachKeys+" leaves it running")
 	f.DurationVar(&flags.timeout, "timeout", 0, "end the command after this long (default: the policy's limit)")
 	f.DurationVar(&flags.wait, "wait", 0, "how long to wait for an approval")
 	f.StringVar(&flags.agent, "agent", "", "as the owner, send it as the agent with this `name`")
@@ -130,7 +132,7 @@ func (f runFlags) fill(q *pb.Request, args []string, stdin io.Reader) (err error
 			return fmt.Errorf("--file: %w", err)
 		}
 	}
-	if f.stdin {
+	if f.stdin && (!q.Tty || q.Background) {
 		if q.StdinBase64, err = io.ReadAll(io.LimitReader(stdin, maxStdin+1)); len(q.StdinBase64) > maxStdin {
 			return fmt.Errorf("standard input has more than %d bytes; put it in a file in the workspace", maxStdin)
 		}
@@ -172,6 +174,9 @@ func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
 	defer agent.Close()
 	if err := caller.Inherit(ctx, q, agent.ListedVariables); err != nil {
 		return err
+	}
+	if q.Tty && !q.Background {
+		return a.runInTerminal(ctx, agent, q, flags.wait)
 	}
 	guard := &show.Guard{}
 	result, err := a.guarded(guard).send(ctx, agent, q)

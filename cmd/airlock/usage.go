@@ -27,7 +27,7 @@ func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 var topics = []struct{ title, commands string }{
 	{"Run commands:", "run init mcp hook"},
 	{"Review:", "review console pending approve reject grants undo rewind"},
-	{"Follow jobs:", "jobs show wait logs diff fetch cancel watch forward"},
+	{"Follow jobs:", "jobs show wait logs diff fetch cancel watch attach forward"},
 	{"Policies and the record:", "policy user image drill audit"},
 	{"The classifier:", "classify eval model"},
 	{"This machine:", "up down status setup doctor"},

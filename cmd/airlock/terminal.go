@@ -1,0 +1,173 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/show"
+	"github.com/airlock/airlock/producer/client"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
+)
+
+var errDetached = errors.New("the user has left the job")
+
+// terminal joins this process's streams, window and signals to a job.
+type terminal struct {
+	*app
+	client *client.Client
+	id     string
+	// tty says that the job has a terminal, and types that this user may type into it.
+	tty, types bool
+	// started says that this process has sent the job, so that the end of its input is the job's too.
+	started bool
+	// stays says that no keys leave the job.
+	stays bool
+	// from is where the output starts, of which replay bytes are old.
+	from   client.Offsets
+	replay int64
+}
+
+// window returns the size of the user's terminal, or zeros.
+func (a *app) window() (columns, rows int) {
+	for _, stream := range []any{a.stdout, a.stdin, a.stderr} {
+		if file, ok := stream.(*os.File); ok {
+			if columns, rows, err := term.GetSize(int(file.Fd())); err == nil {
+				return columns, rows
+			}
+		}
+	}
+	return 0, 0
+}
+
+// startInTerminal sends a request for a terminal like the user's, and does not wait for the job.
+func (a *app) startInTerminal(ctx context.Context, agent *client.Client, q *pb.Request) (*pb.Result, error) {
+	columns, rows := a.window()
+	q.Tty, q.Columns, q.Rows, q.Wait = true, int32(columns), int32(rows), "0s"
+	return agent.Run(context.WithoutCancel(ctx), q) // without the id, the job could not be found
+}
+
+// follow returns when the job has settled. With an error it returns the job as it was given.
+func (t terminal) follow(ctx context.Context, r *pb.Result) (*pb.Result, error) {
+	if r.Id == "" { // it was refused
+		return r, nil
+	}
+	ctx, leave := context.WithCancelCause(ctx)
+	defer leave(nil)
+	out := t.stdout
+	if t.json {
+		out = t.stderr
+	}
+	if t.tty && show.Terminal(out) {
+		screen := show.NewScreen(out, t.replay)
+		defer screen.Close()
+		out = screen
+	}
+	if t.types && r.Active() {
+		if t.tty && show.Terminal(t.stdin) {
+			fd := int(t.stdin.(*os.File).Fd())
+			before, err := term.MakeRaw(fd)
+			if err != nil {
+				return r, err
+			}
+			defer func() { _ = term.Restore(fd, before) }()
+		}
+		signals, typed := make(chan os.Signal, 8), make(chan []byte, 64)
+		signal.Notify(signals, os.Interrupt, syscall.SIGQUIT, syscall.SIGWINCH)
+		defer signal.Stop(signals)
+		go t.passSignals(ctx, signals)
+		go t.readInput(typed, leave)
+		go t.passInput(ctx, typed, leave)
+	}
+	settled, err := t.client.Join(ctx, t.id, t.from, out, t.stderr)
+	if err != nil {
+		return r, cmp.Or(context.Cause(ctx), err)
+	}
+	return settled, nil
+}
+
+// readInput closes typed at the end of the input. It sends nil if the user leaves.
+func (t terminal) readInput(typed chan<- []byte, leave func(error)) {
+	var keys show.Keys
+	for byHand := t.tty && show.Terminal(t.stdin); ; {
+		data := make([]byte, 32<<10)
+		n, err := t.stdin.Read(data)
+		data, detach := data[:n], false
+		if byHand && !t.stays {
+			data, detach = keys.Scan(data)
+		}
+		if len(data) > 0 {
+			typed <- data
+		}
+		switch {
+		case detach:
+			time.AfterFunc(time.Second, func() { leave(errDetached) }) // the job may not be reading
+			typed <- nil
+		case err == nil:
+			continue
+		case byHand: // it has hung up
+			leave(errDetached)
+		case !errors.Is(err, io.EOF):
+			leave(err)
+		default:
+			close(typed)
+		}
+		return
+	}
+}
+
+func (t terminal) passInput(ctx context.Context, typed <-chan []byte, leave func(error)) {
+	check := func(err error) {
+		// Once the job has ended, or its input has, there is still output to wait for.
+		if err != nil && protocol.AsRefusal(err).Code != pb.CodeWrongState {
+			leave(err)
+		}
+	}
+	for data := range typed {
+		// Keys that came during the last round trip share the next.
+		leaves := data == nil
+		for !leaves && len(typed) > 0 && len(data) < protocol.ChunkSize {
+			more := <-typed
+			data, leaves = append(data, more...), more == nil
+		}
+		if check(t.client.Input(ctx, t.id, data)); leaves {
+			leave(errDetached)
+		}
+	}
+	if t.started {
+		check(t.client.CloseInput(ctx, t.id))
+	}
+}
+
+// passSignals ignores failures, which the job's end or the next key shows.
+func (t terminal) passSignals(ctx context.Context, signals <-chan os.Signal) {
+	resize := func() {
+		if columns, rows := t.window(); t.tty && columns > 0 && rows > 0 {
+			_ = t.client.Resize(ctx, t.id, columns, rows)
+		}
+	}
+	if resize(); t.tty && t.from.Stdout > 0 {
+		_ = t.client.Signal(ctx, t.id, "WINCH") // so that an editor draws what the replay lacks
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case received := <-signals:
+			if received == syscall.SIGWINCH {
+				resize()
+			} else {
+				_ = t.client.Signal(ctx, t.id, unix.SignalName(received.(syscall.Signal)))
+			}
+		}
+	}
+}
