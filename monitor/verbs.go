@@ -58,7 +58,7 @@ func (m *monitor) onVerb(msg *nats.Msg) {
 	}
 	m.group.Go(func() {
 		defer m.countCall(user, -1)
-		respond(m.serve(m.group.Context, user, verb, request))
+		respond(m.serve(withSender(m.group.Context, msg.Header), user, verb, request))
 	})
 }
 

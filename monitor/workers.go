@@ -29,6 +29,7 @@ func (m *monitor) serveWorkers() error {
 		work.OnPromotion: bus.Answer(work.Inbox, m.finishPromotion),
 		work.OnBranch:    bus.Answer(work.Inbox, m.branch),
 		work.OnDetach:    bus.Answer(work.Inbox, m.detach),
+		work.OnInput:     bus.Answer(work.Inbox, m.recordInput),
 		work.OnQuery:     bus.Answer(work.Inbox, m.query),
 
 		work.OnImages:     bus.Answer(work.Inbox, m.listImages),

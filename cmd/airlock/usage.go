@@ -25,7 +25,7 @@ func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 
 // topics are the sections of the main help, in the order in which a newcomer needs them.
 var topics = []struct{ title, commands string }{
-	{"Run commands:", "run init mcp hook"},
+	{"Run commands:", "run push pull workspace init mcp hook"},
 	{"Review:", "review console pending approve reject grants undo rewind"},
 	{"Follow jobs:", "jobs show wait logs diff fetch cancel watch attach forward"},
 	{"Policies and the record:", "policy user image drill audit"},

@@ -2,10 +2,7 @@ package joblog
 
 import (
 	"context"
-	"errors"
 	"fmt"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -18,27 +15,13 @@ func (l *Log) RecordInput(ctx context.Context, job *record.Job, index int64, inp
 
 // Input returns a job's live input from its first byte on, exactly, until it has at least that much.
 func (l *Log) Input(ctx context.Context, id string, enough int64) (input []byte, err error) {
-	err = l.eachEvent(ctx, id, func(event *record.Event) bool {
-		input = append(input, event.Input...)
-		return int64(len(input)) < enough
-	})
-	return input, err
-}
-
-// eachEvent calls f with a job's events, oldest first, until it returns false.
-func (l *Log) eachEvent(ctx context.Context, id string, f func(*record.Event) bool) error {
-	for sequence := uint64(1); ; {
-		msg, err := l.stream.GetMsg(ctx, sequence, jetstream.WithGetMsgSubject("airlock.events.*."+id))
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return nil
-		}
+	for event, err := range l.events(ctx, detailSubject+id) {
 		if err != nil {
-			return fmt.Errorf("read the events of job %s: %w", id, err)
+			return nil, fmt.Errorf("read the input of job %s: %w", id, err)
 		}
-		event, err := Decode(msg.Data)
-		if err != nil || !f(event) {
-			return err
+		if input = append(input, event.Input...); int64(len(input)) >= enough {
+			break
 		}
-		sequence = msg.Sequence + 1
 	}
+	return input, nil
 }

@@ -45,6 +45,7 @@ type params struct {
 	Mode      any    `json:"mode"`
 
 	Argv     []string `json:"argv"`
+	Terminal bool     `json:"tty"`
 	Metadata struct {
 		Thread string `json:"threadId"`
 	} `json:"metadata"`
@@ -195,6 +196,9 @@ func (e *environment) start(raw json.RawMessage, p params) (json.RawMessage, err
 	}
 	if files.Type == "restricted" && !slices.Contains(files.Entries, entry{"write"}) {
 		argv = append(argv, "--read-only")
+	}
+	if p.Terminal {
+		argv = append(argv, "--tty")
 	}
 	e.threads.Store(p.Metadata.Thread, true)
 	var fields map[string]any
