@@ -117,8 +117,6 @@ type Spec struct {
 	Reuse             bool
 	// TraceOpens reports every file opened, not only writes and refusals.
 	TraceOpens bool
-	// KnownPrograms says that a job in the namespace lane runs only programs that its text shows.
-	KnownPrograms bool
 	// Memory and Disk are in bytes. Zero means no limit.
 	Memory, Disk, Processes int64
 }

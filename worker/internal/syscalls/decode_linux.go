@@ -31,6 +31,8 @@ func newDecoder() *decoder {
 	return d
 }
 
+const atCwd = 1<<32 + unix.AT_FDCWD
+
 // decode gives an event without a kind for a call that names nothing.
 func (d *decoder) decode(r *request) (Event, error) {
 	d.pid, d.err = int(r.pid), nil

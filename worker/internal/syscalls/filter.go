@@ -23,9 +23,6 @@ type Filter struct {
 	Debug bool
 	// Notify sends watched and refused calls to the filter's listener. gVisor does not support it.
 	Notify bool
-	// QuietWalks leaves unwatched the files that a program reads as it walks a tree: relative to an open directory,
-	// and not through a link. It is for a view in which nothing that can be listed would be refused.
-	QuietWalks bool
 }
 
 // instruction is a struct sock_filter.
@@ -43,8 +40,6 @@ const (
 	retEPERM, retENOSYS = 0x00050001, 0x00050026
 
 	offsetNumber, offsetArch = 0, 4
-
-	atCwd = 1<<32 - 100 // AT_FDCWD
 
 	cloneThread     = 0x00010000
 	cloneNamespaces = 0x7e020000
@@ -136,10 +131,6 @@ func (f Filter) compile(arch architecture) ([]instruction, error) {
 	if f.Notify { // send is sendto without an address
 		fate["sendto"] = a.test(low(5), ifEqual, allow, watch, 0)
 		fate["getgroups"] = a.test(low(0), ifEqual, allow, watch, 0) // the kernel's count is right: see answerGroups
-	}
-	if f.QuietWalks {
-		flags := a.test(low(2), ifAnyBitsOf, watch, a.test(low(2), ifAnyBitsOf, allow, watch, arch.noFollow), writeFlags|arch.directory)
-		fate["openat"] = a.test(low(0), ifEqual, watch, flags, atCwd)
 	}
 	fate["ioctl"] = a.test(low(1), ifEqual, refuse, allow, tiocsti, tioclinux, tiocsetd)
 	fate["unshare"] = a.test(low(0), ifAnyBitsOf, refuse, allow, cloneNamespaces|cloneNewTime)

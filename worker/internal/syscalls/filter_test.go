@@ -100,25 +100,6 @@ kexec_load kexec_file_load perf_event_open userfaultfd open_by_handle_at reboot 
 	}
 }
 
-func TestQuietWalksLeaveOutOnlyReadsOfListedFiles(t *testing.T) {
-	for _, goarch := range []string{"amd64", "arm64"} {
-		arch := architectureOf(goarch)
-		run := simulate(t, Filter{Notify: true, QuietWalks: true}, arch)
-		for name, c := range map[string]struct{ dir, flags, want uint32 }{
-			"a listed file":  {3, arch.noFollow, retAllow},
-			"a named file":   {atCwd, arch.noFollow, retNotify},
-			"through a link": {3, 0, retNotify},
-			"a directory":    {3, arch.noFollow | arch.directory, retNotify},
-			"a write":        {3, arch.noFollow | 1, retNotify},
-			"a new file":     {3, arch.noFollow | 0o100, retNotify},
-		} {
-			if got := run(arch.audit, slices.Index(arch.names, "openat"), c.dir, 0, c.flags); got != c.want {
-				t.Errorf("%s, %s: got %#x, want %#x", goarch, name, got, c.want)
-			}
-		}
-	}
-}
-
 func TestListedCallsExistAndAreListedOnce(t *testing.T) {
 	seen := map[string]bool{}
 	for name := range strings.FieldsSeq(strictCalls + defaultCalls + absentCalls) {
