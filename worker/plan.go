@@ -211,7 +211,7 @@ func (p plan) command() (c sandbox.Job, err error) {
 	c = sandbox.Job{
 		Script: q.Command, Argv: q.Argv, Cwd: p.directory(), Env: p.environment(), Stdin: protocol.Bytes(q.Stdin, q.StdinBase64),
 		Files: map[string][]byte{}, Timeout: min(timeout, limits.Timeout), CPU: limits.CPU, Output: limits.Output,
-		Deltas: map[string]string{}, Private: p.privateMounts(), CaptureState: p.session != nil && !q.Background,
+		Deltas: map[string]string{}, Private: p.privateMounts(), CaptureState: p.session != nil && !q.Background && !q.LoginShell,
 		Urgent: q.Priority == queue.Priorities[0], Prelude: p.state.Prelude(q.Env), Umask: p.umask(), MergeOutput: q.MergeOutput,
 	}
 	if untimed(q) {
