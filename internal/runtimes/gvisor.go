@@ -14,9 +14,11 @@ const (
 	gvisorModule  = "gvisor.dev/gvisor"
 	gvisorVersion = "v0.0.0-20261203234649-79e94b173005"
 	gvisorSum     = "h1:UB7BjhvxLhMJ5tJnSIZvt4OlcQriSEV1LICkQB7H2yE="
-	gvisorDir     = "gvisor-20261203"
+	gvisorDir     = "gvisor-20261203-1"
 	// goToolchain is the Go that gVisor needs; any recent go command fetches it.
 	goToolchain = "go1.27.3"
+	// GVisorSource names the module that runsc is built from. Being patched, the program does not name it itself.
+	GVisorSource = gvisorModule + "@" + gvisorVersion
 )
 
 // gvisorHelpers are the freestanding C programs that runsc expects in gvisor-bin.
@@ -44,14 +46,14 @@ func (g gvisor) install(ctx context.Context, progress io.Writer) (string, error)
 		if err != nil {
 			return err
 		}
-		bin := filepath.Join(partial, "gvisor-bin")
-		if err := os.MkdirAll(bin, 0o755); err != nil {
+		bin, patched := filepath.Join(partial, "gvisor-bin"), filepath.Join(partial, "source")
+		if err := errors.Join(os.MkdirAll(bin, 0o755), patchGVisor(source, patched)); err != nil {
 			return err
 		}
 		// Go's build cache makes a second attempt resume the first.
 		say(progress, "building gVisor (about two minutes)")
-		if _, err := run(ctx, partial, goEnv("GOBIN="+partial, "GOGC=300"), "go", "install", "-trimpath", "-gcflags=all=-dwarf=false", "-ldflags=-w",
-			gvisorModule+"/runsc@"+gvisorVersion, gvisorModule+"/runsc/cmd/sentry@"+gvisorVersion); err != nil {
+		if _, err := run(ctx, patched, goEnv("GOBIN="+partial, "GOGC=300"), "go", "install", "-trimpath", "-gcflags=all=-dwarf=false", "-ldflags=-w",
+			"-buildvcs=false", "-mod=readonly", "./runsc", "./runsc/cmd/sentry"); err != nil {
 			return err
 		}
 		if err := os.Rename(filepath.Join(partial, "sentry"), filepath.Join(bin, "gvisor_sentry")); err != nil {
@@ -63,7 +65,7 @@ func (g gvisor) install(ctx context.Context, progress io.Writer) (string, error)
 				return err
 			}
 		}
-		return nil
+		return os.RemoveAll(patched)
 	})
 	return g.find(), err
 }
@@ -71,7 +73,7 @@ func (g gvisor) install(ctx context.Context, progress io.Writer) (string, error)
 // gvisorSource returns the directory of the module, once its checksum is the
 // pinned one. The module's own go.sum pins what it depends on.
 func gvisorSource(ctx context.Context, dir string) (string, error) {
-	out, err := run(ctx, dir, goEnv(), "go", "mod", "download", "-json", gvisorModule+"@"+gvisorVersion)
+	out, err := run(ctx, dir, goEnv(), "go", "mod", "download", "-json", GVisorSource)
 	if err != nil {
 		return "", err
 	}

@@ -10,22 +10,22 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/airlock/airlock/internal/runtimes"
 )
 
 var licenceFile = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice|patents)([.-].*)?$`)
 
 // copyLicences takes those of Go and of every module that a program says it contains.
 func copyLicences(programs []string, to string) error {
-	var modules []string
+	modules := []string{runtimes.GVisorSource}
 	for _, program := range programs {
 		info, err := buildinfo.ReadFile(program)
 		if err != nil {
 			return err
 		}
-		for _, m := range append(info.Deps, &info.Main) {
-			if m.Sum != "" { // all but this checkout
-				modules = append(modules, m.Path+"@"+m.Version)
-			}
+		for _, m := range info.Deps {
+			modules = append(modules, m.Path+"@"+m.Version)
 		}
 	}
 	slices.Sort(modules)
