@@ -30,6 +30,9 @@ func route(job *record.Job, v classifier.Verdict, isolation string) {
 	job.GitDirs, _ = lane.GitDirs(shell.CommandLine(q), v.Commands)
 	decided, reason := lane.Decide(facts)
 	job.Result.Lane, job.Result.LaneReason = string(decided), reason
+	if facts.Opaque == "" {
+		job.Programs = lane.Programs(v.Commands)
+	}
 }
 
 // refuse says why an agent may not run a valid request now, or returns nil.

@@ -14,6 +14,7 @@ import (
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/survey"
 )
@@ -32,13 +33,15 @@ func (w *worker) reconsiderLane(p plan) string {
 			facts.Variables = append(facts.Variables, name)
 		}
 	}
-	switch {
+	switch planted := p.rules.PlantedProgram(p.mounts, p.job.Programs); {
 	case len(p.state.Definitions) > 0 && p.job.Request.LoginShell:
 		facts.Opaque = "it reads the profile in its HOME"
 	case len(p.state.Definitions) > 0:
 		facts.Opaque = "its session has defined functions, aliases or arrays"
 	case p.mounts.PathWritable:
 		facts.Opaque = "its PATH has a directory that it can write"
+	case planted != "":
+		facts.Opaque = "the agent could have written " + text.Line(text.Clip(text.Path(planted), 200))
 	default:
 		facts.Opaque = w.gitPrograms(p)
 	}
