@@ -51,9 +51,8 @@ func TestAServerOutlivesItsCommand(t *testing.T) {
 		if log := rig.Read(a.Path("server.log")); !strings.Contains(log, "GET /a.txt") {
 			t.Errorf("the host's log has %q", log)
 		}
-		// A command sees the log grow while it runs, and the next may remove it.
-		wantOutput(t, inSession(t, a, "curl -s localhost:8401/d/old; "+until("grep -q /d/old server.log")), "old\n")
-		rig.Want(t, inSession(t, a, "rm server.log"), pb.StatusCompleted, pb.ChangeApplied)
+		// A command sees the log grow while it runs, and may then remove it.
+		wantOutput(t, inSession(t, a, "curl -s localhost:8401/d/old; "+until("grep -q /d/old server.log")+"rm server.log"), "old\n")
 		rig.Write(t, a.Path("a.txt"), "edited\n")
 		wantOutput(t, inSession(t, a, "curl -s localhost:8401/a.txt; ls"), "edited\na.txt\nd\n")
 

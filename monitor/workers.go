@@ -200,7 +200,7 @@ func (m *monitor) branch(ctx context.Context, b *work.Branch) (*work.Progress, e
 		}
 		parent.Policy, parent.PolicyVersion = rules.Canonical, rules.Version
 	}
-	_, err = m.Jobs.Branch(ctx, job.Branch{Parent: parent, Run: b.Run, ID: b.Id, Checkpoint: b.Checkpoint})
+	_, err = m.Jobs.Branch(ctx, job.Branch{Parent: parent, Run: b.Run, ID: b.Id, Checkpoint: b.Checkpoint, OutOfTime: b.OutOfTime})
 	if errors.Is(err, joblog.ErrStale) {
 		var known *record.Job
 		if known, err = m.Jobs.Get(ctx, b.Id); err == nil && known.Result.GetParent() != parent.ID() {

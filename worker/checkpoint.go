@@ -53,6 +53,11 @@ func (l *live) checkpoint() {
 		l.looking = time.Since(l.tried)
 		return
 	}
+	w.enterGate(parent)
+	defer w.leaveGate(parent)
+	if len(f.unseen()) > 0 {
+		l.warn("show a job what has changed", f.pull(true))
+	}
 	s := w.branch(parent, f.plan)
 	defer w.retire(s.run)
 	s.plan.cache = unlocked(s.plan.cache)
@@ -78,7 +83,7 @@ func (l *live) checkpoint() {
 		return
 	}
 	defer s.written.draft.Discard()
-	if err == nil && s.written.draft.Empty() && !s.written.overflow {
+	if f.settleRaces(s); err == nil && s.written.draft.Empty() && !s.written.overflow {
 		return
 	}
 	var paths []string

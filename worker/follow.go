@@ -48,12 +48,15 @@ type follower struct {
 	// databases are those that the job has opened with a write-ahead log.
 	databases []string
 	wanted    map[string]bool
+	// theirs is what those have left at each path that they changed. See unseen.
+	theirs map[string]changeset.Left
 }
 
 func newFollower(w *worker, s *stint, running sandbox.Running, since time.Time) *follower {
 	return &follower{
 		w: w, run: s.run, sandbox: running, plan: s.plan, since: since, stacked: s.plan.stacked, paths: map[string][]string{},
 		watches: map[string]*watch.Tree{}, shown: map[string]tree.Node{}, undecided: map[string][]string{}, wanted: map[string]bool{},
+		theirs: map[string]changeset.Left{},
 	}
 }
 
@@ -68,9 +71,12 @@ func (f *follower) lookAt(paths ...string) {
 
 // sent notes a change set of the job's own. Whatever of it does not come to stand is taken back in the job's view too.
 func (f *follower) sent(set string, paths []string) {
+	f.mu.Lock()
 	for _, p := range paths {
 		delete(f.shown, p)
+		delete(f.theirs, p)
 	}
+	f.mu.Unlock()
 	f.undecided[set] = paths
 	f.noteDatabases(paths)
 }

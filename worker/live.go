@@ -238,6 +238,9 @@ func (l *live) end() {
 	close(l.quit)
 	s, f := l.stint, l.follower
 	f.stopWatching()
+	if l.w.enterGate(s.run); len(f.unseen()) > 0 {
+		l.warn("find the session's held changes", f.restack(l.background.Load()))
+	}
 	s.plan.delta, s.plan.after, s.plan.background = f.plan.delta, f.plan.after, l.background.Load()
 	if s.plan.background {
 		s.told = slices.Concat(s.told, l.notes, f.takeNotes()) // no later command will be told
@@ -246,18 +249,6 @@ func (l *live) end() {
 	}
 	s.written.plan = s.plan
 	s.written.draft.Excuse(f.wasShown)
-}
-
-// tellSession has the session's other running jobs look at the paths of a change set.
-func (w *worker) tellSession(r *run) {
-	others := w.sessionRuns(r)
-	if len(others) == 0 {
-		return
-	}
-	paths, _ := w.store.Paths(r.name) // a set that has gone changed nothing
-	for _, other := range others {
-		other.follower.lookAt(paths...)
-	}
 }
 
 // observeForward puts on record that a person's port leads into the job.

@@ -49,6 +49,7 @@ type run struct {
 	live       *live         // set once a session's job runs
 	background bool          // it counts among its agent's background jobs
 	settling   chan struct{} // set while what it left is being kept; closed after
+	atGate     chan struct{} // see enterGate
 }
 
 func (w *worker) newRun(agent, name string) *run {
@@ -94,6 +95,7 @@ func (w *worker) retire(r *run) {
 			w.Log.Warn("could not clean up after a job", "job", record.JobOf(r.name), "error", err)
 		}
 	}
+	w.leaveGate(r)
 	w.unregister(r)
 	if r.hasTurn {
 		if err := w.Queue.Leave(w.group.Context, r.agent, r.name); err != nil {
@@ -159,11 +161,18 @@ func (w *worker) perform(r *run, j *record.Job, spend allowance) *run {
 // monitor. It returns the job's new state, or nil if the run counts for nothing.
 func (w *worker) finish(s *stint, err error) (ended *record.Job) {
 	r, p, e, j := s.run, s.plan, s.execution, s.plan.job
+	defer w.leaveGate(r)
 	var m measurement
 	if e.differences = slices.Concat(e.differences, s.told); err == nil {
 		if p.session != nil {
 			e.differences = append(e.differences, w.spareDatabases(s)...)
 		}
+		if r.live != nil {
+			if r.live.follower.settleRaces(s); p.background {
+				e.differences = append(e.differences, r.live.follower.takeNotes()...)
+			}
+		}
+		e.notes = append(e.notes, w.keepBuildOutput(s)...)
 		m, err = w.measure(r, p, e)
 	}
 	if err == nil {
@@ -188,8 +197,8 @@ func (w *worker) finish(s *stint, err error) (ended *record.Job) {
 	e.meter.settle()
 	w.release(p, e)
 	w.enterInLedger(r, p.session != nil, m.sealed && ended.GetAppliedAt() == nil)
-	if m.sealed && p.background {
-		w.tellSession(r)
+	if m.sealed && p.session != nil {
+		w.tellSession(s, ended != nil && keepsCache(ended))
 	}
 	return ended
 }

@@ -17,7 +17,7 @@ import (
 
 // Background reports whether a job runs beside the later ones of its session, and so may have had checkpoints.
 func Background(j *record.Job) bool {
-	return j.GetRequest().GetSession() != "" && (j.Request.Background || j.Result.GetBackground())
+	return j.GetResult().GetCheckpoint() || j.GetRequest().GetSession() != "" && (j.Request.Background || j.Result.GetBackground())
 }
 
 // Branch records a new job for work that a running one has done, or goes on to do.
@@ -28,12 +28,18 @@ type Branch struct {
 	ID     string
 	// Checkpoint says that it is for the parent's changes so far, and not for the processes that it leaves.
 	Checkpoint bool
+	// OutOfTime says that the checkpoint is the last act of a parent that has met its time limit. Any job may have that one.
+	OutOfTime bool
 }
 
 func (t Branch) edit(e *record.Event, now time.Time) error {
 	parent := t.Parent
+	allowed := parent.GetRequest().GetSession() != ""
+	if t.Checkpoint {
+		allowed = Background(parent) || t.OutOfTime
+	}
 	if PhaseOf(parent) != Running || parent.Run() != t.Run || parent.CancelRequested || parent.Result.GetCheckpoint() ||
-		parent.Request.GetSession() == "" || parent.Request.GetDryRun() || t.Checkpoint && !Background(parent) {
+		parent.Request.GetDryRun() || !allowed {
 		return wrongState(parent, t)
 	}
 	// The parent has the input on record, and it may be large.
@@ -51,7 +57,11 @@ func (t Branch) edit(e *record.Event, now time.Time) error {
 		},
 	}
 	if t.Checkpoint {
-		e.Job.Result.Checkpoint, e.Job.Result.Reason = new(true), strings.TrimSuffix("Checkpoint of background job "+r.Id+": "+r.Reason, ": ")
+		what := "Checkpoint of background job "
+		if t.OutOfTime {
+			what = "Build output of job "
+		}
+		e.Job.Result.Checkpoint, e.Job.Result.Reason = new(true), strings.TrimSuffix(what+r.Id+": "+r.Reason, ": ")
 	}
 	enter(e.Job, Running)
 	return nil

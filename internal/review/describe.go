@@ -99,7 +99,7 @@ func completed(j *record.Job) []string {
 	r := j.Result
 	ran := fmt.Sprintf("finished with exit code %d", r.GetExitCode())
 	if r.GetCheckpoint() {
-		ran = "it is a checkpoint of background job " + r.GetParent()
+		ran = "it is a checkpoint of job " + r.GetParent()
 	}
 	undone := j.GetUndo().GetOutcome()
 	switch r.ChangeStatus {

@@ -1,0 +1,76 @@
+//go:build linux
+
+package changeset
+
+import "github.com/airlock/airlock/worker/internal/changeset/tree"
+
+// Left is what a set leaves at a path.
+type Left struct {
+	tree.Node
+	// Appended says that the set only adds to the file's end.
+	Appended bool
+}
+
+// Left returns what a sealed set leaves at each absolute path that it changes.
+func (s *Store) Left(name string) (map[string]Left, error) {
+	set, err := s.Load(name)
+	if err != nil {
+		return nil, err
+	}
+	defer set.Close()
+	left := map[string]Left{}
+	for _, part := range set.parts {
+		for _, r := range part.Records {
+			if !r.Quiet {
+				left[part.Abs(r.Path)] = Left{r.New.Node, set.appends(r)}
+			}
+		}
+	}
+	return left, nil
+}
+
+// appends goes by the size alone where the old file was too large to be read.
+func (s *Set) appends(r *Record) bool {
+	if r.Old.Kind != tree.File || r.New.Kind != tree.File || r.New.Size <= r.Old.Size {
+		return false
+	}
+	if r.Old.Size == 0 || r.Old.Size > maxDiffFile {
+		return true
+	}
+	start, h := make([]byte, r.Old.Size), newHasher(r.Old.Size)
+	_, err := r.New.content(s.file).ReadAt(start, 0)
+	_, _ = h.WriteAt(start, 0)
+	return err == nil && h.finish() == r.Old.Hash
+}
+
+// SettleRaces decides on the paths that this job and another have both changed. theirs returns what the other has left
+// at a path, if that is still there and this job has not seen it. Removing or emptying a file wins over appending to it.
+// The result lists the paths to drop: those that both have removed and, if this job yields, all that the other has.
+// The rest conflict.
+func (d *Draft) SettleRaces(theirs func(path string, now tree.Node) (Left, bool), yields bool) (drop []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, part := range d.parts {
+		for _, r := range part.Records {
+			switch left, raced := theirs(part.Abs(r.Path), r.Old.Node); {
+			case r.Quiet || !raced:
+			case left.Kind == tree.None && (yields || r.New.Kind == tree.None):
+				drop = append(drop, part.Abs(r.Path))
+			case left.Appended && (r.New.Kind == tree.None || r.New.Kind == tree.File && r.New.Size == 0):
+				r.Stale = false
+			case r.New.Kind != tree.Dir:
+				r.Stale = true
+			}
+		}
+	}
+	return drop
+}
+
+// Rename gives the set another name.
+func (d *Draft) Rename(name string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.name = name; d.err == nil {
+		d.err = CheckName(name)
+	}
+}
