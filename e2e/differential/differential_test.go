@@ -3,8 +3,9 @@
 // Package differential_test runs real work twice as an ordinary user, in plain bash and through
 // `airlock run`, at the same path, and compares each command's output, exit code and files.
 //
-// A file of testdata is a script that sets a project up, a line "---", and then one case a line. Each
-// case has a shell of its own, and a line that starts with "+ " is a further command for the same shell.
+// A file of testdata is a script that sets a project up, given airlock and the agent as $1 and $2, a line "---",
+// and then one case a line. Each case has a shell of its own, and a line that starts with "+ " is a further
+// command for the same shell.
 package differential_test
 
 import (
@@ -16,25 +17,25 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/airlock/airlock/internal/testkit/rig"
 )
 
 var all = flag.Bool("all", false, "run every project, and not only the quick ones")
 
-var quick = []string{"shell", "git"}
+var quick = []string{"shell", "git", "services"}
 
 // known are the cases that differ, each with the words by which the output must say so. The manual lists them.
-var known = map[string]string{
-	"git clone -q . copy && rm -rf copy":                      "hardlink different from source",
-	"git gc -q && git fsck && git count-objects -v | head -3": "", // nothing says that gVisor counts blocks of 512 bytes
-}
+var known = map[string]string{}
 
 var (
 	duration = regexp.MustCompile(`\d+(\.\d+)? ?(ms|s|seconds)\b`)
 	note     = regexp.MustCompile(`(?m)airlock: .*\n`)
 	// stamped files hold times or inode numbers, so only their modes are compared.
-	stamped = regexp.MustCompile(`/index$|\.(pyc|jar|zip|whl|gz|gcda|gcno|pdf)$`)
+	stamped = regexp.MustCompile(`/index$|/info/packs$|\.(pyc|jar|zip|whl|gz|gcda|gcno|pdf|pack|idx)$`)
+	// A git pack's bytes, and so its name, follow the order in which directories are listed, which no file system promises.
+	packName = regexp.MustCompile(`/pack-[0-9a-f]+\.`)
 )
 
 // observation is what one case left.
@@ -45,11 +46,12 @@ type observation struct {
 }
 
 func observe(t *testing.T, dir, output string, code int) observation {
-	files := rig.Snapshot(t, dir)
-	for name, description := range files {
+	files := rig.Tree{}
+	for name, description := range rig.Snapshot(t, dir) {
 		if stamped.MatchString(name) {
-			files[name], _, _ = strings.Cut(description, " ")
+			description, _, _ = strings.Cut(description, " ")
 		}
+		files[packName.ReplaceAllString(name, "/pack.")] = description
 	}
 	return observation{duration.ReplaceAllString(output, "TIME"), code, files}
 }
@@ -91,7 +93,7 @@ func compare(t *testing.T, u *user, name, file string) (total, same int) {
 	setup, cases := readProject(t, file)
 	dir := filepath.Join(u.home, "src", name)
 	start := func() {
-		u.must(t, u.home, "bash", "-ec", `chmod -Rf u+w "$0" || :; rm -rf "$0"; mkdir -p "$0"; cd "$0"; `+setup, dir)
+		u.must(t, u.home, "bash", "-ec", `chmod -Rf u+w "$0" || :; rm -rf "$0"; mkdir -p "$0"; cd "$0"; `+setup, dir, u.airlock, agent)
 	}
 	var plain []observation
 	start()
@@ -102,13 +104,20 @@ func compare(t *testing.T, u *user, name, file string) (total, same int) {
 		}
 	}
 	start()
+	sender := agent
+	if name == "services" {
+		sender = onlineAgent
+	}
 	var drift []string // an earlier case's difference counts once
 	for i, commands := range cases {
-		output, code := "", 0
+		output, code, began := "", 0, time.Now()
 		for _, command := range commands {
 			var more string
-			more, code = u.run(t, dir, u.airlock, "run", "--agent", agent, "--session", fmt.Sprint(name, i), "--", command)
+			more, code = u.run(t, dir, u.airlock, "run", "--agent", sender, "--session", fmt.Sprint(name, i), "--", command)
 			output += more
+		}
+		if took := time.Since(began); took > 5*time.Second {
+			t.Logf("%.60q took %s", commands[0], took.Round(time.Second))
 		}
 		got, want := observe(t, dir, note.ReplaceAllString(output, ""), code), plain[i]
 		before := drift

@@ -20,7 +20,8 @@ import (
 	"github.com/airlock/airlock/internal/testkit/rig"
 )
 
-const agent = "coder"
+// Only the project "services" has a network.
+const agent, onlineAgent = "coder", "online"
 
 // user is an ordinary user with a home of its own and a running stack.
 type user struct {
@@ -48,11 +49,15 @@ func newUser(t *testing.T) *user {
 	rig.Check(t, err)
 	u.must(t, u.home, "bash", "-ec", string(setup))
 
+	services, allowed := startServices(t, dir)
+	u.env = append(u.env, services...)
 	t.Cleanup(func() { u.must(t, "/", u.airlock, "down") })
 	u.must(t, "/", u.airlock, "up", "--detach")
 	// The gate is not what is measured here.
 	u.must(t, u.home, "bash", "-ec", `"$0" policy preset coding "$1" | sed 's/high: one/high: auto/; s/critical: two/critical: auto/' >p.yaml
-		"$0" policy add p.yaml; mkdir probe; cd probe; "$0" run --agent "$1" --dry-run -- touch f; test ! -e f`, u.airlock, agent)
+		"$0" policy add p.yaml; mkdir probe; cd probe; "$0" run --agent "$1" --dry-run -- touch f; test ! -e f
+		"$0" policy preset coding "$2" | sed "s|network: none|network: {allow: [$3]}\n  env: [SERVICE_*]|" >p.yaml; "$0" policy add p.yaml`,
+		u.airlock, agent, onlineAgent, allowed)
 	// The stack has none of these, so they reach a job only from its caller.
 	u.env = append(u.env, "TZ=Asia/Tokyo", "LANG=C.UTF-8", "GOTOOLCHAIN=local", "GIT_EDITOR=true", "SOURCE_DATE_EPOCH=1700000000",
 		"GIT_AUTHOR_DATE=2030-01-02T03:04:05Z", "GIT_COMMITTER_DATE=2030-01-02T03:04:05Z", "VIRTUAL_ENV="+u.home+"/envs/work",
