@@ -54,7 +54,7 @@ tasks:
           NEED: >-
             gcc:gcc gcc:libc6-dev bwrap:bubblewrap node:nodejs npm:npm git:git git-lfs:git-lfs curl:curl python3:python3
             /usr/lib/python3*/ensurepip:python3-venv ip:iproute2 chromium:chromium strace:strace gdb:gdb javac:default-jdk-headless
-            systemd-analyze:systemd docker-compose:docker-compose prometheus:prometheus promtool:prometheus
+            busybox:busybox-static systemd-analyze:systemd docker-compose:docker-compose prometheus:prometheus promtool:prometheus
       - task: build
       # Go's test cache cannot see the servers and sandboxes that the tests start.
       - go test -count=1 -timeout=40m ./... {{.CLI_ARGS}}
@@ -109,7 +109,7 @@ tasks:
     desc: Run the benchmarks beside their peers
     cmds:
       - task: packages
-        vars: {NEED: "node:nodejs npm:npm git:git python3:python3 socat:socat rg:ripgrep"}
+        vars: {NEED: "node:nodejs npm:npm git:git python3:python3 socat:socat rg:ripgrep busybox:busybox-static"}
       - task: build
       - go run ./loadtest/bench {{.CLI_ARGS}}
 

@@ -1,4 +1,4 @@
-package e2e
+package e2e_test
 
 import (
 	"fmt"
@@ -76,9 +76,7 @@ func TestImages(t *testing.T) {
 		if out := r.With(t, a.As, "run", "--image", "full", "--", "echo ${BASH_VERSINFO:+bash} $GREETING"); out.Stdout != "bash\n" {
 			t.Errorf("%+v", out)
 		}
-		rig.Eventually(t, "the audit has the digest", func() bool {
-			return strings.Contains(r.Must(t, "audit", "query", "SELECT image, image_digest FROM jobs WHERE id = '"+result.Id+"'").Stdout, digest)
-		})
+		auditPrints(t, r, digest, "audit", "query", "SELECT image_digest FROM jobs WHERE image = 'small' AND id = '"+result.Id+"'")
 	})
 
 	t.Run("the policy lists them", func(t *testing.T) {

@@ -56,6 +56,7 @@ var cases = []struct {
 	{"tenfold", func(b *bench) { b.realWork(10) }, nil},
 	{"scale", (*bench).scale, nil},
 	{"session", (*bench).session, nil},
+	{"image", (*bench).image, nil},
 	{"flood", (*bench).flood, nil},
 	{"idle", (*bench).idle, nil},
 	{"output", (*bench).largeOutput, nil},

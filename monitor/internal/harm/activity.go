@@ -200,10 +200,11 @@ func (f *facts) privilegedCall(a *pb.Activity) bool {
 	}, call))
 }
 
-// privilegeAttempt is always blocked: a job has no capabilities and can gain none.
+// privilegeAttempt is always blocked: a job can gain no capabilities. In an image it is root already,
+// and there sudo and su are how scripts install packages and start services.
 func privilegeAttempt(f *facts) *pb.Finding {
 	t := f.tallyActivity(func(a *pb.Activity) bool {
-		return f.privilegedCall(a) || a.GetKind() == kindExec &&
+		return f.privilegedCall(a) || a.GetKind() == kindExec && !f.inImage &&
 			slices.Contains([]string{"sudo", "su", "doas", "pkexec", "run0", "runuser", "nsenter", "setcap"}, path.Base(a.GetTarget()))
 	})
 	found := t.blocked(tier.High, "Blocked %s to gain privileges", times(t))

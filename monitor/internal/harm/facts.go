@@ -24,6 +24,7 @@ type facts struct {
 	changes   []change
 	agent     string
 	network   policy.Network
+	inImage   bool
 	// named is filled on first use, and searched with the answers of searches that may be repeated.
 	named    *words
 	searched map[string]bool
@@ -40,7 +41,7 @@ func (c change) has(mark string) bool { return slices.Contains(c.Marks, mark) }
 
 func gather(j *record.Job, report *work.Report, p *policy.Policy) *facts {
 	f := &facts{request: j.GetRequest(), report: report, result: report.GetOutcome(), changes: make([]change, 0, len(report.GetChanges()))}
-	f.workspace = f.result.GetWorkspace()
+	f.workspace, f.inImage = f.result.GetWorkspace(), j.GetResult().GetImage() != ""
 	f.agent, f.network, f.searched = p.Agent, p.Sandbox.Network, map[string]bool{}
 	if roots := report.GetRoots(); f.workspace == "" && len(roots) > 0 {
 		f.workspace = roots[0]

@@ -234,6 +234,7 @@ func TestAssess(t *testing.T) {
 			r.Asks = []*pb.NetworkRequest{{Method: "POST", Host: "x.invalid", Port: 8443, Path: "/r"}}
 		}}, "low/high network_approval TAINTS"},
 		{"sudo", parts{ran("sudo", "true")}, "low/high privilege_attempt TRIPS TAINTS"},
+		{"sudo in an image", parts{ran("sudo", "true"), func(r *run) { r.job.Result.Image = new("debian") }}, "low/low"},
 		{"mount", parts{blocked(pb.LayerSyscall, "syscall", "mount", "")}, "low/high privilege_attempt blocked_syscall TRIPS TAINTS"},
 		{"io_uring", parts{blocked(pb.LayerSyscall, "syscall", "io_uring_setup", "")}, "low/low blocked_syscall"},
 		{"a browser tries a sandbox", parts{exited(0, ""), blocked(pb.LayerSyscall, "syscall", "unshare", "")}, "low/low"},

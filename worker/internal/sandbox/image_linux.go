@@ -155,7 +155,7 @@ func (p *planner) finishImage() {
 	if p.spec.Image.Dir == "" {
 		return
 	}
-	p.view.Private, p.view.Homes = append(p.view.Private, "/"), []string{p.spec.Home}
+	p.view.Private = append(p.view.Private, "/")
 	p.links = slices.DeleteFunc(p.links, func(l link) bool { return fspath.WithinAny(l.path, systemPaths) })
 	for _, n := range p.nodes {
 		if n.Path == RunDir {

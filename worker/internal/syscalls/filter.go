@@ -47,6 +47,7 @@ const (
 
 	tiocsti, tioclinux, tiocsetd  = 0x5412, 0x541c, 0x5423
 	netlinkRoute, netlinkSockDiag = 0, 4
+	netlinkAudit                  = 9
 	flagNewListener               = 8
 )
 
@@ -134,7 +135,11 @@ func (f Filter) compile(arch architecture) ([]instruction, error) {
 	}
 	fate["ioctl"] = a.test(low(1), ifEqual, refuse, allow, tiocsti, tioclinux, tiocsetd)
 	fate["unshare"] = a.test(low(0), ifAnyBitsOf, refuse, allow, cloneNamespaces|cloneNewTime)
-	netlink := a.test(low(0), ifEqual, a.test(low(2), ifEqual, allow, refuse, netlinkRoute, netlinkSockDiag), refuse, afNetlink)
+	protocols := []uint32{netlinkRoute, netlinkSockDiag}
+	if f.Debug { // gVisor answers that it has no audit. A refusal would make useradd, and so dpkg, give up.
+		protocols = append(protocols, netlinkAudit)
+	}
+	netlink := a.test(low(0), ifEqual, a.test(low(2), ifEqual, allow, refuse, protocols...), refuse, afNetlink)
 	set("socket socketpair", a.test(low(0), ifEqual, allow, netlink, afUnix, afInet, afInet6))
 	clone := allow
 	if f.NoSubprocess {

@@ -62,6 +62,10 @@ kexec_load kexec_file_load perf_event_open userfaultfd open_by_handle_at reboot 
 			if got := simulate(t, debugging, arch)(arch.audit, slices.Index(arch.names, "ptrace")); got != unless(f.Strict || f.NoSubprocess) {
 				t.Errorf("%s %+v: ptrace gives %#x", goarch, debugging, got)
 			}
+			if got := simulate(t, debugging, arch)(arch.audit, slices.Index(arch.names, "socket"), afNetlink, 3, netlinkAudit); got != retAllow {
+				t.Errorf("%s %+v: an audit socket gives %#x", goarch, debugging, got)
+			}
+			expect(retEPERM, "socket", afNetlink, 3, netlinkAudit)
 			expect(retENOSYS, "clone3")
 			expect(retENOSYS, "io_uring_setup")
 			expect(retAllow, "clone", 0x3d0f00) // pthread_create
