@@ -65,6 +65,9 @@ func (w *worker) enterImage(r *run, p plan) (_ plan, err error) {
 			image.Name, image.Architecture, runtime.GOARCH)
 	}
 	p.image.Dir, p.image.release, err = w.images.Hold(r.command, image, func() (io.Reader, error) { return w.fetchImage(r, image) })
+	if err != nil && r.command.Err() != nil {
+		return p, nil // no sandbox starts for it now, and it ends as any canceled job does
+	}
 	if err == nil && p.session != nil {
 		var replaced bool
 		if p.image.delta, replaced, err = p.session.Root(image.Name, image.Digest); replaced {

@@ -55,6 +55,9 @@ func (a *app) addImage(ctx context.Context, n *node.Node, name string, source im
 	if err := os.MkdirAll(n.Config.Home, 0o700); err != nil {
 		return err
 	}
+	if !a.json {
+		a.note("reading %s for linux/%s", text.Line(source.Location), text.Line(source.Architecture))
+	}
 	read, err := image.Read(ctx, source, n.Config.Home, image.DefaultBounds)
 	if err != nil {
 		return err
