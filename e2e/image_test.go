@@ -13,7 +13,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
+	push "github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/airlock/airlock/internal/testkit/rig"
 	"github.com/airlock/airlock/internal/testkit/testimage"
@@ -29,7 +29,7 @@ func addImage(t *testing.T, r *rig.Rig, as string, env []string, layers ...[]tes
 	rig.Check(t, err)
 	image, err := testimage.New(env, layers...)
 	rig.Check(t, err)
-	rig.Check(t, remote.Write(tag, image))
+	rig.Check(t, push.Write(tag, image))
 	var added struct{ Digest v1.Hash }
 	r.Must(t, "image", "add", as, tag.String(), "--json").JSON(t, &added)
 	if want, _ := image.Digest(); added.Digest != want {
@@ -66,7 +66,8 @@ func TestImages(t *testing.T) {
 	t.Run("the root and the variables are the image's", func(t *testing.T) {
 		result := prints(t, &pb.Request{Command: "echo $GREETING $PATH $HOME $(id -un); cat /etc/motd a.txt; ls /usr/bin; touch " + marker + " new"},
 			"hi /opt/bin:/bin /root root\nhello\na\nbusybox\n")
-		if result.GetImage() != "small" || result.GetImageDigest() != digest || result.Impact.FilesCreated != 1 || result.ChangeStatus != pb.ChangeHeld {
+		if result.GetImage() != "small" || result.GetImageDigest() != digest || result.Impact.FilesCreated != 1 || result.ChangeStatus != pb.ChangeHeld ||
+			!strings.Contains(fmt.Sprint(result.Differences), marker+" in its image") {
 			t.Errorf("only the workspace's file should meet the gate: %v", result)
 		}
 		prints(t, &pb.Request{Command: "test ! -e " + marker}, "")

@@ -21,9 +21,12 @@ import (
 )
 
 // watchDifferences returns the sandbox's Event, and the function that says afterwards where the job differed
-// from the user's shell. A job in an image, or without a workspace on the host, expects nothing of the host, and learns nothing of it.
+// from the user's shell. A job without a workspace on the host expects nothing of the host, and learns nothing of it.
 func (w *worker) watchDifferences(p plan, command sandbox.Job, proxy *egress.Proxy) (func(syscalls.Event, syscalls.Judgement), func(*execution) []string) {
-	if p.scratch() || p.image.used() {
+	if p.image.used() {
+		return p.watchImage()
+	}
+	if p.scratch() {
 		return nil, nil
 	}
 	watch := difference.New(difference.Job{

@@ -25,8 +25,10 @@ import (
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/difference"
 	"github.com/airlock/airlock/worker/internal/images"
 	"github.com/airlock/airlock/worker/internal/sandbox"
+	"github.com/airlock/airlock/worker/internal/syscalls"
 )
 
 // imageMount is the mount that an image is. What a job writes there goes to its session or nowhere, never to a host.
@@ -94,7 +96,7 @@ func withoutToolchains(m policy.Mounts) policy.Mounts {
 // fetchImage returns an image's archive, which a monitor hands over piece by piece.
 func (w *worker) fetchImage(r *run, image *record.Image) (io.Reader, error) {
 	room := func() int64 { return disk.Of(w.Config.Worker.RunDir).Room() }
-	if room() < image.Bytes {
+	if lacking := image.Bytes - room(); lacking > 0 && lacking <= w.images.Spare() {
 		w.evictImages()
 	}
 	if room() < image.Bytes {
@@ -183,6 +185,15 @@ func (p plan) imageEnvironment() []string {
 		defaults = slices.DeleteFunc(defaults, func(pair string) bool { return strings.HasPrefix(pair, "LC_CTYPE=") })
 	}
 	return slices.Concat(defaults, user, harmless, p.job.Image.Env, []string{"HOME=" + p.jobHome()}, listed)
+}
+
+// watchImage is watchDifferences for a job in an image.
+func (p plan) watchImage() (func(syscalls.Event, syscalls.Judgement), func(*execution) []string) {
+	watch := &difference.Image{Home: p.jobHome(), Workspace: p.workspace(), Kept: p.session != nil}
+	if !p.scratch() {
+		watch.Near = slices.DeleteFunc([]string{p.home, path.Dir(p.workspace())}, func(dir string) bool { return dir == "/" })
+	}
+	return watch.Observe, func(*execution) []string { return watch.Sentences() }
 }
 
 // lacksShell says why the job's command cannot be a script, or returns "".

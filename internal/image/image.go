@@ -23,10 +23,14 @@ import (
 )
 
 // Bounds limit an image. They count all its layers, and so also what a later layer removes.
-type Bounds struct{ Bytes, Entries int64 }
+type Bounds struct {
+	Bytes, Entries int64
+	// Paths bounds the bytes of all paths and links' targets, and so the memory that adding and unpacking take.
+	Paths int64
+}
 
 // DefaultBounds are what Airlock accepts.
-var DefaultBounds = Bounds{Bytes: 32e9, Entries: 2_000_000}
+var DefaultBounds = Bounds{Bytes: 32e9, Entries: 2_000_000, Paths: 256e6}
 
 const (
 	maxLayers = 256

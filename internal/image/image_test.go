@@ -87,7 +87,7 @@ func saved(t *testing.T, image v1.Image) Source {
 }
 
 func TestLayers(t *testing.T) {
-	small := Bounds{Bytes: 100, Entries: 20}
+	small := Bounds{Bytes: 100, Entries: 20, Paths: 30_000}
 	for _, c := range []struct {
 		name   string
 		layers []layer
@@ -114,6 +114,7 @@ func TestLayers(t *testing.T) {
 		{"a long path", []layer{{file(strings.Repeat(strings.Repeat("n", 250)+"/", 13)+"x", "")}}, "error: too long"},
 		{"too many bytes", []layer{{file("a", strings.Repeat("x", 60))}, {file("a", strings.Repeat("x", 60))}}, "error: larger than 100 B"},
 		{"too many entries", []layer{{file(strings.Repeat("d/", 20)+"x", "")}}, "error: more than 20 entries"},
+		{"too many long paths", []layer{{symlink("a", strings.Repeat(strings.Repeat("n", 250)+"/", 12))}, slices.Repeat(layer{dir("a/x")}, 5)}, "error: paths take more"},
 		{"no layer", nil, "error: 0 layers"},
 	} {
 		_, got, err := flatten(t, saved(t, must(testimage.New(nil, c.layers...))), small)

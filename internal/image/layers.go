@@ -22,8 +22,6 @@ const (
 	maxPath = 3072
 	// maxSteps bounds the names on the way to an entry, those in links' targets included.
 	maxSteps = 256
-	// maxText bounds the names and targets that are held in memory.
-	maxText = 256 << 20
 	// maxPadding is far more than any tar has after its end.
 	maxPadding = 16 << 20
 	block      = 4096
@@ -84,14 +82,14 @@ func (f *files) apply(stream io.Reader) error {
 	}
 }
 
-// spend counts one more entry.
+// spend counts one more entry, with the length of its whole path and its target.
 func (f *files) spend(size int64, names int) error {
 	f.entries, f.text = f.entries+1, f.text+int64(names)
 	switch {
 	case f.entries > f.bounds.Entries:
 		return fmt.Errorf("the image has more than %s", text.Count(f.bounds.Entries, "entry"))
-	case f.text > maxText:
-		return fmt.Errorf("the image's names take more than %s", text.Bytes(maxText))
+	case f.text > f.bounds.Paths:
+		return fmt.Errorf("the image's paths take more than %s", text.Bytes(f.bounds.Paths))
 	case size < 0 || size > f.bounds.Bytes-f.bytes:
 		return fmt.Errorf("the image is larger than %s", text.Bytes(f.bounds.Bytes))
 	case size > f.room/2-f.bytes: // the stored copy may go to the same disk
@@ -112,13 +110,16 @@ func split(name string) (dir, base string, err error) {
 
 func (f *files) add(h *tar.Header, content io.Reader) error {
 	dir, base, err := split(h.Name)
-	if err == nil {
-		err = f.spend(h.Size, len(base)+len(h.Linkname))
-	}
-	if err != nil || base == "" || h.Typeflag == tar.TypeXGlobalHeader {
+	if err != nil {
 		return err
 	}
-	parent, err := f.enter(dir, base, true)
+	if base == "" || h.Typeflag == tar.TypeXGlobalHeader {
+		return f.spend(h.Size, 0)
+	}
+	parent, length, err := f.enter(dir, base, true)
+	if err == nil {
+		err = f.spend(h.Size, length+len(h.Linkname))
+	}
 	if err != nil {
 		return err
 	}
@@ -172,7 +173,7 @@ func (f *files) linked(name string) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	parent, err := f.enter(dir, base, false)
+	parent, _, err := f.enter(dir, base, false)
 	if err != nil {
 		return nil, err
 	}
@@ -182,9 +183,9 @@ func (f *files) linked(name string) (*node, error) {
 	return nil, fmt.Errorf("it is a hard link to %.200q, which is no file of the image", name)
 }
 
-// enter returns the directory in which base would lie. Links lead where they would with the image as
-// the root, and so never out of it. With create, what is missing is made; otherwise it is an empty directory.
-func (f *files) enter(dir, base string, create bool) (*node, error) {
+// enter returns the directory in which base would lie, and the length of base's path. Links lead where they would
+// with the image as the root, and so never out of it. With create, what is missing is made; otherwise it is an empty directory.
+func (f *files) enter(dir, base string, create bool) (_ *node, length int, _ error) {
 	dirs, lengths := []*node{f.root}, []int{0}
 	for steps, rest := 0, dir; rest != ""; steps++ {
 		var name string
@@ -192,7 +193,7 @@ func (f *files) enter(dir, base string, create bool) (*node, error) {
 		at := dirs[len(dirs)-1]
 		switch next := at.children[name]; {
 		case steps > maxSteps || len(name) > maxName:
-			return nil, errors.New("its path is too long, or its links form a loop")
+			return nil, 0, errors.New("its path is too long, or its links form a loop")
 		case name == "" || name == ".":
 		case name == "..":
 			dirs, lengths = dirs[:max(len(dirs)-1, 1)], lengths[:max(len(dirs)-1, 1)]
@@ -202,8 +203,8 @@ func (f *files) enter(dir, base string, create bool) (*node, error) {
 			}
 		default:
 			if next.node == nil || next.kind != tar.TypeDir {
-				if err := f.spend(0, len(name)); err != nil {
-					return nil, err
+				if err := f.spend(0, lengths[len(lengths)-1]+len(name)); err != nil {
+					return nil, 0, err
 				}
 				next.node = newDir()
 			}
@@ -213,10 +214,10 @@ func (f *files) enter(dir, base string, create bool) (*node, error) {
 			dirs, lengths = append(dirs, next.node), append(lengths, lengths[len(lengths)-1]+len(name)+1)
 		}
 	}
-	if len(base) > maxName || lengths[len(lengths)-1]+len(base) > maxPath {
-		return nil, errors.New("its path is too long")
+	if length = lengths[len(lengths)-1] + len(base); len(base) > maxName || length > maxPath {
+		return nil, 0, errors.New("its path is too long")
 	}
-	return dirs[len(dirs)-1], nil
+	return dirs[len(dirs)-1], length, nil
 }
 
 // hide removes what the lower layers have at a name. What the present layer has put there stays, in whichever order it came.

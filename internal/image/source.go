@@ -35,7 +35,7 @@ func (s Source) open(ctx context.Context) (v1.Image, error) {
 	case err == nil && info.IsDir():
 		return s.openLayout()
 	case err == nil && info.Mode().IsRegular():
-		return s.openArchive()
+		return s.openArchive(ctx)
 	case err == nil:
 		return nil, errors.New("it is neither a file nor a directory; save the image to a file first")
 	case looksLikePath(s.Location): // a mistyped path must not be sent to a registry
@@ -58,8 +58,8 @@ func (s Source) platform() v1.Platform {
 	return v1.Platform{OS: "linux", Architecture: s.Architecture}
 }
 
-func (s Source) openArchive() (v1.Image, error) {
-	opener := func() (io.ReadCloser, error) { return openPlainOrGzip(s.Location) }
+func (s Source) openArchive(ctx context.Context) (v1.Image, error) {
+	opener := func() (io.ReadCloser, error) { return openPlainOrGzip(ctx, s.Location) }
 	saved, err := tarball.LoadManifest(opener)
 	if err != nil {
 		return nil, fmt.Errorf("it is not an archive of 'docker save': %w", err)
@@ -85,11 +85,12 @@ func several(count int, tags []string) error {
 	return fmt.Errorf("it holds %d images; pick one with --tag, of %.100q", count, tags[:min(len(tags), 10)])
 }
 
-func openPlainOrGzip(path string) (io.ReadCloser, error) {
+func openPlainOrGzip(ctx context.Context, path string) (io.ReadCloser, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
+	context.AfterFunc(ctx, func() { _ = file.Close() }) // the library reads it without a context
 	if unzipped, err := gzip.NewReader(file); err == nil {
 		return struct {
 			io.Reader

@@ -78,6 +78,7 @@ func (p Printer) Result(r *pb.Result) {
 		p.field("Verdict", strings.TrimSuffix(fmt.Sprintf("%s (%.2f), predicted %s: %s", v.Label, v.Score, v.Tier, strings.Join(v.Reasons, "; ")), ": "))
 		p.field("Lane", r.Lane+" ("+r.LaneReason+")")
 	}
+	p.field("Image", strings.TrimSpace(r.GetImage()+" "+r.GetImageDigest()))
 	if r.ExitCode != nil {
 		p.field("Exit code", fmt.Sprint(*r.ExitCode))
 	}

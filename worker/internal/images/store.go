@@ -19,6 +19,7 @@ import (
 
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
 var hashText = regexp.MustCompile(`^[0-9a-f]{64}$`)
@@ -122,6 +123,25 @@ func (s *Store) Unpacked() (hashes []string) {
 		}
 	}
 	return hashes
+}
+
+// Spare returns about how much disk the images take that no job holds.
+func (s *Store) Spare() (bytes int64) {
+	files, err := tree.Open(s.dir)
+	if err != nil {
+		return 0
+	}
+	defer files.Close()
+	for _, hash := range s.Unpacked() {
+		s.mu.Lock()
+		held := s.held[hash] != nil
+		s.mu.Unlock()
+		if !held {
+			size, _ := files.Usage(hash) // it may be going; what was seen counts
+			bytes += size
+		}
+	}
+	return bytes
 }
 
 // Collect removes the images that no job holds, except those with the hashes to keep.

@@ -78,12 +78,12 @@ func TestUnpacksOnceAndCollects(t *testing.T) {
 	}
 
 	for _, release := range releases {
-		if ok(t, s.Collect(nil)); len(s.Unpacked()) != 1 {
+		if ok(t, s.Collect(nil)); len(s.Unpacked()) != 1 || s.Spare() != 0 {
 			t.Fatal("an image was removed under a job")
 		}
 		release()
 	}
-	if ok(t, s.Collect(s.Unpacked())); len(s.Unpacked()) != 1 {
+	if ok(t, s.Collect(s.Unpacked())); len(s.Unpacked()) != 1 || s.Spare() == 0 {
 		t.Fatal("an added image was removed")
 	}
 	ok(t, s.Collect(nil))

@@ -48,8 +48,8 @@ func unpack(dir string, archive io.Reader, image *record.Image) error {
 	if got := fmt.Sprintf("%x", sum.Sum(nil)); got != image.ArchiveSha256 {
 		return fmt.Errorf("its stored files have the hash %s and should have %s; add it again", got, image.ArchiveSha256)
 	}
-	for _, h := range slices.Backward(dirs) {
-		if err := root.SetAttrs(h.Name, nodeOf(h)); err != nil {
+	for _, d := range slices.Backward(dirs) {
+		if err := root.SetAttrs(d.name, d.Node); err != nil {
 			return err
 		}
 	}
@@ -59,8 +59,13 @@ func unpack(dir string, archive io.Reader, image *record.Image) error {
 	return syncAll(dir)
 }
 
+type directory struct {
+	name string
+	tree.Node
+}
+
 // extract makes entries until they take more than room. It returns the directories, whose attributes are still to be set.
-func extract(root *tree.Tree, archive *tar.Reader, room int64) (dirs []*tar.Header, err error) {
+func extract(root *tree.Tree, archive *tar.Reader, room int64) (dirs []directory, err error) {
 	for {
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -85,7 +90,7 @@ func extract(root *tree.Tree, archive *tar.Reader, room int64) (dirs []*tar.Head
 			return nil, err
 		}
 		if h.Typeflag == tar.TypeDir {
-			dirs = append(dirs, h)
+			dirs = append(dirs, directory{h.Name, nodeOf(h)})
 		}
 	}
 }

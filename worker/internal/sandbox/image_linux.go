@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -23,11 +24,19 @@ func layersOf(image, delta string) rootLayers {
 	return rootLayers{delta, image}
 }
 
-// findFile returns where a name leads within the root, free of links, or "" if that is no file. No link is
-// followed on the host. It may find a file that a replaced directory hides, which then fails to start.
+// findFile is find for what must be a file.
 func (layers rootLayers) findFile(seen snapshot, name string) string {
+	if found, isDir := layers.find(seen, name); !isDir {
+		return found
+	}
+	return ""
+}
+
+// find returns where a name leads within the root, free of links, or "" if that is neither a file nor a
+// directory. No link is followed on the host. It may find what a replaced directory hides.
+func (layers rootLayers) find(seen snapshot, name string) (found string, isDir bool) {
 	at, here := "/", layers
-	for links, rest := 0, name; rest != "" && links < 40; {
+	for links, rest := 0, name; rest != ""; {
 		var part string
 		part, rest, _ = strings.Cut(rest, "/")
 		next := path.Join(at, part)
@@ -39,8 +48,8 @@ func (layers rootLayers) findFile(seen snapshot, name string) string {
 			continue
 		}
 		i := slices.IndexFunc(here, func(dir string) bool { return seen.at(dir + next).exists() })
-		if i < 0 {
-			break
+		if i < 0 || links == 40 {
+			return "", false
 		}
 		switch id := seen.at(here[i] + next); {
 		case id.isDir():
@@ -51,12 +60,12 @@ func (layers rootLayers) findFile(seen snapshot, name string) string {
 				at, here = "/", layers
 			}
 		case id.isRegular() && strings.Trim(rest, "/") == "":
-			return next
+			return next, false
 		default:
-			return ""
+			return "", false
 		}
 	}
-	return ""
+	return at, true
 }
 
 // FindShell returns the Image.Shell of an unpacked image under a session's delta, which may be "".
@@ -103,11 +112,7 @@ func (p *planner) addImage(delta string) error {
 			p.rootChanged = info.ModTime()
 		}
 	}
-	layers := layersOf(image, root.hostDelta)
-	if !p.spec.Shell {
-		p.hideShells(layers)
-	}
-	p.bare = !p.mayPark(layers)
+	p.bare = !p.mayPark(layersOf(image, root.hostDelta))
 	return nil
 }
 
@@ -122,14 +127,35 @@ func (p *planner) mayPark(layers rootLayers) bool {
 	return !slices.ContainsFunc(append([]string{"/etc", "/" + top}, systemPaths...), func(dir string) bool { return p.seen.at(layers[0] + dir).exists() })
 }
 
-func (p *planner) hideShells(layers rootLayers) {
-	for _, dir := range shellDirs {
-		for _, name := range shellNames {
-			if file := layers.findFile(p.seen, dir+"/"+name); file != "" {
-				p.nodes[0].add(file, wire.Hidden, "")
-				p.shells = append(p.shells, dir+"/"+name, file)
+// maskImage shuts what the image has at the denied paths, and hides its shells if the job may have none. Each name is
+// also followed without the delta, so that a session cannot uncover a file by changing a link on the way to it.
+func (p *planner) maskImage() {
+	root, masks := p.nodes[0], map[string]wire.EntryKind{}
+	mask := func(name string, file wire.EntryKind) (masked bool) {
+		for _, layers := range []rootLayers{{p.spec.Image.Dir}, layersOf(p.spec.Image.Dir, root.hostDelta)} {
+			found, isDir := layers.find(p.seen, name)
+			if found == "" || p.leadsToMount(found) || p.holder(found) != root {
+				continue
+			}
+			if masks[found], masked = file, true; isDir {
+				masks[found] = wire.DeniedDir
 			}
 		}
+		return masked
+	}
+	for _, name := range p.spec.Deny {
+		mask(name, wire.DeniedFile)
+	}
+	for _, dir := range shellDirs {
+		for _, name := range shellNames {
+			if !p.spec.Shell && mask(dir+"/"+name, wire.Hidden) {
+				p.shells = append(p.shells, dir+"/"+name)
+			}
+		}
+	}
+	for _, name := range outermost(slices.Sorted(maps.Keys(masks))) {
+		root.add(name, masks[name], "")
+		p.view.Deny = append(p.view.Deny, name)
 	}
 	p.view.Deny = append(p.view.Deny, p.shells...)
 }
@@ -155,6 +181,7 @@ func (p *planner) finishImage() {
 	if p.spec.Image.Dir == "" {
 		return
 	}
+	p.maskImage()
 	p.view.Private = append(p.view.Private, "/")
 	p.links = slices.DeleteFunc(p.links, func(l link) bool { return fspath.WithinAny(l.path, systemPaths) })
 	for _, n := range p.nodes {

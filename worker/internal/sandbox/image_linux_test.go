@@ -38,6 +38,13 @@ func TestImage(t *testing.T) {
 	w.fails("mount -t tmpfs x /etc", "chroot / true", "mknod /null c 1 3", "ls /proc/1/root/", "cat "+w.home+"/private", "ls "+w.dir+"/airlock")
 	w.changed(w.run(Job{Script: "rm /etc/group; touch /f", Private: map[string]string{"/": delta}}), "/", "etc/", "-etc/group", "f")
 
+	// A denied path is shut in the image too, whatever link leads to it.
+	w.layOut(image, testimage.File("usr/keys/key", "key"), testimage.File("etc/token", "token"), testimage.Symlink("keys", "usr/keys"))
+	w.layOut(delta, testimage.Symlink("keys", "nowhere"))
+	w.spec.Deny = append(w.spec.Deny, "/keys", "/etc/token")
+	w.check(w.run(Job{Script: "cat /usr/keys/key /etc/token; echo x >/usr/keys/new || echo shut", Private: map[string]string{"/": delta}}), "shut\n")
+	w.fails("cat /keys/key", "mv /usr /moved; cat /moved/keys/key", "rm /etc/token")
+
 	// What a session has put in the shell's place must not run before its job.
 	w.layOut(delta, testimage.Entry{Type: tar.TypeReg, Name: "bin/bash", Mode: 0o755, Text: "#!/bin/sh\necho \"$2\""})
 	w.spec.Image.Shell = FindShell(image, delta)
