@@ -26,6 +26,9 @@ func (m *monitor) decide(ctx context.Context, c call, seen *record.Job) (proto.M
 	if c.user.Role == registry.Reviewer {
 		by = job.Reviewer
 	}
+	if c.verb == protocol.VerbCancel && job.PhaseOf(seen) == job.Running && protocol.Interactive(seen.Request) {
+		m.lastCheckpoint(ctx, seen) // what was typed cannot be run again
+	}
 	j, err := m.apply(ctx, seen.ID(), by, t)
 	if err != nil {
 		return nil, err

@@ -43,8 +43,8 @@ func (m *monitor) endSession(ctx context.Context, c call) (proto.Message, error)
 		}
 		jobs = slices.DeleteFunc(jobs, func(j *record.Job) bool { return j.CancelRequested })
 		for i, seen := range jobs {
-			// A reviewer who ends a session wants no more of it.
-			if c.user.Name == seen.Agent() && job.PhaseOf(seen) == job.Running && job.Background(seen) {
+			// A reviewer who ends a session wants no more of it, but for what was typed.
+			if (c.user.Name == seen.Agent() || protocol.Interactive(seen.Request)) && job.PhaseOf(seen) == job.Running && job.Background(seen) {
 				m.lastCheckpoint(ctx, seen)
 			}
 			if jobs[i], err = m.apply(ctx, seen.ID(), job.Agent, job.Cancel{Vote: job.Vote{User: c.user.Name}}); err != nil && !job.Moot(err) {

@@ -41,7 +41,7 @@ type controls struct {
 	w        *worker
 	run      *run
 	recorder *recorder
-	box      sandbox.Running
+	running  sandbox.Running
 	// live is nil without a session.
 	live *live
 
@@ -60,8 +60,8 @@ type controls struct {
 }
 
 // offerControls lets the agent reach a stint whose processes run.
-func (w *worker) offerControls(s *stint, box sandbox.Running, l *live) {
-	s.run.controls.Store(&controls{w: w, run: s.run, recorder: s.recorder, box: box, live: l, turn: make(chan struct{}, 1)})
+func (w *worker) offerControls(s *stint, running sandbox.Running, l *live) {
+	s.run.controls.Store(&controls{w: w, run: s.run, recorder: s.recorder, running: running, live: l, turn: make(chan struct{}, 1)})
 }
 
 // control serves the verbs input, resize and signal. The monitor has checked who asks, and names the run.
@@ -74,7 +74,7 @@ func (w *worker) control(ctx context.Context, f *work.Forward) (*pb.Chunk, error
 		err = c.input(ctx, f)
 	case protocol.Verb(f.Verb) == protocol.VerbSignal:
 		err = c.signal(ctx, f)
-	case c.box.Resize(windowOf(q.Columns, q.Rows)) != nil:
+	case c.running.Resize(windowOf(q.Columns, q.Rows)) != nil:
 		err = c.notRunning()
 	}
 	return &pb.Chunk{}, err
@@ -142,13 +142,14 @@ func (c *controls) accept(ctx context.Context, f *work.Forward) (bool, error) {
 	case c.closed:
 		return false, protocol.Refusal(pb.CodeWrongState, "the input of job %s has been closed", record.JobOf(c.run.name))
 	case c.stdin == nil:
-		stdin, err := c.box.OpenInput()
+		stdin, err := c.running.OpenInput()
 		if err != nil {
 			return false, c.notRunning()
 		}
 		c.stdin = stdin
 	}
-	next, lines := c.linesOf(c.transcript.With(q.Data, c.recorder.stdout.Prompt(), c.recorder.stderr.Prompt()), q.Close, f.User)
+	hiding := capture.HidingFor(c.running.TakesPassword(), c.recorder.stdout.Prompt(), c.recorder.stderr.Prompt())
+	next, lines := c.linesOf(c.transcript.With(q.Data, hiding), q.Close, f.User)
 	if q.Close {
 		lines = append(lines, c.activity(work.KindInput, "", "closed by "+f.User))
 	}
@@ -179,7 +180,7 @@ func (c *controls) signal(ctx context.Context, f *work.Forward) error {
 	if err := c.recordVerb(ctx, f.Request, []*pb.Activity{c.activity(work.KindSignal, name, "sent by "+f.User)}); err != nil {
 		return err
 	}
-	if c.box.Signal(number) != nil {
+	if c.running.Signal(number) != nil {
 		return c.notRunning()
 	}
 	return nil
@@ -252,12 +253,5 @@ func (c *controls) flush(end bool) {
 		for _, a := range lines {
 			c.recorder.observe(a) // which keeps it for a later try, or for the report
 		}
-	}
-}
-
-// noteInput counts input as a use of the session, and a line as a command, whose changes are soon due at the gate.
-func (l *live) noteInput(line bool) {
-	if l.used.Store(time.Now().UnixNano()); line {
-		l.typed.Store(true)
 	}
 }

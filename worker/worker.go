@@ -239,8 +239,11 @@ func (w *worker) drain(tasksDone <-chan struct{}) {
 	w.mu.Lock()
 	w.draining = true
 	for _, r := range w.runs {
-		if r.endless() {
-			r.abort(errStopping)
+		if l := r.live; r.endless() {
+			go func() {
+				l.saveTyping()
+				r.abort(errStopping)
+			}()
 		}
 	}
 	w.mu.Unlock()

@@ -33,7 +33,8 @@ func newAttachCommand(a *app) *cobra.Command {
 'airlock run --tty', what you type goes to it, and is on record. Only its agent
 and the home's owner can type; anyone else watches.
 
-` + show.DetachKeys + ` leaves the job running. If it ends first, the exit code is as for run.`,
+` + show.DetachKeys + ` leaves the job running, as Ctrl-C does if it has no terminal or you only
+watch. If it ends first, the exit code is as for run.`,
 		Example: "  airlock attach 01J…",
 	}
 	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error { return a.attach(ctx, c, args[0]) })
@@ -59,11 +60,11 @@ func (a *app) attach(ctx context.Context, c *client.Client, id string) error {
 	t := terminal{app: a, client: c, id: r.Id, tty: q.Tty, types: takesInput && c.User() == r.Agent}
 	t.from = client.Offsets{Stdout: max(written.Stdout-maxReplay, 0), Stderr: max(written.Stderr-maxReplay, 0)}
 	t.replay = written.Stdout - t.from.Stdout
-	if t.types {
+	if t.types && t.tty {
 		var stop func()
 		ctx, stop = signal.NotifyContext(context.WithoutCancel(ctx), syscall.SIGTERM, syscall.SIGHUP)
 		defer stop()
-	} else if takesInput {
+	} else if takesInput && !t.types {
 		a.note("only %s can type into this job, so you are watching", r.Agent)
 	}
 	return a.stayWith(ctx, t, r, 0, q.Session != "" && !q.ShellStateOnly && !job.HasOwnSession(&record.Job{Request: q, Result: r}))
@@ -107,16 +108,7 @@ func (a *app) stayWith(ctx context.Context, t terminal, r *pb.Result, wait time.
 	// From here on Ctrl-C is for this process again.
 	ctx, stopWaiting := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stopWaiting()
-	held, err := heldCheckpoints(ctx, t.client, t.id)
-	if err == nil && len(held) > 0 && ended.Final() {
-		// Its last changes wait in its checkpoints alone.
-		_, err = a.awaitApproval(ctx, t.client, held[len(held)-1], wait)
-	} else if err == nil {
-		ended, err = a.awaitApproval(ctx, t.client, ended, wait)
-	}
-	if err == nil && wait > 0 {
-		held, err = heldCheckpoints(context.WithoutCancel(ctx), t.client, t.id)
-	}
+	ended, held, err := a.awaitWithCheckpoints(ctx, t.client, ended, wait)
 	if err != nil {
 		return err
 	}
@@ -146,9 +138,19 @@ func (a *app) left(ctx context.Context, r *pb.Result, why error) error {
 	return nil
 }
 
-func heldCheckpoints(ctx context.Context, c *client.Client, id string) ([]*pb.Result, error) {
-	waiting, err := c.Pending(ctx)
-	return slices.DeleteFunc(waiting, func(r *pb.Result) bool { return id == "" || !r.GetCheckpoint() || r.GetParent() != id }), err
+// awaitWithCheckpoints is awaitApproval for a job and its held checkpoints, all within the one wait. It returns those too, as they then stand.
+func (a *app) awaitWithCheckpoints(ctx context.Context, c *client.Client, r *pb.Result, wait time.Duration) (_ *pb.Result, held []*pb.Result, err error) {
+	if held, err = c.Pending(ctx); err != nil {
+		return nil, nil, err
+	}
+	held = slices.DeleteFunc(held, func(other *pb.Result) bool { return !other.GetCheckpoint() || other.GetParent() != r.Id })
+	all, deadline := append(held, r), time.Now().Add(wait)
+	for i := range all {
+		if all[i], err = a.awaitApproval(ctx, c, all[i], min(wait, max(time.Until(deadline), time.Millisecond))); err != nil {
+			return nil, nil, err
+		}
+	}
+	return all[len(held)], all[:len(held)], nil
 }
 
 // tellCheckpoints sums up those that were applied, and names the others. It returns the exit code that those call for.

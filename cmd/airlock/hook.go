@@ -242,7 +242,15 @@ func (a *app) sendHooked(ctx context.Context, h integration.Hook, q *pb.Request,
 	if timeout > 0 {
 		h.Wait = max(min(h.Wait, timeout-time.Since(began)), 0)
 	}
-	return a.awaitApproval(ctx, agent, r, h.Wait)
+	if !q.Tty {
+		return a.awaitApproval(ctx, agent, r, h.Wait)
+	}
+	r, held, err := a.awaitWithCheckpoints(ctx, agent, r, h.Wait)
+	// The agent must hear of the first of its changes that was not applied.
+	if i := slices.IndexFunc(held, func(checkpoint *pb.Result) bool { return checkpoint.ChangeStatus != pb.ChangeApplied }); i >= 0 {
+		r = held[i]
+	}
+	return r, err
 }
 
 func (a *app) followHooked(ctx context.Context, agent *client.Client, q *pb.Request) (*pb.Result, error) {

@@ -151,7 +151,11 @@ func newLogsCommand(a *app) *cobra.Command {
 		Long:    "Print a job's output so far, byte for byte: its standard output on standard\noutput, and its standard error on standard error.",
 		Example: "  airlock logs 01J… > build.log",
 	}
+	typed := cmd.Flags().Bool("stdin", false, "print its live input instead, with nothing redacted")
 	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error {
+		if *typed {
+			return a.printBytes(func(w io.Writer) error { return c.Logs(ctx, args[0], "stdin", w) })
+		}
 		var stdout, stderr bytes.Buffer
 		outTo, errTo := a.stdout, a.stderr
 		if a.json {

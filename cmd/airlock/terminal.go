@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"os"
 	"os/signal"
 	"syscall"
@@ -63,16 +64,21 @@ func (t terminal) follow(ctx context.Context, r *pb.Result) (*pb.Result, error) 
 	}
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
+	signal.Ignore(syscall.SIGPIPE) // which would leave the terminal raw
+	signals := make(chan os.Signal, 8)
+	if t.types && t.tty {
+		signal.Notify(signals, os.Interrupt, syscall.SIGQUIT, syscall.SIGWINCH)
+		defer signal.Stop(signals)
+	}
+	now, err := t.awaitStart(ctx, r, signals)
+	if err != nil {
+		return r, err
+	}
 	out := t.stdout
 	if t.json {
 		out = t.stderr
 	}
-	if t.tty && show.Terminal(out) {
-		screen := show.NewScreen(out, t.replay)
-		defer screen.Close()
-		out = screen
-	}
-	if t.types && r.Active() {
+	if t.types && now.Active() {
 		if t.tty && show.Terminal(t.stdin) {
 			fd := int(t.stdin.(*os.File).Fd())
 			before, err := term.MakeRaw(fd)
@@ -81,18 +87,43 @@ func (t terminal) follow(ctx context.Context, r *pb.Result) (*pb.Result, error) 
 			}
 			defer func() { _ = term.Restore(fd, before) }()
 		}
-		signals, typed := make(chan os.Signal, 8), make(chan []byte, 64)
-		signal.Notify(signals, os.Interrupt, syscall.SIGQUIT, syscall.SIGWINCH)
-		defer signal.Stop(signals)
+		typed := make(chan []byte, 64)
 		go t.passSignals(ctx, signals)
 		go t.readInput(typed, leave)
 		go t.passInput(ctx, typed, leave)
+	} else {
+		t.replay = math.MaxInt64 // no answer would reach the job
+	}
+	if t.tty && show.Terminal(out) {
+		screen := show.NewScreen(out, t.replay)
+		defer screen.Close(t.stdin)
+		out = screen
 	}
 	settled, err := t.client.Join(ctx, t.id, t.from, out, t.stderr)
+	if t.started && errors.Is(err, syscall.EPIPE) { // as for any command whose reader has gone
+		return t.client.Cancel(ctx, t.id)
+	}
 	if err != nil {
 		return r, cmp.Or(context.Cause(ctx), err)
 	}
 	return settled, nil
+}
+
+// awaitStart leaves the keyboard as it is while the job is queued, so that Ctrl-C can cancel it.
+func (t terminal) awaitStart(ctx context.Context, r *pb.Result, signals <-chan os.Signal) (_ *pb.Result, err error) {
+	for pause := 2 * time.Millisecond; err == nil && r.Status == pb.StatusQueued; pause = min(2*pause, 250*time.Millisecond) {
+		select {
+		case received := <-signals:
+			if received != syscall.SIGWINCH && t.started {
+				return t.client.Cancel(ctx, t.id)
+			} else if received != syscall.SIGWINCH {
+				return nil, errDetached
+			}
+		case <-time.After(pause):
+		}
+		r, err = t.client.Show(ctx, t.id)
+	}
+	return r, err
 }
 
 // readInput closes typed at the end of the input. It sends nil if the user leaves.
@@ -143,7 +174,7 @@ func (t terminal) passInput(ctx context.Context, typed <-chan []byte, leave func
 			leave(errDetached)
 		}
 	}
-	if t.started {
+	if t.started || show.Terminal(t.stdin) { // where Ctrl-D has ended it
 		check(t.client.CloseInput(ctx, t.id))
 	}
 }

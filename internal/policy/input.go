@@ -1,6 +1,11 @@
 package policy
 
-import "slices"
+import (
+	"slices"
+	"strings"
+
+	"github.com/airlock/airlock/internal/tier"
+)
 
 // optionalBoolean is a boolean whose default depends on other keys. The canonical form has it only if the file does.
 var optionalBoolean = codec[*bool]{
@@ -28,8 +33,27 @@ func (p *Policy) RefusesLiveInput() string {
 		return "the policy allows no live input" + remedy
 	case !p.Sandbox.Shell:
 		return "the policy allows no shell, which typed input could get around" + remedy
-	case slices.ContainsFunc(p.Rules, func(r Rule) bool { return r.Deny }):
+	case slices.ContainsFunc(p.Rules, func(r Rule) bool { return r.Deny || p.Gate(tier.Of(r.Tier)) == GateDeny }):
 		return "the policy has rules that deny commands, which typed input would get around" + remedy
 	}
 	return ""
 }
+
+// TierOfInput returns the tier that the rules give to typed lines, read roughly as a shell would. A rule that denies
+// counts as critical: the job has had the line by now.
+func (p *Policy) TierOfInput(lines string) tier.Tier {
+	if len(p.Rules) == 0 {
+		return tier.None
+	}
+	var commands [][]string
+	for command := range strings.FieldsFuncSeq(unquote.Replace(lines), func(r rune) bool { return strings.ContainsRune("\n;&|()`", r) }) {
+		commands = append(commands, strings.Fields(command))
+	}
+	deny, least, _ := p.MatchRules(lines, commands)
+	if deny {
+		return tier.Critical
+	}
+	return least
+}
+
+var unquote = strings.NewReplacer(`"`, "", "'", "")

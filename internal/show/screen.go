@@ -12,69 +12,84 @@ const esc = 0x1b
 // so control strings are left out: by those a program reads and writes the clipboard, and in some terminals files.
 type Screen struct {
 	w io.Writer
-	// replay counts the bytes still to come that are old. Their questions have been answered.
-	replay int64
-	// held is a byte that may open a control string, and inString says that one is open.
-	held     byte
+	// unanswered counts the bytes still to come whose questions are left out.
+	unanswered int64
+	// held is the start of a control sequence, and inString says that a control string is open.
+	held     []byte
 	inString bool
 	// modes says that the job has set some of the terminal's, and alternate that it is on the second screen.
 	modes, alternate bool
 }
 
-// NewScreen returns a screen whose first replay bytes have been shown before.
-func NewScreen(w io.Writer, replay int64) *Screen { return &Screen{w: w, replay: replay} }
+// NewScreen returns a screen that asks no question of its first bytes, which are old or for someone else to answer.
+func NewScreen(w io.Writer, unanswered int64) *Screen { return &Screen{w: w, unanswered: unanswered} }
 
 var (
-	questions    = regexp.MustCompile("\x1b\\[(?:[>=?]?[0-9;]*(?:[cnt]|\\$p)|>[0-9]*q|\\?u)")
-	screenSwitch = regexp.MustCompile("\x1b\\[\\?(?:1049|1047|47)[hl]")
+	question = regexp.MustCompile(`^\x1b\[([>=?]?[0-9;]*([cnt]|\$p)|>[0-9]*q)$`)
+	// keyEncoding has the terminal spell keys so that Keys would not know them.
+	keyEncoding  = regexp.MustCompile(`^\x1b\[(>[0-9;]*m|[<>=?][0-9;]*u)$`)
+	screenSwitch = regexp.MustCompile(`^\x1b\[\?(1049|1047|47)[hl]$`)
 )
 
 func (s *Screen) Write(p []byte) (int, error) {
-	old := min(s.replay, int64(len(p)))
-	s.replay -= old
-	out := s.withoutStrings(append(questions.ReplaceAll(p[:old], nil), p[old:]...))
-	s.modes = s.modes || bytes.IndexByte(out, esc) >= 0
-	for _, found := range screenSwitch.FindAll(out, -1) {
-		s.alternate = found[len(found)-1] == 'h'
+	out := make([]byte, 0, len(p))
+	for _, c := range p {
+		out, s.unanswered = s.take(out, c), s.unanswered-1
 	}
 	_, err := s.w.Write(out)
 	return len(p), err
 }
 
-func (s *Screen) withoutStrings(p []byte) (out []byte) {
-	const bell, cancel, substitute, c1Lead = 0x07, 0x18, 0x1a, 0xc2
-	for _, c := range p {
-		held := s.held
-		if s.held = 0; held == c1Lead && c >= 0x80 && c < 0xa0 {
-			held, c = esc, c-0x40 // the same control, in UTF-8
-		}
-		switch {
-		case held == esc && bytes.IndexByte([]byte("]PX^_"), c) >= 0:
-			s.inString = true
-		case held == esc && c >= ' ' && c < 0x7f:
-			if s.inString = false; c != '\\' {
-				out = append(out, esc, c)
-			}
-		case c == esc || c == c1Lead:
-			s.held = c
-		case s.inString:
-			s.inString = c != bell && c != cancel && c != substitute
-		case held == c1Lead && c >= 0x80 && c < 0xc0:
-			out = append(out, c1Lead, c)
-		default: // without an escape before it, through which a terminal could still find a string
-			out = append(out, c)
-		}
+// take appends what is to be shown after one more byte. A sequence that breaks off is
+// left out, since a terminal could still find a control string in it.
+func (s *Screen) take(out []byte, c byte) []byte {
+	const bell, cancel, substitute, c1Lead, longest = 0x07, 0x18, 0x1a, 0xc2, 256
+	held := s.held
+	if s.held = held[:0]; string(held) == "\xc2" && c >= 0x80 && c < 0xa0 {
+		held[0], c = esc, c-0x40 // the same control, in UTF-8
+	}
+	escaped := len(held) > 0 && held[0] == esc && c >= ' ' && c < 0x7f
+	switch {
+	case escaped && len(held) == 1 && bytes.IndexByte([]byte("]PX^_k"), c) >= 0:
+		s.inString = true
+	case escaped && len(held) == 1 && c == '\\':
+		s.inString = false
+	case escaped && (len(held) == 1 && c == '[' || len(held) > 1 && len(held) < longest && c < '@'):
+		s.held = append(held, c)
+	case escaped:
+		return s.sequence(out, append(held, c))
+	case c == esc || c == c1Lead:
+		s.held = append(s.held, c)
+	case s.inString:
+		s.inString = c != bell && c != cancel && c != substitute
+	case string(held) == "\xc2" && c >= 0x80 && c < 0xc0:
+		return append(out, c1Lead, c)
+	default:
+		s.modes = s.modes || c == 0x0e // which changes the character set
+		return append(out, c)
 	}
 	return out
 }
 
-// Close takes back what a program that was left, or killed, has set: the second screen, colours, the cursor, the keys and the mouse.
-func (s *Screen) Close() {
+func (s *Screen) sequence(out, whole []byte) []byte {
+	if s.inString = false; keyEncoding.Match(whole) || s.unanswered > 0 && question.Match(whole) {
+		return out
+	}
+	if s.modes = true; screenSwitch.Match(whole) {
+		s.alternate = whole[len(whole)-1] == 'h'
+	}
+	return append(out, whole...)
+}
+
+// Close takes back what a program that was left, or killed, has set: the second screen, the scrolling region, colours,
+// the character set, the cursor, the keys and the mouse. It drops the terminal's unread answers from in.
+func (s *Screen) Close(in io.Reader) {
 	if s.alternate {
 		_, _ = io.WriteString(s.w, "\x1b[?1049l")
 	}
 	if s.modes {
-		_, _ = io.WriteString(s.w, "\x1b[0m\x1b(B\x1b[?7h\x1b[?25h\x1b[?1l\x1b>\x1b[?1000;1002;1003;1004;1006;2004l")
+		_, _ = io.WriteString(s.w, "\x1b7\x1b[r\x1b8\x1b[0m\x0f\x1b(B\x1b[?7h\x1b[?25h\x1b[?1l\x1b>\x1b[?1000;1002;1003;1004;1006;2004l")
+		dropInput(in)
 	}
 }
 

@@ -11,6 +11,7 @@ func TestAScreenLeavesOutControlStrings(t *testing.T) {
 	for written, want := range map[string]string{
 		"\x1b[1m£€\x1b[6n\x1b7":                      "\x1b[1m£€\x1b[6n\x1b7",
 		"a\x1b]52;c;?\ab\x1bP+q\x1b\\c\x1b_G\x1b[md": "abc\x1b[md",
+		"\x1b[>4;2m\x1b[>1u\x1bktitle\x1b\\a\x1b[u":  "a\x1b[u",
 		"a\u009d52;c;?\u009cb":                       "ab",
 		"\x1b\x00]52;c;?\a":                          "\x00]52;c;?\a",
 		"\x1b\x1b]0;x\a]52":                          "]52",
@@ -31,7 +32,7 @@ func TestAScreenDoesNotAskOldQuestions(t *testing.T) {
 	var got strings.Builder
 	screen := show.NewScreen(&got, int64(len(old)))
 	_, _ = screen.Write([]byte(old + "\x1b[6n"))
-	if screen.Close(); !strings.HasPrefix(got.String(), "\x1b[?1049hold\x1b[6n\x1b[?1049l") {
+	if screen.Close(nil); !strings.HasPrefix(got.String(), "\x1b[?1049hold\x1b[6n\x1b[?1049l") {
 		t.Errorf("%q", got.String())
 	}
 }

@@ -88,6 +88,11 @@ var checks = []check{
 func Assess(j *record.Job, report *work.Report, p *policy.Policy) Assessment {
 	f := gather(j, report, p)
 	a := Assessment{Measured: tier.Low, Tier: tier.Of(j.GetRuleTier())}
+	for _, typed := range report.GetActivity() {
+		if typed.GetKind() == work.KindInput {
+			a.Tier = max(a.Tier, p.TierOfInput(typed.GetTarget()))
+		}
+	}
 	applies := len(f.changes) > 0 && !report.GetScratch()
 	if applies {
 		a.Measured = tier.Medium

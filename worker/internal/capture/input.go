@@ -19,26 +19,53 @@ type Transcript struct {
 	// text is the end of the input. Its first told bytes have been returned, and only give the context.
 	text []byte
 	told int
-	// password says that the present word answers a prompt for one.
-	password bool
+	// hiding is in force now, and answered says that it has run its course in this line.
+	hiding   Hiding
+	answered bool
 }
 
-var passwordPrompt = regexp.MustCompile(`(?i)(pass(word|phrase|code)|secret|token|api.?key)[^\n]*: *$`)
+// Hiding is how much of what is typed next counts as a password.
+type Hiding uint8
 
-// With adds a piece of input. prompts are the ends of the job's output streams.
-func (t Transcript) With(piece []byte, prompts ...[]byte) Transcript {
-	if len(t.text) == 0 || t.text[len(t.text)-1] == '\n' {
-		t.password = slices.ContainsFunc(prompts, passwordPrompt.Match)
+// A job chooses its prompt and its terminal's modes, and must not find it easy to keep commands out
+// of the audit by them. So one sign of a password hides a word, and only both hide a line.
+const (
+	HideNothing Hiding = iota
+	HideWord
+	HideLine
+)
+
+var passwordPrompt = regexp.MustCompile(`(?i)(pass(word|phrase|code)|secret|token|api.?key|\bpin\b)[^\n]*:( |\x1b\[[0-9;?]*[a-z])*$`)
+
+// HidingFor takes whether a terminal reads a line without showing it, and the ends of the job's output streams.
+func HidingFor(unechoed bool, prompts ...[]byte) (h Hiding) {
+	if unechoed {
+		h++
+	}
+	if slices.ContainsFunc(prompts, passwordPrompt.Match) {
+		h++
+	}
+	return h
+}
+
+// With adds a piece of input.
+func (t Transcript) With(piece []byte, h Hiding) Transcript {
+	const interrupt, endOfFile = 0x03, 0x04
+	if t.answered = t.answered && h != HideNothing; !t.answered || h == HideLine {
+		t.hiding = max(t.hiding, h)
 	}
 	from := len(t.text)
 	t.text = slices.Concat(t.text, piece)
-	for i := from; i < len(t.text); i++ {
-		// Only one word is hidden, or a job could keep commands out of the audit by its prompt.
-		if t.password = t.password && t.text[i] > ' '; t.password {
-			t.text[i] = '*'
-		}
-		if t.text[i] == '\r' { // which is what Enter sends
-			t.text[i] = '\n'
+	for i, c := range t.text[from:] {
+		switch {
+		case c == '\r' || c == '\n':
+			t.text[from+i], t.hiding, t.answered = '\n', HideNothing, false
+		case c == interrupt || c == endOfFile:
+			t.hiding, t.answered = HideNothing, false
+		case c == ' ' && t.hiding == HideWord:
+			t.hiding, t.answered = HideNothing, true
+		case t.hiding != HideNothing:
+			t.text[from+i] = '*'
 		}
 	}
 	return t

@@ -12,6 +12,7 @@ import (
 func TestATranscriptIsRedactedHoweverItIsTyped(t *testing.T) {
 	const token, keyLine = "ghp_" + "Zx81Kq0Lm2Np4Rs6TuZx81Kq0Lm2Np4Rs6Tu", "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7x9Qm2LpZr4Tn"
 	masker := secrets.NewMasker(secrets.Variables(map[string]string{"API_KEY": "q7Zp2Lm9Xc4Vb8Nw1Kd6"}))
+	const unechoed = "(no echo) "
 	long := strings.Repeat("word ", 4000)
 	random := rand.New(rand.NewPCG(1, 1))
 	for _, c := range []struct{ prompt, typed, want string }{
@@ -22,6 +23,8 @@ func TestATranscriptIsRedactedHoweverItIsTyped(t *testing.T) {
 		{"$ ", "-----BEGIN " + "PRIVATE KEY-----\n" + keyLine + "\n", "-----BEGIN " + "PRIVATE KEY-----[REDACTED]"},
 		{"$ ", long + token + " " + long, long + "[REDACTED] " + long},
 		{"[sudo] password for me: ", "hunter2\r", "*******"},
+		{unechoed, "hun\x15ter2 x\r", "******** x"},
+		{unechoed + "\x1b[1mEnter PIN:\x1b[0m ", "correct horse\r", "*************"},
 		{"Password: ", "x; rm -rf d\r", "** rm -rf d"},
 	} {
 		for _, most := range []int{1 + len(c.typed)/100, 1 + len(c.typed)/5, 2 * len(c.typed)} {
@@ -29,7 +32,7 @@ func TestATranscriptIsRedactedHoweverItIsTyped(t *testing.T) {
 			var got, texts []string
 			for rest := c.typed; rest != ""; got = append(got, texts...) {
 				n := min(len(rest), 1+random.IntN(most))
-				transcript, texts = transcript.With([]byte(rest[:n]), []byte(c.prompt)).Lines(n == len(rest), masker)
+				transcript, texts = transcript.With([]byte(rest[:n]), capture.HidingFor(strings.HasPrefix(c.prompt, unechoed), []byte(c.prompt))).Lines(n == len(rest), masker)
 				rest = rest[n:]
 			}
 			all := strings.NewReplacer("\n", "", "[REDACTED][REDACTED]", "[REDACTED]").Replace(strings.Join(got, ""))

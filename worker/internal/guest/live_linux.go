@@ -33,7 +33,7 @@ func (r *running) serve(op wire.Op, argument uint16, stream net.Conn) {
 	case wire.Follow:
 		r.follow(int(argument), stream)
 		return
-	case wire.Input, wire.Resize, wire.Signal:
+	case wire.Input, wire.Resize, wire.Signal, wire.Unechoed:
 		r.control(op, stream)
 		return
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
-// control serves wire.Input, wire.Resize and wire.Signal.
+// control serves wire.Input, wire.Resize, wire.Signal and wire.Unechoed.
 func (r *running) control(op wire.Op, stream net.Conn) {
 	r.mu.Lock()
 	c := r.c
@@ -29,8 +29,10 @@ func (r *running) control(op wire.Op, stream net.Conn) {
 		return
 	}
 	r.mu.Lock() // so that no signal falls into a pause
-	same := r.c == c
+	same, answer := r.c == c, byte(0)
 	switch {
+	case same && op == wire.Unechoed && c.input.modes().Lflag&(unix.ICANON|unix.ECHO) == unix.ICANON:
+		answer = 1
 	case same && op == wire.Signal:
 		c.signal(unix.Signal(argument[0]))
 	case same && op == wire.Resize:
@@ -40,7 +42,7 @@ func (r *running) control(op wire.Op, stream net.Conn) {
 	if !same {
 		return
 	}
-	if _, err := stream.Write([]byte{1}); err == nil && op == wire.Input {
+	if _, err := stream.Write([]byte{answer}); err == nil && op == wire.Input {
 		c.input.pour(stream)
 	}
 }
