@@ -54,7 +54,8 @@ func (d *display) shows(pattern string) string {
 			return rest[at[len(at)-2]:at[len(at)-1]]
 		}
 	}
-	d.t.Fatalf("want %q in %q", pattern, d.String()[d.seen:])
+	all := d.String()
+	d.t.Fatalf("want %q in what ends with %q", pattern, all[max(d.seen, len(all)-1000):])
 	return ""
 }
 
@@ -154,7 +155,8 @@ func TestStagingAndEditingInATerminal(t *testing.T) {
 	a := r.Agent(t, "", unreviewed)
 	s := sitAt(t, r, "run", "-t", "--agent", a.Name, "--", "vim a.txt && echo more >> d/old && git add -p")
 	s.shows(`"a.txt"`)
-	s.types("\x1a").types("oédité\x1b:wq\r").shows(`Stage this hunk`)
+	s.types("\x1a").shows(`\?1049l(?s:.*)\?1049h`) // no shell is there to wake it, so it comes back
+	s.types("oédité\x1b:wq\r").shows(`Stage this hunk`)
 	s.types("y\r").shows(`Stage this hunk`)
 	s.types("n\r").exits(0)
 	if status := rig.Git(t, a.Workspace, "status", "--short"); strings.TrimSpace(status) != "M  a.txt\n M d/old" || rig.Read(a.Path("a.txt")) != "a\nédité\n" {
@@ -192,7 +194,7 @@ func TestTypedSecretsStayOutOfTheAudit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			a := r.Agent(t, "", rules)
 			rig.Write(t, a.Path(".env"), "API_KEY="+fileKey+"\n")
-			id, out := joined(t, a, &pb.Request{Tty: true, Command: `grep --color Lm9 .env; read -sp 'Password: '; printf 'Or q'; read; read -n 4; echo`})
+			id, out := joined(t, a, &pb.Request{Tty: true, Command: `grep --color Lm9 .env; read -sp 'Password: '; printf '\nOr q'; read; read -n 4; echo`})
 			out.shows("Password: $")
 			typed := password + "\r"
 			rig.Check(t, a.Input(t.Context(), id, []byte(typed)))
