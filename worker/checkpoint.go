@@ -83,6 +83,7 @@ func (l *live) checkpoint() {
 		return
 	}
 	defer s.written.draft.Discard()
+	l.dropLockFiles(s.written.draft)
 	if f.settleRaces(s); err == nil && s.written.draft.Empty() && !s.written.overflow {
 		return
 	}

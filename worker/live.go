@@ -133,8 +133,8 @@ func (l *live) checkpointDue(awaited bool) bool {
 	case awaited:
 		return wait >= min(time.Since(time.Unix(0, l.used.Load()))/4, checkpointWhileAwaited)
 	}
-	// Reviewers who have not come to the last checkpoint are not given more.
-	return wait >= l.pause && len(l.follower.undecided) == 0
+	// Reviewers who have not come to the last checkpoint are not given more, but for typed work now and then.
+	return wait >= l.pause && len(l.follower.undecided) == 0 || wait >= checkpointAtLeast && l.interactive()
 }
 
 // stop ends the job's processes, and says why in its result. It needs l.mu.

@@ -120,6 +120,7 @@ func (in *input) ignoreSuspension(pid int) {
 			}
 			const statusAt = 24 // si_status, on both 64-bit systems
 			if unix.Signal(*(*int32)(unsafe.Add(unsafe.Pointer(&info), statusAt))) == unix.SIGTSTP {
+				time.Sleep(50 * time.Millisecond) // for the signal to reach the rest of its group
 				_ = unix.Kill(-pid, unix.SIGCONT)
 			}
 		}
