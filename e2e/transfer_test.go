@@ -94,6 +94,10 @@ func TestPushWorkAndPull(t *testing.T) {
 			t.Fatal(pushed, got)
 		}
 
+		rig.Want(t, a.Send(t, &pb.Request{Session: "s", Workspace: a.Workspace, Command: "true"}), pb.StatusCompleted, pb.ChangeNone)
+		_, err = ws.Push(t.Context(), dir, o)
+		wantRefusal(t, err, pb.CodeBadWorkspace)
+
 		// A workspace that is made anew must not read as one in which all was deleted.
 		rig.Check(t, ws.Drop(t.Context()))
 		_, err = ws.Pull(t.Context(), dir, o)
@@ -234,6 +238,8 @@ func TestATeamsStack(t *testing.T) {
 	}
 
 	rig.Write(t, dir+"/old", noise(3<<20))
+	mate(0, "Creates 1 file", "push", "--session", "s", "--dry-run", ".")
+	mate(1, "no such workspace", "pull", "--session", "s", ".")
 	mate(0, "100%", "push", "--session", "s", ".")
 	mate(0, "", "run", "--session", "s", "--", "mv old new; echo x > .envrc")
 	mate(1, "--trust", "pull", "--session", "s", ".")

@@ -69,8 +69,8 @@ type transfer struct {
 	done, total int64
 }
 
-// begin opens the directory and, with the verb, the workspace.
-func begin(ctx context.Context, ask Ask, verb protocol.Verb, dir string, o Options) (_ *transfer, err error) {
+// begin opens the directory and the workspace. A push makes the workspace, and a pull the directory, unless it is a dry run.
+func begin(ctx context.Context, ask Ask, push bool, dir string, o Options) (_ *transfer, err error) {
 	for _, pattern := range o.Exclude {
 		if _, err := path.Match(pattern, ""); err != nil {
 			return nil, fmt.Errorf("cannot exclude %q: %w", pattern, err)
@@ -78,11 +78,15 @@ func begin(ctx context.Context, ask Ask, verb protocol.Verb, dir string, o Optio
 	}
 	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
 		return nil, fmt.Errorf("%s is not a directory", dir)
-	} else if err != nil && (verb == protocol.VerbOpen || !errors.Is(err, os.ErrNotExist)) {
+	} else if err != nil && (push || o.DryRun || !errors.Is(err, os.ErrNotExist)) {
 		return nil, err
 	}
+	verb := protocol.VerbStat
+	if push && !o.DryRun {
+		verb = protocol.VerbOpen
+	}
 	opened, err := ask(ctx, verb, &pb.JobRequest{})
-	if err != nil {
+	if absent := push && o.DryRun && protocol.AsRefusal(err).GetCode() == pb.CodeNotFound; err != nil && !absent {
 		return nil, err
 	}
 	t := &transfer{Options: o, Transfer: Transfer{Workspace: opened.GetWorkspace(), Impact: &pb.Impact{}}, send: ask}

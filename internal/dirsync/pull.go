@@ -21,7 +21,7 @@ const staging = ".airlock-pull"
 // Pull applies to dir what has changed in the workspace since the last push or pull, whole or not at all. After an
 // error, the next pull keeps what has arrived. The Transfer is nil only if nothing is known of the changes.
 func Pull(ctx context.Context, ask Ask, dir string, o Options) (*Transfer, error) {
-	t, err := begin(ctx, ask, protocol.VerbStat, dir, o)
+	t, err := begin(ctx, ask, false, dir, o)
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ import (
 // Push sends what has changed in dir since the last push or pull. After an error, what was sent stays, and the next push
 // goes on from there. The Transfer is nil only if nothing is known of the changes.
 func Push(ctx context.Context, ask Ask, dir string, o Options) (*Transfer, error) {
-	t, err := begin(ctx, ask, protocol.VerbOpen, dir, o)
+	t, err := begin(ctx, ask, true, dir, o)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func (t *transfer) stat(ctx context.Context, edits tree) (remote tree, arrived m
 	for _, p := range slices.Sorted(maps.Keys(withParents(edits))) {
 		asked = append(asked, &pb.File{Path: p, Upload: uploadOf(p, edits[p])})
 	}
-	for len(asked) > 0 {
+	for len(asked) > 0 && t.Workspace != nil { // a dry run may find none
 		n := fitting(asked)
 		page, err := t.ask(ctx, protocol.VerbStat, &pb.JobRequest{Files: asked[:n], Hashes: true})
 		if err != nil {
