@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -108,6 +109,53 @@ func TestPushWorkAndPull(t *testing.T) {
 			t.Fatal(pulled, err)
 		}
 	})
+}
+
+func TestAPushedProject(t *testing.T) {
+	a := rig.Shared(t).Agent(t, "", rig.Policy{"sandbox.filesystem.deny": []string{"private"}})
+	dir, ws, o := rig.Repository(t), a.Client.Workspace("s"), client.TransferOptions{StateDir: t.TempDir()}
+	const secret = "q8Zr4vT1mW7xKp2LnB5c"
+	for name, content := range map[string]string{".env": "API_KEY=" + secret + "\n", "private/x": "", "cache/x": "", "z.o": ""} {
+		rig.Write(t, filepath.Join(dir, name), content)
+	}
+	rig.Check(t, os.Chtimes(dir+"/z.o", time.Time{}, time.Unix(1e9, 0)))
+	first := o
+	first.Exclude = []string{"cache"}
+	if pushed, err := ws.Push(t.Context(), dir, first); err != nil || !slices.Equal(pushed.Denied, []string{"private"}) {
+		t.Fatal(pushed, err)
+	}
+	_, err := ws.Write(t.Context(), "private/x", strings.NewReader(""))
+	wantRefusal(t, err, pb.CodePolicyDenied)
+	got := workIn(t, a, "s", "ls; stat -c %Y z.o; cat .env; git status > /dev/null; echo job > a.txt; echo job > d/old; mkdir cache; touch cache/y")
+	if masked := strings.Repeat("*", len(secret)); got != "a.txt\nd\nz.o\n1000000000\nAPI_KEY="+masked+"\n" {
+		t.Fatal(got)
+	} else if r := a.Send(t, &pb.Request{Session: "s", Command: "echo 'API_KEY=" + masked + "' > .env"}); r.Status != pb.StatusDenied {
+		t.Fatal(r)
+	}
+
+	// Both sides have rewritten git's index, which is no conflict. Force loses only what is one.
+	rig.Write(t, dir+"/a.txt", "mine\n")
+	rig.Git(t, dir, "add", "a.txt")
+	if pushed, _ := ws.Push(t.Context(), dir, o); !slices.Equal(pushed.Conflicts, []string{"a.txt"}) {
+		t.Fatal(pushed)
+	}
+	_, err = ws.Push(t.Context(), dir, client.TransferOptions{StateDir: o.StateDir, Force: true})
+	rig.Check(t, err)
+	workIn(t, a, "s", "git status")
+	if pulled, err := ws.Pull(t.Context(), dir, o); err != nil || len(pulled.Changes) != 1 || rig.Read(dir+"/d/old") != "job\n" {
+		t.Fatal(pulled, err)
+	}
+
+	// A session that works on the host does not become one with a workspace of its own by being looked at.
+	r, err := a.Run(t.Context(), &pb.Request{Session: "host", Background: true, Wait: "0s", Command: "echo up; sleep 600"})
+	rig.Check(t, err)
+	rig.Eventually(t, "it runs", func() bool {
+		var out strings.Builder
+		return a.Logs(t.Context(), r.Id, "stdout", &out) == nil && out.Len() > 0
+	})
+	wantRefusal(t, a.Client.Workspace("host").Drop(t.Context()), pb.CodeBadWorkspace)
+	_, err = a.Cancel(t.Context(), r.Id)
+	rig.Check(t, err)
 }
 
 func TestFileCallsAndRunningJobsSeeEachOther(t *testing.T) {

@@ -46,9 +46,14 @@ func (m *monitor) files(ctx context.Context, c call) (proto.Message, error) {
 			return nil, err
 		}
 	}
-	action, lines := fileEvents(c)
+	action, lines := m.fileEvents(c)
 	if err := m.recordFiles(ctx, c, rules, action, lines); err != nil {
 		return nil, err
+	}
+	if c.verb == protocol.VerbRead && len(lines) > 0 {
+		key := readKey(c, c.Files[0]) // a file's later pieces come first in their calls
+		m.reading.Store(key, true)
+		time.AfterFunc(time.Minute, func() { m.reading.Delete(key) })
 	}
 	if c.verb == protocol.VerbDrop {
 		if _, err := m.endSession(ctx, c); err != nil {
@@ -90,8 +95,11 @@ func checkFiles(c call) error {
 	return nil
 }
 
-// fileEvents says what a call does, in a line for each file. Its lines are empty for what neither changes a file nor starts to hand one out.
-func fileEvents(c call) (action string, lines []string) {
+func readKey(c call, file *pb.File) [3]string { return [3]string{c.user.Name, c.Session, file.Path} }
+
+// fileEvents says what a call does, in a line for each file. Its lines are empty for what neither changes a file nor hands one out,
+// and for the next piece of a file whose reading is on record.
+func (m *monitor) fileEvents(c call) (action string, lines []string) {
 	switch c.verb {
 	case protocol.VerbOpen:
 		return record.WorkspaceOpen, []string{text.Line(cmp.Or(c.To, c.Path))}
@@ -105,7 +113,7 @@ func fileEvents(c call) (action string, lines []string) {
 		}
 	case protocol.VerbRead:
 		for _, file := range c.Files {
-			if file.Offset <= 0 {
+			if _, known := m.reading.Load(readKey(c, file)); !known || file.Offset <= 0 {
 				lines = append(lines, fmt.Sprintf("read %q", file.Path))
 			}
 		}
@@ -141,10 +149,6 @@ func (m *monitor) recordFiles(ctx context.Context, c call, rules *registry.Polic
 	const perEvent = 7 << 10
 	event := &record.Admin{Actor: c.user.Name, Action: action, Subject: c.Session}
 	if len(lines) == 0 {
-		if c.verb == protocol.VerbRead {
-			event.Detail = fmt.Sprintf("read %q from %d", c.Files[0].Path, c.Files[0].Offset)
-			m.Jobs.CountAdmin(event, c.user.Name)
-		}
 		return nil
 	}
 	if c.verb != protocol.VerbDrop { // which makes room

@@ -35,6 +35,8 @@ type monitor struct {
 	calls    map[string]int        // verbs in progress, by user
 
 	watchers watchers
+	// reading has the files whose reading is on record, for a minute each.
+	reading sync.Map
 
 	// Only the periodic chores use these.
 	repair      queue.Repair

@@ -17,6 +17,7 @@ import (
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/session"
@@ -76,7 +77,7 @@ func (w *worker) serveFiles(ctx context.Context, f *work.Files) (*pb.FileList, e
 		w.exchange(f.Agent, q.Session, true)
 	}
 	if err == nil {
-		list.Workspace = &pb.Workspace{Session: q.Session, Id: state.OwnID, Path: state.Own, UsedAt: timestamppb.Now()}
+		list.Workspace = &pb.Workspace{Session: q.Session, Id: state.OwnID, Path: state.Own, UsedAt: timestamppb.Now(), Denied: rules.DeniedInOwnWorkspace()}
 	}
 	return list, err
 }
@@ -99,6 +100,10 @@ func (w *worker) enterWorkspace(ctx context.Context, s session.Session, f *work.
 	state, err := s.Open(ctx, mount)
 	if id := f.Request.WorkspaceId; err == nil && id != "" && id != state.OwnID {
 		err = noWorkspace(f)
+	}
+	if err == nil && opening && state.Workspace != "" { // its jobs would not see what is pushed
+		err = protocol.Refusal(pb.CodeBadWorkspace, "the session has moved to %s on its worker's host; a job with the workspace %s brings it back",
+			text.Line(state.Workspace), state.Own)
 	}
 	return state, err
 }
@@ -133,6 +138,7 @@ func (w *worker) onFiles(ctx context.Context, s session.Session, state session.S
 		return nil, err
 	}
 	defer files.Close()
+	files.Denied = rules.DeniedInOwnWorkspace()
 	list = &pb.FileList{}
 	switch protocol.Verb(f.Verb) {
 	case protocol.VerbOpen:

@@ -46,12 +46,15 @@ func (w *worker) valuesIn(m policy.Mounts) (values []secrets.Value) {
 	return values
 }
 
-// secretValues adds to valuesIn what only this run sees: held changes, and files from the host's /tmp.
+// secretValues adds to valuesIn what only this run sees: held changes, pushed files, and files from the host's /tmp.
 func (w *worker) secretValues(p plan) []secrets.Value {
 	values := w.valuesIn(p.mounts)
 	own := []string{p.delta}
 	if p.session != nil && !p.scratch() {
 		own = append(own, p.session.Tmp())
+	}
+	if p.pushed() {
+		own = append(own, p.session.Scratch())
 	}
 	for _, dir := range own {
 		if dir != "" {

@@ -58,8 +58,11 @@ func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error)
 	if err := errors.Join(checkDenied(p, e), e.written.showAllRoots()); err != nil {
 		return m, err
 	}
-	if !p.scratch() {
+	if !p.scratch() || p.pushed() {
 		if err := checkWriteBack(e.recorder.masking.current(), draft); err != nil {
+			if p.pushed() {
+				err = errors.Join(err, e.written.discard()) // or they would be merged
+			}
 			return m, err
 		}
 	}

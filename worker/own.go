@@ -30,6 +30,18 @@ func (p plan) inOwnWorkspace() bool {
 // ownHome reports whether the job's HOME is its session's own workspace.
 func (p plan) ownHome() bool { return p.scratch() && session.IsHome(p.state.Own) }
 
+// pushed reports whether the job's own workspace may have copies of people's files. A home has only what a program put there.
+func (p plan) pushed() bool { return p.scratch() && p.state.Own != "" && !p.ownHome() }
+
+// noteHosted keeps a session that works on the host from being taken for one with a workspace of its own, which its
+// state would tell only once a command has ended.
+func (p plan) noteHosted(ctx context.Context) (err error) {
+	if p.session != nil && !p.scratch() && !p.state.Hosted && !p.job.Request.DryRun {
+		_, err = p.session.Update(ctx, func(st *session.State) error { st.Hosted = true; return nil })
+	}
+	return err
+}
+
 // resolveOwn is resolve for a job in its session's own workspace.
 func resolveOwn(p plan) (policy.Mounts, error) {
 	mounts, err := p.rules.ForOwnWorkspace().Resolve(p.home, "")

@@ -48,6 +48,9 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 		return p, err
 	}
 	p.resolved, p.denied, p.roots = true, slices.Concat(p.mounts.Deny, w.hidden), sandbox.Roots(p.mounts.Write)
+	if err := p.noteHosted(r.ctx); err != nil {
+		return p, err
+	}
 	p = p.asLoginShell()
 	// The producer has withheld the files that the policy denies by name. Here, links are resolved too.
 	p.withheld = job.DeniedFiles(j.Request, func(path string) bool {

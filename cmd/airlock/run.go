@@ -285,6 +285,8 @@ func (a *app) finish(r *pb.Result, inSession bool) error {
 		a.note("%s Decide with 'airlock review', or 'airlock approve %s'.", text.Line(r.Message), r.Id)
 	case r.ChangeStatus == pb.ChangeApplied:
 		a.note("%s Undo with 'airlock undo %s'.", text.Line(r.Message), r.Id)
+	case len(r.Files) > 0 && r.Session != nil:
+		a.note("%s It worked in the session's own workspace, so your files are untouched until 'airlock pull --session %s DIR'.", text.Line(r.Message), text.Line(r.GetSession()))
 	case len(r.Files) > 0:
 		a.note("%s It had no workspace that the policy of %s permits, so your files are untouched; see 'airlock show %s' and 'airlock fetch %[3]s PATH'.", text.Line(r.Message), r.Agent, r.Id)
 	case show.Remarkable(r):

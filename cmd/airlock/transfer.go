@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,7 +29,8 @@ later push sends only what has changed here, and keeps what the jobs have made.
 If it is interrupted, run it again.`,
 		Example: "  airlock push --session work .\n  airlock push --session work --exclude node_modules .",
 	}, &o, client.Workspace.Push)
-	cmd.Flags().BoolVar(&o.Force, "force", false, "replace the files that the session has changed")
+	cmd.Flags().BoolVar(&o.Force, "force", false, "replace the files that the session has changed too")
+	cmd.Flags().BoolVar(&o.Reset, "reset", false, "also restore the files that only the session has changed; its changes are lost")
 	return cmd
 }
 
@@ -65,7 +67,7 @@ type transferFunc func(client.Workspace, context.Context, string, client.Transfe
 func (a *app) transferring(cmd *cobra.Command, o *client.TransferOptions, transfer transferFunc) *cobra.Command {
 	session := cmd.Flags().String("session", "", "the session's `name`")
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "only show what would change")
-	cmd.Flags().StringArrayVar(&o.Exclude, "exclude", nil, "leave alone the names or relative paths that match this `pattern`")
+	cmd.Flags().StringArrayVar(&o.Exclude, "exclude", nil, "leave alone the names or relative paths that match this `pattern`; later transfers keep those of a push, until one gives ''")
 	cmd.Args = takes(1, 1)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *session == "" {
@@ -113,16 +115,24 @@ func (a *app) printTransfer(t *client.Transfer, applied bool, err error) error {
 		Conflicts []string     `json:"conflicts,omitempty"`
 		Untrusted []string     `json:"untrusted,omitempty"`
 		Skipped   []string     `json:"skipped,omitempty"`
+		Denied    []string     `json:"denied,omitempty"`
+		Excluded  []string     `json:"excluded,omitempty"`
 		Replaced  string       `json:"replaced,omitempty"`
 	}{
 		t.Workspace.GetSession(), t.Workspace.GetPath(), applied, protocol.AsRefusal(err), t.Impact, t.Bytes,
-		append([]*pb.Change{}, t.Changes...), t.Conflicts, t.Untrusted, t.Skipped, t.Replaced,
+		append([]*pb.Change{}, t.Changes...), t.Conflicts, t.Untrusted, t.Skipped, t.Denied, t.Excluded, t.Replaced,
 	})
 }
 
 func (a *app) showTransfer(verb string, t *client.Transfer, o client.TransferOptions, err error) {
 	for _, path := range t.Skipped {
 		a.note("%s is left out: it is no file, directory or link", text.Line(path))
+	}
+	for _, path := range t.Denied {
+		a.note("%s is left out: the policy denies it", text.Line(path))
+	}
+	if len(t.Excluded) > len(o.Exclude) {
+		a.note("excluded, as an earlier push asked: %s", text.Line(strings.Join(t.Excluded, " ")))
 	}
 	if err != nil {
 		return
@@ -131,7 +141,7 @@ func (a *app) showTransfer(verb string, t *client.Transfer, o client.TransferOpt
 		a.say("Nothing to %s.", verb)
 		return
 	}
-	if verb == "pull" || o.DryRun {
+	if verb == "pull" || o.DryRun || o.Force || o.Reset {
 		a.listChanges(t.Changes, o.DryRun)
 	}
 	if o.DryRun {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
@@ -25,11 +26,12 @@ type steps struct {
 	undo []func() error
 	// modes are those that directories get last, as changing what they hold needs other ones.
 	modes map[string]fs.FileMode
+	times map[string]time.Time
 }
 
 // apply makes the changes, or after an error takes all of them back.
 func (t *transfer) apply(changes, local tree) error {
-	s := &steps{root: t.root, modes: map[string]fs.FileMode{}}
+	s := &steps{root: t.root, modes: map[string]fs.FileMode{}, times: times(changes, local, t.remoteTimes, time.Now())}
 	err := s.run(changes, local)
 	if err == nil {
 		return nil
@@ -134,7 +136,7 @@ func (s *steps) put(p string, now, old entry) error {
 	if now.Kind == pb.KindSymlink {
 		err = errors.Join(s.root.RemoveAll(staged), s.root.Symlink(text.RawPath(now.Target), staged))
 	} else {
-		err = s.chmod(staged, fs.FileMode(now.Mode))
+		err = errors.Join(s.root.Chtimes(staged, time.Time{}, s.times[p]), s.chmod(staged, fs.FileMode(now.Mode)))
 	}
 	if err != nil {
 		return err

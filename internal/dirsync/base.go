@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/airlock/airlock/internal/atomicfile"
@@ -22,13 +23,16 @@ const (
 type storedBase struct {
 	Version int  `json:"version"`
 	Files   tree `json:"files"`
+	// Pushed says that the directory has been pushed, and so is somebody's own rather than a place to look at a pull.
+	Pushed  bool     `json:"pushed,omitempty"`
+	Exclude []string `json:"exclude,omitempty"`
 }
 
 // nameFor makes a file's name of any text.
 func nameFor(s string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(s))) }
 
 // loadBase reads the base of this workspace and directory.
-func (t *transfer) loadBase(dir string) (err error) {
+func (t *transfer) loadBase(dir string, push bool) (err error) {
 	if t.StateDir == "" {
 		cache, err := os.UserCacheDir()
 		if err != nil {
@@ -40,26 +44,38 @@ func (t *transfer) loadBase(dir string) (err error) {
 	if err := os.MkdirAll(filepath.Dir(t.baseFile), 0o700); err != nil {
 		return fmt.Errorf("make a place to remember what was pushed: %w", err)
 	}
-	t.base, err = readBase(t.baseFile)
-	return err
+	if t.stored, err = readBase(t.baseFile); err != nil {
+		return err
+	}
+	if slices.Contains(t.Exclude, "") {
+		t.stored.Exclude = nil
+	}
+	t.Excluded = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(slices.Concat(t.stored.Exclude, t.Exclude)))), func(s string) bool { return s == "" })
+	if push {
+		t.stored.Pushed, t.stored.Exclude = true, t.Excluded
+	} else if entries, err := os.ReadDir(dir); err == nil && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != staging }) {
+		t.stored.Files = tree{} // whoever pulls into an empty directory wants it all
+	}
+	t.base = t.stored.Files
+	return nil
 }
 
-func readBase(file string) (tree, error) {
-	stored := storedBase{Files: tree{}}
+func readBase(file string) (storedBase, error) {
+	stored := storedBase{Version: baseVersion, Files: tree{}}
 	data, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
-		return stored.Files, nil
+		return stored, nil
 	}
 	if err == nil {
 		err = json.Unmarshal(data, &stored)
 	}
 	switch {
 	case stored.Version > baseVersion:
-		return nil, fmt.Errorf("%s has version %d, newer than this Airlock reads (%d); upgrade Airlock", file, stored.Version, baseVersion)
+		return stored, fmt.Errorf("%s has version %d, newer than this Airlock reads (%d); upgrade Airlock", file, stored.Version, baseVersion)
 	case err != nil:
-		return nil, fmt.Errorf("read what was last pushed: %w; remove %s to start anew", err, file)
+		return stored, fmt.Errorf("read what was last pushed: %w; remove %s to start anew", err, file)
 	}
-	return stored.Files, nil
+	return stored, nil
 }
 
 // agree notes that both sides have had this entry at a path.
@@ -70,7 +86,7 @@ func (t *transfer) agree(p string, e entry) {
 }
 
 func (t *transfer) saveBase() error {
-	err := atomicfile.Write(t.baseFile, func(f *os.File) error { return json.NewEncoder(f).Encode(storedBase{baseVersion, t.base}) })
+	err := atomicfile.Write(t.baseFile, func(f *os.File) error { return json.NewEncoder(f).Encode(t.stored) })
 	others, _ := filepath.Glob(filepath.Join(t.StateDir, "[0-9a-f]*")) // what is not found is not removed
 	for _, other := range others {
 		if info, err := os.Stat(other); err == nil && len(info.Name()) == len(nameFor("")) && time.Since(info.ModTime()) > keepBases {

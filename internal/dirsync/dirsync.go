@@ -14,7 +14,9 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
@@ -25,11 +27,14 @@ import (
 type Options struct {
 	// DryRun only tells what would change.
 	DryRun bool
-	// Force goes over conflicts. A push then also restores the files that only the session has changed.
+	// Force lets the side that gives win the conflicts.
 	Force bool
+	// Reset is Force for a push that also restores the files that only the session has changed.
+	Reset bool
 	// Trust lets a pull change what runs later on this machine, such as git's hooks and settings.
 	Trust bool
-	// Exclude has patterns, as for path.Match, of names or relative paths that are left alone on both sides.
+	// Exclude has patterns, as for path.Match, of names or relative paths that are left alone on both sides. Those of
+	// a push hold for all later transfers of the directory, until one has the pattern "".
 	Exclude []string
 	// Progress is told how many bytes of content have been moved, of how many.
 	Progress func(done, total int64)
@@ -50,6 +55,8 @@ type Transfer struct {
 	Untrusted []string
 	// Skipped are sockets, devices and the like.
 	Skipped []string
+	// Denied are the paths that the policy keeps out of the workspace, and Excluded the patterns that were in force.
+	Denied, Excluded []string
 	// Replaced is the directory that has what a pull replaced or deleted, until a later one does so.
 	Replaced string
 }
@@ -63,10 +70,13 @@ type transfer struct {
 	Transfer
 	send Ask
 	root *os.Root
-	// base is stored in baseFile.
+	// stored is kept in baseFile, and base is its Files.
+	stored      storedBase
 	base        tree
 	baseFile    string
 	done, total int64
+	// These say when each side's files were changed.
+	localTimes, remoteTimes map[string]time.Time
 }
 
 // begin opens the directory and the workspace. A push makes the workspace, and a pull the directory, unless it is a dry run.
@@ -90,6 +100,7 @@ func begin(ctx context.Context, ask Ask, push bool, dir string, o Options) (_ *t
 		return nil, err
 	}
 	t := &transfer{Options: o, Transfer: Transfer{Workspace: opened.GetWorkspace(), Impact: &pb.Impact{}}, send: ask}
+	t.localTimes, t.remoteTimes = map[string]time.Time{}, map[string]time.Time{}
 	if err = os.MkdirAll(dir, 0o777); err == nil {
 		dir, err = filepath.Abs(dir)
 	}
@@ -97,7 +108,7 @@ func begin(ctx context.Context, ask Ask, push bool, dir string, o Options) (_ *t
 		dir, err = filepath.EvalSymlinks(dir)
 	}
 	if err == nil {
-		err = t.loadBase(dir)
+		err = t.loadBase(dir, push)
 	}
 	if err == nil {
 		t.root, err = os.OpenRoot(dir)
@@ -119,8 +130,14 @@ func (t *transfer) advance(n, fresh int64) {
 
 // excluded reports whether a path, or a directory above it, is left alone.
 func (t *transfer) excluded(p string) bool {
+	if denied := t.Workspace.GetDenied(); protocol.Denied(denied, p) {
+		if !protocol.Denied(denied, path.Dir(p)) && !slices.Contains(t.Denied, p) {
+			t.Denied = append(t.Denied, p)
+		}
+		return true
+	}
 	for ; p != "."; p = path.Dir(p) {
-		for _, pattern := range t.Exclude {
+		for _, pattern := range t.Excluded {
 			pattern = strings.TrimSuffix(pattern, "/")
 			whole, _ := path.Match(strings.TrimPrefix(pattern, "./"), p) // begin has checked it
 			if name, _ := path.Match(pattern, path.Base(p)); whole || name {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"time"
 
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -15,7 +16,11 @@ type entry struct {
 	Size   int64  `json:"size,omitempty"`
 	Hash   string `json:"hash,omitempty"`
 	Target string `json:"target,omitempty"`
+	// Index stands for the entries of git's index, whose bytes change with each `git status`.
+	Index string `json:"index,omitempty"`
 }
+
+func (e entry) same(other entry) bool { return e == other || e.Index != "" && e.Index == other.Index }
 
 func (e entry) exists() bool { return e.Kind != "" }
 func (e entry) isDir() bool  { return e.Kind == pb.KindDirectory }
@@ -30,7 +35,7 @@ func touched(base, from tree, all bool, excluded func(string) bool) tree {
 	found := tree{}
 	for _, side := range []tree{base, from} {
 		for p := range side {
-			if (all || base[p] != from[p]) && !excluded(p) {
+			if (all || !base[p].same(from[p])) && !excluded(p) {
 				found[p] = from[p]
 			}
 		}
@@ -60,8 +65,8 @@ func merge(base, from, touched, to tree, force bool) (changes tree, conflicts []
 	}
 	for p, want := range touched {
 		switch have := to[p]; {
-		case have == want:
-		case have == base[p]:
+		case have.same(want):
+		case have.same(base[p]):
 			changes[p] = want
 		case have.isDir() && want.isDir() && !force: // a mode is no reason to stop
 		default:
@@ -135,6 +140,20 @@ func describe(changes, to tree) (list []*pb.Change, impact *pb.Impact) {
 		}
 	}
 	return list, impact
+}
+
+// times returns when each file that is written is to count as changed, given when it was on the side that gives. A new
+// file keeps its time. One that replaces another must be newer than all that was built from that, so it gets the
+// present, but keeps its order among the others.
+func times(changes, to tree, from map[string]time.Time, now time.Time) map[string]time.Time {
+	at := map[string]time.Time{}
+	for _, p := range slices.SortedStableFunc(slices.Values(changes.paths()), func(a, b string) int { return from[a].Compare(from[b]) }) {
+		if at[p] = from[p]; to[p].exists() || from[p].After(now) {
+			now = now.Add(time.Microsecond)
+			at[p] = now
+		}
+	}
+	return at
 }
 
 func sameContent(a, b entry) bool {

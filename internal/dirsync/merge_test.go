@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -107,10 +108,19 @@ func mapsUnion(trees ...tree) tree {
 	return all
 }
 
+func TestTimesKeepBuildsRight(t *testing.T) {
+	now := time.Now()
+	ago := func(hours time.Duration) time.Time { return now.Add(-hours * time.Hour) }
+	at := times(treeOf("new=1 a.c=2 a.o=2 skewed=1"), treeOf("a.c=1 a.o=1"), map[string]time.Time{"new": ago(3), "a.o": ago(2), "a.c": ago(1), "skewed": ago(-1)}, now)
+	if !at["new"].Equal(ago(3)) || !at["a.o"].After(now) || !at["a.c"].After(at["a.o"]) || at["skewed"].Sub(now) > time.Millisecond {
+		t.Fatal(at)
+	}
+}
+
 func TestStoredBases(t *testing.T) {
-	base, err := readBase("testdata/base-1.json")
-	if err != nil || len(base) != 3 || base[`bin/caf\xe9`].Size != 3 || base["bin"].Mode != 0o755 || base["latest"].Target != "bin" {
-		t.Fatal(base, err)
+	stored, err := readBase("testdata/base-1.json")
+	if base := stored.Files; err != nil || !stored.Pushed || len(stored.Exclude) != 1 || len(base) != 3 || base[`bin/caf\xe9`].Size != 3 || base["bin"].Mode != 0o755 || base["latest"].Target != "bin" {
+		t.Fatal(stored, err)
 	}
 	newer := filepath.Join(t.TempDir(), "base.json")
 	if err := os.WriteFile(newer, []byte(`{"version":2,"files":[]}`), 0o600); err != nil {

@@ -34,7 +34,7 @@ func Pull(ctx context.Context, ask Ask, dir string, o Options) (*Transfer, error
 	edits := touched(t.base, remote, false, t.excluded)
 	changes, local, err := t.planPull(ctx, remote, edits)
 	if err == nil && !t.Trust {
-		err = t.checkTrust(ctx, changes, local)
+		err = t.checkTrust(ctx, changes, local, remote)
 	}
 	if err != nil || t.DryRun {
 		return &t.Transfer, err

@@ -3,6 +3,7 @@ package dirsync
 import (
 	"context"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -60,21 +61,22 @@ func check(t *testing.T, err error) {
 func TestPullRefusesAHostileWorkspace(t *testing.T) {
 	honest := func(*pb.File) {}
 	for name, ask := range map[string]Ask{
-		"a path that climbs":            hostile("../outside/f=x", honest),
-		"one that climbs in escapes":    hostile(`\x2e\x2e/ \x2e\x2e/f=x`, honest),
-		"an absolute path":              hostile("/f=x", honest),
-		"a path through its own link":   hostile("l>../outside l/f=x", honest),
-		"a directory that turns a link": hostile("l/ l/f=x l>../outside", honest),
-		"a path through a local link":   hostile("out/ out/f=x", honest),
-		"other bytes than it listed":    hostile("a=x b=x", func(f *pb.File) { f.Data = []byte("y") }),
-		"fewer bytes than it listed":    hostile("a=xx", func(f *pb.File) { f.Data, f.More = nil, true }),
-		"masked bytes":                  hostile("a=x", func(f *pb.File) { f.Masked = true }),
-		"a hook":                        hostile(".git/ .git/hooks/ .git/hooks/pre-commit=x", honest),
-		"a hook in other letters":       hostile(".GIT/ .GIT/Hooks/ .GIT/Hooks/pre-commit=x", honest),
-		"a link for the hooks":          hostile(".git/ .git/hooks>../scripts", honest),
-		"git's settings":                hostile(".git/ .git/config=[core]fsmonitor=x", honest),
-		"a shell's start-up file":       hostile("sub/ sub/.envrc=x", honest),
-		"a name that cannot be made":    hostile("a=x d/ d/b=x "+strings.Repeat("z", 300)+"=x", honest),
+		"a path that climbs":              hostile("../outside/f=x", honest),
+		"one that climbs in escapes":      hostile(`\x2e\x2e/ \x2e\x2e/f=x`, honest),
+		"an absolute path":                hostile("/f=x", honest),
+		"a path through its own link":     hostile("l>../outside l/f=x", honest),
+		"a directory that turns a link":   hostile("l/ l/f=x l>../outside", honest),
+		"a path through a local link":     hostile("out/ out/f=x", honest),
+		"other bytes than it listed":      hostile("a=x b=x", func(f *pb.File) { f.Data = []byte("y") }),
+		"fewer bytes than it listed":      hostile("a=xx", func(f *pb.File) { f.Data, f.More = nil, true }),
+		"masked bytes":                    hostile("a=x", func(f *pb.File) { f.Masked = true }),
+		"a hook":                          hostile(".git/ .git/hooks/ .git/hooks/pre-commit=x", honest),
+		"a hook in other letters":         hostile(".GIT/ .GIT/Hooks/ .GIT/Hooks/pre-commit=x", honest),
+		"a link for the hooks":            hostile(".git/ .git/hooks>../scripts", honest),
+		"git's settings":                  hostile(".git/ .git/config=[core]fsmonitor=x", honest),
+		"a git directory by another name": hostile("sub/ sub/HEAD=x sub/objects/ sub/refs/", honest),
+		"a shell's start-up file":         hostile("sub/ sub/.envrc=x", honest),
+		"a name that cannot be made":      hostile("a=x d/ d/b=x "+strings.Repeat("z", 300)+"=x", honest),
 	} {
 		top := t.TempDir()
 		dir := filepath.Join(top, "dir")
@@ -108,6 +110,38 @@ func TestPullKeepsWhatItReplacesAndYieldsToALateEdit(t *testing.T) {
 	kept, _ := os.ReadFile(filepath.Join(got.Replaced, "a"))
 	if left, _ := os.ReadDir(dir); string(now) != "2" || string(kept) != "mine" || got.Bytes != 0 || len(left) != 1 || len(names(t, got.Replaced)) != 3 {
 		t.Fatalf("%q, %q, %v", now, kept, left)
+	}
+}
+
+func TestPullKnowsWhatTheLocalGitRuns(t *testing.T) {
+	dir, honest := t.TempDir(), func(*pb.File) {}
+	for _, args := range []string{"init -q --template=", "config core.hooksPath tools/hooks", "config include.path ../shared", "config filter.x.clean ./tools/clean"} {
+		check(t, exec.Command("git", append([]string{"-C", dir}, strings.Fields(args)...)...).Run())
+	}
+	check(t, os.MkdirAll(dir+"/tools/hooks", 0o755))
+	check(t, os.Symlink("../../scripts/lint", dir+"/tools/hooks/pre-commit"))
+	o := Options{StateDir: t.TempDir()}
+	ask := hostile("scripts/ scripts/lint=x scripts/other=x shared=x tools/ tools/clean=x tools/hooks/ tools/hooks/pre-push=x", honest)
+	// To trust them somewhere else is not to trust them here.
+	_, err := Pull(t.Context(), ask, t.TempDir(), Options{StateDir: o.StateDir, Trust: true})
+	check(t, err)
+	got, err := Pull(t.Context(), ask, dir, o)
+	var paths []string
+	for _, untrusted := range got.Untrusted {
+		paths = append(paths, strings.Fields(untrusted)[0])
+	}
+	if err == nil || strings.Join(paths, " ") != "scripts/lint shared tools/clean tools/hooks/pre-push" {
+		t.Fatal(got.Untrusted, err)
+	}
+}
+
+func TestAnEmptiedDirectoryGetsEverythingAgain(t *testing.T) {
+	dir, o := t.TempDir()+"/out", Options{StateDir: t.TempDir()}
+	for range 2 {
+		check(t, os.RemoveAll(dir))
+		if got, err := Pull(t.Context(), hostile("a=1", func(*pb.File) {}), dir, o); err != nil || got.Impact.FilesCreated != 1 {
+			t.Fatal(got, err)
+		}
 	}
 }
 

@@ -10,8 +10,10 @@ import (
 	"path"
 	"slices"
 	"syscall"
+	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
@@ -31,12 +33,12 @@ func Push(ctx context.Context, ask Ask, dir string, o Options) (*Transfer, error
 		return nil, err
 	}
 	t.skipOthers(local)
-	edits := touched(t.base, local, t.Force, t.excluded)
+	edits := touched(t.base, local, t.Reset, t.excluded)
 	remote, arrived, err := t.stat(ctx, edits)
 	if err != nil {
 		return nil, err
 	}
-	changes, conflicts := merge(t.base, local, edits, remote, t.Force)
+	changes, conflicts := merge(t.base, local, edits, remote, t.Force || t.Reset)
 	t.Changes, t.Impact = describe(changes, remote)
 	if t.Conflicts = conflicts; len(conflicts) > 0 {
 		return &t.Transfer, protocol.Refusal(pb.CodeConflict, "nothing was pushed, since these differ here, and were changed in the session too: %s", firstOf(conflicts))
@@ -112,6 +114,7 @@ func (t *transfer) stat(ctx context.Context, edits tree) (remote tree, arrived m
 type batch struct {
 	*transfer
 	changes tree
+	times   map[string]time.Time
 	files   []*pb.File
 	size    int
 }
@@ -151,7 +154,7 @@ func (b *batch) flush(ctx context.Context) error {
 }
 
 func (t *transfer) upload(ctx context.Context, changes, remote tree, arrived map[string]int64) error {
-	b := &batch{transfer: t, changes: changes}
+	b := &batch{transfer: t, changes: changes, times: times(changes, remote, t.localTimes, t.Workspace.UsedAt.AsTime())}
 	t.total = t.Impact.BytesWritten
 	for _, c := range slices.Backward(t.Changes) {
 		if c.Op == pb.OpDeleted {
@@ -193,6 +196,7 @@ func (b *batch) addContent(ctx context.Context, p string, e entry, offset int64)
 		}
 		more = offset+int64(len(data)) < e.Size
 		piece := &pb.File{Path: p, Mode: &e.Mode, Size: e.Size, Hash: e.Hash, Upload: uploadOf(p, e), Offset: offset, Data: data, More: more}
+		piece.ModifiedAt = timestamppb.New(b.times[p])
 		if err := b.add(ctx, piece); err != nil {
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/airlock/airlock/internal/gitindex"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -36,7 +37,7 @@ func (t *transfer) scan(ctx context.Context, dir string, found tree, wanted func
 		if !wanted(p) {
 			continue
 		}
-		e, err := t.look(text.RawPath(p))
+		e, err := t.look(p)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
@@ -54,7 +55,8 @@ func (t *transfer) scan(ctx context.Context, dir string, found tree, wanted func
 }
 
 // look describes a local path. It always reads a file: sizes and times can stay the same through an edit.
-func (t *transfer) look(name string) (e entry, err error) {
+func (t *transfer) look(p string) (e entry, err error) {
+	name := text.RawPath(p)
 	info, err := t.root.Lstat(name)
 	switch {
 	case err != nil:
@@ -73,6 +75,7 @@ func (t *transfer) look(name string) (e entry, err error) {
 	}
 	e = entry{Kind: pb.KindFile, Mode: uint32(info.Mode().Perm())}
 	e.Hash, e.Size, err = protocol.Hash(file)
+	e.Index, t.localTimes[p] = gitindex.DigestOf(p, e.Size, file), info.ModTime()
 	return e, errors.Join(err, file.Close())
 }
 
@@ -86,7 +89,7 @@ func entryOf(file *pb.File) entry {
 	case pb.KindSymlink:
 		return entry{Kind: file.Kind, Target: file.LinkTarget}
 	case pb.KindFile:
-		return entry{Kind: file.Kind, Mode: mode, Size: max(file.Size, 0), Hash: file.Hash}
+		return entry{Kind: file.Kind, Mode: mode, Size: max(file.Size, 0), Hash: file.Hash, Index: file.GetIndexHash()}
 	}
 	return entry{Kind: pb.KindOther}
 }
@@ -105,7 +108,7 @@ func (t *transfer) list(ctx context.Context, dir string, found tree) error {
 			if parent := path.Dir(p); !plain || parent != dir && !found[parent].isDir() || found[p].isDir() && file.Kind != pb.KindDirectory {
 				return fmt.Errorf("the workspace lists %.200q, which is no path in one of its directories; if a job is changing them, try again", p)
 			}
-			found[p] = entryOf(file)
+			found[p], t.remoteTimes[p] = entryOf(file), file.ModifiedAt.AsTime()
 		}
 		switch {
 		case len(found) > maxEntries:

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/airlock/airlock/internal/autorun"
 	"github.com/airlock/airlock/internal/protocol"
@@ -21,24 +22,28 @@ import (
 
 const gitSettings = "git settings"
 
-// runsLater says what kind of automatically run file a path is, if any.
+// runsLater says what kind of automatically run file a path is by its name, if any.
 func runsLater(p string, e entry) string {
 	lower := strings.ToLower(p) // some file systems ignore case
 	if kind := cmp.Or(autorun.Kind(p, ""), autorun.Kind(lower, "")); kind != "" {
 		return kind
 	}
-	names := strings.Split(lower, "/")
-	at := slices.Index(names, ".git")
-	if at < 0 {
+	_, within, found := strings.Cut("/"+lower+"/", "/.git/")
+	if !found {
 		return ""
 	}
-	within, name := names[at+1:], names[len(names)-1]
-	switch {
-	case len(within) == 0, e.Kind == pb.KindSymlink, name == "commondir":
+	return inGitDir(strings.TrimSuffix(within, "/"), e)
+}
+
+// inGitDir is runsLater for a path in lower case that is relative to a git directory.
+func inGitDir(p string, e entry) string {
+	names := strings.Split(p, "/")
+	switch name := path.Base(p); {
+	case p == "", e.Kind == pb.KindSymlink, name == "commondir", name == ".git":
 		return "it leads git elsewhere"
-	case within[0] == "refs", within[0] == "logs": // a branch can have any name
+	case (names[0] == "refs" || names[0] == "logs") && !slices.Contains(names, ".git"): // a branch can have any name
 		return ""
-	case slices.Contains(within, "hooks") && path.Ext(name) != ".sample", name == "git-rebase-todo":
+	case slices.Contains(names, "hooks") && path.Ext(name) != ".sample", name == "git-rebase-todo":
 		return "git hook"
 	case name == "config", name == "config.worktree":
 		return gitSettings
@@ -46,27 +51,21 @@ func runsLater(p string, e entry) string {
 	return ""
 }
 
-// checkTrust refuses the changes to what runs later, unless they bring back what this machine has had, or are plainly harmless.
-func (t *transfer) checkTrust(ctx context.Context, changes, local tree) error {
-	var had []tree
+// checkTrust refuses the changes to what runs later, unless they bring back what was pushed from this machine, or are plainly harmless.
+func (t *transfer) checkTrust(ctx context.Context, changes, local, remote tree) error {
+	git := t.surveyGit(ctx, changes, remote)
+	pushed := sync.OnceValue(t.pushedBases)
 	for _, p := range changes.paths() {
-		e := changes[p]
-		if old := local[p]; (!e.exists() || e.isDir()) && (!old.exists() || old.isDir()) {
-			continue
+		e, old := changes[p], local[p]
+		kind := git.runsLater(p, e, old)
+		switch {
+		case kind != "":
+		case e.exists() && !e.isDir(), old.exists() && !old.isDir():
+			kind = runsLater(p, e)
+		case e.Mode&^old.Mode&0o002 != 0 && (strings.Contains(strings.ToLower("/"+p+"/"), "/.git/") || runsLater(p+"/x", e) != ""):
+			kind = "anyone could write there"
 		}
-		kind := runsLater(p, e)
-		if kind == "" {
-			continue
-		}
-		if had == nil {
-			files, _ := filepath.Glob(filepath.Join(filepath.Dir(t.baseFile), "*.json")) // what is not found is not trusted
-			had = []tree{}
-			for _, file := range files {
-				base, _ := readBase(file)
-				had = append(had, base)
-			}
-		}
-		if e.exists() && slices.ContainsFunc(had, func(base tree) bool { return base[p] == e }) || kind == gitSettings && t.harmless(ctx, p, e) {
+		if kind == "" || e.exists() && slices.ContainsFunc(pushed(), func(base tree) bool { return base[p] == e }) || kind == gitSettings && t.harmless(ctx, p, e) {
 			continue
 		}
 		t.Untrusted = append(t.Untrusted, p+" ("+kind+")")
@@ -75,6 +74,17 @@ func (t *transfer) checkTrust(ctx context.Context, changes, local tree) error {
 		return protocol.Refusal(pb.CodeForbidden, "nothing was applied, since the session has changed what runs later on this machine: %s", firstOf(t.Untrusted))
 	}
 	return nil
+}
+
+// pushedBases returns the bases of the directories that were pushed to this workspace.
+func (t *transfer) pushedBases() (bases []tree) {
+	entries, _ := os.ReadDir(filepath.Dir(t.baseFile)) // what cannot be read is not trusted
+	for _, entry := range entries {
+		if stored, err := readBase(filepath.Join(filepath.Dir(t.baseFile), entry.Name())); err == nil && stored.Pushed {
+			bases = append(bases, stored.Files)
+		}
+	}
+	return bases
 }
 
 // harmless reports whether a file of git's settings in the workspace adds none that could start a program.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
+	"strings"
 
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -44,4 +46,12 @@ func Hash(r io.Reader) (hash string, size int64, err error) {
 	sum := sha256.New()
 	size, err = io.Copy(sum, r)
 	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), size, err
+}
+
+// Denied reports whether a workspace's denied paths cover a clean path that is relative to it.
+func Denied(denied []string, path string) bool {
+	return slices.ContainsFunc(denied, func(deny string) bool {
+		top, anchored := strings.CutPrefix(deny, "./")
+		return anchored && strings.HasPrefix(path+"/", top+"/") || !anchored && strings.Contains("/"+path+"/", "/"+deny+"/")
+	})
 }

@@ -202,7 +202,7 @@ func (w Workspace) Remove(ctx context.Context, path string) error {
 }
 
 type (
-	// TransferOptions change a push or a pull: DryRun, Force, Trust, Exclude, Progress and StateDir.
+	// TransferOptions change a push or a pull: DryRun, Force, Reset, Trust, Exclude, Progress and StateDir.
 	TransferOptions = dirsync.Options
 	// Transfer has the Impact and the Changes of a push or a pull, and the Conflicts or Untrusted changes that stopped it.
 	Transfer = dirsync.Transfer

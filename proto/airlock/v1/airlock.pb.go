@@ -3000,8 +3000,10 @@ type Workspace struct {
 	// A session that was removed and made again has another.
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// Where its jobs see it.
-	Path          string                 `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
-	UsedAt        *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=used_at,json=usedAt,proto3,oneof" json:"used_at,omitempty"`
+	Path   string                 `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
+	UsedAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=used_at,json=usedAt,proto3,oneof" json:"used_at,omitempty"`
+	// The paths that the policy denies, which cannot be written. Those that do not start with "./" hold in every directory.
+	Denied        []string `protobuf:"bytes,5,rep,name=denied,proto3" json:"denied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3064,6 +3066,13 @@ func (x *Workspace) GetUsedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Workspace) GetDenied() []string {
+	if x != nil {
+		return x.Denied
+	}
+	return nil
+}
+
 // File is one path of a session's own workspace or /tmp, or a piece of its content.
 type File struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3078,8 +3087,9 @@ type File struct {
 	Mode *uint32 `protobuf:"varint,4,opt,name=mode,proto3,oneof" json:"mode,omitempty"`
 	// "sha256:…" of the whole file. A write is refused if its content differs. With the hash that the file has already,
 	// a write needs no data, and sets the mode.
-	Hash       string                 `protobuf:"bytes,5,opt,name=hash,proto3" json:"hash,omitempty"`
-	LinkTarget string                 `protobuf:"bytes,6,opt,name=link_target,json=linkTarget,proto3" json:"link_target,omitempty"`
+	Hash       string `protobuf:"bytes,5,opt,name=hash,proto3" json:"hash,omitempty"`
+	LinkTarget string `protobuf:"bytes,6,opt,name=link_target,json=linkTarget,proto3" json:"link_target,omitempty"`
+	// A write of a file without it takes the present time.
 	ModifiedAt *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=modified_at,json=modifiedAt,proto3,oneof" json:"modified_at,omitempty"`
 	// A piece of the content, and where it starts. The pieces of one message hold at most 512 KiB together.
 	Data   []byte `protobuf:"bytes,8,opt,name=data,proto3" json:"data,omitempty"`
@@ -3092,7 +3102,9 @@ type File struct {
 	// The policy masks secrets in this piece, so it is not what the file holds.
 	Masked bool `protobuf:"varint,12,opt,name=masked,proto3" json:"masked,omitempty"`
 	// Labels of a file, up to 4 KiB. A write replaces them, and a job that changes or moves the file drops them.
-	Metadata      map[string]string `protobuf:"bytes,13,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Metadata map[string]string `protobuf:"bytes,13,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// With `hash`, for git's index: a hash of its entries alone, which `git status` does not change.
+	IndexHash     *string `protobuf:"bytes,14,opt,name=index_hash,json=indexHash,proto3,oneof" json:"index_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3216,6 +3228,13 @@ func (x *File) GetMetadata() map[string]string {
 		return x.Metadata
 	}
 	return nil
+}
+
+func (x *File) GetIndexHash() string {
+	if x != nil && x.IndexHash != nil {
+		return *x.IndexHash
+	}
+	return ""
 }
 
 // FileList answers the verbs on a session's own workspace.
@@ -3676,14 +3695,15 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x05total\x18\x03 \x01(\x03R\x05total\x12\x17\n" +
 	"\x04next\x18\x04 \x01(\tH\x01R\x04next\x88\x01\x01B\b\n" +
 	"\x06_errorB\a\n" +
-	"\x05_next\"\x8f\x01\n" +
+	"\x05_next\"\xa7\x01\n" +
 	"\tWorkspace\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
 	"\x04path\x18\x03 \x01(\tR\x04path\x128\n" +
-	"\aused_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\x06usedAt\x88\x01\x01B\n" +
+	"\aused_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\x06usedAt\x88\x01\x01\x12\x16\n" +
+	"\x06denied\x18\x05 \x03(\tR\x06deniedB\n" +
 	"\n" +
-	"\b_used_at\"\xd4\x03\n" +
+	"\b_used_at\"\x87\x04\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
@@ -3700,12 +3720,15 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	" \x01(\bR\x04more\x12\x16\n" +
 	"\x06upload\x18\v \x01(\tR\x06upload\x12\x16\n" +
 	"\x06masked\x18\f \x01(\bR\x06masked\x12:\n" +
-	"\bmetadata\x18\r \x03(\v2\x1e.airlock.v1.File.MetadataEntryR\bmetadata\x1a;\n" +
+	"\bmetadata\x18\r \x03(\v2\x1e.airlock.v1.File.MetadataEntryR\bmetadata\x12\"\n" +
+	"\n" +
+	"index_hash\x18\x0e \x01(\tH\x02R\tindexHash\x88\x01\x01\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
 	"\x05_modeB\x0e\n" +
-	"\f_modified_at\"\xa1\x02\n" +
+	"\f_modified_atB\r\n" +
+	"\v_index_hash\"\xa1\x02\n" +
 	"\bFileList\x12,\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.airlock.v1.ErrorH\x00R\x05error\x88\x01\x01\x12&\n" +
 	"\x05files\x18\x02 \x03(\v2\x10.airlock.v1.FileR\x05files\x12\x17\n" +

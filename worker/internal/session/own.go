@@ -17,7 +17,6 @@ import (
 	"github.com/airlock/airlock/internal/lockfile"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
-	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
 )
@@ -80,8 +79,8 @@ func (s Session) Open(ctx context.Context, mount string) (State, error) {
 			return protocol.Refusal(pb.CodeConflict, "the session has its own workspace at %s already; drop it, or use another session", st.Own)
 		case st.Own != "":
 			return nil
-		case st.Workspace != "":
-			return protocol.Refusal(pb.CodeBadWorkspace, "the session works in %s on its worker's host, so it has no workspace of its own; use another session", text.Line(st.Workspace))
+		case st.Workspace != "" || st.Hosted:
+			return protocol.Refusal(pb.CodeBadWorkspace, "the session works in a directory of its worker's host, so it has no workspace of its own; use another session")
 		}
 		if st.Own, st.OwnID = cmp.Or(mount, DefaultMount), rand.Text(); st.Own != DefaultMount {
 			st.Cwd = nil

@@ -33,6 +33,8 @@ type State struct {
 	Version   int    `json:"version"`
 	Workspace string `json:"workspace,omitempty"`
 	Cwd       []byte `json:"cwd,omitempty"`
+	// Hosted says that a job has started in a workspace of the host.
+	Hosted bool `json:"hosted,omitempty"`
 	// Own is where jobs see the session's own workspace, once that has been opened. No other has had its OwnID.
 	Own   string `json:"own,omitempty"`
 	OwnID string `json:"own_id,omitempty"`

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/gitindex"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/text"
@@ -75,7 +76,7 @@ func (f *Files) stat(asked *pb.File, hashes bool) (*pb.File, error) {
 	n, err := f.tree.Lstat(place)
 	file := f.describeAt(place, asked.Path, n)
 	if err == nil && hashes {
-		file.Hash, err = f.hash(place, n)
+		err = f.addHashes(file, place, n)
 	}
 	if err == nil && protocol.ValidName(asked.Upload) {
 		n, err = f.tree.Lstat(tree.Join(uploads, asked.Upload))
@@ -109,7 +110,7 @@ func (f *Files) List(given, after string, depth int, hashes bool) (*pb.FileList,
 		default:
 			file := f.describeAt(place, path.Join(given, text.Path(rel)), n)
 			if hashes {
-				if file.Hash, err = f.hash(place, n); err != nil {
+				if err = f.addHashes(file, place, n); err != nil {
 					return refusal(file.Path, err) // which Walk does not pass over
 				}
 			}
@@ -199,6 +200,16 @@ func (f *Files) withFile(place string, use func(*os.File) error) error {
 		return err
 	}
 	return errors.Join(err, use(file), file.Close())
+}
+
+func (f *Files) addHashes(file *pb.File, place string, n tree.Node) (err error) {
+	if file.Hash, err = f.hash(place, n); err != nil || file.Hash == "" || path.Base(place) != "index" {
+		return err
+	}
+	return f.withFile(place, func(content *os.File) error {
+		file.IndexHash = protocol.Optional(gitindex.DigestOf(place, n.Size, content))
+		return nil
+	})
 }
 
 // hashes remembers those of large files. A shared file is only ever replaced, never written in place.

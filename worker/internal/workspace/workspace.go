@@ -25,6 +25,9 @@ import (
 
 // Files is one session's shared directories, for one verb.
 type Files struct {
+	// Denied are the paths of the workspace that nothing may be put at.
+	Denied []string
+
 	tree *tree.Tree
 	// top is where relative paths start, and mounts maps it and the others to their names in the tree.
 	top      string

@@ -98,6 +98,9 @@ func TestAnUploadResumesAndAPieceMayComeTwice(t *testing.T) {
 	if files, err := f.Stat([]*pb.File{{Path: "f", Upload: "u"}}, true); err != nil || files[0].Kind != pb.KindNone || files[0].Offset != 2 {
 		t.Fatal(files, err)
 	}
+	if _, err := f.Write([]*pb.File{{Path: "d", Kind: pb.KindDirectory, Upload: "u", More: true}}); err == nil {
+		t.Fatal("a piece that is on no record had an effect")
+	}
 	codes := piece(2, "cd", false) + piece(2, "cd", false)
 	if data, _ := os.ReadFile(dir + "/scratch/f"); codes != "" || string(data) != "abcd" {
 		t.Fatalf("%q, %q", codes, data)

@@ -88,6 +88,8 @@ func (f *Files) write(file *pb.File) (place string, err error) {
 		return "", err
 	case file.Offset < 0, file.Upload != "" && !protocol.ValidName(file.Upload), file.Upload == "" && (file.More || file.Offset > 0):
 		return "", protocol.Refusal(pb.CodeInvalidRequest, "%s: a write in pieces needs an offset of 0 or more, and an upload of %s", shown(file.Path), protocol.NameRule)
+	case file.More && kind != pb.KindFile: // it would take effect, though only a last piece is on record
+		return "", protocol.Refusal(pb.CodeInvalidRequest, "%s: only a file can come in pieces", shown(file.Path))
 	case kind == pb.KindNone && tree.Parent(place) == ".":
 		return "", syscall.EBUSY
 	case kind == pb.KindNone:
@@ -134,6 +136,11 @@ func (f *Files) writeFile(place string, file *pb.File, old tree.Node) error {
 	if err := f.setMetadata(from, file); err != nil {
 		return err
 	}
+	if at := file.ModifiedAt; at != nil {
+		if err := f.tree.SetMTime(from, tree.Nanos(at.Seconds, int64(at.Nanos))); err != nil {
+			return err
+		}
+	}
 	if err := f.put(from, place); err != nil {
 		return err
 	}
@@ -176,6 +183,9 @@ func (f *Files) stage(from string, file *pb.File) (err error) {
 
 // put renames something to a place, after making its parents.
 func (f *Files) put(from, place string) error {
+	if rel, ok := strings.CutPrefix(place, f.mounts[f.top]+"/"); ok && protocol.Denied(f.Denied, rel) {
+		return protocol.Refusal(pb.CodePolicyDenied, "the policy denies %s", shown(text.Path(rel)))
+	}
 	if err := f.mkdirAll(tree.Parent(place)); err != nil {
 		return err
 	}

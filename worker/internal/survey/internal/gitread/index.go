@@ -1,142 +1,33 @@
 package gitread
 
 import (
-	"bytes"
-	"crypto/sha1"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
+
+	"github.com/airlock/airlock/internal/gitindex"
 )
 
-const (
-	maxIndexBytes = 128 << 20
-	modeGitlink   = 0o160000
-	modeTree      = 0o040000
+type (
+	// Index is git's staging area, and Entry one of its paths.
+	Index = gitindex.Index
+	Entry = gitindex.Entry
+	// ID is an object's hash, in raw bytes.
+	ID = gitindex.ID
 )
 
-// Entry is a path of the index, without the stat data that a refresh renews.
-type Entry struct {
-	Name  string
-	ID    ID
-	Mode  uint32
-	Flags uint32
-}
+const modeGitlink, modeTree = gitindex.ModeGitlink, gitindex.ModeTree
 
-// Unmerged reports whether the entry is one side of a conflict.
-func (e Entry) Unmerged() bool { return e.Flags&0x3000 != 0 }
-
-// IsBlob is false for a submodule and for a sparse directory.
-func (e Entry) IsBlob() bool { return e.Mode != modeGitlink && e.Mode != modeTree }
-
-// Index is git's staging area, sorted by name.
-type Index []Entry
-
-// Find returns the first entry of a path.
-func (x Index) Find(name string) (Entry, bool) {
-	i, ok := slices.BinarySearchFunc(x, name, func(e Entry, name string) int { return strings.Compare(e.Name, name) })
-	if !ok {
-		return Entry{}, false
-	}
-	return x[i], true
-}
+var errDamaged = errors.New("it is damaged")
 
 // Index reads the index of one of the repository's git directories. A missing one is empty.
 func (r *Repository) Index(gitDir string) (Index, error) {
-	data, err := r.files.ReadOptional(gitDir+"/index", maxIndexBytes)
+	data, err := r.files.ReadOptional(gitDir+"/index", gitindex.MaxBytes)
 	if err != nil || data == nil {
 		return nil, err
 	}
-	index, err := parseIndex(data, r.idSize)
+	index, err := gitindex.Parse(data, r.idSize)
 	if err != nil {
 		return nil, fmt.Errorf("reading %s/index: %w", gitDir, err)
 	}
 	return index, nil
-}
-
-var errDamaged = errors.New("it is damaged")
-
-func parseIndex(data []byte, idSize int) (Index, error) {
-	if len(data) < 12+idSize || string(data[:4]) != "DIRC" {
-		return nil, errDamaged
-	}
-	data = data[:len(data)-idSize]
-	version, count := binary.BigEndian.Uint32(data[4:]), int(binary.BigEndian.Uint32(data[8:]))
-	fixed := 40 + idSize + 2
-	if version < 2 || version > 4 || count > len(data)/fixed {
-		return nil, errDamaged
-	}
-	// Names and IDs are slices of this one string.
-	text, index, at, previous, nameBytes := string(data), make(Index, 0, count), 12, "", 0
-	for range count {
-		start := at
-		if at += fixed; at+2 > len(data) {
-			return nil, errDamaged
-		}
-		e := Entry{
-			ID:    ID(text[start+40 : at-2]),
-			Mode:  binary.BigEndian.Uint32(data[start+24:]),
-			Flags: uint32(binary.BigEndian.Uint16(data[at-2:])) &^ 0xfff,
-		}
-		if e.Flags&0x4000 != 0 {
-			e.Flags |= uint32(binary.BigEndian.Uint16(data[at:])) << 16
-			at += 2
-		}
-		shared := ""
-		if version == 4 {
-			strip, n := offsetVarint(data[at:])
-			if n == 0 || strip > int64(len(previous)) {
-				return nil, errDamaged
-			}
-			shared, at = previous[:len(previous)-int(strip)], at+n
-		}
-		length := strings.IndexByte(text[at:], 0)
-		if nameBytes += len(shared) + length; length < 0 || nameBytes > maxIndexBytes {
-			return nil, errDamaged
-		}
-		if e.Name, at = shared+text[at:at+length], at+length+1; e.Name < previous {
-			return nil, errDamaged
-		}
-		if version < 4 {
-			at = start + (at-start+7)&^7
-		}
-		index, previous = append(index, e), e.Name
-	}
-	for ; at+8 <= len(data); at += 8 + int(binary.BigEndian.Uint32(data[at+4:])) {
-		// An extension in lower case changes what the entries mean.
-		if extension := text[at : at+4]; extension[0] > 'Z' && extension != "sdir" {
-			return nil, fmt.Errorf("its extension %q is not supported", extension)
-		}
-	}
-	return index, nil
-}
-
-// offsetVarint decodes git's big-endian number; n is 0 if there is none.
-func offsetVarint(data []byte) (value int64, n int) {
-	for i, c := range data[:min(len(data), 8)] {
-		if value = value<<7 | int64(c&0x7f); c&0x80 == 0 {
-			return value, i + 1
-		}
-		value++
-	}
-	return 0, 0
-}
-
-// SameIndex reports whether two index files can be read, and have the same entries.
-func SameIndex(a, b []byte) bool {
-	x, errX := parseIndex(a, indexIDSize(a))
-	y, errY := parseIndex(b, indexIDSize(b))
-	return errX == nil && errY == nil && slices.Equal(x, y)
-}
-
-// indexIDSize tells a repository's hash by the checksum that ends its index.
-func indexIDSize(data []byte) int {
-	if end := len(data) - sha256.Size; end > 0 {
-		if sum := sha256.Sum256(data[:end]); bytes.Equal(sum[:], data[end:]) {
-			return sha256.Size
-		}
-	}
-	return sha1.Size
 }

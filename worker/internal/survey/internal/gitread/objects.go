@@ -21,9 +21,6 @@ import (
 // MaxObjectBytes is the size of the largest object that is held in memory.
 const MaxObjectBytes = 64 << 20
 
-// ID is an object's name, as raw bytes. The empty ID names nothing.
-type ID string
-
 // Kinds of object.
 const (
 	Commit = "commit"

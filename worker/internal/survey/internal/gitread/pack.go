@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	"github.com/go-git/go-git/v5/plumbing/format/packfile"
+
+	"github.com/airlock/airlock/internal/gitindex"
 )
 
 const (
@@ -172,7 +174,7 @@ func (r *Repository) streamPacked(at location, depth int, consume consumer) erro
 	switch code {
 	case 1, 2, 3, 4:
 	case 6:
-		back, length := offsetVarint(header[n:])
+		back, length := gitindex.OffsetVarint(header[n:])
 		if n += length; back <= 0 {
 			return errDamaged
 		}
