@@ -240,8 +240,9 @@ func (r *root) swap(sw *swap) (err error) {
 	p := string(sw.Path)
 	in, out := r.t.slots(sw.step)
 	exchanged := false
-	if sw.Out && sw.In != 0 {
-		// So that no reader finds the path missing.
+	// An exchange lets no reader find the path missing. But XFS stamps an exchanged directory as modified,
+	// which would lose its time and look like another program's write.
+	if sw.Out && sw.In != 0 && sw.incoming[0].Old.Kind != tree.Dir && sw.incoming[0].New.Kind != tree.Dir {
 		err = r.work.Exchange(in, r.host, p)
 		if exchanged = err == nil; !exchanged && !errors.Is(err, errors.ErrUnsupported) {
 			return err
