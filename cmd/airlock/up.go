@@ -18,6 +18,7 @@ import (
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/daemon"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/server"
 )
@@ -25,7 +26,8 @@ import (
 func init() { register(newUpCommand, newDownCommand, newStatusCommand) }
 
 const (
-	startTimeout  = 3 * time.Minute
+	// startTimeout covers the services, and then the trial of the sandboxes.
+	startTimeout  = 2*routine.StartPatience + time.Minute
 	statusTimeout = 20 * time.Second
 	// stopGrace is what a stack may take to stop, on top of its workers' drain.
 	stopGrace = 30 * time.Second

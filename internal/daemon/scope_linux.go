@@ -25,7 +25,7 @@ func EnterScope(ctx context.Context) error {
 	if errV2 != nil || errSystemd != nil || strings.TrimSpace(string(members)) == strconv.Itoa(pid) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 90*time.Second) // systemd's own patience with a start
 	defer cancel()
 	manager, err := systemd.NewConnection(func() (*dbus.Conn, error) { return dialManager(ctx) })
 	if err != nil {

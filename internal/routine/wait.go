@@ -6,6 +6,10 @@ import (
 	"time"
 )
 
+// StartPatience bounds the start of a server or a sandbox. One that is broken exits, so this only ends a hang. It must
+// outlast the slowest machine: what takes a tenth of a second takes minutes on a busy, emulated one.
+const StartPatience = 5 * time.Minute
+
 // Sleep waits for d, and reports whether ctx is still live.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	timer := time.NewTimer(d)

@@ -74,10 +74,10 @@ Description: guard for the shell commands of AI agents
  applies its changes only by policy or approval.
 `
 
-// The profile is installed only where AppArmor would stop the sandboxes.
+// The profile is installed only where AppArmor would stop the sandboxes, and can read it.
 const postinst = `#!/bin/sh
 set -e
-if [ "$1" = configure ] && [ -e /proc/sys/kernel/apparmor_restrict_unprivileged_userns ] && command -v apparmor_parser >/dev/null; then
+if [ "$1" = configure ] && [ -e /proc/sys/kernel/apparmor_restrict_unprivileged_userns ] && [ -e /etc/apparmor.d/abi/4.0 ]; then
 	/opt/airlock/airlock deploy apparmor > /etc/apparmor.d/airlock
 	apparmor_parser -r /etc/apparmor.d/airlock || echo "airlock: the AppArmor profile was not loaded; see 'airlock doctor'" >&2
 fi

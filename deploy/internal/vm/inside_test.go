@@ -69,7 +69,7 @@ const (
 func TestTheArchiveAsAnOrdinaryUser(t *testing.T) {
 	stayLoggedIn(t, "user")
 	login(t, "user", `uname -r; mkdir -p airlock bin work; tar -xzf /mnt/airlock-*.tar.gz -C airlock --strip-components=1; ln -s ~/airlock/airlock bin/`)
-	t.Cleanup(func() { login(t, "user", "rm -r bin airlock") })
+	t.Cleanup(func() { login(t, "user", "rm -rf bin airlock .claude .local") })
 	t.Run("doctor", func(t *testing.T) { login(t, "user", "airlock doctor", bothLanes) })
 	t.Run("stack", func(t *testing.T) {
 		t.Cleanup(func() { login(t, "user", stopStack) })
@@ -137,9 +137,9 @@ func testTheHostCheck(t *testing.T) {
 }
 
 func TestApplyAndUndo(t *testing.T) {
-	for _, kind := range []string{"xfs", "btrfs"} {
+	for _, kind := range []string{"ext4", "xfs", "btrfs"} {
 		t.Run(kind, func(t *testing.T) {
-			login(t, "root", strings.ReplaceAll(`truncate -s 1G /FS.img; mkfs.FS -q /FS.img; mkdir /FS; mount -o loop /FS.img /FS; cd /FS
+			login(t, "root", strings.ReplaceAll(`truncate -s 512M /dev/shm/FS; mkfs.FS -q /dev/shm/FS; mkdir /FS; mount -o loop /dev/shm/FS /FS; cd /FS
 				TMPDIR=/FS /mnt/promote.test -test.v -rapid.checks=15 -test.run 'ApplyEqualsADirectRun|TheSameForAnOrdinaryUser$'`, "FS", kind),
 				"--- PASS: TestApplyEqualsADirectRun", "--- PASS: TestTheSameForAnOrdinaryUser")
 		})

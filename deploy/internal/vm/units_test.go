@@ -26,10 +26,10 @@ func testTheUnits(t *testing.T) {
 	startNATS(t)
 	startClickHouse(t)
 	t.Cleanup(func() {
-		login(t, "root", "systemctl stop airlock-producer airlock-worker airlock-monitor valkey; journalctl -q -o cat -n 60 -u 'airlock-*.service'")
+		login(t, "root", "systemctl stop airlock-producer airlock-worker airlock-monitor; systemctl stop valkey; journalctl -q -o cat -n 60 -u 'airlock-*.service'")
 	})
 	login(t, "root", `for role in producer worker monitor; do install -D -m 600 /site/$role.yaml /etc/airlock/$role.yaml; done
-		useradd --system --create-home --home-dir /srv/airlock airlock; install -d -o airlock /srv/airlock/work
+		useradd --system --create-home --home-dir /srv/airlock airlock; install -d -o airlock -g airlock /srv/airlock/work
 		systemctl enable --now airlock-producer airlock-worker airlock-monitor`)
 	for _, port := range []string{"9464", "9465", "9466"} {
 		awaitReady(t, "http://127.0.0.1:"+port+"/readyz")

@@ -25,8 +25,7 @@ import (
 )
 
 const (
-	// readyTimeout covers loading a large append-only file on a busy machine.
-	readyTimeout = 2 * time.Minute
+	readyTimeout = routine.StartPatience
 	stopTimeout  = 10 * time.Second
 	minBackoff   = 50 * time.Millisecond
 	maxBackoff   = 5 * time.Second

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/airlock/airlock/internal/lane"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/worker/internal/cgroup"
 	"github.com/airlock/airlock/worker/internal/syscalls"
 	"github.com/airlock/airlock/worker/internal/wire"
@@ -110,7 +111,7 @@ func (b *sandbox) boot(ctx context.Context) error {
 		return err
 	}
 	defer context.AfterFunc(ctx, b.kill)()
-	_ = b.control.SetReadDeadline(time.Now().Add(patience))
+	_ = b.control.SetReadDeadline(time.Now().Add(routine.StartPatience))
 	if err := b.send(wire.Request{Boot: boot}); err != nil {
 		return b.explain(err)
 	}
@@ -209,7 +210,7 @@ func (b *sandbox) prepare(ctx context.Context, p *plan, bare bool) error {
 		b.watcher.expectParkedShell()
 	}
 	defer context.AfterFunc(ctx, b.kill)()
-	err := errors.Join(b.control.SetReadDeadline(time.Now().Add(2*patience)), b.send(wire.Request{Prepare: &p.layout, Bare: bare}))
+	err := errors.Join(b.control.SetReadDeadline(time.Now().Add(routine.StartPatience)), b.send(wire.Request{Prepare: &p.layout, Bare: bare}))
 	if err == nil {
 		var kind wire.Kind
 		if kind, _, err = b.frames.Next(); err == nil && kind != wire.Prepared {
