@@ -102,7 +102,7 @@ func (f *files) spend(size int64, names int) error {
 // split returns the directory and the last name of an entry. An absolute name starts at the image's root.
 func split(name string) (dir, base string, err error) {
 	if slices.Contains(strings.Split(name, "/"), "..") {
-		return "", "", errors.New("a name in an image may not hold ..")
+		return "", "", errors.New("a name may not hold .. in an image")
 	}
 	dir, base = path.Split(path.Clean("/" + name))
 	return dir, base, nil
