@@ -16,9 +16,6 @@ import (
 	"github.com/airlock/airlock/worker/internal/session"
 )
 
-// maxBackground bounds an agent's background jobs on one worker, since they count toward no other limit on jobs.
-const maxBackground = 16
-
 // stint is the part of a sandbox's work that counts for one job. Most sandboxes have one for each command.
 // Processes that outlive a session's command get a second, and each checkpoint has its own.
 type stint struct {
@@ -75,7 +72,7 @@ func (r *run) isDetached() bool {
 // endless reports whether there is no point in waiting for a run to end. It needs worker.mu.
 func (r *run) endless() bool { return r.live != nil && r.live.background.Load() }
 
-// reserveBackground counts a run among its agent's background jobs, if there is room.
+// reserveBackground counts a run among its agent's background jobs, if there is room. They count toward no other limit on jobs.
 func (w *worker) reserveBackground(r *run) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -85,12 +82,13 @@ func (w *worker) reserveBackground(r *run) bool {
 			others++
 		}
 	}
-	r.background = others < maxBackground && !w.draining
+	r.background = others < w.Config.Worker.AgentBackground && !w.draining
 	return r.background
 }
 
-func tooManyBackground(agent string) *pb.Error {
-	return protocol.Refusal(pb.CodeBacklogFull, "%s has %d background jobs, which is the limit; 'airlock jobs' lists them, and 'airlock cancel' ends one", agent, maxBackground)
+func (w *worker) tooManyBackground(agent string) *pb.Error {
+	return protocol.Refusal(pb.CodeBacklogFull, "%s has %d background jobs, which is the limit (worker.agent_background); 'airlock jobs' lists them, and 'airlock cancel' ends one",
+		agent, w.Config.Worker.AgentBackground)
 }
 
 // detach gives up a job's turn and its slot, so that others start while it runs.
@@ -177,7 +175,7 @@ func (y *relay) linger(outcome sandbox.Outcome) bool {
 	}
 	next := w.branch(command.run, command.plan)
 	if !w.reserveBackground(next.run) {
-		command.told = append(command.told, tooManyBackground(next.run.agent).Message)
+		command.told = append(command.told, w.tooManyBackground(next.run.agent).Message)
 		w.retire(next.run)
 		return false
 	}

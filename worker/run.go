@@ -143,7 +143,7 @@ func (w *worker) perform(r *run, j *record.Job, spend allowance) *run {
 	w.mu.Unlock()
 	var err error
 	if j.Request.Background && !w.reserveBackground(r) {
-		err = tooManyBackground(r.agent)
+		err = w.tooManyBackground(r.agent)
 	} else {
 		s.told = w.catchUp(r)
 		s.plan, err = w.prepare(r, j)
