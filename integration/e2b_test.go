@@ -4,6 +4,8 @@ package integration_test
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -13,23 +15,27 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/testkit/rig"
+	"github.com/airlock/airlock/internal/testkit/testimage"
 )
 
 // front is the HTTP front, as one user finds it.
 type front struct {
-	t    *testing.T
-	r    *rig.Rig
-	URL  string `json:"api_url"`
-	Name string `json:"name"`
-	Key  string `json:"api_key"`
+	t      *testing.T
+	r      *rig.Rig
+	URL    string `json:"api_url"`
+	CAFile string `json:"ca_file"`
+	Key    string `json:"api_key"`
 }
 
-func newFront(t *testing.T, r *rig.Rig, name, role string) *front {
+func newFront(t *testing.T, r *rig.Rig, user, role string) *front {
 	f := &front{t: t, r: r}
 	r.Must(t, "status", "--json").JSON(t, f)
-	r.Must(t, "user", "add", name, "--role", role, "--json").JSON(t, f)
+	r.Must(t, "user", "add", user, "--role", role, "--json").JSON(t, f)
 	return f
 }
 
@@ -57,7 +63,13 @@ func TestE2BClient(t *testing.T) {
 	r := rig.Shared(t)
 	r.Agent(t, "", nil).Probe(t)
 	f := newFront(t, r, "e2b-client", registry.Agent)
-	rig.Write(t, r.UserHome+"/e2b.yaml", "agent: e2b-client\nsandbox: {live_input: true}\nrules: [{match: terraform destroy, deny: true}]\n")
+	busybox, err := testimage.Busybox()
+	rig.Check(t, err)
+	image, err := testimage.New([]string{"PATH=/bin", "FROM=image"}, busybox, []testimage.Entry{testimage.File("opt/given", "given")})
+	rig.Check(t, err)
+	rig.Check(t, tarball.WriteToFile(r.UserHome+"/small.tar", name.MustParseReference("small:1"), image))
+	r.Must(t, "image", "add", "small", r.UserHome+"/small.tar")
+	rig.Write(t, r.UserHome+"/e2b.yaml", "agent: e2b-client\nsandbox: {live_input: true, images: [small]}\nrules: [{match: terraform destroy, deny: true}]\n")
 	r.Must(t, "policy", "add", "e2b.yaml")
 	f.node("client.cjs")
 
@@ -77,7 +89,6 @@ func (f *front) want(status int, call, body string, headers ...string) string {
 	method, path, _ := strings.Cut(call, " ")
 	q, err := http.NewRequestWithContext(f.t.Context(), method, f.URL+path, strings.NewReader(body))
 	rig.Check(f.t, err)
-	q.Close = true // the stack may restart
 	q.Header.Set("Content-Type", "application/json")
 	if len(headers) == 0 {
 		headers = []string{"X-API-Key", f.Key}
@@ -85,7 +96,9 @@ func (f *front) want(status int, call, body string, headers ...string) string {
 	for i := 0; i < len(headers); i += 2 {
 		q.Header.Set(headers[i], headers[i+1])
 	}
-	answer, err := http.DefaultClient.Do(q)
+	trusted := x509.NewCertPool()
+	trusted.AppendCertsFromPEM([]byte(rig.Read(f.CAFile)))
+	answer, err := (&http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: trusted}}).RoundTrip(q)
 	rig.Check(f.t, err)
 	defer func() { _ = answer.Body.Close() }()
 	text, err := io.ReadAll(answer.Body)
@@ -132,8 +145,11 @@ func TestE2BKeysAndBounds(t *testing.T) {
 	// The producer keeps nothing of a sandbox, or of a watcher that is polled.
 	watcher := f.want(200, "POST /filesystem.Filesystem/CreateWatcher", `{"path":"~"}`, own...)
 	rig.Check(t, r.Down())
+	r.Env = append(r.Env, "AIRLOCK_LISTEN_HOST=127.0.0.1")
 	r.Up(t)
-	r.Must(t, "status", "--json").JSON(t, f)
+	if r.Must(t, "status", "--json").JSON(t, f); !strings.HasPrefix(f.URL, "https://") {
+		t.Fatalf("a stack that listens for others serves %s", f.URL)
+	}
 	if got := f.want(200, "GET /files?path=a", "", own...); got != "kept" {
 		t.Fatalf("the file holds %q", got)
 	}

@@ -132,6 +132,17 @@ inSandbox("files outside the workspace are as a job sees them", async (box, sh) 
   assert.equal(await box.files.read("/app/out"), "ran\n");
 });
 
+inSandbox("a template is an image", async (box, sh) => {
+  assert.equal((await box.getInfo()).templateId, "small");
+  await box.files.write([{ path: "/opt/new/f", data: "root" }, { path: "own", data: "home" }]);
+  assert.equal(await sh("cat /opt/given /opt/new/f ~/own; echo $FROM $PWD; echo job >/made"), "givenroothomeimage /home/user\n");
+  assert.equal((await box.files.rename("/made", "/opt/moved")).size, 4);
+  await box.files.remove("/opt/given");
+  assert.deepEqual((await box.files.list("/opt")).map((f) => `${f.type} ${f.path}`), ["file /opt/moved", "dir /opt/new"]);
+  assert.equal(await box.files.read("/opt/moved"), "job\n");
+  await assert.rejects(box.files.read("/made"), e2b.FileNotFoundError);
+}, { template: "small" });
+
 inSandbox("watching", async (box, sh) => {
   const events = [];
   await box.files.makeDir("w");
