@@ -318,7 +318,7 @@ func (p *planner) show(name, from string) {
 func (p *planner) addPrivate(private, deltas map[string]string, readable []string) error {
 	names := map[string]string{"/tmp": "/tmp", p.home: p.spec.Home}
 	for name := range private {
-		if name != p.spec.Home {
+		if name != p.spec.Home || p.home == "" { // an image's HOME is no mount unless it is named here
 			names[name] = name
 		}
 	}
