@@ -12,6 +12,10 @@ vars:
   CODEX: 0.177.3
   OPENCODE: 1.19.5
   AGENTS: agents-{{.CLAUDE_CODE}}-{{.CODEX}}-{{.OPENCODE}}
+  # The clients that the HTTP front is tested with; docs/remote.md names the first too.
+  E2B: 2.52.0
+  OPENAI_AGENTS: 0.18.0
+  SDKS: sdks-{{.E2B}}-{{.OPENAI_AGENTS}}
   # The schema that releases are held to.
   SCHEMA: .ci/schema.binpb
 
@@ -84,13 +88,14 @@ tasks:
         BackgroundServer EgressFollows TimeoutEnds HeldWorkSurvives MCPReturnsWhile
 
   test:agents:
-    desc: Run the real Claude Code, Codex and opencode through Airlock, with a scripted model and no network
+    desc: Run the real Claude Code, Codex, opencode and E2B clients through Airlock, with a scripted model and no network
     cmds:
       - task: packages
-        vars: {NEED: "node:nodejs npm:npm git:git curl:curl python3:python3 ip:iproute2 rg:ripgrep"}
+        vars: {NEED: "node:nodejs npm:npm git:git curl:curl python3:python3 ip:iproute2 rg:ripgrep busybox:busybox-static"}
       - task: build
       - task: tool:agents
-      - PATH="$TOOLS/{{.AGENTS}}/bin:$PATH" go test -count=1 -timeout=20m -parallel=3 -tags=agents -exec="'$PWD/integration/loopback-only'" ./integration {{.CLI_ARGS}}
+      - task: tool:sdks
+      - NODE_PATH="$TOOLS/{{.SDKS}}/node_modules" PATH="$TOOLS/{{.AGENTS}}/bin:$PATH" go test -count=1 -timeout=20m -parallel=3 -tags=agents -exec="'$PWD/integration/loopback-only'" ./integration {{.CLI_ARGS}}
 
   test:install:
     desc: Install from the archive and with go install, and run each as an ordinary user
@@ -111,7 +116,8 @@ tasks:
       - task: packages
         vars: {NEED: "node:nodejs npm:npm git:git python3:python3 socat:socat rg:ripgrep busybox:busybox-static"}
       - task: build
-      - go run ./loadtest/bench {{.CLI_ARGS}}
+      - task: tool:sdks
+      - NODE_PATH="$TOOLS/{{.SDKS}}/node_modules" go run ./loadtest/bench {{.CLI_ARGS}}
 
   faults:
     desc: Send 10,000 jobs through a cluster while its parts fail, and check the outcome (./task faults -- -seed 2)
@@ -162,6 +168,13 @@ tasks:
       cd "$TOOLS/{{.AGENTS}}"
       mkdir -p bin
       ln -sf ../node_modules/@anthropic-ai/claude-code-linux-x64/claude ../node_modules/.bin/codex ../node_modules/opencode-linux-x64/bin/opencode bin/
+
+  tool:sdks:
+    internal: true
+    status: ['test -f "$TOOLS/{{.SDKS}}/package-lock.json"']
+    cmd: |
+      npm install --prefix "$TOOLS/{{.SDKS}}" --ignore-scripts --no-audit --no-fund \
+        e2b@{{.E2B}} @openai/agents@{{.OPENAI_AGENTS}} @openai/agents-extensions@{{.OPENAI_AGENTS}} zod@4.6.7
 
   tool:buf:
     internal: true

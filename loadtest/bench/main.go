@@ -57,6 +57,7 @@ var cases = []struct {
 	{"scale", (*bench).scale, nil},
 	{"session", (*bench).session, nil},
 	{"image", (*bench).image, nil},
+	{"e2b", (*bench).e2b, nil},
 	{"flood", (*bench).flood, nil},
 	{"idle", (*bench).idle, nil},
 	{"output", (*bench).largeOutput, nil},
