@@ -160,6 +160,17 @@ func TestE2BKeysAndBounds(t *testing.T) {
 		}
 	}
 
+	// Once its workspace has gone, a sandbox's jobs get no other.
+	runs := func() bool {
+		const start = `{"stdin":false,"process":{"cmd":"true"}}`
+		framed := string([]byte{4: byte(len(start))}) + start
+		return strings.Contains(f.want(200, "POST /process.Process/Start", framed, append(own, "Content-Type", "application/connect+json")...), `"exited":true`)
+	}
+	before := runs()
+	if r.Must(t, "workspace", "drop", id, "--agent", "mine"); !before || runs() {
+		t.Fatalf("a command should run only before the drop; before it: %v", before)
+	}
+
 	r.Must(t, "user", "revoke", "mine")
 	f.want(401, "GET /v2/sandboxes", "")
 	f.want(401, "GET /health", "", own...)

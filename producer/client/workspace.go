@@ -133,7 +133,7 @@ func (w Workspace) List(ctx context.Context, path string, depth int) (all []*pb.
 	}
 }
 
-// Read copies a file. It fails with conflict if the file is replaced meanwhile.
+// Read copies a file. It fails with conflict if the file is replaced meanwhile, and with policy_denied if a secret in it is masked.
 func (w Workspace) Read(ctx context.Context, path string, to io.Writer) error {
 	var first *pb.File
 	for offset := int64(0); ; {
@@ -146,6 +146,9 @@ func (w Workspace) Read(ctx context.Context, path string, to io.Writer) error {
 		}
 		if piece.Size != first.Size || !piece.ModifiedAt.AsTime().Equal(first.ModifiedAt.AsTime()) {
 			return protocol.Refusal(pb.CodeConflict, "%.300q changed while it was being read", path)
+		}
+		if piece.Masked {
+			return protocol.Refusal(pb.CodePolicyDenied, "%.300q holds a secret that the policy masks, so it cannot be read as it is", path)
 		}
 		if _, err := to.Write(piece.Data); err != nil || !piece.More || len(piece.Data) == 0 {
 			return err

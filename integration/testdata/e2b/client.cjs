@@ -141,6 +141,9 @@ inSandbox("a template is an image", async (box, sh) => {
   assert.deepEqual((await box.files.list("/opt")).map((f) => `${f.type} ${f.path}`), ["file /opt/moved", "dir /opt/new"]);
   assert.equal(await box.files.read("/opt/moved"), "job\n");
   await assert.rejects(box.files.read("/made"), e2b.FileNotFoundError);
+  const shell = await box.pty.create({ cols: 80, rows: 24, onData() {} });
+  await box.pty.sendInput(shell.pid, Buffer.from("exit 5\n"));
+  await assert.rejects(shell.wait(), { exitCode: 5 }, "an image without bash has a terminal");
 }, { template: "small" });
 
 inSandbox("watching", async (box, sh) => {
@@ -182,13 +185,13 @@ inSandbox("ports", async (box) => {
   await box.commands.run("python3 -m http.server 8000", { background: true });
   await eventually(async () => (await get(box.getHost(8000)))[0] === 200);
   assert.deepEqual(await get(box.getHost(8000)), [200, "served"]);
-  assert.equal((await get(`8000-${box.sandboxId}.localhost`))[0], 401, "the id alone opens nothing");
+  assert.equal((await get(`8000-${box.sandboxId}.localhost`))[0], 403, "the id alone opens nothing");
   assert.equal((await get(box.getHost(49983)))[0], 401, "a port's address does not open the commands");
   assert.deepEqual(await get("any", { "E2b-Sandbox-Id": box.sandboxId, "E2b-Sandbox-Port": 8000, "X-API-Key": process.env.E2B_API_KEY }), [200, "served"]);
 
   const [open, shut] = await Promise.all([true, false].map((allowPublicTraffic) => Sandbox.create({ network: { allowPublicTraffic } })));
   assert.equal((await get(open.getHost(8000)))[0], 502, "another sandbox does not have the port");
-  assert.equal((await get(shut.getHost(8000)))[0], 401);
+  assert.equal((await get(shut.getHost(8000)))[0], 403);
   assert.equal((await get(shut.getHost(8000), { "E2b-Traffic-Access-Token": shut.trafficAccessToken }))[0], 502);
   assert.equal(await open.files.exists("index.html"), false);
   await Promise.all([open.kill(), shut.kill()]);

@@ -101,10 +101,8 @@ func (f *front) identify(r *http.Request, to target) (c call, err error) {
 			return c, err
 		}
 		return f.open(ctx, id)
-	case to.id != "" && !control:
-		if c, err = f.open(ctx, to.id); err == nil && c.box.PublicPorts != nil && *c.box.PublicPorts {
-			return c, nil
-		}
+	case to.id != "" && !control && r.Header.Get(headerKey) == "":
+		return c, protocol.Refusal(pb.CodeForbidden, "%v", f.loginFailed(r, "the sandbox's traffic token is missing or wrong"))
 	}
 	if to.id != "" && r.Header.Get(headerKey) == "" {
 		return call{}, f.loginFailed(r, "the sandbox's token is missing or wrong")
@@ -146,10 +144,11 @@ func (f *front) open(ctx context.Context, id string) (c call, err error) {
 }
 
 // guard ends a long call once its sandbox or its credential has ended.
-func (f *front) guard(ctx context.Context, id string, end context.CancelCauseFunc) {
+func (f *front) guard(ctx context.Context, w http.ResponseWriter, id string, end context.CancelCauseFunc) {
 	for routine.Sleep(ctx, time.Second) {
 		if _, err := f.open(ctx, id); errors.Is(err, errGone) || codeOf(err) == codeUnauthenticated {
 			end(err)
+			_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(5 * time.Second)) // for a client that does not read
 		}
 	}
 }
@@ -210,24 +209,28 @@ func (f *front) slowFailures(r *http.Request, err error) error {
 	return err
 }
 
-// enter counts a call until leave is called, or refuses it.
-func (f *front) enter(ctx context.Context, agent string) (leave func(), err error) {
-	if err = f.pace(ctx, "calls", agent, callRate); err == nil && !f.count(agent, 1) {
-		err = protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d calls in progress, which is the limit", agent, maxCalls)
+// enter counts a call until leave is called, or refuses it. Ports are counted apart, so that their visitors cannot lock the agent out.
+func (f *front) enter(ctx context.Context, agent string, to target) (leave func(), err error) {
+	what := "calls"
+	if to.port != controlPort {
+		what = "requests to ports"
+	}
+	if err = f.pace(ctx, what, agent, callRate); err == nil && !f.count(what+" "+agent, 1) {
+		err = protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d %s in progress, which is the limit", agent, maxCalls, what)
 	}
 	if codeOf(err) == pb.CodeRateLimited {
 		f.Jobs.CountAdmin(&record.Admin{Actor: agent, Action: record.RateLimited, Subject: agent, Detail: err.Error()}, agent)
 	}
-	return func() { f.count(agent, -1) }, err
+	return func() { f.count(what+" "+agent, -1) }, err
 }
 
-func (f *front) count(agent string, by int) bool {
+func (f *front) count(whose string, by int) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.calls[agent]+by > maxCalls {
+	if f.calls[whose]+by > maxCalls {
 		return false
 	}
-	f.calls[agent] += by
+	f.calls[whose] += by
 	return true
 }
 

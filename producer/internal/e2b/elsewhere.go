@@ -31,7 +31,10 @@ func (j byJobs) run(ctx context.Context, stdout io.Writer, argv ...string) error
 	for i, arg := range argv {
 		argv[i] = text.RawPath(arg)
 	}
-	q := &pb.Request{Argv: argv, Session: j.box.ID, Image: j.box.Image, Env: map[string]string{"LC_ALL": "C"}, Reason: "a file call of the HTTP front"}
+	q := &pb.Request{
+		Argv: argv, Session: j.box.ID, Workspace: ownWorkspace, Image: j.box.Image,
+		Env: map[string]string{"LC_ALL": "C"}, Reason: "a file call of the HTTP front",
+	}
 	r, err := j.Follow(ctx, q, stdout, io.Discard)
 	switch {
 	case err != nil:

@@ -179,6 +179,9 @@ func move(ctx context.Context, c call, q *fileRequest) (one oneEntry, _ error) {
 	if q.Source == "" || q.Destination == "" {
 		return one, invalid("moving needs a source and a destination")
 	}
+	if _, err := c.addTop(ctx, path.Dir(filePath(q.Destination))); err != nil {
+		return one, err
+	}
 	err := c.reach(func(t tree) error {
 		file, err := t.Move(ctx, filePath(q.Source), filePath(q.Destination))
 		if err == nil {

@@ -49,7 +49,7 @@ type front struct {
 
 	mu      sync.Mutex
 	clients map[string]*client.Client
-	calls   map[string]int         // in progress, by agent
+	calls   map[string]int         // in progress, by kind and agent
 	alarms  map[string]*time.Timer // by sandbox
 }
 
@@ -68,6 +68,8 @@ func Start(ctx context.Context, n *node.Node) (stop func(), err error) {
 	}
 	if listener = netutil.LimitListener(listener, maxConnections); secure != nil {
 		listener = tls.NewListener(listener, secure)
+	} else if at, ok := listener.Addr().(*net.TCPAddr); ok && !at.IP.IsLoopback() {
+		n.Log.Warn("the HTTP front takes keys without TLS; set listen.host, or keep it behind a proxy", "address", at)
 	}
 	f := &front{
 		Node: n, group: routine.NewGroup(ctx), api: http.NewServeMux(), sandbox: http.NewServeMux(),
@@ -111,7 +113,9 @@ func (f *front) stop() {
 func (f *front) serve(w http.ResponseWriter, r *http.Request) error {
 	if r.ContentLength != 0 {
 		r = r.WithContext(r.Context()) // the server looks at the original's body
-		r.Body = patientBody{r.Body, http.NewResponseController(w)}
+		body := patientBody{r.Body, http.NewResponseController(w)}
+		r.Body = body
+		body.wait() // the server reads on where the handler stops
 	}
 	to, err := targetOf(r)
 	if err != nil {
@@ -121,7 +125,7 @@ func (f *front) serve(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return f.slowFailures(r, err)
 	}
-	leave, err := f.enter(r.Context(), c.account.Name)
+	leave, err := f.enter(r.Context(), c.account.Name, to)
 	if err != nil {
 		return err
 	}
@@ -135,8 +139,10 @@ func (f *front) serve(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	ctx, end := context.WithCancelCause(ctx)
+	var guarding sync.WaitGroup
+	defer guarding.Wait()
 	defer end(nil)
-	go f.guard(ctx, c.box.ID, end)
+	guarding.Go(func() { f.guard(ctx, w, c.box.ID, end) })
 	if r = r.WithContext(ctx); to.port == controlPort {
 		f.sandbox.ServeHTTP(w, r)
 	} else {
@@ -174,10 +180,12 @@ type patientBody struct {
 	control *http.ResponseController
 }
 
+func (b patientBody) wait() { _ = b.control.SetReadDeadline(time.Now().Add(bodyPatience)) }
+
 func (b patientBody) Read(p []byte) (int, error) {
-	_ = b.control.SetReadDeadline(time.Now().Add(bodyPatience))
+	b.wait()
 	n, err := b.ReadCloser.Read(p)
-	if err == nil || errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) {
 		_ = b.control.SetReadDeadline(time.Time{})
 	}
 	return n, err

@@ -17,7 +17,7 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// proxy passes a request to a port of the sandbox, without the credentials, which its programs must not learn.
+// proxy passes a request to a port of the sandbox, without the credentials that open more than its ports.
 func (f *front) proxy(w http.ResponseWriter, r *http.Request, port int) {
 	id := callOf(r.Context()).box.ID
 	(&httputil.ReverseProxy{

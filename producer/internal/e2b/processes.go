@@ -5,7 +5,6 @@ import (
 	"context"
 	"hash/crc32"
 	"maps"
-	"math"
 	"path"
 	"slices"
 	"strings"
@@ -97,7 +96,7 @@ func environmentOf(box registry.Sandbox) map[string]string {
 func requestOf(box registry.Sandbox, q *startRequest) *pb.Request {
 	p := q.Process
 	job := &pb.Request{
-		Session: box.ID, Image: box.Image, Env: environmentOf(box), LoginShell: true, BackgroundAfter: "0s", Wait: "0s",
+		Session: box.ID, Workspace: ownWorkspace, Image: box.Image, Env: environmentOf(box), LoginShell: true, BackgroundAfter: "0s", Wait: "0s",
 		Argv: append([]string{p.Cmd}, p.Args...), OpenStdin: q.PTY == nil && (q.Stdin == nil || *q.Stdin),
 	}
 	maps.Copy(job.Env, p.Envs)
@@ -107,6 +106,9 @@ func requestOf(box registry.Sandbox, q *startRequest) *pb.Request {
 	// The classifier and the policy's rules must see the command itself.
 	if p.Cmd == bash && len(p.Args) == 3 && slices.Equal(p.Args[:2], loginFlags) && strings.TrimSpace(p.Args[2]) != "" {
 		job.Argv, job.Command = nil, p.Args[2]
+	}
+	if p.Cmd == bash && slices.Equal(p.Args, []string{"-i", "-l"}) && box.Image != "" {
+		job.Argv = []string{"sh", "-c", "command -v bash >/dev/null && exec bash -i -l; exec sh -i -l"}
 	}
 	if q.PTY != nil {
 		job.Tty, job.Columns, job.Rows = true, q.PTY.Size.Cols, q.PTY.Size.Rows
@@ -153,20 +155,29 @@ func (f *front) start(ctx context.Context, c call, q *startRequest, send func(ev
 // launch returns once a worker has the job. A sandbox's jobs are sent one at a time, since a
 // job goes to the worker of those that run, and must share their ports.
 func (f *front) launch(ctx context.Context, c call, request *pb.Request) (*record.Job, error) {
-	rules, err := f.Policies.Of(c.account)
-	if err != nil {
-		return nil, err
-	}
 	next, err := f.takeTurn(ctx, c.box.ID)
 	if err != nil {
 		return nil, err
 	}
 	defer next()
+	now, err := f.open(ctx, c.box.ID) // the turn may have been long in coming
+	if err != nil {
+		return nil, err
+	}
+	rules, err := f.Policies.Of(now.account)
+	if err == nil {
+		err = checkOffline(c.box, rules)
+	}
+	if err != nil {
+		return nil, err
+	}
+	limit := rules.Limits.Timeout
 	if deadline, timed := ctx.Deadline(); timed {
 		// The front ends it on time, so that the circuit breaker does not count it. This limit serves if the producer has gone by then.
 		const grace = 5 * time.Second
-		request.Timeout = min(max(time.Until(deadline), 0)+grace, rules.Limits.Timeout).Round(time.Millisecond).String()
+		limit = min(limit, (max(time.Until(deadline), 0) + grace).Round(time.Millisecond))
 	}
+	request.Timeout = limit.String()
 	lasting := context.WithoutCancel(ctx) // without its id, the job could not be canceled
 	result, err := c.Run(lasting, request)
 	if err != nil {
@@ -175,13 +186,30 @@ func (f *front) launch(ctx context.Context, c call, request *pb.Request) (*recor
 	if result.Error != nil && result.ExitCode == nil {
 		return nil, result.Error
 	}
-	j := f.Jobs.Wait(ctx, &record.Job{Result: result}, math.MaxInt64, func(j *record.Job) bool { return j.Result.Status != pb.StatusQueued })
+	j, err := f.awaitWorker(ctx, &record.Job{Result: result})
 	// The sandbox may have ended just before the job came, and then its end missed the job.
-	if _, gone := f.open(lasting, c.box.ID); codeOf(gone) == codeGone || ctx.Err() != nil {
+	if _, gone := f.open(lasting, c.box.ID); codeOf(gone) == codeGone || err != nil {
 		_, _ = c.Cancel(lasting, j.ID()) // it may have ended
-		return nil, cmp.Or(gone, ctx.Err())
+		return nil, cmp.Or(gone, err)
 	}
 	return j, nil
+}
+
+// awaitWorker returns once a job has left the queue. It refuses one that waits behind more lasting processes than the agent may have.
+func (f *front) awaitWorker(ctx context.Context, j *record.Job) (*record.Job, error) {
+	const lasting = 20 * time.Second
+	started := func(j *record.Job) bool { return j.Result.Status != pb.StatusQueued }
+	for {
+		if j = f.Jobs.Wait(ctx, j, lasting, started); started(j) || ctx.Err() != nil {
+			return j, ctx.Err()
+		}
+		if others := f.Jobs.Select(func(other *record.Job) bool {
+			return other.Agent() == j.Agent() && other.Result.Status == pb.StatusRunning && time.Since(other.StartedAt.AsTime()) >= lasting
+		}); len(others) > f.Config.Worker.AgentBackground {
+			return j, protocol.Refusal(pb.CodeBacklogFull, "%s has %d processes that keep running, so this one cannot start; kill some, or raise worker.agent_background",
+				j.Agent(), len(others))
+		}
+	}
 }
 
 func (f *front) takeTurn(ctx context.Context, id string) (next func(), err error) {

@@ -6,9 +6,9 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"maps"
-	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"runtime"
 	"slices"
 	"strings"
@@ -25,6 +25,8 @@ const (
 	// defaultTemplate is what clients ask for when their user names none.
 	defaultTemplate = "base"
 	home            = "/home/user"
+	// ownWorkspace names a session's own workspace in a request, so that a job fails if that has gone, and does not get the host's.
+	ownWorkspace = "/sandbox/work"
 	// maxLabels bounds a sandbox's metadata and variables together, since each call reads them.
 	maxLabels = 128 << 10
 )
@@ -76,7 +78,7 @@ type newSandbox struct {
 }
 
 // sandbox checks what a client asks for, and returns it without its id, times and image.
-func (q newSandbox) sandbox(hasNetwork bool) (box registry.Sandbox, err error) {
+func (q newSandbox) sandbox() (box registry.Sandbox, err error) {
 	switch {
 	case q.AutoPause || q.AutoResume.Enabled:
 		return box, unsupported("pausing a sandbox (autoPause, autoResume)")
@@ -86,8 +88,6 @@ func (q newSandbox) sandbox(hasNetwork bool) (box registry.Sandbox, err error) {
 		return box, unsupported("iam")
 	case len(q.VolumeMounts) > 0:
 		return box, unsupported("volumeMounts")
-	case q.Internet != nil && !*q.Internet && hasNetwork:
-		return box, unsupported("allow_internet_access: false for an agent whose policy has a network")
 	}
 	box = registry.Sandbox{Metadata: q.Metadata, Env: q.EnvVars, Internet: q.Internet}
 	for _, name := range slices.Sorted(maps.Keys(q.Network)) {
@@ -104,6 +104,14 @@ func (q newSandbox) sandbox(hasNetwork bool) (box registry.Sandbox, err error) {
 	return box, nil
 }
 
+// checkOffline refuses a sandbox that must have no network while the policy gives its jobs one.
+func checkOffline(box registry.Sandbox, rules *registry.Policy) error {
+	if box.Internet != nil && !*box.Internet && !rules.Sandbox.Network.None() {
+		return unsupported("allow_internet_access: false for an agent whose policy has a network")
+	}
+	return nil
+}
+
 func (f *front) create(w http.ResponseWriter, r *http.Request) error {
 	ctx, c := r.Context(), callOf(r.Context())
 	var q newSandbox
@@ -114,8 +122,8 @@ func (f *front) create(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	box, err := q.sandbox(!rules.Sandbox.Network.None())
-	if err != nil {
+	box, err := q.sandbox()
+	if err = cmp.Or(err, checkOffline(box, rules)); err != nil {
 		return err
 	}
 	box.ID, box.Agent, box.StartedAt = "i"+strings.ToLower(rand.Text()[:26]), c.account.Name, time.Now()
@@ -210,27 +218,39 @@ func templateOf(box registry.Sandbox) string { return cmp.Or(box.Image, defaultT
 func (f *front) describe(r *http.Request, box registry.Sandbox, rules *registry.Policy) description {
 	d := description{
 		SandboxID: box.ID, TemplateID: templateOf(box), Alias: templateOf(box), ClientID: "airlock", EnvdVersion: envdVersion,
-		EnvdAccessToken: f.accessToken(box.ID), Domain: domainOf(r.Host), State: "running",
-		StartedAt: box.StartedAt.UTC(), EndAt: box.EndAt.UTC(), Metadata: box.Metadata, Internet: box.Internet,
+		EnvdAccessToken: f.accessToken(box.ID), Domain: f.domainOf(r), State: "running",
+		StartedAt: box.StartedAt.UTC(), EndAt: box.EndAt.UTC(), Metadata: box.Metadata,
 		CPUCount: runtime.NumCPU(), MemoryMB: rules.Limits.Memory >> 20, DiskSizeMB: rules.Limits.Disk >> 20,
 		Lifecycle: map[string]any{"onTimeout": "kill", "autoResume": false},
 	}
-	if box.PublicPorts == nil {
+	if box.Internet != nil {
+		d.Internet = new(!rules.Sandbox.Network.None())
+	}
+	if box.PublicPorts != nil {
+		d.Network = map[string]bool{"allowPublicTraffic": *box.PublicPorts}
+	}
+	if box.PublicPorts == nil || *box.PublicPorts {
 		// The address that a client makes for a port then works as it is, and the id alone opens nothing.
 		d.Domain = f.trafficToken(box.ID) + "." + d.Domain
-		return d
-	}
-	if d.Network = map[string]bool{"allowPublicTraffic": *box.PublicPorts}; !*box.PublicPorts {
+	} else {
 		d.TrafficAccessToken = f.trafficToken(box.ID)
 	}
 	return d
 }
 
-// domainOf returns the name below which ports are reached. Browsers and curl take all below localhost for loopback.
-func domainOf(front string) string {
-	host, port, _ := net.SplitHostPort(front)
-	if ip, err := netip.ParseAddr(host); err == nil && ip.IsLoopback() {
-		return "localhost:" + port
+// domainOf returns the name below which ports are reached. An IP address has none below it, so it
+// gives way to localhost, all of whose names browsers and curl take for loopback.
+func (f *front) domainOf(r *http.Request) string {
+	front := &url.URL{Host: r.Host}
+	if public, err := url.Parse(f.Config.API.PublicURL); err == nil && public.Host != "" {
+		front = public
 	}
-	return front
+	ip, err := netip.ParseAddr(front.Hostname())
+	switch {
+	case err != nil:
+		return front.Host
+	case ip.IsLoopback():
+		return strings.TrimSuffix("localhost:"+front.Port(), ":")
+	}
+	return "airlock.invalid" // it serves as a Host header, and leads nowhere else
 }

@@ -20,7 +20,7 @@ import (
 const (
 	watchEvery = 200 * time.Millisecond
 	// A client that polls has its watchers kept in the registry, which bounds them.
-	maxWatchers, maxWatcherBytes = 16, 512 << 10
+	maxWatchers, maxWatcherBytes = 8, 128 << 10
 )
 
 type fileEvent struct {

@@ -30,7 +30,7 @@ const (
 	codeTimeout         = "timeout"
 )
 
-var errGone = protocol.Refusal(codeGone, "the sandbox was not found: it was killed or has timed out")
+var errGone = protocol.Refusal(codeGone, "The sandbox was not found")
 
 // answer is a refusal as a status for plain calls, and as a code for Connect's.
 type answer struct {
