@@ -230,7 +230,7 @@ func (c *census) read(host *tree.Tree, dir string, spend func(cost int) bool) *n
 	if err != nil || !whole {
 		return nil
 	}
-	found.all, found.settled = string(all), !changedSince(found.of, c.started)
+	found.all, found.settled = string(all), !changedSince(host, found.of, c.started)
 	return found
 }
 
@@ -279,14 +279,14 @@ func (c *census) withLost(host *tree.Tree, dir string, now []string) []string {
 }
 
 // onlyEntriesChanged reports whether now is the directory that the job found, with the same mode and owner.
-func (c *census) onlyEntriesChanged(dir string, now tree.Node) bool {
+func (c *census) onlyEntriesChanged(host *tree.Tree, dir string, now tree.Node) bool {
 	if c == nil || now.Kind != tree.Dir {
 		return false
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	found := c.dirs[dir]
-	if found == nil || changedSince(found.of, c.started) {
+	if found == nil || changedSince(host, found.of, c.started) {
 		return false
 	}
 	was := found.of

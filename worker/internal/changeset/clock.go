@@ -38,10 +38,10 @@ func Now() time.Time {
 	return time.Now()
 }
 
-// changedSince reports whether n was changed at or after t.
-func changedSince(n tree.Node, t int64) bool {
-	if n.CTime%1e9 == 0 {
-		// The filesystem keeps whole seconds.
+// changedSince reports whether n, of the tree host, was changed at or after t.
+func changedSince(host *tree.Tree, n tree.Node, t int64) bool {
+	// A whole second alone proves nothing: before Linux 6.13 files are stamped at ticks, and one tick in 250 can be one.
+	if n.CTime%1e9 == 0 && !host.KeepsFractions() {
 		t -= t % 1e9
 	}
 	if n.Kind != tree.Dir && n.Links > 1 {

@@ -128,7 +128,7 @@ func (c *comparison) record(p string, before seen) (*Record, error) {
 		r.Stale = c.lost(p, parent.before, parent.moved)
 	case before.Kind != tree.None:
 		// An entry that came or went has a record of its own, if it matters.
-		r.Stale = parent.moved || changedSince(before.Node, c.started) && !c.view.census.onlyEntriesChanged(p, before.Node)
+		r.Stale = parent.moved || changedSince(c.view.host, before.Node, c.started) && !c.view.census.onlyEntriesChanged(c.view.host, p, before.Node)
 	}
 	if r.Stale && c.shownToJob != nil && c.shownToJob(c.part.Abs(p), before.Node) {
 		r.Stale = false
@@ -146,7 +146,7 @@ func (c *comparison) lost(p string, parent seen, moved bool) bool {
 }
 
 func (c *comparison) mayHaveLost(dir seen) bool {
-	return dir.hosted && (dir.held || changedSince(dir.Node, c.started))
+	return dir.hosted && (dir.held || changedSince(c.view.host, dir.Node, c.started))
 }
 
 // listAll lists a directory that the job removed, with the names that the host has taken from it since.
@@ -256,7 +256,7 @@ func (c *comparison) addDir(r *Record, before seen, opaque bool) (err error) {
 	// entries too, so only one that was set on purpose is a change.
 	const slack = 1e9
 	recent := r.New.MTime >= c.started-slack && r.New.MTime <= time.Now().UnixNano()+slack
-	if r.New.MTime < c.started && (r.Path == "." || r.Stale || !before.held && changedSince(before.Node, c.started)) {
+	if r.New.MTime < c.started && (r.Path == "." || r.Stale || !before.held && changedSince(c.view.host, before.Node, c.started)) {
 		r.New.MTime = r.Old.MTime
 	}
 	r.Quiet = r.New.Mode == r.Old.Mode && (recent || r.New.MTime == r.Old.MTime)

@@ -210,6 +210,24 @@ func (t *Tree) SameMount(other *Tree) bool {
 		a.Mnt_id == b.Mnt_id && a.Dev_major == b.Dev_major && a.Dev_minor == b.Dev_minor
 }
 
+// KeepsFractions reports whether the filesystem is known to keep the fractions of a second in its times.
+func (t *Tree) KeepsFractions() bool {
+	const zfs = 0x2fc12fc1
+	var system unix.Statfs_t
+	if !t.Exists() || unix.Fstatfs(t.fds[0], &system) != nil {
+		return false
+	}
+	switch system.Type {
+	case unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.F2FS_SUPER_MAGIC, zfs:
+		return true
+	case unix.EXT4_SUPER_MAGIC:
+		// Small inodes have room for neither the fractions nor a time of birth.
+		var st unix.Statx_t
+		return unix.Statx(t.fds[0], "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &st) == nil && st.Mask&unix.STATX_BTIME != 0
+	}
+	return false
+}
+
 func (t *Tree) open(p string, flags int) (f *os.File, err error) {
 	err = t.do("open", p, func(dir int, name string) error {
 		fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
