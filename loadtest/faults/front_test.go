@@ -72,7 +72,7 @@ func (u frontUser) start(producer *lab.Process, command string) (pid uint32, nex
 }
 
 func TestASandboxOutlivesItsProducerAndItsWorker(t *testing.T) {
-	s := start(t, lab.Shape{Producers: 2, Workers: 2, Settings: []string{"api.listen=0.0.0.0:8080"}})
+	s := start(t, lab.Shape{Producers: 2, Workers: 2, Settings: []string{"api.listen=0.0.0.0:8080", "api.public_url=https://front.example.invalid"}})
 	token, err := s.Node.Registry.AddUser(s.ctx, "sdk", registry.Agent)
 	rig.Check(t, err)
 	u, one, other := frontUser{site: s, key: registry.APIKey("sdk", token)}, s.Of(lab.Producer)[0], s.Of(lab.Producer)[1]

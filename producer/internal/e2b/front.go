@@ -20,6 +20,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -68,8 +69,9 @@ func Start(ctx context.Context, n *node.Node) (stop func(), err error) {
 	}
 	if listener = netutil.LimitListener(listener, maxConnections); secure != nil {
 		listener = tls.NewListener(listener, secure)
-	} else if at, ok := listener.Addr().(*net.TCPAddr); ok && !at.IP.IsLoopback() {
-		n.Log.Warn("the HTTP front takes keys without TLS; set listen.host, or keep it behind a proxy", "address", at)
+	} else if at, ok := listener.Addr().(*net.TCPAddr); ok && !at.IP.IsLoopback() && !strings.HasPrefix(n.Config.API.PublicURL, "https://") {
+		return nil, errors.Join(fmt.Errorf("on %s the HTTP front would take keys in clear text; set listen.host for TLS, "+
+			"or name the https address of your proxy in api.public_url", at), listener.Close())
 	}
 	f := &front{
 		Node: n, group: routine.NewGroup(ctx), api: http.NewServeMux(), sandbox: http.NewServeMux(),
