@@ -14,9 +14,10 @@ import (
 	"github.com/airlock/airlock/worker/internal/session"
 )
 
-// beginSettling makes the agent's next jobs wait until this job's changes to HOME and /tmp are stored.
-func (w *worker) beginSettling(r *run, e execution) {
-	if e.written == nil || len(e.written.spools) == 0 {
+// beginSettling makes the agent's next jobs wait until this job's changes to HOME and /tmp, and its session's move, are stored.
+func (w *worker) beginSettling(r *run, p plan, e execution) {
+	moved := p.session != nil && p.state.Workspace != p.mounts.Workspace
+	if e.written == nil || len(e.written.spools) == 0 && !moved {
 		return
 	}
 	w.mu.Lock()

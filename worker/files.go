@@ -88,6 +88,7 @@ func (w *worker) enterWorkspace(ctx context.Context, s session.Session, f *work.
 	opening, mount := protocol.Verb(f.Verb) == protocol.VerbOpen, ""
 	if opening {
 		mount = f.Request.Path
+		w.awaitSettling(ctx, f.Agent)
 	}
 	if !s.Exists() {
 		if !opening || f.Request.WorkspaceId != "" {

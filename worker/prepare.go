@@ -4,6 +4,7 @@ package worker
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"path/filepath"
 	"slices"
@@ -34,7 +35,7 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 	}
 	p.diskLimit = min(diskLimit, rules.Limits.Disk)
 
-	w.awaitSettling(r)
+	w.awaitSettling(r.command, r.agent)
 	cache := session.CacheOf(p.agentDir)
 	if p.cache, err = cache.Open(r.ctx, w.lookup(r.ctx)); err != nil {
 		return p, err
@@ -73,11 +74,11 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 }
 
 // awaitSettling waits until the agent's earlier jobs have stored their caches, which they do after their replies.
-func (w *worker) awaitSettling(r *run) {
+func (w *worker) awaitSettling(ctx context.Context, agent string) {
 	var earlier []chan struct{}
 	w.mu.Lock()
 	for _, other := range w.runs {
-		if other.agent == r.agent && other.settling != nil {
+		if other.agent == agent && other.settling != nil {
 			earlier = append(earlier, other.settling)
 		}
 	}
@@ -85,7 +86,7 @@ func (w *worker) awaitSettling(r *run) {
 	for _, settled := range earlier {
 		select {
 		case <-settled:
-		case <-r.command.Done():
+		case <-ctx.Done():
 		}
 	}
 }

@@ -189,7 +189,7 @@ func (w *worker) finish(s *stint, err error) (ended *record.Job) {
 	if errors.Is(context.Cause(r.ctx), errStopping) {
 		w.handBack(report)
 	} else {
-		w.beginSettling(r, e)
+		w.beginSettling(r, p, e)
 		if receipt := w.deliver(r, report); receipt.GetJob() != nil {
 			ended = w.conclude(r, p, e, receipt)
 		}
