@@ -132,11 +132,11 @@ func (r *Registry) AdvanceReplayStart(ctx context.Context, first uint64) error {
 	return err
 }
 
-// TryWrite stores an entry that nobody reads. It fills a block, so it needs new space on NATS's disk.
+// TryWrite stores an entry that nobody reads. It fills several blocks, so the odd free one does not hide a full disk.
 func (r *Registry) TryWrite(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if _, err := r.bus.CoreJS.Publish(ctx, prefix+"probe", make([]byte, 4096)); err != nil {
+	if _, err := r.bus.CoreJS.Publish(ctx, prefix+"probe", make([]byte, 16<<10)); err != nil {
 		return fmt.Errorf("write to NATS: %w", err)
 	}
 	return nil

@@ -127,6 +127,7 @@ func TestStackRecoversOnceThereIsSpace(t *testing.T) {
 		if ready(t, r) {
 			t.Error("it is ready with a full disk")
 		}
+		rig.Check(t, disk.Fill()) // ClickHouse may have removed what it could not finish
 		if out := r.CLI(t, "doctor"); out.Code != 1 || !strings.Contains(out.Stdout, "is full") || !strings.Contains(out.Stdout, "fail  stack") {
 			t.Errorf("%+v", out)
 		}
