@@ -37,7 +37,10 @@ func TestARemovalDoesNotWinOverANewResult(t *testing.T) {
 
 func TestABuildThatRunsOutOfTimeKeepsItsOutput(t *testing.T) {
 	t.Parallel()
-	a := rig.Shared(t).Agent(t, "", rig.Policy{"approvals.medium": "auto", "limits.cpu": "700ms", "sandbox.filesystem.disposable": []string{"*.o"}})
+	a := rig.Shared(t).Agent(t, "", rig.Policy{
+		"approvals.medium": "auto", "limits.cpu": "700ms", "sandbox.filesystem.disposable": []string{"*.o"},
+		"sandbox.filesystem.write": []string{"$W", t.TempDir()}, // a root that stays untouched
+	})
 	const build = "mkdir obj; echo built >obj/done.o; : >obj/begun.o; while :; do :; done"
 	before := rig.Snapshot(t, a.Path("."))
 	rig.Want(t, a.Sh(t, "echo edit >>a.txt; "+build), pb.StatusLimitExceeded, pb.ChangeDiscarded)

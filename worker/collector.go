@@ -92,6 +92,7 @@ func (c *collector) showAllRoots() error {
 		if err := c.draft.Read(c.plan.root(root), nil); err != nil {
 			return err
 		}
+		c.read[root] = true
 	}
 	return nil
 }

@@ -75,8 +75,9 @@ func (w *worker) tellSession(s *stint, stands bool) {
 		if sameSandbox := other.stint.run == s.parent || other.stint.parent == s.run; stands && !sameSandbox {
 			f.mu.Lock()
 			for path, now := range left {
-				if earlier, ok := f.theirs[path]; ok && !earlier.Appended {
-					now.Appended = false
+				if earlier, ok := f.theirs[path]; ok {
+					now.Appended = now.Appended && earlier.Appended && sameFile(earlier.Node, now.Base)
+					now.Base = earlier.Base
 				}
 				f.theirs[path] = now
 			}

@@ -2,13 +2,17 @@
 
 package changeset
 
-import "github.com/airlock/airlock/worker/internal/changeset/tree"
+import (
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/worker/internal/changeset/tree"
+)
 
 // Left is what a set leaves at a path.
 type Left struct {
 	tree.Node
-	// Appended says that the set only adds to the file's end.
+	// Appended says that the set only adds to the end of Base.
 	Appended bool
+	Base     tree.Node
 }
 
 // Left returns what a sealed set leaves at each absolute path that it changes.
@@ -22,19 +26,19 @@ func (s *Store) Left(name string) (map[string]Left, error) {
 	for _, part := range set.parts {
 		for _, r := range part.Records {
 			if !r.Quiet {
-				left[part.Abs(r.Path)] = Left{r.New.Node, set.appends(r)}
+				left[part.Abs(r.Path)] = Left{r.New.Node, set.appends(r), r.Old.Node}
 			}
 		}
 	}
 	return left, nil
 }
 
-// appends goes by the size alone where the old file was too large to be read.
+// appends is false where the old file was too large to be read.
 func (s *Set) appends(r *Record) bool {
-	if r.Old.Kind != tree.File || r.New.Kind != tree.File || r.New.Size <= r.Old.Size {
+	if r.Old.Kind != tree.File || r.New.Kind != tree.File || r.New.Size <= r.Old.Size || r.Old.Size > maxDiffFile {
 		return false
 	}
-	if r.Old.Size == 0 || r.Old.Size > maxDiffFile {
+	if r.Old.Size == 0 {
 		return true
 	}
 	start, h := make([]byte, r.Old.Size), newHasher(r.Old.Size)
@@ -55,8 +59,10 @@ func (d *Draft) SettleRaces(theirs func(path string, now tree.Node) (Left, bool)
 			switch left, raced := theirs(part.Abs(r.Path), r.Old.Node); {
 			case r.Quiet || !raced:
 			case left.Kind == tree.None && (yields || r.New.Kind == tree.None):
-				drop = append(drop, part.Abs(r.Path))
-			case left.Appended && (r.New.Kind == tree.None || r.New.Kind == tree.File && r.New.Size == 0):
+				if !part.refuseMovesInto(r.Path) {
+					drop = append(drop, part.Abs(r.Path))
+				}
+			case left.Appended && d.saw(part.Abs(r.Path), left.Base) && (r.New.Kind == tree.None || r.New.Kind == tree.File && r.New.Size == 0):
 				r.Stale = false
 			case r.New.Kind != tree.Dir:
 				r.Stale = true
@@ -64,6 +70,26 @@ func (d *Draft) SettleRaces(theirs func(path string, now tree.Node) (Left, bool)
 		}
 	}
 	return drop
+}
+
+// saw reports whether the job has had that file in its view. Anything newer may hold a person's edit.
+func (d *Draft) saw(path string, file tree.Node) bool {
+	return file.MTime < d.started || d.shownToJob != nil && d.shownToJob(path, file)
+}
+
+// refuseMovesInto makes a conflict of whatever was moved to or below rel from elsewhere, and reports whether anything was.
+// Dropping rel would leave only the deletion of its source.
+func (p *Part) refuseMovesInto(rel string) (found bool) {
+	first, _ := p.find(rel)
+	for _, r := range p.Records[first:] {
+		if !fspath.Within(r.Path, rel) {
+			break
+		}
+		if r.From != "" && !fspath.Within(r.From, rel) {
+			r.Stale, found = true, true
+		}
+	}
+	return found
 }
 
 // Rename gives the set another name.
