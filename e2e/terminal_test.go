@@ -142,7 +142,7 @@ func TestAShellInATerminal(t *testing.T) {
 	if waiting[0].Tier != pb.TierHigh || waiting[0].GetParent() != id || rig.Read(a.Path("precious")) != "by a person\n" {
 		t.Fatalf("%v", waiting)
 	}
-	s.types("kill -9 %1; wait; exit\r").shows("checkpoint " + waiting[0].Id)
+	s.types("p=$(jobs -p); kill -9 $p; while [ -e /proc/$p ]; do sleep .05; done; exit\r").shows("checkpoint " + waiting[0].Id)
 	s.exits(75)
 	if ended := show(t, a.User, id); ended.Lane != pb.LaneGVisor || ended.Status != pb.StatusCompleted {
 		t.Errorf("%v", ended)
@@ -275,7 +275,8 @@ func TestSignalsReachAnyRunningJob(t *testing.T) {
 
 		// A command's signal does not reach the session's other jobs through their stand-ins.
 		server := leave(t, a, "sleep 600 &")
-		id, _ = joined(t, a, &pb.Request{Session: "s", Command: "sleep 600; touch never"})
+		id, out = joined(t, a, &pb.Request{Session: "s", Command: "sh -c 'echo waiting; exec sleep 600'; touch never"})
+		out.shows("waiting")
 		rig.Check(t, a.Signal(t.Context(), id, "TERM"))
 		if ended := rig.Want(t, settled(t, a, id), pb.StatusCompleted, pb.ChangeNone); ended.GetExitCode() != 128+int32(syscall.SIGTERM) || !show(t, a.User, server).Active() {
 			t.Errorf("%v, %v", ended, show(t, a.User, server))

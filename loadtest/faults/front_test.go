@@ -45,9 +45,10 @@ func (u frontUser) call(producer *lab.Process, method, path, kind string, body [
 type streamed struct {
 	Error json.RawMessage
 	Event struct {
-		Start struct{ PID uint32 }
-		Data  struct{ Stdout []byte }
-		End   *struct{ ExitCode int }
+		Start     struct{ PID uint32 }
+		Data      struct{ Stdout []byte }
+		End       *struct{ ExitCode int }
+		Keepalive *struct{}
 	}
 }
 
@@ -57,12 +58,17 @@ func (u frontUser) stream(producer *lab.Process, method string, request any) (ne
 	rig.Check(u.t, err)
 	framed := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(data))), data...)
 	body := u.call(producer, "POST", "/process.Process/"+method, "application/connect+json", framed)
-	return func() (m streamed) {
-		var head [5]byte
-		_, err := io.ReadFull(body, head[:])
-		data, readErr := io.ReadAll(io.LimitReader(body, int64(binary.BigEndian.Uint32(head[1:]))))
-		rig.Check(u.t, cmp.Or(err, readErr, json.Unmarshal(data, &m)))
-		return m
+	return func() streamed {
+		for {
+			var m streamed
+			var head [5]byte
+			_, err := io.ReadFull(body, head[:])
+			data, readErr := io.ReadAll(io.LimitReader(body, int64(binary.BigEndian.Uint32(head[1:]))))
+			rig.Check(u.t, cmp.Or(err, readErr, json.Unmarshal(data, &m)))
+			if m.Event.Keepalive == nil {
+				return m
+			}
+		}
 	}
 }
 
