@@ -28,7 +28,7 @@ func (k *killSwitch) throw(limit wire.Limit) {
 	case k.shell >= 0 && limit == wire.NoLimit:
 		// Bash runs its EXIT trap at any fatal signal. No script expects this one.
 		_ = unix.PidfdSendSignal(k.shell, unix.SIGVTALRM, nil, 0)
-		time.AfterFunc(saveGrace, func() { k.finish() })
+		time.AfterFunc(saveGrace/2, k.freeShell)
 	default:
 		_ = unix.Kill(k.init, unix.SIGKILL)
 	}
@@ -36,6 +36,21 @@ func (k *killSwitch) throw(limit wire.Limit) {
 
 // saveGrace is how long a shell that is to be killed has to save its state.
 const saveGrace = time.Second
+
+// freeShell kills what the shell has started. If the signal comes just as bash forks, it waits for that child first.
+func (k *killSwitch) freeShell() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.init == 0 {
+		return
+	}
+	for _, t := range tasks() {
+		if t.parent > 1 { // the shell and the init are the guest's children
+			_ = unix.Kill(t.id, unix.SIGKILL)
+		}
+	}
+	time.AfterFunc(saveGrace, func() { k.finish() })
+}
 
 // finish kills what is left of the job if the switch was thrown, and reports whether it was.
 func (k *killSwitch) finish() bool {
