@@ -34,7 +34,7 @@ func (k *killSwitch) throw(limit wire.Limit) {
 	}
 }
 
-// saveGrace is how long a shell that is to be killed has to save its state.
+// saveGrace is how long a shell that is to be killed has to save its state, once its children are gone. They get half as long first.
 const saveGrace = time.Second
 
 // freeShell kills what the shell has started. If the signal comes just as bash forks, it waits for that child first.
