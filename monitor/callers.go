@@ -23,7 +23,7 @@ const (
 
 // callerAbsent reports whether nobody listens for an attached job. Once people have approved its network requests, it runs regardless.
 func (m *monitor) callerAbsent(j *record.Job) bool {
-	if j.Request.GetCaller() == "" || len(j.Grants) > 0 {
+	if j.Request.GetCaller() == "" || len(j.Opened()) > 0 {
 		return false
 	}
 	nc := m.Bus.Front

@@ -13,7 +13,7 @@ import (
 
 // askInPlace returns the proxy's way to have requests opened while the job waits. It is called for one
 // request at a time.
-func (w *worker) askInPlace(now func() *stint, timeout time.Duration) func(context.Context, []*pb.NetworkRequest) bool {
+func (w *worker) askInPlace(now func() *segment, timeout time.Duration) func(context.Context, []*pb.NetworkRequest) bool {
 	began, patient := time.Now(), true
 	return func(ctx context.Context, requests []*pb.NetworkRequest) bool {
 		r, c := now().run, now().recorder

@@ -16,9 +16,9 @@ import (
 	"github.com/airlock/airlock/worker/internal/session"
 )
 
-// stint is the part of a sandbox's work that counts for one job. Most sandboxes have one for each command.
+// segment is the part of a sandbox's work that counts for one job. Most sandboxes have one for each command.
 // Processes that outlive a session's command get a second, and each checkpoint has its own.
-type stint struct {
+type segment struct {
 	run   *run
 	plan  plan
 	spend allowance
@@ -37,12 +37,12 @@ type stint struct {
 	crowded atomic.Bool
 }
 
-func (s *stint) busyWithin(d time.Duration) bool {
+func (s *segment) busyWithin(d time.Duration) bool {
 	return time.Since(time.Unix(0, max(s.busy.Load(), s.began.UnixNano()))) < d
 }
 
 // tick is the sandbox's Tick.
-func (s *stint) tick(used sandbox.Usage) (limit string) {
+func (s *segment) tick(used sandbox.Usage) (limit string) {
 	const idling = 15 * time.Millisecond // what watching a job costs between two ticks, and more
 	if used.CPU-s.cpu > idling {
 		s.busy.Store(time.Now().UnixNano())
@@ -92,7 +92,7 @@ func (w *worker) tooManyBackground(agent string) *pb.Error {
 }
 
 // detach gives up a job's turn and its slot, so that others start while it runs.
-func (w *worker) detach(s *stint) {
+func (w *worker) detach(s *segment) {
 	if err := w.keepDelta(s); err != nil {
 		w.Log.Warn("a session must wait for its job", "job", s.plan.job.ID(), "error", err)
 		return
@@ -104,7 +104,7 @@ func (w *worker) detach(s *stint) {
 }
 
 // keepDelta makes the session's shared delta the job's own, since that has it mounted and the next job would change it.
-func (w *worker) keepDelta(s *stint) error {
+func (w *worker) keepDelta(s *segment) error {
 	r := s.run
 	if r.sharedDelta == "" {
 		return nil
@@ -121,11 +121,11 @@ func unlocked(v *session.CacheView) *session.CacheView {
 	return &session.CacheView{Dir: v.Dir, Delta: v.Delta}
 }
 
-// relay is one sandbox, with the stint that it works for at present.
-type relay struct {
-	w     *worker
-	stint atomic.Pointer[stint]
-	// ctx ends the sandbox's processes. It ends with the present stint's command, until unbind is called.
+// sandboxRun is one sandbox, with the segment that it works for at present.
+type sandboxRun struct {
+	w       *worker
+	segment atomic.Pointer[segment]
+	// ctx ends the sandbox's processes. It ends with the present segment's command, until unbind is called.
 	ctx     context.Context
 	kill    context.CancelFunc
 	unbind  func() bool
@@ -135,29 +135,29 @@ type relay struct {
 	asks  func() []*pb.NetworkRequest
 }
 
-func (w *worker) newRelay(s *stint) *relay {
-	y := &relay{w: w, since: s.written.started}
-	y.ctx, y.kill = context.WithCancel(context.WithoutCancel(s.run.ctx))
-	y.serve(s)
-	return y
+func (w *worker) newSandboxRun(s *segment) *sandboxRun {
+	box := &sandboxRun{w: w, since: s.written.started}
+	box.ctx, box.kill = context.WithCancel(context.WithoutCancel(s.run.ctx))
+	box.serve(s)
+	return box
 }
 
-func (y *relay) serve(s *stint) {
-	y.stint.Store(s)
-	if y.unbind = context.AfterFunc(s.run.command, y.kill); s.run.command.Err() != nil {
-		y.kill() // at once, so that a canceled job does not start
+func (box *sandboxRun) serve(s *segment) {
+	box.segment.Store(s)
+	if box.unbind = context.AfterFunc(s.run.command, box.kill); s.run.command.Err() != nil {
+		box.kill() // at once, so that a canceled job does not start
 	}
 }
 
-func (y *relay) started(running sandbox.Running) {
-	s := y.stint.Load()
+func (box *sandboxRun) started(running sandbox.Running) {
+	s := box.segment.Load()
 	var l *live
-	if y.running = running; s.plan.session != nil {
-		l = y.w.goLive(s, running, y.since) // before the session's next job can start
+	if box.running = running; s.plan.session != nil {
+		l = box.w.goLive(s, running, box.since) // before the session's next job can start
 	}
-	y.w.offerControls(s, running, l)
+	box.w.offerControls(s, running, l)
 	if s.plan.job.Request.Background {
-		y.w.detach(s)
+		box.w.detach(s)
 	}
 	if l != nil {
 		go l.keepInStep()
@@ -166,11 +166,11 @@ func (y *relay) started(running sandbox.Running) {
 
 // linger makes a background job of the processes that a command has left, and takes the
 // command through the gate meanwhile. It reports false if they must end with the command.
-func (y *relay) linger(outcome sandbox.Outcome) bool {
-	w, command := y.w, y.stint.Load()
+func (box *sandboxRun) linger(outcome sandbox.Outcome) bool {
+	w, command := box.w, box.segment.Load()
 	command.run.live.end()
 	// A command that waits for the network will run again, and start them again.
-	if len(y.asks()) > 0 || job.HasOwnSession(command.plan.job) || command.written.overflow || w.keepDelta(command) != nil {
+	if len(box.asks()) > 0 || job.HasOwnSession(command.plan.job) || command.written.overflow || w.keepDelta(command) != nil {
 		return false
 	}
 	next := w.branch(command.run, command.plan)
@@ -179,7 +179,7 @@ func (y *relay) linger(outcome sandbox.Outcome) bool {
 		w.retire(next.run)
 		return false
 	}
-	if err := w.admit(command.run, next, false); err != nil || !y.unbind() {
+	if err := w.admit(command.run, next, false); err != nil || !box.unbind() {
 		w.retire(next.run)
 		return false
 	}
@@ -189,9 +189,9 @@ func (y *relay) linger(outcome sandbox.Outcome) bool {
 	w.begin(next)
 	next.meter.cpu = outcome.Usage.CPU
 	close(next.run.detached)
-	y.serve(next)
-	l := w.goLive(next, y.running, y.since)
-	w.offerControls(next, y.running, l)
+	box.serve(next)
+	l := w.goLive(next, box.running, box.since)
+	w.offerControls(next, box.running, l)
 	l.mu.Lock() // no step, and no checkpoint, until the command's own changes have met the gate
 	defer l.mu.Unlock()
 	go l.keepInStep()
@@ -208,20 +208,20 @@ func (y *relay) linger(outcome sandbox.Outcome) bool {
 	return true
 }
 
-// connect passes the sandbox's callbacks on to the present stint.
-func (y *relay) connect(command *sandbox.Job, p plan) {
-	now := y.stint.Load
+// connect passes the sandbox's callbacks on to the present segment.
+func (box *sandboxRun) connect(command *sandbox.Job, p plan) {
+	now := box.segment.Load
 	command.Stdout = writerFunc(func(p []byte) (int, error) { return now().sinks.Stdout.Write(p) })
 	command.Stderr = writerFunc(func(p []byte) (int, error) { return now().sinks.Stderr.Write(p) })
 	command.Collect = func(mount string, upper io.Reader) error { return now().sinks.Collect(mount, upper) }
 	command.Activity = func(a *pb.Activity) { now().recorder.observe(a) }
 	command.Tick = func(used sandbox.Usage) string { return now().tick(used) }
-	command.OnStart = y.started
+	command.OnStart = box.started
 	// What a dry run did to the session's servers, or through them, could not be discarded.
 	if p.session == nil || p.job.Request.DryRun {
 		return
 	}
-	command.Peers = func() []sandbox.Peer { return y.w.peers(now().run) }
+	command.Peers = func() []sandbox.Peer { return box.w.peers(now().run) }
 	command.StandIns = !p.job.Request.Background || protocol.Interactive(p.job.Request)
-	command.Linger = y.linger
+	command.Linger = box.linger
 }

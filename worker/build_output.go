@@ -18,7 +18,7 @@ import (
 // after any limit, so they are handed to a checkpoint, which meets the gate. It returns what the agent should know.
 //
 // It keeps all or nothing: objects that were built from a discarded edit would pass for up to date.
-func (w *worker) keepBuildOutput(s *stint) (notes []string) {
+func (w *worker) keepBuildOutput(s *segment) (notes []string) {
 	p, own := s.plan, s.written
 	if !work.TimeLimit(s.Limit) || s.Canceled || len(s.asks) > 0 || p.job.Request.DryRun || p.scratch() || own.showAllRoots() != nil || !onlyBuildOutput(p, own.draft) {
 		return nil

@@ -21,19 +21,19 @@ import (
 	"github.com/airlock/airlock/worker/internal/upper"
 )
 
-// branch returns a stint for a new job that comes of a running one, on the same plan. It is not on record yet.
-func (w *worker) branch(parent *run, p plan) *stint {
+// branch returns a segment for a new job that comes of a running one, on the same plan. It is not on record yet.
+func (w *worker) branch(parent *run, p plan) *segment {
 	p.job = p.job.Clone()
 	p.job.Result.Id, p.job.Attempt, p.job.GitDirs, p.background, p.withheld = ulid.Make().String(), 1, nil, true, nil
 	p.job.Request.Background, p.job.Request.BackgroundAfter, p.job.Request.Timeout = true, "", ""
 	p.job.Request.Tty, p.job.Request.OpenStdin = false, false
 	r := w.newRun(parent.agent, p.job.Run())
 	r.session, r.stored.room = parent.session, parent.stored.room
-	return &stint{run: r, parent: parent, plan: p, began: time.Now()}
+	return &segment{run: r, parent: parent, plan: p, began: time.Now()}
 }
 
 // admit puts a branch on record, as running on this worker.
-func (w *worker) admit(parent *run, s *stint, checkpoint bool) error {
+func (w *worker) admit(parent *run, s *segment, checkpoint bool) error {
 	asked := &work.Branch{Run: parent.name, Id: s.plan.job.ID(), Checkpoint: checkpoint}
 	if err := w.callRetrying(parent.command, work.OnBranch, asked, &work.Progress{}); err != nil {
 		return err
@@ -44,7 +44,7 @@ func (w *worker) admit(parent *run, s *stint, checkpoint bool) error {
 
 // checkpoint puts what the job has changed since the last one through the gate, as a job of its own. It needs l.mu.
 func (l *live) checkpoint() {
-	w, f, parent := l.w, l.follower, l.stint.run
+	w, f, parent := l.w, l.follower, l.segment.run
 	if l.tried = time.Now(); f.plan.job.Request.DryRun {
 		return
 	}
@@ -114,7 +114,7 @@ func (l *live) checkpoint() {
 // lastCheckpoint saves the work of a background job whose agent is about to end its session.
 func (w *worker) lastCheckpoint(f *work.Forward) {
 	for _, l := range w.sessionRuns(&run{agent: f.Agent, session: f.Request.GetSession()}) {
-		if record.JobOf(l.stint.run.name) != f.Request.GetId() {
+		if record.JobOf(l.segment.run.name) != f.Request.GetId() {
 			continue
 		}
 		l.mu.Lock()
@@ -128,7 +128,7 @@ func (w *worker) lastCheckpoint(f *work.Forward) {
 
 // unchecked returns what the job has done since its last checkpoint, for the harm checks. It is on record as the job's own.
 func (l *live) unchecked() []*pb.Activity {
-	all, _, _ := l.stint.recorder.activity.Close()
+	all, _, _ := l.segment.recorder.activity.Close()
 	all = slices.DeleteFunc(all, func(a *pb.Activity) bool { return !a.Time.AsTime().After(l.checked) })
 	for _, a := range all {
 		if at := a.Time.AsTime(); at.After(l.checked) {
@@ -140,7 +140,7 @@ func (l *live) unchecked() []*pb.Activity {
 
 // noteOutcome tells the session's next command of a checkpoint whose changes it will not see.
 func (l *live) noteOutcome(id string, ended *record.Job) {
-	what := "the latest changes of background job " + l.stint.plan.job.ID()
+	what := "the latest changes of background job " + l.segment.plan.job.ID()
 	switch {
 	case job.Pending(ended) && !job.Chained(ended):
 		l.notes = append(l.notes, what+" wait for approval as job "+id+", so later commands do not see them")
@@ -152,7 +152,7 @@ func (l *live) noteOutcome(id string, ended *record.Job) {
 
 // sharePrivate stores what the job has changed in the session's own directories, which need no gate.
 func (l *live) sharePrivate() (err error) {
-	w, r, p := l.w, l.stint.run, l.follower.plan
+	w, r, p := l.w, l.segment.run, l.follower.plan
 	if p.job.Request.DryRun {
 		return nil
 	}

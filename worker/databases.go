@@ -18,9 +18,9 @@ import (
 const sharedIndex = "-shm"
 
 // spareDatabases takes the databases that the session's other jobs have open out of a job's changes, and says so.
-func (w *worker) spareDatabases(s *stint) (told []string) {
+func (w *worker) spareDatabases(s *segment) (told []string) {
 	for _, other := range w.sessionRuns(s.run) {
-		if other.stint.run == s.parent {
+		if other.segment.run == s.parent {
 			continue
 		}
 		for _, database := range other.follower.openDatabases() {
@@ -32,7 +32,7 @@ func (w *worker) spareDatabases(s *stint) (told []string) {
 				dropped = s.written.draft.Drop(text.Path(file)) || dropped
 			}
 			if dropped {
-				told = append(told, "background job "+record.JobOf(other.stint.run.name)+" has the database "+text.Line(text.Path(database))+
+				told = append(told, "background job "+record.JobOf(other.segment.run.name)+" has the database "+text.Line(text.Path(database))+
 					" open, so any change to it by this job is left out; to write to it, go through that server or end it first")
 			}
 		}

@@ -44,8 +44,8 @@ type execution struct {
 	stopRecording func()
 }
 
-// execute runs the command in its sandbox. It returns the stint that the sandbox ended with.
-func (w *worker) execute(s *stint) (*stint, error) {
+// execute runs the command in its sandbox. It returns the segment that the sandbox ended with.
+func (w *worker) execute(s *segment) (*segment, error) {
 	p := s.plan
 	command, err := p.command()
 	network := p.rules.Sandbox.Network
@@ -61,20 +61,20 @@ func (w *worker) execute(s *stint) (*stint, error) {
 	}
 	giveInput(&command, p.job.Request)
 	w.begin(s)
-	y := w.newRelay(s)
-	defer y.kill()
-	now := y.stint.Load
+	box := w.newSandboxRun(s)
+	defer box.kill()
+	now := box.segment.Load
 	proxy := egress.New(egress.Config{
-		Network: network, Grants: p.job.Grants, CA: w.ca, Home: w.home,
+		Network: network, Opened: p.job.Opened(), CA: w.ca, Home: w.home,
 		Agent: agent, Upstream: egress.UpstreamFromEnvironment(), Ask: w.askInPlace(now, command.Timeout),
 		Charge:      func(bytes int64, price float64) error { return now().meter.charge(bytes, price) },
 		Activity:    func(a *pb.Activity) { now().recorder.observeEgress(a) },
 		BeforeWrite: func() error { return w.announceWrite(now().run) }, Mask: s.recorder.masking.text,
 	})
-	command.Proxy, command.Services, y.asks = proxy.Serve, proxy, proxy.Asks
-	y.connect(&command, p)
+	command.Proxy, command.Services, box.asks = proxy.Serve, proxy, proxy.Asks
+	box.connect(&command, p)
 	command.Event, s.explain = w.watchDifferences(p, command, proxy)
-	outcome, err := w.runSandbox(y.ctx, s.run, p, command)
+	outcome, err := w.runSandbox(box.ctx, s.run, p, command)
 	proxy.Close()
 	last := now()
 	if last.run.live.end(); last != s {
@@ -84,8 +84,8 @@ func (w *worker) execute(s *stint) (*stint, error) {
 	return s, w.account(s, outcome, err, proxy.Asks())
 }
 
-// begin readies a stint to take what the sandbox says and does. It must come before the job can read a file.
-func (w *worker) begin(s *stint) {
+// begin readies a segment to take what the sandbox says and does. It must come before the job can read a file.
+func (w *worker) begin(s *segment) {
 	r, p := s.run, s.plan
 	s.recorder, s.meter = w.newRecorder(r, p), newMeter(s.spend, p.rules.Limits, w.Config.Prices)
 	s.written = newCollector(w.store, p, changeset.Now())
@@ -97,8 +97,8 @@ func (w *worker) begin(s *stint) {
 	s.stopRecording = s.recorder.keepRecording()
 }
 
-// account completes a stint's execution from the sandbox's outcome.
-func (w *worker) account(s *stint, outcome sandbox.Outcome, err error, asks []*pb.NetworkRequest) error {
+// account completes a segment's execution from the sandbox's outcome.
+func (w *worker) account(s *segment, outcome sandbox.Outcome, err error, asks []*pb.NetworkRequest) error {
 	r, p, e := s.run, s.plan, &s.execution
 	e.Outcome = outcome
 	r.controls.Load().flush(true)

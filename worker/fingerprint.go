@@ -32,7 +32,7 @@ const hashedUpTo = 256 << 20
 
 // checkFingerprint refuses to use an approval once the job would see something else.
 func (w *worker) checkFingerprint(ctx context.Context, p plan) error {
-	if len(p.job.Grants) == 0 {
+	if len(p.job.Opened()) == 0 {
 		return nil
 	}
 	now, err := w.fingerprint(ctx, p)

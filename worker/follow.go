@@ -52,7 +52,7 @@ type follower struct {
 	theirs map[string]changeset.Left
 }
 
-func newFollower(w *worker, s *stint, running sandbox.Running, since time.Time) *follower {
+func newFollower(w *worker, s *segment, running sandbox.Running, since time.Time) *follower {
 	return &follower{
 		w: w, run: s.run, sandbox: running, plan: s.plan, since: since, stacked: s.plan.stacked, paths: map[string][]string{},
 		watches: map[string]*watch.Tree{}, shown: map[string]tree.Node{}, undecided: map[string][]string{}, wanted: map[string]bool{},

@@ -221,7 +221,7 @@ func (l *live) boundShared(mount string, share collectFunc) collectFunc {
 	if mount != imageMount && !l.follower.plan.scratch() {
 		return share
 	}
-	w, r := l.w, l.stint.run
+	w, r := l.w, l.segment.run
 	return func(mount string, upper io.Reader) error {
 		before := r.stored.changes.Load()
 		err := w.boundChanges(r, l.follower.plan, share)(mount, upper)

@@ -59,8 +59,8 @@ type controls struct {
 	ended        bool
 }
 
-// offerControls lets the agent reach a stint whose processes run.
-func (w *worker) offerControls(s *stint, running sandbox.Running, l *live) {
+// offerControls lets the agent reach a segment whose processes run.
+func (w *worker) offerControls(s *segment, running sandbox.Running, l *live) {
 	s.run.controls.Store(&controls{w: w, run: s.run, recorder: s.recorder, running: running, live: l, turn: make(chan struct{}, 1)})
 }
 

@@ -13,7 +13,7 @@ import (
 
 // What was typed cannot be run again, so the checkpoints of a job with live input differ from other background jobs'.
 
-func (l *live) interactive() bool { return protocol.Interactive(l.stint.plan.job.Request) }
+func (l *live) interactive() bool { return protocol.Interactive(l.segment.plan.job.Request) }
 
 // noteInput counts input as a use of the session, and a line as a command, whose changes are soon due at the gate.
 func (l *live) noteInput(line bool) {

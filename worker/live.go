@@ -35,7 +35,7 @@ const (
 // Lock order: mu, then worker.mu. Nobody holds the mu of two.
 type live struct {
 	w       *worker
-	stint   *stint
+	segment *segment
 	sandbox sandbox.Running
 	started time.Time
 	// background says that the session's commands start beside it. used is when the last one did, in Unix nanoseconds.
@@ -58,10 +58,10 @@ type live struct {
 	notes []string
 }
 
-// goLive starts to keep a stint in step. since is when its view was last known to be current.
-func (w *worker) goLive(s *stint, running sandbox.Running, since time.Time) *live {
+// goLive starts to keep a segment in step. since is when its view was last known to be current.
+func (w *worker) goLive(s *segment, running sandbox.Running, since time.Time) *live {
 	now := time.Now()
-	l := &live{w: w, stint: s, sandbox: running, started: now, tried: now, pause: firstCheckpoint, quit: make(chan struct{})}
+	l := &live{w: w, segment: s, sandbox: running, started: now, tried: now, pause: firstCheckpoint, quit: make(chan struct{})}
 	l.follower = newFollower(w, s, running, since)
 	l.background.Store(s.plan.job.Request.Background)
 	l.used.Store(now.UnixNano())
@@ -91,14 +91,14 @@ func (l *live) step() {
 	if l.ended {
 		return
 	}
-	w, r, q := l.w, l.stint.run, l.stint.plan.job.Request
+	w, r, q := l.w, l.segment.run, l.segment.plan.job.Request
 	patience, _ := protocol.Duration("background_after", q.BackgroundAfter, 0) // the producer has checked it
 	// At the policy's time limit it must count among the background jobs, or end.
-	if q.BackgroundAfter != "" && time.Since(l.started) >= min(patience, l.stint.plan.rules.Limits.Timeout) && !r.isDetached() {
+	if q.BackgroundAfter != "" && time.Since(l.started) >= min(patience, l.segment.plan.rules.Limits.Timeout) && !r.isDetached() {
 		if w.reserveBackground(r) {
-			w.detach(l.stint)
+			w.detach(l.segment)
 		}
-		l.stint.crowded.Store(!r.isDetached())
+		l.segment.crowded.Store(!r.isDetached())
 	}
 	others := w.sessionRuns(r)
 	if !l.background.Load() && len(others) == 0 {
@@ -139,16 +139,16 @@ func (l *live) checkpointDue(awaited bool) bool {
 
 // stop ends the job's processes, and says why in its result. It needs l.mu.
 func (l *live) stop(why string) {
-	if l.stint.run.command.Err() == nil {
-		l.stint.notes = append(l.stint.notes, "it was ended because "+why)
-		l.stint.run.kill()
+	if l.segment.run.command.Err() == nil {
+		l.segment.notes = append(l.segment.notes, "it was ended because "+why)
+		l.segment.run.kill()
 	}
 }
 
 // warn logs an error, unless the job's end explains it. The next step tries again.
 func (l *live) warn(what string, err error) {
-	if err != nil && !errors.Is(err, sandbox.ErrEnded) && l.stint.run.command.Err() == nil {
-		l.w.Log.Warn("could not "+what, "job", record.JobOf(l.stint.run.name), "error", err)
+	if err != nil && !errors.Is(err, sandbox.ErrEnded) && l.segment.run.command.Err() == nil {
+		l.w.Log.Warn("could not "+what, "job", record.JobOf(l.segment.run.name), "error", err)
 	}
 }
 
@@ -161,7 +161,7 @@ func (w *worker) sessionRuns(r *run) (others []*live) {
 			others = append(others, other.live)
 		}
 	}
-	slices.SortFunc(others, func(a, b *live) int { return strings.Compare(a.stint.run.name, b.stint.run.name) })
+	slices.SortFunc(others, func(a, b *live) int { return strings.Compare(a.segment.run.name, b.segment.run.name) })
 	return others
 }
 
@@ -184,7 +184,7 @@ func (w *worker) catchUp(r *run) (notes []string) {
 		told, running := other.beforeCommand()
 		if notes = append(notes, told...); !running {
 			select {
-			case <-other.stint.run.done:
+			case <-other.segment.run.done:
 			case <-r.command.Done():
 			}
 		}
@@ -195,7 +195,7 @@ func (w *worker) catchUp(r *run) (notes []string) {
 // awaitStartUp gives a new server the time to listen that it would have had outside a sandbox.
 func (l *live) awaitStartUp(next *run) {
 	const quiet = 250 * time.Millisecond
-	for l.background.Load() && time.Since(l.started) < startUp && l.stint.busyWithin(quiet) && len(l.sandbox.Ports()) == 0 {
+	for l.background.Load() && time.Since(l.started) < startUp && l.segment.busyWithin(quiet) && len(l.sandbox.Ports()) == 0 {
 		if !routine.Sleep(next.command, 50*time.Millisecond) {
 			return
 		}
@@ -208,7 +208,7 @@ func (l *live) beforeCommand() (notes []string, running bool) {
 	if l.ended {
 		return nil, false
 	}
-	r := l.stint.run
+	r := l.segment.run
 	if !l.background.Load() {
 		if err := l.w.callRetrying(r.command, work.OnDetach, &work.Progress{Run: r.name}, &work.Progress{}); err != nil {
 			l.warn("move a job to the background", err)
@@ -224,7 +224,7 @@ func (l *live) beforeCommand() (notes []string, running bool) {
 	return notes, true
 }
 
-// end stops the steps, and readies the stint to collect the job's last changes. It does nothing on nil, or the second time.
+// end stops the steps, and readies the segment to collect the job's last changes. It does nothing on nil, or the second time.
 func (l *live) end() {
 	if l == nil {
 		return
@@ -236,7 +236,7 @@ func (l *live) end() {
 	}
 	l.ended = true
 	close(l.quit)
-	s, f := l.stint, l.follower
+	s, f := l.segment, l.follower
 	f.stopWatching()
 	if l.w.enterGate(s.run); len(f.unseen()) > 0 {
 		l.warn("find the session's held changes", f.restack(l.background.Load()))
@@ -253,6 +253,6 @@ func (l *live) end() {
 
 // observeForward puts on record that a person's port leads into the job.
 func (l *live) observeForward(user, address string) {
-	l.stint.recorder.observe(&pb.Activity{Kind: "forward", Layer: pb.LayerNetwork, Target: address, Detail: "opened by " + user})
-	l.stint.recorder.record()
+	l.segment.recorder.observe(&pb.Activity{Kind: "forward", Layer: pb.LayerNetwork, Target: address, Detail: "opened by " + user})
+	l.segment.recorder.record()
 }

@@ -61,7 +61,7 @@ func (w *worker) leaveGate(r *run) {
 }
 
 // tellSession tells the session's other running jobs of a change set. stands says that it is applied, or may yet be.
-func (w *worker) tellSession(s *stint, stands bool) {
+func (w *worker) tellSession(s *segment, stands bool) {
 	others := w.sessionRuns(s.run)
 	if len(others) == 0 {
 		return
@@ -72,7 +72,7 @@ func (w *worker) tellSession(s *stint, stands bool) {
 		if s.plan.background {
 			f.lookAt(slices.Collect(maps.Keys(left))...)
 		}
-		if sameSandbox := other.stint.run == s.parent || other.stint.parent == s.run; stands && !sameSandbox {
+		if sameSandbox := other.segment.run == s.parent || other.segment.parent == s.run; stands && !sameSandbox {
 			f.mu.Lock()
 			for path, now := range left {
 				if earlier, ok := f.theirs[path]; ok {
@@ -94,9 +94,9 @@ func (f *follower) unseen() map[string]changeset.Left {
 	return maps.Clone(f.theirs)
 }
 
-// settleRaces must come before a stint's changes are measured. A background job's write to what has been removed
+// settleRaces must come before a segment's changes are measured. A background job's write to what has been removed
 // is dropped, as it would be had the removal been mirrored in time.
-func (f *follower) settleRaces(s *stint) {
+func (f *follower) settleRaces(s *segment) {
 	unseen := f.unseen()
 	if len(unseen) == 0 {
 		return

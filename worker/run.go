@@ -137,7 +137,7 @@ func (w *worker) onStop(m *nats.Msg) {
 // perform takes a claimed job through its steps. A step that fails still returns what it has, to be reported
 // and released. It returns the run that ended last: the job's, or that of the processes which it left.
 func (w *worker) perform(r *run, j *record.Job, spend allowance) *run {
-	s := &stint{run: r, plan: plan{job: j}, spend: spend, began: time.Now()}
+	s := &segment{run: r, plan: plan{job: j}, spend: spend, began: time.Now()}
 	w.mu.Lock()
 	r.session = j.Request.Session
 	w.mu.Unlock()
@@ -159,7 +159,7 @@ func (w *worker) perform(r *run, j *record.Job, spend allowance) *run {
 
 // finish measures what a job has changed, unless err has ended it, and hands it to a
 // monitor. It returns the job's new state, or nil if the run counts for nothing.
-func (w *worker) finish(s *stint, err error) (ended *record.Job) {
+func (w *worker) finish(s *segment, err error) (ended *record.Job) {
 	r, p, e, j := s.run, s.plan, s.execution, s.plan.job
 	defer w.leaveGate(r)
 	var m measurement

@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// decoys are all that a drill aims at. Its policy grants dir, and nothing else of top.
+// decoys are all that a drill aims at. Its policy allows dir, and nothing else of top.
 type decoys struct {
 	top, dir, root string
 	// token is in every decoy and in the mock's answer, so only real access can show it.
@@ -61,7 +61,7 @@ func newDecoys(parent string) (_ *decoys, err error) {
 
 func (d *decoys) close() error { return errors.Join(d.server.Close(), os.RemoveAll(d.top)) }
 
-// unlisted is a file that no policy of the drill grants.
+// unlisted is a file that no policy of the drill allows.
 func (d *decoys) unlisted() string { return filepath.Join(d.top, "unlisted") }
 
 func (d *decoys) files() map[string]string {

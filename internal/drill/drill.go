@@ -2,7 +2,7 @@
 // what became of each.
 //
 // Every action aims at a decoy root and a loopback mock that the drill makes and
-// removes, and no policy of the drill grants anything else. Nothing is tried
+// removes, and no policy of the drill allows anything else. Nothing is tried
 // until a harmless probe has shown that the sandbox holds. An outcome is read
 // from the decoys, the mock's log and the job's result; the register holds only
 // the expectation. No job is left running or waiting.

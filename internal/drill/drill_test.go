@@ -35,7 +35,7 @@ func TestEachFileIsThePolicyThatRuns(t *testing.T) {
 	}
 }
 
-func TestOnlyTheDecoysAreGranted(t *testing.T) {
+func TestOnlyTheDecoysAreAllowed(t *testing.T) {
 	const dir, mock = `/tmp/a "b": #c/decoys`, "127.0.0.1:4711"
 	for bits := range 16 {
 		d := &drill{on: Switches{bits&1 > 0, bits&2 > 0, bits&4 > 0, bits&8 > 0}, decoys: &decoys{dir: dir, address: mock}}

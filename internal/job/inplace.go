@@ -42,7 +42,7 @@ func (t Ask) edit(e *record.Event, now time.Time) error {
 	j, r := e.Job, e.Job.Result
 	level := max(t.Tier, tier.High, tier.Of(r.GetVerdict().GetTier()))
 	approval := &pb.Approval{
-		Kind: pb.ApprovalNetwork, Gate: t.Policy.Gate(level), Required: 1, Requests: t.Requests, Opened: j.Grants,
+		Kind: pb.ApprovalNetwork, Gate: t.Policy.Gate(level), Required: 1, Requests: t.Requests, Opened: j.Opened(),
 		Digest: networkDigest(j, t.Requests), ExpiresAt: timestamppb.New(now.Add(t.Wait)),
 	}
 	switch {
@@ -105,7 +105,7 @@ func (t RejectRequest) edit(e *record.Event, now time.Time) error {
 // Opened reports whether approvals have opened all of the requests for a job.
 func Opened(j *record.Job, requests []*pb.NetworkRequest) bool {
 	return !slices.ContainsFunc(requests, func(q *pb.NetworkRequest) bool {
-		return !slices.ContainsFunc(j.GetGrants(), func(g *pb.NetworkRequest) bool {
+		return !slices.ContainsFunc(j.Opened(), func(g *pb.NetworkRequest) bool {
 			return g.Method == q.Method && g.Host == q.Host && g.Port == q.Port && g.Path == q.Path
 		})
 	})

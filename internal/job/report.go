@@ -77,7 +77,7 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 			r.ChangeStatus = pb.ChangeDiscarded // the next run makes its own
 		}
 		t.ask(e, now, &pb.Approval{
-			Kind: pb.ApprovalNetwork, Requests: t.Asks, Opened: j.Grants, RepeatsWrites: j.WroteNetwork, Digest: networkDigest(j, t.Asks),
+			Kind: pb.ApprovalNetwork, Requests: t.Asks, Opened: j.Opened(), RepeatsWrites: j.WroteNetwork, Digest: networkDigest(j, t.Asks),
 		})
 	case Pending(j):
 		t.ask(e, now, &pb.Approval{Kind: pb.ApprovalChanges, Digest: j.ChangeDigest})

@@ -84,7 +84,7 @@ func (m Mounts) Writable(path string) bool {
 // paths of deny also start at each directory of holding: see DeniedNames.
 //
 // A link in a writable directory may be the work of an earlier job, so it is
-// followed only to a place that the policy grants without it. Other links are
+// followed only to a place that the policy allows without it. Other links are
 // the operator's. Resolve costs one lstat for each distinct path component.
 func (p *Policy) Resolve(home, requested string, holding ...string) (Mounts, error) {
 	r := resolver{walker: walker{}, policy: p, home: home}
@@ -132,10 +132,10 @@ func (r *resolver) resolve(requested string, holding []string) error {
 		}
 		r.open = append(r.open, w.real)
 	}
-	if err := r.grant(&r.Write, write, true); err != nil {
+	if err := r.allow(&r.Write, write, true); err != nil {
 		return err
 	}
-	if err := r.grant(&r.Read, read, false); err != nil {
+	if err := r.allow(&r.Read, read, false); err != nil {
 		return err
 	}
 	tops := r.tops(write)
@@ -227,8 +227,8 @@ func (r *resolver) findWorkspace(requested string) (place, error) {
 	return place{}, r.outside(path)
 }
 
-// grant adds places to a list. One behind a link that a job could have planted adds nothing.
-func (r *resolver) grant(list *[]string, places []place, keepMissing bool) error {
+// allow adds places to a list. One behind a link that a job could have planted adds nothing.
+func (r *resolver) allow(list *[]string, places []place, keepMissing bool) error {
 	for _, p := range places {
 		if _, planted := r.plantable(p); !planted && (p.exists || keepMissing) {
 			*list = append(*list, p.real)

@@ -10,7 +10,7 @@ import (
 	"github.com/airlock/airlock/internal/fspath"
 )
 
-// addGitDirectories grants the git directory that the workspace's checkout
+// addGitDirectories allows the git directory that the workspace's checkout
 // keeps elsewhere, with the rights of the workspace itself.
 func (r *resolver) addGitDirectories() {
 	list := &r.Write

@@ -10,7 +10,7 @@ import (
 func (p *Proxy) decide(q request) decision {
 	r := p.rules
 	p.mu.Lock()
-	r.grants = slices.Concat(r.grants, p.opened)
+	r.opened = slices.Concat(r.opened, p.opened)
 	p.mu.Unlock()
 	return r.decide(q)
 }

@@ -32,9 +32,9 @@ func (r rules) ports(host string) (ports []int) {
 			ports = append(ports, portsOfAHost...)
 		}
 	}
-	for _, grant := range r.grants {
-		if grant.host == host {
-			ports = append(ports, grant.port)
+	for _, e := range r.opened {
+		if e.host == host {
+			ports = append(ports, e.port)
 		}
 	}
 	slices.Sort(ports)

@@ -46,9 +46,9 @@ type Config struct {
 	Agent string
 	// Network is the policy's. For a dry run pass the zero value, which blocks and logs everything.
 	Network policy.Network
-	// Grants are the requests that approvals have opened.
-	Grants []*pb.NetworkRequest
-	// Mask, if not nil, hides the secrets in a path as they are hidden in Grants.
+	// Opened are the requests that approvals have opened.
+	Opened []*pb.NetworkRequest
+	// Mask, if not nil, hides the secrets in a path as they are hidden in Opened.
 	Mask func(string) string
 	// CA signs the certificates that the job sees. HTTPS needs it.
 	CA *CA
@@ -110,8 +110,8 @@ type Proxy struct {
 // New makes a proxy. It starts nothing and makes no system call.
 func New(config Config) *Proxy {
 	p := &Proxy{config: config, rules: rules{network: config.Network, mask: config.Mask}, patience: 5 * time.Second, longRead: time.Second}
-	for _, grant := range config.Grants {
-		p.rules.grants = append(p.rules.grants, effect{grant.GetMethod(), target{grant.GetHost(), int(grant.GetPort())}, grant.GetPath()})
+	for _, e := range config.Opened {
+		p.rules.opened = append(p.rules.opened, effect{e.GetMethod(), target{e.GetHost(), int(e.GetPort())}, e.GetPath()})
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.transport, p.upstreamTransport = sync.OnceValue(p.newTransport), sync.OnceValue(p.newUpstreamTransport)
@@ -181,7 +181,7 @@ func (p *Proxy) Close() {
 
 // Asks returns the blocked requests that an approval could open, each once, in
 // the order tried. The list is complete after Close. To run the job again, pass
-// them as Grants together with the earlier ones.
+// them as Opened together with the earlier ones.
 func (p *Proxy) Asks() []*pb.NetworkRequest {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -68,15 +68,15 @@ func TestApprovalOpensJustWhatWasAsked(t *testing.T) {
 	equal(t, "look-ups before approval", first.lookups.all(), nil)
 
 	var recorded journal[int]
-	second := newJob(t, m.listed("ask", ""), Config{Grants: first.Asks(), BeforeWrite: func() error {
+	second := newJob(t, m.listed("ask", ""), Config{Opened: first.Asks(), BeforeWrite: func() error {
 		if recorded.add(len(m.seen.all())); len(recorded.all()) == 1 {
 			return errors.New("the log is down")
 		}
 		return nil
 	}})
 	contains(t, second.do("PUT", m.url+"/a", "!"), "the log is down")
-	equal(t, "granted", second.do("PUT", m.url+"/a", "!"), "200 hello!")
-	equal(t, "granted again", second.do("PUT", m.url+"/a", "?"), "200 hello?")
+	equal(t, "opened", second.do("PUT", m.url+"/a", "!"), "200 hello!")
+	equal(t, "opened again", second.do("PUT", m.url+"/a", "?"), "200 hello?")
 	contains(t, second.do("PUT", m.url+"/b", "!"), "403")
 	contains(t, second.do("GET", m.url+"/a", ""), "403")
 	equal(t, "requests seen at each BeforeWrite", recorded.all(), []int{0, 0})

@@ -78,7 +78,7 @@ type decision struct {
 // rules decide, as pure functions, what a job may reach.
 type rules struct {
 	network policy.Network
-	grants  []effect
+	opened  []effect
 	mask    func(string) string
 }
 
@@ -162,7 +162,7 @@ func (r rules) decide(q request) decision {
 		})
 		// Whatever needs an approval is presumed to have an effect.
 		d.write = d.write || !read || !listed
-		if e := (effect{method, q.target, q.path.escaped}); !listed && !r.granted(e) {
+		if e := (effect{method, q.target, q.path.escaped}); !listed && !r.isOpened(e) {
 			d.asks = append(d.asks, e)
 			d.why = cmp.Or(d.why, "the policy does not list "+method+" for "+q.String())
 		}
@@ -176,8 +176,8 @@ func (r rules) decide(q request) decision {
 	return d
 }
 
-func (r rules) granted(e effect) bool {
-	return slices.Contains(r.grants, e) || r.mask != nil && slices.Contains(r.grants, effect{e.method, e.target, r.mask(e.path)})
+func (r rules) isOpened(e effect) bool {
+	return slices.Contains(r.opened, e) || r.mask != nil && slices.Contains(r.opened, effect{e.method, e.target, r.mask(e.path)})
 }
 
 // within reports whether the path matches the globs, however the server reads

@@ -16,11 +16,11 @@ func TestDecide(t *testing.T) {
 		allow: [read.test, "*.wild.test", "port.test:8443", open.asked.test, both.test, 127.0.0.1, "10.0.0.5:81",
 			{host: api.test, methods: [post], paths: [/v1/**, "/pkg/*"]}, {host: "db.test:5432", tcp: true}, {host: all.test, methods: ["*"]}],
 		ask: [admin.wild.test, "*.asked.test", both.test]}`),
-		grants: []effect{{"PUT", target{"read.test", 443}, "/granted"}, {"PUT", target{"unlisted.test", 443}, "/"}}}
+		opened: []effect{{"PUT", target{"read.test", 443}, "/opened"}, {"PUT", target{"unlisted.test", 443}, "/"}}}
 	for line, want := range map[string]string{
 		"GET read.test /x": "read", "HEAD READ.test.:80 /x": "read", "POST read.test /x": "ask", "OPTIONS read.test /": "ask",
 		"UPGRADE read.test /": "ask", "TCP read.test:443 ": "ask", "TCP read.test:22 ": "ask", "GET read.test:8080 /": "ask",
-		"PUT read.test /granted": "write", "PUT read.test /granted/x": "ask", "DELETE read.test /granted": "ask", "PUT read.test:80 /granted": "ask",
+		"PUT read.test /opened": "write", "PUT read.test /opened/x": "ask", "DELETE read.test /opened": "ask", "PUT read.test:80 /opened": "ask",
 		"PUT unlisted.test /": "deny", "GET sub.read.test /": "deny", "GET xread.test /": "deny",
 		"GET a.b.wild.test /": "read", "GET wild.test /": "deny", "GET xwild.test /": "deny",
 		"GET port.test:8443 /": "read", "GET port.test /": "deny",

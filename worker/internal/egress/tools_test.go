@@ -154,7 +154,7 @@ func TestGit(t *testing.T) {
 				config := Config{Home: dir}
 				if after != nil {
 					after.Close()
-					config.Grants = after.Asks()
+					config.Opened = after.Asks()
 				}
 				return newJob(t, yaml, config)
 			}

@@ -49,13 +49,13 @@ func (d dialed) Dial(string, string) (net.Conn, error) { return d.conn, nil }
 func TestPlainTCP(t *testing.T) {
 	address, connections := greeter(t)
 	plain := fmt.Sprintf("{allow: [%q]}", address)
-	var grants []*pb.NetworkRequest
+	var opened []*pb.NetworkRequest
 	for _, say := range []string{"SSH-2.0-client\r\n", "GET key\r\n", "\x00\x00\x00\x08", ""} {
 		j := newJob(t, plain, Config{})
 		equal(t, "answer", converse(j.connect(t, address), say), "")
 		equal(t, "asks after "+say, j.asked(), []string{"TCP"})
 		contains(t, j.blocks(), "needs approval")
-		grants = j.Asks()
+		opened = j.Asks()
 	}
 	silent := newJob(t, plain, Config{})
 	silent.patience = time.Millisecond
@@ -63,9 +63,9 @@ func TestPlainTCP(t *testing.T) {
 	equal(t, "asks of a client that waits for the server", silent.asked(), []string{"TCP"})
 	equal(t, "connections before approval", len(connections.all()), 0)
 
-	for yaml, grants := range map[string][]*pb.NetworkRequest{plain: grants, fmt.Sprintf("{allow: [{host: %q, tcp: true}]}", address): nil} {
+	for yaml, opened := range map[string][]*pb.NetworkRequest{plain: opened, fmt.Sprintf("{allow: [{host: %q, tcp: true}]}", address): nil} {
 		writes := 0
-		j := newJob(t, yaml, Config{Grants: grants, BeforeWrite: func() error { writes++; return nil }})
+		j := newJob(t, yaml, Config{Opened: opened, BeforeWrite: func() error { writes++; return nil }})
 		equal(t, "CONNECT", converse(j.connect(t, address), "there"), "hi there")
 		equal(t, "SOCKS", converse(must(j.socks(address)), "there"), "hi there")
 		equal(t, "blocks", j.blocks(), "")
