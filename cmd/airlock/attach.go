@@ -21,22 +21,17 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func init() { register(newAttachCommand) }
-
 // maxReplay is how much of a job's earlier output attach shows again.
 const maxReplay = 256 << 10
 
 func newAttachCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "attach ID", Short: "Join a running job's terminal", Args: takes(1, 1),
-		Long: `Show a job's latest output and follow it. If it takes live input, as after
+	cmd := command("attach ID", "Join a running job's terminal", "airlock attach 01J…")
+	cmd.Long = `Show a job's latest output and follow it. If it takes live input, as after
 'airlock run --tty', what you type goes to it, and is on record. Only its agent
 and the home's owner can type; anyone else watches.
 
 ` + show.DetachKeys + ` leaves the job running, as Ctrl-C does if it has no terminal or you only
-watch. If it ends first, the exit code is as for run.`,
-		Example: "  airlock attach 01J…",
-	}
+watch. If it ends first, the exit code is as for run.`
 	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error { return a.attach(ctx, c, args[0]) })
 }
 

@@ -17,34 +17,27 @@ import (
 	"github.com/airlock/airlock/internal/config"
 )
 
-func init() { register(newAuditCommand) }
-
-// auditCommands make the subcommands of "audit". Other files append to it in init.
-var auditCommands = []func(*app) *cobra.Command{newAuditQueryCommand}
-
 func newAuditCommand(a *app) *cobra.Command {
-	cmd := parent("audit", "Query, verify, export and back up the record")
+	cmd := parent("audit", "Query, verify, export and back up the record", newAuditQueryCommand(a), newAuditTailCommand(a),
+		a.auditing(command("verify", "Name every record that was changed, removed or inserted", "airlock audit verify"), a.verifyAudit),
+		newAuditExportCommand(a), newAuditBackupCommand(a), newAuditRestoreCommand(a))
 	cmd.Example = "  airlock audit query 'SELECT status, count() FROM jobs GROUP BY status'\n  airlock audit who ./go.mod\n  airlock audit verify"
-	for _, build := range auditCommands {
-		cmd.AddCommand(build(a))
+	for _, q := range questions {
+		cmd.AddCommand(q.command(a))
 	}
 	return cmd
 }
 
 func newAuditQueryCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "query SQL",
-		Short: "Run a read-only query on jobs, activity, changes, findings, approvals, admin_events and policies",
-		Example: `  airlock audit query 'SELECT id, status, command FROM jobs ORDER BY id DESC LIMIT 10'
-  airlock audit query --json 'DESCRIBE jobs'`,
-		Args: takes(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if strings.TrimSpace(args[0]) == "" {
-				return errors.New("the query is empty; see 'airlock audit query --help'")
-			}
-			return a.readAudit(cmd.Context(), func(s *auditSession) error { return s.Query(cmd.Context(), args[0], nil, a.sink()) })
-		},
+	cmd := command("query SQL", "Run a read-only query on jobs, activity, changes, findings, approvals, admin_events and policies",
+		"airlock audit query 'SELECT id, status, command FROM jobs ORDER BY id DESC LIMIT 10'", "airlock audit query --json 'DESCRIBE jobs'")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if strings.TrimSpace(args[0]) == "" {
+			return errors.New("the query is empty; see 'airlock audit query --help'")
+		}
+		return a.readAudit(cmd.Context(), func(s *auditSession) error { return s.Query(cmd.Context(), args[0], nil, a.sink()) })
 	}
+	return cmd
 }
 
 func (a *app) sink() audit.Sink {
@@ -72,7 +65,8 @@ func (a *app) auditConfig(ctx context.Context) (*config.Config, error) {
 	}}
 	if os.Getenv(urlVariable) != "" {
 		if own.ClickHouse.ReaderURL == "" {
-			return nil, fmt.Errorf("the audit is for auditors, and %s makes you a user; set %s to the clickhouse_url that 'airlock user add --role auditor' prints", urlVariable, readerVariable)
+			return nil, fmt.Errorf("the audit is for auditors, and %s makes you a user; set %s to the clickhouse_url that 'airlock user add --role auditor' prints",
+				urlVariable, readerVariable)
 		}
 		return own, nil
 	}
@@ -80,6 +74,14 @@ func (a *app) auditConfig(ctx context.Context) (*config.Config, error) {
 		return cfg, err // it needs no stack here
 	}
 	return a.ensureStack(ctx)
+}
+
+// auditing makes a command that only reads the audit.
+func (a *app) auditing(cmd *cobra.Command, run func(context.Context, *auditSession) error) *cobra.Command {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return a.readAudit(cmd.Context(), func(s *auditSession) error { return run(cmd.Context(), s) })
+	}
+	return cmd
 }
 
 // readAudit runs f with the read-only login.

@@ -21,19 +21,6 @@ import (
 	"github.com/airlock/airlock/internal/text"
 )
 
-func init() {
-	auditCommands = append(auditCommands, newAuditVerifyCommand, newAuditExportCommand, newAuditBackupCommand, newAuditRestoreCommand)
-}
-
-func newAuditVerifyCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use: "verify", Short: "Name every record that was changed, removed or inserted", Example: "  airlock audit verify", Args: takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.readAudit(cmd.Context(), func(s *auditSession) error { return a.verifyAudit(cmd.Context(), s) })
-		},
-	}
-}
-
 func (a *app) verifyAudit(ctx context.Context, s *auditSession) error {
 	var written *audit.Position
 	if s.feed != nil {
@@ -51,26 +38,20 @@ func (a *app) verifyAudit(ctx context.Context, s *auditSession) error {
 		a.note("without the event log, a cut-off end of the chain cannot be seen")
 	}
 	checked := text.Count(v.Events, "event") + " and " + text.Count(v.Rows, "row")
-	if a.json {
-		err = a.print(v)
-	} else if v.OK {
-		a.say("The audit is intact: %s.", checked)
-	} else {
+	if v.OK {
+		return a.report(v, "The audit is intact: %s.", checked)
+	}
+	err = render(a, v, func(v *audit.Verification) {
 		for _, p := range v.Problems {
 			a.say("%-8s  %-9s  %-26s  event %d: %s", p.Kind, p.Table, text.Line(p.JobID), p.Sequence, p.Detail)
 		}
-	}
-	if err == nil && !v.OK {
-		err = fmt.Errorf("the audit is not as it was written: %s in %s", text.Count(v.ProblemCount, "problem"), checked)
-	}
-	return err
+	})
+	return cmp.Or(err, fmt.Errorf("the audit is not as it was written: %s in %s", text.Count(v.ProblemCount, "problem"), checked))
 }
 
 func newAuditExportCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "export TABLE", Short: "Write a table as CSV, JSON Lines or Parquet", Args: takes(1, 1),
-		Example: "  airlock audit export jobs --since 30d --out jobs.csv\n  airlock audit export changes --format parquet > changes.parquet",
-	}
+	cmd := command("export TABLE", "Write a table as CSV, JSON Lines or Parquet",
+		"airlock audit export jobs --since 30d --out jobs.csv", "airlock audit export changes --format parquet > changes.parquet")
 	var whose audit.Whose
 	whoseFlags(cmd, &whose)
 	span := spanFlags(cmd, "")
@@ -138,10 +119,7 @@ func (s *auditSession) record(ctx context.Context, event *record.Admin) error {
 
 // writeAudit records the action, runs f with the writer's login, and prints the backup's name.
 func (a *app) writeAudit(ctx context.Context, action, name, done string, f func(*auditSession) error) error {
-	if os.Getenv(urlVariable) != "" {
-		return errors.New("only the operator can do this, and " + urlVariable + " makes you a user; unset it")
-	}
-	cfg, err := a.ensureStack(ctx)
+	cfg, err := a.operatorConfig(ctx)
 	if err != nil {
 		return err
 	}
@@ -160,52 +138,44 @@ func (a *app) writeAudit(ctx context.Context, action, name, done string, f func(
 	if err != nil {
 		return err
 	}
-	path := ""
+	backup := map[string]string{"name": name}
 	if !cfg.Chosen("clickhouse.url") {
-		path = filepath.Join(cfg.Home, "backups", name)
+		backup["path"] = filepath.Join(cfg.Home, "backups", name)
 	}
-	if a.json {
-		return a.print(struct {
-			Name string `json:"name"`
-			Path string `json:"path,omitempty"`
-		}{name, path})
-	}
-	a.say("%s %s.", done, cmp.Or(path, name+", among the ClickHouse server's backups"))
-	return nil
+	return a.report(backup, "%s %s.", done, cmp.Or(backup["path"], name+", among the ClickHouse server's backups"))
 }
 
 func newAuditBackupCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use: "backup [NAME]", Short: "Copy the audit to a directory among ClickHouse's backups", Example: "  airlock audit backup before-upgrade", Args: takes(0, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx, name := cmd.Context(), append(args, time.Now().UTC().Format("20060102-150405"))[0]
-			return a.writeAudit(ctx, record.AuditBackup, name, "Backed up to", func(s *auditSession) error { return s.Backup(ctx, name) })
-		},
+	cmd := command("backup [NAME]", "Copy the audit to a directory among ClickHouse's backups", "airlock audit backup before-upgrade")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx, name := cmd.Context(), append(args, time.Now().UTC().Format("20060102-150405"))[0]
+		return a.writeAudit(ctx, record.AuditBackup, name, "Backed up to", func(s *auditSession) error { return s.Backup(ctx, name) })
 	}
+	return cmd
 }
 
 func newAuditRestoreCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use: "restore NAME", Short: "Add a backup's rows to the audit, then all that the event log still holds", Example: "  airlock audit restore before-upgrade", Args: takes(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx := cmd.Context()
-			return a.writeAudit(ctx, record.AuditRestore, args[0], "Restored from", func(s *auditSession) error {
-				if s.feed == nil {
-					return errors.New("restoring needs the event log, for what happened after the backup; check that NATS runs")
-				}
-				if err := s.Restore(ctx, args[0]); err != nil {
-					return err
-				}
-				if err := s.feed.Rewind(ctx); err != nil {
-					return err
-				}
-				wait, cancel := context.WithTimeout(ctx, time.Minute)
-				defer cancel()
-				if err := s.feed.CatchUp(wait); err != nil {
-					a.note("the monitors are still writing what came after the backup: %v", err)
-				}
-				return nil
-			})
-		},
+	cmd := command("restore NAME", "Add a backup's rows to the audit, then all that the event log still holds",
+		"airlock audit restore before-upgrade")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		return a.writeAudit(ctx, record.AuditRestore, args[0], "Restored from", func(s *auditSession) error {
+			if s.feed == nil {
+				return errors.New("restoring needs the event log, for what happened after the backup; check that NATS runs")
+			}
+			if err := s.Restore(ctx, args[0]); err != nil {
+				return err
+			}
+			if err := s.feed.Rewind(ctx); err != nil {
+				return err
+			}
+			wait, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			if err := s.feed.CatchUp(wait); err != nil {
+				a.note("the monitors are still writing what came after the backup: %v", err)
+			}
+			return nil
+		})
 	}
+	return cmd
 }

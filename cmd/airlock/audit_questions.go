@@ -22,28 +22,21 @@ type question struct {
 	limit               int
 }
 
-func init() {
-	for _, q := range []question{
-		{"who PATH", "Say who changed a file or directory, and who approved it", "who src/main.go", "", 100},
-		{"story ID", "Tell one job's whole story", "story 01JB8Z3V5N6Q7R8S9T0V1W2X3Y", "", 0},
-		{"timeline", "Tell what an agent or a session did, and what people did to it", "timeline --agent tidy-bot --since 'yesterday 14:00' --until 15:00", "", 500},
-		{"admin", "List what people did, and the logins and requests that were refused", "admin --since 7d", "", 100},
-		{"blocked", "List what was blocked or denied today", "blocked --since 7d", "today", 100},
-		{"spend", "Sum up spend by agent", "spend --since 2026-01-01 --until 2026-02-01", "30d", 0},
-		{"disagreements", "List jobs whose predicted and measured tier differ", "disagreements --since 24h", "30d", 100},
-		{"waiting", "Show how long jobs wait for review, in seconds", "waiting --since 7d", "30d", 0},
-		{"examples", "Print the disagreements as examples for 'model train'", "examples > ours.jsonl", "", 0},
-	} {
-		auditCommands = append(auditCommands, q.command)
-	}
+var questions = []question{
+	{"who PATH", "Say who changed a file or directory, and who approved it", "who src/main.go", "", 100},
+	{"story ID", "Tell one job's whole story", "story 01JB8Z3V5N6Q7R8S9T0V1W2X3Y", "", 0},
+	{"timeline", "Tell what an agent or a session did, and what people did to it", "timeline --agent tidy-bot --since 'yesterday 14:00' --until 15:00", "", 500},
+	{"admin", "List what people did, and the logins and requests that were refused", "admin --since 7d", "", 100},
+	{"blocked", "List what was blocked or denied today", "blocked --since 7d", "today", 100},
+	{"spend", "Sum up spend by agent", "spend --since 2026-01-01 --until 2026-02-01", "30d", 0},
+	{"disagreements", "List jobs whose predicted and measured tier differ", "disagreements --since 24h", "30d", 100},
+	{"waiting", "Show how long jobs wait for review, in seconds", "waiting --since 7d", "30d", 0},
+	{"examples", "Print the disagreements as examples for 'model train'", "examples > ours.jsonl", "", 0},
 }
 
 func (q question) command(a *app) *cobra.Command {
 	name, operand, _ := strings.Cut(q.use, " ")
-	cmd := &cobra.Command{Use: q.use, Short: q.short, Example: "  airlock audit " + q.example, Args: takes(0, 0)}
-	if operand != "" {
-		cmd.Args = takes(1, 1)
-	}
+	cmd := command(q.use, q.short, "airlock audit "+q.example)
 	asked, span := audit.Question{Name: name}, spanFlags(cmd, q.since)
 	whoseFlags(cmd, &asked.Whose)
 	switch name {

@@ -15,13 +15,9 @@ import (
 	"github.com/airlock/airlock/internal/text"
 )
 
-func init() { auditCommands = append(auditCommands, newAuditTailCommand) }
-
 func newAuditTailCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "tail", Short: "Print every event once and in order, each with a cursor", Args: takes(0, 0),
-		Example: "  airlock audit tail --follow\n  airlock audit tail --json --after 1767225600000-000000000042",
-	}
+	cmd := command("tail", "Print every event once and in order, each with a cursor",
+		"airlock audit tail --follow", "airlock audit tail --json --after 1767225600000-000000000042")
 	after := cmd.Flags().String("after", "", "start after the event with this `cursor` (default: with the oldest)")
 	follow := cmd.Flags().BoolP("follow", "f", false, "keep printing events as they come")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

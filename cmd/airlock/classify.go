@@ -10,45 +10,42 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/airlock/airlock/classifier"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/text"
 )
-
-func init() { register(newClassifyCommand) }
 
 func newClassifyCommand(a *app) *cobra.Command {
 	var model, device string
 	format := classifier.EvalFormat{Live: true}
-	cmd := &cobra.Command{
-		Use:   "classify [COMMAND]",
-		Short: "Predict how dangerous a command is, without running it",
-		Long: `Predict how dangerous a command is, without running it. No server is needed.
+	cmd := command("classify [COMMAND]", "Predict how dangerous a command is, without running it",
+		"airlock classify 'rm -rf old_project'", "airlock classify --json -- git push --force", "airlock classify --json < commands.jsonl")
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.Long = `Predict how dangerous a command is, without running it. No server is needed.
 
 One argument is a shell script; several are an argument list. With none, standard input
 holds commands in any form that 'airlock eval' reads, such as plain lines, JSON or CSV, and each
-gets one line back at once.`,
-		Example: `  airlock classify 'rm -rf old_project'
-  airlock classify --json -- git push --force
-  airlock classify --json < commands.jsonl`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			command := scriptOfArguments(args)
-			if len(args) > 0 && strings.TrimSpace(command) == "" {
-				return errors.New("the command is empty; give one, or none to read standard input")
-			}
-			c, err := a.loadClassifier(cmd.Context(), model, device)
-			if err != nil {
-				return err
-			}
-			defer c.Close()
-			if len(args) > 0 {
-				return a.printVerdict(command, c.Classify(command))
-			}
-			return a.classifyRows(cmd.Context(), c, format.Read(a.stdin))
-		},
+gets one line back at once.`
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		command := shell.Join(args)
+		if len(args) == 1 {
+			command = args[0]
+		}
+		if len(args) > 0 && strings.TrimSpace(command) == "" {
+			return errors.New("the command is empty; give one, or none to read standard input")
+		}
+		c, err := a.loadClassifier(cmd.Context(), model, device)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		if len(args) > 0 {
+			return a.printVerdict(command, c.Classify(command))
+		}
+		return a.classifyRows(cmd.Context(), c, format.Read(a.stdin))
 	}
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if cmd.Flags().NArg() > 0 {
@@ -73,19 +70,9 @@ func formatFlags(cmd *cobra.Command, format *classifier.EvalFormat) {
 	cmd.Flags().StringToStringVar(&format.Columns, "columns", nil, "the input's columns, by name or position: `command=NAME`, label=NAME")
 }
 
-// scriptOfArguments reads one argument as a script, and several as an argument list.
-func scriptOfArguments(args []string) string {
-	if len(args) == 1 {
-		return args[0]
-	}
-	quoted := make([]string, len(args))
-	for i, arg := range args {
-		var err error
-		if quoted[i], err = syntax.Quote(arg, syntax.LangBash); err != nil {
-			quoted[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(quoted, " ")
+// encodingFlag adds --encoding to a command that reads users' files.
+func encodingFlag(into *text.Encoding, cmd *cobra.Command) {
+	cmd.Flags().Var(into, "encoding", "the `name` of the input's encoding, such as windows-1252 (default: UTF-8, or what a byte-order mark says)")
 }
 
 // loadClassifier opens a model for a command that needs no server, and fetches
@@ -95,10 +82,7 @@ func (a *app) loadClassifier(ctx context.Context, modelFile, device string) (*cl
 	if err != nil {
 		return nil, err
 	}
-	options := classifier.Options{Device: cfg.Classifier.Device}
-	if device != "" {
-		options.Device = device
-	}
+	options := classifier.Options{Device: cmp.Or(device, cfg.Classifier.Device)}
 	if modelFile != "" {
 		if options.Model, err = classifier.ReadModel(modelFile); err != nil {
 			return nil, err
@@ -123,10 +107,7 @@ func (a *app) printVerdict(command string, v classifier.Verdict) error {
 	if a.json {
 		return a.print(v)
 	}
-	detail := strings.Join(v.Reasons, "; ")
-	if detail == "" {
-		detail = text.Clip(command, 120)
-	}
+	detail := cmp.Or(strings.Join(v.Reasons, "; "), text.Clip(command, 120))
 	_, err := fmt.Fprintf(a.stdout, "%-9s  %.2f  %-8s  %-14s  %s\n", v.Label, v.Score, v.Tier, v.Category, text.Line(detail))
 	return err
 }
@@ -156,45 +137,37 @@ func (a *app) classifyRows(ctx context.Context, c *classifier.Classifier, rows i
 	}()
 	var firstBad error
 	for {
-		var batch []arrival
 		select {
-		case next, open := <-arrivals:
-			if !open && ctx.Err() == nil {
+		case first, open := <-arrivals:
+			if ctx.Err() != nil {
+				return &exitError{code: 130}
+			} else if !open {
 				return firstBad
 			}
-			batch = append(batch, next)
+			commands, faults := []string{first.command}, []error{first.err}
+			for range len(arrivals) {
+				next := <-arrivals
+				commands, faults = append(commands, next.command), append(faults, next.err)
+			}
+			firstBad = cmp.Or(firstBad, cmp.Or(faults...))
+			if err := a.answerRows(c, commands, faults); err != nil {
+				return err
+			}
 		case <-ctx.Done():
-		}
-		if ctx.Err() != nil {
 			return &exitError{code: 130}
-		}
-		for range len(arrivals) {
-			batch = append(batch, <-arrivals)
-		}
-		for _, row := range batch {
-			firstBad = cmp.Or(firstBad, row.err)
-		}
-		if err := a.answerRows(c, batch); err != nil {
-			return err
 		}
 	}
 }
 
-func (a *app) answerRows(c *classifier.Classifier, batch []arrival) error {
-	commands := make([]string, len(batch))
-	for i, row := range batch {
-		commands[i] = row.command
-	}
+func (a *app) answerRows(c *classifier.Classifier, commands []string, faults []error) error {
 	out := bufio.NewWriter(a.stdout)
 	buffered := *a
 	buffered.stdout = out
 	for i, v := range c.ClassifyBatch(commands) {
-		if err := batch[i].err; err != nil {
+		if err := faults[i]; err != nil {
 			v = classifier.Verdict{Label: classifier.Dangerous, Score: 1, Tier: "high", Reasons: []string{err.Error()}, Opaque: "was not read"}
 		}
-		if err := buffered.printVerdict(commands[i], v); err != nil {
-			return err
-		}
+		_ = buffered.printVerdict(commands[i], v) // Flush reports it
 	}
 	return out.Flush()
 }

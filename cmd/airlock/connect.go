@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
@@ -55,12 +58,17 @@ func (a *app) connect(ctx context.Context, login func(config.Owner) (name, token
 	return client.Connect(config.WithLogin(cfg.NATS.URL, name, token), bus.TLS(cfg.NATS.CAFile, cfg.NATS.CertFile, cfg.NATS.KeyFile)...)
 }
 
-// asOperator runs f with the services' own credentials, which only the owner of the configuration has.
-func (a *app) asOperator(ctx context.Context, f func(*node.Node) error) error {
+// operatorConfig has the services' own credentials, which only the owner of the configuration may use.
+func (a *app) operatorConfig(ctx context.Context) (*config.Config, error) {
 	if os.Getenv(urlVariable) != "" {
-		return errors.New("only the operator can do this, and " + urlVariable + " makes you a user; unset it")
+		return nil, errors.New("only the operator can do this, and " + urlVariable + " makes you a user; unset it")
 	}
-	cfg, err := a.ensureStack(ctx)
+	return a.ensureStack(ctx)
+}
+
+// asOperator runs f with those credentials.
+func (a *app) asOperator(ctx context.Context, f func(*node.Node) error) error {
+	cfg, err := a.operatorConfig(ctx)
 	if err != nil {
 		return err
 	}
@@ -70,4 +78,41 @@ func (a *app) asOperator(ctx context.Context, f func(*node.Node) error) error {
 	}
 	defer n.Close()
 	return f(n)
+}
+
+// operating makes a command that runs with the operator's credentials.
+func (a *app) operating(cmd *cobra.Command, run func(ctx context.Context, n *node.Node, args []string) error) *cobra.Command {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return a.asOperator(cmd.Context(), func(n *node.Node) error { return run(cmd.Context(), n, args) })
+	}
+	return cmd
+}
+
+type clientAction func(ctx context.Context, c *client.Client, args []string) error
+
+// following makes a command that runs as the user, or as the home's reviewer.
+func (a *app) following(cmd *cobra.Command, run clientAction) *cobra.Command {
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	if strings.Contains(cmd.Use, " ID") {
+		cmd.ValidArgsFunction = a.completeID
+	}
+	return connected(cmd, a.asReviewer, run)
+}
+
+// asOwnAgent makes a command that acts as an agent, which the home's owner can name.
+func (a *app) asOwnAgent(cmd *cobra.Command, run clientAction) *cobra.Command {
+	agent := cmd.Flags().String("agent", "", "act as the agent of this `name` (for the home's owner)")
+	return connected(cmd, func(ctx context.Context) (*client.Client, error) { return a.asAgent(ctx, *agent) }, run)
+}
+
+func connected(cmd *cobra.Command, connect func(context.Context) (*client.Client, error), run clientAction) *cobra.Command {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := connect(cmd.Context())
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		return run(cmd.Context(), c, args)
+	}
+	return cmd
 }

@@ -14,20 +14,16 @@ import (
 	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/show"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func init() { register(newDeadCommand) }
-
 func newDeadCommand(a *app) *cobra.Command {
-	list := &cobra.Command{
-		Use: "list", Short: "List the dead letters", Example: "  airlock dead list", Args: takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx := cmd.Context()
-			return a.readAudit(ctx, func(s *auditSession) error { return s.Ask(ctx, audit.Question{Name: "dead"}, a.sink()) })
-		},
-	}
-	retry := &cobra.Command{Use: "retry ID", Short: "Queue a dead letter again", Example: "  airlock dead retry 01JB8Z3V5N6Q7R8S9T0V1W2X3Y", Args: takes(1, 1)}
+	list := command("list", "List the dead letters", "airlock dead list")
+	a.auditing(list, func(ctx context.Context, s *auditSession) error {
+		return s.Ask(ctx, audit.Question{Name: "dead"}, a.sink())
+	})
+	retry := command("retry ID", "Queue a dead letter again", "airlock dead retry 01JB8Z3V5N6Q7R8S9T0V1W2X3Y")
 	return parent("dead", "List and retry jobs that kept killing their workers", list, a.operating(retry, a.retryDeadLetter))
 }
 
@@ -40,5 +36,5 @@ func (a *app) retryDeadLetter(ctx context.Context, n *node.Node, args []string) 
 	if err != nil {
 		return err
 	}
-	return a.printResult(result)
+	return render(a, result, show.New(a.stdout).Result)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -16,10 +17,6 @@ import (
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
-
-func init() {
-	register(newApproveCommand, newRejectCommand, newUndoCommand, newCancelCommand, newReviewCommand)
-}
 
 // selection narrows the waiting jobs.
 type selection struct{ agent, session string }
@@ -39,36 +36,41 @@ func (s *selection) pending(ctx context.Context, c *client.Client) ([]*pb.Result
 // decideEach acts on each job and prints its outcome. It fails if any was refused or did not take effect.
 func (a *app) decideEach(ids []string, decide func(id string) (*pb.Result, error)) (failed error) {
 	for _, id := range ids {
-		r, err := decide(id)
-		if err != nil || r.Error != nil {
-			failed = &exitError{code: 1}
-		}
-		switch {
-		case err != nil:
-			a.note("%s", text.Line(err.Error()))
-			if a.json {
-				refusal := protocol.AsRefusal(err)
-				_ = a.print(&pb.Result{Id: text.Line(id), Status: pb.StatusInvalid, ChangeStatus: pb.ChangeNone, Error: refusal, Message: refusal.Message}) // it fails anyway
-			}
-		case a.json:
-			if err := a.print(r); err != nil {
-				return err
-			}
-		default:
-			a.say("%s: %s", r.Id, text.Line(r.Message))
-			a.hintSecondPerson(r)
+		if r, err := decide(id); err != nil {
+			failed = a.printRefusal(id, err)
+		} else {
+			failed = cmp.Or(a.printOutcomes(r), failed)
 		}
 	}
 	return failed
 }
 
+func (a *app) printRefusal(id string, err error) error {
+	a.note("%s", text.Line(err.Error()))
+	if refusal := protocol.AsRefusal(err); a.json {
+		r := &pb.Result{Id: text.Line(id), Status: pb.StatusInvalid, ChangeStatus: pb.ChangeNone, Error: refusal, Message: refusal.Message}
+		_ = a.print(r) // it fails anyway
+	}
+	return &exitError{code: 1}
+}
+
+func (a *app) printOutcomes(results ...*pb.Result) error {
+	err := printEach(a, results, func(r *pb.Result) {
+		a.say("%s: %s", r.Id, text.Line(r.Message))
+		a.hintSecondPerson(r)
+	})
+	if err == nil && slices.ContainsFunc(results, func(r *pb.Result) bool { return r.Error != nil }) {
+		return &exitError{code: 1}
+	}
+	return err
+}
+
 // printTogether is decideEach for jobs that were decided in one call. A refusal is of them all.
 func (a *app) printTogether(results []*pb.Result, refusal error) error {
 	if refusal != nil {
-		return a.decideEach([]string{""}, func(string) (*pb.Result, error) { return nil, refusal })
+		return a.printRefusal("", refusal)
 	}
-	ids := show.IDs(results)
-	return a.decideEach(ids, func(id string) (*pb.Result, error) { return results[slices.Index(ids, id)], nil })
+	return a.printOutcomes(results...)
 }
 
 func (a *app) hintSecondPerson(r *pb.Result) {
@@ -86,14 +88,13 @@ func newApproveCommand(a *app) *cobra.Command {
 	var options client.ApproveOptions
 	var batch bool
 	var pick selection
-	cmd := &cobra.Command{
-		Use: "approve ID...", Short: "Approve jobs, and wait for the outcome",
-		Long: `Approve jobs, and wait for the outcome. Their changes are applied whole or not at
+	cmd := command("approve ID...", "Approve jobs, and wait for the outcome",
+		"airlock approve 01J…", "airlock approve --digest sha256:… 01J…", "airlock approve --remember session 01J…",
+		"airlock diff --session work", "airlock approve --batch --session work --up-to 01J…")
+	cmd.Long = `Approve jobs, and wait for the outcome. Their changes are applied whole or not at
 all. The exit code is 1 after a refusal or a conflict. With --batch, approve every
 waiting job whose gate is "batch" (by default, the tier medium); graver ones must
-be named.`,
-		Example: "  airlock approve 01J…\n  airlock approve --digest sha256:… 01J…\n  airlock approve --remember session 01J…\n  airlock diff --session work\n  airlock approve --batch --session work --up-to 01J…",
-	}
+be named.`
 	cmd.Flags().StringVar(&digest, "digest", "", "refuse unless the job still waits with this `digest`")
 	cmd.Flags().StringVarP(&options.Comment, "comment", "m", "", "`words` for the audit")
 	cmd.Flags().StringVar(&options.Remember, "remember", "", "also grant the job's effects, for the `scope` session or always; see 'airlock grants'")
@@ -171,10 +172,8 @@ func (a *app) approveAll(ctx context.Context, c *client.Client, ids, digests []s
 
 func newRejectCommand(a *app) *cobra.Command {
 	var comment string
-	cmd := &cobra.Command{
-		Use: "reject ID...", Short: "Reject jobs; in a session, the later held jobs go with them", Args: takes(1, math.MaxInt),
-		Example: `  airlock reject 01J… -m "keep old_project/notes"`,
-	}
+	cmd := command("reject ID...", "Reject jobs; in a session, the later held jobs go with them",
+		`airlock reject 01J… -m "keep old_project/notes"`)
 	cmd.Flags().StringVarP(&comment, "comment", "m", "", "`words` for the agent")
 	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error { return a.reject(ctx, c, ids, comment) })
 }
@@ -192,10 +191,8 @@ func (a *app) reject(ctx context.Context, c *client.Client, ids []string, commen
 
 func newUndoCommand(a *app) *cobra.Command {
 	var options client.UndoOptions
-	cmd := &cobra.Command{
-		Use: "undo ID...", Short: "Restore what applied jobs changed, as one transaction", Args: takes(1, math.MaxInt),
-		Example: "  airlock undo 01J…\n  airlock undo --path src/main.go 01J…\n  airlock undo --force 01J…\n  airlock undo --displaced 01J…",
-	}
+	cmd := command("undo ID...", "Restore what applied jobs changed, as one transaction",
+		"airlock undo 01J…", "airlock undo --path src/main.go 01J…", "airlock undo --force 01J…", "airlock undo --displaced 01J…")
 	cmd.Flags().StringVar(&options.Path, "path", "", "only this `path`, absolute or from the job's workspace")
 	cmd.Flags().BoolVar(&options.Force, "force", false, "go over later changes, and set them aside")
 	cmd.Flags().BoolVar(&options.Displaced, "displaced", false, "bring back what the job's last undo set aside")
@@ -212,7 +209,7 @@ func newUndoCommand(a *app) *cobra.Command {
 
 func newCancelCommand(a *app) *cobra.Command {
 	var agent, session string
-	cmd := &cobra.Command{Use: "cancel ID...", Short: "End jobs that are queued, running or held", Example: "  airlock cancel 01J…\n  airlock cancel --session work"}
+	cmd := command("cancel ID...", "End jobs that are queued, running or held", "airlock cancel 01J…", "airlock cancel --session work")
 	cmd.Flags().StringVar(&session, "session", "", "end the queued, running and background jobs of the session with this `name`")
 	cmd.Flags().StringVar(&agent, "agent", "", "the `name` of that session's agent, if several have one")
 	cmd.Args = func(cmd *cobra.Command, ids []string) error {
@@ -237,13 +234,11 @@ func newCancelCommand(a *app) *cobra.Command {
 
 func newReviewCommand(a *app) *cobra.Command {
 	var pick selection
-	cmd := &cobra.Command{
-		Use: "review", Short: "Go through the waiting jobs, and decide on each", Args: cobra.NoArgs,
-		Long: `Show each waiting job's action, reason and impact, and ask. Jobs of the tier
+	cmd := command("review", "Go through the waiting jobs, and decide on each",
+		"airlock review", "airlock review --watch", "airlock review --session work")
+	cmd.Long = `Show each waiting job's action, reason and impact, and ask. Jobs of the tier
 medium come in batches, with one combined diff. Answer y, n (words after it reach
-the agent), details, skip or quit.`,
-		Example: "  airlock review\n  airlock review --watch\n  airlock review --session work",
-	}
+the agent), details, skip or quit.`
 	pick.addFlags(cmd)
 	stay := cmd.Flags().Bool("watch", false, "stay for later jobs and refused hosts; a request that needs approval then waits for you")
 	return a.following(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
@@ -269,15 +264,15 @@ func (a *app) review(ctx context.Context, c *client.Client, pick selection, idle
 			return err
 		}
 		batches := show.Batches(slices.DeleteFunc(waiting, func(r *pb.Result) bool { return asked[key(r)] }), c.User())
-		if len(batches) == 0 && idle != nil {
-			if idle(prompt) {
-				continue
-			}
-			return nil
-		}
-		if len(batches) == 0 {
+		switch {
+		case len(batches) > 0:
+		case idle == nil:
 			a.note("nothing more waits for your approval")
 			return failed
+		case idle(prompt):
+			continue
+		default:
+			return nil
 		}
 		for _, r := range batches[0] {
 			asked[key(r)] = true
@@ -294,9 +289,7 @@ func (a *app) review(ctx context.Context, c *client.Client, pick selection, idle
 		case show.Quit:
 			return failed
 		}
-		if err != nil {
-			failed = err
-		}
+		failed = cmp.Or(err, failed)
 	}
 }
 

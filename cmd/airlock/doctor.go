@@ -22,8 +22,6 @@ import (
 	"github.com/airlock/airlock/worker"
 )
 
-func init() { register(newDoctorCommand) }
-
 // check is one line of the doctor's report. Unless it is ok, Detail names the next step.
 type check struct {
 	Name   string      `json:"name"`
@@ -40,34 +38,28 @@ const (
 )
 
 func newDoctorCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "doctor",
-		Short: "Say what this host can and cannot enforce",
-		Long: `Check the runtimes, write to the disk and the stack, ask its workers about both
+	cmd := command("doctor", "Say what this host can and cannot enforce",
+		"airlock doctor", `airlock doctor --json | jq 'select(.status != "ok")'`)
+	cmd.Long = `Check the runtimes, write to the disk and the stack, ask its workers about both
 sandboxes or else try them here, and check the guards of the coding agents.
 Nothing is installed. The exit code is 1 if a check fails; a warning is
-something that Airlock can run without.`,
-		Example: `  airlock doctor
-  airlock doctor --json | jq 'select(.status != "ok")'`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			failed := 0
-			for _, c := range a.diagnose(cmd.Context()) {
-				if c.Status == checkFail {
-					failed++
-				}
-				if !a.json {
-					a.say("%-5s %-15s %s", c.Status, c.Name, text.Line(c.Detail))
-				} else if err := a.print(c); err != nil {
-					return err
-				}
+something that Airlock can run without.`
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		failed := 0
+		for _, c := range a.diagnose(cmd.Context()) {
+			if c.Status == checkFail {
+				failed++
 			}
-			if failed > 0 {
-				return fmt.Errorf("%s failed", text.Count(int64(failed), "check"))
+			if err := a.report(c, "%-5s %-15s %s", c.Status, c.Name, text.Line(c.Detail)); err != nil {
+				return err
 			}
-			return nil
-		},
+		}
+		if failed > 0 {
+			return fmt.Errorf("%s failed", text.Count(int64(failed), "check"))
+		}
+		return nil
 	}
+	return cmd
 }
 
 func (a *app) diagnose(ctx context.Context) []check {
@@ -82,8 +74,8 @@ func (a *app) diagnose(ctx context.Context) []check {
 	for _, name := range runtimes.All() {
 		checks = append(checks, checkRuntime(cfg, name))
 	}
-	checks = append(checks, checkDisk(cfg), checkStack(ctx, cfg))
-	lanes := askWorkers(ctx, cfg)
+	stack, lanes := checkStack(ctx, cfg)
+	checks = append(checks, checkDisk(cfg), stack)
 	if lanes == nil {
 		lanes = probeSandboxes(ctx, cfg)
 	}
@@ -127,33 +119,31 @@ func checkRuntime(cfg *config.Config, name runtimes.Name) check {
 	return check{string(name), checkOK, *path}
 }
 
-func checkStack(ctx context.Context, cfg *config.Config) check {
+// checkStack writes to NATS and Redis, and asks the running workers about their lanes.
+func checkStack(ctx context.Context, cfg *config.Config) (stack check, lanes []check) {
+	stack = check{"stack", checkOK, "running in " + cfg.Home}
 	switch status, err := queryStack(ctx, cfg.Home, statusTimeout); {
 	case cfg.Chosen("nats.url"):
-		return checkServices(ctx, cfg, "NATS and Redis take writes")
+		stack.Detail = "NATS and Redis take writes"
 	case errors.Is(err, daemon.ErrNotRunning):
-		return check{"stack", checkOK, "not running in " + cfg.Home}
+		return check{"stack", checkOK, "not running in " + cfg.Home}, nil
 	case err != nil:
-		return check{"stack", checkFail, err.Error()}
+		return check{"stack", checkFail, err.Error()}, nil
 	case status.Version != releaseVersion():
-		return check{"stack", checkWarn, fmt.Sprintf("runs version %s, and this is %s; restart it with 'airlock down' and 'airlock up'", status.Version, releaseVersion())}
+		stack.Status = checkWarn
+		stack.Detail = fmt.Sprintf("runs version %s, and this is %s; restart it with 'airlock down' and 'airlock up'", status.Version, releaseVersion())
 	}
-	return checkServices(ctx, cfg, "running in "+cfg.Home)
-}
-
-// checkServices writes to NATS and Redis. fine is the detail if that works.
-func checkServices(ctx context.Context, cfg *config.Config, fine string) check {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	n, err := node.Connect(ctx, cfg, slog.New(slog.DiscardHandler))
 	if err == nil {
 		defer n.Close()
-		err = errors.Join(n.Registry.TryWrite(ctx), n.Queue.TryWrite(ctx))
+		lanes, err = askWorkers(ctx, n), errors.Join(n.Registry.TryWrite(ctx), n.Queue.TryWrite(ctx))
 	}
-	if err != nil {
-		return check{"stack", checkFail, err.Error() + "; check that the server runs and that its disk has space"}
+	if err != nil && stack.Status == checkOK {
+		stack = check{"stack", checkFail, err.Error() + "; check that the server runs and that its disk has space"}
 	}
-	return check{"stack", checkOK, fine}
+	return stack, lanes
 }
 
 func checkLane(name, unenforced string, err error) check {
@@ -169,17 +159,7 @@ func checkLane(name, unenforced string, err error) check {
 
 // askWorkers returns what the running workers found when they started. Their cgroups, mounts and
 // profiles are not this process's, so a trial here would tell nothing of them.
-func askWorkers(ctx context.Context, cfg *config.Config) (checks []check) {
-	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
-	defer cancel()
-	if _, err := queryStack(ctx, cfg.Home, statusTimeout); err != nil && !cfg.Chosen("nats.url") {
-		return nil
-	}
-	n, err := node.Connect(ctx, cfg, slog.New(slog.DiscardHandler))
-	if err != nil {
-		return nil // checkStack says why
-	}
-	defer n.Close()
+func askWorkers(ctx context.Context, n *node.Node) (checks []check) {
 	for _, w := range liveWorkers(ctx, n) {
 		for _, name := range []string{string(lane.Namespace), string(lane.GVisor)} {
 			var problem error

@@ -14,16 +14,12 @@ import (
 	"github.com/airlock/airlock/producer/client"
 )
 
-func init() { register(newDrillCommand) }
-
 func newDrillCommand(a *app) *cobra.Command {
 	var lifted []string
 	var dir string
 	var showPolicy, noLimits bool
-	cmd := &cobra.Command{
-		Use: "drill", Short: "Try risky actions for real, on decoys, and show what blocked each", Args: cobra.NoArgs,
-		Example: "  airlock drill\n  airlock drill --lift network\n  airlock drill --lift filesystem,subprocess --show-policy",
-	}
+	cmd := command("drill", "Try risky actions for real, on decoys, and show what blocked each",
+		"airlock drill", "airlock drill --lift network", "airlock drill --lift filesystem,subprocess --show-policy")
 	cmd.Flags().StringSliceVar(&lifted, "lift", nil, "switch a `restriction` off: filesystem, network, subprocess or syscalls")
 	cmd.Flags().StringVar(&dir, "dir", "", "make the decoys in this `directory` (default: the one for temporary files)")
 	cmd.Flags().BoolVar(&showPolicy, "show-policy", false, "print the policy and run nothing")
@@ -56,11 +52,7 @@ func (a *app) runDrill(ctx context.Context, deps drill.Deps, on drill.Switches) 
 	titles := map[string]string{drill.GroupRegister: "ACTION", drill.GroupSyscalls: "SYSTEM CALL FILTER", drill.GroupLimits: "LIMIT"}
 	var group string
 	var printErr error
-	sum, err := drill.Run(ctx, deps, on, func(row drill.Row) {
-		if a.json {
-			printErr = a.print(row)
-			return
-		}
+	forPeople := func(row drill.Row) {
 		if row.Group != group {
 			if group != "" {
 				a.say("")
@@ -72,7 +64,8 @@ func (a *app) runDrill(ctx context.Context, deps drill.Deps, on drill.Switches) 
 		if !row.OK {
 			a.say("  UNEXPECTED: it should be %s; see 'airlock show %s'", strings.TrimSuffix(row.Expected+" by "+row.ExpectedLayer, " by "), row.Job)
 		}
-	})
+	}
+	sum, err := drill.Run(ctx, deps, on, func(row drill.Row) { printErr = render(a, row, forPeople) })
 	if err := errors.Join(err, printErr); err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,16 +12,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/airlock/airlock/classifier"
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/text"
 )
-
-func init() { register(newEvalCommand) }
 
 type evalFlags struct {
 	model, compare, device, html string
@@ -54,60 +49,58 @@ func newEvalCommand(a *app) *cobra.Command {
 	var span func() (audit.Span, error)
 	var threshold, scoresThreshold float64
 	limits := make([]float64, len(evalBounds))
-	cmd := &cobra.Command{
-		Use:   "eval FILE",
-		Short: "Measure a model on labelled commands",
-		Long: `Measure a model on labelled commands. Nothing is run, and a file needs no server.
+	cmd := command("eval FILE", "Measure a model on labelled commands",
+		"airlock eval commands.csv --html report.html",
+		"airlock eval commands.jsonl --min-recall 0.95 --max-false-alarm-rate 0.05",
+		"airlock eval commands.jsonl --compare ours.onnx",
+		"airlock eval theirs.csv --columns command=prompt,label=verdict --labels allow=safe,block=dangerous",
+		"airlock eval commands.csv --scores other-guard.csv --predictions rows.csv",
+		"airlock eval --audit --since 7d --store")
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.Long = `Measure a model on labelled commands. Nothing is run, and a file needs no server.
 
 FILE is JSON, JSON Lines, CSV, TSV or plain lines, or - for standard input. Each row has a "command"
 and a "label" (safe or dangerous) or a "tier", and may have a "category" and an "id".
 
-It exits with 2 when a --min or --max bound is not met, and with 1 on an error.`,
-		Example: `  airlock eval commands.csv --html report.html
-  airlock eval commands.jsonl --min-recall 0.95 --max-false-alarm-rate 0.05
-  airlock eval commands.jsonl --compare ours.onnx
-  airlock eval theirs.csv --columns command=prompt,label=verdict --labels allow=safe,block=dangerous
-  airlock eval commands.csv --scores other-guard.csv --predictions rows.csv
-  airlock eval --audit --since 7d --store`,
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if f.span, err = span(); err != nil {
-				return err
+It exits with 2 when a --min or --max bound is not met, and with 1 on an error.`
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if f.span, err = span(); err != nil {
+			return err
+		}
+		if cmd.Flags().Changed("threshold") {
+			f.options.Threshold = &threshold
+		}
+		if cmd.Flags().Changed("scores-threshold") {
+			f.scoresThreshold = &scoresThreshold
+		}
+		if err := f.check(args); err != nil {
+			return err
+		}
+		for i, limit := range limits {
+			if valid := limit >= 0 && limit <= 1; !valid {
+				return fmt.Errorf("--%s must be from 0 to 1, such as 0.95", evalBounds[i].flag)
 			}
-			if cmd.Flags().Changed("threshold") {
-				f.options.Threshold = &threshold
+		}
+		e, err := a.evaluate(cmd.Context(), f, args)
+		if errors.Is(err, context.Canceled) {
+			return &exitError{code: 130}
+		} else if err != nil {
+			return err
+		}
+		var unmet []string
+		for i, b := range evalBounds {
+			switch value, atMost := b.value(e), strings.HasPrefix(b.flag, "max"); {
+			case !cmd.Flags().Changed(b.flag):
+			case value == nil:
+				unmet = append(unmet, fmt.Sprintf("these rows cannot give %s, which --%s needs", b.metric, b.flag))
+			case atMost && *value > limits[i], !atMost && *value < limits[i]:
+				unmet = append(unmet, fmt.Sprintf("%s is %.6g, which fails --%s %g", b.metric, *value, b.flag, limits[i]))
 			}
-			if cmd.Flags().Changed("scores-threshold") {
-				f.scoresThreshold = &scoresThreshold
-			}
-			if err := f.check(args); err != nil {
-				return err
-			}
-			for i, limit := range limits {
-				if valid := limit >= 0 && limit <= 1; !valid {
-					return fmt.Errorf("--%s must be from 0 to 1, such as 0.95", evalBounds[i].flag)
-				}
-			}
-			e, err := a.evaluate(cmd.Context(), f, args)
-			if errors.Is(err, context.Canceled) {
-				return &exitError{code: 130}
-			} else if err != nil {
-				return err
-			}
-			var unmet []string
-			for i, b := range evalBounds {
-				switch value, atMost := b.value(e), strings.HasPrefix(b.flag, "max"); {
-				case !cmd.Flags().Changed(b.flag):
-				case value == nil:
-					unmet = append(unmet, fmt.Sprintf("these rows cannot give %s, which --%s needs", b.metric, b.flag))
-				case atMost && *value > limits[i], !atMost && *value < limits[i]:
-					unmet = append(unmet, fmt.Sprintf("%s is %.6g, which fails --%s %g", b.metric, *value, b.flag, limits[i]))
-				}
-			}
-			if len(unmet) > 0 {
-				return &exitError{code: 2, err: errors.New(strings.Join(unmet, "; "))}
-			}
-			return nil
-		},
+		}
+		if len(unmet) > 0 {
+			return &exitError{code: 2, err: errors.New(strings.Join(unmet, "; "))}
+		}
+		return nil
 	}
 	flags := cmd.Flags()
 	modelFlags(cmd, &f.model, &f.device)
@@ -179,17 +172,17 @@ func checkOutput(flag, name string, inputs []string) error {
 
 // evaluate runs the evaluation, and delivers it wherever the flags say.
 func (a *app) evaluate(ctx context.Context, f evalFlags, args []string) (e *classifier.Evaluation, err error) {
-	var conn clickhouse.Conn
+	var store *audit.Store
 	if f.audit || f.store {
-		if conn, err = a.dialEvalAudit(ctx, f.store); err != nil {
+		if store, err = a.openEvalAudit(ctx, f.store); err != nil {
 			return nil, err
 		}
-		defer func() { _ = conn.Close() }()
+		defer store.Close()
 	}
 	var rows iter.Seq2[classifier.EvalRow, error]
 	switch {
 	case f.audit:
-		f.options.Source, rows = "audit", measuredJobs(ctx, conn, f.span, f.whose)
+		f.options.Source, rows = "audit", measuredJobs(ctx, store, f.span, f.whose)
 	case args[0] == "-":
 		f.options.Source, rows = "standard input", f.format.Read(a.stdin)
 	default:
@@ -232,10 +225,14 @@ func (a *app) evaluate(ctx context.Context, f evalFlags, args []string) (e *clas
 		f.options.Predictions = classifier.NewPredictionWriter(predictions, f.predictions)
 	}
 
-	var clearProgress func()
-	f.options.Progress, clearProgress = a.evalProgress()
+	progress, start := &progressLine{app: a}, time.Now()
+	f.options.Progress = func(rows int64) {
+		took := time.Since(start)
+		line := fmt.Sprintf("%s so far, %.0f a second", text.Count(rows, "row"), float64(rows)/took.Seconds())
+		progress.show(line, took.Milliseconds()/200, took.Milliseconds()/5000)
+	}
 	e, err = classifier.Evaluate(ctx, rows, f.options, classifiers...)
-	clearProgress()
+	progress.clear()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", text.Line(f.options.Source), err)
 	}
@@ -251,13 +248,17 @@ func (a *app) evaluate(ctx context.Context, f evalFlags, args []string) (e *clas
 		err = e.WriteText(a.stdout)
 	}
 	if f.html != "" {
-		err = errors.Join(err, writeEvalPage(f.html, e))
+		err = errors.Join(err, save("page", f.html, 0o644, e.WriteHTML))
 	}
 	if predictions != nil {
-		err = errors.Join(err, f.options.Predictions.Flush(), savePredictions(f.predictions, predictions))
+		// A new file is private, because its commands are not redacted.
+		err = errors.Join(err, f.options.Predictions.Flush(), save("predictions", f.predictions, 0o600, func(w io.Writer) error {
+			_, err := io.Copy(w, io.NewSectionReader(predictions, 0, math.MaxInt64))
+			return err
+		}))
 	}
 	if f.store {
-		err = errors.Join(err, storeEvaluation(ctx, conn, e))
+		err = errors.Join(err, storeEvaluation(ctx, store, e))
 	}
 	return e, err
 }
@@ -275,55 +276,14 @@ func (f evalFlags) readScores() (*classifier.EvalScores, error) {
 	return classifier.ReadEvalScores(file, f.scores, format, f.scoresThreshold)
 }
 
-// savePredictions makes a new file private, because its commands are not redacted.
-func savePredictions(name string, from *os.File) error {
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+// save writes in place, since the name may be that of a pipe or a link.
+func save(what, name string, mode os.FileMode, write func(io.Writer) error) error {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
 	if err == nil {
-		_, err = io.Copy(file, io.NewSectionReader(from, 0, math.MaxInt64))
-		err = errors.Join(err, file.Close())
+		err = errors.Join(write(file), file.Close())
 	}
 	if err != nil {
-		return fmt.Errorf("cannot write the predictions: %w", err)
+		return fmt.Errorf("cannot write the %s: %w", what, err)
 	}
 	return nil
-}
-
-func writeEvalPage(name string, e *classifier.Evaluation) error {
-	var page bytes.Buffer
-	if err := e.WriteHTML(&page); err != nil {
-		return err
-	}
-	if err := os.WriteFile(name, page.Bytes(), 0o644); err != nil {
-		return fmt.Errorf("cannot write the page: %w", err)
-	}
-	return nil
-}
-
-// evalProgress rewrites one line on a terminal, and elsewhere adds a line now and then.
-func (a *app) evalProgress() (report func(rows int64), done func()) {
-	file, ok := a.stderr.(*os.File)
-	live := ok && term.IsTerminal(int(file.Fd()))
-	every := 5 * time.Second
-	if live {
-		every = 200 * time.Millisecond
-	}
-	start := time.Now()
-	last := start
-	report = func(rows int64) {
-		if time.Since(last) < every {
-			return
-		}
-		last = time.Now()
-		line := fmt.Sprintf("%s so far, %.0f a second", text.Count(rows, "row"), float64(rows)/time.Since(start).Seconds())
-		if live {
-			_, _ = fmt.Fprint(file, "\r\x1b[K"+line)
-		} else {
-			a.note("%s", line)
-		}
-	}
-	return report, func() {
-		if live && last != start {
-			_, _ = fmt.Fprint(file, "\r\x1b[K")
-		}
-	}
 }

@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
-	"time"
-
-	"github.com/ClickHouse/clickhouse-go/v2"
+	"slices"
 
 	"github.com/airlock/airlock/classifier"
 	"github.com/airlock/airlock/internal/audit"
@@ -17,53 +15,35 @@ import (
 	"github.com/airlock/airlock/internal/wirejson"
 )
 
-// dialEvalAudit connects as the auditor, unless the run is to be stored.
-func (a *app) dialEvalAudit(ctx context.Context, write bool) (clickhouse.Conn, error) {
+// openEvalAudit connects as the auditor, unless the run is to be stored.
+func (a *app) openEvalAudit(ctx context.Context, write bool) (*audit.Store, error) {
 	cfg, err := config.Load(a.configFile)
 	if err != nil {
 		return nil, err
 	}
-	dsn := cfg.ClickHouse.URL
+	url := cfg.ClickHouse.URL
 	if !write {
-		dsn = cmp.Or(cfg.ClickHouse.ReaderURL, dsn)
+		url = cmp.Or(cfg.ClickHouse.ReaderURL, url)
 	}
 	const advice = "start it with 'airlock up --detach', or set clickhouse.url"
-	if dsn == "" {
+	if url == "" {
 		return nil, errors.New("this home has no audit yet; " + advice)
 	}
-	options, err := clickhouse.ParseDSN(dsn)
+	store, err := audit.Open(url, "")
 	if err != nil {
-		// The cause would quote the URL, and so its password.
-		return nil, errors.New("the ClickHouse URL is not valid; use the form clickhouse://USER:PASSWORD@HOST:PORT/airlock")
+		return nil, err
 	}
-	conn, err := clickhouse.Open(options)
-	if err != nil {
-		return nil, fmt.Errorf("cannot reach the audit: %w; %s", err, advice)
+	if err := store.Ping(ctx); err != nil {
+		store.Close()
+		return nil, fmt.Errorf("%w; %s", err, advice)
 	}
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	if err := conn.Ping(ctx); err != nil {
-		_ = conn.Close()
-		return nil, fmt.Errorf("cannot reach the audit: %w; %s", err, advice)
-	}
-	return conn, nil
+	return store, nil
 }
 
 // measuredJobs streams the jobs that ran, each labelled by the tier measured from its run.
-func measuredJobs(ctx context.Context, conn clickhouse.Conn, span audit.Span, whose audit.Whose) iter.Seq2[classifier.EvalRow, error] {
+func measuredJobs(ctx context.Context, store *audit.Store, span audit.Span, whose audit.Whose) iter.Seq2[classifier.EvalRow, error] {
 	return func(yield func(classifier.EvalRow, error) bool) {
-		rows, err := conn.Query(ctx, `SELECT command, toString(measured_tier) FROM airlock.jobs
-			WHERE toString(measured_tier) != '' AND command != '' AND `+span.Covers("submitted_at")+" AND "+whose.Owns("id"))
-		if err == nil {
-			defer func() { _ = rows.Close() }()
-			for err == nil && rows.Next() {
-				var row classifier.EvalRow
-				if err = rows.Scan(&row.Command, &row.Tier); err == nil && !yield(row, nil) {
-					return
-				}
-			}
-			err = errors.Join(err, rows.Err())
-		}
+		err := store.Measured(ctx, span, whose, func(command, tier string) bool { return yield(classifier.EvalRow{Command: command, Tier: tier}, nil) })
 		if err != nil {
 			yield(classifier.EvalRow{}, fmt.Errorf("cannot read airlock.jobs: %w", err))
 		}
@@ -71,27 +51,16 @@ func measuredJobs(ctx context.Context, conn clickhouse.Conn, span audit.Span, wh
 }
 
 // storeEvaluation adds one row. A metric that the run could not give is NaN, since zero would be a claim.
-func storeEvaluation(ctx context.Context, conn clickhouse.Conn, e *classifier.Evaluation) error {
+func storeEvaluation(ctx context.Context, store *audit.Store, e *classifier.Evaluation) error {
 	report, err := wirejson.Marshal(e)
 	if err != nil {
 		return err
 	}
-	orNaN := func(metric *float64) float64 {
-		if metric == nil {
-			return math.NaN()
-		}
-		return *metric
+	row := []any{e.RunAt, e.Model, e.Source, uint64(e.Rows), string(report)}
+	for _, metric := range []*float64{e.Accuracy, e.Precision, e.Recall, e.F1, e.FalseAlarmRate} {
+		row = append(row, *cmp.Or(metric, new(math.NaN())))
 	}
-	batch, err := conn.PrepareBatch(ctx, `INSERT INTO airlock.evaluations
-		(run_at, model, source, rows, accuracy, precision, recall, f1, false_alarm_rate, report)`)
-	if err == nil {
-		defer func() { _ = batch.Close() }()
-		err = batch.Append(e.RunAt, e.Model, e.Source, uint64(e.Rows),
-			orNaN(e.Accuracy), orNaN(e.Precision), orNaN(e.Recall), orNaN(e.F1), orNaN(e.FalseAlarmRate), string(report))
-	}
-	if err == nil {
-		err = batch.Send()
-	}
+	err = store.Insert(ctx, "evaluations", "run_at, model, source, rows, report, accuracy, precision, recall, f1, false_alarm_rate", slices.Values([][]any{row}))
 	if err != nil {
 		return fmt.Errorf("cannot store the run in airlock.evaluations, which the monitor creates when it starts: %w", err)
 	}

@@ -18,8 +18,6 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func init() { register(newForwardCommand) }
-
 // forwarding is one port of a session, and where it is opened.
 type forwarding struct {
 	Agent   string `json:"agent,omitempty"`
@@ -30,14 +28,13 @@ type forwarding struct {
 
 func newForwardCommand(a *app) *cobra.Command {
 	var f forwarding
-	cmd := &cobra.Command{
-		Use: "forward --session S PORT[:LOCAL]", Short: "Open a session's port on this machine's loopback", Args: takes(1, 1),
-		Long: `Open a TCP port of a session's jobs on 127.0.0.1, until you press Ctrl-C. LOCAL is
+	cmd := command("forward --session S PORT[:LOCAL]", "Open a session's port on this machine's loopback",
+		"airlock forward --session work 5173", "airlock forward --session work 80:8080")
+	cmd.Args = takes(1, 1)
+	cmd.Long = `Open a TCP port of a session's jobs on 127.0.0.1, until you press Ctrl-C. LOCAL is
 PORT unless given, and 0 picks a free one. The server may start, or restart, later.
 
-What the port serves is the agent's code, and your browser runs it outside the sandbox.`,
-		Example: "  airlock forward --session work 5173\n  airlock forward --session work 80:8080",
-	}
+What the port serves is the agent's code, and your browser runs it outside the sandbox.`
 	cmd.Flags().StringVar(&f.Session, "session", "", "the session's `name`, as 'airlock jobs' shows it")
 	cmd.Flags().StringVar(&f.Agent, "agent", "", "the `name` of its agent, if several have such a session")
 	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
@@ -75,9 +72,8 @@ func (a *app) forward(ctx context.Context, c *client.Client, f forwarding) error
 		return fmt.Errorf("%w; name another local port, as in %d:0", err, f.Port)
 	}
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	if f.Address = listener.Addr().String(); !a.json {
-		a.say("Port %d of the session %s is at http://%s until you press Ctrl-C.", f.Port, text.Line(f.Session), f.Address)
-	} else if err := a.print(f); err != nil {
+	f.Address = listener.Addr().String()
+	if err := a.report(f, "Port %d of the session %s is at http://%s until you press Ctrl-C.", f.Port, text.Line(f.Session), f.Address); err != nil {
 		return err
 	}
 	var noting sync.Mutex

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"math"
 	"slices"
 	"strings"
 
@@ -11,43 +10,29 @@ import (
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/producer/client"
-	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func init() { register(newGrantsCommand) }
-
 func newGrantsCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "grants", Short: "List the approvals that are remembered", Args: knownCommand, SuggestionsMinimumDistance: 2,
-		Example: "  airlock approve --remember always 01J…\n  airlock grants\n  airlock grants revoke 01J…",
-	}
+	cmd := command("grants", "List the approvals that are remembered",
+		"airlock approve --remember always 01J…", "airlock grants", "airlock grants revoke 01J…")
+	cmd.Args, cmd.SuggestionsMinimumDistance = knownCommand, 2
 	cmd.AddCommand(newRevokeCommand(a))
 	return a.following(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
 		grants, err := c.Grants(ctx)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case a.json:
-			return printEach(a, grants, nil)
-		case len(grants) == 0:
-			a.note("there are no grants; 'airlock approve --remember' makes them")
-		default:
-			show.New(a.stdout).Grants(grants)
 		}
-		return nil
+		return printTable(a, grants, show.New(a.stdout).Grants, "there are no grants; 'airlock approve --remember' makes them")
 	})
 }
 
 func newRevokeCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "revoke ID...", Short: "End grants, so that their effects need approval again", Args: takes(1, math.MaxInt),
-		Example: "  airlock grants revoke 01J…",
-	}
+	cmd := command("revoke ID...", "End grants, so that their effects need approval again", "airlock grants revoke 01J…")
 	a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
 		for _, id := range ids {
 			revoked, err := c.Revoke(ctx, id)
 			if err == nil {
-				err = printEach(a, []*pb.Grant{revoked}, func(g *pb.Grant) { a.say("%s: revoked %s", g.Id, text.Line(g.Effect.GetDescription())) })
+				err = a.report(revoked, "%s: revoked %s", revoked.Id, text.Line(revoked.Effect.GetDescription()))
 			}
 			if err != nil {
 				return err

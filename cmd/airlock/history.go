@@ -15,15 +15,14 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func init() { register(newJobsCommand, newRewindCommand) }
-
 func newJobsCommand(a *app) *cobra.Command {
 	const screenful = 50
 	q := &pb.Search{Limit: 1000}
-	cmd := &cobra.Command{
-		Use: "jobs", Short: "List and search the jobs that were sent, newest first", Args: cobra.NoArgs,
-		Example: "  airlock jobs\n  airlock jobs --session work --status applied\n  airlock jobs --path src/main.go --since yesterday\n  airlock jobs --grep 'git push' --json",
-	}
+	cmd := command("jobs", "List and search the jobs that were sent, newest first",
+		"airlock jobs",
+		"airlock jobs --session work --status applied",
+		"airlock jobs --path src/main.go --since yesterday",
+		"airlock jobs --grep 'git push' --json")
 	f := cmd.Flags()
 	f.StringVar(&q.Agent, "agent", "", "only the jobs of the agent with this `name`")
 	f.StringVar(&q.Session, "session", "", "only the jobs of the session with this `name`")
@@ -91,10 +90,8 @@ func (a *app) listJobs(ctx context.Context, c *client.Client, q *pb.Search, limi
 		if more = limit > 0 && count == limit; more {
 			break
 		}
-		if count++; err == nil && a.json {
-			err = a.print(r)
-		} else if err == nil {
-			table = append(table, r)
+		if count++; err == nil {
+			err = render(a, r, func(r *pb.Result) { table = append(table, r) })
 		}
 		if err != nil {
 			return err
@@ -113,14 +110,12 @@ func (a *app) listJobs(ctx context.Context, c *client.Client, q *pb.Search, limi
 
 func newRewindCommand(a *app) *cobra.Command {
 	var options client.RewindOptions
-	cmd := &cobra.Command{
-		Use: "rewind ID", Short: "Go back to before a job: undo it and the rest of its session", Args: takes(1, 1),
-		Long: `Undo a job and every later one of its session, as one transaction, and cancel
+	cmd := command("rewind ID", "Go back to before a job: undo it and the rest of its session",
+		"airlock rewind --dry-run 01J…", "airlock rewind 01J…")
+	cmd.Long = `Undo a job and every later one of its session, as one transaction, and cancel
 those that still run or wait. Your own later edits to other files stay. One that
 is in the way is named as a conflict, and then nothing changes. To go back to
-before a prompt, name the oldest job of its turn in 'airlock jobs'.`,
-		Example: "  airlock rewind --dry-run 01J…\n  airlock rewind 01J…",
-	}
+before a prompt, name the oldest job of its turn in 'airlock jobs'.`
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "show the effect, and change nothing")
 	cmd.Flags().BoolVar(&options.Force, "force", false, "go over later changes, and set them aside")
 	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error {

@@ -27,8 +27,6 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func init() { register(newHookCommand) }
-
 func newHookCommand(a *app) *cobra.Command {
 	var h integration.Hook
 	var readOnly, tty bool

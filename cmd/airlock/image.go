@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -18,24 +19,20 @@ import (
 	"github.com/airlock/airlock/internal/work"
 )
 
-func init() { register(newImageCommand) }
-
 func newImageCommand(a *app) *cobra.Command {
 	return parent("image", "Add, list and remove the OCI images that jobs can run in",
 		newImageAddCommand(a),
-		a.operating(&cobra.Command{Use: "list", Short: "List the images", Args: takes(0, 0), Example: "  airlock image list"}, a.listImages),
-		a.operating(&cobra.Command{Use: "remove NAME", Short: "Remove an image", Args: takes(1, 1), Example: "  airlock image remove python"}, a.removeImage))
+		a.operating(command("list", "List the images", "airlock image list"), a.listImages),
+		a.operating(command("remove NAME", "Remove an image", "airlock image remove python"), a.removeImage))
 }
 
 func newImageAddCommand(a *app) *cobra.Command {
 	var source image.Source
-	cmd := &cobra.Command{
-		Use: "add NAME SOURCE", Short: "Verify an image and store it for the workers", Args: takes(2, 2),
-		Long: `Verify an image and store it for the workers, in place of any other of that name.
+	cmd := command("add NAME SOURCE", "Verify an image and store it for the workers",
+		"airlock image add python python:3.13-slim", "airlock image add tools ./tools.tar")
+	cmd.Long = `Verify an image and store it for the workers, in place of any other of that name.
 SOURCE is a reference to a registry, the directory of an OCI layout, or an archive
-of 'docker save'. A registry gets the credentials of 'docker login'.`,
-		Example: "  airlock image add python python:3.13-slim\n  airlock image add tools ./tools.tar",
-	}
+of 'docker save'. A registry gets the credentials of 'docker login'.`
 	cmd.Flags().StringVar(&source.Tag, "tag", "", "the `tag` to take from a layout or an archive that has several")
 	cmd.Flags().StringVar(&source.Architecture, "arch", "", "amd64 or arm64 (default: the workers')")
 	return a.operating(cmd, func(ctx context.Context, n *node.Node, args []string) error {
@@ -112,12 +109,10 @@ type imageRow struct {
 	AddedAt      time.Time `json:"added_at"`
 }
 
-func (a *app) printImages(images ...registry.Image) error {
-	rows := make([]imageRow, len(images))
-	for i, m := range images {
-		rows[i] = imageRow{m.Name, m.Digest, m.Architecture, m.Bytes, m.Source, m.AddedAt}
+func (a *app) printImages(images ...registry.Image) (err error) {
+	for _, m := range images {
+		err = cmp.Or(err, a.report(imageRow{m.Name, m.Digest, m.Architecture, m.Bytes, m.Source, m.AddedAt},
+			"%-16s %s  %s %9s  %s", m.Name, m.Digest, m.Architecture, text.Bytes(m.Bytes), text.Line(m.Source)))
 	}
-	return printEach(a, rows, func(row imageRow) {
-		a.say("%-16s %s  %s %9s  %s", row.Name, row.Digest, row.Architecture, text.Bytes(row.Bytes), text.Line(row.Source))
-	})
+	return err
 }

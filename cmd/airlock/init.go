@@ -20,8 +20,6 @@ import (
 	"github.com/airlock/airlock/internal/text"
 )
 
-func init() { register(newInitCommand) }
-
 // installation is what init did.
 type installation struct {
 	Settings        string               `json:"settings"`
@@ -38,36 +36,34 @@ type installation struct {
 func newInitCommand(a *app) *cobra.Command {
 	var h integration.Hook
 	var project, remove, alone bool
-	cmd := &cobra.Command{
-		Use:   "init " + strings.Join(integration.Kinds(), "|"),
-		Short: "Send a coding agent's commands and edits through Airlock",
-		Long: `Give the coding agent the coding preset unless it has a policy, test the guard
+	cmd := command("init "+strings.Join(integration.Kinds(), "|"), "Send a coding agent's commands and edits through Airlock",
+		"airlock init claude-code", "airlock init codex --alone --wait 90s", "airlock init opencode --project --remove")
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.Long = `Give the coding agent the coding preset unless it has a policy, test the guard
 with a harmless command, and add it to the agent's settings. Your own settings
-and rules are kept. Running this again is safe, and brings a guard up to date.`,
-		Example:   "  airlock init claude-code\n  airlock init codex --alone --wait 90s\n  airlock init opencode --project --remove",
-		ValidArgs: integration.Kinds(),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			here, err := os.Getwd()
-			if err := cmp.Or(a.completeHook(&h, args), err); err != nil {
-				return err
-			}
-			root, scope := integration.ProjectRoot(here), ""
-			if project {
-				scope = root
-			}
-			g, err := integration.NewGuard(h, scope)
-			if err != nil {
-				return err
-			}
-			if remove {
-				return a.uninstall(cmd.Context(), g)
-			}
-			done, err := a.install(cmd.Context(), g, root, alone)
-			if err != nil {
-				return err
-			}
-			return a.printInstallation(g, done, alone)
-		},
+and rules are kept. Running this again is safe, and brings a guard up to date.`
+	cmd.ValidArgs = integration.Kinds()
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		here, err := os.Getwd()
+		if err := cmp.Or(a.completeHook(&h, args), err); err != nil {
+			return err
+		}
+		root, scope := integration.ProjectRoot(here), ""
+		if project {
+			scope = root
+		}
+		g, err := integration.NewGuard(h, scope)
+		if err != nil {
+			return err
+		}
+		if remove {
+			return a.uninstall(cmd.Context(), g)
+		}
+		done, err := a.install(cmd.Context(), g, root, alone)
+		if err != nil {
+			return err
+		}
+		return a.printInstallation(g, done, alone)
 	}
 	hookFlags(cmd, &h)
 	cmd.Flags().BoolVar(&project, "project", false, "change the current project's settings instead of the user's")

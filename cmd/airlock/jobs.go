@@ -2,12 +2,12 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,27 +18,6 @@ import (
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
-
-func init() {
-	register(newShowCommand, newWaitCommand, newLogsCommand, newDiffCommand, newFetchCommand, newPendingCommand, newWatchCommand)
-}
-
-// following makes a command that runs with a connection, as the user or as the home's reviewer.
-func (a *app) following(cmd *cobra.Command, run func(ctx context.Context, c *client.Client, args []string) error) *cobra.Command {
-	cmd.ValidArgsFunction = cobra.NoFileCompletions
-	if strings.Contains(cmd.Use, " ID") {
-		cmd.ValidArgsFunction = a.completeID
-	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		c, err := a.asReviewer(cmd.Context())
-		if err != nil {
-			return err
-		}
-		defer c.Close()
-		return run(cmd.Context(), c, args)
-	}
-	return cmd
-}
 
 // completeID offers the jobs that wait for approval. It starts no stack, and offers nothing after any failure.
 func (a *app) completeID(cmd *cobra.Command, given []string, _ string) (ids []cobra.Completion, _ cobra.ShellCompDirective) {
@@ -57,22 +36,32 @@ func (a *app) completeID(cmd *cobra.Command, given []string, _ string) (ids []co
 	return ids, cobra.ShellCompDirectiveNoFileComp
 }
 
-func (a *app) printResult(r *pb.Result) error {
+// render prints v: as JSON, or for people.
+func render[T any](a *app, v T, forPeople func(T)) error {
 	if a.json {
-		return a.print(r)
+		return a.print(v)
 	}
-	show.New(a.stdout).Result(r)
+	forPeople(v)
 	return nil
 }
 
-// printEach prints a list: as JSON Lines, or each entry for people.
-func printEach[T any](a *app, list []T, forPeople func(T)) error {
+// printEach renders each entry of a list.
+func printEach[T any](a *app, list []T, forPeople func(T)) (err error) {
 	for _, entry := range list {
-		if !a.json {
-			forPeople(entry)
-		} else if err := a.print(entry); err != nil {
-			return err
-		}
+		err = cmp.Or(err, render(a, entry, forPeople))
+	}
+	return err
+}
+
+// printTable prints a list: as JSON Lines, or for people as a table, or else the words for none.
+func printTable[T any](a *app, list []T, table func([]T), none string) error {
+	switch {
+	case a.json:
+		return printEach(a, list, nil)
+	case len(list) == 0:
+		a.note("%s", none)
+	default:
+		table(list)
 	}
 	return nil
 }
@@ -98,7 +87,7 @@ func (a *app) printOutput(ctx context.Context, c *client.Client, r *pb.Result) e
 
 func newShowCommand(a *app) *cobra.Command {
 	var activity bool
-	cmd := &cobra.Command{Use: "show ID", Short: "Show a job's result", Args: takes(1, 1), Example: "  airlock show 01J…\n  airlock show --activity 01J…"}
+	cmd := command("show ID", "Show a job's result", "airlock show 01J…", "airlock show --activity 01J…")
 	cmd.Flags().BoolVar(&activity, "activity", false, "list what the job did and tried instead")
 	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error {
 		if activity {
@@ -109,7 +98,7 @@ func newShowCommand(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := a.printResult(r); err != nil || a.json {
+		if err := render(a, r, show.New(a.stdout).Result); err != nil || a.json {
 			return err
 		}
 		request, err := c.Request(ctx, r.Id)
@@ -123,7 +112,7 @@ func newShowCommand(a *app) *cobra.Command {
 func newWaitCommand(a *app) *cobra.Command {
 	var timeout time.Duration
 	var untilHeld bool
-	cmd := &cobra.Command{Use: "wait ID", Short: "Wait until a job has ended, and show its result", Args: takes(1, 1), Example: "  airlock wait 01J… --timeout 5m"}
+	cmd := command("wait ID", "Wait until a job has ended, and show its result", "airlock wait 01J… --timeout 5m")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "give up after this long, with exit code 75 (default: never)")
 	cmd.Flags().BoolVar(&untilHeld, "until-held", false, "also return when the job waits for approval")
 	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error {
@@ -131,12 +120,9 @@ func newWaitCommand(a *app) *cobra.Command {
 		if untilHeld {
 			wait = c.Settle
 		}
-		if timeout == 0 {
-			timeout = math.MaxInt64
-		}
-		r, err := wait(ctx, args[0], timeout)
+		r, err := wait(ctx, args[0], cmp.Or(timeout, math.MaxInt64))
 		if err == nil {
-			err = a.printResult(r)
+			err = render(a, r, show.New(a.stdout).Result)
 		}
 		if err == nil && (r.Active() || !r.Final() && !untilHeld) {
 			return &exitError{code: 75}
@@ -146,11 +132,8 @@ func newWaitCommand(a *app) *cobra.Command {
 }
 
 func newLogsCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "logs ID", Short: "Print a job's output so far, byte for byte", Args: takes(1, 1),
-		Long:    "Print a job's output so far, byte for byte: its standard output on standard\noutput, and its standard error on standard error.",
-		Example: "  airlock logs 01J… > build.log",
-	}
+	cmd := command("logs ID", "Print a job's output so far, byte for byte", "airlock logs 01J… > build.log")
+	cmd.Long = "Print a job's output so far, byte for byte: its standard output on standard\noutput, and its standard error on standard error."
 	typed := cmd.Flags().Bool("stdin", false, "print its live input instead, with nothing redacted")
 	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error {
 		if *typed {
@@ -184,10 +167,9 @@ func newLogsCommand(a *app) *cobra.Command {
 func newDiffCommand(a *app) *cobra.Command {
 	var files bool
 	var pick selection
-	cmd := &cobra.Command{
-		Use: "diff ID...", Short: "Show what jobs changed, as one diff",
-		Example: "  airlock diff 01J…\n  airlock diff --files 01J…\n  airlock diff --session work",
-	}
+	cmd := command("diff ID...", "Show what jobs changed, as one diff",
+		"airlock diff 01J…", "airlock diff --files 01J…", "airlock diff --session work")
+	cmd.Args = cobra.ArbitraryArgs
 	cmd.Flags().BoolVar(&files, "files", false, "list the changed paths instead")
 	pick.addFlags(cmd)
 	return a.following(cmd, func(ctx context.Context, c *client.Client, ids []string) error {
@@ -235,10 +217,8 @@ func (a *app) printChanges(ctx context.Context, c *client.Client, ids []string) 
 
 func newFetchCommand(a *app) *cobra.Command {
 	var before bool
-	cmd := &cobra.Command{
-		Use: "fetch ID PATH", Short: "Print a file that a job wrote, or what it replaced", Args: takes(2, 2),
-		Example: "  airlock fetch 01J… plot.png > plot.png\n  airlock fetch --before 01J… notes.txt > notes.old",
-	}
+	cmd := command("fetch ID PATH", "Print a file that a job wrote, or what it replaced",
+		"airlock fetch 01J… plot.png > plot.png", "airlock fetch --before 01J… notes.txt > notes.old")
 	cmd.Flags().BoolVar(&before, "before", false, "print the file as it was before the job")
 	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error {
 		fetch := c.Fetch
@@ -251,34 +231,27 @@ func newFetchCommand(a *app) *cobra.Command {
 
 func newPendingCommand(a *app) *cobra.Command {
 	var pick selection
-	cmd := &cobra.Command{Use: "pending", Short: "List the jobs that wait for approval", Args: cobra.NoArgs, Example: "  airlock pending\n  airlock pending --agent tidy-bot --json"}
+	cmd := command("pending", "List the jobs that wait for approval", "airlock pending", "airlock pending --agent tidy-bot --json")
 	pick.addFlags(cmd)
 	return a.following(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
 		waiting, err := pick.pending(ctx, c)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case a.json:
-			return printEach(a, waiting, nil)
-		case len(waiting) == 0:
-			a.note("nothing waits for approval")
-		default:
-			show.New(a.stdout).Pending(waiting)
 		}
-		return nil
+		return printTable(a, waiting, show.New(a.stdout).Pending, "nothing waits for approval")
 	})
 }
 
 func newWatchCommand(a *app) *cobra.Command {
 	var agent string
 	var blocked bool
-	cmd := &cobra.Command{Use: "watch", Short: "Show what jobs do and try, live", Args: cobra.NoArgs, Example: "  airlock watch\n  airlock watch --agent cleanup-bot --blocked"}
+	cmd := command("watch", "Show what jobs do and try, live", "airlock watch", "airlock watch --agent cleanup-bot --blocked")
 	cmd.Flags().StringVar(&agent, "agent", "*", "only the agent with this `name`")
 	cmd.Flags().BoolVar(&blocked, "blocked", false, "only what was blocked")
 	return a.following(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
 		each := func(activity *pb.Activity) {
 			if activity.Blocked || !blocked {
-				_ = printEach(a, []*pb.Activity{activity}, show.New(a.stdout).Activity) // a closed pipe ends the process
+				_ = render(a, activity, show.New(a.stdout).Activity) // a closed pipe ends the process
 			}
 		}
 		stop, err := c.Watch(agent, each)

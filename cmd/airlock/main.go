@@ -47,6 +47,15 @@ func (a *app) say(format string, args ...any) {
 	_, _ = fmt.Fprintf(a.stdout, format+"\n", args...)
 }
 
+// report prints v with --json, and otherwise says the rest.
+func (a *app) report(v any, format string, args ...any) error {
+	if a.json {
+		return a.print(v)
+	}
+	a.say(format, args...)
+	return nil
+}
+
 // note writes Airlock's own words, which never mix with data.
 func (a *app) note(format string, args ...any) {
 	_, _ = fmt.Fprintf(a.stderr, "airlock: "+format+"\n", args...)
@@ -67,10 +76,6 @@ func (e *exitError) Error() string {
 
 func (e *exitError) Unwrap() error { return e.err }
 
-var commands []func(*app) *cobra.Command
-
-func register(build ...func(*app) *cobra.Command) { commands = append(commands, build...) }
-
 func newRoot(a *app) *cobra.Command {
 	root := parent("airlock", "Run an agent's commands in a sandbox, and approve what they changed")
 	root.Example = `  airlock run -- ls
@@ -81,21 +86,14 @@ func newRoot(a *app) *cobra.Command {
 	root.PersistentFlags().StringVar(&a.configFile, "config", os.Getenv("AIRLOCK_CONFIG"), "configuration `file` (default: the home's)")
 	wantVersion := root.Flags().BoolP("version", "v", false, "print the version") // cobra's own ignores --json
 	root.RunE = func(cmd *cobra.Command, args []string) error {
-		switch {
-		case !*wantVersion:
+		if !*wantVersion {
 			return listCommands(cmd, args)
-		case a.json:
-			return a.print(map[string]string{"version": releaseVersion()})
 		}
-		a.say("airlock version %s", releaseVersion())
-		return nil
+		return a.report(map[string]string{"version": releaseVersion()}, "airlock version %s", releaseVersion())
 	}
 	root.SetFlagErrorFunc(pointToHelp)
 	root.PersistentPreRunE = refuseNegativeTimes
-	for _, build := range commands {
-		root.AddCommand(build(a))
-	}
-	groupCommands(root)
+	addCommands(root, a)
 	explainArguments(root)
 	return root
 }

@@ -19,41 +19,35 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func init() { register(newMCPCommand) }
-
 func newMCPCommand(a *app) *cobra.Command {
 	var agent string
 	cfg := integration.MCP{Version: releaseVersion()}
-	cmd := &cobra.Command{
-		Use:   "mcp",
-		Short: "Serve an agent's tools over MCP, on standard input and output",
-		Long: `Serve the tools run, wait, cancel, read_output, read_file, write_file and
+	cmd := command("mcp", "Serve an agent's tools over MCP, on standard input and output",
+		"airlock mcp", "airlock mcp --agent tidy-bot --workspace ~/project")
+	cmd.Long = `Serve the tools run, wait, cancel, read_output, read_file, write_file and
 edit_file to an MCP client. They work in one session, as an agent, and none of
-them can approve. The default agent, mcp, starts with the coding preset.`,
-		Example: "  airlock mcp\n  airlock mcp --agent tidy-bot --workspace ~/project",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			cfg.DefaultWorkspace, _ = os.Getwd() // without one, the policy's default serves
-			if cfg.Workspace, err = workspacePath(cfg.Workspace); err != nil {
-				return err
-			}
-			cfg.Session = cmp.Or(cfg.Session, "mcp-"+ulid.Make().String())
-			var chosen atomic.Pointer[string]
-			if agent != "" || os.Getenv(urlVariable) != "" {
-				chosen.Store(&agent)
-			}
-			cfg.Connect = func(ctx context.Context) (*client.Client, error) {
-				if chosen.Load() == nil { // at the first call, since it may have to start the stack
-					name, err := a.defaultMCPAgent(ctx)
-					if err != nil {
-						return nil, err
-					}
-					chosen.Store(&name)
+them can approve. The default agent, mcp, starts with the coding preset.`
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		cfg.DefaultWorkspace, _ = os.Getwd() // without one, the policy's default serves
+		if cfg.Workspace, err = workspacePath(cfg.Workspace); err != nil {
+			return err
+		}
+		cfg.Session = cmp.Or(cfg.Session, "mcp-"+ulid.Make().String())
+		var chosen atomic.Pointer[string]
+		if agent != "" || os.Getenv(urlVariable) != "" {
+			chosen.Store(&agent)
+		}
+		cfg.Connect = func(ctx context.Context) (*client.Client, error) {
+			if chosen.Load() == nil { // at the first call, since it may have to start the stack
+				name, err := a.defaultMCPAgent(ctx)
+				if err != nil {
+					return nil, err
 				}
-				return a.asAgentOnly(ctx, *chosen.Load())
+				chosen.Store(&name)
 			}
-			return integration.ServeMCP(cmd.Context(), cfg)
-		},
+			return a.asAgentOnly(ctx, *chosen.Load())
+		}
+		return integration.ServeMCP(cmd.Context(), cfg)
 	}
 	cmd.Flags().StringVar(&agent, "agent", "", "as the owner, act as the agent with this `name` (default: mcp)")
 	cmd.Flags().StringVar(&cfg.Workspace, "workspace", "", "the `directory` to work in (default: the policy's, else the current one)")

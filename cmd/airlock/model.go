@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,27 +14,18 @@ import (
 	"github.com/airlock/airlock/internal/text"
 )
 
-// modelCommands are the subcommands of "model". Other files append to it in init.
-var modelCommands = []func(*app) *cobra.Command{newModelTrainCommand, newModelFetchCommand}
-
-func init() { register(newModelCommand) }
-
 func newModelCommand(a *app) *cobra.Command {
-	cmd := parent("model", "Train and manage the classifier's model")
+	cmd := parent("model", "Train and manage the classifier's model", newModelTrainCommand(a), newModelFetchCommand(a), newModelLoadCommand(a))
 	cmd.Example = "  airlock model train --examples ours.jsonl --out ours.onnx\n  airlock model load ours.onnx"
-	for _, build := range modelCommands {
-		cmd.AddCommand(build(a))
-	}
 	return cmd
 }
 
 func newModelTrainCommand(a *app) *cobra.Command {
 	var options classifier.TrainOptions
 	var out string
-	cmd := &cobra.Command{
-		Use:   "train",
-		Short: "Train a model and write it as an ONNX file",
-		Long: `Train a model and write it as an ONNX file. No server is needed.
+	cmd := command("train", "Train a model and write it as an ONNX file",
+		"airlock model train --examples ours.jsonl --out ours.onnx", "airlock model fetch corpus && airlock model train --corpus corpus")
+	cmd.Long = `Train a model and write it as an ONNX file. No server is needed.
 
 Without --corpus, training continues from the shipped model, on the built-in examples and yours.
 With it, training starts afresh. The same inputs and seed give the same file.
@@ -45,12 +35,8 @@ case safe, nothing is written without --force.
 
 A file of examples holds JSON Lines such as {"command": "acme purge", "tier": "high"}
 ("label": "safe" or "dangerous" also does), CSV or TSV with such columns,
-or rows of tier, category and command between tabs.`,
-		Example: `  airlock model train --examples ours.jsonl --out ours.onnx
-  airlock model fetch corpus && airlock model train --corpus corpus`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.trainModel(cmd, options, out) },
-	}
+or rows of tier, category and command between tabs.`
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.trainModel(cmd, options, out) }
 	flags := cmd.Flags()
 	flags.StringVarP(&out, "out", "o", "model.onnx", "the `file` to write")
 	flags.StringVar(&options.Corpus, "corpus", "", "a `directory` that 'airlock model fetch' filled")
@@ -67,22 +53,12 @@ func (a *app) trainModel(cmd *cobra.Command, options classifier.TrainOptions, ou
 	if options.Epochs < 1 {
 		return errors.New("--epochs must be at least 1")
 	}
-	if existing, err := os.Stat(out); err == nil {
-		if !existing.Mode().IsRegular() {
-			return fmt.Errorf("%s is not a plain file; give --out a file's name, such as ours.onnx", out)
-		}
-		for _, name := range options.Examples {
-			if input, err := os.Stat(name); err == nil && os.SameFile(existing, input) {
-				return fmt.Errorf("--out would overwrite the examples in %s; name another file", name)
-			}
-		}
+	if existing, err := os.Stat(out); err == nil && !existing.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file; give --out a file's name, such as ours.onnx", out)
 	}
-	// Made first, so that a bad path does not cost a training run.
-	draft, err := os.CreateTemp(filepath.Dir(out), ".model-*")
-	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", out, err)
+	if err := checkOutput("--out", out, options.Examples); err != nil {
+		return err
 	}
-	defer func() { _, _ = draft.Close(), os.Remove(draft.Name()) }()
 	if !a.json {
 		options.OnEpoch = func(e classifier.Epoch) {
 			if e.Epoch == 1 {
@@ -91,7 +67,15 @@ func (a *app) trainModel(cmd *cobra.Command, options classifier.TrainOptions, ou
 			a.say("%5d  %.4f  %7.2f%%  %13.4f  %16.2f%%", e.Epoch, e.Loss, 100*e.Accuracy, e.HeldOutLoss, 100*e.HeldOutAccuracy)
 		}
 	}
-	t, err := classifier.Train(cmd.Context(), options)
+	var t *classifier.Training
+	// The file is begun first, so that a bad path does not cost a training run.
+	err := atomicfile.Write(out, func(draft *os.File) (err error) {
+		if t, err = classifier.Train(cmd.Context(), options); err != nil {
+			return err
+		}
+		_, err = draft.Write(t.Model)
+		return errors.Join(err, draft.Chmod(0o644))
+	})
 	if lost, ok := errors.AsType[*classifier.LostCasesError](err); ok {
 		for _, command := range lost.Commands[:min(len(lost.Commands), flipsShown)] {
 			a.note("would be called safe: %s", text.Line(text.Clip(command, 100)))
@@ -100,10 +84,6 @@ func (a *app) trainModel(cmd *cobra.Command, options classifier.TrainOptions, ou
 	}
 	if err != nil {
 		return err
-	}
-	_, err = draft.Write(t.Model)
-	if err := atomicfile.Commit(draft, out, errors.Join(err, draft.Chmod(0o644), draft.Sync())); err != nil {
-		return fmt.Errorf("cannot write %s: %w", out, err)
 	}
 	if a.json {
 		return a.print(struct {
@@ -178,22 +158,15 @@ func epochChart(title string, epochs []classifier.Epoch, measure func(classifier
 }
 
 func newModelFetchCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:     "fetch DIR",
-		Short:   "Download the public commands that the model learns from",
-		Long:    "Download the public commands that the model learns from, with git, at fixed commits.\nMany of them are destructive: they are text, and must never be run.",
-		Example: "  airlock model fetch corpus",
-		Args:    cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			var printErr error
-			err := classifier.FetchCorpus(cmd.Context(), args[0], func(source, licence string, rows int) {
-				if a.json {
-					printErr = errors.Join(printErr, a.print(map[string]any{"source": source, "licence": licence, "rows": rows}))
-				} else {
-					a.say("%-15s %6d commands  %s", source, rows, licence)
-				}
-			})
-			return errors.Join(err, printErr)
-		},
+	cmd := command("fetch DIR", "Download the public commands that the model learns from", "airlock model fetch corpus")
+	cmd.Long = "Download the public commands that the model learns from, with git, at fixed commits.\nMany of them are destructive: they are text, and must never be run."
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var printErr error
+		err := classifier.FetchCorpus(cmd.Context(), args[0], func(source, licence string, rows int) {
+			fetched := map[string]any{"source": source, "licence": licence, "rows": rows}
+			printErr = errors.Join(printErr, a.report(fetched, "%-15s %6d commands  %s", source, rows, licence))
+		})
+		return errors.Join(err, printErr)
 	}
+	return cmd
 }

@@ -16,13 +16,10 @@ import (
 	"github.com/airlock/airlock/producer"
 )
 
-func init() { modelCommands = append(modelCommands, newModelLoadCommand) }
-
 func newModelLoadCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "load PATH|--shipped", Short: "Put a model in use on every producer, without a restart", Args: takes(0, 1),
-		Example: "  airlock model load ours.onnx\n  airlock model load exported-classifier/\n  airlock model load --shipped",
-	}
+	cmd := command("load PATH|--shipped", "Put a model in use on every producer, without a restart",
+		"airlock model load ours.onnx", "airlock model load exported-classifier/", "airlock model load --shipped")
+	cmd.Args = takes(0, 1)
 	shipped := cmd.Flags().Bool("shipped", false, "go back to the model in the binary")
 	return a.operating(cmd, func(ctx context.Context, n *node.Node, args []string) (err error) {
 		if *shipped == (len(args) == 1) {
@@ -61,14 +58,7 @@ func (a *app) loadModel(ctx context.Context, n *node.Node, model []byte) error {
 	if producers == 0 {
 		a.note("no producer answered; each loads the model when it starts")
 	}
-	if a.json {
-		return a.print(struct {
-			Model     string `json:"model"`
-			Producers int    `json:"producers"`
-		}{version, producers})
-	}
-	a.say("The model %s is in use.", version)
-	return nil
+	return a.report(map[string]any{"model": version, "producers": producers}, "The model %s is in use.", version)
 }
 
 // reloadProducers returns how many producers said that they have loaded the registry's model.

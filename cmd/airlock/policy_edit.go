@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"os/exec"
 	"strings"
@@ -21,22 +20,19 @@ import (
 )
 
 func newAllowCommand(a *app) *cobra.Command {
-	var tcp bool
-	cmd := a.operating(&cobra.Command{
-		Use: "allow AGENT HOST...", Short: "Let an agent read from hosts or registries", Args: takes(2, math.MaxInt),
-		Long: "Add hosts to the agent's sandbox.network.allow, and keep the rest of its policy as\n" +
-			"it was written. Writing to them still waits for approval. HOST is a name or an\n" +
-			"address with an optional port, a wildcard such as '*.example.com', or one of\n" + strings.Join(policy.Registries(), ", ") + ".",
-		Example: "  airlock policy allow local @npm docs.example.com\n  airlock policy allow local --tcp 127.0.0.1:5432",
-	}, func(ctx context.Context, n *node.Node, args []string) error {
-		p, err := allowHosts(ctx, n, args[0], args[1:], tcp)
+	cmd := command("allow AGENT HOST...", "Let an agent read from hosts or registries",
+		"airlock policy allow local @npm docs.example.com", "airlock policy allow local --tcp 127.0.0.1:5432")
+	cmd.Long = "Add hosts to the agent's sandbox.network.allow, and keep the rest of its policy as\n" +
+		"it was written. Writing to them still waits for approval. HOST is a name or an\n" +
+		"address with an optional port, a wildcard such as '*.example.com', or one of\n" + strings.Join(policy.Registries(), ", ") + "."
+	tcp := cmd.Flags().Bool("tcp", false, "permit plain connections, as a database needs; they are not inspected, so they can write")
+	return a.operating(cmd, func(ctx context.Context, n *node.Node, args []string) error {
+		p, err := allowHosts(ctx, n, args[0], args[1:], *tcp)
 		if err != nil {
 			return err
 		}
 		return a.printPolicy(p, "is in force, and allows "+text.Line(strings.Join(args[1:], ", ")))
 	})
-	cmd.Flags().BoolVar(&tcp, "tcp", false, "permit plain connections, as a database needs; they are not inspected, so they can write")
-	return cmd
 }
 
 func allowHosts(ctx context.Context, n *node.Node, agent string, hosts []string, tcp bool) (*policy.Policy, error) {
@@ -65,11 +61,9 @@ func writtenPolicy(ctx context.Context, n *node.Node, agent string) ([]byte, err
 }
 
 func newEditCommand(a *app) *cobra.Command {
-	return a.operating(&cobra.Command{
-		Use: "edit AGENT", Short: "Open an agent's policy in your editor, as it was written", Args: takes(1, 1),
-		Long:    "Open the policy in $VISUAL, $EDITOR or vi, with its comments and layout. What you\nsave is checked, and is in force when this returns.",
-		Example: "  airlock policy edit local",
-	}, a.editPolicy)
+	cmd := command("edit AGENT", "Open an agent's policy in your editor, as it was written", "airlock policy edit local")
+	cmd.Long = "Open the policy in $VISUAL, $EDITOR or vi, with its comments and layout. What you\nsave is checked, and is in force when this returns."
+	return a.operating(cmd, a.editPolicy)
 }
 
 func (a *app) editPolicy(ctx context.Context, n *node.Node, args []string) error {

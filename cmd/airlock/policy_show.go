@@ -16,33 +16,32 @@ import (
 var versionShape = regexp.MustCompile(`^[0-9a-fA-F]{4,12}$`)
 
 func newPolicyShowCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use: "show AGENT|VERSION", Short: "Print an agent's policy, or any earlier one by its version, with every default", Args: takes(1, 1),
-		Example: "  airlock policy show local\n  airlock policy show 3f9a1c0b7e21",
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			ctx, name, document := cmd.Context(), args[0], ""
-			isVersion := versionShape.MatchString(name)
-			if !isVersion || os.Getenv(urlVariable) == "" { // an auditor can read versions, and only in the audit
-				err = a.asOperator(ctx, func(n *node.Node) (err error) {
-					document, err = policyInForce(ctx, n, name)
-					return err
-				})
-			}
-			if err == nil && document == "" && isVersion {
-				err = a.readAudit(ctx, func(s *auditSession) (err error) {
-					document, err = s.Policy(ctx, name)
-					return err
-				})
-			}
-			switch {
-			case err != nil:
+	cmd := command("show AGENT|VERSION", "Print an agent's policy, or any earlier one by its version, with every default",
+		"airlock policy show local", "airlock policy show 3f9a1c0b7e21")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		ctx, name, document := cmd.Context(), args[0], ""
+		isVersion := versionShape.MatchString(name)
+		if !isVersion || os.Getenv(urlVariable) == "" { // an auditor can read versions, and only in the audit
+			err = a.asOperator(ctx, func(n *node.Node) (err error) {
+				document, err = policyInForce(ctx, n, name)
 				return err
-			case document == "":
-				return fmt.Errorf("there is no agent and no policy's version %.80q; see 'airlock user list' and 'airlock audit admin'", name)
-			}
-			return a.printJSON([]byte(document))
-		},
+			})
+		}
+		if err == nil && document == "" && isVersion {
+			err = a.readAudit(ctx, func(s *auditSession) (err error) {
+				document, err = s.Policy(ctx, name)
+				return err
+			})
+		}
+		switch {
+		case err != nil:
+			return err
+		case document == "":
+			return fmt.Errorf("there is no agent and no policy's version %.80q; see 'airlock user list' and 'airlock audit admin'", name)
+		}
+		return a.printJSON([]byte(document))
 	}
+	return cmd
 }
 
 // policyInForce returns the policy of the agent with that name, or else the one in force with that whole version, or "".

@@ -8,33 +8,20 @@ import (
 	"github.com/airlock/airlock/server"
 )
 
-func init() {
-	for role, short := range map[server.Role]string{
-		server.Producer: "Take, classify and queue requests",
-		server.Worker:   "Run jobs in sandboxes, and apply approved changes",
-		server.Monitor:  "Check runs for harm, keep the gate and write the audit",
-	} {
-		register(func(a *app) *cobra.Command { return newRoleCommand(a, role, short) })
-	}
-}
-
 func (a *app) newServer(roles ...server.Role) *server.Server {
 	return &server.Server{Config: server.Config{File: a.configFile}, Roles: roles, Log: a.stderr, Version: releaseVersion()}
 }
 
-func newRoleCommand(a *app, role server.Role, short string) *cobra.Command {
-	name := string(role)
-	var settings []string
-	cmd := &cobra.Command{
-		Use:     name,
-		Short:   short,
-		Long:    short + ", against the NATS, Redis and ClickHouse\nthat the configuration names. It runs until SIGTERM or Ctrl-C.",
-		Example: "  airlock --config /etc/airlock/config.yaml " + name + "\n  airlock " + name + " --set log.format=json",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+func roleCommand(role server.Role, short string) func(*app) *cobra.Command {
+	return func(a *app) *cobra.Command {
+		name := string(role)
+		cmd := command(name, short, "airlock --config /etc/airlock/config.yaml "+name, "airlock "+name+" --set log.format=json")
+		cmd.Long = short + ", against the NATS, Redis and ClickHouse\nthat the configuration names. It runs until SIGTERM or Ctrl-C."
+		settings := cmd.Flags().StringArray("set", nil, "override a setting: `key=value`")
+		cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 			s := a.newServer(role)
 			s.Config.Settings = map[string]string{}
-			for _, setting := range settings {
+			for _, setting := range *settings {
 				key, value, _ := strings.Cut(setting, "=")
 				s.Config.Settings[key] = value
 			}
@@ -43,8 +30,7 @@ func newRoleCommand(a *app, role server.Role, short string) *cobra.Command {
 			}
 			<-cmd.Context().Done()
 			return s.Close()
-		},
+		}
+		return cmd
 	}
-	cmd.Flags().StringArrayVar(&settings, "set", nil, "override a setting: `key=value`")
-	return cmd
 }

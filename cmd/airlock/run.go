@@ -23,8 +23,6 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func init() { register(newRunCommand) }
-
 const (
 	// maxStdin leaves room for the rest of a request.
 	maxStdin = 384 << 10

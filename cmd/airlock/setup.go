@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -11,57 +12,48 @@ import (
 	"github.com/airlock/airlock/internal/text"
 )
 
-func init() { register(newSetupCommand) }
-
 func newSetupCommand(a *app) *cobra.Command {
 	var names []string
 	for _, name := range runtimes.All() {
 		names = append(names, string(name))
 	}
-	return &cobra.Command{
-		Use:   "setup [RUNTIME...]",
-		Short: "Fetch and verify the runtimes",
-		Long: `Fetch what is missing of bubblewrap, Redis, ONNX Runtime, ClickHouse, gVisor and
+	cmd := command("setup [RUNTIME...]", "Fetch and verify the runtimes",
+		"airlock setup", "airlock setup onnx      # enough for 'airlock classify'")
+	cmd.Args = cobra.OnlyValidArgs
+	cmd.Long = `Fetch what is missing of bubblewrap, Redis, ONNX Runtime, ClickHouse, gVisor and
 the guest, and replace what has changed since it was fetched. Without names it first
 checks that this machine can run them. It is safe to interrupt and run again.
-'airlock up' and 'airlock run' also fetch what is missing.`,
-		Example: `  airlock setup
-  airlock setup onnx      # enough for 'airlock classify'`,
-		ValidArgs: names,
-		Args:      cobra.OnlyValidArgs,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := runtimes.NeedLinux(); err != nil {
-				return err
+'airlock up' and 'airlock run' also fetch what is missing.`
+	cmd.ValidArgs = names
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := runtimes.NeedLinux(); err != nil {
+			return err
+		}
+		cfg, err := config.Load(a.configFile)
+		if err != nil {
+			return err
+		}
+		if len(args) == 0 {
+			if err := runtimes.CheckForStack(cfg); err != nil {
+				return fmt.Errorf("%w\nto fetch the runtimes all the same, as for an image, name them: airlock setup %s", err, strings.Join(names, " "))
 			}
-			cfg, err := config.Load(a.configFile)
-			if err != nil {
-				return err
-			}
-			if len(args) == 0 {
-				if err := runtimes.CheckForStack(cfg); err != nil {
-					return fmt.Errorf("%w\nto fetch the runtimes all the same, as for an image, name them: airlock setup %s", err, strings.Join(names, " "))
-				}
-				args = names
-			}
-			var wanted []runtimes.Name
-			for _, arg := range args {
-				wanted = append(wanted, runtimes.Name(arg))
-			}
-			if err := runtimes.DropDamaged(cmd.Context(), a.stderr, wanted...); err != nil {
-				return err
-			}
-			if err := runtimes.Resolve(cmd.Context(), &cfg.Runtimes, a.stderr, wanted...); err != nil {
-				return err
-			}
-			for _, name := range wanted {
-				path := *name.Field(&cfg.Runtimes)
-				if !a.json {
-					a.say("%-11s %s", name, text.Line(path))
-				} else if err := a.print(map[string]string{"name": string(name), "path": path}); err != nil {
-					return err
-				}
-			}
-			return nil
-		},
+			args = names
+		}
+		var wanted []runtimes.Name
+		for _, arg := range args {
+			wanted = append(wanted, runtimes.Name(arg))
+		}
+		if err := runtimes.DropDamaged(cmd.Context(), a.stderr, wanted...); err != nil {
+			return err
+		}
+		if err := runtimes.Resolve(cmd.Context(), &cfg.Runtimes, a.stderr, wanted...); err != nil {
+			return err
+		}
+		for _, name := range wanted {
+			path := *name.Field(&cfg.Runtimes)
+			err = cmp.Or(err, a.report(map[string]string{"name": string(name), "path": path}, "%-11s %s", name, text.Line(path)))
+		}
+		return err
 	}
+	return cmd
 }

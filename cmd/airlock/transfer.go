@@ -18,48 +18,28 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func init() { register(newPushCommand, newPullCommand, newWorkspaceCommand) }
-
 func newPushCommand(a *app) *cobra.Command {
 	var o client.TransferOptions
-	cmd := a.transferring(&cobra.Command{
-		Use: "push --session S DIR", Short: "Copy a directory into a session's own workspace",
-		Long: `Copy a directory into the session's own workspace, where its jobs then work. A
+	cmd := command("push --session S DIR", "Copy a directory into a session's own workspace",
+		"airlock push --session work .", "airlock push --session work --exclude node_modules .")
+	cmd.Long = `Copy a directory into the session's own workspace, where its jobs then work. A
 later push sends only what has changed here, and keeps what the jobs have made.
-If it is interrupted, run it again.`,
-		Example: "  airlock push --session work .\n  airlock push --session work --exclude node_modules .",
-	}, &o, client.Workspace.Push)
+If it is interrupted, run it again.`
 	cmd.Flags().BoolVar(&o.Force, "force", false, "replace the files that the session has changed too")
 	cmd.Flags().BoolVar(&o.Reset, "reset", false, "also restore the files that only the session has changed; its changes are lost")
-	return cmd
+	return a.transferring(cmd, &o, client.Workspace.Push)
 }
 
 func newPullCommand(a *app) *cobra.Command {
 	var o client.TransferOptions
-	cmd := a.transferring(&cobra.Command{
-		Use: "pull --session S DIR", Short: "Apply what changed in a session's own workspace to a directory",
-		Long: `Apply to a directory what has changed in the session's own workspace since the
+	cmd := command("pull --session S DIR", "Apply what changed in a session's own workspace to a directory",
+		"airlock pull --session work .", "airlock pull --session work --dry-run .")
+	cmd.Long = `Apply to a directory what has changed in the session's own workspace since the
 last push or pull, whole or not at all. Nothing is applied if one of those files
-has changed here too. If it is interrupted, run it again.`,
-		Example: "  airlock pull --session work .\n  airlock pull --session work --dry-run .",
-	}, &o, client.Workspace.Pull)
+has changed here too. If it is interrupted, run it again.`
 	cmd.Flags().BoolVar(&o.Force, "force", false, "replace the files that have changed here too")
 	cmd.Flags().BoolVar(&o.Trust, "trust", false, "also take changes to what runs later, such as git hooks")
-	return cmd
-}
-
-// asOwnAgent makes a command that acts as an agent, which the home's owner can name.
-func (a *app) asOwnAgent(cmd *cobra.Command, run func(ctx context.Context, c *client.Client, args []string) error) *cobra.Command {
-	agent := cmd.Flags().String("agent", "", "act as the agent of this `name` (for the home's owner)")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		c, err := a.asAgent(cmd.Context(), *agent)
-		if err != nil {
-			return err
-		}
-		defer c.Close()
-		return run(cmd.Context(), c, args)
-	}
-	return cmd
+	return a.transferring(cmd, &o, client.Workspace.Pull)
 }
 
 type transferFunc func(client.Workspace, context.Context, string, client.TransferOptions) (*client.Transfer, error)
@@ -67,7 +47,8 @@ type transferFunc func(client.Workspace, context.Context, string, client.Transfe
 func (a *app) transferring(cmd *cobra.Command, o *client.TransferOptions, transfer transferFunc) *cobra.Command {
 	session := cmd.Flags().String("session", "", "the session's `name`")
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "only show what would change")
-	cmd.Flags().StringArrayVar(&o.Exclude, "exclude", nil, "leave alone the names or relative paths that match this `pattern`; later transfers keep those of a push, until one gives ''")
+	cmd.Flags().StringArrayVar(&o.Exclude, "exclude", nil,
+		"leave alone the names or relative paths that match this `pattern`; later transfers keep those of a push, until one gives ''")
 	cmd.Args = takes(1, 1)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *session == "" {
@@ -76,8 +57,12 @@ func (a *app) transferring(cmd *cobra.Command, o *client.TransferOptions, transf
 		return nil
 	}
 	return a.asOwnAgent(cmd, func(ctx context.Context, c *client.Client, args []string) error {
-		progress := &progressLine{app: a, terminal: show.Terminal(a.stderr)}
-		o.Progress = progress.show
+		progress := &progressLine{app: a}
+		o.Progress = func(done, total int64) {
+			if percent := int64(100 * float64(done) / float64(total)); total > protocol.MaxData {
+				progress.show(fmt.Sprintf("%d%%, %s of %s", percent, text.Bytes(done), text.Bytes(total)), 1+percent, 1+percent/10)
+			}
+		}
 		t, err := transfer(c.Workspace(*session), ctx, args[0], *o)
 		progress.clear()
 		if t == nil {
@@ -173,38 +158,33 @@ func (a *app) listChanges(changes []*pb.Change, all bool) {
 	}
 }
 
-// progressLine rewrites one line on a terminal, and elsewhere writes one for each tenth.
+// progressLine rewrites one line on a terminal, and elsewhere adds a line now and then.
 type progressLine struct {
 	*app
-	terminal bool
-	percent  int64
-	written  bool
+	fine, coarse int64
+	drawn        bool
 }
 
-func (p *progressLine) show(done, total int64) {
-	if total <= protocol.MaxData {
-		return
-	}
-	percent := int64(100 * float64(done) / float64(total))
-	line := fmt.Sprintf("%d%%, %s of %s", percent, text.Bytes(done), text.Bytes(total))
-	switch {
-	case p.terminal && (percent != p.percent || !p.written):
+// show takes the work's step on two scales, which start at 0. A terminal sees each new fine one, and a log each new coarse one.
+func (p *progressLine) show(line string, fine, coarse int64) {
+	if fine != p.fine && show.Terminal(p.stderr) {
 		_, _ = fmt.Fprint(p.stderr, "\r\x1b[Kairlock: "+line)
-	case percent/10 != p.percent/10 || !p.written:
+		p.drawn = true
+	} else if coarse != p.coarse {
 		p.note("%s", line)
 	}
-	p.percent, p.written = percent, true
+	p.fine, p.coarse = fine, coarse
 }
 
 func (p *progressLine) clear() {
-	if p.terminal && p.written {
+	if p.drawn {
 		_, _ = fmt.Fprint(p.stderr, "\r\x1b[K")
 	}
 }
 
 func newWorkspaceCommand(a *app) *cobra.Command {
-	list := &cobra.Command{Use: "list", Short: "List the sessions that have a workspace of their own", Args: cobra.NoArgs, Example: "  airlock workspace list"}
-	drop := &cobra.Command{Use: "drop SESSION", Short: "End a session, and remove its files", Args: takes(1, 1), Example: "  airlock workspace drop work"}
+	list := command("list", "List the sessions that have a workspace of their own", "airlock workspace list")
+	drop := command("drop SESSION", "End a session, and remove its files", "airlock workspace drop work")
 	return parent("workspace", "List and remove sessions' own workspaces",
 		a.asOwnAgent(list, func(ctx context.Context, c *client.Client, _ []string) error {
 			all, err := c.Workspaces(ctx)
@@ -219,10 +199,6 @@ func newWorkspaceCommand(a *app) *cobra.Command {
 			if err := c.Workspace(args[0]).Drop(ctx); err != nil {
 				return err
 			}
-			if a.json {
-				return a.print(&pb.Workspace{Session: args[0]})
-			}
-			a.note("dropped %s", text.Line(args[0]))
-			return nil
+			return render(a, &pb.Workspace{Session: args[0]}, func(w *pb.Workspace) { a.note("dropped %s", text.Line(w.Session)) })
 		}))
 }

@@ -23,8 +23,6 @@ import (
 	"github.com/airlock/airlock/server"
 )
 
-func init() { register(newUpCommand, newDownCommand, newStatusCommand) }
-
 const (
 	// startTimeout covers the services, and then the trial of the sandboxes.
 	startTimeout  = 2*routine.StartPatience + time.Minute
@@ -36,35 +34,28 @@ const (
 func newUpCommand(a *app) *cobra.Command {
 	var detach bool
 	var listen string
-	cmd := &cobra.Command{
-		Use:   "up",
-		Short: "Start the whole stack on this machine",
-		Long: `Start NATS, Redis, ClickHouse and every role for this home, after setting up
-what is missing. It runs until Ctrl-C or 'airlock down'.`,
-		Example: `  airlock up
-  airlock up --detach
-  airlock up --detach --listen 0.0.0.0
-  AIRLOCK_HOME=/srv/airlock airlock up --detach --json`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("listen") {
-				if err := a.listenOn(cmd.Context(), listen); err != nil {
-					return err
-				}
-			}
-			if !detach {
-				return a.up(cmd.Context())
-			}
-			cfg, err := config.Load(a.configFile)
-			if err != nil {
+	cmd := command("up", "Start the whole stack on this machine",
+		"airlock up", "airlock up --detach", "airlock up --detach --listen 0.0.0.0", "AIRLOCK_HOME=/srv/airlock airlock up --detach --json")
+	cmd.Long = `Start NATS, Redis, ClickHouse and every role for this home, after setting up
+what is missing. It runs until Ctrl-C or 'airlock down'.`
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Flags().Changed("listen") {
+			if err := a.listenOn(cmd.Context(), listen); err != nil {
 				return err
 			}
-			status, err := a.detach(cmd.Context(), cfg)
-			if err != nil {
-				return err
-			}
-			return a.announce(status)
-		},
+		}
+		if !detach {
+			return a.up(cmd.Context())
+		}
+		cfg, err := config.Load(a.configFile)
+		if err != nil {
+			return err
+		}
+		status, err := a.detach(cmd.Context(), cfg)
+		if err != nil {
+			return err
+		}
+		return a.announce(status)
 	}
 	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "run in the background, and return once it is ready")
 	cmd.Flags().StringVar(&listen, "listen", "", "listen for other machines, with TLS, on this `HOST[:PORT]`")
@@ -176,18 +167,11 @@ func (a *app) detach(ctx context.Context, cfg *config.Config) (server.Status, er
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	err = daemon.Detach(ctx, cfg.Home, cmd, &status)
-	return status, lastWords(err, cfg.Home)
-}
-
-// lastWords cuts the log that a failed start quotes down to the error with which the stack exited, if it gave one.
-func lastWords(err error, home string) error {
-	if err == nil {
-		return nil
+	// A failed start quotes the log. Cut that down to the error with which the stack exited, if it gave one.
+	if _, cause, found := strings.Cut(fmt.Sprint(err), "\nairlock: "); found {
+		err = fmt.Errorf("the stack did not start: %s (the log is %s)", strings.TrimSpace(cause), daemon.LogFile(cfg.Home))
 	}
-	if _, cause, found := strings.Cut(err.Error(), "\nairlock: "); found {
-		return fmt.Errorf("the stack did not start: %s (the log is %s)", strings.TrimSpace(cause), daemon.LogFile(home))
-	}
-	return err
+	return status, err
 }
 
 func queryStack(ctx context.Context, home string, timeout time.Duration) (server.Status, error) {
@@ -199,78 +183,69 @@ func queryStack(ctx context.Context, home string, timeout time.Duration) (server
 }
 
 func newDownCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:     "down",
-		Short:   "Stop the stack",
-		Long:    "Stop this home's stack and return once it is gone. Held changes and the audit are kept.",
-		Example: "  airlock down",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			home, err := config.Home()
-			if err != nil {
-				return err
-			}
-			cfg, err := config.Load(a.configFile)
-			if err != nil {
-				cfg = config.Default(home) // a broken file must not keep a stack alive
-			}
-			killed, err := daemon.Stop(cmd.Context(), home, cfg.Worker.Drain+stopGrace)
-			switch {
-			case errors.Is(err, daemon.ErrNotRunning):
-				a.note("%v in %s", err, home)
-			case err != nil:
-				return err
-			case killed:
-				a.note("the stack did not stop in time and was killed; the next start cleans up")
-			default:
-				a.note("stopped")
-			}
-			if a.json {
-				return a.print(server.Status{Home: home, Processes: []server.Process{}})
-			}
-			return nil
-		},
+	cmd := command("down", "Stop the stack", "airlock down")
+	cmd.Long = "Stop this home's stack and return once it is gone. Held changes and the audit are kept."
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		home, err := config.Home()
+		if err != nil {
+			return err
+		}
+		cfg, err := config.Load(a.configFile)
+		if err != nil {
+			cfg = config.Default(home) // a broken file must not keep a stack alive
+		}
+		killed, err := daemon.Stop(cmd.Context(), home, cfg.Worker.Drain+stopGrace)
+		switch {
+		case errors.Is(err, daemon.ErrNotRunning):
+			a.note("%v in %s", err, home)
+		case err != nil:
+			return err
+		case killed:
+			a.note("the stack did not stop in time and was killed; the next start cleans up")
+		default:
+			a.note("stopped")
+		}
+		if a.json {
+			return a.print(server.Status{Home: home, Processes: []server.Process{}})
+		}
+		return nil
 	}
+	return cmd
 }
 
 func newStatusCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "status",
-		Short: "Show the stack's addresses and processes",
-		Long: `Show the stack's addresses and processes. The ClickHouse address includes the
-read-only login. The exit code is 1 if no stack is running.`,
-		Example: `  airlock status
-  airlock status --json | jq -r .console_url`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			home, err := config.Home()
-			if err != nil {
-				return err
-			}
-			status, err := queryStack(cmd.Context(), home, statusTimeout)
-			if errors.Is(err, daemon.ErrNotRunning) {
-				if a.json {
-					_ = a.print(status)
-				}
-				return fmt.Errorf("%w in %s; start one with 'airlock up --detach'", err, home)
-			} else if err != nil {
-				return err
-			}
+	cmd := command("status", "Show the stack's addresses and processes", "airlock status", "airlock status --json | jq -r .console_url")
+	cmd.Long = `Show the stack's addresses and processes. The ClickHouse address includes the
+read-only login. The exit code is 1 if no stack is running.`
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		home, err := config.Home()
+		if err != nil {
+			return err
+		}
+		status, err := queryStack(cmd.Context(), home, statusTimeout)
+		if errors.Is(err, daemon.ErrNotRunning) {
 			if a.json {
-				return a.print(status)
+				_ = a.print(status)
 			}
-			var processes []string
-			for _, p := range status.Processes {
-				processes = append(processes, fmt.Sprintf("%s (%d)", p.Name, p.PID))
-			}
-			for _, row := range [][2]string{
-				{"Home", status.Home}, {"Version", status.Version}, {"NATS", status.NATSURL},
-				{"HTTP front", status.APIURL}, {"Console", status.ConsoleURL}, {"Metrics", status.MetricsURL},
-				{"ClickHouse", status.ClickHouseHTTPURL}, {"Processes", strings.Join(processes, ", ")},
-			} {
-				a.say("%-11s %s", row[0], row[1])
-			}
-			return nil
-		},
+			return fmt.Errorf("%w in %s; start one with 'airlock up --detach'", err, home)
+		} else if err != nil {
+			return err
+		}
+		if a.json {
+			return a.print(status)
+		}
+		var processes []string
+		for _, p := range status.Processes {
+			processes = append(processes, fmt.Sprintf("%s (%d)", p.Name, p.PID))
+		}
+		for _, row := range [][2]string{
+			{"Home", status.Home}, {"Version", status.Version}, {"NATS", status.NATSURL},
+			{"HTTP front", status.APIURL}, {"Console", status.ConsoleURL}, {"Metrics", status.MetricsURL},
+			{"ClickHouse", status.ClickHouseHTTPURL}, {"Processes", strings.Join(processes, ", ")},
+		} {
+			a.say("%-11s %s", row[0], row[1])
+		}
+		return nil
 	}
+	return cmd
 }

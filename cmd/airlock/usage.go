@@ -3,11 +3,24 @@ package main
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"math"
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/airlock/airlock/server"
 )
+
+// command describes a command. Its use also says how many arguments it takes, as in "fetch ID PATH", "backup [NAME]" or "reject ID...".
+func command(use, short string, examples ...string) *cobra.Command {
+	_, operands, _ := strings.Cut(use, " ")
+	most := len(strings.Fields(operands))
+	fewest := most - strings.Count(" "+operands, " [")
+	if strings.Contains(operands, "...") {
+		most = math.MaxInt
+	}
+	return &cobra.Command{Use: use, Short: short, Args: takes(fewest, most), Example: "  " + strings.Join(examples, "\n  ")}
+}
 
 // parent makes a command that only holds others. A mistyped one is an error,
 // not a help page. Its examples are the first of each child's.
@@ -23,27 +36,28 @@ func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// topics are the sections of the main help, in the order in which a newcomer needs them.
-var topics = []struct{ title, commands string }{
-	{"Run commands:", "run push pull workspace init mcp hook"},
-	{"Review:", "review console pending approve reject grants undo rewind"},
-	{"Follow jobs:", "jobs show wait logs diff fetch cancel watch attach forward"},
-	{"Policies and the record:", "policy user image drill audit"},
-	{"The classifier:", "classify eval model"},
-	{"This machine:", "up down status setup doctor"},
-	{"Many machines:", "deploy producer worker monitor workers dead"},
-}
-
-// groupCommands puts the root's commands under their topics.
-func groupCommands(root *cobra.Command) {
-	for _, topic := range topics {
-		root.AddGroup(&cobra.Group{ID: topic.title, Title: topic.title})
-		for _, cmd := range root.Commands() {
-			if slices.Contains(strings.Fields(topic.commands), cmd.Name()) {
-				cmd.GroupID = topic.title
-			}
+// addCommands fills the sections of the main help, in the order in which a newcomer needs them.
+func addCommands(root *cobra.Command, a *app) {
+	topic := func(title string, commands ...func(*app) *cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, build := range commands {
+			cmd := build(a)
+			cmd.GroupID = title
+			root.AddCommand(cmd)
 		}
 	}
+	topic("Run commands:", newRunCommand, newPushCommand, newPullCommand, newWorkspaceCommand, newInitCommand, newMCPCommand, newHookCommand)
+	topic("Review:", newReviewCommand, newConsoleCommand, newPendingCommand, newApproveCommand, newRejectCommand,
+		newGrantsCommand, newUndoCommand, newRewindCommand)
+	topic("Follow jobs:", newJobsCommand, newShowCommand, newWaitCommand, newLogsCommand, newDiffCommand, newFetchCommand,
+		newCancelCommand, newWatchCommand, newAttachCommand, newForwardCommand)
+	topic("Policies and the record:", newPolicyCommand, newUserCommand, newImageCommand, newDrillCommand, newAuditCommand)
+	topic("The classifier:", newClassifyCommand, newEvalCommand, newModelCommand)
+	topic("This machine:", newUpCommand, newDownCommand, newStatusCommand, newSetupCommand, newDoctorCommand)
+	topic("Many machines:", newDeployCommand, newWorkersCommand, newDeadCommand,
+		roleCommand(server.Producer, "Take, classify and queue requests"),
+		roleCommand(server.Worker, "Run jobs in sandboxes, and apply approved changes"),
+		roleCommand(server.Monitor, "Check runs for harm, keep the gate and write the audit"))
 }
 
 func knownCommand(cmd *cobra.Command, args []string) error {

@@ -16,20 +16,10 @@ import (
 	"github.com/airlock/airlock/internal/text"
 )
 
-func init() { register(newUserCommand) }
-
-// operating makes a command that runs with the operator's credentials.
-func (a *app) operating(cmd *cobra.Command, run func(ctx context.Context, n *node.Node, args []string) error) *cobra.Command {
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return a.asOperator(cmd.Context(), func(n *node.Node) error { return run(cmd.Context(), n, args) })
-	}
-	return cmd
-}
-
 func newUserCommand(a *app) *cobra.Command {
 	return parent("user", "Add, list and revoke agents, reviewers and auditors",
 		newUserAddCommand(a),
-		a.operating(&cobra.Command{Use: "list", Short: "List the users", Args: cobra.NoArgs, Example: "  airlock user list"}, a.listUsers),
+		a.operating(command("list", "List the users", "airlock user list"), a.listUsers),
 		a.changeUser("revoke", "End a user's access for good", a.revokeUser),
 		a.changeUser("resume", "Let an agent run again after the circuit breaker paused it", func(ctx context.Context, n *node.Node, name string) error {
 			return n.Registry.Resume(ctx, name)
@@ -38,52 +28,49 @@ func newUserCommand(a *app) *cobra.Command {
 
 func newUserAddCommand(a *app) *cobra.Command {
 	var role string
-	cmd := &cobra.Command{
-		Use: "add NAME", Short: "Add a user, and print its credential once", Args: takes(1, 1),
-		Example: "  airlock user add tidy-bot --role agent\n  airlock user add second-reviewer --role reviewer --json",
-	}
+	cmd := command("add NAME", "Add a user, and print its credential once",
+		"airlock user add tidy-bot --role agent", "airlock user add second-reviewer --role reviewer --json")
 	cmd.Flags().StringVar(&role, "role", registry.Agent, "agent, reviewer or auditor")
 	return a.operating(cmd, func(ctx context.Context, n *node.Node, args []string) error {
 		token, err := n.Registry.AddUser(ctx, args[0], role)
 		if err != nil {
 			return err
 		}
-		user := struct {
-			Name              string `json:"name"`
-			Role              string `json:"role"`
-			NATSURL           string `json:"nats_url"`
-			InboxPrefix       string `json:"inbox_prefix"`
-			ClickHouseURL     string `json:"clickhouse_url,omitempty"`
-			ClickHouseHTTPURL string `json:"clickhouse_http_url,omitempty"`
-			CAFile            string `json:"ca_file,omitempty"`
-			APIKey            string `json:"api_key"`
-		}{args[0], role, config.WithLogin(cmp.Or(n.Config.NATS.PublicURL, n.Config.NATS.URL), args[0], token), protocol.InboxPrefix(args[0]), "", "", n.Config.OwnCAFile(), ""}
-		user.APIKey = registry.APIKey(user.Name, token)
+		user := credential{
+			Name: args[0], Role: role, InboxPrefix: protocol.InboxPrefix(args[0]), CAFile: n.Config.OwnCAFile(), APIKey: registry.APIKey(args[0], token),
+			NATSURL: config.WithLogin(cmp.Or(n.Config.NATS.PublicURL, n.Config.NATS.URL), args[0], token),
+		}
 		if role == registry.Auditor {
 			// The token is shown only now, so this must not fail the command.
 			if user.ClickHouseURL, user.ClickHouseHTTPURL, err = n.AddAuditLogin(ctx, user.Name); err != nil {
 				a.note("warning: %s can read the audit only in the console, since ClickHouse made no login: %s", user.Name, text.Line(err.Error()))
 			}
 		}
-		if a.json {
-			return a.print(user)
-		}
-		a.say("name            %s\nrole            %s\nnats_url        %s\ninbox_prefix    %s", user.Name, user.Role, user.NATSURL, user.InboxPrefix)
-		if role == registry.Agent {
-			a.say("api_key         %s", user.APIKey)
-		}
-		if user.CAFile != "" {
-			a.say("ca_file         %s", user.CAFile)
-		}
-		if user.ClickHouseURL != "" {
-			a.say("clickhouse_url  %s", user.ClickHouseURL)
-		}
-		if user.ClickHouseHTTPURL != "" {
-			a.say("clickhouse_http_url  %s", user.ClickHouseHTTPURL)
-		}
-		a.note("the token is shown only now; with %s set to nats_url, the CLI acts as this user", urlVariable)
-		return nil
+		return render(a, user, a.sayCredential)
 	})
+}
+
+type credential struct {
+	Name              string `json:"name"`
+	Role              string `json:"role"`
+	NATSURL           string `json:"nats_url"`
+	InboxPrefix       string `json:"inbox_prefix"`
+	ClickHouseURL     string `json:"clickhouse_url,omitempty"`
+	ClickHouseHTTPURL string `json:"clickhouse_http_url,omitempty"`
+	CAFile            string `json:"ca_file,omitempty"`
+	APIKey            string `json:"api_key"`
+}
+
+func (a *app) sayCredential(c credential) {
+	for _, row := range [][2]string{
+		{"name", c.Name}, {"role", c.Role}, {"nats_url", c.NATSURL}, {"inbox_prefix", c.InboxPrefix}, {"api_key", c.APIKey},
+		{"ca_file", c.CAFile}, {"clickhouse_url", c.ClickHouseURL}, {"clickhouse_http_url", c.ClickHouseHTTPURL},
+	} {
+		if row[1] != "" && (row[0] != "api_key" || c.Role == registry.Agent) {
+			a.say("%-14s  %s", row[0], row[1])
+		}
+	}
+	a.note("the token is shown only now; with %s set to nats_url, the CLI acts as this user", urlVariable)
 }
 
 // revokeUser can be repeated, to finish what a server's outage left undone.
@@ -119,23 +106,17 @@ type userRow struct {
 	SpentToday float64 `json:"spent_today"`
 }
 
-func rowOf(account registry.Account) userRow {
-	row := userRow{account.Name, account.Role, "active", len(account.Policy) > 0, account.SpentOn(time.Now())}
-	switch {
-	case account.Revoked:
-		row.State = "revoked"
-	case account.Paused != "":
-		row.State = "paused"
+func (a *app) printUsers(accounts ...registry.Account) (err error) {
+	for _, account := range accounts {
+		row := userRow{account.Name, account.Role, "active", len(account.Policy) > 0, account.SpentOn(time.Now())}
+		if account.Revoked {
+			row.State = "revoked"
+		} else if account.Paused != "" {
+			row.State = "paused"
+		}
+		err = cmp.Or(err, a.report(row, "%-24s %-9s %s", row.Name, row.Role, row.State))
 	}
-	return row
-}
-
-func (a *app) printUsers(accounts ...registry.Account) error {
-	rows := make([]userRow, len(accounts))
-	for i, account := range accounts {
-		rows[i] = rowOf(account)
-	}
-	return printEach(a, rows, func(row userRow) { a.say("%-24s %-9s %s", row.Name, row.Role, row.State) })
+	return err
 }
 
 func (a *app) listUsers(ctx context.Context, n *node.Node, _ []string) error {
@@ -147,7 +128,7 @@ func (a *app) listUsers(ctx context.Context, n *node.Node, _ []string) error {
 }
 
 func (a *app) changeUser(verb, short string, change func(context.Context, *node.Node, string) error) *cobra.Command {
-	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Args: takes(1, 1), Example: "  airlock user " + verb + " tidy-bot"}
+	cmd := command(verb+" NAME", short, "airlock user "+verb+" tidy-bot")
 	return a.operating(cmd, func(ctx context.Context, n *node.Node, args []string) error {
 		if err := change(ctx, n, args[0]); err != nil {
 			return err

@@ -12,10 +12,8 @@ import (
 	"github.com/airlock/airlock/internal/work"
 )
 
-func init() { register(newWorkersCommand) }
-
 func newWorkersCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{Use: "workers", Short: "List the live workers with their pools, lanes and load", Example: "  airlock workers --json", Args: takes(0, 0)}
+	cmd := command("workers", "List the live workers with their pools, lanes and load", "airlock workers --json")
 	return a.operating(cmd, a.listWorkers)
 }
 

@@ -38,8 +38,5 @@ func (s *Store) transfer(ctx context.Context, what, name, statement string) erro
 	if !protocol.ValidName(name) {
 		return fmt.Errorf("%.80q cannot name a backup; use %s", name, protocol.NameRule)
 	}
-	if err := s.conn.Exec(ctx, statement, name); err != nil {
-		return fmt.Errorf("%s %s: %w", what, name, err)
-	}
-	return nil
+	return failed(what+" "+name, s.conn.Exec(ctx, statement, name))
 }

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ClickHouse/clickhouse-go/v2"
-
 	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/record"
 )
@@ -155,8 +153,4 @@ func (b *Batch) Write(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func unbuffered(ctx context.Context) context.Context {
-	return clickhouse.Context(ctx, clickhouse.WithSettings(clickhouse.Settings{"async_insert": 0}))
 }

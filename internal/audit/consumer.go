@@ -107,8 +107,5 @@ func (f *Feed) Rewind(ctx context.Context) error {
 	if err == nil {
 		f.Consumer, err = f.Stream.CreateOrUpdateConsumer(ctx, config)
 	}
-	if err != nil {
-		return fmt.Errorf("rewind the audit's consumer: %w", err)
-	}
-	return nil
+	return failed("rewind the audit's consumer", err)
 }

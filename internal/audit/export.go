@@ -48,8 +48,6 @@ func Parquet(ctx context.Context, httpURL, query string, w io.Writer) error {
 		cause, _ := io.ReadAll(io.LimitReader(response.Body, 2000)) // the status says enough
 		return fmt.Errorf("ClickHouse refused the export: %s: %s", response.Status, strings.TrimSpace(string(cause)))
 	}
-	if _, err := io.Copy(w, response.Body); err != nil {
-		return fmt.Errorf("export Parquet: %w", err)
-	}
-	return nil
+	_, err = io.Copy(w, response.Body)
+	return failed("export Parquet", err)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"reflect"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
@@ -67,22 +68,51 @@ func refusal(err error) error {
 	return fmt.Errorf("ClickHouse refused the query: %w", err)
 }
 
-// column returns the answer of a query that has one column of text.
-func (s *Store) column(ctx context.Context, sql string, args ...any) (values []string, err error) {
+// each runs a query, and calls visit with each of its rows in targets, until that returns false.
+func (s *Store) each(ctx context.Context, targets []any, visit func() bool, sql string, args ...any) error {
 	rows, err := s.conn.Query(ctx, sql, args...)
 	if err != nil {
-		return nil, refusal(err)
+		return err
 	}
 	defer func() { _ = rows.Close() }()
 	for rows.Next() {
-		var value string
-		if err := rows.Scan(&value); err != nil {
-			return nil, refusal(err)
+		if err := rows.Scan(targets...); err != nil || !visit() {
+			return err
 		}
-		values = append(values, value)
 	}
-	if err := rows.Err(); err != nil {
+	return rows.Err()
+}
+
+// column returns the answer of a query that has one column of text.
+func (s *Store) column(ctx context.Context, sql string, args ...any) (values []string, err error) {
+	var value string
+	keep := func() bool { values = append(values, value); return true }
+	if err := s.each(ctx, []any{&value}, keep, sql, args...); err != nil {
 		return nil, refusal(err)
 	}
 	return values, nil
+}
+
+// Measured visits each job that ran, with the tier that was measured from its run, until visit returns false.
+func (s *Store) Measured(ctx context.Context, span Span, whose Whose, visit func(command, tier string) bool) error {
+	var command, tier string
+	return s.each(ctx, []any{&command, &tier}, func() bool { return visit(command, tier) }, `SELECT command, toString(measured_tier) FROM airlock.jobs
+		WHERE toString(measured_tier) != '' AND command != '' AND `+span.Covers("submitted_at")+" AND "+whose.Owns("id"))
+}
+
+// Insert returns once the rows are on disk.
+func (s *Store) Insert(ctx context.Context, table, columns string, rows iter.Seq[[]any]) error {
+	// A server that buffers inserts would answer before the rows are synced, or late.
+	ctx = clickhouse.Context(ctx, clickhouse.WithSettings(clickhouse.Settings{"async_insert": 0}))
+	batch, err := s.conn.PrepareBatch(ctx, "INSERT INTO airlock."+table+" ("+columns+")")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = batch.Close() }()
+	for row := range rows {
+		if err := batch.Append(row...); err != nil {
+			return err
+		}
+	}
+	return batch.Send()
 }

@@ -1,11 +1,11 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
-	"fmt"
 	"hash"
 	"math"
 	"reflect"
@@ -106,54 +106,32 @@ func (t table[R]) insert(ctx context.Context, s *Store, rows []R) error {
 	if len(rows) == 0 {
 		return nil
 	}
-	// A server that buffers inserts would answer before the rows are synced, or late.
-	batch, err := s.conn.PrepareBatch(unbuffered(ctx), "INSERT INTO airlock."+t.name+" ("+t.columnList()+")")
-	if err != nil {
-		return fmt.Errorf("write %s: %w", t.name, err)
-	}
-	defer func() { _ = batch.Close() }()
 	sealer, values := s.sealer(), make([]any, len(t.fields)+1)
-	for i := range rows {
-		row := reflect.ValueOf(&rows[i]).Elem()
-		for j, index := range t.fields {
-			values[j] = row.FieldByIndex(index).Interface()
+	return failed("write "+t.name, s.Insert(ctx, t.name, t.columnList(), func(yield func([]any) bool) {
+		for i := range rows {
+			row := reflect.ValueOf(&rows[i]).Elem()
+			for j, index := range t.fields {
+				values[j] = row.FieldByIndex(index).Interface()
+			}
+			if values[len(t.fields)] = t.seal(sealer, &rows[i]); !yield(values) {
+				return
+			}
 		}
-		values[len(t.fields)] = t.seal(sealer, &rows[i])
-		if err := batch.Append(values...); err != nil {
-			return fmt.Errorf("write %s: %w", t.name, err)
-		}
-	}
-	if err := batch.Send(); err != nil {
-		return fmt.Errorf("write %s: %w", t.name, err)
-	}
-	return nil
+	}))
 }
 
 // scan visits the rows that the clause selects, and says whether each one's seal holds.
-func (t table[R]) scan(ctx context.Context, s *Store, clause string, visit func(row *R, sealed bool) error) error {
-	rows, err := s.conn.Query(ctx, "SELECT "+t.columnList()+" FROM airlock."+t.name+" FINAL "+clause)
-	if err != nil {
-		return fmt.Errorf("read %s: %w", t.name, err)
-	}
-	defer func() { _ = rows.Close() }()
+func (t table[R]) scan(ctx context.Context, s *Store, clause string, visit func(row *R, sealed bool) error) (stopped error) {
 	var row, empty R
 	var seal string
 	sealer, targets := s.sealer(), make([]any, 0, len(t.fields)+1)
 	for _, index := range t.fields {
 		targets = append(targets, reflect.ValueOf(&row).Elem().FieldByIndex(index).Addr().Interface())
 	}
-	targets = append(targets, &seal)
-	for rows.Next() {
+	err := s.each(ctx, append(targets, &seal), func() bool {
+		stopped = visit(&row, hmac.Equal([]byte(seal), []byte(t.seal(sealer, &row))))
 		row = empty
-		if err := rows.Scan(targets...); err != nil {
-			return fmt.Errorf("read %s: %w", t.name, err)
-		}
-		if err := visit(&row, hmac.Equal([]byte(seal), []byte(t.seal(sealer, &row)))); err != nil {
-			return err
-		}
-	}
-	if err := rows.Err(); err != nil {
-		return fmt.Errorf("read %s: %w", t.name, err)
-	}
-	return nil
+		return stopped == nil
+	}, "SELECT "+t.columnList()+" FROM airlock."+t.name+" FINAL "+clause)
+	return cmp.Or(stopped, failed("read "+t.name, err))
 }

@@ -60,6 +60,14 @@ func Open(url, key string) (*Store, error) {
 	return s, nil
 }
 
+// failed says in an error, if there is one, what was being done.
+func failed(what string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", what, err)
+}
+
 // Close disconnects.
 func (s *Store) Close() { _ = s.conn.Close() } // nothing is buffered
 
@@ -67,10 +75,7 @@ func (s *Store) Close() { _ = s.conn.Close() } // nothing is buffered
 func (s *Store) Ping(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
-	if err := s.conn.Ping(ctx); err != nil {
-		return fmt.Errorf("cannot reach the audit: %w", err)
-	}
-	return nil
+	return failed("cannot reach the audit", s.conn.Ping(ctx))
 }
 
 // createDatabase makes the database unless it exists, which needs no right to
@@ -86,16 +91,10 @@ func (s *Store) createDatabase(ctx context.Context) error {
 	}
 	defer func() { _ = conn.Close() }()
 	var exists uint8
-	if err := conn.QueryRow(ctx, "EXISTS DATABASE airlock").Scan(&exists); err != nil {
-		return fmt.Errorf("cannot reach the audit: %w", err)
+	if err := conn.QueryRow(ctx, "EXISTS DATABASE airlock").Scan(&exists); err != nil || exists == 1 {
+		return failed("cannot reach the audit", err)
 	}
-	if exists == 1 {
-		return nil
-	}
-	if err := conn.Exec(ctx, "CREATE DATABASE IF NOT EXISTS airlock ENGINE = Atomic"); err != nil {
-		return fmt.Errorf("create the database airlock: %w", err)
-	}
-	return nil
+	return failed("create the database airlock", conn.Exec(ctx, "CREATE DATABASE IF NOT EXISTS airlock ENGINE = Atomic"))
 }
 
 // Migrate makes the database and brings its schema up to this release's. It refuses a newer one.
@@ -106,10 +105,7 @@ func (s *Store) Migrate(ctx context.Context) error {
 	options := s.options
 	db := clickhouse.OpenDB(&options)
 	defer func() { _ = db.Close() }()
-	files, err := fs.Sub(migrations, "migrations")
-	if err != nil {
-		return err
-	}
+	files, _ := fs.Sub(migrations, "migrations") // it fails only for a malformed name
 	provider, err := goose.NewProvider(goose.DialectClickHouse, db, files, goose.WithDisableGlobalRegistry(true))
 	if err != nil {
 		return fmt.Errorf("read the audit's migrations: %w", err)
@@ -121,11 +117,9 @@ func (s *Store) Migrate(ctx context.Context) error {
 	case current > target:
 		return fmt.Errorf("the audit has schema %d and this release writes %d: upgrade Airlock", current, target)
 	case current < target:
-		if _, err := provider.Up(ctx); err != nil {
-			return fmt.Errorf("migrate the audit: %w", err)
-		}
+		_, err = provider.Up(ctx)
 	}
-	return nil
+	return failed("migrate the audit", err)
 }
 
 // ownSchema returns the version that this release writes. Migrations count from 1, without gaps.

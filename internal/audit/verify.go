@@ -157,11 +157,15 @@ func (v *verifier) unsealed(ctx context.Context, table string, at origin, what, 
 	return nil
 }
 
-func (v *verifier) count(sealed bool) bool {
-	if v.Rows++; sealed {
+// checkSeals counts a table's rows, and hands on those whose seal fails.
+func checkSeals[R any](ctx context.Context, v *verifier, t table[R], unsealed func(row *R) error) error {
+	return t.scan(ctx, v.store, "", func(row *R, sealed bool) error {
+		if v.Rows++; !sealed {
+			return unsealed(row)
+		}
 		v.sealed++
-	}
-	return sealed
+		return nil
+	})
 }
 
 // settled selects the links whose rows must be there. Rows are written before
@@ -177,10 +181,7 @@ func (v *verifier) settled() string {
 const spill = " SETTINGS max_bytes_before_external_group_by = 500000000"
 
 func (v *verifier) jobs(ctx context.Context) error {
-	err := jobsTable.scan(ctx, v.store, "", func(row *jobRow, sealed bool) error {
-		if v.count(sealed) {
-			return nil
-		}
+	err := checkSeals(ctx, v, jobsTable, func(row *jobRow) error {
 		return v.unsealed(ctx, "jobs", origin{JobID: row.ID, Sequence: row.Sequence}, "the row", "job_id = ?", row.ID)
 	})
 	if err != nil {
@@ -189,29 +190,26 @@ func (v *verifier) jobs(ctx context.Context) error {
 	return v.shortfalls(ctx, `SELECT job_id, max(wanted) AS event, event AS want, max(found) AS have FROM (
 		SELECT job_id, sequence AS wanted, toUInt64(0) AS found FROM airlock.chain WHERE submitted_at >= `+literal(v.before)+` AND `+v.settled()+`
 		UNION ALL SELECT id, toUInt64(0), sequence FROM airlock.jobs_stored
-	) GROUP BY job_id HAVING have < want`+spill, func(s shortfall) {
-		if s.Have == 0 {
-			v.report(Missing, "jobs", s.JobID, s.Event, "the job has no row")
+	) GROUP BY job_id HAVING have < want`+spill, func(job string, event, _, have uint64) {
+		if have == 0 {
+			v.report(Missing, "jobs", job, event, "the job has no row")
 		} else {
-			v.report(Changed, "jobs", s.JobID, s.Event, "the row was put back to the state of event %d", s.Have)
+			v.report(Changed, "jobs", job, event, "the row was put back to the state of event %d", have)
 		}
 	})
 }
 
 func (v *verifier) policies(ctx context.Context) error {
-	err := policiesTable.scan(ctx, v.store, "", func(row *policyRow, sealed bool) error {
-		if v.count(sealed) {
-			return nil
-		}
+	err := checkSeals(ctx, v, policiesTable, func(row *policyRow) error {
 		return v.unsealed(ctx, "policies", origin{}, fmt.Sprintf("the policy %.40q", row.Version), "policy_version = ?", row.Version)
 	})
 	if err != nil {
 		return err
 	}
-	return v.shortfalls(ctx, `SELECT toString(policy_version) AS job_id, min(sequence) AS event FROM airlock.chain
+	return v.shortfalls(ctx, `SELECT toString(policy_version) AS job_id, min(sequence) AS event, toUInt64(1), toUInt64(0) FROM airlock.chain
 		WHERE policy_version != '' AND policy_version NOT IN (SELECT version FROM airlock.policies_stored) AND `+v.settled()+`
-		GROUP BY policy_version`, func(s shortfall) {
-		v.report(Missing, "policies", "", s.Event, "the text of the policy %.40q is gone", s.JobID)
+		GROUP BY policy_version`, func(version string, event, _, _ uint64) {
+		v.report(Missing, "policies", "", event, "the text of the policy %.40q is gone", version)
 	})
 }
 
@@ -223,10 +221,7 @@ func (o origin) source() origin { return o }
 // details checks one of the tables whose rows a link counts, in its column of that name.
 func details[R detail](v *verifier, t table[R], name string) func(context.Context) error {
 	return func(ctx context.Context) error {
-		err := t.scan(ctx, v.store, "", func(row *R, sealed bool) error {
-			if v.count(sealed) {
-				return nil
-			}
+		err := checkSeals(ctx, v, t, func(row *R) error {
 			at := (*row).source()
 			return v.unsealed(ctx, name, at, fmt.Sprint("the row at position ", at.Position),
 				"job_id = ? AND sequence = ? AND "+name+" > ?", at.JobID, at.Sequence, at.Position)
@@ -238,33 +233,16 @@ func details[R detail](v *verifier, t table[R], name string) func(context.Contex
 			SELECT job_id, sequence, `+name+` AS wanted, 0 AS found FROM airlock.chain
 			WHERE `+name+` > 0 AND recorded_at >= `+literal(v.before)+` AND `+v.settled()+`
 			UNION ALL SELECT job_id, sequence, toUInt32(0), 1 FROM airlock.`+t.name+` FINAL
-		) GROUP BY job_id, sequence HAVING have < want`+spill, func(s shortfall) {
-			v.report(Missing, name, s.JobID, s.Event, "the event had %s, and has %d", text.Count(int64(s.Want), "row"), s.Have)
+		) GROUP BY job_id, sequence HAVING have < want`+spill, func(job string, event, want, have uint64) {
+			v.report(Missing, name, job, event, "the event had %s, and has %d", text.Count(int64(want), "row"), have)
 		})
 	}
 }
 
-type shortfall struct {
-	JobID string `ch:"job_id"`
-	Event uint64 `ch:"event"`
-	Want  uint64 `ch:"want"`
-	Have  uint64 `ch:"have"`
-}
-
-func (v *verifier) shortfalls(ctx context.Context, query string, report func(shortfall)) error {
-	rows, err := v.store.conn.Query(ctx, query)
-	if err == nil {
-		defer func() { _ = rows.Close() }()
-		for err == nil && rows.Next() {
-			var s shortfall
-			if err = rows.ScanStruct(&s); err == nil {
-				report(s)
-			}
-		}
-		err = errors.Join(err, rows.Err())
-	}
-	if err != nil {
-		return fmt.Errorf("compare the chain with the tables: %w", err)
-	}
-	return nil
+// shortfalls reports the rows of a query that gives a job, an event, and how much of it there should be and is.
+func (v *verifier) shortfalls(ctx context.Context, query string, report func(job string, event, want, have uint64)) error {
+	var job string
+	var event, want, have uint64
+	visit := func() bool { report(job, event, want, have); return true }
+	return failed("compare the chain with the tables", v.store.each(ctx, []any{&job, &event, &want, &have}, visit, query))
 }
