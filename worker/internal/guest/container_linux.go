@@ -180,6 +180,9 @@ func dropRights(keepFileRights, superuser bool) error {
 		}
 	}
 	sets := [2]unix.CapUserData{{Effective: keep, Permitted: keep}}
+	if ownUID != 0 {
+		sets[0].Inheritable = keep // which keeps them ambient: only root has them anew in each program
+	}
 	return errors.Join(
 		unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]),
 		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),

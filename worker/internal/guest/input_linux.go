@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -23,6 +24,8 @@ type input struct {
 	replica *os.File
 	// primed closes once Run.Stdin has been written.
 	primed chan struct{}
+	// first is the command's first process, once that runs in a terminal. looksLeft is keepAwake's.
+	first, looksLeft atomic.Int32
 }
 
 // openInput also returns the command's end, which the caller must close. It must be called inside.
@@ -107,22 +110,43 @@ func (in *input) connect(proc *process) (err error) {
 	return err
 }
 
-// ignoreSuspension undoes Ctrl-Z for the first process, which no shell is there to wake. Linux does not stop such a one; gVisor does.
-func (in *input) ignoreSuspension(pid int) {
+// ignoreSuspension undoes Ctrl-Z for the first process's group, which no shell is there to wake. Linux does not stop
+// such a one; gVisor does.
+func (in *input) ignoreSuspension(first int) {
 	if !in.terminal() {
 		return
 	}
+	in.first.Store(int32(first))
 	go func() {
 		for {
 			var info unix.Siginfo
-			if err := unix.Waitid(unix.P_PID, pid, &info, unix.WSTOPPED, nil); err != nil && !errors.Is(err, unix.EINTR) {
+			if err := unix.Waitid(unix.P_PID, first, &info, unix.WSTOPPED, nil); err != nil && !errors.Is(err, unix.EINTR) {
 				return
 			}
 			const statusAt = 24 // si_status, on both 64-bit systems
 			if unix.Signal(*(*int32)(unsafe.Add(unsafe.Pointer(&info), statusAt))) == unix.SIGTSTP {
-				time.Sleep(50 * time.Millisecond) // for the signal to reach the rest of its group
-				_ = unix.Kill(-pid, unix.SIGCONT)
+				in.keepAwake()
 			}
+		}
+	}()
+}
+
+// keepAwake wakes that group whenever one of it stops in the next seconds. An editor stops itself
+// only once it has restored the screen, which may be after the others have been woken.
+func (in *input) keepAwake() {
+	const every, looks = 50 * time.Millisecond, 100
+	if in.looksLeft.Swap(looks) > 0 {
+		return
+	}
+	go func() {
+		for more := true; more; more = in.looksLeft.Add(-1) > 0 {
+			time.Sleep(every)
+			pausing.Lock()
+			first := int(in.first.Load())
+			if first > 1 && slices.ContainsFunc(tasks(), func(t task) bool { return t.group == first && t.state == 'T' }) {
+				_ = unix.Kill(-first, unix.SIGCONT)
+			}
+			pausing.Unlock()
 		}
 	}()
 }
@@ -154,7 +178,7 @@ func (in *input) dropUnread() {
 	_ = use(in.replica, func(fd int) error { return unix.IoctlSetInt(fd, unix.TCFLSH, unix.TCIFLUSH) })
 }
 
-// Write drops what is unread before a key that sends a signal, as Linux does. In gVisor the key would wait behind it.
+// Write passes on the keys that send a signal one by one.
 func (in *input) Write(p []byte) (int, error) {
 	modes := in.modes()
 	signals := func(key byte) bool {
@@ -162,20 +186,37 @@ func (in *input) Write(p []byte) (int, error) {
 			(key == modes.Cc[unix.VINTR] || key == modes.Cc[unix.VQUIT] || key == modes.Cc[unix.VSUSP])
 	}
 	for rest := p; len(rest) > 0; {
+		var err error
 		n := slices.IndexFunc(rest, signals)
-		switch {
-		case n < 0:
+		if n < 0 {
 			n = len(rest)
-		case n == 0:
-			in.dropUnread()
-			n = 1
 		}
-		if _, err := in.file.Write(rest[:n]); err != nil {
+		if n > 0 {
+			_, err = in.file.Write(rest[:n])
+		} else {
+			n, err = 1, in.signal(rest[0], rest[0] == modes.Cc[unix.VSUSP])
+		}
+		if err != nil {
 			return 0, err
 		}
 		rest = rest[n:]
 	}
+	if key := modes.Cc[unix.VSUSP]; key != 0 && slices.Contains(p, key) {
+		in.keepAwake()
+	}
 	return len(p), nil
+}
+
+// signal drops what is unread first, as Linux does. In gVisor the key would wait behind it.
+func (in *input) signal(key byte, suspends bool) error {
+	if suspends {
+		pausing.Lock()
+		defer pausing.Unlock()
+		defer awaitRest(int(in.first.Load()), restPatience)
+	}
+	in.dropUnread()
+	_, err := in.file.Write([]byte{key})
+	return err
 }
 
 // pour passes the host's stream on, and then its end.

@@ -44,10 +44,8 @@ func (k *killSwitch) freeShell() {
 	if k.init == 0 {
 		return
 	}
-	for _, t := range tasks() {
-		if t.parent > 1 { // the shell and the init are the guest's children
-			_ = unix.Kill(t.id, unix.SIGKILL)
-		}
+	for _, t := range jobTasks(0) {
+		_ = unix.Kill(t.id, unix.SIGKILL)
 	}
 	time.AfterFunc(saveGrace, func() { k.finish() })
 }

@@ -17,15 +17,16 @@ import (
 
 // running is the container whose processes run, for the host's requests that come through the tunnel.
 type running struct {
-	mu sync.Mutex // held while one is served
-	c  *container
+	mu    sync.Mutex // held while one is served
+	c     *container
+	since time.Time
 }
 
 // set waits for the request in progress. With nil, later ones are refused.
 func (r *running) set(c *container) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.c = c
+	r.c, r.since = c, time.Now()
 }
 
 func (r *running) serve(op wire.Op, argument uint16, stream net.Conn) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,10 +16,13 @@ import (
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
+// A signal waits restPatience for a busy job. One that has just started is most likely forking, and gets startPatience from its start.
+const restPatience, startPatience = 100 * time.Millisecond, time.Second
+
 // control serves wire.Input, wire.Resize, wire.Signal and wire.Unechoed.
 func (r *running) control(op wire.Op, stream net.Conn) {
 	r.mu.Lock()
-	c := r.c
+	c, began := r.c, r.since
 	r.mu.Unlock()
 	if c == nil {
 		return
@@ -27,6 +31,10 @@ func (r *running) control(op wire.Op, stream net.Conn) {
 	var argument wire.Argument
 	if _, err := stream.Write([]byte{1}); err != nil || binary.Read(stream, binary.BigEndian, &argument) != nil {
 		return
+	}
+	if op == wire.Signal && unix.Signal(argument[0]) != unix.SIGKILL {
+		// A child misses a signal that comes between its shell's fork and its own exec, and the shell may then wait for it.
+		awaitRest(c.first, max(time.Until(began.Add(startPatience)), restPatience))
 	}
 	r.mu.Lock() // so that no signal falls into a pause
 	same, answer := r.c == c, byte(0)
@@ -63,6 +71,7 @@ type task struct {
 }
 
 func (t task) stopped() bool { return t.state == 'T' || t.state == 't' }
+func (t task) busy() bool    { return t.state == 'R' || t.state == 'D' }
 func (t task) active() bool  { return !t.stopped() && t.state != 'Z' && t.state != 'X' }
 
 // tasks lists all processes but the guest. A sandbox has one job.
@@ -84,18 +93,34 @@ func tasks() (list []task) {
 	return list
 }
 
-// signal goes to whole process groups, which no fork escapes. The first process has it first, or a script could go on to its next command.
+// jobTasks lists the process first and all that the job has started. The guest's other children are the init and the stand-ins.
+func jobTasks(first int) []task {
+	return slices.DeleteFunc(tasks(), func(t task) bool { return t.id != first && t.parent <= 1 })
+}
+
+// awaitRest waits until the job's processes all sleep, for so long at most.
+func awaitRest(first int, patience time.Duration) {
+	var last []task
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+		now := jobTasks(first)
+		if last != nil && slices.Equal(now, last) && !slices.ContainsFunc(now, task.busy) {
+			return
+		}
+		last = append([]task{}, now...)
+	}
+}
+
+// signal goes to whole process groups. The first process has it first, or a script could go on to its next command.
 func (c *container) signal(number unix.Signal) {
 	if number == unix.SIGKILL {
 		c.kill.throw(wire.NoLimit)
 		return
 	}
 	var groups []int
-	for _, t := range tasks() {
-		switch {
-		case t.id == c.first:
+	for _, t := range jobTasks(c.first) {
+		if t.id == c.first {
 			groups = slices.Insert(groups, 0, t.group)
-		case t.parent > 1: // the guest's other children are the init and the stand-ins
+		} else {
 			groups = append(groups, t.group)
 		}
 	}
@@ -106,12 +131,16 @@ func (c *container) signal(number unix.Signal) {
 	}
 }
 
+// pausing is held during a pause, whose end would cancel a suspension that fell into it.
+var pausing sync.Mutex
+
 // pause stops the job's processes, so that its files are read as they were at one moment.
 // A job can resist that, and then gets a torn change set, which meets the gate like any other.
 //
 // A process is stopped after its parent and goes on before it, or a shell would take it for suspended. One that is suspended stays so.
 func pause() (resume func()) {
 	const inOrder, inAll = 300 * time.Millisecond, 500 * time.Millisecond
+	pausing.Lock()
 	var paused []int
 	for began := time.Now(); ; time.Sleep(time.Millisecond) {
 		all, active, taken := tasks(), map[int]bool{}, time.Since(began)
@@ -131,6 +160,7 @@ func pause() (resume func()) {
 		}
 	}
 	return func() {
+		defer pausing.Unlock()
 		for _, id := range slices.Backward(paused) {
 			_ = unix.Kill(id, unix.SIGCONT)
 		}
