@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -54,17 +55,13 @@ func (m *monitor) staysAway(ctx context.Context, j *record.Job) bool {
 }
 
 // sweepUnwanted cancels the jobs whose callers have gone, and the background jobs of agents that are revoked or paused.
-// It takes and returns the times since which callers have been absent, by job.
-func (m *monitor) sweepUnwanted(ctx context.Context, before map[string]time.Time) map[string]time.Time {
+func (m *monitor) sweepUnwanted(ctx context.Context) {
 	absent := map[string]time.Time{}
 	for _, seen := range m.Jobs.Select(func(j *record.Job) bool {
 		return (job.PhaseOf(j) == job.Queued || job.PhaseOf(j) == job.Running) && !j.CancelRequested
 	}) {
 		if m.callerAbsent(seen.Job) {
-			since, known := before[seen.ID()]
-			if !known {
-				since = time.Now()
-			}
+			since := cmp.Or(m.absent[seen.ID()], time.Now())
 			if absent[seen.ID()] = since; time.Since(since) > runningPatience {
 				m.chore(ctx, seen.Job, job.Abandon{Why: callerGone})
 			}
@@ -75,5 +72,5 @@ func (m *monitor) sweepUnwanted(ctx context.Context, before map[string]time.Time
 			}
 		}
 	}
-	return absent
+	m.absent = absent
 }

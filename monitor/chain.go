@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/airlock/airlock/internal/job"
@@ -57,9 +58,5 @@ func (m *monitor) keptUntil(j *record.Job) time.Time {
 func (m *monitor) forgetIdleSessions() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for s, used := range m.sessions {
-		if time.Since(used) > m.Config.Review.SessionIdle {
-			delete(m.sessions, s)
-		}
-	}
+	maps.DeleteFunc(m.sessions, func(_ session, used time.Time) bool { return time.Since(used) > m.Config.Review.SessionIdle })
 }

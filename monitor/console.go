@@ -10,13 +10,9 @@ import (
 	"net/http"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/config"
-	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/monitor/internal/console"
-	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // ConsoleLink returns an address that logs the owner in to the console once, and when it expires.
@@ -29,7 +25,7 @@ func (m *monitor) startConsole(drill console.Drill) (err error) {
 	if m.Config.Console.Listen == "" {
 		return nil
 	}
-	options := console.Options{Node: m.Node, Verb: m.serveCounted, Drill: drill}
+	options := console.Options{Node: m.Node, Verb: m.serve, Drill: drill}
 	if url := cmp.Or(m.Config.ClickHouse.ReaderURL, m.Config.ClickHouse.URL); url != "" {
 		if options.Audit, err = audit.Open(url, ""); err != nil {
 			return err
@@ -64,13 +60,4 @@ func (m *monitor) startConsole(drill console.Drill) (err error) {
 		}
 	})
 	return nil
-}
-
-// serveCounted calls serve unless the user has too many requests in progress, over NATS and the console together.
-func (m *monitor) serveCounted(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (proto.Message, error) {
-	if !m.countCall(user, 1) {
-		return nil, m.tooManyCalls(user)
-	}
-	defer m.countCall(user, -1)
-	return m.serve(ctx, user, verb, request)
 }

@@ -129,7 +129,7 @@ func (m *monitor) grants(ctx context.Context, c call) (proto.Message, error) {
 	all, err := m.Registry.AllGrants(ctx)
 	all = slices.DeleteFunc(all, func(g *pb.Grant) bool { return c.user.Role == registry.Agent && g.Agent != c.user.Name })
 	total := int64(len(all))
-	return &pb.GrantList{Grants: fitting(all[min(c.Offset, total):]), Total: total}, err
+	return &pb.GrantList{Grants: protocol.Fitting(all[min(c.Offset, total):]), Total: total}, err
 }
 
 func (m *monitor) revoke(ctx context.Context, c call) (proto.Message, error) {

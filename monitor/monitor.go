@@ -8,6 +8,7 @@ package monitor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -41,6 +42,7 @@ type monitor struct {
 	// Only the periodic chores use these.
 	repair      queue.Repair
 	unserved    map[string]time.Time // queued runs, and since when no worker could take them
+	absent      map[string]time.Time // attached jobs, and since when their callers have been away
 	replayStart uint64
 }
 
@@ -48,52 +50,38 @@ type monitor struct {
 func Start(ctx context.Context, n *node.Node, drill console.Drill) (stop func(), err error) {
 	m := &monitor{Node: n, group: routine.NewGroup(ctx), sessions: map[session]time.Time{}, calls: map[string]int{}}
 	m.repair.Queue = n.Queue
-	if err := m.start(drill); err != nil {
-		m.group.Stop()
-		return nil, fmt.Errorf("start the monitor: %w", err)
+	m.group.OnStop(m.Jobs.Listen(m.followChain))
+	m.group.OnStop(m.Jobs.Listen(m.stopCanceled))
+	for _, step := range []func() error{
+		// Monitors answer logins too, so that agents can submit while no producer runs.
+		func() error { return m.Registry.ServeLogins(m.group, m.Log) },
+		func() error { return m.Registry.RetainKeys(m.group.Context) },
+		m.startWebhook,
+		m.startAudit,
+		func() error { return otlp.Start(m.group, m.Bus.CoreJS, m.Config.OTLP, m.Log) },
+		func() error { return m.startConsole(drill) },
+		m.startWork,
+	} {
+		if err := step(); err != nil {
+			m.group.Stop()
+			return nil, fmt.Errorf("start the monitor: %w", err)
+		}
 	}
 	return m.group.Stop, nil
 }
 
-func (m *monitor) start(drill console.Drill) error {
-	// Monitors answer logins too, so that agents can submit while no producer runs.
-	stopLogins, err := m.Registry.ServeLogins(m.group.Context, m.Log)
-	if err != nil {
-		return err
-	}
-	m.group.OnStop(stopLogins)
-	if err := m.Registry.RetainKeys(m.group.Context); err != nil {
-		return err
-	}
-	m.group.OnStop(m.Jobs.Listen(m.followChain))
-	m.group.OnStop(m.Jobs.Listen(m.stopCanceled))
-	if err := m.startWebhook(); err != nil {
-		return err
-	}
-	if err := m.startAudit(); err != nil {
-		return err
-	}
-	if err := otlp.Start(m.group, m.Bus.CoreJS, m.Config.OTLP, m.Log); err != nil {
-		return err
-	}
-	if err := m.startConsole(drill); err != nil {
-		return err
-	}
+// startWork starts the chores, and then answers workers and users.
+func (m *monitor) startWork() error {
 	m.startDesktop()
 	m.group.Every(time.Second, m.sweepRuns)
 	m.group.Every(time.Second, m.sweepJobs)
 	m.group.Every(time.Second, m.sweepQueue)
-	var absent map[string]time.Time
-	m.group.Every(time.Second, func(ctx context.Context) { absent = m.sweepUnwanted(ctx, absent) })
+	m.group.Every(time.Second, m.sweepUnwanted)
 	m.group.Every(10*time.Second, m.saveReplayStart)
-	if err := bus.Subscribe(m.group, m.Bus.Core, watchingSubject, "", m.watchers.hear); err != nil {
-		return err
-	}
-	if err := m.serveWorkers(); err != nil {
-		return err
-	}
-	if err := bus.Serve(m.group, m.Bus.Core, bus.Retry, monitors, m.Log, bus.Answer("_INBOX", m.retry)); err != nil {
-		return err
-	}
-	return bus.Subscribe(m.group, m.Bus.Front, protocol.Job+"*.*", monitors, m.onVerb)
+	return errors.Join(
+		bus.Subscribe(m.group, m.Bus.Core, watchingSubject, "", m.watchers.hear),
+		m.serveWorkers(),
+		bus.Serve(m.group, m.Bus.Core, bus.Retry, monitors, m.Log, bus.Answer("_INBOX", m.retry)),
+		bus.Subscribe(m.group, m.Bus.Front, protocol.Job+"*.*", monitors, m.onVerb),
+	)
 }

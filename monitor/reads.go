@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -53,10 +54,7 @@ func (m *monitor) read(ctx context.Context, c call, names []string, page proto.M
 }
 
 func (m *monitor) logs(ctx context.Context, c call, j *record.Job) (proto.Message, error) {
-	if c.Stream == "" {
-		c.Stream = "stdout"
-	}
-	if c.Stream == "stdin" {
+	if c.Stream = cmp.Or(c.Stream, "stdout"); c.Stream == "stdin" {
 		return m.typed(ctx, c, j)
 	}
 	if c.Stream != "stdout" && c.Stream != "stderr" {

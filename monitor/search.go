@@ -43,16 +43,13 @@ func (m *monitor) caughtUp(ctx context.Context) error {
 }
 
 func checkSearch(q *pb.Search) error {
-	invalid := func(format string, args ...any) error {
-		return protocol.Refusal(pb.CodeInvalidRequest, format, args...)
-	}
 	switch {
 	case proto.Size(q) > 16<<10:
 		return protocol.Refusal(pb.CodeTooLarge, "a search has at most 16 KiB")
 	case q.Status != "" && !slices.Contains(searchableStatuses, q.Status):
-		return invalid("there is no status %.40q; there are %s", q.Status, strings.Join(searchableStatuses, ", "))
+		return protocol.Refusal(pb.CodeInvalidRequest, "there is no status %.40q; there are %s", q.Status, strings.Join(searchableStatuses, ", "))
 	case q.Limit < 0 || q.Limit > maxPage:
-		return invalid("limit is %d; a page has 1 to %d jobs", q.Limit, maxPage)
+		return protocol.Refusal(pb.CodeInvalidRequest, "limit is %d; a page has 1 to %d jobs", q.Limit, maxPage)
 	}
 	return nil
 }
@@ -77,21 +74,10 @@ func (m *monitor) search(ctx context.Context, c call) (proto.Message, error) {
 	if err != nil {
 		return nil, err
 	}
-	page := fitting(jobs)
+	page := protocol.Fitting(jobs)
 	list := &pb.JobList{Jobs: page, Total: int64(len(page))}
 	if more || len(page) < len(jobs) {
 		list.Next = &page[len(page)-1].Id
 	}
 	return list, nil
-}
-
-// fitting returns the start of a list that a reply has room for, even escaped for JSON.
-func fitting[T proto.Message](list []T) []T {
-	size := 0
-	for i, entry := range list {
-		if size += proto.Size(entry); size > protocol.ChunkSize {
-			return list[:i+1]
-		}
-	}
-	return list
 }

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -26,10 +27,7 @@ func (m *monitor) sweepJobs(ctx context.Context) {
 		facts := m.facts(seen.Job)
 		facts.WorkerLost = m.workerLost(seen)
 		if job.PhaseOf(seen.Job) == job.Queued && m.Conn.IsConnected() && m.Fleet.Unserved(seen.Job) != "" {
-			since, known := m.unserved[seen.Run()]
-			if !known {
-				since = facts.Now
-			}
+			since := cmp.Or(m.unserved[seen.Run()], facts.Now)
 			unserved[seen.Run()], facts.Unserved = since, facts.Now.Sub(since)
 		}
 		if due := job.Due(seen.Job, facts); due != job.Enqueue && due != job.Promote && due != job.Gather {

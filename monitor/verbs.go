@@ -1,7 +1,9 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"strings"
 	"time"
 
@@ -13,11 +15,12 @@ import (
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 const (
-	// maxCalls is how many verbs one user may have in progress.
+	// maxCalls is how many verbs one user may have in progress, over NATS and the console together.
 	maxCalls   = 1024
 	maxComment = 4 << 10
 )
@@ -52,12 +55,7 @@ func (m *monitor) onVerb(msg *nats.Msg) {
 		respond(nil, protocol.Refusal(pb.CodeInvalidRequest, "%v", err))
 		return
 	}
-	if !m.countCall(user, 1) {
-		respond(nil, m.tooManyCalls(user))
-		return
-	}
 	m.group.Go(func() {
-		defer m.countCall(user, -1)
 		respond(m.serve(withSender(m.group.Context, msg.Header), user, verb, request))
 	})
 }
@@ -84,6 +82,12 @@ func (m *monitor) countCall(user string, by int) bool {
 
 // serve runs one verb for a user whose identity the caller has established.
 func (m *monitor) serve(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (_ proto.Message, err error) {
+	if !m.countCall(user, 1) {
+		refusal := protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls)
+		m.group.Go(func() { m.Jobs.CountLimited(user, refusal) })
+		return nil, refusal
+	}
+	defer m.countCall(user, -1)
 	c := call{JobRequest: request, verb: verb}
 	defer func() { m.recordRefusal(user, c, err) }()
 	if c.user, err = m.Registry.Account(ctx, user); err != nil {
@@ -185,4 +189,17 @@ func (m *monitor) env(_ context.Context, c call) (proto.Message, error) {
 		return nil, err
 	}
 	return &pb.VariableList{Names: rules.Sandbox.Env}, nil
+}
+
+// recordRefusal puts it on record if a user tried to decide on a job, and was refused.
+func (m *monitor) recordRefusal(user string, c call, err error) {
+	refusal, row := protocol.AsRefusal(err), rowOf(c.verb)
+	decides := c.verb == protocol.VerbApprove || row.serve != nil && row.who == reviewers && refusal.GetCode() == pb.CodeForbidden
+	if refusal == nil || refusal.Code == pb.CodeUnavailable || !decides {
+		return
+	}
+	m.Jobs.CountAdmin(&record.Admin{
+		Actor: user, Action: record.ApprovalRefused, Subject: text.Clip(strings.ToUpper(cmp.Or(c.Id, strings.Join(c.Ids, " "))), 256),
+		Detail: fmt.Sprintf("%s, %s: %s", c.verb, refusal.Code, refusal.Message),
+	}, user)
 }

@@ -174,23 +174,19 @@ func (p *producer) place(j *record.Job) *pb.Error {
 	return nil
 }
 
-func claimOf(j *record.Job) (registry.Claim, error) {
+func claimOf(j *record.Job) registry.Claim {
 	asked := proto.CloneOf(j.Request)
 	asked.Wait, asked.Reason, asked.Priority, asked.Turn, asked.Caller = "", "", "", "", ""
-	asked.CallerEnv, asked.Umask, asked.MergeOutput = nil, "", false // a retry may come from another shell
-	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(asked)
-	return registry.Claim{Job: j.ID(), Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
+	asked.CallerEnv, asked.Umask, asked.MergeOutput = nil, "", false    // a retry may come from another shell
+	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(asked) // it was decoded from the wire
+	return registry.Claim{Job: j.ID(), Request: fmt.Sprintf("%x", sha256.Sum256(data))}
 }
 
 // firstOf returns the earlier job with a refused request's idempotency key, if any. That job may have run, so the sender
 // gets it instead of the refusal.
 func (p *producer) firstOf(ctx context.Context, j *record.Job) (*record.Job, error) {
-	mine, err := claimOf(j)
-	if err != nil {
-		return nil, err
-	}
 	claim, err := p.Registry.Key(ctx, j.Agent(), j.Request.IdempotencyKey)
-	if err != nil || claim.Request != mine.Request {
+	if err != nil || claim.Request != claimOf(j).Request {
 		return nil, err
 	}
 	first, err := p.Jobs.Get(ctx, claim.Job)
@@ -202,11 +198,7 @@ func (p *producer) firstOf(ctx context.Context, j *record.Job) (*record.Job, err
 
 // claimKey gives the job the id that its idempotency key is bound to.
 func (p *producer) claimKey(ctx context.Context, j *record.Job) error {
-	key := j.Request.IdempotencyKey
-	mine, err := claimOf(j)
-	if err != nil {
-		return err
-	}
+	key, mine := j.Request.IdempotencyKey, claimOf(j)
 	claim, err := p.Registry.ClaimKey(ctx, j.Agent(), key, mine)
 	if err != nil {
 		return err
@@ -237,4 +229,27 @@ func (p *producer) create(ctx context.Context, j *record.Job, refusal *pb.Error)
 		p.Enqueue(ctx, admitted)
 	}
 	return admitted, nil
+}
+
+// checkHeld refuses an agent that has as many jobs awaiting approval as it may.
+func (p *producer) checkHeld(agent string) *pb.Error {
+	held, bound := p.Jobs.Awaiting(agent), p.Config.Producer.AgentHeld
+	if held < bound {
+		return nil
+	}
+	return protocol.Refusal(pb.CodeQuotaExceeded,
+		"%s has %d jobs awaiting approval and may have %d (producer.agent_held); have them decided with 'airlock review', or cancel some",
+		agent, held, bound)
+}
+
+// pinImage binds a job to what its image's name stands for now, or says why it may not have that image.
+func (p *producer) pinImage(ctx context.Context, j *record.Job, rules *registry.Policy) (refusal *pb.Error, err error) {
+	j.Image, err = p.Registry.ImageFor(ctx, rules.Policy, j.Request.Image)
+	if errors.As(err, &refusal) {
+		return refusal, nil
+	}
+	if j.Image != nil {
+		j.Result.Image, j.Result.ImageDigest = &j.Image.Name, &j.Image.Digest
+	}
+	return nil, err
 }

@@ -3,6 +3,7 @@ package producer
 import (
 	"context"
 	"runtime/debug"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -20,10 +21,10 @@ func (p *producer) followModel(ctx context.Context) error {
 	if p.model == nil {
 		return nil
 	}
-	turn := make(chan struct{}, 1)
+	var loading sync.Mutex
 	load := func(ctx context.Context) error {
-		turn <- struct{}{}
-		defer func() { <-turn }()
+		loading.Lock()
+		defer loading.Unlock()
 		err := p.loadModel(ctx)
 		if err != nil {
 			p.Log.Error("kept the model in use", "model", p.model.Version(), "error", err)

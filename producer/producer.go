@@ -53,11 +53,9 @@ func Start(ctx context.Context, n *node.Node, model *classifier.Classifier) (sto
 }
 
 func (p *producer) start(ctx context.Context) error {
-	stopLogins, err := p.Registry.ServeLogins(p.group.Context, p.Log)
-	if err != nil {
+	if err := p.Registry.ServeLogins(p.group, p.Log); err != nil {
 		return err
 	}
-	p.group.OnStop(stopLogins)
 	if err := p.followModel(ctx); err != nil {
 		return err
 	}
@@ -82,7 +80,9 @@ func (p *producer) onRun(m *nats.Msg) {
 		return
 	}
 	respond := func(result *pb.Result) {
-		p.countRefusal(in.agent, result.Error)
+		if code := result.Error.GetCode(); code == pb.CodeRateLimited || code == pb.CodeBacklogFull { // these become no job
+			p.group.Go(func() { p.Jobs.CountLimited(in.agent, result.Error) })
+		}
 		if err := protocol.Respond(m, result); err != nil {
 			p.Log.Warn("could not reply", "job", result.Id, "error", err)
 		}
@@ -101,14 +101,6 @@ func (p *producer) onRun(m *nats.Msg) {
 		}
 		respond(p.Fleet.Present(p.Jobs.Wait(p.group.Context, j, in.wait, job.Settled)))
 	})
-}
-
-// countRefusal puts on record what a limit turned away, since that becomes no job.
-func (p *producer) countRefusal(agent string, refusal *pb.Error) {
-	if code := refusal.GetCode(); code == pb.CodeRateLimited || code == pb.CodeBacklogFull {
-		event := &record.Admin{Actor: agent, Action: record.RateLimited, Subject: agent, Detail: refusal.Message}
-		p.group.Go(func() { p.Jobs.CountAdmin(event, agent) })
-	}
 }
 
 // turnedAway is the reply for a request that did not become a job.

@@ -1,6 +1,7 @@
 package producer
 
 import (
+	"cmp"
 	"maps"
 	"path/filepath"
 	"regexp"
@@ -76,18 +77,12 @@ func plainCommand(s string) string {
 var (
 	variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	// nameStart ends at a name's first wrong character: in NAME=value, the rest is the value.
-	nameStart   = regexp.MustCompile(`(?s)^(\w*\W).+`)
-	umask       = regexp.MustCompile(`^(0?[0-7]{3})?$`)
-	sessionName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:@-]*$`)
+	nameStart = regexp.MustCompile(`(?s)^(\w*\W).+`)
+	umask     = regexp.MustCompile(`^(0?[0-7]{3})?$`)
 )
 
 func validate(q *pb.Request) *pb.Error {
-	for _, check := range []func(*pb.Request) *pb.Error{checkProgram, checkTexts, checkOptions} {
-		if refusal := check(q); refusal != nil {
-			return refusal
-		}
-	}
-	return nil
+	return cmp.Or(checkProgram(q), checkTexts(q), checkOptions(q))
 }
 
 func checkProgram(q *pb.Request) *pb.Error {
@@ -176,8 +171,8 @@ func checkOptions(q *pb.Request) *pb.Error {
 		return invalid("workspace is %.200q; it must start with / or ~/", q.Workspace)
 	case q.Priority != "" && !slices.Contains(queue.Priorities, q.Priority):
 		return invalid("priority is %.40q; use high, normal or low", q.Priority)
-	case q.Session != "" && !sessionName.MatchString(q.Session):
-		return invalid("session is %q; use letters, digits and _ . : @ -, starting with a letter or digit", q.Session)
+	case q.Session != "" && protocol.CheckSession(q.Session) != nil:
+		return protocol.CheckSession(q.Session)
 	case !umask.MatchString(q.Umask):
 		return invalid("umask is %.40q; use three octal digits, such as 022", q.Umask)
 	case q.Session == "" && q.ShellStateOnly:

@@ -13,8 +13,6 @@ import (
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/routine"
-	"github.com/airlock/airlock/internal/wirejson"
-	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // maxSubmitted is how many of one agent's submissions may wait for a producer.
@@ -79,9 +77,9 @@ func (p *producer) onSubmit(m jetstream.Msg) {
 	case refusal != nil:
 		result := turnedAway(in, refusal)
 		result.Id = in.id
-		p.announce(result)
+		p.Jobs.Announce(result)
 	case job.ID() != in.id:
-		p.announce(job.Result) // a repeated key changes no state, yet its sender awaits a result
+		p.Jobs.Announce(job.Result) // a repeated key changes no state, yet its sender awaits a result
 	}
 	_ = m.Ack()
 }
@@ -130,16 +128,6 @@ func (p *producer) taken(sequence uint64) bool {
 	defer cancel()
 	_, err := p.submissions.GetMsg(ctx, sequence)
 	return errors.Is(err, jetstream.ErrMsgNotFound)
-}
-
-func (p *producer) announce(result *pb.Result) {
-	data, err := wirejson.Marshal(result)
-	if err == nil {
-		err = p.Bus.Front.Publish(protocol.Result+result.Agent+"."+result.Id, data)
-	}
-	if err != nil {
-		p.Log.Warn("could not announce a result", "job", result.Id, "error", err)
-	}
 }
 
 // submissionID derives a job's id from its place in the stream.

@@ -17,12 +17,12 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/daemon"
 	"github.com/airlock/airlock/internal/registry"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/stack"
 )
@@ -80,10 +80,7 @@ func (s *Server) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	out := s.Log
-	if out == nil {
-		out = os.Stderr
-	}
+	out := cmp.Or[io.Writer](s.Log, os.Stderr)
 	s.cfg, s.log = cfg, cfg.Log.Logger(out)
 	if len(s.Roles) == 0 {
 		err = s.startStack(ctx, out)
@@ -135,11 +132,9 @@ func (s *Server) startStack(ctx context.Context, progress io.Writer) error {
 	if err := s.startRoles(ctx, s.services.InProcess(), roles); err != nil {
 		return err
 	}
-	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var serving sync.WaitGroup
-	serving.Go(func() { claim.Serve(life, func() any { return s.Status() }) })
-	s.onClose(serving.Wait)
-	s.onClose(cancel)
+	serving := routine.NewGroup(ctx)
+	serving.Go(func() { claim.Serve(serving.Context, func() any { return s.Status() }) })
+	s.onClose(serving.Stop)
 	return nil
 }
 

@@ -96,14 +96,7 @@ func (w *worker) changesPage(read *work.Read) (*pb.ChangeList, error) {
 		return nil, err
 	}
 	changes, total, err := w.store.NetChanges(read.Names, int(read.Request.GetOffset()), 1000)
-	page, size := &pb.ChangeList{Total: int64(total)}, 0
-	for _, change := range maskChanges(masker, changes) {
-		page.Changes = append(page.Changes, change)
-		if size += proto.Size(change); size > protocol.ChunkSize {
-			break
-		}
-	}
-	return page, err
+	return &pb.ChangeList{Changes: protocol.Fitting(maskChanges(masker, changes)), Total: int64(total)}, err
 }
 
 // diffFile writes a diff out once for its first page, so that later pages are cheap and agree with it.

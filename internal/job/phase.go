@@ -117,18 +117,6 @@ func enter(j *record.Job, p Phase) {
 // Status is a status that a job can end with. The others follow from its phase.
 type Status string
 
-const (
-	statusCompleted     Status = pb.StatusCompleted
-	statusDenied        Status = pb.StatusDenied
-	statusRejected      Status = pb.StatusRejected
-	statusExpired       Status = pb.StatusExpired
-	statusLimitExceeded Status = pb.StatusLimitExceeded
-	statusCanceled      Status = pb.StatusCanceled
-	statusInterrupted   Status = pb.StatusInterrupted
-	statusFailed        Status = pb.StatusFailed
-	statusInvalid       Status = pb.StatusInvalid
-)
-
 // end gives a job a final status, and discards what it had not applied.
 func end(j *record.Job, status Status, cause *pb.Error) {
 	if Pending(j) {
@@ -152,20 +140,20 @@ func fail(j *record.Job, cause *pb.Error) {
 func StatusOf(cause *pb.Error) Status {
 	switch cause.Code {
 	case pb.CodeInvalidRequest, pb.CodeTooLarge, pb.CodeBadWorkspace:
-		return statusInvalid
+		return pb.StatusInvalid
 	case pb.CodePolicyDenied, pb.CodeForbidden, pb.CodeAgentPaused, pb.CodeLaneUnavailable,
 		pb.CodeRateLimited, pb.CodeBacklogFull, pb.CodeBudgetExhausted, pb.CodeQuotaExceeded:
-		return statusDenied
+		return pb.StatusDenied
 	case pb.CodeConflict:
-		return statusCompleted
+		return pb.StatusCompleted
 	case pb.CodeWorkerLost:
-		return statusInterrupted
+		return pb.StatusInterrupted
 	case pb.CodeEarlierDiscarded:
-		return statusRejected
+		return pb.StatusRejected
 	case pb.CodeQueueExpired:
-		return statusExpired
+		return pb.StatusExpired
 	}
-	return statusFailed
+	return pb.StatusFailed
 }
 
 // requeue starts a new attempt, and forgets the outcome of the one before.

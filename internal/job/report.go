@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/airlock/airlock/internal/grant"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
@@ -59,18 +60,18 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 	}
 	switch {
 	case rejected: // before an error, which ending the run may have caused
-		end(j, statusRejected, nil)
+		end(j, pb.StatusRejected, nil)
 	case outcome.GetError() != nil:
 		fail(j, outcome.Error)
 	case j.CancelRequested:
-		end(j, statusCanceled, nil)
+		end(j, pb.StatusCanceled, nil)
 	case r.Limit != nil:
-		end(j, statusLimitExceeded, nil)
+		end(j, pb.StatusLimitExceeded, nil)
 	case j.Request.GetDryRun():
 		if Pending(j) {
 			r.Gate = new(t.gateOf(j, pb.ApprovalChanges))
 		}
-		end(j, statusCompleted, nil)
+		end(j, pb.StatusCompleted, nil)
 	case len(t.Asks) > 0 && r.Parent == nil && !protocol.Interactive(j.Request): // neither a branch nor what was typed can run again
 		r.Tier = max(t.Tier, tier.High, tier.Of(r.GetVerdict().GetTier())).String()
 		if Pending(j) {
@@ -83,7 +84,7 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 		t.ask(e, now, &pb.Approval{Kind: pb.ApprovalChanges, Digest: j.ChangeDigest})
 		Follow{After: j.After, Earlier: t.Earlier}.follow(j)
 	default:
-		end(j, statusCompleted, nil)
+		end(j, pb.StatusCompleted, nil)
 	}
 	return nil
 }
@@ -164,4 +165,33 @@ func networkDigest(j *record.Job, asks []*pb.NetworkRequest) string {
 	bound := &record.Job{Request: j.Request, Grants: slices.Concat(j.Grants, asks), Saw: j.Saw, PolicyVersion: j.PolicyVersion}
 	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(bound) // its parts were all decoded from the wire
 	return fmt.Sprintf("sha256:%x", sha256.Sum256(data))
+}
+
+// Remembered is what grants have to say about a run. It counts only where the job is [Grantable].
+type Remembered struct {
+	// Grants, if there are any, cover all that the run would wait for.
+	Grants grant.Set
+	// Effects are what a reviewer can grant along with an approval.
+	Effects []*pb.Effect
+}
+
+// Grantable reports whether a grant can stand in for the approval of a tier. A grant counts as one reviewer's
+// approval, and never covers a critical job.
+func Grantable(p *policy.Policy, t tier.Tier) bool {
+	gate := p.Gate(t)
+	return t < tier.Critical && (gate == policy.GateBatch || gate == policy.GateOne)
+}
+
+// granted reports whether grants stand in for the reviewer of a job that has its final tier.
+func (t Report) granted(j *record.Job) bool {
+	return len(t.Remembered.Grants) > 0 && Grantable(t.Policy, tier.Of(j.Result.Tier))
+}
+
+// vote is the grants' decision for the audit. It also tells the agent of them.
+func (r Remembered) vote(j *record.Job) Vote {
+	words := r.Grants.Words()
+	if note := "nobody was asked, because of " + words; !slices.Contains(j.Notes, note) {
+		j.Notes = append(j.Notes, note)
+	}
+	return Vote{User: ByPolicy, Comment: words}
 }

@@ -128,7 +128,7 @@ func (t Reject) edit(e *record.Event, now time.Time) error {
 		return err
 	}
 	e.Job.DecidedAt = timestamppb.New(now)
-	end(e.Job, statusRejected, nil)
+	end(e.Job, pb.StatusRejected, nil)
 	decide(e, "reject", t.Vote)
 	return nil
 }
@@ -147,7 +147,7 @@ func (t Cancel) edit(e *record.Event, now time.Time) error {
 		j.DecidedAt = timestamppb.New(now)
 		decide(e, "cancel", t.Vote)
 	}
-	end(j, statusCanceled, nil)
+	end(j, pb.StatusCanceled, nil)
 	return nil
 }
 
@@ -163,7 +163,7 @@ func (t Expire) edit(e *record.Event, now time.Time) error {
 		j.Result.Approval.ExpiresAt = timestamppb.New(t.KeepUntil)
 	default:
 		j.DecidedAt = timestamppb.New(now)
-		end(j, statusExpired, nil)
+		end(j, pb.StatusExpired, nil)
 		decide(e, "expire", Vote{User: ByPolicy})
 	}
 	return nil

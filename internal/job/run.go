@@ -1,6 +1,9 @@
 package job
 
 import (
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -8,6 +11,7 @@ import (
 
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -124,7 +128,7 @@ func (t LoseWorker) edit(e *record.Event, _ time.Time) error {
 func abandon(j *record.Job) {
 	switch {
 	case j.CancelRequested:
-		end(j, statusCanceled, nil)
+		end(j, pb.StatusCanceled, nil)
 	case Background(j):
 		fail(j, protocol.Refusal(pb.CodeWorkerLost,
 			"its worker stopped, and a background job is not run again; its checkpoints stand, so start it again if it is still needed"))
@@ -147,4 +151,22 @@ func (t Retry) edit(e *record.Event, _ time.Time) error {
 	e.Job.Crashes = 0
 	requeue(e.Job)
 	return nil
+}
+
+// DeniedFiles returns the denied ones among a request's files under /tmp, which a hook copies from the host.
+func DeniedFiles(q *pb.Request, denied func(path string) bool) []string {
+	allowed := func(name string) bool { return !strings.HasPrefix(name, "/tmp/") || !denied(name) }
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(q.GetFiles())), allowed)
+}
+
+// Withhold takes the denied files out of the request, and says so.
+func Withhold(j *record.Job, denied func(path string) bool) {
+	withheld := DeniedFiles(j.Request, denied)
+	for _, name := range withheld {
+		delete(j.Request.Files, name)
+	}
+	if len(withheld) > 0 {
+		names := text.Line(text.Clip(strings.Join(withheld, ", "), 300))
+		j.Notes = append(j.Notes, "the policy denies "+names+", so that was not copied into the sandbox")
+	}
 }

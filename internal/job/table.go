@@ -2,6 +2,7 @@ package job
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -41,67 +42,39 @@ type row struct {
 
 func in(phases ...Phase) []Phase { return phases }
 
-// rowOf is the table of transitions.
-func rowOf(t Transition) row {
-	switch t.(type) {
-	case Admit:
-		return row{"admit", Producer, in(Absent), in(Queued, Ended)}
-	case Branch:
-		return row{"branch off", Worker, in(Absent), in(Running)}
-	case Detach:
-		return row{"detach", Worker, in(Running), in(Running)}
-	case Refuse:
-		return row{"refuse", Monitor, in(Queued), in(Ended)}
-	case Reassign:
-		return row{"reassign", Monitor, in(Queued), in(Queued)}
-	case Claim:
-		return row{"claim", Worker, in(Queued), in(Running)}
-	case WriteNetwork:
-		return row{"write to the network for", Worker, in(Running), in(Running)}
-	case Ask:
-		return row{"ask for a request of", Worker, in(Running), in(Running)}
-	case Withdraw:
-		return row{"withdraw a request of", Monitor, in(Running), in(Running)}
-	case ApproveRequest:
-		return row{"approve", Reviewer, in(Running), in(Running)}
-	case RejectRequest:
-		return row{"reject", Reviewer, in(Running), in(Running)}
-	case HandBack:
-		return row{"hand back", Worker, in(Running), in(Queued, Ended)}
-	case LoseWorker:
-		return row{"recover", Monitor, in(Running), in(Queued, Ended, Dead)}
-	case Report:
-		return row{"report", Worker, in(Running), in(Held, Approved, Applying, Queued, Ended)}
-	case Notify:
-		return row{"announce", Monitor, in(Held), in(Held)}
-	case Approve:
-		return row{"approve", Reviewer, in(Held, Approved), in(Held, Approved, Applying, Queued)}
-	case Reject:
-		return row{"reject", Reviewer, in(Held, Approved), in(Ended)}
-	case Cancel:
-		return row{"cancel", Agent | Reviewer, in(Queued, Running, Held, Approved), in(Running, Ended)}
-	case Abandon:
-		return row{"abandon", Monitor, in(Queued, Running), in(Running, Ended)}
-	case Expire:
-		return row{"expire", Monitor, in(Held), in(Held, Ended)}
-	case Follow:
-		return row{"advance", Monitor, in(Held, Approved), in(Held, Approved, Applying, Ended)}
-	case Start:
-		return row{"start the batch of", Monitor, in(Approved, Undoing), in(Applying, Undoing)}
-	case Leave:
-		return row{"release", Monitor, in(Held, Approved, Applying, Undoing), in(Held, Approved, Applying, Applied)}
-	case FinishApply:
-		// Two workers may have tried. If the first failed and the second did not, the files have changed.
-		return row{"finish applying", Worker, in(Applying, Ended, Held, Approved), in(Applied, Ended)}
-	case Undo:
-		return row{"undo", Reviewer, in(Applied, Undone), in(Undoing)}
-	case FinishUndo:
-		return row{"finish undoing", Worker, in(Undoing, Applied, Undone), in(Applied, Undone)}
-	case Retry:
-		return row{"retry", Operator, in(Dead), in(Queued)}
-	}
-	return row{verb: fmt.Sprintf("%T", t)}
+// table has every transition.
+var table = map[reflect.Type]row{
+	reflect.TypeFor[Admit]():          {"admit", Producer, in(Absent), in(Queued, Ended)},
+	reflect.TypeFor[Branch]():         {"branch off", Worker, in(Absent), in(Running)},
+	reflect.TypeFor[Detach]():         {"detach", Worker, in(Running), in(Running)},
+	reflect.TypeFor[Refuse]():         {"refuse", Monitor, in(Queued), in(Ended)},
+	reflect.TypeFor[Reassign]():       {"reassign", Monitor, in(Queued), in(Queued)},
+	reflect.TypeFor[Claim]():          {"claim", Worker, in(Queued), in(Running)},
+	reflect.TypeFor[WriteNetwork]():   {"write to the network for", Worker, in(Running), in(Running)},
+	reflect.TypeFor[Ask]():            {"ask for a request of", Worker, in(Running), in(Running)},
+	reflect.TypeFor[Withdraw]():       {"withdraw a request of", Monitor, in(Running), in(Running)},
+	reflect.TypeFor[ApproveRequest](): {"approve", Reviewer, in(Running), in(Running)},
+	reflect.TypeFor[RejectRequest]():  {"reject", Reviewer, in(Running), in(Running)},
+	reflect.TypeFor[HandBack]():       {"hand back", Worker, in(Running), in(Queued, Ended)},
+	reflect.TypeFor[LoseWorker]():     {"recover", Monitor, in(Running), in(Queued, Ended, Dead)},
+	reflect.TypeFor[Report]():         {"report", Worker, in(Running), in(Held, Approved, Applying, Queued, Ended)},
+	reflect.TypeFor[Notify]():         {"announce", Monitor, in(Held), in(Held)},
+	reflect.TypeFor[Approve]():        {"approve", Reviewer, in(Held, Approved), in(Held, Approved, Applying, Queued)},
+	reflect.TypeFor[Reject]():         {"reject", Reviewer, in(Held, Approved), in(Ended)},
+	reflect.TypeFor[Cancel]():         {"cancel", Agent | Reviewer, in(Queued, Running, Held, Approved), in(Running, Ended)},
+	reflect.TypeFor[Abandon]():        {"abandon", Monitor, in(Queued, Running), in(Running, Ended)},
+	reflect.TypeFor[Expire]():         {"expire", Monitor, in(Held), in(Held, Ended)},
+	reflect.TypeFor[Follow]():         {"advance", Monitor, in(Held, Approved), in(Held, Approved, Applying, Ended)},
+	reflect.TypeFor[Start]():          {"start the batch of", Monitor, in(Approved, Undoing), in(Applying, Undoing)},
+	reflect.TypeFor[Leave]():          {"release", Monitor, in(Held, Approved, Applying, Undoing), in(Held, Approved, Applying, Applied)},
+	// Two workers may have tried. If the first failed and the second did not, the files have changed.
+	reflect.TypeFor[FinishApply](): {"finish applying", Worker, in(Applying, Ended, Held, Approved), in(Applied, Ended)},
+	reflect.TypeFor[Undo]():        {"undo", Reviewer, in(Applied, Undone), in(Undoing)},
+	reflect.TypeFor[FinishUndo]():  {"finish undoing", Worker, in(Undoing, Applied, Undone), in(Applied, Undone)},
+	reflect.TypeFor[Retry]():       {"retry", Operator, in(Dead), in(Queued)},
 }
+
+func rowOf(t Transition) row { return table[reflect.TypeOf(t)] }
 
 // Apply returns the event that a transition makes of a job, which it does not
 // change. The job is nil if there is none yet. An error for which [Moot] is

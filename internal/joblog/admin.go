@@ -16,6 +16,7 @@ import (
 
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 const (
@@ -75,6 +76,11 @@ func (l *Log) RecordAdmin(ctx context.Context, a *record.Admin) error {
 // event in each window, with their count. Past a bound, it tells events apart only by the fields that hold the name of
 // the known user, who may be "".
 func (l *Log) CountAdmin(a *record.Admin, known string) { l.counter.count(a, known) }
+
+// CountLimited counts a request that a limit turned away.
+func (l *Log) CountLimited(user string, refusal *pb.Error) {
+	l.CountAdmin(&record.Admin{Actor: user, Action: record.RateLimited, Subject: user, Detail: refusal.Message}, user)
+}
 
 // Close records the repeats that are still being counted.
 func (l *Log) Close() { l.counter.close() }

@@ -168,14 +168,19 @@ func (l *Log) write(ctx context.Context, j *record.Job, by job.Actor, t job.Tran
 	}
 	next.Revision = revision
 	l.apply(next, false)
-	data, err := wirejson.Marshal(next.Result)
+	l.Announce(next.Result)
+	return next, nil
+}
+
+// Announce sends a result to whoever listens for its agent's.
+func (l *Log) Announce(result *pb.Result) {
+	data, err := wirejson.Marshal(result)
 	if err == nil {
-		err = l.bus.Front.Publish(protocol.Result+next.Agent()+"."+next.ID(), data)
+		err = l.bus.Front.Publish(protocol.Result+result.Agent+"."+result.Id, data)
 	}
 	if err != nil {
-		l.log.Warn("could not announce a result", "job", next.ID(), "error", err)
+		l.log.Warn("could not announce a result", "job", result.Id, "error", err)
 	}
-	return next, nil
 }
 
 func (l *Log) append(ctx context.Context, prefix string, j *record.Job, event *record.Event, option jetstream.PublishOpt) (uint64, error) {

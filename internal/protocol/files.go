@@ -11,18 +11,6 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// The verbs on a session's own workspace.
-const (
-	VerbOpen       Verb = "open"
-	VerbStat       Verb = "stat"
-	VerbList       Verb = "list"
-	VerbRead       Verb = "read"
-	VerbWrite      Verb = "write"
-	VerbMove       Verb = "move"
-	VerbDrop       Verb = "drop"
-	VerbWorkspaces Verb = "workspaces"
-)
-
 const (
 	// MaxFiles and MaxData bound the files of one message, and their data. In base64, that still fits a message.
 	MaxFiles = 1000

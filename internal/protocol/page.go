@@ -58,3 +58,14 @@ type Page interface {
 	proto.Message
 	GetError() *pb.Error
 }
+
+// Fitting returns the start of a list that a reply has room for, even escaped for JSON.
+func Fitting[T proto.Message](list []T) []T {
+	size := 0
+	for i, entry := range list {
+		if size += proto.Size(entry); size > ChunkSize {
+			return list[:i+1]
+		}
+	}
+	return list
+}

@@ -37,28 +37,5 @@ const NameRule = "1 to 64 letters, digits, '-' or '_', starting with a letter or
 // ValidName reports whether s can stand in a subject and in a file name.
 func ValidName(s string) bool { return len(s) <= 64 && name.MatchString(s) }
 
-// Verb ends a subject under Job, and says what to do with a job.
-type Verb string
-
-// The verbs.
-const (
-	VerbShow     Verb = "show"
-	VerbWait     Verb = "wait"
-	VerbRequest  Verb = "request"
-	VerbLogs     Verb = "logs"
-	VerbDiff     Verb = "diff"
-	VerbImpact   Verb = "impact"
-	VerbChanges  Verb = "changes"
-	VerbActivity Verb = "activity"
-	VerbFetch    Verb = "fetch"
-	VerbEnv      Verb = "env"
-	VerbPending  Verb = "pending"
-	VerbCancel   Verb = "cancel"
-	VerbApprove  Verb = "approve"
-	VerbReject   Verb = "reject"
-	VerbUndo     Verb = "undo"
-	VerbJobs     Verb = "jobs"
-	VerbRewind   Verb = "rewind"
-	VerbGrants   Verb = "grants"
-	VerbRevoke   Verb = "revoke"
-)
+// Caller is the subject to which the sender of an attached job listens for as long as it wants the job.
+func Caller(agent, token string) string { return InboxPrefix(agent) + ".caller." + token }

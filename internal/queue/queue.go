@@ -6,6 +6,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,22 +89,14 @@ func promoteQueue(pool string) string              { return pool + ":promote" }
 
 // queueOf names the queue of a queued job: its worker's, its pool's, or anyone's.
 func queueOf(job *record.Job) string {
-	place := job.Pool
-	switch {
-	case job.Worker != "":
+	place := cmp.Or(job.Pool, anyPool)
+	if job.Worker != "" {
 		place = workerPlace(job.Worker)
-	case place == "":
-		place = anyPool
 	}
 	return runQueue(place, job.Result.Lane, priorityOf(job))
 }
 
-func priorityOf(job *record.Job) string {
-	if priority := job.GetRequest().GetPriority(); priority != "" {
-		return priority
-	}
-	return "normal"
-}
+func priorityOf(job *record.Job) string { return cmp.Or(job.GetRequest().GetPriority(), "normal") }
 
 // Promote asks the job's pool to apply or undo its change set.
 func (q *Queue) Promote(ctx context.Context, job *record.Job) error {

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,10 +37,7 @@ func (r *Repair) Restore(ctx context.Context, queued []*record.Job, atOnce func(
 		if job.Worker == "" && lines[job.Agent()][job.Run()] {
 			continue
 		}
-		since, known := r.taken[job.Run()]
-		if !known {
-			since = time.Now()
-		}
+		since := cmp.Or(r.taken[job.Run()], time.Now())
 		isTaken, err := r.restore(ctx, job, atOnce(job), time.Since(since) > abandonedAfter)
 		if isTaken {
 			taken[job.Run()] = since

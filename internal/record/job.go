@@ -21,10 +21,7 @@ func (x *Job) Opened() []*pb.NetworkRequest { return x.GetGrants() }
 
 // Run names the job's current attempt. Its place in the queue, its output and
 // its change set go by this name, so a stale attempt can never touch them.
-func (x *Job) Run() string { return RunName(x.ID(), x.GetAttempt()) }
-
-// RunName is the name of a job's attempt.
-func RunName(id string, attempt uint32) string { return fmt.Sprintf("%s-%d", id, attempt) }
+func (x *Job) Run() string { return fmt.Sprintf("%s-%d", x.ID(), x.GetAttempt()) }
 
 // JobOf returns the id in a run's name.
 func JobOf(run string) string {

@@ -77,19 +77,22 @@ func (r *Registry) Account(ctx context.Context, name string) (Account, error) {
 
 // Accounts returns every name that has a credential, a policy or a standing.
 func (r *Registry) Accounts(ctx context.Context) ([]Account, error) {
-	names, err := r.namesUnder(ctx, accountPrefix)
-	if err != nil {
-		return nil, fmt.Errorf("list the users: %w", err)
+	return entriesUnder(ctx, r, accountPrefix, r.Account)
+}
+
+// administer changes an account, and records that. The function returns the event, or nil if it needs none.
+func (r *Registry) administer(ctx context.Context, name string, change func(*Account) (*record.Admin, error)) (Account, error) {
+	if err := checkName(name); err != nil {
+		return Account{}, err
 	}
-	var accounts []Account
-	for _, name := range slices.Sorted(slices.Values(names)) {
-		account, err := r.Account(ctx, name)
-		if err != nil {
-			return nil, err
+	return updateRecorded(ctx, r, accountPrefix+name, func(a *Account) (*record.Admin, error) {
+		a.identify(name)
+		event, err := change(a)
+		if event != nil {
+			event.Subject = name
 		}
-		accounts = append(accounts, account)
-	}
-	return accounts, nil
+		return event, err
+	})
 }
 
 // AddUser gives a name a role and returns its token, of which only a hash is kept.
@@ -101,13 +104,13 @@ func (r *Registry) AddUser(ctx context.Context, name, role string) (token string
 		return "", fmt.Errorf("the name %q is Airlock's own: choose another", name)
 	}
 	token = rand.Text()
-	_, err = r.administer(ctx, name, func(a *Account, known bool) (*record.Admin, error) {
+	_, err = r.administer(ctx, name, func(a *Account) (*record.Admin, error) {
 		switch {
 		case a.Revoked:
 			return nil, fmt.Errorf("%s was revoked, and a name is never given out twice: choose another", name)
 		case a.TokenHash != "":
 			return nil, fmt.Errorf("the user %s exists already: choose another name", name)
-		case known && a.Role != role:
+		case a.Known && a.Role != role:
 			return nil, fmt.Errorf("%s is already known as an agent: choose another name", name)
 		}
 		a.Role, a.TokenHash = role, hashToken(token)
@@ -118,7 +121,7 @@ func (r *Registry) AddUser(ctx context.Context, name, role string) (token string
 
 // Revoke ends a user's access, from its next request on. Its open connections stay until bus.Disconnect.
 func (r *Registry) Revoke(ctx context.Context, name string) error {
-	_, err := r.administer(ctx, name, func(a *Account, _ bool) (*record.Admin, error) {
+	_, err := r.administer(ctx, name, func(a *Account) (*record.Admin, error) {
 		if a.TokenHash == "" {
 			return nil, fmt.Errorf("there is no added user %s: see 'airlock user list'", name)
 		}
@@ -133,7 +136,7 @@ func (r *Registry) Revoke(ctx context.Context, name string) error {
 
 // SetPolicy installs an agent's policy.
 func (r *Registry) SetPolicy(ctx context.Context, p *policy.Policy) error {
-	_, err := r.administer(ctx, p.Agent, func(a *Account, _ bool) (*record.Admin, error) {
+	_, err := r.administer(ctx, p.Agent, func(a *Account) (*record.Admin, error) {
 		return a.setPolicy(p, nil)
 	})
 	return err

@@ -50,20 +50,11 @@ func (r *Registry) inForce(ctx context.Context, data []byte) (grants []*pb.Grant
 }
 
 // AllGrants returns every agent's grants that are in force, oldest first.
-func (r *Registry) AllGrants(ctx context.Context) (all []*pb.Grant, err error) {
-	agents, err := r.namesUnder(ctx, grantsPrefix)
-	if err != nil {
-		return nil, fmt.Errorf("list the grants: %w", err)
-	}
-	for _, agent := range agents {
-		grants, err := r.Grants(ctx, agent)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, grants...)
-	}
+func (r *Registry) AllGrants(ctx context.Context) ([]*pb.Grant, error) {
+	byAgent, err := entriesUnder(ctx, r, grantsPrefix, r.Grants)
+	all := slices.Concat(byAgent...)
 	slices.SortFunc(all, func(a, b *pb.Grant) int { return strings.Compare(a.Id, b.Id) })
-	return all, nil
+	return all, err
 }
 
 func (r *Registry) changeGrants(ctx context.Context, agent string, change func([]*pb.Grant) []*pb.Grant) error {

@@ -46,10 +46,6 @@ func pieceSubject(upload string, n int64) string {
 	return piecePrefix + upload + "." + strconv.FormatInt(n, 10)
 }
 
-func noImage(name string) error {
-	return protocol.Refusal(pb.CodeNotFound, "there is no image %s; the operator can add it with 'airlock image add'", name)
-}
-
 // AddImage stores the archive that write gives, and then puts the image in place of any other
 // of its name. It fills in the image's fields that describe the stored archive.
 func (r *Registry) AddImage(ctx context.Context, image Image, write func(io.Writer) error) error {
@@ -115,16 +111,9 @@ func (r *Registry) RemoveImage(ctx context.Context, name string) (removed Image,
 
 func (r *Registry) replaceImage(ctx context.Context, name string, next Image, event func(old Image) (*record.Admin, error)) error {
 	var old Image
-	err := r.recorded(ctx, func(note func(*record.Admin) error) error {
-		_, err := update(ctx, r, r.stream, imagePrefix+name, func(stored *Image) error {
-			old, *stored = *stored, next
-			admin, err := event(old)
-			if err != nil {
-				return err
-			}
-			return note(admin)
-		})
-		return err
+	_, err := updateRecorded(ctx, r, imagePrefix+name, func(stored *Image) (*record.Admin, error) {
+		old, *stored = *stored, next
+		return event(old)
 	})
 	if err == nil {
 		if err = r.dropUnlisted(ctx, old.GetUpload()); err != nil {
@@ -163,21 +152,14 @@ func dropUpload(ctx context.Context, stream jetstream.Stream, upload string) err
 }
 
 // Images returns the added images, by name.
-func (r *Registry) Images(ctx context.Context) (images []Image, err error) {
-	names, err := r.namesUnder(ctx, imagePrefix)
-	if err != nil {
-		return nil, fmt.Errorf("list the images: %w", err)
-	}
-	for _, name := range slices.Sorted(slices.Values(names)) {
-		image, _, err := read[Image](ctx, r.stream, imagePrefix+name)
-		if err != nil {
-			return nil, err
-		}
-		if image.Image != nil {
-			images = append(images, image)
-		}
-	}
-	return images, nil
+func (r *Registry) Images(ctx context.Context) ([]Image, error) {
+	images, err := entriesUnder(ctx, r, imagePrefix, r.image)
+	return slices.DeleteFunc(images, func(image Image) bool { return image.Image == nil }), err
+}
+
+func (r *Registry) image(ctx context.Context, name string) (Image, error) {
+	image, _, err := read[Image](ctx, r.stream, imagePrefix+name)
+	return image, err
 }
 
 // ImageFor returns the image of a job that asks for the named one, or for none. It is nil if the job has no image.
@@ -191,9 +173,9 @@ func (r *Registry) ImageFor(ctx context.Context, rules *policy.Policy, requested
 		return nil, protocol.Refusal(pb.CodePolicyDenied,
 			"the policy does not list the image %.80q; the operator can add it to sandbox.images with 'airlock policy edit %s'", name, rules.Agent)
 	}
-	image, _, err := read[Image](ctx, r.stream, imagePrefix+name)
+	image, err := r.image(ctx, name)
 	if err == nil && image.Image == nil {
-		err = noImage(name)
+		err = protocol.Refusal(pb.CodeNotFound, "there is no image %s; the operator can add it with 'airlock image add'", name)
 	}
 	return image.Image, err
 }

@@ -30,12 +30,9 @@ func (r *Registry) SetModel(ctx context.Context, version string, model []byte) e
 		return fmt.Errorf("store the model: %w", err)
 	}
 	var before string
-	err = r.recorded(ctx, func(note func(*record.Admin) error) error {
-		_, err := update(ctx, r, r.stream, modelEntry, func(current *string) error {
-			before, *current = *current, version
-			return note(&record.Admin{Action: record.ModelLoad, Subject: cmp.Or(version, "shipped"), Detail: "replaces " + cmp.Or(before, "shipped")})
-		})
-		return err
+	_, err = updateRecorded(ctx, r, modelEntry, func(current *string) (*record.Admin, error) {
+		before, *current = *current, version
+		return &record.Admin{Action: record.ModelLoad, Subject: cmp.Or(version, "shipped"), Detail: "replaces " + cmp.Or(before, "shipped")}, nil
 	})
 	if err == nil && before != "" && before != version {
 		if err = store.Delete(ctx, before); errors.Is(err, jetstream.ErrObjectNotFound) {

@@ -77,7 +77,7 @@ func (c *Policies) Written(a Account) ([]byte, error) {
 // RewritePolicy installs the text that rewrite makes of an account's policy, and keeps it as it is
 // written. rewrite is called again if the account changes meanwhile.
 func (r *Registry) RewritePolicy(ctx context.Context, agent string, rewrite func(Account) ([]byte, error)) (p *policy.Policy, err error) {
-	_, err = r.administer(ctx, agent, func(a *Account, _ bool) (*record.Admin, error) {
+	_, err = r.administer(ctx, agent, func(a *Account) (*record.Admin, error) {
 		text, err := rewrite(*a)
 		if err != nil {
 			return nil, err

@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/joblog"
+	"github.com/airlock/airlock/internal/record"
 )
 
 const (
@@ -156,4 +158,39 @@ func (r *Registry) namesUnder(ctx context.Context, prefix string) (names []strin
 		names = append(names, strings.TrimPrefix(subject, prefix))
 	}
 	return names, nil
+}
+
+// updateRecorded is update for a change that returns its event, or nil if it needs none. The event is on disk before the
+// change is. If the change fails after that, a second event says so.
+func updateRecorded[T any](ctx context.Context, r *Registry, subject string, change func(*T) (*record.Admin, error)) (T, error) {
+	var noted *record.Admin // once, though a compare-and-set may be repeated
+	value, err := update(ctx, r, r.stream, subject, func(stored *T) error {
+		event, err := change(stored)
+		if err == nil && event != nil && noted == nil {
+			if err = r.events.RecordAdmin(ctx, event); err == nil {
+				noted = event
+			}
+		}
+		return err
+	})
+	if err != nil && noted != nil {
+		failure := &record.Admin{Actor: noted.Actor, Action: noted.Action + "_failed", Subject: noted.Subject, Detail: err.Error()}
+		_ = r.events.RecordAdmin(context.WithoutCancel(ctx), failure) // the caller reports the first error
+	}
+	return value, err
+}
+
+// entriesUnder returns what get reads for each name under a prefix, in the order of the names.
+func entriesUnder[T any](ctx context.Context, r *Registry, prefix string, get func(context.Context, string) (T, error)) ([]T, error) {
+	names, err := r.namesUnder(ctx, prefix)
+	if err != nil {
+		return nil, fmt.Errorf("list %s*: %w", prefix, err)
+	}
+	entries := make([]T, len(names))
+	for i, name := range slices.Sorted(slices.Values(names)) {
+		if entries[i], err = get(ctx, name); err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
 }

@@ -94,22 +94,18 @@ func (r *Registry) MoveSandboxEnd(ctx context.Context, s Sandbox, end func(time.
 }
 
 // EndSandbox records a sandbox's end once. Unless its agent kills it, its time must be up. It returns the sandbox as it then is.
-func (r *Registry) EndSandbox(ctx context.Context, s Sandbox, killed bool) (after Sandbox, err error) {
-	err = r.recorded(ctx, func(note func(*record.Admin) error) error {
-		after, err = update(ctx, r, r.stream, s.subject(), func(stored *Sandbox) error {
-			if stored.ID == "" || stored.Ended || !killed && stored.Live(time.Now()) {
-				return errKeep
-			}
-			stored.Ended = true
-			why := "timed out"
-			if killed {
-				why = "killed"
-			}
-			return note(&record.Admin{Actor: s.Agent, Action: record.SandboxEnd, Subject: s.ID, Detail: why})
-		})
-		return err
+func (r *Registry) EndSandbox(ctx context.Context, s Sandbox, killed bool) (Sandbox, error) {
+	return updateRecorded(ctx, r, s.subject(), func(stored *Sandbox) (*record.Admin, error) {
+		if stored.ID == "" || stored.Ended || !killed && stored.Live(time.Now()) {
+			return nil, errKeep
+		}
+		stored.Ended = true
+		why := "timed out"
+		if killed {
+			why = "killed"
+		}
+		return &record.Admin{Actor: s.Agent, Action: record.SandboxEnd, Subject: s.ID, Detail: why}, nil
 	})
-	return after, err
 }
 
 // RemoveSandbox forgets a sandbox and its watchers.

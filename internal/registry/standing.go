@@ -51,7 +51,7 @@ func (s *Standing) count(run string, spend float64, tripped bool, now time.Time,
 
 // Count adds a run's spend to the agent's day, and a tripped check to its breaker.
 func (r *Registry) Count(ctx context.Context, agent, run string, spend float64, tripped bool) (Account, error) {
-	return r.administer(ctx, agent, func(a *Account, _ bool) (*record.Admin, error) {
+	return r.administer(ctx, agent, func(a *Account) (*record.Admin, error) {
 		before := a.Paused
 		if a.count(run, spend, tripped, time.Now(), r.cfg.Breaker.Trips, r.cfg.Breaker.Window); before != "" || a.Paused == "" {
 			return nil, nil
@@ -71,7 +71,7 @@ func (s *Standing) resume() *record.Admin {
 
 // Resume lets a paused agent run again.
 func (r *Registry) Resume(ctx context.Context, agent string) error {
-	_, err := r.administer(ctx, agent, func(a *Account, _ bool) (*record.Admin, error) {
+	_, err := r.administer(ctx, agent, func(a *Account) (*record.Admin, error) {
 		if a.Paused == "" {
 			return nil, fmt.Errorf("%s is not paused", agent)
 		}
@@ -82,7 +82,7 @@ func (r *Registry) Resume(ctx context.Context, agent string) error {
 
 // Forgive empties an agent's circuit breaker, whether or not it has paused the agent.
 func (r *Registry) Forgive(ctx context.Context, agent string) error {
-	_, err := r.administer(ctx, agent, func(a *Account, _ bool) (*record.Admin, error) { return a.resume(), nil })
+	_, err := r.administer(ctx, agent, func(a *Account) (*record.Admin, error) { return a.resume(), nil })
 	return err
 }
 

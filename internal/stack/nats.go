@@ -5,14 +5,17 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"net"
 	"path/filepath"
+	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/disk"
+	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/serverconf"
 )
@@ -38,14 +41,8 @@ func (s *Stack) startNATS(ctx context.Context, cfg *config.Config, state *config
 	if err != nil {
 		return fmt.Errorf("start NATS: %w", err)
 	}
-	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var watching sync.WaitGroup
 	settings := *s.nats.JetStreamConfig()
-	watching.Go(func() { keepStoring(life, s.nats, settings, trouble, log) })
-	s.stopWatching = func() {
-		cancel()
-		watching.Wait()
-	}
+	s.watching.Go(func() { keepStoring(s.watching.Context, s.nats, settings, trouble, log) })
 	return nil
 }
 
@@ -105,4 +102,58 @@ func (l natsLog) Warnf(format string, v ...any) {
 func (l natsLog) Fatalf(format string, v ...any) {
 	l.Errorf(format, v...)
 	l.fail(fmt.Errorf(format, v...))
+}
+
+// listenForOthers notes in the state where NATS listens for other machines, and returns that address.
+func listenForOthers(cfg *config.Config, state *config.Stack, secure *tls.Config) (string, error) {
+	_, port, _ := net.SplitHostPort(state.NATS) // pickPorts made it
+	if cfg.Listen.Port > 65535 {
+		return "", fmt.Errorf("listen.port is %d; ports go from 1 to 65535", cfg.Listen.Port)
+	} else if cfg.Listen.Port > 0 {
+		port = strconv.Itoa(cfg.Listen.Port)
+	}
+	at := func(host string) string { return "tls://" + net.JoinHostPort(host, port) }
+	l := &config.Listening{Host: cfg.Listen.Host, URL: at(cfg.PublicHost()), PublicURL: at(cfg.PublicHost()), CAFile: cfg.OwnCAFile()}
+	if l.CAFile != "" {
+		// That certificate has every address of the machine, where the public name may not lead here from within.
+		if l.URL = at(cfg.ListenHost()); net.ParseIP(cfg.ListenHost()).IsUnspecified() {
+			l.URL = at("127.0.0.1")
+		}
+		l.PublicURL += "?" + protocol.QueryCA + "=" + protocol.Fingerprint(secure.Certificates[0].Certificate[1])
+	}
+	state.Listening = l
+	return net.JoinHostPort(cfg.ListenHost(), port), nil
+}
+
+// reviveSpace must be writable before the store is opened again, since opening it writes.
+const reviveSpace = 4 << 20
+
+// keepStoring reopens JetStream's store after a write error, such as a full disk,
+// from which it does not recover by itself. Clients stay connected meanwhile.
+// trouble signals that the server has logged an error.
+func keepStoring(ctx context.Context, srv *server.Server, settings server.JetStreamConfig, trouble <-chan struct{}, log *slog.Logger) {
+	settings.StoreDir = filepath.Dir(settings.StoreDir) // the server adds the last part again
+	const shortest = 250 * time.Millisecond
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-trouble:
+		}
+		for pause := shortest; routine.Sleep(ctx, pause) && srv.Healthz(nil).Error != ""; {
+			if disk.Of(settings.StoreDir).Free < reviveSpace || disk.TryWrite(settings.StoreDir, reviveSpace) != nil {
+				continue
+			}
+			err := srv.ShutdownJetStream()
+			if err == nil {
+				err = srv.EnableJetStream(&settings)
+			}
+			if err != nil {
+				log.Error("could not reopen the event log", "error", err)
+			} else {
+				log.Info("reopened the event log after a write error")
+			}
+			pause = min(2*pause, time.Minute)
+		}
+	}
 }

@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
-	"strings"
 	"syscall"
 )
 
@@ -52,26 +51,14 @@ func listen(addr string) (l net.Listener, err error) {
 	return nil, fmt.Errorf("find a free port on loopback: %w", err)
 }
 
-// onFreePorts picks addrs and calls start, again if it failed because one of them was taken, however briefly.
+// onFreePorts picks addrs and calls start, again if it failed: one of them may have been taken, however briefly.
 func onFreePorts(start func() error, addrs ...*string) error {
 	for attempt := 1; ; attempt++ {
 		if err := pickPorts(addrs...); err != nil {
 			return err
 		}
-		err := start()
-		if err == nil || attempt == portAttempts || allFree(addrs) && !strings.Contains(err.Error(), syscall.EADDRINUSE.Error()) {
+		if err := start(); err == nil || attempt == portAttempts {
 			return err
 		}
 	}
-}
-
-func allFree(addrs []*string) bool {
-	for _, addr := range addrs {
-		l, err := net.Listen("tcp4", *addr)
-		if err != nil {
-			return false
-		}
-		_ = l.Close()
-	}
-	return true
 }

@@ -26,6 +26,7 @@ import (
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/lockfile"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/runtimes"
 	"github.com/airlock/airlock/internal/serverconf"
 	"github.com/airlock/airlock/internal/stack/child"
@@ -48,13 +49,13 @@ type Process struct {
 
 // Stack is a home's running services.
 type Stack struct {
-	lock         *os.File
-	nats         *server.Server
-	stopWatching func() // ends keepStoring
-	redis        *child.Child
-	redisDir     *os.File // keeps the short name of a long socket path valid
-	clickhouse   *child.Child
-	closing      sync.Once
+	lock       *os.File
+	nats       *server.Server
+	watching   *routine.Group // runs keepStoring
+	redis      *child.Child
+	redisDir   *os.File // keeps the short name of a long socket path valid
+	clickhouse *child.Child
+	closing    sync.Once
 }
 
 // Start starts the stack of cfg.Home and returns once every service answers;
@@ -69,7 +70,7 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, options ..
 	if cfg.Chosen("nats.url") {
 		return nil, errors.New("nats.url names an outside server; run 'airlock producer', 'worker' and 'monitor' against it, or remove that setting")
 	}
-	s := &Stack{}
+	s := &Stack{watching: routine.NewGroup(ctx)}
 	if s.lock, err = lockHome(cfg.Home); err != nil {
 		return nil, err
 	}
@@ -180,9 +181,7 @@ func (s *Stack) Close() (err error) {
 		for _, c := range s.children() {
 			stopping.Go(c.Stop)
 		}
-		if s.stopWatching != nil {
-			s.stopWatching()
-		}
+		s.watching.Stop()
 		if s.nats != nil {
 			s.nats.Shutdown()
 			s.nats.WaitForShutdown()

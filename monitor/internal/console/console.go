@@ -13,6 +13,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"errors"
@@ -21,6 +22,7 @@ import (
 	"math"
 	"net/http"
 	"strconv"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -107,7 +109,7 @@ func readBody(r *http.Request) ([]byte, error) {
 func respond(w http.ResponseWriter, answer any, err error) {
 	status := http.StatusOK
 	if refusal := protocol.AsRefusal(err); refusal != nil {
-		answer, status = refusal, statusOf(refusal.Code)
+		answer, status = refusal, cmp.Or(statuses[refusal.Code], http.StatusConflict)
 		if refusal.RetryAfter != nil {
 			w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(*refusal.RetryAfter))))
 		}
@@ -122,22 +124,37 @@ func respond(w http.ResponseWriter, answer any, err error) {
 	_, _ = w.Write(body) // the browser has left
 }
 
-func statusOf(code string) int {
-	switch code {
-	case pb.CodeInvalidRequest:
-		return http.StatusBadRequest
-	case codeLoginRequired:
-		return http.StatusUnauthorized
-	case pb.CodeForbidden:
-		return http.StatusForbidden
-	case pb.CodeNotFound:
-		return http.StatusNotFound
-	case pb.CodeTooLarge:
-		return http.StatusRequestEntityTooLarge
-	case pb.CodeRateLimited:
-		return http.StatusTooManyRequests
-	case pb.CodeUnavailable:
-		return http.StatusServiceUnavailable
+// statuses are the HTTP statuses of refusals. Any other is a conflict.
+var statuses = map[string]int{
+	pb.CodeInvalidRequest: http.StatusBadRequest,
+	codeLoginRequired:     http.StatusUnauthorized,
+	pb.CodeForbidden:      http.StatusForbidden,
+	pb.CodeNotFound:       http.StatusNotFound,
+	pb.CodeTooLarge:       http.StatusRequestEntityTooLarge,
+	pb.CodeRateLimited:    http.StatusTooManyRequests,
+	pb.CodeUnavailable:    http.StatusServiceUnavailable,
+}
+
+// stream is an answer in JSON Lines, each of which is sent at once.
+type stream struct{ w http.ResponseWriter }
+
+func newStream(w http.ResponseWriter) stream {
+	w.Header().Set("Content-Type", "application/jsonl")
+	w.Header().Set("X-Accel-Buffering", "no") // nginx would hold the lines back
+	return stream{w}
+}
+
+func (s stream) send(value any) error {
+	line, err := wirejson.Marshal(value)
+	if err != nil {
+		return err
 	}
-	return http.StatusConflict
+	control := http.NewResponseController(s.w)
+	if err := control.SetWriteDeadline(time.Now().Add(30 * time.Second)); err != nil {
+		return err
+	}
+	if _, err := s.w.Write(append(line, '\n')); err != nil {
+		return err
+	}
+	return control.Flush()
 }

@@ -106,8 +106,7 @@ func TestUsageIsCountedForEachJob(t *testing.T) {
 
 func TestMemoryLimit(t *testing.T) {
 	eachHost(t, func(t *testing.T, h *Host) {
-		g := newGroup(t, h, Limits{Memory: 8 << 20})
-		must(t, g.SetLimits(Limits{Memory: 16 << 20}))
+		g := newGroup(t, h, Limits{Memory: 16 << 20})
 		survived := run(t, g, hold32MiB) == "held"
 		if u := usage(t, g); u.Exceeded() != "memory" || survived != (h.memory == "") {
 			t.Errorf("survived: %v, usage %+v", survived, u)
@@ -236,8 +235,7 @@ func TestV2Files(t *testing.T) {
 	g := (&Host{v2: true, memory: dir, pids: dir, cpu: dir}).group("")
 	must(t, g.openMeter())
 	defer g.meter.close()
-	must(t, g.forbidSwap())
-	must(t, g.SetLimits(Limits{Memory: 1 << 20, Processes: 9}))
+	must(t, g.limit(Limits{Memory: 1 << 20, Processes: 9}))
 	if got := slices.Concat(words(dir, "memory.max"), words(dir, "memory.swap.max"), words(dir, "pids.max")); !slices.Equal(got, []string{"1048576", "0", "9"}) {
 		t.Errorf("wrote %v", got)
 	}

@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -51,7 +54,7 @@ func (h *Host) New(name string, limits Limits) (*Group, error) {
 			return nil, fmt.Errorf("make a cgroup: %w", err)
 		}
 	}
-	if err := errors.Join(g.openMeter(), g.forbidSwap(), g.SetLimits(limits)); err != nil {
+	if err := errors.Join(g.openMeter(), g.limit(limits)); err != nil {
 		return nil, errors.Join(fmt.Errorf("set up a cgroup: %w", err), g.Remove())
 	}
 	return g, nil
@@ -59,54 +62,28 @@ func (h *Host) New(name string, limits Limits) (*Group, error) {
 
 func (g *Group) dirs() []string { return distinct(g.memory, g.pids, g.cpu) }
 
-func (g *Group) forbidSwap() error {
-	switch {
-	case g.memory == "":
-		return nil
-	case g.v2:
-		return writeOptional(g.memory, "memory.swap.max", "0")
-	}
-	// The second write undoes an inherited oom_kill_disable, under which a job would hang at its limit.
-	return errors.Join(writeOptional(g.memory, "memory.swappiness", "0"), write(g.memory, "memory.oom_control", "0"))
-}
-
-// SetLimits changes the limits, and is free if they are the same. Going below the memory in use fails
-// on v1 and kills on v2.
-func (g *Group) SetLimits(l Limits) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if l.Memory < 0 || l.Processes < 0 {
+// limit sets up a new group, which gets no swap.
+func (g *Group) limit(l Limits) (err error) {
+	if g.limits = l; l.Memory < 0 || l.Processes < 0 {
 		return fmt.Errorf("a limit is negative: memory %d, processes %d", l.Memory, l.Processes)
 	}
-	if g.memory != "" && l.Memory != g.limits.Memory {
-		if err := g.limitMemory(l.Memory); err != nil {
-			return fmt.Errorf("limit memory to %d bytes: %w", l.Memory, err)
-		}
+	switch {
+	case g.memory == "":
+	case g.v2:
+		err = errors.Join(writeOptional(g.memory, "memory.swap.max", "0"), write(g.memory, "memory.max", orElse(l.Memory, "max")))
+	default:
+		err = errors.Join(
+			writeOptional(g.memory, "memory.swappiness", "0"),
+			write(g.memory, "memory.oom_control", "0"), // under an inherited oom_kill_disable, a job would hang at its limit
+			write(g.memory, "memory.limit_in_bytes", orElse(l.Memory, "-1")),
+			writeOptional(g.memory, "memory.memsw.limit_in_bytes", orElse(l.Memory, "-1")), // it may never be below the one without swap
+		)
 	}
-	g.limits.Memory = l.Memory
-	if g.pids != "" && l.Processes != g.limits.Processes {
+	if g.pids != "" {
 		const mostPIDs = 1 << 22 // the kernel refuses a higher number
-		if err := write(g.pids, "pids.max", orElse(min(l.Processes, mostPIDs), "max")); err != nil {
-			return fmt.Errorf("limit processes to %d: %w", l.Processes, err)
-		}
+		err = errors.Join(err, write(g.pids, "pids.max", orElse(min(l.Processes, mostPIDs), "max")))
 	}
-	g.limits.Processes = l.Processes
-	return nil
-}
-
-func (g *Group) limitMemory(n int64) error {
-	if g.v2 {
-		return write(g.memory, "memory.max", orElse(n, "max"))
-	}
-	// The limit with swap may never be below the one without, so lift it first.
-	const withSwap = "memory.memsw.limit_in_bytes"
-	if err := writeOptional(g.memory, withSwap, "-1"); err != nil {
-		return err
-	}
-	if err := write(g.memory, "memory.limit_in_bytes", orElse(n, "-1")); err != nil {
-		return errors.Join(err, writeOptional(g.memory, withSwap, orElse(g.limits.Memory, "-1")))
-	}
-	return writeOptional(g.memory, withSwap, orElse(n, "-1"))
+	return err
 }
 
 func orElse(n int64, unlimited string) string {
@@ -220,4 +197,79 @@ func retry(try func() error) error {
 		}
 		time.Sleep(pause)
 	}
+}
+
+// Start is cmd.Start with the process born inside the group.
+//
+// The thread that forks it lives until the group is removed. A parent-death signal follows the thread
+// and not the process, so Pdeathsig and bubblewrap's --die-with-parent are dependable here.
+func (g *Group) Start(cmd *exec.Cmd) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.isRemoved() {
+		return errRemoved
+	}
+	started := make(chan error)
+	go onSpareThread(func() {
+		err := g.fork(cmd)
+		started <- err
+		if err == nil {
+			<-g.removed
+		}
+	})
+	if err := <-started; err != nil {
+		return err
+	}
+	if s, err := readStat(cmd.Process.Pid); err == nil {
+		g.roots = append(g.roots, s)
+	}
+	return nil
+}
+
+// onSpareThread runs f on a thread that ends with it. That is never the main thread, whose cgroup is
+// charged for the whole process's memory.
+func onSpareThread(f func()) {
+	runtime.LockOSThread()
+	if unix.Gettid() != os.Getpid() {
+		f()
+		return
+	}
+	defer runtime.UnlockOSThread()
+	elsewhere := make(chan struct{})
+	go onSpareThread(func() {
+		close(elsewhere)
+		f()
+	})
+	<-elsewhere
+}
+
+func (g *Group) fork(cmd *exec.Cmd) (err error) {
+	if g.v2 && g.cpu != "" {
+		dir, err := os.Open(g.cpu)
+		if err != nil {
+			return fmt.Errorf("open the cgroup: %w", err)
+		}
+		defer func() { _ = dir.Close() }()
+		if cmd.SysProcAttr == nil {
+			cmd.SysProcAttr = &syscall.SysProcAttr{}
+		}
+		cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(dir.Fd())
+		return cmd.Start()
+	}
+	// On v1 a thread can join a group alone, and its child is born there. "0" names the writer.
+	for _, dir := range g.dirs() {
+		if err := write(dir, "tasks", "0"); err != nil {
+			return fmt.Errorf("enter the cgroup: %w", err)
+		}
+		defer func() {
+			if back := write(filepath.Dir(dir), "tasks", "0"); back != nil {
+				if err == nil {
+					_ = cmd.Process.Kill()
+					_ = cmd.Wait()
+				}
+				err = errors.Join(err, fmt.Errorf("leave the cgroup: %w", back))
+			}
+		}()
+	}
+	return cmd.Start()
 }

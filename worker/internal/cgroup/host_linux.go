@@ -76,7 +76,8 @@ func (h *Host) Unenforced() []string {
 		}
 	}
 	if h.cpu == "" {
-		out = append(out, fmt.Sprintf("The cpu and spend limits are polled, so they miss the last 100 ms of each process that nobody waits for (%s): %s.", why, next))
+		out = append(out, fmt.Sprintf(
+			"The cpu and spend limits are polled, so they miss the last 100 ms of each process that nobody waits for (%s): %s.", why, next))
 	}
 	if h.memory != "" && !h.v2 && !exists(h.memory, "memory.memsw.limit_in_bytes") {
 		out = append(out, "Swap does not count towards the memory limit: boot with swapaccount=1.")

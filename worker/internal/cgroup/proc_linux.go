@@ -3,6 +3,7 @@ package cgroup
 import (
 	"bytes"
 	"fmt"
+	"io/fs"
 	"os"
 	"strconv"
 	"strings"
@@ -74,11 +75,7 @@ func (s procStat) memoryFile(name string) (string, bool) {
 var kernelListsChildren = sync.OnceValue(func() bool { return exists("/proc/thread-self", "children") })
 
 func numberedEntries(dir string) []int {
-	entries, _ := os.ReadDir(dir)
-	names := make([]string, len(entries))
-	for i, e := range entries {
-		names[i] = e.Name()
-	}
+	names, _ := fs.Glob(os.DirFS(dir), "*")
 	return numbers(names)
 }
 

@@ -2,6 +2,7 @@ package egress
 
 import (
 	"hash/fnv"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -60,13 +61,10 @@ func (r rules) listedAddresses() map[netip.AddrPort]target {
 }
 
 // Addresses lists where the guest is to listen when the job starts.
-func (p *Proxy) Addresses() (addresses []netip.AddrPort) {
+func (p *Proxy) Addresses() []netip.AddrPort {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for at := range p.served {
-		addresses = append(addresses, at)
-	}
-	return addresses
+	return slices.Collect(maps.Keys(p.served))
 }
 
 // HostAt returns the host that an address in the sandbox stands for, and whether that port of it is served.

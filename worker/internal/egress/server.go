@@ -9,6 +9,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,10 +26,7 @@ var defaultPorts = map[string]int{"http": 80, "https": 443}
 
 // authority is the origin as a Host header has it.
 func (o origin) authority() string {
-	if full := o.String(); o.port == defaultPorts[o.scheme] {
-		return full[:len(full)-len(fmt.Sprint(":", o.port))]
-	}
-	return o.String()
+	return strings.TrimSuffix(o.String(), fmt.Sprint(":", defaultPorts[o.scheme]))
 }
 
 var discardLog = log.New(io.Discard, "", 0)

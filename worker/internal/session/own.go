@@ -71,7 +71,8 @@ func (s Session) Shared(st State) map[string]string {
 // Open gives the session a workspace of its own, unless it has one. An empty mount takes any.
 func (s Session) Open(ctx context.Context, mount string) (State, error) {
 	if mount != "" && !IsOwnMount(mount) {
-		return State{}, protocol.Refusal(pb.CodeInvalidRequest, "path is %.80q; a session's own workspace can be at %s, %s or /home/NAME", mount, DefaultMount, besideHome)
+		return State{}, protocol.Refusal(pb.CodeInvalidRequest, "path is %.80q; a session's own workspace can be at %s, %s or /home/NAME",
+			mount, DefaultMount, besideHome)
 	}
 	return s.Update(ctx, func(st *State) error {
 		switch {
@@ -80,7 +81,8 @@ func (s Session) Open(ctx context.Context, mount string) (State, error) {
 		case st.Own != "":
 			return nil
 		case st.Workspace != "" || st.Hosted:
-			return protocol.Refusal(pb.CodeBadWorkspace, "the session works in a directory of its worker's host, so it has no workspace of its own; use another session")
+			return protocol.Refusal(pb.CodeBadWorkspace,
+				"the session works in a directory of its worker's host, so it has no workspace of its own; use another session")
 		}
 		if st.Own, st.OwnID = cmp.Or(mount, DefaultMount), rand.Text(); st.Own != DefaultMount {
 			st.Cwd = nil

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"math"
 	"time"
 
 	"github.com/airlock/airlock/internal/text"
@@ -30,3 +31,22 @@ func Wait(value string) (time.Duration, error) {
 
 // Milliseconds is the unit of a job's timings.
 func Milliseconds(d time.Duration) float64 { return float64(max(d, 0).Microseconds()) / 1000 }
+
+// Interactive reports whether a job takes input while it runs.
+func Interactive(q *pb.Request) bool { return q.GetTty() || q.GetOpenStdin() }
+
+// CheckWindow refuses a size that no terminal can have. Zero stands for the default.
+func CheckWindow(columns, rows int32) *pb.Error {
+	if min(columns, rows) < 0 || max(columns, rows) > math.MaxUint16 {
+		return Refusal(pb.CodeInvalidRequest, "the window has %d columns and %d rows; each goes from 1 to %d", columns, rows, math.MaxUint16)
+	}
+	return nil
+}
+
+// Optional returns the value for an optional field of the wire, which is absent where it would be zero.
+func Optional[T comparable](value T) *T {
+	if value == *new(T) {
+		return nil
+	}
+	return &value
+}
