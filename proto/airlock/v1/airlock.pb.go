@@ -80,6 +80,8 @@ type Request struct {
 	// The command starts as in a new login shell: it reads the profile in its HOME, and neither gets nor leaves the shell
 	// state of its session.
 	LoginShell bool `protobuf:"varint,130,opt,name=login_shell,json=loginShell,proto3" json:"login_shell,omitempty"`
+	// From 300 to 2000: the id by which the session's later commands can name this one's process.
+	Pid int32 `protobuf:"varint,131,opt,name=pid,proto3" json:"pid,omitempty"`
 	// Gives the job a terminal, into which the verb `input` types. All its output is then on stdout.
 	Tty bool `protobuf:"varint,170,opt,name=tty,proto3" json:"tty,omitempty"`
 	// The terminal's size: 80 by 24 by default.
@@ -315,6 +317,13 @@ func (x *Request) GetLoginShell() bool {
 		return x.LoginShell
 	}
 	return false
+}
+
+func (x *Request) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
 }
 
 func (x *Request) GetTty() bool {
@@ -3330,7 +3339,7 @@ var File_proto_airlock_v1_airlock_proto protoreflect.FileDescriptor
 const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\n" +
 	"\x1eproto/airlock/v1/airlock.proto\x12\n" +
-	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8a\t\n" +
+	"airlock.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9d\t\n" +
 	"\aRequest\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\tR\x04argv\x12\x12\n" +
@@ -3365,6 +3374,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x05image\x18\x8c\x01 \x01(\tR\x05image\x12 \n" +
 	"\vlogin_shell\x18\x82\x01 \x01(\bR\n" +
 	"loginShell\x12\x11\n" +
+	"\x03pid\x18\x83\x01 \x01(\x05R\x03pid\x12\x11\n" +
 	"\x03tty\x18\xaa\x01 \x01(\bR\x03tty\x12\x19\n" +
 	"\acolumns\x18\xab\x01 \x01(\x05R\acolumns\x12\x13\n" +
 	"\x04rows\x18\xac\x01 \x01(\x05R\x04rows\x12\x1e\n" +
