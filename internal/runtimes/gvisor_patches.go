@@ -4,29 +4,30 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
-// patch replaces the one occurrence of a text in a file of gVisor's pkg/sentry/fsimpl.
+// patch replaces the one occurrence of a text in a file of gVisor's pkg/sentry.
 type patch struct{ file, old, with string }
 
-// gvisorPatches mend what programs notice of gVisor's file systems. They change only what stat reports.
-// After editing them, change gvisorDir, and deploy/licenses/gvisor.txt if need be.
-var gvisorPatches = []patch{
+// statPatches mend what programs notice of gVisor's file systems. After editing any patch or package moment,
+// change gvisorDir, and deploy/licenses/gvisor.txt if need be.
+var statPatches = []patch{
 	// A file keeps its device and inode numbers when it is first written or linked, as it does on Linux.
 	// Otherwise git refuses a local clone, and tail and cp report that the file was replaced.
-	{"overlay/overlay.go", "\tlowerDevMinors map[layerDevNumber]uint32\n", `	lowerDevMinors map[layerDevNumber]uint32
+	{"fsimpl/overlay/overlay.go", "\tlowerDevMinors map[layerDevNumber]uint32\n", `	lowerDevMinors map[layerDevNumber]uint32
 
 	// origins maps each copied-up file's layerDevNoAndIno to the one that it had before.
 	origins sync.Map
 `},
-	{"overlay/copy_up.go", `		d.devMajor.Store(upperStat.DevMajor)
+	{"fsimpl/overlay/copy_up.go", `		d.devMajor.Store(upperStat.DevMajor)
 		d.devMinor.Store(upperStat.DevMinor)
 		d.ino.Store(upperStat.Ino)
 `, `		d.fs.origins.Store(layerDevNoAndIno{layerDevNumber{upperStat.DevMajor, upperStat.DevMinor}, upperStat.Ino},
 			layerDevNoAndIno{layerDevNumber{d.devMajor.Load(), d.devMinor.Load()}, d.ino.Load()})
 `},
-	{"overlay/filesystem.go", "\t\tchild.devMinor = atomicbitops.FromUint32(childDevMinor)\n\t}\n", `		child.devMinor = atomicbitops.FromUint32(childDevMinor)
+	{"fsimpl/overlay/filesystem.go", "\t\tchild.devMinor = atomicbitops.FromUint32(childDevMinor)\n\t}\n", `		child.devMinor = atomicbitops.FromUint32(childDevMinor)
 	} else if found, ok := fs.origins.Load(layerDevNoAndIno{layerDevNumber{child.devMajor.RacyLoad(), child.devMinor.RacyLoad()}, child.ino.RacyLoad()}); ok {
 		origin := found.(layerDevNoAndIno)
 		child.devMajor.RacyStore(origin.major)
@@ -35,9 +36,9 @@ var gvisorPatches = []patch{
 	}
 `},
 	// Files and directories take whole pages, as on ext4, so that du counts what the host has or will have.
-	{"gofer/gofer.go", "\tstat.Blocks = (stat.Size + 511) / 512\n", "\tstat.Blocks = " + pages("stat.Size") + "\n"},
-	{"tmpfs/tmpfs.go", "\treturn (size + 511) / 512\n", "\treturn " + pages("size") + "\n"},
-	{"tmpfs/tmpfs.go", "uint64(impl.numChildren.Load()))\n\t\t// stat.Blocks is 0.\n", "uint64(impl.numChildren.Load()))\n\t\tstat.Blocks = allocatedBlocksForSize(stat.Size)\n"},
+	{"fsimpl/gofer/gofer.go", "\tstat.Blocks = (stat.Size + 511) / 512\n", "\tstat.Blocks = " + pages("stat.Size") + "\n"},
+	{"fsimpl/tmpfs/tmpfs.go", "\treturn (size + 511) / 512\n", "\treturn " + pages("size") + "\n"},
+	{"fsimpl/tmpfs/tmpfs.go", "uint64(impl.numChildren.Load()))\n\t\t// stat.Blocks is 0.\n", "uint64(impl.numChildren.Load()))\n\t\tstat.Blocks = allocatedBlocksForSize(stat.Size)\n"},
 }
 
 // pages is code for the blocks of 512 bytes in the pages that hold a size.
@@ -53,8 +54,11 @@ func patchGVisor(source, to string) error {
 	if err := os.CopyFS(to, os.DirFS(source)); err != nil {
 		return fmt.Errorf("copy gVisor's source: %w", err)
 	}
-	for _, p := range gvisorPatches {
-		file := filepath.Join(to, "pkg/sentry/fsimpl", p.file)
+	if err := os.CopyFS(filepath.Join(to, "pkg/sentry"), momentSource); err != nil {
+		return fmt.Errorf("add to gVisor's source: %w", err)
+	}
+	for _, p := range slices.Concat(statPatches, speedPatches) {
+		file := filepath.Join(to, "pkg/sentry", p.file)
 		code, err := os.ReadFile(file)
 		if err != nil {
 			return err

@@ -1,0 +1,61 @@
+package runtimes
+
+import "embed"
+
+//go:embed moment/moment.go
+var momentSource embed.FS
+
+const (
+	importsVFS   = "\t\"gvisor.dev/gvisor/pkg/sentry/vfs\"\n"
+	importMoment = importsVFS + "\t\"gvisor.dev/gvisor/pkg/sentry/moment\"\n"
+)
+
+// speedPatches spare gVisor work that Airlock does not need. A plain `runsc do` meets none of it.
+var speedPatches = []patch{
+	// Asking a host's file for this attribute, which overlays keep from jobs, starts a moment: see wire.ForgetAttribute.
+	{"fsimpl/gofer/filesystem.go", importsVFS, importMoment},
+	{"fsimpl/gofer/filesystem.go", "opts vfs.GetXattrOptions) (string, error) {\n", `opts vfs.GetXattrOptions) (string, error) {
+	if opts.Name == "user.overlay.airlock.forget" {
+		moment.End()
+		return "", nil
+	}
+`},
+	// Within a moment, a name is checked against the host once, and not at each step of each path.
+	{"fsimpl/gofer/gofer.go", importsVFS, importMoment},
+	{"fsimpl/gofer/gofer.go", "type dentry struct {\n", "type dentry struct {\n\tnameChecked, statChecked moment.Stamp\n"},
+	{"fsimpl/gofer/filesystem.go", "\tchild, err := parent.getRemoteChild(ctx, name)\n", `	now := moment.Now()
+	child, err := parent.getRemoteChild(ctx, name)
+	if err == nil {
+		child.nameChecked.Store(now)
+		child.statChecked.Store(now)
+	}
+`},
+	{"fsimpl/gofer/directfs_inode.go", importsVFS, importMoment},
+	{"fsimpl/gofer/directfs_inode.go", "\tif state.refreshStart {\n", `	now := moment.Now()
+	if state.refreshStart && !state.start.statChecked.In(now) {
+		defer state.start.statChecked.Store(now)
+`},
+	{"fsimpl/gofer/directfs_inode.go", "\tfor _, d := range state.dentries {\n", `	for _, d := range state.dentries {
+		if d.nameChecked.In(now) {
+			parent = d.inode.impl.(*directfsInode)
+			continue
+		}
+`},
+	{"fsimpl/gofer/directfs_inode.go", "\t\t// Advance parent.\n", "\t\td.nameChecked.Store(now)\n\t\td.statChecked.Store(now)\n"},
+	// Within a moment, an overlay keeps the directories that it has merged.
+	{"fsimpl/overlay/filesystem.go", importsVFS, importMoment},
+	{"fsimpl/overlay/filesystem.go", "\tchild, topLookupLayer, err := fs.lookupLocked(ctx, parent, name)\n", `	now := moment.Now()
+	child, topLookupLayer, err := fs.lookupLocked(ctx, parent, name)
+	if err == nil && child.isDir() {
+		moment.Keep(now, child.IncRef, func() { child.DecRef(context.Background()) })
+	}
+`},
+	// Of the first process's calls, which are the guest's, only those that start at its working directory are traced.
+	{"kernel/task_syscall.go", "\tfe := s.FeatureEnable.Word(sysno)\n", `	fe := s.FeatureEnable.Word(sysno)
+	if t.tg == t.k.globalInit {
+		if fe &^= StraceEnableBits | SecCheckRawEnter | SecCheckRawExit; args[0].Int() != linux.AT_FDCWD {
+			fe &^= SecCheckEnter | SecCheckExit
+		}
+	}
+`},
+}
