@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strconv"
 	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +22,8 @@ type container struct {
 	uppers []upperDir
 	err    error // why it could not be made
 	used   bool
+	kept   map[int]*keptOverlay // by their index in the layout
+	ran    time.Duration        // the command's time
 
 	tasks        chan func() // for the thread that is inside
 	init         int         // 0 once reaped
@@ -35,10 +38,10 @@ type container struct {
 	input *input
 }
 
-func (g *guest) newContainer(layout wire.Layout, bare bool) *container {
+func (g *guest) newContainer(layout wire.Layout, kept map[int]*keptOverlay, bare bool) *container {
 	g.containers++
 	c := &container{
-		boot: &g.boot, layout: layout, dir: wire.ScratchDir + "/" + strconv.Itoa(g.containers),
+		boot: &g.boot, layout: layout, kept: kept, dir: wire.ScratchDir + "/" + strconv.Itoa(g.containers),
 		tasks: make(chan func()), proc: -1, runDir: -1, shm: -1,
 	}
 	go func() {
@@ -207,23 +210,10 @@ func (c *container) discard() {
 	}
 	c.endAll()
 	closeFD(&c.proc, &c.runDir, &c.shm)
+	if len(c.kept) > 0 {
+		c.inside(func() { _ = unix.Chdir("/") }) // or the job's directory would stay in its overlay's cache
+	}
 	close(c.tasks)
-}
-
-// remove deletes a discarded container's files. On a real disk that waits for I/O,
-// so the next container is made meanwhile; in gVisor they would count against its job.
-func (g *guest) remove(c *container) error {
-	err := <-g.removed
-	if err == nil && g.boot.GVisor {
-		err = removeContainer(c.dir)
-		g.removed <- nil
-	} else if err == nil {
-		go func() { g.removed <- removeContainer(c.dir) }()
-	}
-	if err != nil {
-		return fmt.Errorf("remove an earlier job's files: %w", err)
-	}
-	return nil
 }
 
 // processes lists the ids of the job's processes, without the init.

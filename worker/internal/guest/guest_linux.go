@@ -2,7 +2,7 @@
 //
 // For each job it makes a container: a thread in new mount and IPC namespaces, the
 // job's root, an init in a new PID namespace and a waiting shell. A container is
-// made before its job is known and is used once.
+// made before its job is known and is used once. Only an overlay that the job left untouched may serve the next.
 //
 // Invariants:
 //   - The guest is outside every job's PID namespace and root, so a job cannot name it or its files.
@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -92,19 +93,27 @@ func Serve() error {
 
 func (g *guest) work(requests <-chan request) error {
 	var c *container
-	for r := range requests {
+	for {
+		var look <-chan time.Time
+		if c != nil && !c.used && c.watching() {
+			look = time.After(100 * time.Millisecond) // so that the next job need not wait while a large cache is emptied
+		}
+		var r request
+		select {
+		case <-look:
+			c.refresh(false)
+			continue
+		case r = <-requests:
+		}
 		switch {
 		case r.Prepare != nil:
-			if c != nil {
-				c.discard()
-				if err := g.remove(c); err != nil {
-					return err
-				}
+			var err error
+			if c, err = g.replace(c, &r.Request); err != nil {
+				return err
 			}
-			c = g.newContainer(*r.Prepare, r.Bare)
-			g.out.Add(wire.Prepared, nil)
 		case r.Run != nil && c != nil && !c.used:
 			c.used = true
+			c.refresh(true)
 			g.run(c, r.Run, r.kill)
 		default:
 			return errors.New("the host sent a request out of turn")
@@ -113,7 +122,31 @@ func (g *guest) work(requests <-chan request) error {
 			return fmt.Errorf("answer the host: %w", err)
 		}
 	}
-	return nil
+}
+
+// replace answers a Prepare.
+func (g *guest) replace(last *container, r *wire.Request) (*container, error) {
+	var kept map[int]*keptOverlay
+	if last != nil {
+		last.discard()
+	}
+	if g.boot.GVisor {
+		forgetHost()
+	}
+	if last != nil {
+		var done []string
+		kept, done = g.keep(last, r)
+		if err := g.remove(last.dir, done); err != nil {
+			return nil, err
+		}
+	}
+	c := g.newContainer(*r.Prepare, kept, r.Bare)
+	if c.watching() {
+		g.out.Add(wire.Prepared, []byte{1})
+	} else {
+		g.out.Add(wire.Prepared, nil)
+	}
+	return c, nil
 }
 
 const (

@@ -191,6 +191,9 @@ func (c *container) overDisk(running bool) bool {
 	}
 	u := diskUse{counted: map[uint64]bool{}}
 	u.addTree(unix.AT_FDCWD, c.dir, 0)
+	for _, o := range c.kept {
+		u.addTree(unix.AT_FDCWD, o.upper(), 1)
+	}
 	if running {
 		for _, id := range c.processes() {
 			u.addUnlinked(c.proc, id+"/fd")

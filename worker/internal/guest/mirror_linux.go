@@ -21,6 +21,9 @@ import (
 // mirror returns a wire.Verdict for each update.
 func (c *container) mirror(updates wire.Updates) []byte {
 	verdicts := make([]byte, len(updates.List))
+	if c.boot.GVisor {
+		forgetHost()
+	}
 	// Forgetting cuts off the watches on files that were replaced, so those are told first.
 	forgotten := map[int]bool{}
 	for _, silent := range []bool{false, true} {
@@ -38,7 +41,7 @@ func (c *container) mirror(updates wire.Updates) []byte {
 	return verdicts
 }
 
-// forgetLookups empties the kernel's cache of an overlay, as reconfiguring it does. gVisor keeps only what is in use.
+// forgetLookups is for Linux. gVisor has forgotten already.
 func (c *container) forgetLookups(mount int) {
 	if c.boot.GVisor {
 		return
@@ -46,11 +49,7 @@ func (c *container) forgetLookups(mount int) {
 	root := -1
 	c.inside(func() { root, _ = openPlain(c.layout.Mounts[mount].Path, unix.O_PATH) })
 	defer closeFD(&root)
-	// If this fails, what looks outdated is copied instead.
-	if picked, err := unix.Fspick(root, "", unix.FSPICK_CLOEXEC|unix.FSPICK_EMPTY_PATH); err == nil {
-		_ = unix.FsconfigReconfigure(picked)
-		closeFD(&picked)
-	}
+	_ = dropLookups(root, "") // what still looks outdated is copied instead
 }
 
 // openPlain opens a path that has no link in it.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,6 +25,7 @@ type upperDir struct {
 	mode  uint32 // the root's, at the start
 	// baseline is nil until a part has been sent, or something has been mirrored.
 	baseline *upper.Baseline
+	kept     *keptOverlay // or nil
 }
 
 func mount(source, target, fstype string, flags uintptr, data string) error {
@@ -78,7 +80,15 @@ func (c *container) mountOne(i int, m wire.Mount) error {
 	case wire.Devices:
 		err = c.mountDevices(target)
 	case wire.View, wire.Overlay:
-		err = c.mountOverlay(i, m, dir, target)
+		u := upperDir{mount: i, dir: dir, kept: c.kept[i]}
+		if u.kept != nil {
+			u.dir, u.mode, err = u.kept.upper(), u.kept.mode, bind(u.kept.point(), target)
+		} else {
+			u.mode, err = mountOverlay(m, dir, target, c.boot.GVisor)
+		}
+		if m.Kind == wire.Overlay && !m.Discarded {
+			c.uppers = append(c.uppers, u)
+		}
 	}
 	if err != nil {
 		return err
@@ -100,15 +110,15 @@ func (c *container) mountOne(i int, m wire.Mount) error {
 	return nil
 }
 
-func (c *container) mountOverlay(i int, m wire.Mount, dir, target string) error {
-	var lowers []string
+// lowersOf returns an overlay's lower directories, and makes those that are the guest's own beside dir.
+func lowersOf(m wire.Mount, dir string) (lowers []string, err error) {
 	if len(m.Entries) > 0 {
 		if err := errors.Join(unix.Mkdir(dir+"e", 0o755), plant(dir+"e", m)); err != nil {
-			return err
+			return nil, err
 		}
 		if m.Kind == wire.View {
 			if _, err := copyAttributes(dir+"e", m, "."); err != nil {
-				return err
+				return nil, err
 			}
 		}
 		lowers = append(lowers, dir+"e")
@@ -120,7 +130,7 @@ func (c *container) mountOverlay(i int, m wire.Mount, dir, target string) error 
 	case m.Indirect:
 		options := "userxattr,lowerdir=" + optionSafe(m.Source, dir+"h") + ":" + emptyDir
 		if err := errors.Join(unix.Mkdir(dir+"s", 0o755), mount("overlay", dir+"s", "overlay", unix.MS_RDONLY, options)); err != nil {
-			return err
+			return nil, err
 		}
 		lowers = append(lowers, dir+"s")
 	case m.Source != "":
@@ -132,29 +142,39 @@ func (c *container) mountOverlay(i int, m wire.Mount, dir, target string) error 
 	if len(lowers) == 0 || len(lowers) == 1 && m.Kind == wire.View {
 		lowers = append(lowers, emptyDir)
 	}
+	return lowers, nil
+}
+
+// mountOverlay makes dir the upper directory, if there is to be one, and returns its mode.
+func mountOverlay(m wire.Mount, dir, target string, gvisor bool) (mode uint32, err error) {
+	lowers, err := lowersOf(m, dir)
+	if err != nil {
+		return 0, err
+	}
 	options := "userxattr,lowerdir=" + strings.Join(lowers, ":")
 	if m.Kind == wire.View {
-		return mount("overlay", target, "overlay", noSpecials|unix.MS_RDONLY, options)
+		return 0, mount("overlay", target, "overlay", noSpecials|unix.MS_RDONLY, options)
 	}
 
 	if err := errors.Join(unix.Mkdir(dir, 0o700), unix.Mkdir(dir+"w", 0o700)); err != nil {
-		return err
+		return 0, err
 	}
-	mode, err := copyAttributes(dir, m, ".")
-	if err != nil {
-		return err
-	}
-	if !m.Discarded {
-		c.uppers = append(c.uppers, upperDir{mount: i, dir: dir, mode: mode})
+	if mode, err = copyAttributes(dir, m, "."); err != nil {
+		return 0, err
 	}
 	options += ",upperdir=" + dir + ",workdir=" + dir + "w"
-	if !c.boot.GVisor {
+	if !gvisor {
 		// Without volatile, each unmount would sync the whole of the host's file system.
 		options += ",volatile,index=off"
 	}
 	if len(m.Files) == 0 {
-		return mount("overlay", target, "overlay", noSpecials, options)
+		return mode, mount("overlay", target, "overlay", noSpecials, options)
 	}
+	return mode, mountFiles(m, dir, target, options)
+}
+
+// mountFiles shows only some files of an overlay.
+func mountFiles(m wire.Mount, dir, target, options string) error {
 	if err := errors.Join(unix.Mkdir(dir+"m", 0o700), mount("overlay", dir+"m", "overlay", noSpecials, options)); err != nil {
 		return err
 	}
@@ -208,6 +228,18 @@ func furnishDevices(target string) error {
 	return err
 }
 
+// waysTo lists the directories that lead to entries, parents first.
+func waysTo(entries []wire.Entry) (dirs []string) {
+	for _, e := range entries {
+		for i, c := range []byte(e.Path) {
+			if c == '/' && !slices.Contains(dirs, e.Path[:i]) {
+				dirs = append(dirs, e.Path[:i])
+			}
+		}
+	}
+	return dirs
+}
+
 // plant makes a mount's entries, and the directories that lead to them, in dir.
 func plant(dir string, m wire.Mount) error {
 	var parents []string
@@ -259,24 +291,31 @@ func plantOne(at string, e wire.Entry, overHost bool) error {
 	}
 }
 
+// lowerDir returns the directory of a mount's own lower ones that shows at a path.
+func lowerDir(m wire.Mount, rel string) (st unix.Stat_t, found bool) {
+	for _, lower := range []string{m.Delta, m.Source} {
+		if lower != "" && unix.Lstat(lower+"/"+rel, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR && (rel != "." || m.Source != "") {
+			return st, true
+		}
+	}
+	return unix.Stat_t{}, false
+}
+
+func setTimes(at string, like *unix.Stat_t) error {
+	return unix.UtimesNano(at, []unix.Timespec{like.Atim, like.Mtim})
+}
+
 // copyAttributes makes the directory at look like the one that it lies over, and returns its mode.
 func copyAttributes(at string, m wire.Mount, rel string) (uint32, error) {
-	for _, lower := range []string{m.Delta, m.Source} {
-		var st unix.Stat_t
-		if lower == "" || unix.Lstat(lower+"/"+rel, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR {
-			continue
-		}
-		if rel == "." && m.Source == "" {
-			break
-		}
-		if int(st.Uid) != ownUID || int(st.Gid) != ownGID {
-			_ = unix.Chown(at, int(st.Uid), int(st.Gid)) // an unprivileged sandbox has one user only
-		}
-		mode := st.Mode & 0o7777
-		return mode, errors.Join(unix.Chmod(at, mode), unix.UtimesNano(at, []unix.Timespec{st.Atim, st.Mtim}))
-	}
-	if rel != "." {
+	st, found := lowerDir(m, rel)
+	switch {
+	case !found && rel != ".":
 		return 0o755, nil
+	case !found:
+		return m.Mode, unix.Chmod(at, m.Mode)
+	case int(st.Uid) != ownUID || int(st.Gid) != ownGID:
+		_ = unix.Chown(at, int(st.Uid), int(st.Gid)) // an unprivileged sandbox has one user only
 	}
-	return m.Mode, unix.Chmod(at, m.Mode)
+	mode := st.Mode & 0o7777
+	return mode, errors.Join(unix.Chmod(at, mode), setTimes(at, &st))
 }

@@ -65,7 +65,11 @@ func (c *container) start(file string, argv, env []string, merge bool, stdin int
 	if err := c.input.connect(proc); err != nil {
 		return nil, err
 	}
-	filter := pin(p, &unix.SockFprog{Len: uint16(len(c.boot.Filter)), Filter: (*unix.SockFilter)(unsafe.Pointer(&c.boot.Filter[0]))})
+	steps := c.boot.Filter
+	if c.layout.FreeWalks {
+		steps = c.boot.WalkFilter
+	}
+	filter := pin(p, &unix.SockFprog{Len: uint16(len(steps)), Filter: (*unix.SockFilter)(unsafe.Pointer(&steps[0]))})
 	if c.boot.Notify {
 		// The listener gets the lowest free descriptor, and closes on exec.
 		p.add(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, listenerFlags(), filter)

@@ -2,10 +2,34 @@ package guest
 
 import (
 	"errors"
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
 )
+
+// remove deletes a discarded container's files, and overlays that were kept. On a real disk that waits
+// for I/O, so the next container is made meanwhile; in gVisor they would count against its job.
+func (g *guest) remove(dir string, overlays []string) error {
+	if err := <-g.removed; err != nil {
+		return fmt.Errorf("remove an earlier job's files: %w", err)
+	}
+	removeAll := func() {
+		err := removeContainer(dir)
+		for _, home := range overlays {
+			if errMount := unix.Unmount(home+keptPoint, unix.MNT_DETACH); errMount == nil || errors.Is(errMount, unix.EINVAL) { // or never mounted
+				err = errors.Join(err, removeContainer(home))
+			}
+		}
+		g.removed <- err
+	}
+	if g.boot.GVisor {
+		removeAll()
+	} else {
+		go removeAll()
+	}
+	return nil
+}
 
 // removeContainer deletes a container's directory. Most of it is a few empty
 // directories, for which os.RemoveAll makes twice the system calls.

@@ -87,6 +87,7 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 
 	g.relay(proc, -1)
 	exit := wire.Exit{Code: proc.wait(), Time: time.Since(began)}
+	c.ran = exit.Time
 	c.input.end()
 	killed := kill.finish()
 	if killed && exit.Code == 128+uint8(unix.SIGVTALRM) {
@@ -131,6 +132,9 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 	}
 	if c.overDisk(false) {
 		kill.throw(wire.DiskLimit)
+	}
+	if c.boot.GVisor {
+		_, _ = unix.Open("", 0, 0) // gVisor tells of lost trace points with its next one
 	}
 	exit.Limit = kill.reason()
 	g.sendExit(c, job, wire.Exited, exit)
@@ -307,6 +311,11 @@ func (u upperDir) write(w io.Writer, m wire.Mount) {
 func untouched(u upperDir) bool {
 	if u.baseline != nil {
 		return !u.baseline.Outdated()
+	}
+	if u.kept != nil {
+		if _, plain := u.kept.findCopies(); plain {
+			return true
+		}
 	}
 	fd, err := unix.Open(u.dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {

@@ -37,6 +37,7 @@ type Manager struct {
 	mounts  mountTable
 	owners  owners
 	booting chan struct{}         // bounds the sandboxes that start at once
+	lent    chan struct{}         // bounds the sandboxes that have watches
 	starts  map[lane.Lane]*starts // by lane
 	shares  sync.Map              // *starts by lane and agent
 
@@ -78,6 +79,7 @@ func NewManager(config Config) (*Manager, error) {
 		config: config, dir: filepath.Join(config.Dir, "live"), lock: lock,
 		cgroups: cgroup.Open(fmt.Sprintf("%.6x", sha256.Sum256([]byte(config.Dir)))),
 		booting: make(chan struct{}, 2*runtime.NumCPU()),
+		lent:    make(chan struct{}, maxBorrowers),
 		starts: map[lane.Lane]*starts{
 			lane.Namespace: newStarts(2*runtime.NumCPU(), 20*time.Millisecond),
 			lane.GVisor:    newStarts(runtime.NumCPU(), 80*time.Millisecond),

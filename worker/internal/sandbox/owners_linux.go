@@ -71,6 +71,12 @@ func (o *owners) foreign(root string) bool {
 	return scan.foreign
 }
 
+func (o *owners) isLarge(root string) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.large[root] != nil
+}
+
 func (o *owners) read(root string, scan *ownerScan) {
 	began := time.Now()
 	foreign, _ := findForeign(root, 1_000_000)

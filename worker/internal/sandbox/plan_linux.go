@@ -353,7 +353,12 @@ func (p *planner) addPrivate(private, deltas map[string]string, readable []strin
 }
 
 func (p *planner) finish() {
+	p.layout.FreeWalks = p.lane == lane.Namespace && !p.spec.TraceOpens
 	for i, n := range p.nodes {
+		// A walk opens each directory in view of the listener, and passes over a denied file's socket unless it is told not to.
+		if n.hostSource != "" && slices.ContainsFunc(n.Entries, func(e wire.Entry) bool { return e.Kind == wire.DeniedFile }) {
+			p.layout.FreeWalks = false
+		}
 		if n.Kind == wire.Bind && len(n.Entries) > 0 {
 			n.Kind = wire.View
 		}

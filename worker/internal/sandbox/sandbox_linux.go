@@ -40,6 +40,8 @@ type sandbox struct {
 	bootErr   error
 	bootedAt  time.Time
 	prepared  *plan
+	mounted   *plan // the latest container's, used or not
+	watches   int   // what the guest holds of the manager's
 	jobs      int
 	spin      spinMode
 	group     *cgroup.Group
@@ -98,14 +100,18 @@ func socketPair(kind int) (*net.UnixConn, *os.File, error) {
 
 // boot starts the sandbox and waits for its guest. After an error it must be destroyed.
 func (b *sandbox) boot(ctx context.Context) error {
-	filter, err := syscalls.Program(syscalls.Filter{Strict: b.spec.StrictSyscalls, NoSubprocess: !b.spec.Subprocess, Debug: b.gvisor(), Notify: !b.gvisor()})
-	if err != nil {
-		return err
-	}
 	boot := &wire.Boot{GVisor: b.gvisor(), Notify: !b.gvisor(), Disk: b.spec.Disk, Processes: b.spec.Processes, Memory: b.spec.Memory}
 	boot.Bash, boot.Sh = b.spec.shells()
-	for _, step := range filter {
-		boot.Filter = append(boot.Filter, wire.Instruction(step))
+	for freeWalks, steps := range map[bool]*[]wire.Instruction{false: &boot.Filter, true: &boot.WalkFilter} {
+		filter, err := syscalls.Program(syscalls.Filter{
+			Strict: b.spec.StrictSyscalls, NoSubprocess: !b.spec.Subprocess, Debug: b.gvisor(), Notify: !b.gvisor(), FreeWalks: freeWalks,
+		})
+		if err != nil {
+			return err
+		}
+		for _, step := range filter {
+			*steps = append(*steps, wire.Instruction(step))
+		}
 	}
 	if err := b.start(); err != nil {
 		return err
@@ -210,18 +216,24 @@ func (b *sandbox) prepare(ctx context.Context, p *plan, bare bool) error {
 		b.watcher.expectParkedShell()
 	}
 	defer context.AfterFunc(ctx, b.kill)()
-	err := errors.Join(b.control.SetReadDeadline(time.Now().Add(routine.StartPatience)), b.send(wire.Request{Prepare: &p.layout, Bare: bare}))
+	b.borrowWatches(p)
+	request := wire.Request{Prepare: &p.layout, Bare: bare, Same: p.sameContainer(b.mounted), Watches: b.watches}
+	var watching []byte
+	err := errors.Join(b.control.SetReadDeadline(time.Now().Add(routine.StartPatience)), b.send(request))
 	if err == nil {
 		var kind wire.Kind
-		if kind, _, err = b.frames.Next(); err == nil && kind != wire.Prepared {
+		if kind, watching, err = b.frames.Next(); err == nil && kind != wire.Prepared {
 			err = wire.ErrMalformed
 		}
+	}
+	if len(watching) == 0 {
+		b.returnWatches()
 	}
 	if err != nil {
 		b.kill() // it may be out of step with the host
 		return err
 	}
-	b.prepared = p
+	b.prepared, b.mounted = p, p
 	return nil
 }
 
@@ -270,6 +282,7 @@ func (b *sandbox) destroy() error {
 		_ = b.tunnel.session.Close()
 	}
 	b.watcher.close()
+	b.returnWatches()
 	removeControlSocket(b.id)
 	return errors.Join(err, removeTree(b.dir))
 }

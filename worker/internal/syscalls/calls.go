@@ -114,14 +114,16 @@ const x32Bit = 1 << 30
 type architecture struct {
 	audit uint32 // AUDIT_ARCH_*
 	names []string
+	// noFollow is O_NOFOLLOW.
+	noFollow uint32
 }
 
 func architectureOf(goarch string) architecture {
 	switch goarch {
 	case "amd64":
-		return architecture{0xc000003e, strings.Fields(amd64Names)}
+		return architecture{0xc000003e, strings.Fields(amd64Names), 0o400000}
 	case "arm64":
-		return architecture{0xc00000b7, strings.Fields(arm64Names)}
+		return architecture{0xc00000b7, strings.Fields(arm64Names), 0o100000}
 	}
 	return architecture{}
 }

@@ -23,6 +23,9 @@ type Filter struct {
 	Debug bool
 	// Notify sends watched and refused calls to the filter's listener. gVisor does not support it.
 	Notify bool
+	// FreeWalks leaves out of that how `grep -r` reads a file that it has listed: by its directory's descriptor,
+	// following no link, and with no flag that a library would add when it resolves a path that way.
+	FreeWalks bool
 }
 
 // instruction is a struct sock_filter.
@@ -40,6 +43,9 @@ const (
 	retEPERM, retENOSYS = 0x00050001, 0x00050026
 
 	offsetNumber, offsetArch = 0, 4
+
+	harmlessFlags = 0o400 | 0o4000 // O_NOCTTY, O_NONBLOCK
+	cwdDescriptor = 1<<32 - 100    // AT_FDCWD
 
 	cloneThread     = 0x00010000
 	cloneNamespaces = 0x7e020000
@@ -132,6 +138,10 @@ func (f Filter) compile(arch architecture) ([]instruction, error) {
 	if f.Notify { // send is sendto without an address
 		fate["sendto"] = a.test(low(5), ifEqual, allow, watch, 0)
 		fate["getgroups"] = a.test(low(0), ifEqual, allow, watch, 0) // the kernel's count is right: see answerGroups
+	}
+	if f.FreeWalks {
+		leaf := a.test(low(2), ifAnyBitsOf, watch, a.test(low(2), ifAnyBitsOf, allow, watch, arch.noFollow), ^(arch.noFollow | harmlessFlags))
+		fate["openat"] = a.test(low(0), ifEqual, watch, leaf, cwdDescriptor)
 	}
 	fate["ioctl"] = a.test(low(1), ifEqual, refuse, allow, tiocsti, tioclinux, tiocsetd)
 	fate["unshare"] = a.test(low(0), ifAnyBitsOf, refuse, allow, cloneNamespaces|cloneNewTime)

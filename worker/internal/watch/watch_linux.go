@@ -56,7 +56,11 @@ func (t *Tree) Close() {
 func (t *Tree) Changed() []string {
 	began := time.Now()
 	t.changed = map[string]bool{}
-	lost := t.readEvents()
+	lost := eachEvent(t.inotify, func(watch int, name string, mask uint32) {
+		if dir, known := t.watches[watch]; known && name != "" {
+			t.note(dir, name, mask)
+		}
+	})
 	if t.dirs["."] == nil {
 		t.list(".", false)
 	} else {
@@ -76,10 +80,11 @@ func (t *Tree) Changed() []string {
 	return slices.Sorted(maps.Keys(t.changed))
 }
 
-func (t *Tree) readEvents() (lost bool) {
+// eachEvent calls f with the events that wait, and reports whether it may have missed any.
+func eachEvent(inotify int, f func(watch int, name string, mask uint32)) (lost bool) {
 	var buffer [32 << 10]byte
 	for range 64 { // a busy writer must not keep the caller here
-		n, err := unix.Read(t.inotify, buffer[:])
+		n, err := unix.Read(inotify, buffer[:])
 		if err != nil {
 			return lost || !errors.Is(err, unix.EAGAIN)
 		}
@@ -88,9 +93,7 @@ func (t *Tree) readEvents() (lost bool) {
 			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(rest[12:])
 			name := unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end])
 			rest, lost = rest[end:], lost || mask&unix.IN_Q_OVERFLOW != 0
-			if dir, known := t.watches[watch]; known && name != "" {
-				t.note(dir, name, mask)
-			}
+			f(watch, name, mask)
 		}
 	}
 	return lost

@@ -30,7 +30,7 @@ const (
 	Done
 	// Failed holds a Cause and a sentence. The command has not run.
 	Failed
-	// Prepared says that a Prepare is done. If it failed, the Run will say why.
+	// Prepared says that a Prepare is done. If it failed, the Run will say why. It holds a byte if the guest uses Request.Watches.
 	Prepared
 	// Lingers holds the Exit of a command whose other processes go on.
 	Lingers

@@ -16,7 +16,7 @@ package wire
 import "net/netip"
 
 // Version changes with any change to this package. The host and the guest must agree on it.
-const Version = 6
+const Version = 7
 
 // Paths in the guest's own view, which no job sees.
 const (
@@ -39,19 +39,26 @@ const (
 // ParkedScript starts the -c argument of the shell that a Prepare starts.
 const ParkedScript = `eval "$BASH_EXECUTION_STRING"`
 
+// ForgetAttribute, when asked of a host's file, makes Airlock's gVisor check each name against the host at its next use.
+// From then on it trusts such a check for a tenth of a second.
+const ForgetAttribute = "user.overlay.airlock.forget"
+
 // SpareThreads is the room above Boot.Processes for the guest and for threads.
 const SpareThreads = 128
 
 // ListenerFD is the guest's descriptor over which seccomp listeners go to the host.
 const ListenerFD = 3
 
-// Request has one field set, apart from Bare.
+// Request has one field set, apart from those that go with Prepare.
 type Request struct {
 	Boot    *Boot
 	Prepare *Layout
-	// Bare goes with Prepare: no shell is to be started ahead.
-	Bare bool
-	Run  *Run
+	// Bare says that no shell is to be started ahead. Same says that the layout, and all that mounting it looks up, is as last time.
+	Bare, Same bool
+	// Watches is the number of directories that the guest may watch for each mount.
+	Watches int
+
+	Run *Run
 	// Kill ends the last Run, if it has not ended.
 	Kill bool
 }
@@ -60,8 +67,9 @@ type Request struct {
 type Boot struct {
 	GVisor bool
 	// Filter is a seccomp program. With Notify its listener is sent over ListenerFD.
-	Filter []Instruction
-	Notify bool
+	// WalkFilter takes its place in a Layout with FreeWalks.
+	Filter, WalkFilter []Instruction
+	Notify             bool
 	// Bash is the shell's path, or "" if there is none. Then Sh, if set, is a POSIX shell's.
 	Bash, Sh        string
 	Disk, Processes int64
@@ -86,6 +94,8 @@ type Layout struct {
 	Superuser bool
 	// OtherGroups adds the group as which a sandbox sees all but the user's first. Only gVisor can.
 	OtherGroups bool
+	// FreeWalks says that the host need not hear of each file that a walk through a tree reads.
+	FreeWalks bool
 }
 
 // MountKind says what a Mount shows.

@@ -1,0 +1,248 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/worker/internal/watch"
+	"github.com/airlock/airlock/worker/internal/wire"
+)
+
+// Making and removing overlays is most of what a container costs Linux, and a new one has to look each
+// name up again. So in the namespace lane an overlay that a job has left as it was serves the next job too.
+
+const (
+	// maxCopies bounds the directories in an upper one that counts as untouched.
+	maxCopies = 16
+	// worthWatching is how long a job must have run for its lookups to be worth keeping.
+	worthWatching = 10 * time.Millisecond
+	// clockSlack is more than a file's time can lag behind the clock.
+	clockSlack = 20 * time.Millisecond
+	keptPoint  = "/point"
+)
+
+// keptOverlay is mounted in the guest's own namespace, and bound into each container.
+type keptOverlay struct {
+	wire.Mount
+	home string
+	mode uint32 // the root's
+	// emptied is when it last had no lookups cached, and lent when its latest container was made.
+	emptied, lent time.Time
+	// copies are the directories that were copied up with no lasting change, as for git's lock. The root and parents come first.
+	copies []copiedDir
+	// names, if set, tells whether the cached lookups still hold.
+	names       *watch.Names
+	unwatchable bool
+}
+
+type copiedDir struct {
+	rel string
+	unix.Stat_t
+}
+
+func (o *keptOverlay) upper() string { return o.home + "/upper" }
+func (o *keptOverlay) point() string { return o.home + keptPoint }
+
+// keep returns the overlays for the next container by their index in its layout, and the homes of those
+// that are done with. What it leaves out, the container mounts for itself and reports on.
+func (g *guest) keep(last *container, r *wire.Request) (kept map[int]*keptOverlay, done []string) {
+	if g.boot.GVisor || !canForget() {
+		return nil, nil
+	}
+	kept = map[int]*keptOverlay{}
+	for i, o := range last.kept {
+		if r.Same && o.renew(last, i, r.Watches) == nil {
+			kept[i] = o
+			continue
+		}
+		o.unwatch()
+		done = append(done, o.home)
+	}
+	for i, m := range r.Prepare.Mounts {
+		if kept[i] != nil || !r.Same || m.Kind != wire.Overlay && m.Kind != wire.View || m.Indirect || len(m.Files) > 0 {
+			continue
+		}
+		o := &keptOverlay{Mount: m, home: wire.ScratchDir + "/" + strconv.Itoa(g.containers) + "-" + strconv.Itoa(i), emptied: time.Now(), lent: time.Now()}
+		err := os.MkdirAll(o.point(), 0o700)
+		if err == nil {
+			o.mode, err = mountOverlay(m, o.upper(), o.point(), false)
+		}
+		if o.copies = []copiedDir{{rel: "."}}; err == nil && m.Kind == wire.Overlay {
+			err = unix.Lstat(o.upper(), &o.copies[0].Stat_t)
+		}
+		if err == nil {
+			kept[i] = o
+		} else {
+			done = append(done, o.home)
+		}
+	}
+	return kept, done
+}
+
+var errTouched = errors.New("the job has changed the overlay")
+
+// renew readies the overlay for another container.
+func (o *keptOverlay) renew(last *container, index, watches int) error {
+	if o.Kind == wire.Overlay {
+		copies, plain := o.findCopies()
+		if u := slices.IndexFunc(last.uppers, func(u upperDir) bool { return u.mount == index }); !plain || u < 0 || last.uppers[u].baseline != nil {
+			return errTouched
+		}
+		o.copies = copies
+	}
+	hostsAlone := o.Kind == wire.Overlay && o.Delta == "" && o.Base == "" && fspath.Within(o.Source, wire.SourceDir)
+	if o.names == nil && hostsAlone && !o.unwatchable && watches > 0 && last.ran >= worthWatching {
+		o.names = watch.NewNames(o.Source, o.emptied.Add(-clockSlack), watches, 2*last.ran)
+	} else if o.names == nil || !o.names.Hold(o.point()) {
+		if err := o.forget(); err != nil {
+			return err
+		}
+	}
+	o.lent = time.Now()
+	o.copyTimes()
+	return nil
+}
+
+// refresh forgets what was looked up, unless that is sure to hold. Until a job is due, it waits for the host to settle.
+func (o *keptOverlay) refresh(due bool) (err error) {
+	if o.names != nil && (due || o.names.Settled()) && !o.names.Hold(o.point()) {
+		err = o.forget()
+	}
+	if o.names == nil {
+		o.emptied = time.Now()
+	} else if due {
+		o.copyTimes()
+	}
+	return err
+}
+
+func (o *keptOverlay) unwatch() {
+	if o.names != nil {
+		o.names.Close()
+		o.names, o.unwatchable = nil, o.names.Hopeless()
+	}
+}
+
+// forget makes the overlay as good as new. Nothing in it may be open.
+func (o *keptOverlay) forget() (err error) {
+	o.unwatch()
+	for _, dir := range slices.Backward(o.copies[1:]) {
+		err = errors.Join(err, unix.Rmdir(o.upper()+"/"+dir.rel))
+	}
+	o.copies, o.emptied = o.copies[:1], time.Now()
+	return errors.Join(err, dropLookups(unix.AT_FDCWD, o.point()))
+}
+
+// copyTimes gives the directories that lie over the host's the times that those have now.
+func (o *keptOverlay) copyTimes() {
+	for i, dir := range o.copies {
+		if st, ok := lowerDir(o.Mount, dir.rel); ok && setTimes(o.upper()+"/"+dir.rel, &st) == nil {
+			o.copies[i].Mtim = st.Mtim
+		}
+	}
+	for _, rel := range append(waysTo(o.Entries), ".") {
+		if st, ok := lowerDir(o.Mount, rel); ok && len(o.Entries) > 0 {
+			_ = setTimes(o.upper()+"e/"+rel, &st) // an older time does no harm
+		}
+	}
+}
+
+// findCopies lists the upper directory, and reports whether it holds nothing but unchanged copies of the source's directories.
+func (o *keptOverlay) findCopies() (copies []copiedDir, plain bool) {
+	for queue := []string{"."}; len(queue) > 0; queue = queue[1:] {
+		rel := queue[0]
+		dir, err := unix.Open(o.upper()+"/"+rel, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return nil, false
+		}
+		var st unix.Stat_t
+		plain = unix.Fstat(dir, &st) == nil && !isMarked(dir) && o.isCopy(rel, &st)
+		eachName(dir, func(name string) bool {
+			queue = append(queue, path.Join(rel, name))
+			return len(queue) <= maxCopies
+		})
+		if closeFD(&dir); !plain || len(copies)+len(queue) > maxCopies {
+			return nil, false
+		}
+		copies = append(copies, copiedDir{rel, st})
+	}
+	return copies, true
+}
+
+// isCopy reports whether a directory of the upper one has only been passed through.
+func (o *keptOverlay) isCopy(rel string, st *unix.Stat_t) bool {
+	var was unix.Stat_t
+	if i := slices.IndexFunc(o.copies, func(c copiedDir) bool { return c.rel == rel }); i >= 0 {
+		was = o.copies[i].Stat_t // whatever the host has done to its own since
+	} else if o.Delta == "" && !slices.ContainsFunc(o.Entries, func(e wire.Entry) bool { return fspath.Within(e.Path, rel) }) {
+		// One that leads to a mount is always in use, so its copy could not be taken back.
+		was, _ = lowerDir(o.Mount, rel)
+	}
+	mtime := time.Unix(st.Mtim.Unix())
+	return st.Mode == was.Mode && st.Uid == was.Uid && st.Gid == was.Gid &&
+		(st.Mtim == was.Mtim || mtime.After(o.lent.Add(-clockSlack)) && mtime.Before(time.Now()))
+}
+
+// isMarked reports whether a directory has an extended attribute besides those that every copy gets.
+func isMarked(dir int) bool {
+	list := make([]byte, 256)
+	n, err := unix.Flistxattr(dir, list)
+	return err != nil || slices.ContainsFunc(strings.Split(string(list[:n]), "\x00"), func(name string) bool {
+		return !slices.Contains([]string{"", "user.overlay.origin", "user.overlay.impure", "user.overlay.uuid", "security.selinux"}, name)
+	})
+}
+
+// dropLookups empties the kernel's cache of an overlay, but for what is in use. Reconfiguring it does that.
+func dropLookups(dir int, name string) error {
+	picked, err := unix.Fspick(dir, name, unix.FSPICK_CLOEXEC|unix.FSPICK_EMPTY_PATH)
+	if err != nil {
+		return fmt.Errorf("pick an overlay: %w", err)
+	}
+	defer closeFD(&picked)
+	if err := unix.FsconfigReconfigure(picked); err != nil && !errors.Is(err, unix.EROFS) { // which a View answers afterwards
+		return fmt.Errorf("empty an overlay's cache: %w", err)
+	}
+	return nil
+}
+
+// canForget tries dropLookups out, since Linux does not promise its effect.
+var canForget = sync.OnceValue(func() bool {
+	const lower, point = wire.ScratchDir + "/trial", wire.ScratchDir + "/tried"
+	return errors.Join(unix.Mkdir(lower, 0o700), unix.Mkdir(point, 0o700),
+		mount("overlay", point, "overlay", unix.MS_RDONLY, "userxattr,lowerdir="+lower+":"+emptyDir)) == nil &&
+		unix.Access(point+"/new", unix.F_OK) != nil && unix.Mkdir(lower+"/new", 0o700) == nil &&
+		dropLookups(unix.AT_FDCWD, point) == nil && unix.Access(point+"/new", unix.F_OK) == nil
+})
+
+// watching reports whether any of the container's overlays has a watcher.
+func (c *container) watching() bool {
+	for _, o := range c.kept {
+		if o.names != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// refresh makes sure that what the container shows next is what the host has now.
+func (c *container) refresh(due bool) {
+	for _, o := range c.kept {
+		c.err = errors.Join(c.err, o.refresh(due))
+	}
+	if c.boot.GVisor {
+		forgetHost()
+	}
+}
+
+// forgetHost makes gVisor check each name against the host at its next use.
+func forgetHost() { _, _ = unix.Getxattr(wire.GuestPath, wire.ForgetAttribute, nil) }
