@@ -5,7 +5,6 @@ package worker
 import (
 	"bufio"
 	"bytes"
-	"errors"
 	"io"
 	"math"
 	"os"
@@ -68,21 +67,8 @@ func (w *worker) maskDiff(read *work.Read, file *os.File) error {
 	if masker == nil {
 		return err
 	}
-	var stream secrets.Stream
-	in, out, buffer := whole(), io.NewOffsetWriter(file, 0), make([]byte, 64<<10)
-	for {
-		n, readErr := in.Read(buffer)
-		if _, err := out.Write(stream.Next(masker, buffer[:n])); err != nil {
-			return err
-		}
-		if errors.Is(readErr, io.EOF) {
-			_, err := out.Write(stream.Flush(masker))
-			return err
-		}
-		if readErr != nil {
-			return readErr
-		}
-	}
+	_, err = masker.Copy(io.NewOffsetWriter(file, 0), whole())
+	return err
 }
 
 // valuesInDiff reads both sides of each secret file in a unified diff.

@@ -19,7 +19,7 @@ const MaxFile = 1 << 20
 var (
 	secretFile = textutil.Pattern(`^(` +
 		`\.env([._-].*|rc(\..*)?)?|.*\.env(\.(local|dev|development|test|staging|prod|production))?|\.flaskenv|\.dev\.vars(\..*)?|` +
-		`id_(rsa|dsa|ecdsa|ed25519).*|.*[_-](rsa|ecdsa|ed25519|key)|.*\.(pem|key|p8|secret|token|tfvars|tfvars\.json)|` +
+		`id_(rsa|dsa|ecdsa|ed25519).*|.*[_-](rsa|ecdsa|ed25519|key)|key|.*\.(pem|key|p8|secret|token|tfvars|tfvars\.json)|` +
 		`[._]netrc|\.(npmrc|yarnrc\.yml|pypirc|pgpass|my\.cnf|git-credentials|vault-token|vault[_-]pass.*|dockercfg|s3cfg|token)|` +
 		`auth\.json|kubeconfig|(.*[._-]|\.)?(secrets?|credentials?)([._-].*)?\.(json|ya?ml|toml|ini|txt|properties|cfg|conf)|` +
 		`\.?(secrets?|credentials)|(.*service[_-]?account|client_secret|.*-adminsdk-).*\.json|` +
@@ -39,6 +39,16 @@ func SecretFile(file string) bool {
 	name := strings.ToLower(path.Base(file))
 	hinted := slices.ContainsFunc(secretHints, func(hint string) bool { return strings.Contains(name, hint) })
 	return hinted && secretFile().MatchString(name) && !notSecret().MatchString(name) && !aboutSecrets().MatchString(file)
+}
+
+// FileFor returns the secret file that a path stands for, or "": itself, or the private half of a key, whatever its name.
+func FileFor(file string) string {
+	if private, ok := strings.CutSuffix(file, ".pub"); ok && !strings.HasSuffix("/"+private, "/") {
+		return private
+	} else if SecretFile(file) {
+		return file
+	}
+	return ""
 }
 
 // Value is one secret of a file.

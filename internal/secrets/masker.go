@@ -8,7 +8,6 @@ import (
 	"iter"
 	"net/url"
 	"slices"
-	"sort"
 	"strconv"
 	"strings"
 
@@ -31,7 +30,7 @@ const (
 type needle struct {
 	// flat is the spelling without white space.
 	flat string
-	// exact is the spelling where white space must match too. Without it, the needle is found however it is wrapped.
+	// exact is the spelling where blanks must match too. Line breaks never need to.
 	exact string
 	// shown counts the leading bytes of flat that only give the context.
 	shown              int
@@ -40,10 +39,11 @@ type needle struct {
 
 type anchor struct{ needle, at int32 }
 
-// Masker hides known values, as they are and in their common encodings, under asterisks of the same length.
+// Masker hides known values, as they are, in their common encodings and in dumps, under asterisks of the same length.
 // It is safe for concurrent use. A nil Masker hides nothing.
 type Masker struct {
 	needles []needle // sorted by flat
+	longest int
 	anchors map[uint64][]anchor
 	filter  [1 << filterBits / 64]uint64
 }
@@ -63,11 +63,9 @@ func NewMasker(values []Value) *Masker {
 	}
 	slices.SortFunc(m.needles, func(a, b needle) int { return strings.Compare(a.flat, b.flat) })
 	for i, n := range m.needles {
+		m.longest = max(m.longest, len(n.flat))
 		for at, last := 0, len(n.flat)-anchorSize; at < last+anchorStep; at += anchorStep {
-			var key uint64
-			for _, c := range []byte(n.flat[min(at, last):][:anchorSize]) {
-				key = key<<8 | uint64(c)
-			}
+			key := anchorKey(n.flat[min(at, last):])
 			m.anchors[key] = append(m.anchors[key], anchor{int32(i), int32(min(at, last))})
 			m.filter[slot(key)/64] |= 1 << (slot(key) % 64)
 		}
@@ -75,11 +73,22 @@ func NewMasker(values []Value) *Masker {
 	return m
 }
 
+func anchorKey(text string) (key uint64) {
+	for i := range anchorSize {
+		key = key<<8 | uint64(text[i])
+	}
+	return key
+}
+
 func slot(key uint64) uint64 { return key * 0x9e3779b97f4a7c15 >> (64 - filterBits) }
 
 func needlesOf(v Value) (needles []needle) {
 	if v.After != "" {
-		return []needle{{flat: squeeze(v.After + v.Text), exact: v.After + v.Text, shown: len(squeeze(v.After))}}
+		both := v.After + v.Text
+		for _, spelling := range encodings(both) {
+			needles = append(needles, needle{flat: spelling, shown: len(spelling) * len(v.After) / len(both), encoded: true})
+		}
+		return append(needles, needle{flat: squeeze(both), exact: both, shown: len(squeeze(v.After))})
 	}
 	for at := 0; at < len(v.Text); at += maxPiece {
 		piece := v.Text[max(min(at, len(v.Text)-maxPiece), 0):min(at+maxPiece, len(v.Text))]
@@ -215,12 +224,38 @@ func (m *Masker) anchored(key uint64) []anchor {
 	return m.anchors[key]
 }
 
-// find lists where the values are in b. The spans may overlap.
-func (m *Masker) find(b []byte) (found []span) {
+// find lists where the values are in b: as they stand, across the margins of its lines, or in a dump. The spans may overlap.
+func (m *Masker) find(b []byte) []span {
+	if m == nil {
+		return nil
+	}
+	plain, place := uncoloured(b)
+	found := slices.Concat(m.search(plain, nil), m.search(withoutMargins(plain), nil))
+	readings, _ := readDumps(plain, false)
+	if slices.ContainsFunc(readings, func(r reading) bool { return m.mayHold(r.data) }) {
+		readings, _ = readDumps(plain, true)
+		for _, r := range readings {
+			for _, part := range m.search(r.data, r.rowOf) {
+				found = append(found, r.places(plain, part)...)
+			}
+		}
+	}
+	for i, s := range found {
+		found[i] = span{place(s.start), place(s.end-1) + 1}
+	}
+	return found
+}
+
+// search lists where the values stand in b. rowOf is set if b was read from a dump. There a value may end with any row,
+// since head, grep and diff leave rows out.
+func (m *Masker) search(b []byte, rowOf func(at int) int) (found []span) {
 	if m == nil || !m.mayHold(b) {
 		return nil
 	}
 	flat, places := flatten(b)
+	cut := func(at int) bool {
+		return rowOf != nil && (at == 0 || at == len(flat) || rowOf(int(places[at-1])) != rowOf(int(places[at])))
+	}
 	var key uint64
 	covered := 0
 	for i, c := range flat {
@@ -238,15 +273,33 @@ func (m *Masker) find(b []byte) (found []span) {
 			for end < min(origin+len(n.flat), len(flat)) && flat[end] == n.flat[end-origin] {
 				end++
 			}
-			if end-start < len(n.flat) && (!n.fragments || end-start < minFragment) {
+			whole := (start == origin || cut(start)) && (end == origin+len(n.flat) || cut(end))
+			if !whole && (!n.fragments || end-start < minFragment) || end <= origin+n.shown {
 				continue
 			}
-			if n.exact == "" || asShown(b[places[start]:places[end-1]+1]) == strings.TrimSpace(n.exact) {
-				found, covered = append(found, span{int(places[min(start+n.shown, end-1)]), int(places[end-1]) + 1}), max(covered, end)
+			if n.exact == "" || rowOf != nil || startsWrapped(strings.TrimSpace(n.exact), asShown(b[places[start]:places[end-1]+1])) {
+				found, covered = append(found, span{int(places[max(start, origin+n.shown)]), int(places[end-1]) + 1}), max(covered, end)
 			}
 		}
 	}
 	return found
+}
+
+// startsWrapped reports whether exact starts with shown, if a line break may stand anywhere, and for any blanks.
+func startsWrapped(exact, shown string) bool {
+	const blanks = " \t\r\n"
+	for shown != "" {
+		n := max(len(shown)-len(strings.TrimLeft(shown, blanks)), 1)
+		if strings.ContainsAny(shown[:n], "\r\n") {
+			exact = strings.TrimLeft(exact, blanks)
+		} else if rest, ok := strings.CutPrefix(exact, shown[:n]); ok {
+			exact = rest
+		} else {
+			return false
+		}
+		shown = shown[n:]
+	}
+	return true
 }
 
 // Mask overwrites the values in b, in place, and reports whether there were any. Line breaks stay.
@@ -268,78 +321,8 @@ func (m *Masker) Text(s string) string {
 // Overwritten reports whether an edit took a value out of a file and put asterisks in, as writing masked text back does.
 func (m *Masker) Overwritten(before, after []byte) bool {
 	stars := func(b []byte) int { return bytes.Count(b, []byte("***")) }
-	return stars(after) > stars(before) && slices.ContainsFunc(m.find(before), func(s span) bool {
+	return stars(after) > stars(before) && slices.ContainsFunc(m.search(before, nil), func(s span) bool {
 		secret := before[s.start:s.end]
 		return bytes.Count(after, secret) < bytes.Count(before, secret)
 	})
-}
-
-// unfinished returns how many bytes at the end of b may be the start of a value.
-func (m *Masker) unfinished(b []byte) int {
-	if m == nil {
-		return 0
-	}
-	b = b[max(len(b)-maxReach, 0):]
-	flat, places := flatten(b)
-	text := string(flat)
-	for start := range len(text) {
-		tail, from := text[start:], int(places[start])
-		first := sort.Search(len(m.needles), func(i int) bool { return m.needles[i].flat > tail })
-		for _, n := range m.needles[first:] {
-			if !strings.HasPrefix(n.flat, tail) {
-				break
-			}
-			if len(tail) > n.shown && n.awaited(b, from, len(tail)) {
-				return len(b) - int(places[start+n.shown])
-			}
-		}
-	}
-	return 0
-}
-
-// awaited reports whether output should wait for the rest of a needle, of which size bytes start at from.
-// Nearly any letter starts some needle, so the first few count only at the start of a word that has not ended.
-func (n needle) awaited(b []byte, from, size int) bool {
-	if n.exact != "" && !strings.HasPrefix(n.exact, asShown(b[from:])) {
-		return false
-	}
-	return size >= telling || !n.encoded && (from == 0 || !is(b[from-1], alnum) || endsInSequence(b[:from])) && (n.exact != "" || !isGap(b[len(b)-1]))
-}
-
-func endsInSequence(b []byte) bool {
-	at := bytes.LastIndexByte(b, 0x1b)
-	return at >= 0 && sequence(b[at:]) == len(b)-at
-}
-
-// Stream masks output that comes in pieces. The zero value is ready.
-type Stream struct {
-	// Masked says that something was hidden.
-	Masked bool
-	// recent is the end of the input, of which the last held bytes have not been returned.
-	recent []byte
-	held   int
-}
-
-// Next takes more input and returns the masked output that is ready. It holds back only what may be the start of a value.
-func (s *Stream) Next(m *Masker, p []byte) []byte {
-	if m == nil && s.held == 0 {
-		return p
-	}
-	input := slices.Concat(s.recent, p)
-	return s.release(m, input, min(m.unfinished(input), s.held+len(p)))
-}
-
-// Settle returns as much of what was held back as gives no value away, so that a prompt or a typed key shows.
-func (s *Stream) Settle(m *Masker) []byte {
-	return s.release(m, s.recent, min(max(m.unfinished(s.recent)-telling+1, 0), s.held))
-}
-
-// Flush returns what was held back.
-func (s *Stream) Flush(m *Masker) []byte { return s.release(m, s.recent, 0) }
-
-func (s *Stream) release(m *Masker, input []byte, hold int) []byte {
-	from := len(s.recent) - s.held
-	s.recent, s.held = slices.Clone(input[max(len(input)-hold-maxReach, 0):]), hold
-	s.Masked = m.Mask(input) || s.Masked
-	return input[from : len(input)-hold]
 }

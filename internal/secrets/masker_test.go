@@ -115,9 +115,15 @@ func TestAStreamMasksAcrossWrites(t *testing.T) {
 			t.Fatalf("in writes of %d: %q", size, got)
 		}
 	}
-	for _, prompt := range []string{"ready", "Password: ", "step 7", "correct\n", "sec", "PG_PASSWORD=", "q\n"} {
+	for _, prompt := range []string{"ready", "Password: ", "step 7", "sec", "PG_PASSWORD=", "q\n"} {
 		if got := new(Stream).Next(m, []byte(prompt)); string(got) != prompt {
 			t.Errorf("of %q, only %q came at once", prompt, got)
+		}
+	}
+	for _, progress := range []string{"correct\n", "1 2 3 4 5 ", "0000000 41 42\n", "10 20 30 40\n50 60 70 80\n"} {
+		var s Stream
+		if got := string(s.Next(m, []byte(progress))) + string(s.Pause(m)); got != progress {
+			t.Errorf("of %q, only %q came after a pause", progress, got)
 		}
 	}
 }
@@ -137,10 +143,19 @@ func TestWritingMaskedTextBackIsSeen(t *testing.T) {
 }
 
 func BenchmarkStream(b *testing.B) {
-	m, s := NewMasker(Values(".env", []byte(dotenv))), Stream{}
-	output := bytes.Repeat([]byte("ok  	example.com/pkg/name	0.012s coverage: 81.5% of statements\n"), 512)
-	b.SetBytes(int64(len(output)))
-	for b.Loop() {
-		s.Next(m, output)
+	for name, line := range map[string]string{
+		"text":     "ok  	example.com/pkg/name	0.012s coverage: 81.5% of statements\n",
+		"numbered": "   120	func (s *Stream) Holds() bool { return s.held > 0 }\n",
+		"numbers":  "1024 17 33 4096 12 800 7 65\n",
+		"dump":     "00000010: 4150 495f 4b45 593d 6875 6e74 6572 3233  API_KEY=hunter23\n",
+	} {
+		b.Run(name, func(b *testing.B) {
+			m, s := NewMasker(Values(".env", []byte(dotenv))), Stream{}
+			output := bytes.Repeat([]byte(line), 512)
+			b.SetBytes(int64(len(output)))
+			for b.Loop() {
+				s.Next(m, output)
+			}
+		})
 	}
 }

@@ -2,6 +2,7 @@ package capture_test
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -84,5 +85,34 @@ func TestABlockedFloodCannotHideADeniedRead(t *testing.T) {
 		if !slices.ContainsFunc(events, func(a *pb.Activity) bool { return a.Target == target }) {
 			t.Errorf("the checks do not get %s", target)
 		}
+	}
+}
+
+func TestWhatBecomesASecretLaterIsMaskedInTheResultAndTheLog(t *testing.T) {
+	for _, padding := range []string{"", strings.Repeat("padding\n", 10_000)} {
+		var masker *secrets.Masker
+		path := filepath.Join(t.TempDir(), "log")
+		out := capture.NewOutput(path, nil, func() *secrets.Masker { return masker })
+		_, errWrite := out.Write([]byte(padding + "hunter22\n" + padding))
+		masker = secrets.NewMasker([]secrets.Value{{Text: "hunter22"}})
+		s, err := out.Close(false)
+		whole, want := s.Data, padding+"********\n"+padding
+		if s.Omitted > 0 {
+			whole, _ = os.ReadFile(path)
+		}
+		if sum := sha256.Sum256([]byte(want)); errWrite != nil || err != nil || string(whole) != want || !s.Masked || !bytes.Equal(s.SHA256, sum[:]) {
+			t.Errorf("after %d bytes: %v, %v, masked %v", len(padding), errWrite, err, s.Masked)
+		}
+	}
+}
+
+func TestALineThatMayBeWrappedComesWithoutMoreOutput(t *testing.T) {
+	masker, live := secrets.NewMasker([]secrets.Value{{Text: "database123"}}), make(chan string, 2)
+	out := capture.NewOutput(filepath.Join(t.TempDir(), "log"), func(_ int64, data []byte) { live <- string(data) }, func() *secrets.Masker { return masker })
+	if _, err := out.Write([]byte("waiting for the database\n")); err != nil {
+		t.Fatal(err)
+	}
+	if got := <-live + <-live; got != "waiting for the database\n" {
+		t.Errorf("%q", got)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash"
+	"io"
 	"os"
 	"slices"
 	"sync"
@@ -40,6 +41,10 @@ type Output struct {
 	stream     secrets.Stream
 	// settling is set if someone types in answer to the stream.
 	settling *time.Timer
+	// pausing runs while the stream holds something back.
+	pausing *time.Timer
+	// first is the masker that the first byte met.
+	first *secrets.Masker
 }
 
 // NewOutput returns a stream whose log is the file at path. Each write is also
@@ -54,10 +59,56 @@ func (o *Output) Write(p []byte) (int, error) {
 	if o.settling != nil {
 		o.settling.Reset(SettleTime)
 	}
-	if err := o.keep(o.stream.Next(o.masker(), p)); err != nil {
+	masker := o.masker()
+	if o.size == 0 {
+		o.first = masker
+	}
+	ready := o.stream.Next(masker, p)
+	if len(ready) > 0 {
+		o.stopPausing()
+	}
+	if o.pausing == nil && o.stream.Holds() {
+		o.awaitPause()
+	}
+	if err := o.keep(ready); err != nil {
 		return 0, err
 	}
 	return len(p), nil
+}
+
+// pauseTime is the longest that output waits which only may be wrapped or dumped.
+const pauseTime = 100 * time.Millisecond
+
+func (o *Output) awaitPause() {
+	var timer *time.Timer
+	timer = time.AfterFunc(pauseTime, func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		if o.pausing == timer {
+			o.pausing = nil
+			_ = o.keep(o.stream.Pause(o.masker())) // the next write meets the same error
+		}
+	})
+	o.pausing = timer
+}
+
+func (o *Output) stopPausing() {
+	if o.pausing != nil {
+		o.pausing.Stop()
+		o.pausing = nil
+	}
+}
+
+// maskAgain hides what was said before it was known for a secret.
+func (o *Output) maskAgain(masker *secrets.Masker) (masked bool, err error) {
+	masked = masker.Mask(o.head)
+	masker.Mask(o.tail)
+	o.hash.Reset()
+	if o.size <= 2*end {
+		o.hash.Write(o.head)
+		return masked, nil
+	}
+	return masker.Copy(io.MultiWriter(io.NewOffsetWriter(o.file, 0), o.hash), io.NewSectionReader(o.file, 0, o.size))
 }
 
 func (o *Output) keep(p []byte) error {
@@ -85,7 +136,7 @@ func (o *Output) keep(p []byte) error {
 // log appends to the file. Until it is opened, head holds everything.
 func (o *Output) log(p []byte) (err error) {
 	if o.file == nil {
-		if o.file, err = os.OpenFile(o.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err == nil {
+		if o.file, err = os.OpenFile(o.path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600); err == nil {
 			_, err = o.file.Write(o.head)
 		}
 	}
@@ -150,7 +201,14 @@ func (o *Output) Close(mask bool) (Summary, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.settling = nil
-	err := o.keep(o.stream.Flush(o.masker()))
+	o.stopPausing()
+	masker := o.masker()
+	err := o.keep(o.stream.Flush(masker))
+	if err == nil && masker != nil && masker != o.first {
+		var masked bool
+		masked, err = o.maskAgain(masker)
+		o.stream.Masked = o.stream.Masked || masked
+	}
 	head, tail := o.head, o.tail
 	o.head = nil // a late Spill finds nothing to write
 	if mask {

@@ -123,7 +123,7 @@ func (f *Finder) Values(path string, readable func(path string) bool) (values []
 	}
 	slices.SortFunc(names, func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) })
 	for _, name := range names[:min(len(names), maxFiles)] {
-		if secrets.SecretFile(name) && readable(name) {
+		if name = secrets.FileFor(name); name != "" && readable(name) {
 			r.read(name, readable)
 		}
 	}

@@ -155,7 +155,7 @@ func (t *tree) events() (stale map[string]bool, lost bool) {
 }
 
 func (t *tree) wants(name string) bool {
-	return secrets.SecretFile(name) || slices.Contains(t.names, name)
+	return secrets.FileFor(name) != "" || slices.Contains(t.names, name)
 }
 
 // search adds directories and all below them.
