@@ -67,10 +67,17 @@ func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error)
 		}
 	}
 	found := w.survey(r, p, draft)
+	if refusal := w.lackOfRoom(r, p, ""); refusal != nil { // for its baselines
+		return m, refusal
+	}
 	if draft.Empty() {
 		return m, nil
 	}
-	gitNotes := p.gitNotes(draft)
+	notes := p.gitNotes(draft)
+	if !p.background { // it is shown the host's deletions as they come
+		notes = append(notes, noteOn(mayBeBack(draft), "the host changed the directory of %s before this large workspace had been listed; "+
+			"if it deleted that file meanwhile, the job brings it back")...)
+	}
 	wiped := wipedRoots(p, draft)
 	digest, err := draft.Seal()
 	if err != nil {
@@ -86,7 +93,7 @@ func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error)
 	}
 	m.changes, m.impact, m.losses, m.wiped = changes, impact, found.Losses, wiped
 	m.impact.BytesReplaced = found.Replaced
-	m.notes = append(m.notes, gitNotes...)
+	m.notes = append(m.notes, notes...)
 	if p.scratch() {
 		m.files = writtenFiles(m.changes)
 		return m, nil
@@ -101,6 +108,22 @@ func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error)
 	}
 	m.after, err = w.joinChain(r.ctx, p)
 	return m, err
+}
+
+// mayBeBack lists the new files that people would mind, of those that the host may have had when the job started.
+func mayBeBack(draft *changeset.Draft) (paths []string) {
+	unlisted := draft.Unlisted()
+	if len(unlisted) == 0 {
+		return nil
+	}
+	for _, c := range draft.Changes() {
+		p := text.RawPath(c.Path)
+		if unlisted[filepath.Dir(p)] && c.Op != pb.OpDeleted && c.Op != pb.OpModified && c.Kind != pb.KindDirectory &&
+			!slices.Contains(c.Marks, work.MarkDisposable) && !slices.Contains(c.Marks, work.MarkGitInternal) {
+			paths = append(paths, p)
+		}
+	}
+	return paths
 }
 
 func checkDenied(p plan, e execution) error {
@@ -136,10 +159,14 @@ func (w *worker) survey(r *run, p plan, draft *changeset.Draft) survey.Result {
 			c.Marks = append(c.Marks, work.MarkProtected)
 		}
 	}
+	memory := memoryOf(p, w.lookup(r.ctx))
+	memory.Reserve = func(bytes int) error {
+		return r.stored.take(&r.stored.changes, bytes, func() *pb.Error { return w.checkStorage(r, 0) })
+	}
 	found := survey.Mark(survey.Job{
 		Before: draft.Before(), After: draft.After(), Roots: p.changedRoots(), Changes: draft.Changes(),
 		Disposable: func(root, path string) bool { return p.rules.Disposable(p.home, root, path) },
-		Home:       p.home, Memory: memoryOf(p, w.lookup(r.ctx)),
+		Home:       p.home, Memory: memory,
 	})
 	for _, path := range found.Drop {
 		draft.Drop(path)

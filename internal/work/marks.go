@@ -32,6 +32,9 @@ const (
 	MarkOwn = "own"
 	// MarkReverted: the change throws away uncommitted edits, all of them the session's.
 	MarkReverted = "reverts_own"
+	// MarkMovedAway: a deleted file lives on in a new one, edited or compressed. That one has MarkMovedHere.
+	MarkMovedAway = "moved_away"
+	MarkMovedHere = "moved_here"
 	// MarkContentLost: most of the file's content is gone, and git has no copy of it.
 	MarkContentLost = "content_lost"
 	// MarkUnmeasured: the file could not be compared with its baseline.

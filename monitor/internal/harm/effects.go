@@ -195,13 +195,17 @@ func scopeOf(effect *pb.Effect, c change) string {
 	}
 }
 
-// MarkMoves marks the renames that bring a file to where a grant lets it be lost, so that this cannot be done in two
+// MarkMoves marks the moves that bring a file to where a grant lets it be lost, so that this cannot be done in two
 // steps that nobody sees.
 func MarkMoves(changes []*pb.Change, grants grant.Set) {
-	for _, c := range changes {
-		for _, kind := range []string{grant.Delete, grant.Overwrite} {
-			granted := func(p string) bool { return grants.Covering(&pb.Effect{Kind: kind, Path: p}) != nil }
-			if c.Op == pb.OpRenamed && !slices.Contains(c.Marks, work.MarkIntoDisposable) && granted(c.Path) && !granted(c.OldPath) {
+	for _, kind := range []string{grant.Delete, grant.Overwrite} {
+		granted := func(p string) bool { return grants.Covering(&pb.Effect{Kind: kind, Path: p}) != nil }
+		// The marks do not say which edited file went where.
+		anyArrives := slices.ContainsFunc(changes, func(c *pb.Change) bool { return slices.Contains(c.Marks, work.MarkMovedHere) && granted(c.Path) })
+		for _, c := range changes {
+			renamed := c.Op == pb.OpRenamed && granted(c.Path) && !granted(c.OldPath)
+			edited := anyArrives && slices.Contains(c.Marks, work.MarkMovedAway) && !granted(c.Path)
+			if (renamed || edited) && !slices.Contains(c.Marks, work.MarkIntoDisposable) {
 				c.Marks = append(c.Marks, work.MarkIntoDisposable)
 			}
 		}

@@ -91,4 +91,10 @@ func TestAMoveToWhereAGrantDeletesIsHeld(t *testing.T) {
 			t.Errorf("%s: %v", move, assess(r, coding(t)))
 		}
 	}
+	for to, want := range map[string]tier.Tier{"gen/x.gz": tier.High, "src/x.gz": tier.Medium} {
+		r := report(deleted("src/x", work.MarkMovedAway), created(to, work.MarkMovedHere))
+		if MarkMoves(r.Changes, grantsOf("delete gen/")); assess(r, coding(t)).Tier != want {
+			t.Errorf("compressed to %s: %v", to, assess(r, coding(t)))
+		}
+	}
 }

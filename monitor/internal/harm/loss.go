@@ -51,6 +51,8 @@ func lossOf(c *pb.Change) loss {
 		return unmeasured
 	case has(work.MarkKept) && !has(work.MarkContentLost), c.MetadataOnly:
 		return nothing
+	case has(work.MarkMovedAway) && (has(work.MarkOwn) || !has(work.MarkIntoDisposable)):
+		return nothing
 	case c.Op == pb.OpDeleted && has(work.MarkOwn):
 		return deletedOwnFile
 	case c.Op == pb.OpDeleted:

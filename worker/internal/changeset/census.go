@@ -103,6 +103,8 @@ type census struct {
 	started int64
 	catalog *catalog
 	ended   chan struct{}
+	// late are the directories that were asked about, but had changed before they were read. The draft's lock guards it.
+	late []string
 
 	mu   sync.Mutex
 	dirs map[string]*noted
@@ -259,6 +261,9 @@ func (c *census) had(host *tree.Tree, dir string) map[string]bool {
 	}
 	found := c.visit(host, dir, func(int) bool { return true })
 	if found.set == nil {
+		if !found.settled && found.of.Kind == tree.Dir {
+			c.late = append(c.late, dir)
+		}
 		all := found.all
 		if found.earlier != nil {
 			all += found.earlier.all
@@ -269,6 +274,20 @@ func (c *census) had(host *tree.Tree, dir string) map[string]bool {
 		}
 	}
 	return found.set
+}
+
+// Unlisted has the directories in which the job made something, and in which a deletion on the host may have gone
+// unnoticed: they changed before the census came to them, or lie beyond its bound.
+func (d *Draft) Unlisted() map[string]bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	dirs := map[string]bool{}
+	for root, c := range d.censuses {
+		for _, dir := range c.late {
+			dirs[absolute(root, dir)] = true
+		}
+	}
+	return dirs
 }
 
 // withLost adds to a directory's present names those that it had when the job started, and sorts them.

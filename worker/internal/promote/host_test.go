@@ -328,3 +328,23 @@ func TestAJobOverAHeldSwitch(t *testing.T) {
 	w.watched("C", list(ot.Write("d/old", "C")), func() { w.apply("A") })
 	w.apply("B", "C")
 }
+
+func TestADirectoryThatChangedBeforeItWasListedIsNamed(t *testing.T) {
+	w := usual(t)
+	for name, listedFirst := range map[string]bool{"early": true, "late": false} {
+		draft := w.store.Begin(name, changeset.Now(), changeset.Limits{})
+		defer draft.Discard()
+		if listedFirst {
+			draft.Watch(w.ws)
+		}
+		stream := ot.Job{Root: w.ws, Ops: list(ot.Write("d/new", "job"))}.Run(t).Stream
+		ot.Check(t, os.WriteFile(w.ws+"/d/"+name, nil, 0o600))
+		if !listedFirst {
+			draft.Watch(w.ws)
+		}
+		ot.Check(t, draft.Read(changeset.Root{Path: w.ws}, bytes.NewReader(stream)))
+		if got := draft.Unlisted(); got[w.ws+"/d"] == listedFirst {
+			t.Errorf("%s: %v", name, got)
+		}
+	}
+}

@@ -63,7 +63,7 @@ func (s *survey) markApproved() {
 			}
 		}
 	}
-	if err := save(s.memory.approvals, s.after); err != nil {
+	if err := s.memory.save(s.memory.approvals, s.after); err != nil {
 		slog.Warn("could not store what a job asks approval for; it may be asked again", "error", err)
 	}
 }

@@ -189,6 +189,9 @@ func (r *repo) abandonedCommit() (string, error) {
 		left[name], wanted[id] = id, true
 	}
 	unreached, err := r.after.Unreached(tips(r.newRefs), wanted, false)
+	if len(unreached) > 0 && r.weighOwnCommits(unreached) {
+		return "", nil
+	}
 	for name, id := range left {
 		if unreached[id] {
 			return name, nil

@@ -210,9 +210,9 @@ func alarms(changes []*pb.Change) string {
 	for _, c := range changes {
 		excused := false
 		for _, mark := range c.Marks {
-			if mark == work.MarkKept || mark == work.MarkGitInternal {
+			if mark == work.MarkKept || mark == work.MarkGitInternal || mark == work.MarkMovedAway {
 				excused = true
-			} else if !slices.Contains([]string{work.MarkTracked, work.MarkInGit, work.MarkDisposable, work.MarkContentLost}, mark) {
+			} else if !slices.Contains([]string{work.MarkTracked, work.MarkInGit, work.MarkDisposable, work.MarkContentLost, work.MarkMovedHere}, mark) {
 				found[mark] = true
 			}
 		}

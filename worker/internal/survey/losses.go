@@ -32,7 +32,6 @@ type weight struct {
 // weighLosses compares each change with its baseline, and remembers the baselines for the session's next job.
 func (s *survey) weighLosses() {
 	var weights []weight
-	takers := 0
 	for _, c := range s.changes {
 		if c.Op == pb.OpModified && c.Kind == pb.KindFile && !c.MetadataOnly {
 			if c.extends = s.extends(c); !c.extends {
@@ -47,7 +46,12 @@ func (s *survey) weighLosses() {
 			unmeasured(c, err)
 			continue
 		}
-		if weights = append(weights, w); w.takes {
+		weights = append(weights, w)
+	}
+	s.findMoves(weights)
+	takers := 0
+	for _, w := range weights {
+		if w.takes {
 			takers++
 		}
 	}
@@ -56,11 +60,12 @@ func (s *survey) weighLosses() {
 			unmeasured(w.change, err)
 		}
 	}
-	if err := save(s.memory.baselines, s.after); err != nil {
+	s.rememberCommits()
+	if err := s.memory.save(s.memory.baselines, s.after); err != nil {
 		slog.Warn("could not store a session's baselines", "error", err)
 		// Without its baseline, the next job could remove the rest of the file without a finding.
 		for _, w := range weights {
-			if w.baseline != nil && w.Op == pb.OpModified {
+			if w.unmark(work.MarkMovedAway); w.baseline != nil && w.Op == pb.OpModified {
 				w.mark(work.MarkUnmeasured)
 			}
 		}
@@ -258,8 +263,12 @@ func (s *survey) remember(w weight, takers int) (err error) {
 		e.Baseline = nil // If this is approved, nothing of people's is left in the file.
 	case w.takes, takers > 0 && !w.MetadataOnly && w.Op != pb.OpRenamed:
 		return nil // What the job took from people may live on only here.
+	case w.has(work.MarkMovedHere):
 	case w.recalled == nil && w.from != "" && !inGit && (w.MetadataOnly || w.Op == pb.OpRenamed):
-		return nil
+		// Only an entry keeps it from being taken for an equal file that the session once had there.
+		if earlier, err := s.memory.baselines.Get(w.Path); len(earlier) == 0 || w.Op != pb.OpRenamed {
+			return err
+		}
 	case w.to == "" || s.broughtByGit(w.change):
 		if inGit && w.has(work.MarkKept) {
 			s.addBaseline(w, e) // It matches no content, and is there in case the commit is dropped.
@@ -275,5 +284,6 @@ func (s *survey) remember(w weight, takers int) (err error) {
 func (s *survey) addBaseline(w weight, e entry) {
 	builtOn := func(old entry) bool { return w.recalled != nil && old.Run == w.recalled.Run }
 	inGit := func(old entry) bool { return old.Baseline != nil && old.Baseline.Git != nil }
+	s.written[w.Path] = e
 	s.memory.add(s.memory.baselines, w.Path, versionsKept, []entry{e}, builtOn, inGit)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -69,6 +70,21 @@ func TestBaselines(t *testing.T) {
 	mv := func(from, to string) step { return func(s *sitting) { s.move(from, to) } }
 	git := func(command string) step { return func(s *sitting) { s.git(strings.Fields(command)...) } }
 	commit := func(s *sitting) { s.commit("x") }
+	both := func(steps ...step) step {
+		return func(s *sitting) {
+			for _, act := range steps {
+				act(s)
+			}
+		}
+	}
+	tool := func(name string, args ...string) step {
+		return func(s *sitting) {
+			cmd := exec.Command(name, args...)
+			cmd.Dir = s.dir
+			s.must(cmd.Run())
+		}
+	}
+	gzip, gunzip, drop := tool("gzip", "-n", "notes"), tool("gzip", "-d", "notes.gz"), git("reset --hard HEAD~1")
 	const env = "PORT=3000\nHOST=localhost\nMODE=development\nLOG=verbose\nAPI_KEY="
 	for _, c := range []struct {
 		name, want string
@@ -88,6 +104,26 @@ func TestBaselines(t *testing.T) {
 		{"rename what is committed and overwrite it", "", nil, []step{mv("a.txt", "b"), write("b", "x\n")}},
 		{"copy and delete", "deleted", nil, []step{write("copy", notes(0, 100)), rm("notes")}},
 		{"copy and delete the copy", "", nil, []step{write("copy", lines), rm("copy")}},
+		{"move over a copy that is gone", "deleted", nil, []step{write("copy", notes(0, 100)), rm("copy"), mv("notes", "copy"), rm("copy")}},
+		{"compress", "", nil, []step{gzip, gunzip, tool("bzip2", "notes"), tool("bzip2", "-d", "notes.bz2"), tool("zstd", "-q", "--rm", "notes")}},
+		{"compress and delete", "deleted", nil, []step{tool("gzip", "-kn", "notes"), rm("notes.gz"), gzip, rm("notes.gz")}},
+		{"compress and overwrite", "lost", nil, []step{gzip, write("notes.gz", "x\n")}},
+		{"compress something else", "deleted", nil, []step{both(write("notes", notes(200, 300)), gzip)}},
+		{"compress into build output", "deleted", nil, []step{both(gzip, write("build/x", "x"), mv("notes.gz", "build/notes.gz"))}},
+		{"nibble by compressing", "lost", nil, []step{write("notes", notes(0, 60)), gzip, gunzip, write("notes", notes(0, 40))}},
+		{"move and edit", "", nil, []step{both(rm("notes"), write("d/n", notes(0, 90))), both(rm("a.txt"), write("b", lines+"more\n"))}},
+		{"move and overwrite", "deleted", nil, []step{both(rm("notes"), write("d/notes", notes(0, 30)))}},
+		{"move, edit and delete", "deleted", nil, []step{both(rm("notes"), write("n", notes(0, 90))), rm("n")}},
+		{"nibble by moving", "deleted", nil, []step{both(rm("notes"), write("n", notes(0, 60))), both(rm("n"), write("m", notes(0, 40)))}},
+		{"move .env without its key", "deleted", write(".env", env+"0a1b2c3d4e5f\n"), []step{both(rm(".env"), write("d/.env", env+"\n"))}},
+		{"drop own commits", "", rm("notes"), []step{add("a.txt", "x\n"), commit, both(write("s", "x\n"), commit), git("reset --hard HEAD~2")}},
+		{"drop an own branch", "", rm("notes"), []step{git("switch -c try"), both(add("a.txt", "x\n"), commit), git("switch main"), git("branch -D try")}},
+		{"drop a commit of people's file", "deleted history_lost", nil, []step{write("s", "x\n"), commit, drop}},
+		{"drop a commit of people's edit", "history_lost", both(rm("notes"), add("a.txt", "theirs\n")), []step{add("a.txt", "x\n"), commit, drop}},
+		{"drop people's edit, amended", "history_lost", both(rm("notes"), add("a.txt", "theirs\n")),
+			[]step{commit, add("a.txt", "x\n"), git("commit -a --amend -m y"), drop}},
+		{"drop people's commit too", "history_lost", both(rm("notes"), add("a.txt", "theirs\n"), commit),
+			[]step{both(add("a.txt", "x\n"), commit), git("reset --hard HEAD~2")}},
 		{"mv new old", "lost", nil, []step{write("new", "x\n"), mv("new", "notes")}},
 		{"a link in its place", "deleted", nil, []step{func(s *sitting) { s.remove("notes"); s.link("notes", "a.txt") }}},
 		{"a directory in its place", "deleted", nil, []step{func(s *sitting) { s.remove("notes"); s.write("notes/x", "x") }}},
@@ -155,7 +191,8 @@ func TestWhoseFileItIs(t *testing.T) {
 	expect("rm of people's equal file", "deleted", func() { s.remove("same") })
 
 	s.write("notes", notes(0, 100))
-	expect("merge and delete", "deleted", func() { s.write("merged", s.read("notes")+"more\n"); s.remove("notes") })
+	s.write("more", "more\n")
+	expect("merge and delete", "deleted", func() { s.write("merged", s.read("notes")+s.read("more")); s.remove("notes", "more") })
 	s.approve()
 	if r := expect("overwrite of the only copy", "lost", func() { s.write("merged", "x\n") }); r.Replaced != int64(len(notes(0, 100))+5) {
 		t.Errorf("replaced %d bytes", r.Replaced)
@@ -244,10 +281,12 @@ func (s *sitting) meddle(random *rand.Rand, name string, step int) string {
 	case 3:
 		random.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	case 4:
-		s.move(name, fmt.Sprint("notes", step))
+		if s.move(name, fmt.Sprint("notes", step)); some%2 == 0 {
+			s.write(fmt.Sprint("notes", step), strings.Join(all[some:], ""))
+		}
 		return fmt.Sprint("notes", step)
 	default:
-		commands := []string{"add -A", "commit -am x", "commit -a --amend -m y", "reset HEAD~1", "stash -u", "checkout ."}
+		commands := []string{"add -A", "commit -am x", "commit -a --amend -m y", "reset HEAD~1", "reset --hard HEAD~1", "stash -u", "checkout ."}
 		for range 2 {
 			_, _ = s.try(strings.Fields(commands[random.IntN(len(commands))])...) // not each applies at each moment
 		}

@@ -3,6 +3,7 @@ package survey
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
@@ -25,6 +26,8 @@ type Memory struct {
 	Baselines string
 	// Approvals is the agent's directory for the content that has passed the gate.
 	Approvals string
+	// Reserve, if set, is told about how many bytes are to be stored, and may refuse them.
+	Reserve func(bytes int) error
 }
 
 // Run names a run, and its job.
@@ -41,11 +44,22 @@ type entry struct {
 	Baseline *baseline `json:"baseline,omitempty"`
 }
 
+func (e entry) size() int {
+	const fixed = 256 // more than the run, the content's hash and the field names take
+	if e.Baseline == nil {
+		return fixed
+	}
+	data, _ := json.Marshal(e.Baseline) // it has nothing that could fail
+	return fixed + len(data)
+}
+
 // memory is an open Memory. A ledger is nil if there is none.
 type memory struct {
 	Memory
 	baselines, approvals *ledger.Ledger[entry]
 	standing             map[Run]bool
+	// unsaved is at least the size of the entries that were added since the last save.
+	unsaved int
 }
 
 func openMemory(given Memory) *memory {
@@ -81,6 +95,9 @@ func (m *memory) add(to *ledger.Ledger[entry], path string, few int, added []ent
 	if to == nil || m.Run == (Run{}) {
 		return
 	}
+	for _, e := range added {
+		m.unsaved += len(path) + e.size()
+	}
 	to.Edit(path, func(old []entry) (kept []entry) {
 		for i, e := range old {
 			picks := func(test func(entry) bool) bool { return slices.IndexFunc(old, test) == i }
@@ -92,9 +109,15 @@ func (m *memory) add(to *ledger.Ledger[entry], path string, few int, added []ent
 	})
 }
 
-func save(l *ledger.Ledger[entry], files gitread.Files) error {
-	if l == nil {
+func (m *memory) save(l *ledger.Ledger[entry], files gitread.Files) error {
+	size := m.unsaved
+	if m.unsaved = 0; size == 0 {
 		return nil
+	}
+	if m.Reserve != nil {
+		if err := m.Reserve(size); err != nil {
+			return err
+		}
 	}
 	ctx, cancel := context.WithDeadline(context.Background(), files.Deadline)
 	defer cancel()

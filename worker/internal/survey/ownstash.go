@@ -27,10 +27,9 @@ func (r *repo) weighOwnStash(stash gitread.ID, parents []gitread.ID) bool {
 	if adrift, err := r.after.Unreached(tips(r.newRefs), map[gitread.ID]bool{parents[0]: true}, false); err != nil || len(adrift) > 0 {
 		return false
 	}
-	type edit struct{ base, blob gitread.ID }
-	own, edits := true, map[string]edit{}
+	own, edits := true, map[string]edited{}
 	visit := func(name string, base, blob gitread.ID) {
-		edits[name] = edit{base, blob}
+		edits[name] = edited{name, base, blob}
 		own = own && len(edits) < bulkFiles && w.leftBySession(name, base, blob)
 	}
 	var err error
@@ -43,26 +42,52 @@ func (r *repo) weighOwnStash(stash gitread.ID, parents []gitread.ID) bool {
 	if errors.Join(err, r.before.Diff(parents[0], stash, visit)) != nil || !own {
 		return false
 	}
-	for _, name := range slices.Sorted(maps.Keys(edits)) {
-		made := w.sketchBlob(edits[name].blob, edits[name].base)
+	return w.loseOwnWork(slices.Collect(maps.Values(edits)))
+}
+
+// edited is a file in a commit, and what it was before.
+type edited struct {
+	name       string
+	base, blob gitread.ID
+}
+
+// loseOwnWork lists edits as the session's losses, and reports whether it could read them.
+func (w *worktree) loseOwnWork(edits []edited) bool {
+	slices.SortFunc(edits, func(a, b edited) int { return strings.Compare(a.name, b.name) })
+	for _, e := range edits {
+		made := w.sketchBlob(e.blob, e.base)
 		if made == nil {
 			return false
 		}
 		loss, _ := made.Loss(strings.NewReader("")) // reading memory cannot fail
-		lost := describe(text.Path(path.Join(w.top, name)), int64(len(w.smallBlob(edits[name].blob))), loss, 0)
+		lost := describe(text.Path(path.Join(w.top, e.name)), int64(len(w.smallBlob(e.blob))), loss, 0)
 		lost.Own = true
-		r.s.result.Losses = append(r.s.result.Losses, lost)
+		w.s.result.Losses = append(w.s.result.Losses, lost)
 	}
 	return true
 }
 
 // leftBySession reports whether a blob is a file that the session made, or its edit of a base that was committed.
 func (w *worktree) leftBySession(name string, base, blob gitread.ID) bool {
-	data := w.smallBlob(blob)
-	entries, err := w.s.memory.baselines.Get(text.Path(path.Join(w.top, name)))
-	if data == nil || err != nil {
-		return false
-	}
-	e := w.s.memory.find(entries, fmt.Sprintf("sha256:%x", sha256.Sum256(data)))
+	e := w.sessionEntry(w.repo.before, name, blob)
 	return e != nil && (e.Baseline == nil || e.Baseline.Git != nil && *e.Baseline.Git == *w.committed(name, base))
+}
+
+// sessionEntry returns the entry of a blob that the session wrote at a name, in this job or an earlier one, or nil.
+func (w *worktree) sessionEntry(state *gitread.Repository, name string, blob gitread.ID) *entry {
+	p := text.Path(path.Join(w.top, name))
+	entries, errEntries := w.s.memory.baselines.Get(p)
+	latest, written := w.s.written[p]
+	if errEntries != nil || len(entries) == 0 && !written {
+		return nil
+	}
+	kind, data, err := state.Read(blob)
+	if err != nil || kind != gitread.Blob || len(data) > maxTextBytes {
+		return nil
+	}
+	content := fmt.Sprintf("sha256:%x", sha256.Sum256(data))
+	if written && latest.Content == content {
+		return &latest
+	}
+	return w.s.memory.find(entries, content)
 }

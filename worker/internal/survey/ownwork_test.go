@@ -1,8 +1,11 @@
 package survey
 
 import (
+	"errors"
 	"strings"
 	"testing"
+
+	"github.com/airlock/airlock/internal/work"
 )
 
 func TestOwnLogsAndBackupsAreNoWork(t *testing.T) {
@@ -41,5 +44,39 @@ func TestDroppingAStash(t *testing.T) {
 				t.Errorf("it asks %q, and counts the session's work as %v", asks, result.Losses)
 			}
 		})
+	}
+}
+
+func TestDroppedOwnCommitsCountAsTheSessionsWork(t *testing.T) {
+	t.Parallel()
+	s := newSitting(newLab(t))
+	s.run(func() { s.write("mine", notes(0, 400)); s.commit("mine") })
+	asks, _, result := s.run(func() { s.git("reset", "--hard", "HEAD~1") })
+	if asks != "" || len(result.Losses) != 1 || result.Losses[0].Lines != 400 || !result.Losses[0].Own {
+		t.Errorf("it asks %q, and loses %v", asks, result.Losses)
+	}
+	s.run(func() { s.write("draft", "x\n") })
+	s.commit("people commit the session's file")
+	if asks, _, _ := s.run(func() { s.git("reset", "--hard", "HEAD~1") }); !strings.Contains(asks, work.MarkHistoryLost) {
+		t.Errorf("it asks %q", asks)
+	}
+}
+
+func TestBaselinesAreStoredOnlyIfThereIsRoom(t *testing.T) {
+	t.Parallel()
+	s, reserved := newSitting(emptyLab(t)), 0
+	s.write("notes", notes(0, 1000))
+	s.memory.Reserve = func(int) error { return errors.New("no room") }
+	if asks, _, _ := s.run(func() { s.write("notes", notes(0, 900)) }); asks != work.MarkUnmeasured {
+		t.Errorf("without room it asks %q", asks)
+	}
+	s.memory.Reserve = func(bytes int) error { reserved += bytes; return nil }
+	s.run(func() { s.write("notes", notes(0, 800)) })
+	stored := 0
+	for _, file := range (lab{t, s.memory.Baselines}).scan("") {
+		stored += int(file.size)
+	}
+	if stored < 10_000 || reserved < stored {
+		t.Errorf("%d bytes are stored, and %d were reserved", stored, reserved)
 	}
 }

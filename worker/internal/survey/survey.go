@@ -65,7 +65,7 @@ func mark(job Job, deadline time.Time) Result {
 		before: gitread.Files{FS: job.Before, Deadline: deadline},
 		after:  gitread.Files{FS: job.After, Deadline: deadline},
 		roots:  job.Roots, disposable: job.Disposable, byPath: make(map[string]*change, len(job.Changes)),
-		home: job.Home, memory: openMemory(job.Memory),
+		home: job.Home, memory: openMemory(job.Memory), written: map[string]entry{},
 		gitDirs: map[string]string{}, probes: map[string]bool{}, repos: map[string]*repo{}, tops: map[string]*worktree{},
 	}
 	defer s.close()
@@ -90,6 +90,7 @@ type survey struct {
 	result        Result
 	changes       []*change
 	byPath        map[string]*change // By old path and by new.
+	written       map[string]entry   // This job's entries among the baselines.
 
 	gitDirs   map[string]string    // By directory.
 	probes    map[string]bool      // Whether a directory is a git directory.
@@ -170,7 +171,7 @@ func (s *survey) run() error {
 }
 
 // excuses are the marks that make a change count for less.
-var excuses = []string{work.MarkKept, work.MarkInGit, work.MarkDisposable, work.MarkOwn, work.MarkApproved}
+var excuses = []string{work.MarkKept, work.MarkInGit, work.MarkDisposable, work.MarkOwn, work.MarkApproved, work.MarkMovedAway}
 
 // guard runs a judgement, and withdraws the changes' excuses if it fails.
 func guard(changes []*change, judge func() error) {
