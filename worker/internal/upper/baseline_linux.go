@@ -217,7 +217,7 @@ func (l *increment) sendFile(parent int, name, rel string, now *node) error {
 		return &fs.PathError{Op: "read", Path: rel, Err: unix.EISDIR}
 	}
 	now.stamp = stampOf(&st)
-	return l.entry(parent, name, rel, &st)
+	return l.entry(parent, name, rel, &st, nil)
 }
 
 // find returns the baseline's node at a path, which is a deletion where a directory above hides the lower ones.

@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"slices"
 	"time"
 
@@ -39,6 +38,9 @@ type sender struct {
 	// links has the first path of each inode with several names.
 	links map[uint64]string
 	buf   []byte
+	// bulk is for readFiles, and singly says that it has failed.
+	bulk   []byte
+	singly bool
 	// contested says that the job may yet swap an entry for a link or a FIFO.
 	contested bool
 }
@@ -51,11 +53,11 @@ func (l *sender) visit(parent int, name, rel string) error {
 	if err := unix.Fstatat(parent, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return &fs.PathError{Op: "stat", Path: rel, Err: err}
 	}
-	return l.entry(parent, name, rel, &st)
+	return l.entry(parent, name, rel, &st, nil)
 }
 
-// entry sends a path with the size and time that st gives it.
-func (l *sender) entry(parent int, name, rel string, st *unix.Stat_t) error {
+// entry sends a path with the size and time that st gives it. It reads a file unless content has all of it.
+func (l *sender) entry(parent int, name, rel string, st *unix.Stat_t, content []byte) error {
 	e := Entry{Path: rel, Mode: st.Mode & 0o7777, ModTime: time.Unix(st.Mtim.Unix())}
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFDIR:
@@ -72,12 +74,13 @@ func (l *sender) entry(parent int, name, rel string, st *unix.Stat_t) error {
 		if e.Kind, e.Size, e.Linked = File, st.Size, st.Nlink > 1; e.Linked {
 			l.links[st.Ino] = rel
 		}
-		if e.Size > 0 && e.Size <= maxExtent && e.Mode&0o400 != 0 {
+		switch {
+		case int64(len(content)) == e.Size:
+			return l.whole(e, content)
+		case e.Size <= maxExtent && e.Mode&0o400 != 0:
 			return l.smallFile(parent, name, e)
 		}
-		if e.Size > 0 {
-			return l.opened(parent, name, e, 0o400, l.file)
-		}
+		return l.opened(parent, name, e, 0o400, l.file)
 	case unix.S_IFLNK:
 		buf := l.buffer()
 		n, err := unix.Readlinkat(parent, name, buf)
@@ -125,12 +128,12 @@ func (l *sender) dir(f *os.File, e Entry) error {
 		return err
 	}
 	slices.Sort(names)
-	for _, name := range names {
-		if err := l.visit(fd, name, path.Join(e.Path, name)); err != nil {
-			return err
-		}
+	for len(names) > 0 && err == nil {
+		var sent int
+		sent, err = l.visitSome(fd, e.Path, names)
+		names = names[sent:]
 	}
-	return nil
+	return err
 }
 
 // smallFile is file in the fewest system calls, which under gVisor are most of what sending it costs.
@@ -144,10 +147,14 @@ func (l *sender) smallFile(parent int, name string, e Entry) error {
 	if _ = unix.Close(fd); err != nil || n < len(data) {
 		return &fs.PathError{Op: "read", Path: e.Path, Err: cmp.Or(err, io.EOF)}
 	}
+	return l.whole(e, data)
+}
+
+func (l *sender) whole(e Entry, content []byte) error {
 	if err := l.enc.Add(e); err != nil {
 		return err
 	}
-	_, err = l.enc.WriteAt(data, 0)
+	_, err := l.enc.WriteAt(content, 0)
 	return err
 }
 
