@@ -45,7 +45,7 @@ const (
 func Kinds() []string { return hook.Kinds() }
 
 // ProjectRoot returns the root of the project that dir lies in.
-func ProjectRoot(dir string) string { return hook.ProjectRoot(dir) }
+func ProjectRoot(dir string) string { return hook.ProjectRoot(dir, os.Getenv("HOME")) }
 
 // Glob matches just that path in a policy.
 func Glob(path string) string { return hook.Glob(path) }

@@ -55,7 +55,11 @@ func (a *app) connect(ctx context.Context, login func(config.Owner) (name, token
 	if token == "" {
 		return nil, errors.New("this configuration has no owner's tokens; set " + urlVariable + " to an address from 'airlock user add'")
 	}
-	return client.Connect(config.WithLogin(cfg.NATS.URL, name, token), bus.TLS(cfg.NATS.CAFile, cfg.NATS.CertFile, cfg.NATS.KeyFile)...)
+	address, options := config.WithLogin(cfg.NATS.URL, name, token), bus.TLS(cfg.NATS.CAFile, cfg.NATS.CertFile, cfg.NATS.KeyFile)
+	if a.offer != nil {
+		return a.offer.host.login(name, address, options)
+	}
+	return client.Connect(address, options...)
 }
 
 // operatorConfig has the services' own credentials, which only the owner of the configuration may use.

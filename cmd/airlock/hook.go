@@ -18,9 +18,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/integration"
-	"github.com/airlock/airlock/internal/caller"
-	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/review"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/producer/client"
@@ -52,15 +51,12 @@ deny and ask rules still match, and it covers the file tools too.`,
 			case integration.PartShell:
 				return a.actAsShell(cmd.Context(), h, shellArgs, readOnly, tty)
 			case integration.PartEnvironment:
+				if a.offer != nil {
+					return errLeft
+				}
 				return h.ServeEnvironment(cmd.Context(), a.stdin, a.stdout, a.stderr)
 			case integration.PartHook, "":
-				return failClosed(cmd.Context(), h.Patience(), func(ctx context.Context) error {
-					answer, err := h.Answer(ctx, a.stdin)
-					if err == nil {
-						_, err = a.stdout.Write(answer)
-					}
-					return err
-				})
+				return failClosed(cmd.Context(), h.Patience(), func(ctx context.Context) error { return a.answerHook(ctx, h) })
 			}
 			return blocked(fmt.Errorf("--part is %.40q; run 'airlock init %s'", h.Part, h.Kind))
 		},
@@ -84,8 +80,8 @@ func (a *app) completeHook(h *integration.Hook, args []string) error {
 	if len(args) != 1 || !slices.Contains(integration.Kinds(), args[0]) {
 		return errors.New("name one coding agent: " + strings.Join(integration.Kinds(), ", "))
 	}
-	if h.Kind = args[0]; h.Kind == integration.ClaudeCode {
-		h.Project = os.Getenv("CLAUDE_PROJECT_DIR")
+	if h.Kind, h.Caller = args[0], a.from; h.Kind == integration.ClaudeCode {
+		h.Project = a.from.Getenv("CLAUDE_PROJECT_DIR")
 	}
 	name := h.Agent
 	if os.Getenv(urlVariable) == "" {
@@ -101,7 +97,7 @@ func (a *app) completeHook(h *integration.Hook, args []string) error {
 
 // locateHook fills in where this program and its state are.
 func (a *app) locateHook(h *integration.Hook) error {
-	cfg, err := config.Load(a.configFile)
+	cfg, err := a.loadConfig()
 	if err != nil {
 		return err
 	}
@@ -150,6 +146,9 @@ func (a *app) actAsShell(ctx context.Context, h integration.Hook, args []string,
 		}
 	}()
 	sh, err := h.Shell(ctx, args)
+	if err == nil {
+		err = a.take(sh.Host == nil && !tty)
+	}
 	if err != nil {
 		return err
 	}
@@ -160,7 +159,7 @@ func (a *app) actAsShell(ctx context.Context, h integration.Hook, args []string,
 		}
 		return syscall.Exec(program, sh.Host, os.Environ())
 	}
-	sh.Request.DryRun, sh.Request.Tty, sh.Request.MergeOutput = readOnly, tty, caller.OnePlace(a.stdout, a.stderr)
+	sh.Request.DryRun, sh.Request.Tty, sh.Request.MergeOutput = readOnly, tty, a.from.OnePlace(a.stdout, a.stderr)
 	r, err := a.sendHooked(ctx, h, sh.Request, 0)
 	if err != nil {
 		return err
@@ -208,7 +207,7 @@ func (a *app) sendHooked(ctx context.Context, h integration.Hook, q *pb.Request,
 		ctx, stop = signal.NotifyContext(context.WithoutCancel(ctx), syscall.SIGTERM)
 		defer stop()
 	}
-	ctx, stop := whileParentLives(ctx)
+	ctx, stop := a.whileParentLives(ctx)
 	defer stop()
 	call, err := h.Prepare(q)
 	if err != nil {
@@ -222,7 +221,7 @@ func (a *app) sendHooked(ctx context.Context, h integration.Hook, q *pb.Request,
 		return nil, err
 	}
 	defer agent.Close()
-	if err := cmp.Or(caller.Inherit(ctx, q, agent.ListedVariables), agent.Attach(q)); err != nil {
+	if err := cmp.Or(a.from.Inherit(ctx, q, agent.ListedVariables), agent.Attach(q)); err != nil {
 		return nil, err
 	}
 	if call.Before != nil {
@@ -263,14 +262,23 @@ func (a *app) followHooked(ctx context.Context, agent *client.Client, q *pb.Requ
 }
 
 // whileParentLives ends when the agent has gone, so that a command that nobody waits for does not run.
-func whileParentLives(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP)
-	go func(parent int) {
-		for ctx.Err() == nil && os.Getppid() == parent {
-			time.Sleep(50 * time.Millisecond)
+func (a *app) whileParentLives(ctx context.Context) (_ context.Context, stop context.CancelFunc) {
+	parent := os.Getppid()
+	orphaned := func() bool { return os.Getppid() != parent }
+	if a.offer == nil {
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+	} else {
+		ctx, stop = context.WithCancel(ctx)
+		orphaned = a.from.Orphaned
+	}
+	go func() {
+		defer stop()
+		for routine.Sleep(ctx, 50*time.Millisecond) {
+			if orphaned() {
+				return
+			}
 		}
-		stop()
-	}(os.Getppid())
+	}()
 	return ctx, stop
 }
 

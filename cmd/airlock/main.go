@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/airlock/airlock/internal/caller"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/wirejson"
 	"github.com/airlock/airlock/producer/client"
@@ -30,6 +31,9 @@ type app struct {
 	configFile     string
 	// noStart keeps a command from starting the stack.
 	noStart bool
+	// from and offer are set where the stack does another process's command.
+	from  *caller.Process
+	offer *offer
 }
 
 // print writes v as one line of JSON.
@@ -77,13 +81,20 @@ func (e *exitError) Error() string {
 func (e *exitError) Unwrap() error { return e.err }
 
 func newRoot(a *app) *cobra.Command {
+	root := emptyRoot(a)
+	addCommands(root, a)
+	explainArguments(root)
+	return root
+}
+
+func emptyRoot(a *app) *cobra.Command {
 	root := parent("airlock", "Run an agent's commands in a sandbox, and approve what they changed")
 	root.Example = `  airlock run -- ls
   airlock run --reason "clean up" -- rm -rf old_project
   airlock review`
 	root.SilenceUsage, root.SilenceErrors = true, true
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print only JSON on standard output")
-	root.PersistentFlags().StringVar(&a.configFile, "config", os.Getenv("AIRLOCK_CONFIG"), "configuration `file` (default: the home's)")
+	root.PersistentFlags().StringVar(&a.configFile, "config", a.from.Getenv("AIRLOCK_CONFIG"), "configuration `file` (default: the home's)")
 	wantVersion := root.Flags().BoolP("version", "v", false, "print the version") // cobra's own ignores --json
 	root.RunE = func(cmd *cobra.Command, args []string) error {
 		if !*wantVersion {
@@ -93,8 +104,6 @@ func newRoot(a *app) *cobra.Command {
 	}
 	root.SetFlagErrorFunc(pointToHelp)
 	root.PersistentPreRunE = refuseNegativeTimes
-	addCommands(root, a)
-	explainArguments(root)
 	return root
 }
 
@@ -111,10 +120,15 @@ func releaseVersion() string {
 func main() {
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	cmd, err := newRoot(a).ExecuteContextC(client.WithTraceparent(ctx, os.Getenv("TRACEPARENT")))
+	code := a.execute(ctx, newRoot(a))
 	stop()
+	os.Exit(code)
+}
+
+func (a *app) execute(ctx context.Context, root *cobra.Command) (exitCode int) {
+	cmd, err := root.ExecuteContextC(client.WithTraceparent(ctx, a.from.Getenv("TRACEPARENT")))
 	if err == nil {
-		return
+		return 0
 	}
 	exit := &exitError{code: 1, err: err}
 	if cmd.Name() == "run" {
@@ -124,5 +138,5 @@ func main() {
 	if exit.err != nil {
 		a.note("%s", text.Block(exit.err.Error()))
 	}
-	os.Exit(exit.code)
+	return exit.code
 }

@@ -29,7 +29,7 @@ edit_file to an MCP client. They work in one session, as an agent, and none of
 them can approve. The default agent, mcp, starts with the coding preset.`
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		cfg.DefaultWorkspace, _ = os.Getwd() // without one, the policy's default serves
-		if cfg.Workspace, err = workspacePath(cfg.Workspace); err != nil {
+		if cfg.Workspace, err = a.workspacePath(cfg.Workspace); err != nil {
 			return err
 		}
 		cfg.Session = cmp.Or(cfg.Session, "mcp-"+ulid.Make().String())

@@ -55,7 +55,7 @@ func newPresetCommand(a *app) *cobra.Command {
 	cmd.Args = takes(2, 2)
 	cmd.ValidArgs = policy.PresetNames()
 	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
-		if workspace, err = workspacePath(workspace); err != nil {
+		if workspace, err = a.workspacePath(workspace); err != nil {
 			return err
 		}
 		data, err := policy.Preset(args[0], args[1], workspace)

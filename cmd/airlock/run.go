@@ -15,7 +15,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/airlock/airlock/internal/caller"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/text"
@@ -57,10 +56,14 @@ expired, 130 canceled.`,
   airlock run --tty -- git add -p
   airlock run --language python -- 'print(6 * 7)'`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := flags.fill(q, args, a.stdin); err != nil {
+			// These need the process's own descriptors, or must outlast it or the stack.
+			if err := a.take(!q.Tty && !flags.stdin && flags.files == nil && q.IdempotencyKey == "" && (flags.wait == 0 || flags.hook != "")); err != nil {
 				return err
 			}
-			q.MergeOutput = !a.json && caller.OnePlace(a.stdout, a.stderr)
+			if err := flags.fill(a, q, args); err != nil {
+				return err
+			}
+			q.MergeOutput = !a.json && a.from.OnePlace(a.stdout, a.stderr)
 			if flags.hook != "" {
 				return a.runHooked(cmd.Context(), q, flags)
 			}
@@ -93,7 +96,7 @@ expired, 130 canceled.`,
 	return cmd
 }
 
-func (f runFlags) fill(q *pb.Request, args []string, stdin io.Reader) (err error) {
+func (f runFlags) fill(a *app, q *pb.Request, args []string) (err error) {
 	switch {
 	case len(args) == 0:
 		return errors.New("there is no command; give it after --, as in: airlock run -- ls")
@@ -108,16 +111,16 @@ func (f runFlags) fill(q *pb.Request, args []string, stdin io.Reader) (err error
 		q.Timeout = f.timeout.String()
 	}
 	if q.Workspace == "" {
-		q.DefaultWorkspace, _ = os.Getwd() // without one, the policy's default serves
+		q.DefaultWorkspace, _ = a.from.Abs(".") // without one, the policy's default serves
 	}
-	if q.Workspace, err = workspacePath(q.Workspace); err != nil {
+	if q.Workspace, err = a.workspacePath(q.Workspace); err != nil {
 		return err
 	}
 	q.Env, q.Files = map[string]string{}, map[string]string{}
 	for _, entry := range f.env {
 		name, value, ok := strings.Cut(entry, "=")
 		if !ok {
-			value = os.Getenv(name)
+			value = a.from.Getenv(name)
 		}
 		q.Env[name] = value
 	}
@@ -131,7 +134,7 @@ func (f runFlags) fill(q *pb.Request, args []string, stdin io.Reader) (err error
 		}
 	}
 	if f.stdin && (!q.Tty || q.Background) {
-		if q.StdinBase64, err = io.ReadAll(io.LimitReader(stdin, maxStdin+1)); len(q.StdinBase64) > maxStdin {
+		if q.StdinBase64, err = io.ReadAll(io.LimitReader(a.stdin, maxStdin+1)); len(q.StdinBase64) > maxStdin {
 			return fmt.Errorf("standard input has more than %d bytes; put it in a file in the workspace", maxStdin)
 		}
 	}
@@ -139,11 +142,11 @@ func (f runFlags) fill(q *pb.Request, args []string, stdin io.Reader) (err error
 }
 
 // workspacePath makes a --workspace absolute. It leaves ~, which is the home of the worker's user.
-func workspacePath(dir string) (string, error) {
+func (a *app) workspacePath(dir string) (string, error) {
 	if dir == "" || dir == "~" || strings.HasPrefix(dir, "~/") {
 		return dir, nil
 	}
-	return filepath.Abs(dir)
+	return a.from.Abs(dir)
 }
 
 func readText(path string) (string, error) {
@@ -170,7 +173,7 @@ func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
 		return err
 	}
 	defer agent.Close()
-	if err := caller.Inherit(ctx, q, agent.ListedVariables); err != nil {
+	if err := a.from.Inherit(ctx, q, agent.ListedVariables); err != nil {
 		return err
 	}
 	if q.Tty && !q.Background {

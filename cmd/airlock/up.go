@@ -101,10 +101,18 @@ func (a *app) up(ctx context.Context) error {
 	if err := s.Start(ctx); err != nil {
 		return err
 	}
-	err := a.announce(s.Status())
-	if err == nil {
+	refuse, end, err := a.serveOffers(ctx)
+	if err != nil {
+		refuse, end = func() {}, func() {}
+		if !a.json {
+			a.note("hooks and 'airlock run' will be slower, since this process cannot do their work: %v", err)
+		}
+	}
+	defer end()
+	if err = a.announce(s.Status()); err == nil {
 		<-ctx.Done()
 	}
+	refuse()
 	return errors.Join(err, s.Close())
 }
 
@@ -125,8 +133,8 @@ func (a *app) announce(status server.Status) error {
 // costs one local connection. A configuration that names an outside NATS is
 // returned as it is.
 func (a *app) ensureStack(ctx context.Context) (*config.Config, error) {
-	cfg, err := config.Load(a.configFile)
-	if err != nil || cfg.Chosen("nats.url") {
+	cfg, err := a.loadConfig()
+	if err != nil || a.offer != nil || cfg.Chosen("nats.url") {
 		return cfg, err
 	}
 	if _, err := a.detach(ctx, cfg); err != nil {

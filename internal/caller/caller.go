@@ -5,19 +5,12 @@
 package caller
 
 import (
-	"context"
-	"fmt"
-	"io"
-	"os"
 	"path"
 	"slices"
 	"strings"
-	"sync"
-	"syscall"
 	"unicode/utf8"
 
 	"github.com/airlock/airlock/internal/secrets"
-	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 var (
@@ -77,35 +70,4 @@ func Choose(environ, listed []string) map[string]string {
 		}
 	}
 	return chosen
-}
-
-// umask can only be read by setting it.
-var umask = sync.OnceValue(func() string {
-	mask := syscall.Umask(0o077)
-	syscall.Umask(mask)
-	return fmt.Sprintf("%04o", mask)
-})
-
-// Inherit gives the request this process's variables and umask. listed asks for the policy's sandbox.env.
-func Inherit(ctx context.Context, q *pb.Request, listed func(context.Context) ([]string, error)) error {
-	globs, err := listed(ctx)
-	if err != nil {
-		return fmt.Errorf("ask which variables the policy passes on: %w", err)
-	}
-	q.CallerEnv, q.Umask = Choose(os.Environ(), globs), umask()
-	return nil
-}
-
-// OnePlace reports whether two streams lead to the same pipe, file or terminal, where their order shows.
-func OnePlace(stdout, stderr io.Writer) bool {
-	stat := func(w io.Writer) os.FileInfo {
-		if file, ok := w.(*os.File); ok {
-			info, _ := file.Stat() // nil is the same as no file
-			return info
-		}
-		return nil
-	}
-	null, _ := os.Stat(os.DevNull)
-	out := stat(stdout)
-	return os.SameFile(out, stat(stderr)) && !os.SameFile(out, null)
 }

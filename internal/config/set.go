@@ -81,6 +81,14 @@ func (c *Config) PathVariables() []string {
 	return env
 }
 
+// Variables names the variable of every setting.
+func Variables() (names []string) {
+	for _, s := range settings() {
+		names = append(names, s.variable())
+	}
+	return names
+}
+
 func (s setting) variable() string {
 	return "AIRLOCK_" + strings.ToUpper(strings.ReplaceAll(s.key, ".", "_"))
 }

@@ -32,6 +32,7 @@ type Client struct {
 	sender string
 	// caller returns the token by which monitors can tell that the connection is still there.
 	caller func() (string, error)
+	close  func()
 }
 
 // Connect logs in with an address of the form nats://NAME:TOKEN@HOST:PORT.
@@ -60,8 +61,11 @@ func Connect(address string, options ...nats.Option) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to Airlock at %s: %w", u.Host, err)
 	}
-	c := &Client{nc: nc, user: user}
-	c.caller = sync.OnceValues(c.announce)
+	c := &Client{nc: nc, user: user, close: nc.Close}
+	c.caller = sync.OnceValues(func() (string, error) {
+		token, _, err := c.announce()
+		return token, err
+	})
 	return c, nil
 }
 
@@ -75,7 +79,7 @@ func (c *Client) NameSender(person string) {
 }
 
 // Close ends the connection. Jobs go on, unless they are attached to it.
-func (c *Client) Close() { c.nc.Close() }
+func (c *Client) Close() { c.close() }
 
 // Run sends a request and returns its result: final, waiting for approval, or
 // still active after the request's wait.

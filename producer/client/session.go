@@ -19,10 +19,20 @@ func (c *Client) Attach(request *pb.Request) (err error) {
 	return err
 }
 
-func (c *Client) announce() (token string, err error) {
+func (c *Client) announce() (token string, sub *nats.Subscription, err error) {
 	token = rand.Text()
-	_, err = c.nc.Subscribe(protocol.Caller(c.user, token), func(*nats.Msg) {})
-	return token, err
+	sub, err = c.nc.Subscribe(protocol.Caller(c.user, token), func(*nats.Msg) {})
+	return token, sub, err
+}
+
+// Share returns a second client on this connection, unless that is down. Its Close
+// leaves the connection open, and ends only the requests that were attached through it.
+func (c *Client) Share() (_ *Client, connected bool) {
+	if !c.nc.IsConnected() {
+		return nil, false
+	}
+	token, sub, err := c.announce()
+	return &Client{nc: c.nc, user: c.user, caller: func() (string, error) { return token, nil }, close: func() { _ = sub.Unsubscribe() }}, err == nil
 }
 
 // EndSession cancels a session's queued, running and background jobs, and returns them. Held

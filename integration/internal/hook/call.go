@@ -56,7 +56,7 @@ func (h Hook) Prepare(q *pb.Request) (*Call, error) {
 		return nil, err
 	}
 	if h.Part == "" {
-		if err := c.keepDirectory(h.Kind, known); err != nil {
+		if err := c.keepDirectory(h, known); err != nil {
 			return nil, err
 		}
 	}
@@ -66,16 +66,15 @@ func (h Hook) Prepare(q *pb.Request) (*Call, error) {
 
 // notScratch lists what does not count as the host's /tmp even if it lies there.
 func (h Hook) notScratch() []string {
-	userHome, _ := os.UserHomeDir()
-	return append([]string{h.Home, userHome}, h.Private...)
+	return append([]string{h.Home, h.Caller.Getenv("HOME")}, h.Private...)
 }
 
 // keepDirectory is for a rewritten call, whose agent never learns where its last command ended.
-func (c *Call) keepDirectory(kind string, known memory) error {
+func (c *Call) keepDirectory(h Hook, known memory) error {
 	q := c.request
-	if kind != ClaudeCode {
+	if h.Kind != ClaudeCode {
 		// The agent does not tell its hook a call's directory, but starts the command there.
-		here, err := os.Getwd()
+		here, err := h.Caller.Abs(".")
 		if err != nil {
 			return fmt.Errorf("find the call's directory: %w", err)
 		}

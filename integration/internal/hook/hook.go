@@ -16,11 +16,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/airlock/airlock/internal/caller"
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/wirejson"
@@ -93,6 +93,9 @@ type Hook struct {
 	Project string
 	// Private are Airlock's own files, which no tool may touch.
 	Private []string
+	// Caller is the process that the agent started, if that is not this one. It can hand over only shell
+	// commands: a file tool's path may lead through /proc/self, and so mean another file here.
+	Caller *caller.Process
 	// Connect logs in as the agent. With start, it starts the stack if none runs.
 	Connect func(ctx context.Context, start bool) (*client.Client, error)
 }
@@ -142,6 +145,8 @@ func (h Hook) Answer(ctx context.Context, input io.Reader) ([]byte, error) {
 
 func (h Hook) answer(ctx context.Context, c call) (*answer, error) {
 	switch kind := c.kind(); {
+	case h.Caller != caller.Self && (h.Part != PartHook || c.Event != BeforeTool || kind != shellTool):
+		return nil, errors.New("only the hook's own process can answer this call")
 	case h.Part != PartHook && c.Event != BeforeTool:
 		return nil, fmt.Errorf("the event is %.40q; install this hook under %s", c.Event, BeforeTool)
 	case h.Part != PartHook && kind == shellTool:
@@ -229,7 +234,7 @@ func (h Hook) checkRoute(c call) error {
 	switch {
 	case h.Kind == Codex && !c.Remote:
 		return refuse("this call would run on the host. Send it to the environment %q; if there is none, ask the user to run 'airlock init codex' and restart Codex", Environment)
-	case h.Kind == ClaudeCode && !fspath.Within(os.Getenv(PrefixVariable), h.GuardsDir()):
+	case h.Kind == ClaudeCode && !fspath.Within(h.Caller.Getenv(PrefixVariable), h.GuardsDir()):
 		return refuse("this command would run on the host, since %s is not Airlock's. Ask the user to run 'airlock doctor' and restart Claude Code", PrefixVariable)
 	}
 	return nil
@@ -249,6 +254,11 @@ func (h Hook) argv(verb []string, args ...string) []string {
 // line writes a call of the program with this hook's settings.
 func (h Hook) line(verb []string, args ...string) string {
 	return "AIRLOCK_HOME=" + shell.Quote(h.Home) + " " + shell.Join(h.argv(verb, args...))
+}
+
+// Exec is the line with which a launcher becomes the agent's shell.
+func (h Hook) Exec() string {
+	return "export AIRLOCK_HOME=" + shell.Quote(h.Home) + "; exec " + shell.Join(h.argv([]string{"hook", h.Kind}, "--part", string(PartShell))) + ` -- "$@"`
 }
 
 // Argv calls one part of the guard, without a shell.

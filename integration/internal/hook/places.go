@@ -116,8 +116,7 @@ func (h Hook) stateDir() string { return filepath.Join(h.Home, "hooks") }
 
 // ProjectRoot returns the top of the git working tree that holds dir, or else
 // dir. A repository of dotfiles in the user's home is not a project.
-func ProjectRoot(dir string) string {
-	home, _ := os.UserHomeDir()
+func ProjectRoot(dir, home string) string {
 	dir = filepath.Clean(dir)
 	for at := dir; at != filepath.Dir(at) && at != tmp && at != filepath.Clean(home); at = filepath.Dir(at) {
 		if _, err := os.Lstat(filepath.Join(at, ".git")); err == nil {

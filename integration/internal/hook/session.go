@@ -49,7 +49,7 @@ func (h Hook) ticketIn(id, dir string) ticket {
 	if filepath.IsAbs(h.Project) && fspath.Within(filepath.Clean(dir), filepath.Clean(h.Project)) {
 		dir = h.Project
 	}
-	root := ProjectRoot(dir)
+	root := ProjectRoot(dir, h.Caller.Getenv("HOME"))
 	return ticket{Session: h.Kind + "-" + digest(id, root), Root: root}
 }
 

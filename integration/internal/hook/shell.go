@@ -13,6 +13,7 @@ import (
 	"mvdan.cc/sh/v3/expand"
 	"mvdan.cc/sh/v3/syntax"
 
+	"github.com/airlock/airlock/internal/caller"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -36,14 +37,17 @@ var commandFlag = regexp.MustCompile(`^-l?c$`)
 
 // Shell reads the arguments that the agent gave its shell.
 func (h Hook) Shell(ctx context.Context, args []string) (sh Shell, err error) {
-	id, q := os.Getenv(h.SessionVariable()), &pb.Request{}
+	id, q := h.Caller.Getenv(h.SessionVariable()), &pb.Request{}
 	switch at := slices.IndexFunc(args, commandFlag.MatchString); {
 	case h.Kind == ClaudeCode && len(args) == 1:
 		command, cwdFile, isTool := parseClaudeScript(args[0])
 		if !isTool {
 			return h.claudesOwn(ctx, id, args[0])
 		}
-		q.Command, sh.cwdFile = command, cwdFile
+		q.Command = command
+		if sh.cwdFile, err = h.Caller.Abs(cwdFile); err != nil {
+			return sh, err
+		}
 	case h.Kind == ClaudeCode || h.Kind == Codex && len(args) == 0:
 		return sh, fmt.Errorf("the shell got %d arguments; run 'airlock doctor'", len(args))
 	case h.Kind == OpenCode && at < 0: // the person's own terminal
@@ -55,7 +59,7 @@ func (h Hook) Shell(ctx context.Context, args []string) (sh Shell, err error) {
 	default:
 		q.Argv = args
 	}
-	here, err := os.Getwd()
+	here, err := h.Caller.Abs(".")
 	if err != nil {
 		return sh, fmt.Errorf("find the command's directory: %w", err)
 	}
@@ -84,11 +88,11 @@ func userShell() string {
 // claudesOwn handles a script that is not a tool's: Claude Code also sends hooks and MCP servers through its prefix.
 // Should a release spell its tools' scripts differently, they must not be taken for these.
 func (h Hook) claudesOwn(ctx context.Context, id, script string) (Shell, error) {
-	toolsEnvironment := os.Getenv("CLAUDE_CODE_EXECPATH") != "" && os.Getenv("CLAUDE_PROJECT_DIR") == ""
+	toolsEnvironment := h.Caller.Getenv("CLAUDE_CODE_EXECPATH") != "" && h.Caller.Getenv("CLAUDE_PROJECT_DIR") == ""
 	if toolsEnvironment || strings.Contains(script, "/shell-snapshots/") || strings.Contains(script, "pwd -P >|") {
 		return Shell{}, errors.New("this version of Claude Code starts commands in a way that Airlock does not know; upgrade Airlock, or see 'airlock init claude-code --remove'")
 	}
-	if !h.IsCommand(script) {
+	if h.Caller == caller.Self && !h.IsCommand(script) { // any other is left to run it, and waits then
 		h.awaitEdits(ctx, id)
 	}
 	return Shell{Host: []string{"bash", "-c", script}}, nil

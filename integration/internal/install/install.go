@@ -108,7 +108,7 @@ func (g Guard) files(ctx context.Context) []file {
 	if g.Kind == hook.ClaudeCode { // it sends the guard's own hook this way too, which need not start the program twice
 		script += fmt.Sprintf("if [ \"$*\" = %s ]; then\n\t%s\n\texit\nfi\n", shell.Quote(g.Command()), g.Command())
 	}
-	launcher := wholeFile(g.launcher(), "the agent's shell", fmt.Sprintf("%sexec %s -- \"$@\"\n", script, shell.Join(g.Argv(hook.PartShell))))
+	launcher := wholeFile(g.launcher(), "the agent's shell", script+g.Exec()+"\n")
 	if launcher.executable = true; g.Kind == hook.ClaudeCode {
 		return []file{launcher, g.hooksFile()}
 	}

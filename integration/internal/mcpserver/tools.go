@@ -60,7 +60,7 @@ func (c *call) run(ctx context.Context, in runInput) (*result, error) {
 	q := &pb.Request{
 		Command: in.Command, Reason: in.Reason, Cwd: in.Cwd, Stdin: in.Stdin, Timeout: in.Timeout, Background: in.Background, DryRun: in.DryRun,
 	}
-	if err := caller.Inherit(ctx, q, c.agent.ListedVariables); err != nil {
+	if err := caller.Self.Inherit(ctx, q, c.agent.ListedVariables); err != nil {
 		return nil, err
 	}
 	r, err := c.send(ctx, q)

@@ -1,0 +1,32 @@
+// Package handoff lets the running stack do a command in the place of the process that was started for it.
+//
+// Starting Go's runtime and this program's packages takes longer than a job. So before that,
+// "airlock hook" and "airlock run" connect to a socket in the home (offer_linux.c). The stack reads
+// the command from /proc, and sends back its output and exit code. Until it takes the command, it may
+// hang up, and the process then starts as usual: a handoff only ever saves time.
+package handoff
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/airlock/airlock/internal/caller"
+)
+
+// Call is a command on offer. Its process has this one's program, user and view of the files.
+type Call interface {
+	// Process is the one that offers it, and Args are its arguments after the program.
+	Process() *caller.Process
+	Args() []string
+	// Input opens a hook's standard input, which the process can still read itself.
+	// Should the process have no exit code after patience, it blocks the hook's call.
+	Input(patience time.Duration) (io.ReadCloser, error)
+	// Take must succeed before any effect that may not be repeated.
+	Take() error
+	// Output returns the process's two streams, which fail before Take.
+	Output() (stdout, stderr io.Writer)
+}
+
+// Handler does a command, or returns without taking it. ctx ends when the process is interrupted or gone.
+type Handler func(ctx context.Context, call Call) (exitCode int)
