@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -169,6 +170,11 @@ func forgetIdle(dir string) {
 
 // keep stores a value whole or not at all. It is not synced: none matters after a power cut.
 func keep(file string, value any) error {
+	data := wirejson.Must(value)
+	// Replacing a file makes ext4 write it out at once.
+	if old, _ := os.ReadFile(file); bytes.Equal(old, data) && os.Chtimes(file, time.Time{}, time.Now()) == nil {
+		return nil
+	}
 	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
 		return err
 	}
@@ -176,6 +182,6 @@ func keep(file string, value any) error {
 	if err != nil {
 		return err
 	}
-	_, err = draft.Write(wirejson.Must(value))
+	_, err = draft.Write(data)
 	return atomicfile.Commit(draft, file, err)
 }
