@@ -95,6 +95,17 @@ func TestPushWorkAndPull(t *testing.T) {
 			t.Fatal(pushed, got)
 		}
 
+		// What is renamed is not sent again.
+		big := rig.Read(at("big"))
+		rig.Check(t, errors.Join(os.Mkdir(at("to"), 0o750), os.Rename(at("big"), at("to/big"))))
+		pushed, err = ws.Push(t.Context(), dir, o)
+		if rig.Check(t, err); pushed.Bytes != 0 || workIn(t, a, "s", "stat -c %a to to/big; test ! -e big && mv to/big back") != "750\n600\n" {
+			t.Fatal(pushed)
+		}
+		if pulled, err = ws.Pull(t.Context(), dir, o); err != nil || pulled.Bytes != 0 || pulled.Impact.FilesDeleted != 1 || rig.Read(at("back")) != big {
+			t.Fatal(pulled, err)
+		}
+
 		rig.Want(t, a.Send(t, &pb.Request{Session: "s", Workspace: a.Workspace, Command: "true"}), pb.StatusCompleted, pb.ChangeNone)
 		_, err = ws.Push(t.Context(), dir, o)
 		wantRefusal(t, err, pb.CodeBadWorkspace)

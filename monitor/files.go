@@ -80,7 +80,7 @@ func checkFiles(c call) error {
 	}
 	data, longest := 0, max(len(c.Path), len(c.To))
 	for _, file := range c.Files {
-		data, longest = data+len(file.Data), max(longest, len(file.Path), len(file.LinkTarget))
+		data, longest = data+len(file.Data), max(longest, len(file.Path), len(file.LinkTarget), len(file.MovedFrom))
 	}
 	switch {
 	case len(c.Files) > protocol.MaxFiles || data > protocol.MaxData || longest > protocol.MaxPath:
@@ -136,6 +136,9 @@ func describeWrite(file *pb.File) string {
 		return fmt.Sprintf("mkdir %q", file.Path)
 	case pb.KindSymlink:
 		return fmt.Sprintf("link %q to %q", file.Path, file.LinkTarget)
+	}
+	if file.MovedFrom != "" {
+		return fmt.Sprintf("move %q to %q", file.MovedFrom, file.Path)
 	}
 	hash := file.Hash
 	if hash == "" && file.Offset == 0 {

@@ -103,13 +103,24 @@ func (a *app) printTransfer(t *client.Transfer, applied bool, err error) error {
 		Denied    []string     `json:"denied,omitempty"`
 		Excluded  []string     `json:"excluded,omitempty"`
 		Replaced  string       `json:"replaced,omitempty"`
+		Finished  bool         `json:"finished_earlier_pull,omitempty"`
+		Left      []string     `json:"left,omitempty"`
 	}{
 		t.Workspace.GetSession(), t.Workspace.GetPath(), applied, protocol.AsRefusal(err), t.Impact, t.Bytes,
-		append([]*pb.Change{}, t.Changes...), t.Conflicts, t.Untrusted, t.Skipped, t.Denied, t.Excluded, t.Replaced,
+		append([]*pb.Change{}, t.Changes...), t.Conflicts, t.Untrusted, t.Skipped, t.Denied, t.Excluded, t.Replaced, t.Finished, t.Left,
 	})
 }
 
 func (a *app) showTransfer(verb string, t *client.Transfer, o client.TransferOptions, err error) {
+	if t.Finished {
+		a.note("an interrupted pull was finished first")
+	}
+	for _, path := range t.Left {
+		a.note("that pull left %s alone: it has been changed here since", text.Line(path))
+	}
+	if t.Replaced != "" {
+		defer a.note("what the pull replaced or deleted is kept in %s", t.Replaced)
+	}
 	for _, path := range t.Skipped {
 		a.note("%s is left out: it is no file, directory or link", text.Line(path))
 	}
@@ -134,9 +145,6 @@ func (a *app) showTransfer(verb string, t *client.Transfer, o client.TransferOpt
 		return
 	}
 	a.say("%s. The %s moved %s.", review.Impact(t.Impact), verb, text.Bytes(t.Bytes))
-	if t.Replaced != "" {
-		a.note("what it replaced or deleted is kept in %s", t.Replaced)
-	}
 }
 
 // listChanges shows all of them, or else the first few: what is lost and links before the rest.

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -27,30 +26,25 @@ type steps struct {
 	// modes are those that directories get last, as changing what they hold needs other ones.
 	modes map[string]fs.FileMode
 	times map[string]time.Time
+	after func()
 }
 
-// apply makes the changes, or after an error takes all of them back.
-func (t *transfer) apply(changes, local tree) error {
-	s := &steps{root: t.root, modes: map[string]fs.FileMode{}, times: times(changes, local, t.remoteTimes, time.Now())}
-	err := s.run(changes, local)
-	if err == nil {
-		return nil
+// apply makes the changes, or after a failure takes them back. left says what could not be.
+func (t *transfer) apply(changes, local tree) (failure, left error) {
+	s := &steps{root: t.root, modes: map[string]fs.FileMode{}, times: times(changes, local, t.remoteTimes, time.Now()), after: t.afterStep}
+	if failure = s.run(changes, local); failure != nil {
+		for _, undo := range slices.Backward(s.undo) {
+			left = errors.Join(left, undo())
+		}
 	}
-	var left error
-	for _, undo := range slices.Backward(s.undo) {
-		left = errors.Join(left, undo())
-	}
-	if left != nil {
-		return protocol.Refusal(pb.CodeApplyFailed, "%v; not all could be taken back (%v), and the old files are in %s", err, left, setAside)
-	}
-	return protocol.Refusal(pb.CodeApplyFailed, "nothing was applied: %v", err)
+	return failure, left
 }
 
 func (s *steps) run(changes, local tree) error {
 	for _, p := range slices.Sorted(maps.Keys(withParents(changes))) {
 		if old := local[p]; old.isDir() && old.Mode&0o700 != 0o700 {
 			s.modes[text.RawPath(p)] = fs.FileMode(old.Mode)
-			if err := s.chmod(text.RawPath(p), fs.FileMode(old.Mode)|0o700); err != nil {
+			if err := s.chmod(text.RawPath(p), fs.FileMode(openedMode(old))); err != nil {
 				return err
 			}
 		}
@@ -82,6 +76,9 @@ func (s *steps) run(changes, local tree) error {
 func (s *steps) did(err error, undo func() error) error {
 	if err == nil {
 		s.undo = append(s.undo, undo)
+	}
+	if s.after != nil {
+		s.after()
 	}
 	return err
 }
@@ -128,7 +125,7 @@ func (s *steps) put(p string, now, old entry) error {
 		if s.modes[name] = fs.FileMode(now.Mode); old.isDir() {
 			return nil
 		}
-		return s.did(s.root.Mkdir(name, fs.FileMode(now.Mode)|0o700), func() error { return s.root.Remove(name) })
+		return s.did(s.root.Mkdir(name, fs.FileMode(openedMode(old))), func() error { return s.root.Remove(name) })
 	case sameContent(now, old):
 		return s.chmod(name, fs.FileMode(now.Mode))
 	}
@@ -165,7 +162,7 @@ func (t *transfer) clearStaging() error {
 		}
 		if t.Replaced = to; err != nil {
 			t.Replaced = from // no other place can hold them
-			return t.root.RemoveAll(staging + "/new")
+			return t.root.RemoveAll(arrivals)
 		}
 	}
 	return t.root.RemoveAll(staging)

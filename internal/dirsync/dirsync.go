@@ -40,6 +40,9 @@ type Options struct {
 	Progress func(done, total int64)
 	// StateDir keeps what was last pushed or pulled. The default is airlock/transfers in the user's cache directory.
 	StateDir string
+
+	// afterStep lets a test stop a pull between two changes to the directory.
+	afterStep func()
 }
 
 // Transfer is what a push or a pull did, or would do. Paths are relative to the directory.
@@ -59,6 +62,9 @@ type Transfer struct {
 	Denied, Excluded []string
 	// Replaced is the directory that has what a pull replaced or deleted, until a later one does so.
 	Replaced string
+	// Finished says that an interrupted pull was finished first, but for the paths in Left, which had been changed since.
+	Finished bool
+	Left     []string
 }
 
 // Ask sends one verb on the session's workspace.
@@ -91,6 +97,26 @@ func begin(ctx context.Context, ask Ask, push bool, dir string, o Options) (_ *t
 	} else if err != nil && (push || o.DryRun || !errors.Is(err, os.ErrNotExist)) {
 		return nil, err
 	}
+	if o.StateDir == "" {
+		cache, err := os.UserCacheDir()
+		if err != nil {
+			return nil, fmt.Errorf("find a place to remember what was pushed: %w", err)
+		}
+		o.StateDir = filepath.Join(cache, "airlock", "transfers")
+	}
+	t := &transfer{Options: o, Transfer: Transfer{Impact: &pb.Impact{}}, send: ask}
+	t.localTimes, t.remoteTimes = map[string]time.Time{}, map[string]time.Time{}
+	defer func() {
+		if err != nil && t.root != nil {
+			_ = t.root.Close()
+		}
+	}()
+	// This comes first, since the workspace may have gone.
+	if t.root, err = openDirectory(dir); err == nil && !o.DryRun {
+		if err := t.finishPull(ctx); err != nil {
+			return nil, err
+		}
+	}
 	verb := protocol.VerbStat
 	if push && !o.DryRun {
 		verb = protocol.VerbOpen
@@ -99,21 +125,29 @@ func begin(ctx context.Context, ask Ask, push bool, dir string, o Options) (_ *t
 	if absent := push && o.DryRun && protocol.AsRefusal(err).GetCode() == pb.CodeNotFound; err != nil && !absent {
 		return nil, err
 	}
-	t := &transfer{Options: o, Transfer: Transfer{Workspace: opened.GetWorkspace(), Impact: &pb.Impact{}}, send: ask}
-	t.localTimes, t.remoteTimes = map[string]time.Time{}, map[string]time.Time{}
-	if err = os.MkdirAll(dir, 0o777); err == nil {
-		dir, err = filepath.Abs(dir)
+	if t.Workspace = opened.GetWorkspace(); t.root == nil {
+		if err := os.MkdirAll(dir, 0o777); err != nil {
+			return nil, err
+		}
+		if t.root, err = openDirectory(dir); err != nil {
+			return nil, err
+		}
 	}
-	if err == nil {
-		dir, err = filepath.EvalSymlinks(dir)
-	}
-	if err == nil {
-		err = t.loadBase(dir, push)
-	}
-	if err == nil {
-		t.root, err = os.OpenRoot(dir)
+	if err = t.loadBase(push); err == nil && push && t.Finished {
+		err = t.clearStaging()
 	}
 	return t, err
+}
+
+// openDirectory names the root by its one real path.
+func openDirectory(dir string) (_ *os.Root, err error) {
+	if dir, err = filepath.Abs(dir); err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return os.OpenRoot(dir)
 }
 
 func (t *transfer) ask(ctx context.Context, verb protocol.Verb, q *pb.JobRequest) (*pb.FileList, error) {

@@ -30,10 +30,7 @@ func (t *transfer) surveyGit(ctx context.Context, changes, remote tree) *gitSurv
 	for p := range remote {
 		there[strings.ToLower(p)] = true
 	}
-	here := func(p string) bool {
-		_, err := t.root.Lstat(text.RawPath(p))
-		return err == nil
-	}
+	here := func(p string) bool { return t.has(text.RawPath(p)) }
 	dirs := map[string]bool{}
 	for p := range withParents(changes) {
 		dirs[path.Dir(p)] = true

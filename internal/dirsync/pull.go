@@ -16,10 +16,14 @@ import (
 )
 
 // staging is in the directory while a pull is unfinished. Files arrive there, since only a rename replaces one whole.
-const staging = ".airlock-pull"
+const (
+	staging  = ".airlock-pull"
+	arrivals = staging + "/new"
+)
 
 // Pull applies to dir what has changed in the workspace since the last push or pull, whole or not at all. After an
-// error, the next pull keeps what has arrived. The Transfer is nil only if nothing is known of the changes.
+// error, the next pull keeps what has arrived, and if one is killed while it applies them, the next transfer finishes
+// it. The Transfer is nil only if nothing is known of the changes.
 func Pull(ctx context.Context, ask Ask, dir string, o Options) (*Transfer, error) {
 	t, err := begin(ctx, ask, false, dir, o)
 	if err != nil {
@@ -39,40 +43,41 @@ func Pull(ctx context.Context, ask Ask, dir string, o Options) (*Transfer, error
 	if err != nil || t.DryRun {
 		return &t.Transfer, err
 	}
-	if len(changes) > 0 {
-		if err := t.download(ctx, changes, local); errors.Is(err, syscall.ENOSPC) {
-			return &t.Transfer, errors.Join(err, t.root.RemoveAll(staging+"/new"))
-		} else if err != nil {
-			return &t.Transfer, err
-		}
-		// The download may have taken long.
-		still, local, err := t.planPull(ctx, remote, edits)
-		if err == nil && !maps.Equal(still, changes) {
-			err = protocol.Refusal(pb.CodeConflict, "nothing was applied, since the directory changed during the pull; pull again")
-		}
-		if err == nil {
-			err = t.apply(changes, local)
-		}
-		if err != nil {
-			return &t.Transfer, err
-		}
+	if len(changes) == 0 {
+		return &t.Transfer, errors.Join(t.agreeOn(edits), t.clearStaging())
 	}
-	for p, e := range edits {
-		t.agree(p, e)
+	if err := t.download(ctx, changes, local); errors.Is(err, syscall.ENOSPC) {
+		return &t.Transfer, errors.Join(err, t.root.RemoveAll(arrivals))
+	} else if err != nil {
+		return &t.Transfer, err
 	}
-	return &t.Transfer, errors.Join(t.saveBase(), t.clearStaging())
+	// The download may have taken long.
+	still, local, err := t.planPull(ctx, remote, edits)
+	if err == nil && !maps.Equal(still, changes) {
+		err = protocol.Refusal(pb.CodeConflict, "nothing was applied, since the directory changed during the pull; pull again")
+	}
+	if err == nil {
+		err = t.commit(ctx, edits, changes, local)
+	}
+	if err == nil {
+		err = t.clearStaging()
+	}
+	return &t.Transfer, err
 }
 
-// planPull looks at the local files that the edits concern, and describes what is to happen to them.
-func (t *transfer) planPull(ctx context.Context, remote, edits tree) (changes, local tree, err error) {
-	local = tree{}
-	concerned := withParents(edits)
-	err = t.scan(ctx, ".", local, func(p string) bool {
+// scanAround returns what merge must know of the directory, to make these edits there.
+func (t *transfer) scanAround(ctx context.Context, edits tree) (tree, error) {
+	local, concerned := tree{}, withParents(edits)
+	return local, t.scan(ctx, ".", local, func(p string) bool {
 		dir := path.Dir(p)
 		want, edited := edits[dir]
 		return concerned[p] || edited && !want.isDir() || dir != "." && !concerned[dir] // the last two lie in a directory that is to go
 	})
-	if err != nil {
+}
+
+// planPull looks at the local files that the edits concern, and describes what is to happen to them.
+func (t *transfer) planPull(ctx context.Context, remote, edits tree) (changes, local tree, err error) {
+	if local, err = t.scanAround(ctx, edits); err != nil {
 		return nil, nil, err
 	}
 	changes, t.Conflicts = merge(t.base, remote, edits, local, t.Force)
@@ -83,14 +88,14 @@ func (t *transfer) planPull(ctx context.Context, remote, edits tree) (changes, l
 }
 
 // stagedAt is where a file arrives.
-func stagedAt(p string, e entry) string { return staging + "/new/" + nameFor(p+"\x00"+e.Hash) }
+func stagedAt(p string, e entry) string { return arrivals + "/" + nameFor(p+"\x00"+e.Hash) }
 
 // download brings all new content into staging, and checks it.
 func (t *transfer) download(ctx context.Context, changes, local tree) error {
 	if info, err := t.root.Lstat(staging); err == nil && !info.IsDir() {
 		return fmt.Errorf("%s is in the way of the pull; remove it", staging)
 	}
-	if err := t.root.MkdirAll(staging+"/new", 0o700); err != nil {
+	if err := t.root.MkdirAll(arrivals, 0o700); err != nil {
 		return err
 	}
 	if err := t.root.WriteFile(staging+"/.gitignore", []byte("*\n"), 0o600); err != nil {
@@ -98,12 +103,19 @@ func (t *transfer) download(ctx context.Context, changes, local tree) error {
 	}
 	t.total = t.Impact.BytesWritten
 	var asked []*pb.File
+	renamed := renames(changes, local)
 	for _, p := range changes.paths() {
 		if e := changes[p]; e.Kind == pb.KindFile && !sameContent(e, local[p]) {
 			if e.Hash == "" {
 				return protocol.Refusal(pb.CodeTooLarge, "nothing was applied, since %s has %s, more than an agent may keep; exclude it", text.Line(p), text.Bytes(e.Size))
 			}
 			file := &pb.File{Path: p}
+			if source, ok := renamed[p]; ok {
+				if err := t.stageFrom(source, p, e); err != nil {
+					return err
+				}
+				file.Hash = e.Hash // it is asked for all the same, as the policy may mask it
+			}
 			if info, err := t.root.Lstat(stagedAt(p, e)); err == nil {
 				file.Offset = min(info.Size(), e.Size)
 			}

@@ -1,6 +1,7 @@
 package dirsync
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,15 +47,10 @@ func Push(ctx context.Context, ask Ask, dir string, o Options) (*Transfer, error
 	if t.DryRun {
 		return &t.Transfer, nil
 	}
-	if err = t.upload(ctx, changes, remote, arrived); err == nil {
-		for p, e := range edits {
-			t.agree(p, e)
-		}
+	if err = t.upload(ctx, changes, remote, arrived); err != nil {
+		edits = nil // what did arrive has been noted
 	}
-	if saveErr := t.saveBase(); err == nil {
-		err = saveErr
-	}
-	return &t.Transfer, err
+	return &t.Transfer, cmp.Or(err, t.agreeOn(edits))
 }
 
 // uploadOf names the upload of a file that needs several pieces. The next try gives it the same name.
@@ -156,6 +152,14 @@ func (b *batch) flush(ctx context.Context) error {
 func (t *transfer) upload(ctx context.Context, changes, remote tree, arrived map[string]int64) error {
 	b := &batch{transfer: t, changes: changes, times: times(changes, remote, t.localTimes, t.Workspace.UsedAt.AsTime())}
 	t.total = t.Impact.BytesWritten
+	renamed := renames(changes, remote)
+	for _, p := range slices.Sorted(maps.Keys(renamed)) {
+		e := changes[p]
+		t.done += e.Size
+		if err := b.add(ctx, &pb.File{Path: p, Mode: &e.Mode, Hash: e.Hash, MovedFrom: renamed[p], ModifiedAt: timestamppb.New(b.times[p])}); err != nil {
+			return err
+		}
+	}
 	for _, c := range slices.Backward(t.Changes) {
 		if c.Op == pb.OpDeleted {
 			if err := b.add(ctx, &pb.File{Path: c.Path, Kind: pb.KindNone}); err != nil {
@@ -166,7 +170,7 @@ func (t *transfer) upload(ctx context.Context, changes, remote tree, arrived map
 	for _, p := range changes.paths() {
 		var err error
 		switch e := changes[p]; {
-		case !e.exists():
+		case !e.exists(), renamed[p] != "":
 		case e.Kind == pb.KindFile && !sameContent(e, remote[p]):
 			err = b.addContent(ctx, p, e, min(arrived[p], e.Size))
 		default:

@@ -137,7 +137,7 @@ func (t *transfer) skipOthers(from tree) {
 func fitting(files []*pb.File) (n int) {
 	const most = protocol.MaxFiles / 2 // about what one reply describes
 	for size := 0; n < min(len(files), most) && size < protocol.MaxData; n++ {
-		size += len(files[n].Path)
+		size += len(files[n].Path) + len(files[n].Hash)
 	}
 	return n
 }

@@ -37,7 +37,7 @@ var mayImport = map[string][]string{
 // onlyImports lists all that these packages may import, so that a program that uses the client stays small.
 var onlyImports = map[string][]string{
 	"producer/client":     {"proto/airlock/v1", "internal/protocol", "internal/dirsync"},
-	"internal/dirsync":    {"proto/airlock/v1", "internal/protocol", "internal/text", "internal/autorun", "internal/atomicfile", "internal/fspath", "internal/gitindex"},
+	"internal/dirsync":    {"proto/airlock/v1", "internal/protocol", "internal/text", "internal/autorun", "internal/atomicfile", "internal/fspath", "internal/gitindex", "internal/lockfile"},
 	"internal/gitindex":   {},
 	"internal/autorun":    {"internal/fspath"},
 	"internal/atomicfile": {},

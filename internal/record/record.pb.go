@@ -676,6 +676,10 @@ type Image struct {
 	ArchiveSha256 string `protobuf:"bytes,6,opt,name=archive_sha256,json=archiveSha256,proto3" json:"archive_sha256,omitempty"`
 	Upload        string `protobuf:"bytes,7,opt,name=upload,proto3" json:"upload,omitempty"`
 	Pieces        int64  `protobuf:"varint,8,opt,name=pieces,proto3" json:"pieces,omitempty"`
+	// Whom its jobs run as. It is unset for root.
+	User *ImageUser `protobuf:"bytes,9,opt,name=user,proto3" json:"user,omitempty"`
+	// Its WORKDIR, or "" if that is the root.
+	Directory     string `protobuf:"bytes,10,opt,name=directory,proto3" json:"directory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -766,6 +770,89 @@ func (x *Image) GetPieces() int64 {
 	return 0
 }
 
+func (x *Image) GetUser() *ImageUser {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
+func (x *Image) GetDirectory() string {
+	if x != nil {
+		return x.Directory
+	}
+	return ""
+}
+
+// ImageUser is a user of an image. The name and the home are "" if its /etc/passwd lacks the id.
+type ImageUser struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Uid           uint32                 `protobuf:"varint,1,opt,name=uid,proto3" json:"uid,omitempty"`
+	Gid           uint32                 `protobuf:"varint,2,opt,name=gid,proto3" json:"gid,omitempty"`
+	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Home          string                 `protobuf:"bytes,4,opt,name=home,proto3" json:"home,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageUser) Reset() {
+	*x = ImageUser{}
+	mi := &file_internal_record_record_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageUser) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageUser) ProtoMessage() {}
+
+func (x *ImageUser) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_record_record_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageUser.ProtoReflect.Descriptor instead.
+func (*ImageUser) Descriptor() ([]byte, []int) {
+	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ImageUser) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *ImageUser) GetGid() uint32 {
+	if x != nil {
+		return x.Gid
+	}
+	return 0
+}
+
+func (x *ImageUser) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ImageUser) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
+}
+
 // Batch is several jobs that are applied or undone as one transaction. Each has a copy.
 type Batch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -783,7 +870,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_internal_record_record_proto_msgTypes[4]
+	mi := &file_internal_record_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -795,7 +882,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[4]
+	mi := &file_internal_record_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,7 +895,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{4}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Batch) GetId() string {
@@ -862,7 +949,7 @@ type Undo struct {
 
 func (x *Undo) Reset() {
 	*x = Undo{}
-	mi := &file_internal_record_record_proto_msgTypes[5]
+	mi := &file_internal_record_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -874,7 +961,7 @@ func (x *Undo) String() string {
 func (*Undo) ProtoMessage() {}
 
 func (x *Undo) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[5]
+	mi := &file_internal_record_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -887,7 +974,7 @@ func (x *Undo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Undo.ProtoReflect.Descriptor instead.
 func (*Undo) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{5}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Undo) GetRound() uint32 {
@@ -943,7 +1030,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_internal_record_record_proto_msgTypes[6]
+	mi := &file_internal_record_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1042,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_record_record_proto_msgTypes[6]
+	mi := &file_internal_record_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1055,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_internal_record_record_proto_rawDescGZIP(), []int{6}
+	return file_internal_record_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Decision) GetDecision() string {
@@ -1089,7 +1176,7 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\rstderr_sha256\x18J \x01(\tR\fstderrSha256\x12 \n" +
 	"\vtraceparent\x18K \x01(\tR\vtraceparent\x12\x17\n" +
 	"\asent_by\x18L \x01(\tR\x06sentBy\x12,\n" +
-	"\x05image\x18\x8c\x01 \x01(\v2\x15.airlock.record.ImageR\x05image\"\xd6\x01\n" +
+	"\x05image\x18\x8c\x01 \x01(\v2\x15.airlock.record.ImageR\x05image\"\xa3\x02\n" +
 	"\x05Image\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\"\n" +
@@ -1098,7 +1185,15 @@ const file_internal_record_record_proto_rawDesc = "" +
 	"\x05bytes\x18\x05 \x01(\x03R\x05bytes\x12%\n" +
 	"\x0earchive_sha256\x18\x06 \x01(\tR\rarchiveSha256\x12\x16\n" +
 	"\x06upload\x18\a \x01(\tR\x06upload\x12\x16\n" +
-	"\x06pieces\x18\b \x01(\x03R\x06pieces\"\x8e\x01\n" +
+	"\x06pieces\x18\b \x01(\x03R\x06pieces\x12-\n" +
+	"\x04user\x18\t \x01(\v2\x19.airlock.record.ImageUserR\x04user\x12\x1c\n" +
+	"\tdirectory\x18\n" +
+	" \x01(\tR\tdirectory\"W\n" +
+	"\tImageUser\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
+	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x12\n" +
+	"\x04home\x18\x04 \x01(\tR\x04home\"\x8e\x01\n" +
 	"\x05Batch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04jobs\x18\x02 \x03(\tR\x04jobs\x12\x12\n" +
@@ -1131,50 +1226,52 @@ func file_internal_record_record_proto_rawDescGZIP() []byte {
 	return file_internal_record_record_proto_rawDescData
 }
 
-var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_internal_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_internal_record_record_proto_goTypes = []any{
 	(*Event)(nil),                 // 0: airlock.record.Event
 	(*Admin)(nil),                 // 1: airlock.record.Admin
 	(*Job)(nil),                   // 2: airlock.record.Job
 	(*Image)(nil),                 // 3: airlock.record.Image
-	(*Batch)(nil),                 // 4: airlock.record.Batch
-	(*Undo)(nil),                  // 5: airlock.record.Undo
-	(*Decision)(nil),              // 6: airlock.record.Decision
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
-	(*v1.Activity)(nil),           // 8: airlock.v1.Activity
-	(*v1.Change)(nil),             // 9: airlock.v1.Change
-	(*v1.Finding)(nil),            // 10: airlock.v1.Finding
-	(*v1.Request)(nil),            // 11: airlock.v1.Request
-	(*v1.Result)(nil),             // 12: airlock.v1.Result
-	(*v1.NetworkRequest)(nil),     // 13: airlock.v1.NetworkRequest
+	(*ImageUser)(nil),             // 4: airlock.record.ImageUser
+	(*Batch)(nil),                 // 5: airlock.record.Batch
+	(*Undo)(nil),                  // 6: airlock.record.Undo
+	(*Decision)(nil),              // 7: airlock.record.Decision
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*v1.Activity)(nil),           // 9: airlock.v1.Activity
+	(*v1.Change)(nil),             // 10: airlock.v1.Change
+	(*v1.Finding)(nil),            // 11: airlock.v1.Finding
+	(*v1.Request)(nil),            // 12: airlock.v1.Request
+	(*v1.Result)(nil),             // 13: airlock.v1.Result
+	(*v1.NetworkRequest)(nil),     // 14: airlock.v1.NetworkRequest
 }
 var file_internal_record_record_proto_depIdxs = []int32{
-	7,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
+	8,  // 0: airlock.record.Event.time:type_name -> google.protobuf.Timestamp
 	2,  // 1: airlock.record.Event.job:type_name -> airlock.record.Job
-	8,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
-	9,  // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
-	10, // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
-	6,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
+	9,  // 2: airlock.record.Event.activity:type_name -> airlock.v1.Activity
+	10, // 3: airlock.record.Event.changes:type_name -> airlock.v1.Change
+	11, // 4: airlock.record.Event.findings:type_name -> airlock.v1.Finding
+	7,  // 5: airlock.record.Event.decisions:type_name -> airlock.record.Decision
 	1,  // 6: airlock.record.Event.admin:type_name -> airlock.record.Admin
-	11, // 7: airlock.record.Job.request:type_name -> airlock.v1.Request
-	12, // 8: airlock.record.Job.result:type_name -> airlock.v1.Result
-	13, // 9: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
-	7,  // 10: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
-	7,  // 11: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
-	7,  // 12: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
-	7,  // 13: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
-	7,  // 14: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
-	7,  // 15: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
-	7,  // 16: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
-	5,  // 17: airlock.record.Job.undo:type_name -> airlock.record.Undo
-	4,  // 18: airlock.record.Job.batch:type_name -> airlock.record.Batch
+	12, // 7: airlock.record.Job.request:type_name -> airlock.v1.Request
+	13, // 8: airlock.record.Job.result:type_name -> airlock.v1.Result
+	14, // 9: airlock.record.Job.grants:type_name -> airlock.v1.NetworkRequest
+	8,  // 10: airlock.record.Job.queued_at:type_name -> google.protobuf.Timestamp
+	8,  // 11: airlock.record.Job.started_at:type_name -> google.protobuf.Timestamp
+	8,  // 12: airlock.record.Job.ran_at:type_name -> google.protobuf.Timestamp
+	8,  // 13: airlock.record.Job.checked_at:type_name -> google.protobuf.Timestamp
+	8,  // 14: airlock.record.Job.decided_at:type_name -> google.protobuf.Timestamp
+	8,  // 15: airlock.record.Job.applied_at:type_name -> google.protobuf.Timestamp
+	8,  // 16: airlock.record.Job.finished_at:type_name -> google.protobuf.Timestamp
+	6,  // 17: airlock.record.Job.undo:type_name -> airlock.record.Undo
+	5,  // 18: airlock.record.Job.batch:type_name -> airlock.record.Batch
 	3,  // 19: airlock.record.Job.image:type_name -> airlock.record.Image
-	7,  // 20: airlock.record.Batch.join_by:type_name -> google.protobuf.Timestamp
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	4,  // 20: airlock.record.Image.user:type_name -> airlock.record.ImageUser
+	8,  // 21: airlock.record.Batch.join_by:type_name -> google.protobuf.Timestamp
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_internal_record_record_proto_init() }
@@ -1188,7 +1285,7 @@ func file_internal_record_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_record_record_proto_rawDesc), len(file_internal_record_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -3095,7 +3095,8 @@ type File struct {
 	// Unix permission bits. A write without them keeps the old ones, or gives 0644, and 0755 to a directory.
 	Mode *uint32 `protobuf:"varint,4,opt,name=mode,proto3,oneof" json:"mode,omitempty"`
 	// "sha256:…" of the whole file. A write is refused if its content differs. With the hash that the file has already,
-	// a write needs no data, and sets the mode.
+	// a write needs no data, and sets the mode. A read of a file that has this hash returns no data, and `masked` is then
+	// of the whole file.
 	Hash       string `protobuf:"bytes,5,opt,name=hash,proto3" json:"hash,omitempty"`
 	LinkTarget string `protobuf:"bytes,6,opt,name=link_target,json=linkTarget,proto3" json:"link_target,omitempty"`
 	// A write of a file without it takes the present time.
@@ -3113,7 +3114,9 @@ type File struct {
 	// Labels of a file, up to 4 KiB. A write replaces them, and a job that changes or moves the file drops them.
 	Metadata map[string]string `protobuf:"bytes,13,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// With `hash`, for git's index: a hash of its entries alone, which `git status` does not change.
-	IndexHash     *string `protobuf:"bytes,14,opt,name=index_hash,json=indexHash,proto3,oneof" json:"index_hash,omitempty"`
+	IndexHash *string `protobuf:"bytes,14,opt,name=index_hash,json=indexHash,proto3,oneof" json:"index_hash,omitempty"`
+	// For a write, in place of data: a file with this `hash`, which is moved here.
+	MovedFrom     string `protobuf:"bytes,15,opt,name=moved_from,json=movedFrom,proto3" json:"moved_from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3242,6 +3245,13 @@ func (x *File) GetMetadata() map[string]string {
 func (x *File) GetIndexHash() string {
 	if x != nil && x.IndexHash != nil {
 		return *x.IndexHash
+	}
+	return ""
+}
+
+func (x *File) GetMovedFrom() string {
+	if x != nil {
+		return x.MovedFrom
 	}
 	return ""
 }
@@ -3713,7 +3723,7 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\aused_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\x06usedAt\x88\x01\x01\x12\x16\n" +
 	"\x06denied\x18\x05 \x03(\tR\x06deniedB\n" +
 	"\n" +
-	"\b_used_at\"\x87\x04\n" +
+	"\b_used_at\"\xa6\x04\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
@@ -3732,7 +3742,9 @@ const file_proto_airlock_v1_airlock_proto_rawDesc = "" +
 	"\x06masked\x18\f \x01(\bR\x06masked\x12:\n" +
 	"\bmetadata\x18\r \x03(\v2\x1e.airlock.v1.File.MetadataEntryR\bmetadata\x12\"\n" +
 	"\n" +
-	"index_hash\x18\x0e \x01(\tH\x02R\tindexHash\x88\x01\x01\x1a;\n" +
+	"index_hash\x18\x0e \x01(\tH\x02R\tindexHash\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"moved_from\x18\x0f \x01(\tR\tmovedFrom\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +

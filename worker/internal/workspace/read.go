@@ -148,7 +148,7 @@ func (f *Files) want(place string, kind tree.Kind) error {
 func (f *Files) Read(asked []*pb.File, mask func([]byte)) (pieces []*pb.File, err error) {
 	for room := int64(protocol.MaxData); len(pieces) < len(asked) && room > 0; {
 		next := asked[len(pieces)]
-		piece, err := f.read(next, room, mask)
+		piece, err := f.readUnlessKnown(next, room, mask)
 		if err != nil {
 			return nil, refusal(next.Path, err)
 		}
@@ -156,6 +156,25 @@ func (f *Files) Read(asked []*pb.File, mask func([]byte)) (pieces []*pb.File, er
 		pieces, room = append(pieces, piece), room-int64(len(piece.Data)+perEntry+perByte*len(piece.Path))
 	}
 	return pieces, nil
+}
+
+// readUnlessKnown returns no data of a file whose hash the reader has, but says whether any of it would be masked.
+func (f *Files) readUnlessKnown(asked *pb.File, room int64, mask func([]byte)) (*pb.File, error) {
+	if asked.Hash == "" {
+		return f.read(asked, room, mask)
+	}
+	whole, err := f.stat(&pb.File{Path: asked.Path}, true)
+	if err != nil || whole.Hash != asked.Hash {
+		return f.read(asked, room, mask)
+	}
+	for ; mask != nil && whole.Offset < whole.Size && !whole.Masked; whole.Offset += protocol.MaxData {
+		piece, err := f.read(whole, protocol.MaxData, mask)
+		if err != nil {
+			return nil, err
+		}
+		whole.Masked = piece.Masked
+	}
+	return &pb.File{Path: asked.Path, Kind: whole.Kind, Size: whole.Size, Hash: whole.Hash, Offset: whole.Size, Masked: whole.Masked}, nil
 }
 
 func (f *Files) read(asked *pb.File, room int64, mask func([]byte)) (*pb.File, error) {

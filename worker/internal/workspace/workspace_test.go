@@ -142,3 +142,27 @@ func TestAHugeSparseFileIsNotHashed(t *testing.T) {
 		t.Fatal(page, err)
 	}
 }
+
+func TestARenamedFileNeedsNoData(t *testing.T) {
+	f, dir := open(t, true)
+	content := strings.Repeat("x", 2*protocol.MaxData) + "!"
+	check(t, os.WriteFile(dir+"/scratch/a", []byte(content), 0o600))
+	hash, _, _ := protocol.Hash(strings.NewReader(content))
+	if _, err := f.Write([]*pb.File{{Path: "d/b", MovedFrom: "a", Hash: "sha256:0"}}); protocol.AsRefusal(err).GetCode() != pb.CodeDigestMismatch {
+		t.Fatal(err)
+	}
+	for range 2 { // as when the answer is lost
+		_, err := f.Write([]*pb.File{{Path: "d/b", MovedFrom: "a", Hash: hash}})
+		check(t, err)
+	}
+	for secret, masked := range map[byte]bool{'!': true, '?': false} {
+		pieces, err := f.Read([]*pb.File{{Path: "d/b", Hash: hash}}, func(data []byte) {
+			if i := slices.Index(data, secret); i >= 0 {
+				data[i] = '*'
+			}
+		})
+		if check(t, err); len(pieces[0].Data) > 0 || pieces[0].More || pieces[0].Masked != masked {
+			t.Errorf("with %c masked: %d bytes, masked %v", secret, len(pieces[0].Data), pieces[0].Masked)
+		}
+	}
+}

@@ -90,6 +90,8 @@ func (f *Files) write(file *pb.File) (place string, err error) {
 		return "", protocol.Refusal(pb.CodeInvalidRequest, "%s: a write in pieces needs an offset of 0 or more, and an upload of %s", shown(file.Path), protocol.NameRule)
 	case file.More && kind != pb.KindFile: // it would take effect, though only a last piece is on record
 		return "", protocol.Refusal(pb.CodeInvalidRequest, "%s: only a file can come in pieces", shown(file.Path))
+	case file.MovedFrom != "" && (kind != pb.KindFile || file.Hash == "" || file.Upload != "" || len(file.Data) > 0):
+		return "", protocol.Refusal(pb.CodeInvalidRequest, "%s: moved_from needs a file's hash, and takes no data", shown(file.Path))
 	case kind == pb.KindNone && tree.Parent(place) == ".":
 		return "", syscall.EBUSY
 	case kind == pb.KindNone:
@@ -119,11 +121,7 @@ func (f *Files) writeFile(place string, file *pb.File, old tree.Node) error {
 	} else if old.Kind == tree.File {
 		mode = old.Mode & 0o777
 	}
-	from := draft
-	if file.Upload != "" {
-		from = tree.Join(uploads, file.Upload)
-	}
-	err := f.stage(from, file)
+	from, err := f.content(file)
 	if _, refused := errors.AsType[*pb.Error](err); refused && file.Hash != "" && !file.More {
 		// The content is there already if only the mode is meant, or if the last piece comes a second time.
 		if hash, _ := f.hash(place, old); hash == file.Hash { // a file that cannot be read is not the same
@@ -133,7 +131,7 @@ func (f *Files) writeFile(place string, file *pb.File, old tree.Node) error {
 	if err != nil || file.More {
 		return err
 	}
-	if err := f.setMetadata(from, file); err != nil {
+	if err := f.permitted(from, 0o600, func() error { return f.setMetadata(from, file) }); err != nil {
 		return err
 	}
 	if at := file.ModifiedAt; at != nil {
@@ -141,10 +139,28 @@ func (f *Files) writeFile(place string, file *pb.File, old tree.Node) error {
 			return err
 		}
 	}
-	if err := f.put(from, place); err != nil {
+	if err := f.permitted(tree.Parent(from), 0o700, func() error { return f.put(from, place) }); err != nil {
 		return err
 	}
 	return f.tree.Chmod(place, mode)
+}
+
+// content returns the place that has what a write brings.
+func (f *Files) content(file *pb.File) (from string, err error) {
+	if file.MovedFrom == "" {
+		if from = draft; file.Upload != "" {
+			from = tree.Join(uploads, file.Upload)
+		}
+		return from, f.stage(from, file)
+	}
+	if from, err = f.resolve(file.MovedFrom, false); err != nil {
+		return "", err
+	}
+	n, err := f.tree.Lstat(from)
+	if hash, _ := f.hash(from, n); err == nil && hash != file.Hash { // a file that cannot be read is not the same
+		err = protocol.Refusal(pb.CodeDigestMismatch, "%s does not have the hash %.80s", shown(file.MovedFrom), file.Hash)
+	}
+	return from, err
 }
 
 // stage adds a piece to what has arrived. After the last, it checks the whole.
