@@ -163,6 +163,12 @@ func TestStagingAndEditingInATerminal(t *testing.T) {
 		t.Errorf("%q, and a.txt has %q", status, rig.Read(a.Path("a.txt")))
 	}
 
+	s = sitAt(t, r, "run", "-t", "--agent", a.Name, "--", "read; rm d/old")
+	s.types("\r").shows("AWAITING APPROVAL")
+	if s.types("y\r").exits(0); rig.Read(a.Path("d/old")) != rig.Read(a.Path("absent")) {
+		t.Errorf("an approved deletion was not applied: %q", s.String())
+	}
+
 	piped := r.With(t, func(cmd *exec.Cmd) {
 		cmd.Stdin = strings.NewReader("print(6 * 7)\nraise SystemExit(len(open(0).read()) + 3)\n")
 	},
@@ -194,18 +200,20 @@ func TestTypedSecretsStayOutOfTheAudit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			a := r.Agent(t, "", rules)
 			rig.Write(t, a.Path(".env"), "API_KEY="+fileKey+"\n")
-			id, out := joined(t, a, &pb.Request{Tty: true, Command: `grep --color Lm9 .env; read -sp 'Password: '; printf '\nOr q'; read; read -n 4; echo`})
+			id, out := joined(t, a, &pb.Request{Tty: true, Command: `grep --color Lm9 .env; read -sp 'Password: '; printf '\nOr %s q' ${#REPLY}; read; read -n 4; echo`})
 			out.shows("Password: $")
-			typed := password + "\r"
-			rig.Check(t, a.Input(t.Context(), id, []byte(typed)))
-			out.shows("Or q$") // which could be the start of the file's key
+			typed := "[hidden input]\r"
+			for _, keys := range []string{password[:3], password[3:] + "\r"} {
+				rig.Check(t, a.Input(t.Context(), id, []byte(keys)))
+			}
+			out.shows("Or 17 q$") // which could be the start of the file's key
 			for _, key := range []byte("login " + token + "\rlast") {
 				typed += string(key)
 				rig.Check(t, a.Input(t.Context(), id, []byte{key}))
 			}
 			ended := settled(t, a, id)
 			story := auditPrints(t, r, "last", "audit", "story", id).Stdout
-			if !strings.Contains(story, "login [REDACTED]") || strings.Contains(story, token[4:12]) || strings.Contains(story, "battery") {
+			if !strings.Contains(story, "login [REDACTED]") || !strings.Contains(story, "[hidden input]") || strings.Contains(story, token[4:12]) || strings.Contains(story, "battery") {
 				t.Errorf("the audit has %s", story)
 			}
 			if seen := out.String() + ended.Stdout; strings.Contains(seen, fileKey[:6]) || rules != nil && strings.Contains(ended.Stdout, token) {
@@ -275,8 +283,7 @@ func TestSignalsReachAnyRunningJob(t *testing.T) {
 
 		// A command's signal does not reach the session's other jobs through their stand-ins.
 		server := leave(t, a, "sleep 600 &")
-		id, out = joined(t, a, &pb.Request{Session: "s", Command: "sh -c 'echo waiting; exec sleep 600'; touch never"})
-		out.shows("waiting")
+		id, _ = joined(t, a, &pb.Request{Session: "s", Command: "sleep 600; touch never"})
 		rig.Check(t, a.Signal(t.Context(), id, "TERM"))
 		if ended := rig.Want(t, settled(t, a, id), pb.StatusCompleted, pb.ChangeNone); ended.GetExitCode() != 128+int32(syscall.SIGTERM) || !show(t, a.User, server).Active() {
 			t.Errorf("%v, %v", ended, show(t, a.User, server))

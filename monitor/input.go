@@ -96,7 +96,7 @@ func (m *monitor) recordInput(ctx context.Context, p *work.Progress) (*work.Prog
 	return &work.Progress{}, m.Jobs.RecordInput(ctx, j, p.Index, p.Input, p.Activity)
 }
 
-// typed serves a page of a job's live input. Like its request, that is exact, and only an auditor's is masked.
+// typed serves a page of a job's live input. It is exact but for hidden lines, and only an auditor's is masked.
 func (m *monitor) typed(ctx context.Context, c call, j *record.Job) (proto.Message, error) {
 	const beyond = protocol.ChunkSize + secrets.Context
 	input, err := m.Jobs.Input(ctx, j.ID(), min(c.Offset, math.MaxInt64-beyond)+beyond)

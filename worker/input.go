@@ -148,12 +148,16 @@ func (c *controls) accept(ctx context.Context, f *work.Forward) (bool, error) {
 		}
 		c.stdin = stdin
 	}
-	hiding := capture.HidingFor(c.running.TakesPassword(), c.recorder.stdout.Prompt(), c.recorder.stderr.Prompt())
-	next, lines := c.linesOf(c.transcript.With(q.Data, hiding), q.Close, f.User)
+	unechoed, err := c.running.TakesPassword()
+	if err != nil {
+		return false, c.notRunning() // its last prompt may have been for a password
+	}
+	next, kept := c.transcript.With(q.Data, unechoed, capture.AsksPassword(c.recorder.stdout.Prompt(), c.recorder.stderr.Prompt()))
+	next, lines := c.linesOf(next, q.Close, f.User)
 	if q.Close {
 		lines = append(lines, c.activity(work.KindInput, "", "closed by "+f.User))
 	}
-	if err := c.recordVerb(ctx, q, lines); err != nil {
+	if err := c.recordVerb(ctx, q, kept, lines); err != nil {
 		return false, err
 	}
 	c.transcript, c.typist, c.closed = next, f.User, q.Close
@@ -176,8 +180,7 @@ func (c *controls) signal(ctx context.Context, f *work.Forward) error {
 	if c.repeats(f.Request) {
 		return nil
 	}
-	f.Request.Data = nil
-	if err := c.recordVerb(ctx, f.Request, []*pb.Activity{c.activity(work.KindSignal, name, "sent by "+f.User)}); err != nil {
+	if err := c.recordVerb(ctx, f.Request, nil, []*pb.Activity{c.activity(work.KindSignal, name, "sent by "+f.User)}); err != nil {
 		return err
 	}
 	if c.running.Signal(number) != nil {
@@ -204,19 +207,21 @@ func (c *controls) activity(kind, target, detail string) *pb.Activity {
 	}
 }
 
-// recordVerb needs c.mu.
-func (c *controls) recordVerb(ctx context.Context, q *pb.JobRequest, activity []*pb.Activity) error {
-	size := c.size + int64(len(q.Data)) + eventSize
+// recordVerb records what is kept of its input. It needs c.mu.
+func (c *controls) recordVerb(ctx context.Context, q *pb.JobRequest, kept []byte, activity []*pb.Activity) error {
+	size := c.size + int64(len(kept)) + eventSize
 	switch {
 	case c.ended:
 		return c.notRunning()
 	// There is room left to close the input, and to signal the job.
-	case size > maxInput && len(q.Data) > 0, size > maxInput+maxKeys*eventSize:
+	case size > maxInput && len(kept) > 0, size > maxInput+maxKeys*eventSize:
 		return protocol.Refusal(pb.CodeTooLarge, "job %s has had the %s of input that one job can have; put large input in a file",
 			record.JobOf(c.run.name), text.Bytes(maxInput))
 	}
-	if err := c.record(ctx, q.Data, activity); err != nil {
-		return err
+	if len(kept) > 0 || len(activity) > 0 { // an event for each hidden key would tell how many there were
+		if err := c.record(ctx, kept, activity); err != nil {
+			return err
+		}
 	}
 	c.size, c.keys = size, append(c.keys[max(len(c.keys)+1-maxKeys, 0):], q.IdempotencyKey)
 	return nil

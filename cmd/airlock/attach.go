@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -81,6 +82,9 @@ func (a *app) runInTerminal(ctx context.Context, agent *client.Client, q *pb.Req
 		_ = agent.Signal(ctx, r.Id, "TERM")  // it may have ended
 	}()
 	t := terminal{app: a, client: agent, id: r.Id, tty: true, types: true, started: true}
+	if a.mayAsk(q, wait) {
+		t.guard = &show.Guard{}
+	}
 	return a.stayWith(ctx, t, r, wait, q.Session != "" && !q.ShellStateOnly)
 }
 
@@ -107,6 +111,13 @@ func (a *app) stayWith(ctx context.Context, t terminal, r *pb.Result, wait time.
 	if err != nil {
 		return err
 	}
+	if t.guard != nil {
+		all := append(held, ended)
+		if err := a.askInTurn(ctx, t.client, all, t.guard); err != nil {
+			return err
+		}
+		ended, held = all[len(held)], all[:len(held)]
+	}
 	for _, checkpoint := range held {
 		checkpoints.Store(checkpoint.Id, checkpoint)
 	}
@@ -115,6 +126,22 @@ func (a *app) stayWith(ctx context.Context, t terminal, r *pb.Result, wait time.
 		return err
 	}
 	return &exitError{code: code}
+}
+
+// askInTurn asks the owner about each job of a chain that still waits, until one is left waiting. It updates them all.
+func (a *app) askInTurn(ctx context.Context, agent *client.Client, chain []*pb.Result, guard *show.Guard) (err error) {
+	for i, r := range chain {
+		if i > 0 && r.Status == pb.StatusAwaitingApproval { // it may have fallen with an earlier one
+			r, err = agent.Show(ctx, r.Id)
+		}
+		if err == nil && r.Status == pb.StatusAwaitingApproval {
+			r, err = a.askOwner(ctx, r, guard)
+		}
+		if chain[i] = r; err != nil || r.Status == pb.StatusAwaitingApproval {
+			return err
+		}
+	}
+	return nil
 }
 
 // left says how to come back to a job that goes on.
@@ -139,6 +166,7 @@ func (a *app) awaitWithCheckpoints(ctx context.Context, c *client.Client, r *pb.
 		return nil, nil, err
 	}
 	held = slices.DeleteFunc(held, func(other *pb.Result) bool { return !other.GetCheckpoint() || other.GetParent() != r.Id })
+	slices.SortFunc(held, func(a, b *pb.Result) int { return strings.Compare(a.Id, b.Id) })
 	all, deadline := append(held, r), time.Now().Add(wait)
 	for i := range all {
 		if all[i], err = a.awaitApproval(ctx, c, all[i], min(wait, max(time.Until(deadline), time.Millisecond))); err != nil {
@@ -165,4 +193,9 @@ func (a *app) tellCheckpoints(byID *sync.Map, inSession bool) (code int) {
 		a.note("applied %s while it ran; 'airlock rewind %s' undoes all from the first on", text.Count(int64(len(applied)), "checkpoint"), slices.Min(applied))
 	}
 	return code
+}
+
+// mayAsk reports whether the owner sits at this terminal, and the request leaves its review to them.
+func (a *app) mayAsk(q *pb.Request, wait time.Duration) bool {
+	return wait == 0 && q.Session == "" && !a.json && os.Getenv(urlVariable) == "" && show.Terminal(a.stdin) && show.Terminal(a.stderr)
 }

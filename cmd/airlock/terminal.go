@@ -33,6 +33,8 @@ type terminal struct {
 	started bool
 	// stays says that no keys leave the job.
 	stays bool
+	// guard, if set, watches the screen for a prompt about the job's changes.
+	guard *show.Guard
 	// from is where the output starts, of which replay bytes are old.
 	from   client.Offsets
 	replay int64
@@ -89,12 +91,15 @@ func (t terminal) follow(ctx context.Context, r *pb.Result) (*pb.Result, error) 
 		}
 		typed := make(chan []byte, 64)
 		go t.passSignals(ctx, signals)
-		go t.readInput(typed, leave)
+		go t.readInput(ctx, typed, leave)
 		go t.passInput(ctx, typed, leave)
 	} else {
 		t.replay = math.MaxInt64 // no answer would reach the job
 	}
 	if t.tty && show.Terminal(out) {
+		if t.guard != nil {
+			out = t.guard.Watch(out)
+		}
 		screen := show.NewScreen(out, t.replay)
 		defer screen.Close(t.stdin)
 		out = screen
@@ -127,9 +132,12 @@ func (t terminal) awaitStart(ctx context.Context, r *pb.Result, signals <-chan o
 }
 
 // readInput closes typed at the end of the input. It sends nil if the user leaves.
-func (t terminal) readInput(typed chan<- []byte, leave func(error)) {
+func (t terminal) readInput(ctx context.Context, typed chan<- []byte, leave func(error)) {
 	var keys show.Keys
 	for byHand := t.tty && show.Terminal(t.stdin); ; {
+		if byHand && !awaitKey(ctx, t.stdin.(*os.File)) {
+			return
+		}
 		data := make([]byte, 32<<10)
 		n, err := t.stdin.Read(data)
 		data, detach := data[:n], false
@@ -153,6 +161,17 @@ func (t terminal) readInput(typed chan<- []byte, leave func(error)) {
 			close(typed)
 		}
 		return
+	}
+}
+
+// awaitKey reports whether the next key is still the job's. A read that waited would take it from a later prompt.
+func awaitKey(ctx context.Context, keyboard *os.File) bool {
+	for fd := int(keyboard.Fd()); ; {
+		var ready unix.FdSet
+		ready.Set(fd)
+		if _, err := unix.Select(fd+1, &ready, nil, nil, nil); !errors.Is(err, unix.EINTR) { // macOS cannot poll a terminal
+			return ctx.Err() == nil
+		}
 	}
 }
 

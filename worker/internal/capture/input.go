@@ -19,56 +19,50 @@ type Transcript struct {
 	// text is the end of the input. Its first told bytes have been returned, and only give the context.
 	text []byte
 	told int
-	// hiding is in force now, and answered says that it has run its course in this line.
-	hiding   Hiding
-	answered bool
+	// marked says that this line has its mark of hidden input.
+	marked bool
+	// inAnswer says that a word is being hidden, and answered that one was in this line.
+	inAnswer, answered bool
 }
 
-// Hiding is how much of what is typed next counts as a password.
-type Hiding uint8
-
-// A job chooses its prompt and its terminal's modes, and must not find it easy to keep commands out
-// of the audit by them. So one sign of a password hides a word, and only both hide a line.
-const (
-	HideNothing Hiding = iota
-	HideWord
-	HideLine
-)
+// Hidden stands, once in each line, for what was typed while a terminal read a line without showing it.
+const Hidden = "[hidden input]"
 
 var passwordPrompt = regexp.MustCompile(`(?i)(pass(word|phrase|code)|secret|token|api.?key|\bpin\b)[^\n]*:( |\x1b\[[0-9;?]*[a-z])*$`)
 
-// HidingFor takes whether a terminal reads a line without showing it, and the ends of the job's output streams.
-func HidingFor(unechoed bool, prompts ...[]byte) (h Hiding) {
-	if unechoed {
-		h++
-	}
-	if slices.ContainsFunc(prompts, passwordPrompt.Match) {
-		h++
-	}
-	return h
-}
+// AsksPassword takes the ends of the job's output streams.
+func AsksPassword(prompts ...[]byte) bool { return slices.ContainsFunc(prompts, passwordPrompt.Match) }
 
-// With adds a piece of input.
-func (t Transcript) With(piece []byte, h Hiding) Transcript {
+// With adds a piece of input, and returns what the event log is to keep of it.
+//
+// Of an unechoed piece, only the ends of its lines are kept anywhere. A prompt for a password alone, which costs a job
+// nothing, keeps one word out of the audit, and nothing out of the event log.
+func (t Transcript) With(piece []byte, unechoed, prompted bool) (_ Transcript, kept []byte) {
 	const interrupt, endOfFile = 0x03, 0x04
-	if t.answered = t.answered && h != HideNothing; !t.answered || h == HideLine {
-		t.hiding = max(t.hiding, h)
-	}
-	from := len(t.text)
-	t.text = slices.Concat(t.text, piece)
-	for i, c := range t.text[from:] {
+	t.answered = t.answered && prompted
+	t.inAnswer = t.inAnswer || prompted && !t.answered
+	t.text = slices.Clone(t.text)
+	for _, c := range piece {
+		told := c
 		switch {
 		case c == '\r' || c == '\n':
-			t.text[from+i], t.hiding, t.answered = '\n', HideNothing, false
+			told = '\n'
+			fallthrough
 		case c == interrupt || c == endOfFile:
-			t.hiding, t.answered = HideNothing, false
-		case c == ' ' && t.hiding == HideWord:
-			t.hiding, t.answered = HideNothing, true
-		case t.hiding != HideNothing:
-			t.text[from+i] = '*'
+			t.marked, t.inAnswer, t.answered = false, false, false
+		case unechoed:
+			if !t.marked {
+				t.text, kept, t.marked = append(t.text, Hidden...), append(kept, Hidden...), true
+			}
+			continue
+		case c == ' ' && t.inAnswer:
+			t.inAnswer, t.answered = false, true
+		case t.inAnswer:
+			told = '*'
 		}
+		t.text, kept, t.marked = append(t.text, told), append(kept, c), false
 	}
-	return t
+	return t, kept
 }
 
 // Lines takes out the lines that have ended, or with all set everything, in texts that each fit an event.

@@ -23,17 +23,23 @@ func TestATranscriptIsRedactedHoweverItIsTyped(t *testing.T) {
 		{"$ ", "-----BEGIN " + "PRIVATE KEY-----\n" + keyLine + "\n", "-----BEGIN " + "PRIVATE KEY-----[REDACTED]"},
 		{"$ ", long + token + " " + long, long + "[REDACTED] " + long},
 		{"[sudo] password for me: ", "hunter2\r", "*******"},
-		{unechoed, "hun\x15ter2 x\r", "******** x"},
-		{unechoed + "\x1b[1mEnter PIN:\x1b[0m ", "correct horse\r", "*************"},
+		{unechoed, "hun\x15ter2 x\r", capture.Hidden},
+		{unechoed + "\x1b[1mEnter PIN:\x1b[0m ", "correct horse\ragain\x03", capture.Hidden + capture.Hidden + "\x03"},
 		{"Password: ", "x; rm -rf d\r", "** rm -rf d"},
 	} {
 		for _, most := range []int{1 + len(c.typed)/100, 1 + len(c.typed)/5, 2 * len(c.typed)} {
 			var transcript capture.Transcript
 			var got, texts []string
+			var stored, kept []byte
+			hidden := strings.HasPrefix(c.prompt, unechoed)
 			for rest := c.typed; rest != ""; got = append(got, texts...) {
 				n := min(len(rest), 1+random.IntN(most))
-				transcript, texts = transcript.With([]byte(rest[:n]), capture.HidingFor(strings.HasPrefix(c.prompt, unechoed), []byte(c.prompt))).Lines(n == len(rest), masker)
-				rest = rest[n:]
+				transcript, kept = transcript.With([]byte(rest[:n]), hidden, capture.AsksPassword([]byte(c.prompt)))
+				transcript, texts = transcript.Lines(n == len(rest), masker)
+				rest, stored = rest[n:], append(stored, kept...)
+			}
+			if !hidden && string(stored) != c.typed || hidden && strings.ReplaceAll(string(stored), "\r", "") != c.want {
+				t.Errorf("%.80q in pieces of up to %d is stored as %.200q", c.typed, most, stored)
 			}
 			all := strings.NewReplacer("\n", "", "[REDACTED][REDACTED]", "[REDACTED]").Replace(strings.Join(got, ""))
 			if all != c.want {

@@ -41,12 +41,12 @@ func (r Running) Signal(number syscall.Signal) error {
 }
 
 // TakesPassword reports whether the job has a terminal that now reads a line without showing it.
-func (r Running) TakesPassword() bool {
+func (r Running) TakesPassword() (bool, error) {
 	if r.run.job.Terminal == nil {
-		return false
+		return false, nil
 	}
 	answer, err := r.tell(wire.Unechoed, wire.Argument{})
-	return err == nil && answer == 1
+	return answer == 1, err
 }
 
 func (r Running) tell(op wire.Op, argument wire.Argument) (answer byte, err error) {
