@@ -19,14 +19,20 @@ type urlPath struct {
 var (
 	// dotSegment finds . and .. as any server might: escaped once or more,
 	// between backslashes, or with a parameter or padding after them.
-	dotSegment   = text.Pattern(`(?i)(/|\\|%(25)*(2f|5c))(\.|%(25)*2e){1,2}($|[/\\; ]|%(25)*(2f|5c|3b|20|09|00|3f|23))`)
-	escapedSlash = text.Pattern(`(?i)%(2f|5c)`)
-	methodShape  = text.Pattern(`^[A-Z][A-Z-]{0,31}$`)
+	dotSegment    = text.Pattern(`(?i)(/|\\|%(25)*(2f|5c))(\.|%(25)*2e){1,2}($|[/\\; ]|%(25)*(2f|5c|3b|20|09|00|3f|23))`)
+	sameDirectory = text.Pattern(`/(\./)*\.(/|$)`)
+	escapedSlash  = text.Pattern(`(?i)%(2f|5c)`)
+	methodShape   = text.Pattern(`^[A-Z][A-Z-]{0,31}$`)
 )
 
 // parsePath refuses a path that steps upwards, rather than guess where the
 // server would end up. Ordinary clients resolve such steps before they send.
+// A plain "." leads nowhere, and apt sends it: that is taken out of u, so that what is judged is what is sent.
 func parsePath(u *url.URL) (urlPath, error) {
+	if plain := sameDirectory().ReplaceAllString(u.EscapedPath(), "/"); plain != u.EscapedPath() {
+		u.RawPath = plain
+		u.Path, _ = url.PathUnescape(plain) // EscapedPath is well formed
+	}
 	p := urlPath{escaped: u.EscapedPath(), split: strings.ReplaceAll(u.Path, `\`, "/")}
 	if p.escaped == "" {
 		p.escaped, p.split = "/", "/"

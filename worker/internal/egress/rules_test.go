@@ -29,6 +29,7 @@ func TestDecide(t *testing.T) {
 		"GET api.test /v2": "ask", "POST api.test /v1x": "ask", "POST api.test /v1%2Fa": "ask", "POST api.test /pkg/a%2Fb": "ask",
 		"POST api.test /v1/../admin": "deny", "POST api.test /v1/%2e%2E/admin": "deny", "POST api.test /v1/..;/admin": "deny",
 		"POST api.test /v1/..%2fadmin": "deny", "POST api.test /v1/%252e%252e/admin": "deny", `POST api.test /v1/a\..\..\admin`: "deny",
+		"GET read.test /deb/././Release": "read", "PUT read.test /./opened": "write", "POST api.test /v1/./../admin": "deny", "GET read.test /a/%2e/b": "deny",
 		"GET read.test /@scope%2fname": "read", "GET read.test /compare/a...b/.hidden": "read",
 		"TCP db.test:5432 ": "write", "DELETE all.test /": "write", "TCP all.test:443 ": "ask",
 		"GET 127.0.0.1:80 /": "read", "GET 127.0.0.1:8123 /": "deny", "GET [::ffff:10.0.0.5]:81 /": "read", "GET localhost:80 /": "deny",
