@@ -13,7 +13,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	push "github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"github.com/airlock/airlock/internal/testkit/rig"
 	"github.com/airlock/airlock/internal/testkit/testimage"
@@ -107,6 +109,50 @@ two"`), "")
 		})
 	}
 
+	t.Run("a root keeps nothing of a rejected or harmful job", func(t *testing.T) {
+		in := func(script string) *pb.Request { return &pb.Request{Session: "undone", Command: script} }
+		const look = "ls /opt /opt/d; cat /opt/f; test -e /bin/vi || echo no vi; test -e /bin/sed || echo no sed"
+		prints(t, in("mkdir -p /opt/d; echo 1 >/opt/f; touch /opt/d/x; rm /bin/vi"), "")
+		before := a.Send(t, in(look)).Stdout
+		held := prints(t, in("echo 2 >/opt/f; rm -r /opt/d /bin/sed; mkdir /opt/d /opt/e; touch /bin/vi held"), "")
+		prints(t, in("cat /opt/f; touch /opt/later"), "2\n")
+		r.Must(t, "reject", held.Id)
+		if after := prints(t, in(look), before); !strings.Contains(fmt.Sprint(after.Differences), held.Id) {
+			t.Errorf("%v", after)
+		}
+		harmful := a.Send(t, in("echo 3 >/opt/f; cat d/old"))
+		if after := prints(t, in(look), before); !strings.Contains(fmt.Sprint(after.Differences), harmful.Id) {
+			t.Errorf("%v after %v", after, harmful)
+		}
+		r.Must(t, "approve", prints(t, in("echo 4 >/opt/f; touch approved"), "").Id)
+		prints(t, in("cat /opt/f"), "4\n")
+	})
+
+	t.Run("USER and WORKDIR", func(t *testing.T) {
+		image, err := testimage.New(nil, busybox, []testimage.Entry{testimage.File("etc/passwd", "app:x:70:71::/home/app:/bin/sh\n"), testimage.Dir("home/app")})
+		rig.Check(t, err)
+		image, err = mutate.Config(image, v1.Config{User: "app", WorkingDir: "/srv/app"})
+		rig.Check(t, err)
+		saved := filepath.Join(t.TempDir(), "app.tar")
+		rig.Check(t, tarball.WriteToFile(saved, nil, image))
+		b := r.Agent(t, "", rig.Policy{"sandbox.image": "app", "sandbox.filesystem.write": []string{}, "sandbox.network.allow": []string{"example.invalid"}})
+		wants := func(script, want string) {
+			t.Helper()
+			if result := b.Send(t, &pb.Request{Session: "s", Command: script}); result.Stdout != want {
+				t.Errorf("want %q, got %v", want, result)
+			}
+		}
+		r.Must(t, "image", "add", "app", saved)
+		wants("echo $(id -u):$(id -g) $USER $HOME $PWD; mkdir -m 700 ~/data; test -s ${JAVA_TOOL_OPTIONS#*=} && echo trust", "70:71 app /home/app /srv/app\ntrust\n")
+		wants("stat -c %U ~/data", "app\n")
+		r.Must(t, "image", "add", "app", saved, "--user", "0")
+		wants("id -u; ls /home/app", "0\ndata\n")
+		if out := r.CLI(t, "image", "add", "app", saved, "--user", "nobody"); !strings.Contains(out.Stderr, "lack the user") {
+			t.Errorf("%+v", out)
+		}
+		r.Must(t, "image", "remove", "app")
+	})
+
 	t.Run("replacing and removing", func(t *testing.T) {
 		for _, session := range []string{"small", "full"} {
 			_, err := a.EndSession(t.Context(), a.Name, session)
@@ -127,6 +173,10 @@ two"`), "")
 			t.Errorf("a removed image is still there: %+v", out)
 		}
 		rig.Eventually(t, "the worker has collected them", func() bool { return len(unpacked()) == 0 })
+		rig.Eventually(t, "and what sessions changed in them", func() bool {
+			left, _ := filepath.Glob(filepath.Join(r.Config.Worker.DataDir, "agents", a.Name, "sessions", "*", "roots", "*", "*", "*"))
+			return len(left) == 0
+		})
 		if stream, err := r.Node().Bus.CoreJS.Stream(t.Context(), "AIRLOCK_IMAGES"); err != nil || stream.CachedInfo().State.Msgs > 0 {
 			t.Errorf("NATS still has pieces (%v)", err)
 		}

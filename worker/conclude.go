@@ -40,11 +40,12 @@ func (w *worker) conclude(r *run, p plan, e execution, receipt *work.Receipt) *r
 	// A job that waits for the network will start over from the same state.
 	if e.written != nil && !p.job.Request.DryRun && j.Result.GetApproval().GetKind() != pb.ApprovalNetwork {
 		var err error
-		if (keepsCache(j) || work.TimeLimit(e.Limit)) && !receipt.Tainted {
+		wanted := (keepsCache(j) || work.TimeLimit(e.Limit)) && !receipt.Tainted
+		if wanted {
 			err = w.keepCache(r.ctx, p, e.written, j)
 		}
 		if p.session != nil && p.session.Exists() { // it may have been dropped
-			err = errors.Join(err, w.leaveSession(r.ctx, p, e))
+			err = errors.Join(err, w.leaveRoot(r.ctx, p, e.written, j, wanted), w.leaveSession(r.ctx, p, e))
 		}
 		if err != nil {
 			w.Log.Warn("could not keep all of a job's state for the next", "job", j.ID(), "error", err)

@@ -50,7 +50,9 @@ func (w *worker) execute(s *segment) (*segment, error) {
 	command, err := p.command()
 	network := p.rules.Sandbox.Network
 	if err == nil && !network.None() {
-		command.Files[caBundle], err = w.ca.Bundle()
+		if command.Files[caBundle], err = w.ca.Bundle(); err == nil && p.image.used() {
+			command.Files[javaStore], err = w.ca.JavaStore()
+		}
 	}
 	if err != nil {
 		return s, err
@@ -135,7 +137,7 @@ func (w *worker) runSandbox(ctx context.Context, r *run, p plan, command sandbox
 		spec.Covers = w.javaCovers
 	}
 	outcome, err := w.sandboxes.Run(ctx, spec, command)
-	if _, gone := errors.AsType[*sandbox.CwdError](err); gone && p.job.Request.Cwd == "" && command.Cwd != p.workspace() {
+	if _, gone := errors.AsType[*sandbox.CwdError](err); gone && p.job.Request.Cwd == "" && command.Cwd != p.start() {
 		// Running it in another directory than the agent believes could do harm, so this job is refused.
 		if _, err := p.session.Update(r.ctx, func(st *session.State) error { st.Cwd = nil; return nil }); err != nil {
 			w.Log.Warn("could not reset a session's directory", "job", p.job.ID(), "error", err)

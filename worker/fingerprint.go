@@ -75,7 +75,7 @@ func (w *worker) fingerprint(ctx context.Context, p plan) (string, error) {
 		p.hashTree(ctx, sum, os.DirFS(p.session.Beside()), "/")
 	}
 	if p.image.delta != "" {
-		hashStamps(sum, p.image.delta)
+		hashStamps(sum, string(p.image.delta))
 	}
 	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), ctx.Err()
 }

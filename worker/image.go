@@ -11,7 +11,9 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -28,6 +30,7 @@ import (
 	"github.com/airlock/airlock/worker/internal/difference"
 	"github.com/airlock/airlock/worker/internal/images"
 	"github.com/airlock/airlock/worker/internal/sandbox"
+	"github.com/airlock/airlock/worker/internal/session"
 	"github.com/airlock/airlock/worker/internal/syscalls"
 )
 
@@ -38,7 +41,7 @@ const imageMount = "/"
 type imageRoot struct {
 	sandbox.Image
 	// delta has what the job's session has changed in it, and is "" without a session.
-	delta   string
+	delta   session.Root
 	release func()
 }
 
@@ -71,16 +74,46 @@ func (w *worker) enterImage(r *run, p plan) (_ plan, err error) {
 		return p, nil // no sandbox starts for it now, and it ends as any canceled job does
 	}
 	if err == nil && p.session != nil {
-		var replaced bool
-		if p.image.delta, replaced, err = p.session.Root(image.Name, image.Digest); replaced {
-			p.told = []string{"the image " + image.Name + " was replaced, so it does not have what the session installed in the earlier one"}
-		}
+		p.image.delta, p.told, err = w.enterRoot(r.ctx, *p.session, image)
 	}
 	if err != nil {
 		return p, err
 	}
-	p.image.Shell, p.mounts = sandbox.FindShell(p.image.Dir, p.image.delta), withoutToolchains(p.mounts)
+	p.image.UID, p.image.GID = image.User.GetUid(), image.User.GetGid()
+	p.image.Shell, p.mounts = sandbox.FindShell(p.image.Dir, string(p.image.delta)), withoutToolchains(p.mounts)
 	return p, nil
+}
+
+// enterRoot readies a session's delta over an image, and says what earlier jobs wrote that it does not have.
+func (w *worker) enterRoot(ctx context.Context, s session.Session, image *record.Image) (_ session.Root, told []string, err error) {
+	root, replaced, err := s.Root(image)
+	if err != nil {
+		return "", nil, err
+	}
+	if replaced {
+		told = append(told, "the image "+image.Name+" was replaced, so it does not have what the session installed in the earlier one")
+	}
+	undone, dropped, err := root.Settle(ctx, w.lookupNow(ctx))
+	if undone != "" {
+		told = append(told, "job "+undone+" was not applied, so what it and later jobs changed in the image was taken back")
+	}
+	if dropped != "" {
+		told = append(told, "job "+dropped+" had a harm finding or was not applied, so what it changed in the image was dropped")
+	}
+	return root, told, err
+}
+
+// leaveRoot stores what a job changed in its session's image if it is wanted, on the terms of the agent's cache.
+func (w *worker) leaveRoot(ctx context.Context, p plan, written *collector, j *record.Job, wanted bool) error {
+	spool := written.spools[imageMount]
+	delete(written.spools, imageMount)
+	switch {
+	case spool == "":
+		return nil
+	case wanted:
+		return p.image.delta.Keep(ctx, w.store.SpoolFile(spool), p.image.Dir, j)
+	}
+	return p.image.delta.Drop(w.store.SpoolFile(spool), j)
 }
 
 // withoutToolchains leaves of the host only what the policy lists. What is denied or protected stays so.
@@ -128,13 +161,17 @@ func (w *worker) openImages(runDir string) (err error) {
 
 func (w *worker) onImagesChanged(*nats.Msg) { w.group.Go(func() { w.collectImages(w.group.Context) }) }
 
-// collectImages removes the unpacked images that the operator has removed or replaced.
+// collectImages removes the unpacked images that the operator has removed or replaced, and what sessions changed in them.
 func (w *worker) collectImages(ctx context.Context) {
-	added := &work.Images{}
-	if len(w.images.Unpacked()) == 0 || w.call(ctx, work.OnImages, &work.Images{}, added) != nil {
+	added, at := &work.Images{}, time.Now()
+	if w.call(ctx, work.OnImages, &work.Images{}, added) != nil {
 		return // without an answer, they are looked at the next time
 	}
-	if err := w.images.Collect(added.Archives); err != nil {
+	err := w.images.Collect(added.Archives)
+	for _, agent := range w.agents() {
+		err = errors.Join(err, session.CollectRoots(w.agentDir(agent), added.Archives, at, func(name string) bool { return w.sessionInUse(agent, name) }))
+	}
+	if err != nil {
 		w.Log.Warn("could not remove an image", "error", err)
 	}
 }
@@ -155,6 +192,9 @@ func (p plan) jobHome() string {
 		return p.home
 	}
 	home := images.Home
+	if own := p.job.Image.User.GetHome(); len(own) > 1 {
+		home = own
+	}
 	for _, pair := range p.job.Image.Env {
 		if dir, ok := strings.CutPrefix(pair, "HOME="); ok && path.IsAbs(dir) {
 			home = path.Clean(dir)
@@ -179,12 +219,29 @@ func (p plan) imageEnvironment() []string {
 			harmless = append(harmless, name+"="+value)
 		}
 	}
-	user := []string{"USER=root", "LOGNAME=root", "SHELL=" + cmp.Or(p.image.Shell, "/bin/sh")}
+	name := "root"
+	if u := p.job.Image.User; u != nil {
+		name = cmp.Or(u.Name, strconv.Itoa(int(u.Uid)))
+	}
+	user := []string{"USER=" + name, "LOGNAME=" + name, "SHELL=" + cmp.Or(p.image.Shell, "/bin/sh")}
 	defaults := sandbox.Environment(p.jobHome())
 	if slices.ContainsFunc(p.job.Image.Env, func(pair string) bool { return strings.HasPrefix(pair, "LANG=") }) {
 		defaults = slices.DeleteFunc(defaults, func(pair string) bool { return strings.HasPrefix(pair, "LC_CTYPE=") })
 	}
-	return slices.Concat(defaults, user, harmless, p.job.Image.Env, []string{"HOME=" + p.jobHome()}, listed)
+	env := slices.Concat(defaults, user, harmless, p.job.Image.Env, []string{"HOME=" + p.jobHome()}, listed)
+	if !p.rules.Sandbox.Network.None() {
+		env = withJavaTrust(env)
+	}
+	return env
+}
+
+// start is where a job starts that names no directory: its workspace, or if it has none, its image's WORKDIR.
+func (p plan) start() string {
+	dir := p.job.Image.GetDirectory()
+	if dir == "" || !p.scratch() || p.state.Own != "" || fspath.WithinAny(dir, []string{"/tmp", "/dev", "/proc"}) {
+		return p.workspace()
+	}
+	return dir
 }
 
 // watchImage is watchDifferences for a job in an image.
@@ -210,7 +267,7 @@ func (p plan) lacksShell() string {
 // merge keeps a spool of what the job has changed in a mount that its session shares.
 func (p plan) merge(ctx context.Context, mount, spoolFile string) error {
 	if mount == imageMount {
-		return changeset.MergeOver(ctx, spoolFile, p.image.delta, p.image.Dir)
+		return changeset.MergeOver(ctx, spoolFile, string(p.image.delta), p.image.Dir, "")
 	}
 	return p.session.Merge(ctx, spoolFile, p.shared()[mount], p.rules.Limits.Disk)
 }

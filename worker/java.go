@@ -6,7 +6,26 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
+
+	"github.com/airlock/airlock/worker/internal/sandbox"
 )
+
+// javaStore is where a job in an image finds the authorities to trust, in Java's format.
+const javaStore = sandbox.RunDir + "/cacerts"
+
+// withJavaTrust points every JVM of an image at javaStore. Covering their own stores would miss one
+// that the job installs, and keep its package manager from updating them.
+func withJavaTrust(env []string) []string {
+	const name = "JAVA_TOOL_OPTIONS="
+	own := ""
+	for _, pair := range env {
+		if options, ok := strings.CutPrefix(pair, name); ok {
+			own = " " + options
+		}
+	}
+	return append(env, name+"-Djavax.net.ssl.trustStore="+javaStore+own)
+}
 
 // javaStores returns the trust stores of this host's JDKs, free of links.
 func javaStores(home string) []string {

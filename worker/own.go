@@ -86,10 +86,17 @@ func (w *worker) settleFiles(ctx context.Context, s session.Session, rules *poli
 		if known != nil && known.ID() == id {
 			return known, nil
 		}
+		return w.lookupNow(ctx)(id)
+	})
+}
+
+// lookupNow finds jobs as the event log has them, where lookup may be behind.
+func (w *worker) lookupNow(ctx context.Context) func(id string) (*record.Job, error) {
+	return func(id string) (*record.Job, error) {
 		found := &work.Jobs{}
 		err := w.callRetrying(ctx, work.OnQuery, &work.Query{Ids: []string{id}, Exact: true}, found)
 		return first(found), err
-	})
+	}
 }
 
 // exchange has a session's running jobs hand over what they have written or, with show, see what others have.

@@ -94,7 +94,7 @@ func (p plan) directory() string {
 	case q.Cwd == "" && p.state.Workspace == p.mounts.Workspace && len(p.state.Cwd) > 0:
 		return string(p.state.Cwd)
 	case !filepath.IsAbs(q.Cwd):
-		return filepath.Join(p.workspace(), q.Cwd)
+		return filepath.Join(p.start(), q.Cwd)
 	case q.Workspace != "" && fspath.Within(q.Cwd, q.Workspace): // which may be spelled through a link
 		return filepath.Join(p.workspace(), strings.TrimPrefix(q.Cwd, q.Workspace))
 	}
@@ -181,7 +181,9 @@ func (p plan) umask() string { return cmp.Or(p.state.Umask, p.job.Request.Umask,
 
 // remember keeps what the job's shell left, for the session's next job.
 func (p plan) remember(st *session.State, left sandbox.ShellState) {
-	st.Cwd = []byte(left.Cwd)
+	if st.Cwd = []byte(left.Cwd); p.image.used() && left.Cwd == p.start() {
+		st.Cwd = nil // the next job may have another image, or a workspace
+	}
 	st.Remember(p.environment(), left.Env)
 	st.Define(left.Variables, left.Definitions)
 	if strings.TrimLeft(left.Umask, "0") != strings.TrimLeft(p.umask(), "0") {
@@ -251,7 +253,7 @@ func (p plan) privateMounts() map[string]string {
 		private = map[string]string{}
 	}
 	if p.image.delta != "" {
-		private[imageMount] = p.image.delta
+		private[imageMount] = string(p.image.delta)
 	}
 	if p.session != nil {
 		private["/tmp"] = p.session.Tmp()

@@ -35,6 +35,7 @@ SOURCE is a reference to a registry, the directory of an OCI layout, or an archi
 of 'docker save'. A registry gets the credentials of 'docker login'.`
 	cmd.Flags().StringVar(&source.Tag, "tag", "", "the `tag` to take from a layout or an archive that has several")
 	cmd.Flags().StringVar(&source.Architecture, "arch", "", "amd64 or arm64 (default: the workers')")
+	cmd.Flags().StringVar(&source.User, "user", "", "run its jobs as this `user[:group]` (default: its USER)")
 	return a.operating(cmd, func(ctx context.Context, n *node.Node, args []string) error {
 		source.Location = args[1]
 		return a.addImage(ctx, n, args[0], source)
@@ -61,8 +62,11 @@ func (a *app) addImage(ctx context.Context, n *node.Node, name string, source im
 	}
 	defer read.Close()
 	added := registry.Image{
-		Image:  &record.Image{Name: name, Digest: read.Digest, Architecture: read.Architecture, Env: read.Env, Bytes: read.Size()},
+		Image:  &record.Image{Name: name, Digest: read.Digest, Architecture: read.Architecture, Env: read.Env, Bytes: read.Size(), Directory: read.Directory},
 		Source: text.Path(source.Location), AddedAt: time.Now().UTC().Truncate(time.Second),
+	}
+	if u := read.User; u.UID != 0 {
+		added.User = &record.ImageUser{Uid: u.UID, Gid: u.GID, Name: u.Name, Home: u.Home}
 	}
 	if err := n.Registry.AddImage(ctx, added, read.WriteArchive); err != nil {
 		return err

@@ -8,6 +8,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -44,7 +45,10 @@ type Image struct {
 	Digest       string
 	Architecture string
 	// Env holds NAME=value.
-	Env []string
+	Env  []string
+	User User
+	// Directory is its WORKDIR, or "" if that is the root.
+	Directory string
 
 	files *files
 }
@@ -96,7 +100,10 @@ func (img *Image) read(ctx context.Context, source Source) error {
 			return fmt.Errorf("layer %d of %d: %w", i+1, len(layers), err)
 		}
 	}
-	return nil
+	if img.User, err = img.files.user(cmp.Or(source.User, config.Config.User)); err == nil {
+		img.Directory, err = img.files.workingDirectory(config.Config.WorkingDir)
+	}
+	return err
 }
 
 func check(config *v1.ConfigFile, layers int, architecture string) error {

@@ -27,6 +27,8 @@ type Source struct {
 	Tag string
 	// Architecture is the workers', as Go names it.
 	Architecture string
+	// User, if set, takes the place of the image's USER.
+	User string
 }
 
 func (s Source) open(ctx context.Context) (v1.Image, error) {

@@ -101,7 +101,8 @@ func (p *planner) addImage(delta string) error {
 	}
 	root := p.nodes[0]
 	root.Kind, root.Source, root.Discarded = wire.Overlay, p.source(image), delta == ""
-	p.layout.Superuser, p.layout.FileRights = true, true
+	p.layout.Superuser = p.spec.Image.UID == 0
+	p.layout.FileRights = p.layout.Superuser
 	p.home, p.links = "", nil // the image has it
 	if err := p.setDelta(root, delta); err != nil {
 		return err

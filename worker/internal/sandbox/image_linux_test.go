@@ -28,7 +28,7 @@ func TestImage(t *testing.T) {
 	busybox, err := testimage.Busybox()
 	w.must(errors.Join(err, os.MkdirAll(delta, 0o755)))
 	w.layOut(image, append(busybox, testimage.File("etc/passwd", "root:x:0:0::/:/bin/sh\nguest:x:7:7::/:/bin/sh\n"), testimage.File("etc/group", "guest:x:7:\n"))...)
-	w.spec.Image, w.spec.Read, w.spec.Home = Image{image, FindShell(image, delta)}, []string{"/usr", "/bin", "/etc"}, "/root"
+	w.spec.Image, w.spec.Read, w.spec.Home = Image{Dir: image, Shell: FindShell(image, delta)}, []string{"/usr", "/bin", "/etc"}, "/root"
 
 	// Whoever the worker is, the job has what package managers need, and no more.
 	r := w.prints("id -u; stat -c %u /etc a.txt; touch /f new; chown 7:7 /f; su guest -c 'id -u'; ls /usr/bin", "0\n0\n0\n7\nbusybox\n")
@@ -37,6 +37,15 @@ func TestImage(t *testing.T) {
 	}
 	w.fails("mount -t tmpfs x /etc", "chroot / true", "mknod /null c 1 3", "ls /proc/1/root/", "cat "+w.home+"/private", "ls "+w.dir+"/airlock")
 	w.changed(w.run(Job{Script: "rm /etc/group; touch /f", Private: map[string]string{"/": delta}}), "/", "etc/", "-etc/group", "f")
+
+	// Another user owns all of it, and has none of root's rights.
+	w.spec.Image.UID, w.spec.Image.GID = 7, 8
+	w.changed(w.prints("id -un; stat -c %u:%g /etc a.txt; touch /etc/f new; chown 0 /etc/f 2>&- || echo kept", "guest\n7:8\n7:8\nkept\n"), w.ws, "new")
+	if os.Geteuid() == 0 {
+		w.must(errors.Join(os.Chown(w.ws+"/d/old", 7, 7), os.Chmod(w.ws+"/d/old", 0o600), os.Chown(w.ws+"/d", otherUser, otherUser), os.Chmod(w.ws+"/d", 0o700)))
+		w.changed(w.prints("echo new >>d/old; cat d/old", "old\nnew\n"), w.ws, "d/", "d/old")
+	}
+	w.spec.Image.UID, w.spec.Image.GID = 0, 0
 
 	// A denied path is shut in the image too, whatever link leads to it.
 	w.layOut(image, testimage.File("usr/keys/key", "key"), testimage.File("etc/token", "token"), testimage.Symlink("keys", "usr/keys"))

@@ -111,7 +111,7 @@ func (b *sandbox) runscCommand(traceFlags []string) (*exec.Cmd, error) {
 	capabilities := append(slices.Clip(guestCapabilities), "CAP_SETGID")
 	user := specs.User{UID: me().uid, GID: me().gid, AdditionalGids: me().groups}
 	if b.spec.Image.Dir != "" {
-		capabilities, user = append(capabilities, "CAP_SETUID"), specs.User{}
+		capabilities, user = append(capabilities, "CAP_SETUID"), specs.User{UID: b.spec.Image.UID, GID: b.spec.Image.GID}
 	}
 	spec := specs.Spec{
 		Version:  specs.Version,
@@ -143,6 +143,16 @@ func (b *sandbox) runscCommand(traceFlags []string) (*exec.Cmd, error) {
 	}
 	for _, bind := range b.binds() {
 		spec.Mounts = append(spec.Mounts, specs.Mount{Destination: bind[1], Type: "bind", Source: bind[0], Options: []string{"rbind", "ro"}})
+	}
+	if me().uid == 0 && user.UID != 0 {
+		// This is mapIDs for root, whose jobs must reach other users' files too.
+		uids, errUID := allIDs("/proc/self/uid_map")
+		gids, errGID := allIDs("/proc/self/gid_map")
+		if err := errors.Join(errUID, errGID); err != nil {
+			return nil, err
+		}
+		spec.Linux.Namespaces = append(spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.UserNamespace})
+		spec.Linux.UIDMappings, spec.Linux.GIDMappings = swapIDs(uids, 0, user.UID), swapIDs(gids, me().gid, user.GID)
 	}
 	config, err := json.Marshal(spec)
 	if err == nil {
@@ -181,6 +191,27 @@ func mapIDs(job specs.User) *syscall.SysProcAttr {
 		GidMappings: []syscall.SysProcIDMap{{ContainerID: int(job.GID), HostID: gid, Size: 1}},
 		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT, unix.CAP_SETUID, unix.CAP_SETGID},
 	}
+}
+
+// swapIDs changes a map of ids to themselves, so that each of two stands for the other.
+func swapIDs(all []syscall.SysProcIDMap, a, b uint32) (ids []specs.LinuxIDMapping) {
+	add := func(inside, host, size uint32) {
+		if size > 0 {
+			ids = append(ids, specs.LinuxIDMapping{ContainerID: inside, HostID: host, Size: size})
+		}
+	}
+	for _, span := range all {
+		from, end := uint32(span.HostID), uint32(span.HostID+span.Size)
+		for _, id := range []uint32{min(a, b), max(a, b)} {
+			if from <= id && id < end {
+				add(from, from, id-from)
+				add(a+b-id, id, 1)
+				from = id + 1
+			}
+		}
+		add(from, from, end-from)
+	}
+	return ids
 }
 
 // removeControlSocket removes the socket that a killed runsc leaves outside its

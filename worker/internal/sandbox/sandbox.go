@@ -13,7 +13,7 @@
 //     its upper directory: the caller must refuse a change set that touches or
 //     covers a denied path.
 //
-// A job has the worker's user and groups. In an image it sees that user as root.
+// A job has the worker's user and groups. In an image it sees that user as the image's.
 //
 // Lock order: Manager.mu is never held while talking to a sandbox.
 package sandbox
@@ -126,6 +126,8 @@ type Spec struct {
 type Image struct {
 	// Dir must not change. Shell is what FindShell gives.
 	Dir, Shell string
+	// UID and GID are the job's. It sees the worker's files as theirs, and so all of the image.
+	UID, GID uint32
 }
 
 // Job is one command. Its callbacks must not block for long, and none but a
