@@ -187,7 +187,7 @@ func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
 	if result.Active() {
 		return a.started(result)
 	}
-	ask := flags.wait == 0 && q.Session == "" && !a.json && os.Getenv(urlVariable) == "" && show.Terminal(a.stdin) && show.Terminal(a.stderr)
+	ask := a.mayAsk(q, flags.wait)
 	if ask && result.Status == pb.StatusAwaitingApproval {
 		result, err = a.askOwner(ctx, result, guard)
 	} else {
