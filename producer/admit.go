@@ -48,7 +48,8 @@ func (p *producer) enter(in *arrival) (arrived func(), refusal *pb.Error) {
 	const everyone = ""
 	switch {
 	case own+p.arriving[in.agent] >= limits.AgentBacklog:
-		return nil, protocol.Retryable(pb.CodeBacklogFull, time.Second, "%s has %d unfinished jobs, which is its limit; try again in a second", in.agent, limits.AgentBacklog)
+		return nil, protocol.Retryable(pb.CodeBacklogFull, time.Second,
+			"%s has %d unfinished jobs, which is its limit; try again in a second", in.agent, limits.AgentBacklog)
 	case total+p.arriving[everyone] >= limits.Backlog:
 		return nil, protocol.Retryable(pb.CodeBacklogFull, 5*time.Second, "the backlog of %d jobs is full; try again in 5 seconds", limits.Backlog)
 	}
@@ -161,7 +162,8 @@ func (p *producer) place(j *record.Job) *pb.Error {
 		r.Lane, r.LaneReason = pb.LaneGVisor, "no worker has the namespace lane"
 	}
 	if !served(r.Lane) {
-		return protocol.Refusal(pb.CodeLaneUnavailable, "this command needs gVisor, which no worker has (%s); the operator can run 'airlock doctor'", workers[0].LaneProblem)
+		return protocol.Refusal(pb.CodeLaneUnavailable,
+			"this command needs gVisor, which no worker has (%s); the operator can run 'airlock doctor'", workers[0].LaneProblem)
 	}
 	if session := j.Request.Session; session != "" {
 		// A session's jobs can keep in step only on one worker.
@@ -223,7 +225,8 @@ func (p *producer) create(ctx context.Context, j *record.Job, refusal *pb.Error)
 		if errors.Is(err, joblog.ErrStale) {
 			err = readErr
 		}
-		return nil, fmt.Errorf("the job could not be recorded, so it is refused; an idempotency_key makes sending it again safe: %v", err) //nolint:errorlint // a wrapped refusal would lend its code
+		//nolint:errorlint // a wrapped refusal would lend its code
+		return nil, fmt.Errorf("the job could not be recorded, so it is refused; an idempotency_key makes sending it again safe: %v", err)
 	}
 	if refusal == nil {
 		p.Enqueue(ctx, admitted)

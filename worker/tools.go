@@ -10,6 +10,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
@@ -75,14 +76,11 @@ func (c *collector) spoolNested(mount string, stream io.Reader) error {
 		return err
 	}
 	nested, nesting := io.Pipe()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		_ = nesting.CloseWithError(upper.Nest(nesting, stream, name)) // it cannot fail
-	}()
+	var writing sync.WaitGroup
+	writing.Go(func() { _ = nesting.CloseWithError(upper.Nest(nesting, stream, name)) }) // it cannot fail
 	err = c.spool(mount, nested)
 	_ = nested.Close() // likewise
-	<-done
+	writing.Wait()
 	return err
 }
 

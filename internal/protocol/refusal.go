@@ -33,4 +33,5 @@ func AsRefusal(err error) *pb.Error {
 }
 
 // LoneReviewer tells someone who works alone how to get past a two-person gate.
-const LoneReviewer = "Add one with 'airlock user add NAME --role reviewer', or, if you work alone, set approvals.critical to \"confirm\" in the agent's policy, as 'airlock init --alone' does, and send the command again."
+const LoneReviewer = "Add one with 'airlock user add NAME --role reviewer', or, if you work alone, " +
+	"set approvals.critical to \"confirm\" in the agent's policy, as 'airlock init --alone' does, and send the command again."

@@ -46,7 +46,8 @@ func guard(settings config.Console, next http.Handler) (http.Handler, error) {
 		}
 		switch {
 		case !knownHost(r.Host, names):
-			respond(w, nil, protocol.Refusal(pb.CodeForbidden, "the console does not answer to the name %.100q; if that name is yours, set console.public_url", r.Host))
+			respond(w, nil, protocol.Refusal(pb.CodeForbidden,
+				"the console does not answer to the name %.100q; if that name is yours, set console.public_url", r.Host))
 		case origins.Check(r) != nil:
 			respond(w, nil, protocol.Refusal(pb.CodeForbidden, "the request comes from another site; behind a proxy, set console.public_url"))
 		default:

@@ -40,7 +40,8 @@ var histories = map[string]string{
 			UNION ALL
 			SELECT id, toString(agent), submitted_at, 'job', 'policy', true, command, emptyArrayString(), message
 			FROM jobs_stored WHERE status = 'denied' AND ` + lastHours + `
-		) WHERE empty(words) OR arrayAll(word -> position(lowerUTF8(concatWithSeparator(' ', agent, job_id, layer, kind, target, arrayStringConcat(args, ' '), detail)), word) > 0, words)
+		) WHERE empty(words)
+			OR arrayAll(word -> position(lowerUTF8(concatWithSeparator(' ', agent, job_id, layer, kind, target, arrayStringConcat(args, ' '), detail)), word) > 0, words)
 		ORDER BY time DESC LIMIT 200`,
 	"admin": words + `SELECT time, actor, action, subject, detail, count, policy_version, job_id FROM admin_events
 		WHERE time < ifNull(parseDateTime64BestEffortOrNull(unhex({before:String}), 6), now64(6) + 3600)

@@ -268,5 +268,6 @@ func backgroundProcess(f *facts) *pb.Finding {
 	if f.report.GetStragglers() <= 0 {
 		return nil
 	}
-	return &pb.Finding{Severity: tier.Low.String(), Detail: "Ended " + text.Count(int64(f.report.GetStragglers()), "background process") + " when the command exited"}
+	ended := text.Count(int64(f.report.GetStragglers()), "background process")
+	return &pb.Finding{Severity: tier.Low.String(), Detail: "Ended " + ended + " when the command exited"}
 }

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/airlock/airlock/internal/policy"
@@ -97,13 +98,10 @@ func (p *Proxy) splice(a *attempt, client net.Conn, server io.ReadWriteCloser) e
 			_ = closeWrite(to)
 		}
 	}
-	sent := make(chan struct{})
-	go func() {
-		defer close(sent)
-		pipe(server, meter{client, func(n int) error { return a.charge(n, 0, 0) }})
-	}()
+	var sending sync.WaitGroup
+	sending.Go(func() { pipe(server, meter{client, func(n int) error { return a.charge(n, 0, 0) }}) })
 	pipe(client, meter{server, func(n int) error { return a.charge(0, n, 0) }})
-	<-sent
+	sending.Wait()
 	if err := context.Cause(ctx); p.ctx.Err() == nil && !errors.Is(err, net.ErrClosed) {
 		return err
 	}
