@@ -38,11 +38,20 @@ func (m *manifest) changes() iter.Seq[change] {
 	}
 }
 
-func (c change) ownMarks() *[]string {
+// side says which of its record's two changes this is.
+func (c change) side() int {
 	if c.op == airlockv1.OpDeleted {
-		return &c.marks[0]
+		return 0
 	}
-	return &c.marks[1]
+	return 1
+}
+
+// handedOut returns what Draft.Changes gave for this change, or nil. A drop may since have turned a rename into a creation.
+func (c change) handedOut() *airlockv1.Change {
+	if w := c.shown[c.side()]; w.GetOp() == c.op {
+		return w
+	}
+	return nil
 }
 
 var kindWords = [...]string{
@@ -51,7 +60,7 @@ var kindWords = [...]string{
 }
 
 func (c change) wire() *airlockv1.Change {
-	w := &airlockv1.Change{Path: text.Path(c.part.Abs(c.Path)), Op: c.op, Marks: *c.ownMarks()}
+	w := &airlockv1.Change{Path: text.Path(c.part.Abs(c.Path)), Op: c.op, Marks: c.marks[c.side()]}
 	if c.op == airlockv1.OpDeleted {
 		w.Kind, w.OldSize, w.OldMode = kindWords[c.Old.Kind], c.Old.Size, c.Old.Mode
 		return w

@@ -75,8 +75,8 @@ type Draft struct {
 	groups    int
 	keptBytes int64
 	wiped     []string
-	// shown are the changes as handed out, which callers may mark.
-	shown map[change]*airlockv1.Change
+	// ways has the last path that each FS resolved. It is cleared when the views or the records change.
+	ways map[FS][]place
 	// shownToJob is what Excuse was given, or nil.
 	shownToJob func(path string, now tree.Node) bool
 	// err is why the draft cannot be sealed.
@@ -87,7 +87,7 @@ type Draft struct {
 func (s *Store) Begin(name string, startedAt time.Time, limits Limits) *Draft {
 	return &Draft{
 		store: s, started: startedAt.UnixNano(), manifest: manifest{name: name}, budget: newBudget(limits),
-		pack: pack{dir: filepath.Join(s.dir, tempDir)}, err: CheckName(name), censuses: map[string]*census{},
+		pack: pack{dir: filepath.Join(s.dir, tempDir)}, err: CheckName(name), censuses: map[string]*census{}, ways: map[FS][]place{},
 	}
 }
 
@@ -106,6 +106,7 @@ func (d *Draft) Read(root Root, stream io.Reader) error {
 		d.err = fmt.Errorf("the root %s is not absolute, or was read before", root.Path)
 		return d.err
 	}
+	clear(d.ways)
 	v := &view{Root: root, census: d.censuses[root.Path]}
 	if d.views = append(d.views, v); d.base == "" {
 		d.base = root.Path
@@ -132,17 +133,16 @@ func (d *Draft) Empty() bool {
 func (d *Draft) Changes() []*airlockv1.Change {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.shown == nil {
-		d.shown = map[change]*airlockv1.Change{}
+	records := 0
+	for _, part := range d.parts {
+		records += len(part.Records)
 	}
-	var all []*airlockv1.Change
+	all := slices.Grow([]*airlockv1.Change(nil), records)
 	for c := range d.changes() {
-		w := d.shown[c]
-		if w == nil {
-			w = c.wire()
-			d.shown[c] = w
+		if c.handedOut() == nil {
+			c.shown[c.side()] = c.wire()
 		}
-		all = append(all, w)
+		all = append(all, c.handedOut())
 	}
 	return all
 }
@@ -172,6 +172,7 @@ func (d *Draft) Drop(file string) bool {
 		if !ok || rel == "" || part.Record(tree.Parent(rel)).New.Kind != tree.Dir {
 			continue
 		}
+		clear(d.ways)
 		// What stays in a directory is no longer all on record.
 		part.Record(tree.Parent(rel)).Emptied = false
 		end := first
@@ -237,8 +238,8 @@ func (d *Draft) Seal() (digest string, err error) {
 	if d.err != nil {
 		return "", d.err
 	}
-	for c, w := range d.shown {
-		*c.ownMarks() = w.GetMarks()
+	for c := range d.changes() {
+		c.marks[c.side()] = c.handedOut().GetMarks()
 	}
 	d.checkouts = d.findCheckouts()
 	data, digest := d.encode()
@@ -276,7 +277,7 @@ func (d *Draft) Discard() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.end()
-	d.parts, d.shown = nil, nil
+	d.parts = nil
 }
 
 func (d *Draft) end() {
@@ -287,6 +288,7 @@ func (d *Draft) end() {
 		c.close()
 	}
 	clear(d.censuses)
+	clear(d.ways)
 	d.pack.discard()
 	d.views, d.err = nil, fmt.Errorf("the draft has ended: %w", fs.ErrClosed)
 }

@@ -55,6 +55,10 @@ type place struct {
 	pinned *os.File
 }
 
+func (p *place) holds(abs string) bool {
+	return p.node.Kind == tree.Dir && abs != p.abs && fspath.Within(abs, p.abs)
+}
+
 func (f FS) part(v *view) *Part {
 	for _, part := range f.draft.parts {
 		if f.after && v != nil && part.Path == v.Path {
@@ -99,8 +103,21 @@ func (f FS) resolve(name string, follow bool) (place, error) {
 	if errors.Is(f.draft.err, fs.ErrClosed) {
 		return place{}, fs.ErrClosed
 	}
-	top, err := f.enter(place{}, "/")
-	way, rest := []place{top}, strings.Split(name, "/")
+	// Most names lie beside the last one, so the directories on the way to that are kept.
+	abs, way := "/"+name, f.draft.ways[f]
+	for len(way) > 0 && !way[len(way)-1].holds(abs) {
+		way = way[:len(way)-1]
+	}
+	if len(way) == 0 {
+		top, err := f.enter(place{}, "/")
+		if err != nil {
+			return place{}, err
+		}
+		way = append(way, top)
+	}
+	defer func() { f.draft.ways[f] = way }()
+	rest := strings.Split(abs[len(way[len(way)-1].abs):], "/")
+	var err error
 	for links := 0; err == nil; {
 		at := way[len(way)-1]
 		if at.node.Kind == tree.None {
@@ -125,8 +142,9 @@ func (f FS) resolve(name string, follow bool) (place, error) {
 		case next == "..":
 			way = way[:max(len(way)-1, 1)]
 		case next != "" && next != ".":
-			at, err = f.enter(at, absolute(at.abs, next))
-			way = append(way, at)
+			if at, err = f.enter(at, absolute(at.abs, next)); err == nil {
+				way = append(way, at)
+			}
 		}
 		rest = rest[1:]
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/airlock/airlock/internal/fspath"
+	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
@@ -37,13 +38,14 @@ type Record struct {
 	Emptied bool
 	// Stale says that the host changed the path while the job ran.
 	Stale bool
+	// From is the Path that the New state was renamed from, and moved marks that record.
+	moved bool
+	From  string
 	// Group is the same number, above zero, for new files that are hard links to each other.
 	Group int
-	// From is the Path that the New state was renamed from, and moved marks that record.
-	From  string
-	moved bool
-	// marks are those of the record's deletion and of its other change.
+	// marks are those of the record's deletion and of its other change. A draft has them in shown, where its callers add them.
 	marks [2][]string
+	shown [2]*airlockv1.Change
 }
 
 // gone reports whether what was at the path is no longer there, even if something of another kind is.

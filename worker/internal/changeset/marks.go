@@ -12,15 +12,18 @@ import (
 // WithMark returns the records whose every change has the mark. A rename's mark counts for both of its ends.
 func (p *Part) WithMark(mark string) map[*Record]bool {
 	marked := map[*Record]bool{}
-	for c := range (&manifest{parts: []*Part{p}}).changes() {
-		ends := []*Record{c.Record}
-		if c.From != "" && c.ownMarks() == &c.marks[1] {
-			ends = append(ends, p.Record(c.From))
+	eachEnd := func(having bool, do func(*Record)) {
+		for c := range (&manifest{parts: []*Part{p}}).changes() {
+			if slices.Contains(c.marks[c.side()], mark) != having {
+				continue
+			}
+			if do(c.Record); c.From != "" && c.side() == 1 {
+				do(p.Record(c.From))
+			}
 		}
-		for _, r := range ends {
-			soFar, seen := marked[r]
-			marked[r] = (soFar || !seen) && slices.Contains(*c.ownMarks(), mark)
-		}
+	}
+	if eachEnd(true, func(r *Record) { marked[r] = true }); len(marked) > 0 {
+		eachEnd(false, func(r *Record) { delete(marked, r) })
 	}
 	return marked
 }

@@ -53,8 +53,10 @@ func (r *root) mayGain(p string) bool {
 // fitDisposable replaces the root's records, and notes in r.loose the paths that need no check.
 func (r *root) fitDisposable() {
 	f := fitting{root: r, marked: r.part.WithMark(work.MarkDisposable), soft: map[string]bool{}, firm: map[string]bool{}}
-	f.classify()
-	if !f.soft["."] {
+	if len(f.marked) == 0 && !slices.ContainsFunc(r.part.Records, (*changeset.Record).Lost) {
+		return
+	}
+	if f.classify(); !f.soft["."] {
 		return
 	}
 	r.loose = map[string]bool{}
