@@ -68,13 +68,14 @@ func (r *root) foresee(overHeld bool) (err error) {
 		if rec.Stale && !rec.Quiet {
 			return r.conflict(r.innermostStale(rec), wasRaced)
 		}
-		// A directory that stays, or that another job made too, has no state of its own to compare.
-		if rec.New.Kind == tree.Dir || rec.Old.Ino == 0 && overHeld {
+		if rec.Old.Ino == 0 && overHeld {
 			continue
 		}
-		have, err := r.host.Lstat(rec.Path)
-		if err != nil {
-			continue // the apply may be able to open the directory up
+		// After an error, the apply may be able to open the directory up. A directory
+		// that stays, or that another job made too, has no state of its own to compare.
+		have, err := r.lstat(rec.Path)
+		if err != nil || rec.New.Kind == tree.Dir {
+			continue
 		}
 		reason, _ := differs(&rec.Old, have, func() (string, error) { return changeset.HashFile(r.host, rec.Path, have.Size) })
 		if reason != "" {

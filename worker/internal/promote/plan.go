@@ -25,6 +25,8 @@ type root struct {
 	// work is the directory of slots.
 	work  *tree.Tree
 	swaps []*swap
+	// vacant is the last path that lstat found missing, with a slash.
+	vacant string
 	meanwhile
 }
 
@@ -38,6 +40,18 @@ type swap struct {
 
 func (r *root) conflict(p, reason string) error {
 	return &ConflictError{Path: text.Path(r.part.Abs(p)), Reason: reason}
+}
+
+// lstat is for one depth-first pass. It does not ask the host about what lies below a missing path.
+func (r *root) lstat(p string) (tree.Node, error) {
+	if r.vacant != "" && strings.HasPrefix(p, r.vacant) {
+		return tree.Node{}, nil
+	}
+	n, err := r.host.Lstat(p)
+	if err == nil && n.Kind == tree.None {
+		r.vacant = p + "/"
+	}
+	return n, err
 }
 
 // ends returns the states that a record goes from and to in this transaction.
@@ -118,7 +132,7 @@ func (r *root) plan() error {
 		if current != nil && !fspath.Within(rec.Path, string(current.Path)) {
 			current = nil
 		}
-		have, err := r.host.Lstat(rec.Path)
+		have, err := r.lstat(rec.Path)
 		if err != nil {
 			return err
 		}

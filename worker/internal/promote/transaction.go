@@ -113,28 +113,15 @@ func (r *root) prepare() error {
 			s.links[rec.Group] = link{r.host, rec.Path}
 		}
 	}
+	fill, incoming := s.fill, 0
 	for _, sw := range r.swaps {
-		if len(sw.incoming) == 0 {
-			continue
-		}
-		in, _ := r.t.slots(sw.step)
-		var err error
-		if !r.t.Undoing {
-			err = s.build(sw, in)
-		} else if r.Beside {
-			err = s.copier.Copy(in, in)
-		}
-		if err != nil {
-			return err
-		}
-		n, err := r.work.Lstat(in)
-		if err = errors.Join(err, r.t.checkpoint("prepared")); err != nil {
-			return err
-		}
-		// A socket cannot be copied between filesystems, and is dead in any case.
-		if sw.In = n.Ino; n.Kind == tree.None && sw.incoming[0].Old.Kind != tree.Other {
-			return ErrCollected
-		}
+		incoming += len(sw.incoming)
+	}
+	if incoming > manyFiles && !r.t.Undoing {
+		fill = func() error { return r.work.FlushWhile(s.fill) }
+	}
+	if err := fill(); err != nil {
+		return err
 	}
 	if written := slices.Concat(s.written, s.copier.Written); len(r.swaps) > 0 {
 		if err := r.work.Sync(append(written, "."), r.work); err != nil {
@@ -158,6 +145,36 @@ type preparer struct {
 type link struct {
 	in   *tree.Tree
 	path string
+}
+
+// manyFiles take longer to make than a sync does.
+const manyFiles = 256
+
+func (s *preparer) fill() error {
+	for _, sw := range s.swaps {
+		if len(sw.incoming) == 0 {
+			continue
+		}
+		in, _ := s.t.slots(sw.step)
+		var err error
+		if !s.t.Undoing {
+			err = s.build(sw, in)
+		} else if s.Beside {
+			err = s.copier.Copy(in, in)
+		}
+		if err != nil {
+			return err
+		}
+		n, err := s.work.Lstat(in)
+		if err = errors.Join(err, s.t.checkpoint("prepared")); err != nil {
+			return err
+		}
+		// A socket cannot be copied between filesystems, and is dead in any case.
+		if sw.In = n.Ino; n.Kind == tree.None && sw.incoming[0].Old.Kind != tree.Other {
+			return ErrCollected
+		}
+	}
+	return nil
 }
 
 // build makes a step's new tree in its slot.

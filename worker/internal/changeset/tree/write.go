@@ -9,6 +9,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -278,6 +279,34 @@ func (t *Tree) Sync(paths []string, top *Tree) error {
 		return err
 	}
 	return errors.Join(top.fail("sync", ".", unix.Syncfs(int(f.Fd()))), f.Close())
+}
+
+// FlushWhile syncs the whole filesystem again and again while write runs, so that the disk works
+// meanwhile and the [Tree.Sync] that must follow has little left to do.
+func (t *Tree) FlushWhile(write func() error) error {
+	f, err := t.open(".", unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	written, flushed := make(chan struct{}), make(chan error)
+	go func() {
+		for {
+			// The kernel reports a failed write once, so the later sync would not.
+			err := unix.Syncfs(int(f.Fd()))
+			if err == nil {
+				select {
+				case <-time.After(time.Millisecond):
+					continue
+				case <-written:
+				}
+			}
+			flushed <- t.fail("sync", ".", err)
+			return
+		}
+	}()
+	err = write()
+	close(written)
+	return errors.Join(err, <-flushed, f.Close())
 }
 
 // Usage returns about how many bytes of disk p and all below it take.
