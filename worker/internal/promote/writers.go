@@ -81,19 +81,21 @@ func (w *writers) reason(in *tree.Tree, p string) string {
 // leaseRefused asks the kernel, which grants a read lease only on a file that no process can write to.
 // It answers only the file's owner and root.
 func leaseRefused(in *tree.Tree, p string) (refused, known bool) {
-	file, err := in.OpenFile(p)
+	fd, err := in.Descriptor(p)
 	if err != nil {
-		return false, errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrInvalid)
+		return false, errors.Is(err, fs.ErrNotExist)
 	}
-	defer func() { _ = file.Close() }()
-	fd := file.Fd()
-	if _, err = unix.FcntlInt(fd, unix.F_SETLEASE, unix.F_RDLCK); err == nil {
+	defer func() { _ = unix.Close(fd) }()
+	if _, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK); err == nil {
 		// Closing would not end it if a child that is being started shares the descriptor.
-		_, _ = unix.FcntlInt(fd, unix.F_SETLEASE, unix.F_UNLCK)
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK)
+		return false, true
+	}
+	if n, _ := in.Lstat(p); n.Kind != tree.File {
 		return false, true
 	}
 	var on unix.Statfs_t
-	refused = errors.Is(err, unix.EAGAIN) && unix.Fstatfs(int(fd), &on) == nil && !slices.Contains(remoteFilesystems, uint32(on.Type))
+	refused = errors.Is(err, unix.EAGAIN) && unix.Fstatfs(fd, &on) == nil && !slices.Contains(remoteFilesystems, uint32(on.Type))
 	return refused, refused
 }
 

@@ -228,21 +228,31 @@ func (t *Tree) KeepsFractions() bool {
 	return false
 }
 
-func (t *Tree) open(p string, flags int) (f *os.File, err error) {
-	err = t.do("open", p, func(dir int, name string) error {
-		fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
-		if err == nil {
-			f = os.NewFile(uintptr(fd), t.Path(p))
-		}
+func (t *Tree) openRaw(p string, flags int) (fd int, err error) {
+	err = t.do("open", p, func(dir int, name string) (err error) {
+		fd, err = unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
 		return err
 	})
-	return f, err
+	return fd, err
 }
+
+func (t *Tree) open(p string, flags int) (*os.File, error) {
+	fd, err := t.openRaw(p, flags)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), t.Path(p)), nil
+}
+
+const readFlags = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY
+
+// Descriptor is OpenFile in one system call. It does not check what p is.
+func (t *Tree) Descriptor(p string) (int, error) { return t.openRaw(p, readFlags) }
 
 // OpenFile opens for reading what Lstat showed to be a File. If it has since
 // become something else, it fails without blocking.
 func (t *Tree) OpenFile(p string) (*os.File, error) {
-	f, err := t.open(p, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	f, err := t.open(p, readFlags)
 	if err != nil {
 		return nil, err
 	}

@@ -311,13 +311,21 @@ func (t *Tree) FlushWhile(write func() error) error {
 
 // Usage returns about how many bytes of disk p and all below it take.
 func (t *Tree) Usage(p string) (total int64, err error) {
-	err = t.Walk(p, func(p string, _ Node) error {
-		var st unix.Statx_t
-		if t.statx(p, &st) == nil {
-			total += max(int64(st.Blocks), 1) * 512
+	var st unix.Statx_t
+	var names []string
+	if err = t.statx(p, &st); err == nil {
+		if total = max(int64(st.Blocks), 1) * 512; st.Mode&unix.S_IFMT == unix.S_IFDIR {
+			names, err = t.List(p)
 		}
-		return nil
-	})
+	}
+	if absent(err) || errors.Is(err, fs.ErrPermission) {
+		return total, nil
+	}
+	for i := 0; err == nil && i < len(names); i++ {
+		var below int64
+		below, err = t.Usage(Join(p, names[i]))
+		total += below
+	}
 	return total, err
 }
 
