@@ -27,6 +27,8 @@ type collector struct {
 	read     map[string]bool   // the roots that the draft has
 	spools   map[string]string // by mount point
 	overflow bool              // it wrote more than can be kept
+	// endFrugality is set while the draft is large, and what is made of it may be in memory.
+	endFrugality func()
 }
 
 func newCollector(store *changeset.Store, p plan, started time.Time) *collector {
@@ -41,6 +43,9 @@ func newCollector(store *changeset.Store, p plan, started time.Time) *collector 
 
 func (c *collector) collect(mount string, upper io.Reader) error {
 	err := c.take(mount, upper)
+	if c.endFrugality == nil && c.draft.Size() >= largeSet {
+		c.endFrugality = beFrugal()
+	}
 	if errors.Is(err, changeset.ErrLimit) {
 		c.overflow = true
 		_, err = io.Copy(io.Discard, upper)
@@ -99,7 +104,9 @@ func (c *collector) showAllRoots() error {
 
 // discard drops all that has not been sealed or kept.
 func (c *collector) discard() (err error) {
-	c.draft.Discard()
+	if c.draft.Discard(); c.endFrugality != nil {
+		c.endFrugality()
+	}
 	for _, spool := range c.spools {
 		err = errors.Join(err, c.store.DropSpool(spool))
 	}

@@ -39,12 +39,7 @@ func dropRefreshedIndexes(draft *changeset.Draft, roots []string) {
 
 // checkHost refuses a job whose sealed set already conflicts. That comes before the harm checks,
 // which would take the host's own work for something that the job destroys. It returns notes for the agent.
-func (w *worker) checkHost(p plan) ([]string, error) {
-	set, err := w.store.Load(p.job.Run())
-	if err != nil {
-		return nil, err
-	}
-	defer set.Close()
+func (w *worker) checkHost(p plan, set *changeset.Set) ([]string, error) {
 	left, err := w.promoter.Check(set, p.job.Run(), p.delta != "")
 	if conflict, ok := errors.AsType[*promote.ConflictError](err); ok {
 		return nil, applyRefusal(conflict)

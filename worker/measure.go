@@ -84,10 +84,15 @@ func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error)
 		return m, fmt.Errorf("keep the change set: %w", err)
 	}
 	changes, impact := draft.Changes(), draft.Impact()
-	draft.Discard() // the steps below load the set for themselves
+	draft.Discard()
 	m.sealed = true // what it wrote can be fetched even after a conflict
+	set, err := w.store.Load(r.name)
+	if err != nil {
+		return m, err
+	}
+	defer set.Close()
 	if discarded := p.job.Request.DryRun || e.Canceled || e.Limit != "" || len(e.asks) > 0; !discarded && !p.scratch() {
-		if m.notes, err = w.checkHost(p); err != nil {
+		if m.notes, err = w.checkHost(p, set); err != nil {
 			return m, err
 		}
 	}
@@ -100,7 +105,7 @@ func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error)
 	}
 	m.digest = digest
 	var note string
-	if m.noUndo, note, err = w.reserveUndo(r.name); err != nil {
+	if m.noUndo, note, err = w.reserveUndo(set); err != nil {
 		return m, err
 	}
 	if note != "" {

@@ -17,8 +17,8 @@ import (
 )
 
 // reserveUndo sets room aside for a run's undo data. Where there is none, the gate asks a person.
-func (w *worker) reserveUndo(run string) (noUndo bool, note string, err error) {
-	allFits, err := w.promoter.Reserve(run, w.isCurrentRun)
+func (w *worker) reserveUndo(set *changeset.Set) (noUndo bool, note string, err error) {
+	allFits, err := w.promoter.Reserve(set, w.isCurrentRun)
 	var noRoom *promote.NoRoomError
 	switch {
 	case errors.As(err, &noRoom):

@@ -23,6 +23,7 @@ const (
 	pullSize     = 64 // times the largest event, it fits the client's buffer
 	batchEvents  = 10_000
 	batchBytes   = 16 << 20
+	batchRows    = 15_000 // a row takes ten times the memory of its part of an event
 	writeTimeout = 30 * time.Second
 	retryAfter   = 500 * time.Millisecond
 )
@@ -124,7 +125,14 @@ func (w *Writer) write(ctx context.Context, first jetstream.Msg) (full bool, err
 	batch.keepOutput = w.KeepOutput
 	for i, msg := range msgs {
 		var entry Entry
-		if entry, err = w.entry(work, msg); err != nil {
+		if len(batch.changes)+len(batch.activity) >= batchRows {
+			err, batch = batch.Write(work), w.Store.NewBatch()
+			batch.keepOutput = w.KeepOutput
+		}
+		if err == nil {
+			entry, err = w.entry(work, msg)
+		}
+		if err != nil {
 			readable = append(readable, msgs[i:]...)
 			break
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -105,17 +106,21 @@ func Answer[T any, Q interface {
 func under(subject, inbox string) bool { return strings.HasPrefix(subject, inbox+".") }
 
 func receive(ctx context.Context, nc *nats.Conn, data []byte, parts string, request proto.Message) error {
-	for more := parts != ""; more; {
-		if len(data) > maxRequest {
+	pieces := [][]byte{data}
+	for more, size := parts != "", len(data); more; {
+		if size > maxRequest {
 			return protocol.Refusal(pb.CodeTooLarge, "the request has over %d bytes", maxRequest)
 		}
 		fetch, cancel := context.WithTimeout(ctx, 5*time.Second)
-		part, err := nc.RequestWithContext(fetch, parts, strconv.AppendInt(nil, int64(len(data)), 10))
+		part, err := nc.RequestWithContext(fetch, parts, strconv.AppendInt(nil, int64(size), 10))
 		cancel()
 		if err != nil {
 			return fmt.Errorf("fetch the rest of a large request: %w", err)
 		}
-		data, more = append(data, part.Data...), len(part.Data) == partSize
+		pieces, size, more = append(pieces, part.Data), size+len(part.Data), len(part.Data) == partSize
+	}
+	if len(pieces) > 1 {
+		data = slices.Concat(pieces...)
 	}
 	if err := proto.Unmarshal(data, request); err != nil {
 		return protocol.Refusal(pb.CodeInvalidRequest, "decode the request: %v", err)

@@ -38,9 +38,20 @@ const (
 
 // need is the effects that must all be granted to cover one change. If it has none, no grant can cover the change.
 type need struct {
-	change
-	effects []*pb.Effect
-	weight  weight
+	*change
+	kinds  []string
+	weight weight
+}
+
+// effects makes them anew, since a large set's would take more memory than its changes.
+func (n need) effects() (effects []*pb.Effect) {
+	for _, kind := range n.kinds {
+		effects = append(effects, &pb.Effect{Kind: kind, Path: n.Path})
+		if n.OldPath != "" {
+			effects = append(effects, &pb.Effect{Kind: kind, Path: n.OldPath})
+		}
+	}
+	return effects
 }
 
 // Needs is what a run's changes need from grants.
@@ -57,7 +68,7 @@ func NeedsOf(j *record.Job, report *work.Report, p *policy.Policy) Needs {
 	for _, l := range report.GetLosses() {
 		losses[l.Path] = append(losses[l.Path], l)
 	}
-	n, one := Needs{job: j, report: report, policy: p}, *all
+	n, one := Needs{job: j, report: report, policy: p, each: make([]need, 0, len(all.changes))}, *all
 	one.report = shallowCopy(report)
 	for i, c := range all.changes {
 		one.changes, one.report.Losses = all.changes[i:i+1], losses[c.Path]
@@ -77,14 +88,9 @@ func shallowCopy(report *work.Report) *work.Report {
 
 // needOf runs the checks on facts that have one change.
 func needOf(f *facts) need {
-	c := f.changes[0]
+	c := &f.changes[0]
 	n := need{change: c}
-	add := func(kind string) {
-		n.effects = append(n.effects, &pb.Effect{Kind: kind, Path: c.Path})
-		if c.OldPath != "" {
-			n.effects = append(n.effects, &pb.Effect{Kind: kind, Path: c.OldPath})
-		}
-	}
+	add := func(kind string) { n.kinds = append(n.kinds, kind) }
 	if c.has(work.MarkSecret) {
 		return n
 	}
@@ -100,7 +106,7 @@ func needOf(f *facts) need {
 		add(kind)
 	}
 	switch deletes := c.Op == pb.OpDeleted && !c.has(work.MarkGitInternal); {
-	case len(n.effects) > 0:
+	case len(n.kinds) > 0:
 	case deletes && c.Kind == pb.KindDirectory && !c.has(work.MarkDisposable):
 		add(grant.Delete) // so that a tree is one effect
 	case c.loss == deletedOwnFile:
@@ -121,16 +127,23 @@ func needOf(f *facts) need {
 
 // CoveredBy returns the grants that let the run's changes pass without a person, or nil.
 func (n Needs) CoveredBy(grants grant.Set) (used grant.Set) {
-	rest, covered := shallowCopy(n.report), map[string]bool{}
+	if len(grants) == 0 {
+		return nil
+	}
+	rest, uncovered := shallowCopy(n.report), map[string]bool{}
+	for _, l := range rest.Losses {
+		uncovered[l.Path] = true
+	}
 	rest.Changes = nil
 	for _, c := range n.each {
-		if by := grants.Covering(c.effects...); by != nil {
-			used, covered[c.Path] = used.With(by...), true
+		if by := grants.Covering(c.effects()...); by != nil {
+			used = used.With(by...)
+			delete(uncovered, c.Path)
 		} else {
 			rest.Changes = append(rest.Changes, c.Change)
 		}
 	}
-	rest.Losses = slices.DeleteFunc(slices.Clone(rest.Losses), func(l *work.Loss) bool { return covered[l.Path] })
+	rest.Losses = slices.DeleteFunc(slices.Clone(rest.Losses), func(l *work.Loss) bool { return !uncovered[l.Path] })
 	if used == nil || n.policy.Gate(Assess(n.job, rest, n.policy).Tier) != policy.GateAuto {
 		return nil
 	}
@@ -160,9 +173,13 @@ func (n Needs) Offer() []*pb.Effect {
 func (n Needs) scopes(upTo weight) (effects []*pb.Effect) {
 	var wide []*pb.Effect
 	for _, c := range n.each {
-		for _, effect := range c.effects {
-			if c.weight <= upTo {
-				wide = append(wide, &pb.Effect{Kind: effect.Kind, Path: scopeOf(effect, c.change)})
+		if c.weight > upTo {
+			continue
+		}
+		for _, effect := range c.effects() {
+			effect.Path = scopeOf(effect, *c.change)
+			if last := len(wide) - 1; last < 0 || wide[last].Path != effect.Path || wide[last].Kind != effect.Kind {
+				wide = append(wide, effect)
 			}
 		}
 	}

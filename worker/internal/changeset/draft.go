@@ -128,16 +128,19 @@ func (d *Draft) Empty() bool {
 	return len(d.parts) == 0
 }
 
+// Size returns how many paths have been read.
+func (d *Draft) Size() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.entries
+}
+
 // Changes lists the changes, root by root and depth first. Every call returns
 // the same pointers, and the marks that they have at Seal are stored.
 func (d *Draft) Changes() []*airlockv1.Change {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	records := 0
-	for _, part := range d.parts {
-		records += len(part.Records)
-	}
-	all := slices.Grow([]*airlockv1.Change(nil), records)
+	all := slices.Grow([]*airlockv1.Change(nil), d.entries)
 	for c := range d.changes() {
 		if c.handedOut() == nil {
 			c.shown[c.side()] = c.wire()

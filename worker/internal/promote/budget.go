@@ -36,12 +36,8 @@ func (e *NoRoomError) Error() string {
 // what is replaceable needs none. It reports whether the replaceable part fits as well, for now.
 //
 // The room is the set's for as long as pending is true of its name, and once it is applied until it expires.
-func (p *Promoter) Reserve(name string, pending func(name string) bool) (allFits bool, err error) {
-	set, err := p.store.Load(name)
-	if err != nil {
-		return false, err
-	}
-	defer set.Close()
+func (p *Promoter) Reserve(set *changeset.Set, pending func(name string) bool) (allFits bool, err error) {
+	name := set.Name()
 	c, diskNeed, err := p.forecast(set)
 	if err != nil {
 		return false, err

@@ -39,11 +39,20 @@ func (w *world) holdMarked(name string, ops ...ot.Op) {
 	w.seal(name, draft)
 }
 
+func (p *Promoter) reserveFor(name string, pending func(string) bool) (allFits bool, err error) {
+	set, err := p.store.Load(name)
+	if err != nil {
+		return false, err
+	}
+	defer set.Close()
+	return p.Reserve(set, pending)
+}
+
 // auto does what a worker does with a job that needs no person.
 func (w *world) auto(name string, ops ...ot.Op) {
 	w.t.Helper()
 	w.holdMarked(name, ops...)
-	_, err := w.Reserve(name, none)
+	_, err := w.reserveFor(name, none)
 	ot.Check(w.t, err)
 	w.apply(name)
 	ot.Check(w.t, w.Trim(none))
@@ -69,7 +78,7 @@ func (w *world) stored() (total int64) {
 func (w *world) wantNoRoom(name string, pending func(string) bool, disk bool) {
 	w.t.Helper()
 	var noRoom *NoRoomError
-	if _, err := w.Reserve(name, pending); !errors.As(err, &noRoom) || noRoom.Disk != disk {
+	if _, err := w.reserveFor(name, pending); !errors.As(err, &noRoom) || noRoom.Disk != disk {
 		w.t.Fatalf("reserving for %s: %v", name, err)
 	}
 }
@@ -136,7 +145,7 @@ func TestWorkersRaceForTheLastOfTheBudget(t *testing.T) {
 			other, err := New(w.store)
 			if err == nil {
 				other.Budget = 1 << 20
-				_, err = other.Reserve(name, all)
+				_, err = other.reserveFor(name, all)
 			}
 			if err == nil {
 				won.Add(1)
@@ -152,7 +161,7 @@ func TestWorkersRaceForTheLastOfTheBudget(t *testing.T) {
 	w.Budget = 1 << 20
 	w.hold("late", ot.Remove("job0"), ot.Remove("job1"))
 	w.wantNoRoom("late", all, false)
-	_, err := w.Reserve("late", none)
+	_, err := w.reserveFor("late", none)
 	ot.Check(t, err)
 }
 
