@@ -90,6 +90,16 @@ func (w *world) has(path, want string) {
 	}
 }
 
+func TestAThinnedJobIsForecastAsIncomplete(t *testing.T) {
+	w := usual(t, filled("tracked", 600, "t"), ot.Write("notes", "old"))
+	w.Budget = 512 << 10
+	w.auto("job", ot.Write("tracked", "small"), ot.Write("notes", "newer"))
+	forecast, err := w.ForecastUndo([]Request{{Name: "job", Round: 1}})
+	if err != nil || len(forecast.Incomplete) != 1 || len(forecast.Collected) > 0 {
+		t.Fatalf("the forecast is %+v, %v", forecast, err)
+	}
+}
+
 func TestOnlyWhatIsReallyStoredNeedsRoom(t *testing.T) {
 	w := usual(t, filled("large", 600, "x"), filled("tracked", 600, "t"), filled("build/app", 600, "b"), ot.Grow("sparse", 1<<25, "x"))
 	w.Budget = 512 << 10

@@ -133,7 +133,8 @@ func (f *forecaster) set(p *Promoter, index int, q Request, set *changeset.Set) 
 func undoesAny(receipt *journal, kept *tree.Tree) bool {
 	for _, log := range receipt.Roots {
 		for _, s := range log.Steps {
-			if old, err := kept.Lstat(s.Slot); !s.Out || err != nil || old.Kind != tree.None {
+			_, out := receipt.slots(s)
+			if old, err := kept.Lstat(out); !s.Out || err != nil || old.Kind != tree.None {
 				return true
 			}
 		}
