@@ -131,9 +131,7 @@ func (t *Tree) Chmod(p string, mode uint32) error {
 }
 
 // SetOpaque makes the directory p hide what lies below it.
-func (t *Tree) SetOpaque(p string) error {
-	return t.pinned("mark as opaque", p, func(name string) error { return unix.Setxattr(name, upper.OpaqueXattr, []byte("y"), 0) })
-}
+func (t *Tree) SetOpaque(p string) error { return t.SetXattr(p, upper.OpaqueXattr, "y") }
 
 // Opaque reports whether the directory p hides what lies below it.
 func (t *Tree) Opaque(p string) (bool, error) {
@@ -151,25 +149,11 @@ func (t *Tree) Opaque(p string) (bool, error) {
 // CopyXattrs gives dst the user attributes and ACLs of p, as far as both
 // filesystems allow. File capabilities are left behind, as a write drops them.
 func (t *Tree) CopyXattrs(p string, dst *Tree, to string) {
-	_ = t.pinned("", p, func(from string) error {
-		size, err := unix.Listxattr(from, nil)
-		if err != nil || size == 0 {
-			return nil
+	for key, value := range t.Xattrs(p, "") {
+		if strings.HasPrefix(key, "user.") || strings.HasPrefix(key, "system.posix_acl_") {
+			_ = dst.SetXattr(to, key, value)
 		}
-		names, value := make([]byte, size), make([]byte, 64<<10)
-		if size, err = unix.Listxattr(from, names); err != nil {
-			return nil
-		}
-		for key := range strings.SplitSeq(string(names[:size]), "\x00") {
-			if !strings.HasPrefix(key, "user.") && !strings.HasPrefix(key, "system.posix_acl_") {
-				continue
-			}
-			if n, err := unix.Getxattr(from, key, value); err == nil {
-				_ = dst.pinned("", to, func(name string) error { return unix.Setxattr(name, key, value[:n], 0) })
-			}
-		}
-		return nil
-	})
+	}
 }
 
 // between runs a call on two paths, which may be of one tree.
