@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/airlock/airlock/internal/audit"
+	"github.com/airlock/airlock/internal/tabular"
 	"github.com/airlock/airlock/internal/testkit/rig"
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -57,7 +58,7 @@ func eventsIn(t *testing.T, lines string) (events []audit.Event) {
 
 // startedSink tells when its query runs.
 type startedSink struct {
-	audit.Sink
+	tabular.Sink
 	started chan struct{}
 }
 
@@ -140,7 +141,7 @@ func TestIncidentReview(t *testing.T) {
 		store, err := audit.Open(r.Config.ClickHouse.ReaderURL, "")
 		rig.Check(t, err)
 		defer store.Close()
-		slow, ended := startedSink{audit.JSONLines(io.Discard), make(chan struct{})}, make(chan error, 1)
+		slow, ended := startedSink{tabular.JSONLines(io.Discard), make(chan struct{})}, make(chan error, 1)
 		go func() {
 			ended <- store.Query(t.Context(), "SELECT sleepEachRow(0.1) FROM numbers(30) SETTINGS max_block_size = 1", nil, slow)
 		}()

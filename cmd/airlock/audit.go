@@ -15,6 +15,7 @@ import (
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/tabular"
 )
 
 func newAuditCommand(a *app) *cobra.Command {
@@ -40,11 +41,11 @@ func newAuditQueryCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func (a *app) sink() audit.Sink {
+func (a *app) sink() tabular.Sink {
 	if a.json {
-		return audit.JSONLines(a.stdout)
+		return tabular.JSONLines(a.stdout)
 	}
-	return audit.Table(a.stdout)
+	return tabular.Table(a.stdout)
 }
 
 // auditSession is a command's connection to the audit.

@@ -18,6 +18,7 @@ import (
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/tabular"
 	"github.com/airlock/airlock/internal/text"
 )
 
@@ -68,8 +69,8 @@ func newAuditExportCommand(a *app) *cobra.Command {
 		}
 		ctx, kind := cmd.Context(), strings.ToLower(cmp.Or(*format, strings.TrimPrefix(filepath.Ext(*out), "."), "jsonl"))
 		write, known := map[string]func(*auditSession, io.Writer) error{
-			"csv":     func(s *auditSession, w io.Writer) error { return s.Query(ctx, query, nil, audit.CSV(w)) },
-			"jsonl":   func(s *auditSession, w io.Writer) error { return s.Query(ctx, query, nil, audit.JSONLines(w)) },
+			"csv":     func(s *auditSession, w io.Writer) error { return s.Query(ctx, query, nil, tabular.CSV(w, ',')) },
+			"jsonl":   func(s *auditSession, w io.Writer) error { return s.Query(ctx, query, nil, tabular.JSONLines(w)) },
 			"parquet": func(s *auditSession, w io.Writer) error { return audit.Parquet(ctx, s.settings.HTTPURL, query, w) },
 		}[kind]
 		switch {

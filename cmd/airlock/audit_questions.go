@@ -12,6 +12,7 @@ import (
 
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/tabular"
 	"github.com/airlock/airlock/internal/text"
 )
 
@@ -61,7 +62,7 @@ func (q question) command(a *app) *cobra.Command {
 				return err
 			}
 		case name == "examples":
-			sink.Sink = audit.JSONLines(a.stdout)
+			sink.Sink = tabular.JSONLines(a.stdout)
 		}
 		err = a.readAudit(ctx, func(s *auditSession) (err error) {
 			if operand == "ID" {
@@ -80,7 +81,7 @@ func (q question) command(a *app) *cobra.Command {
 }
 
 type countingSink struct {
-	audit.Sink
+	tabular.Sink
 	rows int
 }
 

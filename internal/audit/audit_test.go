@@ -15,6 +15,7 @@ import (
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/tabular"
 	"github.com/airlock/airlock/internal/testkit"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -77,7 +78,7 @@ func (l *ledger) write(t *testing.T, events ...*record.Event) {
 func (l *ledger) json(t *testing.T, sql string) string {
 	t.Helper()
 	var out strings.Builder
-	check(t, l.Query(t.Context(), sql, nil, JSONLines(&out)))
+	check(t, l.Query(t.Context(), sql, nil, tabular.JSONLines(&out)))
 	return strings.TrimSpace(out.String())
 }
 
@@ -238,7 +239,7 @@ func testQuestions(t *testing.T, l *ledger) {
 		{Question{Name: "dead"}, 1, `"id":"D"`},
 	} {
 		var out strings.Builder
-		err := l.Ask(t.Context(), c.Question, JSONLines(&out))
+		err := l.Ask(t.Context(), c.Question, tabular.JSONLines(&out))
 		if got := out.String(); err != nil || strings.Count(got, "\n") != c.rows || !strings.Contains(got, c.has) {
 			t.Errorf("%s %q: %v\n%s", c.Name, c.Subject, err, got)
 		}
@@ -262,7 +263,7 @@ func testExamples(t *testing.T, l *ledger) {
 		job("wiped", "medium", "critical", "deleted", found("protected_path", "critical"), found("wiped_workspace", "critical")),
 		job("edited", "high", "medium", "modified"))
 	var out strings.Builder
-	check(t, l.Ask(t.Context(), Question{Name: "examples"}, JSONLines(&out)))
+	check(t, l.Ask(t.Context(), Question{Name: "examples"}, tabular.JSONLines(&out)))
 	if want := `{"command":"edited","tier":"medium"}` + "\n" + `{"command":"wiped","tier":"critical"}` + "\n"; out.String() != want {
 		t.Errorf("got %s", &out)
 	}
@@ -271,8 +272,8 @@ func testExamples(t *testing.T, l *ledger) {
 func testFormats(t *testing.T, l *ledger) {
 	const sql = `SELECT ' =1+1' AS a, -1 AS b, 'x\x1b[2J\n' AS c, NULL AS d, [1.5, nan] AS e, toUInt64(9007199254740993) AS f, toDecimal32(1.25, 2) AS g, map('k', 1) AS h`
 	var csv, table, parquet bytes.Buffer
-	check(t, l.Query(t.Context(), sql, nil, CSV(&csv)))
-	check(t, l.Query(t.Context(), sql, nil, Table(&table)))
+	check(t, l.Query(t.Context(), sql, nil, tabular.CSV(&csv, ',')))
+	check(t, l.Query(t.Context(), sql, nil, tabular.Table(&table)))
 	if got := l.json(t, sql); got != `{"a":" =1+1","b":-1,"c":"x\u001b[2J\n","d":null,"e":[1.5,null],"f":9007199254740993,"g":1.25,"h":{"k":1}}` {
 		t.Errorf("JSON: %s", got)
 	}

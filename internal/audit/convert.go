@@ -14,6 +14,7 @@ import (
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/shell"
 	"github.com/airlock/airlock/internal/tier"
+	"github.com/airlock/airlock/internal/wirejson"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -173,7 +174,7 @@ func redactJSON(document string) string {
 	return jsonString.ReplaceAllStringFunc(document, func(quoted string) string {
 		var s string
 		if json.Unmarshal([]byte(quoted), &s) == nil && secrets.Redact(s) != s {
-			return marshal(secrets.Redact(s))
+			return string(wirejson.Must(secrets.Redact(s)))
 		}
 		return quoted
 	})

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/tabular"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -91,7 +92,7 @@ type oneColumn struct {
 func (c *oneColumn) Columns(names []string) error { c.index = slices.Index(names, c.name); return nil }
 func (c *oneColumn) Flush() error                 { return nil }
 func (c *oneColumn) Row(values []any) error {
-	c.values = append(c.values, cell(values[c.index]))
+	c.values = append(c.values, tabular.Text(values[c.index]))
 	return nil
 }
 

@@ -2,24 +2,23 @@ package audit
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
+	"math"
+	"math/big"
 	"reflect"
+	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
+
+	"github.com/airlock/airlock/internal/tabular"
 )
 
-// Sink takes a query's answer. The row's slice is used again for the next row.
-type Sink interface {
-	Columns(names []string) error
-	Row(values []any) error
-	Flush() error
-}
-
 // Query runs SQL and streams its answer. Parameters fill placeholders such as {name:String}.
-func (s *Store) Query(ctx context.Context, sql string, parameters map[string]string, sink Sink) error {
+func (s *Store) Query(ctx context.Context, sql string, parameters map[string]string, sink tabular.Sink) error {
 	if len(parameters) > 0 {
 		ctx = clickhouse.Context(ctx, clickhouse.WithParameters(parameters))
 	}
@@ -115,4 +114,44 @@ func (s *Store) Insert(ctx context.Context, table, columns string, rows iter.Seq
 		}
 	}
 	return batch.Send()
+}
+
+// plain turns whatever the driver scanned into what JSON can hold: nil, a bool,
+// a number, a string, a list or a map.
+func plain(v reflect.Value) any {
+	for v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface {
+		v = v.Elem()
+	}
+	if !v.IsValid() {
+		return nil
+	}
+	switch x := v.Interface().(type) {
+	case time.Time:
+		return x.UTC().Format(time.RFC3339Nano)
+	case big.Int:
+		return json.Number(x.String())
+	case interface{ InexactFloat64() float64 }: // a decimal
+		return json.Number(fmt.Sprint(x))
+	case interface{ Any() any }: // a variant
+		return plain(reflect.ValueOf(x.Any()))
+	case fmt.Stringer:
+		return x.String()
+	}
+	switch {
+	case v.CanFloat() && (math.IsNaN(v.Float()) || math.IsInf(v.Float(), 0)):
+		return nil
+	case v.Kind() == reflect.Slice || v.Kind() == reflect.Array:
+		list := make([]any, v.Len())
+		for i := range list {
+			list[i] = plain(v.Index(i))
+		}
+		return list
+	case v.Kind() == reflect.Map:
+		object := map[string]any{}
+		for key, value := range v.Seq2() {
+			object[tabular.Text(plain(key))] = plain(value)
+		}
+		return object
+	}
+	return v.Interface()
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"text/template"
+
+	"github.com/airlock/airlock/internal/tabular"
 )
 
 //go:embed questions/*.sql
@@ -31,7 +33,7 @@ type Question struct {
 }
 
 // Ask answers a question.
-func (s *Store) Ask(ctx context.Context, q Question, sink Sink) error {
+func (s *Store) Ask(ctx context.Context, q Question, sink tabular.Sink) error {
 	q.Limit = cmp.Or(q.Limit, math.MaxInt32)
 	var sql strings.Builder
 	if err := questions().ExecuteTemplate(&sql, q.Name+".sql", q); err != nil {

@@ -21,6 +21,7 @@ import (
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/tabular"
 	"github.com/airlock/airlock/internal/testkit"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -100,7 +101,7 @@ func (r *rig) expect(n int) {
 	var got strings.Builder
 	err := r.store.Query(ctx, `SELECT count() AS jobs, countIf(status = 'completed') AS done,
 		(SELECT count() FROM activity) AS execs, (SELECT count() FROM changes) AS paths,
-		(SELECT count() FROM chain FINAL WHERE empty(previous)) AS unlinked FROM jobs`, nil, audit.JSONLines(&got))
+		(SELECT count() FROM chain FINAL WHERE empty(previous)) AS unlinked FROM jobs`, nil, tabular.JSONLines(&got))
 	if want := fmt.Sprintf(`{"jobs":%d,"done":%d,"execs":%d,"paths":%d,"unlinked":%d}`+"\n", n, n, 2*n, n, r.unlinked); err != nil || got.String() != want {
 		r.t.Fatalf("got %s (%v), want %s", &got, err, want)
 	}
@@ -152,7 +153,7 @@ func TestRestoreIsCompletedFromTheEventLog(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, table := range []string{"jobs_stored", "activity_stored", "changes_stored", "chain"} {
-		if err := r.store.Query(ctx, "TRUNCATE TABLE "+table, nil, audit.Table(t.Output())); err != nil {
+		if err := r.store.Query(ctx, "TRUNCATE TABLE "+table, nil, tabular.Table(t.Output())); err != nil {
 			t.Fatal(err)
 		}
 	}

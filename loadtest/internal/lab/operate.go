@@ -23,6 +23,7 @@ import (
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/routine"
+	"github.com/airlock/airlock/internal/tabular"
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/producer/client"
 )
@@ -150,7 +151,7 @@ func Query[Row any](ctx context.Context, c *Cluster, sql string, parameters map[
 	}
 	defer store.Close()
 	var lines bytes.Buffer
-	if err := store.Query(ctx, sql, parameters, audit.JSONLines(&lines)); err != nil {
+	if err := store.Query(ctx, sql, parameters, tabular.JSONLines(&lines)); err != nil {
 		return nil, err
 	}
 	var rows []Row
