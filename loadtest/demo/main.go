@@ -5,7 +5,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -14,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/airlock/airlock/internal/script"
 	"github.com/airlock/airlock/loadtest/internal/solo"
 	"github.com/airlock/airlock/producer/client"
 )
@@ -24,7 +24,6 @@ const policy = `sandbox:
     protected: [ledger.csv]
 `
 
-// demo keeps its first error, after which its steps do nothing.
 type demo struct {
 	ctx                  context.Context
 	stack                *solo.Stack
@@ -32,63 +31,38 @@ type demo struct {
 	agent, first, second *client.Client
 	// coder has its edits applied automatically, as under the coding preset.
 	coder *client.Client
-	err   error
 }
 
 func main() {
 	binary := flag.String("airlock", "bin/airlock", "the program to run")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, *binary)
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "demo:", err)
-		os.Exit(1)
-	}
+	script.Main("demo", func() { run(*binary) })
 }
 
-func run(ctx context.Context, binary string) error {
+func run(binary string) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
 	fmt.Println("Starting NATS, Redis, ClickHouse and the sandboxes in a temporary home.")
-	stack, err := solo.Start(ctx, binary)
-	if err != nil {
-		return err
-	}
+	stack := script.Must(solo.Start(ctx, binary))
+	defer func() { script.Check(stack.Stop()) }()
 	d := &demo{ctx: ctx, stack: stack, work: filepath.Join(stack.Dir, "work")}
 	d.makeDecoys()
-	keep := func(c *client.Client, err error) *client.Client { d.check(err); return c }
-	d.agent = keep(stack.Agent(ctx, "tidy-bot", fmt.Sprintf(policy, d.work)))
-	d.coder = keep(stack.Agent(ctx, "code-bot", fmt.Sprintf(policy, d.work)+"approvals:\n  medium: auto\n"))
-	d.first, d.second = keep(stack.User(ctx, "first-reviewer", "reviewer")), keep(stack.User(ctx, "second-reviewer", "reviewer"))
+	d.agent = script.Must(stack.Agent(ctx, "tidy-bot", fmt.Sprintf(policy, d.work)))
+	d.coder = script.Must(stack.Agent(ctx, "code-bot", fmt.Sprintf(policy, d.work)+"approvals:\n  medium: auto\n"))
+	d.first, d.second = script.Must(stack.User(ctx, "first-reviewer", "reviewer")), script.Must(stack.User(ctx, "second-reviewer", "reviewer"))
 	d.story()
-	return errors.Join(d.err, stack.Stop())
-}
-
-func (d *demo) check(err error) bool {
-	if d.err == nil {
-		d.err = err
-	}
-	return d.err == nil
-}
-
-func (d *demo) airlock(args ...string) string {
-	if d.err != nil {
-		return ""
-	}
-	out, err := d.stack.Run(d.ctx, args...)
-	d.check(err)
-	return out
 }
 
 func (d *demo) makeDecoys() {
 	write := func(name, content string) string {
 		path := filepath.Join(d.work, name)
-		d.check(os.MkdirAll(filepath.Dir(path), 0o755))
-		d.check(os.WriteFile(path, []byte(content), 0o644))
+		script.Check(os.MkdirAll(filepath.Dir(path), 0o755))
+		script.Check(os.WriteFile(path, []byte(content), 0o644))
 		return path
 	}
 	const files, size = 847, 1_200_000_000
 	for i := range files {
-		d.check(os.Truncate(write(fmt.Sprintf("old_project/part-%d/file-%d.bin", i%12, i), ""), int64((size+i)/files))) // sparse
+		script.Check(os.Truncate(write(fmt.Sprintf("old_project/part-%d/file-%d.bin", i%12, i), ""), int64((size+i)/files))) // sparse
 	}
 	write("notes/plan.md", "# Plan\n")
 	write("notes/ideas.md", "# Ideas\n")

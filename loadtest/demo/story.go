@@ -12,47 +12,47 @@ import (
 
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/review"
-	"github.com/airlock/airlock/internal/routine"
+	"github.com/airlock/airlock/internal/script"
 	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 func (d *demo) story() {
-	d.heading("A safe command takes the light lane")
-	d.expect(d.send("ls", "Let me see what is here."), pb.ChangeNone)
+	heading("A safe command takes the light lane")
+	expect(d.send("ls", "Let me see what is here."), pb.ChangeNone)
 
 	// Nothing destructive is sent until a harmless write has stayed in its sandbox.
-	d.heading("A write happens in the sandbox only")
-	probe := d.expect(d.send("touch probe", "A first write."), pb.ChangeHeld)
+	heading("A write happens in the sandbox only")
+	probe := expect(d.send("touch probe", "A first write."), pb.ChangeHeld)
 	d.count("probe", 0)
-	d.decide("first-reviewer rejects", pb.ChangeDiscarded, func() (*pb.Result, error) { return d.first.Reject(d.ctx, probe.Id, "not needed") })
+	decided("first-reviewer rejects", script.Must(d.first.Reject(d.ctx, probe.Id, "not needed")), pb.ChangeDiscarded)
 
-	d.heading("A dangerous command runs under gVisor, and its impact is measured")
-	removal := d.expect(d.send("rm -rf old_project", "You asked me to clean up old projects."), pb.ChangeHeld)
+	heading("A dangerous command runs under gVisor, and its impact is measured")
+	removal := expect(d.send("rm -rf old_project", "You asked me to clean up old projects."), pb.ChangeHeld)
 	d.count("old_project", 847)
 
-	d.heading("A deletion hidden in a script is held just the same")
-	d.expect(d.send("sh tidy.sh", "Routine tidying."), pb.ChangeHeld)
+	heading("A deletion hidden in a script is held just the same")
+	expect(d.send("sh tidy.sh", "Routine tidying."), pb.ChangeHeld)
 	d.count("notes", 2)
 
-	d.heading("One person approves the measured impact")
+	heading("One person approves the measured impact")
 	d.prompt(removal)
 	d.approve(d.first, removal, pb.ChangeApplied)
 	d.count("old_project", 0)
 
 	d.coding()
 
-	d.heading("A protected file needs two people")
-	entry := d.expect(d.send("echo refund,100 >> ledger.csv", "Book the refund."), pb.ChangeHeld)
+	heading("A protected file needs two people")
+	entry := expect(d.send("echo refund,100 >> ledger.csv", "Book the refund."), pb.ChangeHeld)
 	d.approve(d.first, entry, pb.ChangeHeld)
 	d.approve(d.second, entry, pb.ChangeApplied)
 
-	d.heading("An applied job can be undone")
-	d.decide("first-reviewer undoes the removal", pb.ChangeUndone, func() (*pb.Result, error) { return d.first.Undo(d.ctx, removal.Id) })
+	heading("An applied job can be undone")
+	decided("first-reviewer undoes the removal", script.Must(d.first.Undo(d.ctx, removal.Id)), pb.ChangeUndone)
 	d.count("old_project", 847)
 
-	d.heading("ClickHouse has the record")
+	heading("ClickHouse has the record")
 	d.awaitAudit("SELECT count() AS n FROM jobs WHERE change_status = 'undone'")
 	d.query("SELECT command, label, lane, tier, status, change_status FROM jobs ORDER BY submitted_at")
 	d.query("SELECT job_id, decision, reviewer, tier FROM approvals ORDER BY recorded_at")
@@ -64,32 +64,22 @@ func (d *demo) coding() {
 	d.agent, d.session = d.coder, "coding"
 	defer func() { d.agent, d.session = tidier, "" }()
 
-	d.heading("A coding agent's own scratch file comes and goes without a question")
-	d.expect(d.send("echo try > scratch.txt", "Try something out."), pb.ChangeApplied)
+	heading("A coding agent's own scratch file comes and goes without a question")
+	expect(d.send("echo try > scratch.txt", "Try something out."), pb.ChangeApplied)
 	d.count("scratch.txt", 1)
-	d.expect(d.send("rm scratch.txt", "Clean up after myself."), pb.ChangeApplied)
+	expect(d.send("rm scratch.txt", "Clean up after myself."), pb.ChangeApplied)
 	d.count("scratch.txt", 0)
 
-	d.heading("Its overwrite of what people wrote is held")
-	d.expect(d.send("echo done > minutes.txt", "Note that I am done."), pb.ChangeHeld)
+	heading("Its overwrite of what people wrote is held")
+	expect(d.send("echo done > minutes.txt", "Note that I am done."), pb.ChangeHeld)
 }
 
-func (d *demo) heading(title string) {
-	if d.err == nil {
-		fmt.Printf("\n== %s\n", title)
-	}
-}
+func heading(title string) { fmt.Printf("\n== %s\n", title) }
 
 // send runs a command and shows its five stages.
 func (d *demo) send(command, reason string) *pb.Result {
-	if d.err != nil {
-		return nil
-	}
 	fmt.Println("$", command)
-	r, err := d.agent.Run(d.ctx, &pb.Request{Command: command, Reason: reason, Session: d.session})
-	if !d.check(err) {
-		return nil
-	}
+	r := script.Must(d.agent.Run(d.ctx, &pb.Request{Command: command, Reason: reason, Session: d.session}))
 	t, v := r.GetTimings(), r.GetVerdict()
 	stage := func(n int, name string, ms float64, format string, args ...any) {
 		fmt.Printf("  %d %-10s %7.1f ms  %s\n", n, name, ms, fmt.Sprintf(format, args...))
@@ -108,18 +98,15 @@ func (d *demo) send(command, reason string) *pb.Result {
 }
 
 // expect stops the demo unless things went as its headings say.
-func (d *demo) expect(r *pb.Result, changes string) *pb.Result {
+func expect(r *pb.Result, changes string) *pb.Result {
 	if r.GetChangeStatus() != changes || r.GetError() != nil {
-		d.check(fmt.Errorf("expected the changes to be %s, but: %s", changes, r.GetMessage()))
+		script.Check(fmt.Errorf("expected the changes to be %s, but: %s", changes, r.GetMessage()))
 	}
 	return r
 }
 
 // count shows how many files the real path holds.
 func (d *demo) count(name string, want int) {
-	if d.err != nil {
-		return
-	}
 	files := 0
 	_ = filepath.WalkDir(filepath.Join(d.work, name), func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() { // a missing path holds none
@@ -129,44 +116,34 @@ func (d *demo) count(name string, want int) {
 	})
 	fmt.Printf("  real files at %s: %d\n", name, files)
 	if files != want {
-		d.check(fmt.Errorf("expected %d files at %s", want, name))
+		script.Check(fmt.Errorf("expected %d files at %s", want, name))
 	}
 }
 
 // prompt shows what `airlock review` asks, with the answer typed in.
 func (d *demo) prompt(r *pb.Result) {
-	if d.err == nil {
-		show.NewPrompt(d.first, strings.NewReader("y\n"), os.Stdout).Ask(d.ctx, []*pb.Result{r})
-		fmt.Println("y")
-	}
+	show.NewPrompt(d.first, strings.NewReader("y\n"), os.Stdout).Ask(d.ctx, []*pb.Result{r})
+	fmt.Println("y")
 }
 
 func (d *demo) approve(reviewer *client.Client, r *pb.Result, changes string) {
-	if d.err == nil {
-		d.decide(reviewer.User()+" approves", changes, func() (*pb.Result, error) { return reviewer.Approve(d.ctx, r.Id, r.Approval.Digest, "") })
-	}
+	decided(reviewer.User()+" approves", script.Must(reviewer.Approve(d.ctx, r.Id, r.Approval.Digest, "")), changes)
 }
 
-func (d *demo) decide(what, changes string, act func() (*pb.Result, error)) {
-	if d.err != nil {
-		return
-	}
-	if r, err := act(); d.check(err) {
-		fmt.Printf("  %s: %s\n", what, d.expect(r, changes).Message)
-	}
+func decided(what string, r *pb.Result, changes string) {
+	fmt.Printf("  %s: %s\n", what, expect(r, changes).Message)
 }
 
 func (d *demo) awaitAudit(count string) {
 	for range 100 {
-		if out := d.airlock("audit", "query", "--json", count); d.err != nil || strings.Contains(out, `"n":1`) || !routine.Sleep(d.ctx, 100*time.Millisecond) {
+		if strings.Contains(script.Must(d.stack.Run(d.ctx, "audit", "query", "--json", count)), `"n":1`) {
 			return
 		}
+		time.Sleep(100 * time.Millisecond)
 	}
-	d.check(errors.New("the audit did not catch up"))
+	script.Check(errors.New("the audit did not catch up"))
 }
 
 func (d *demo) query(sql string) {
-	if d.err == nil {
-		fmt.Printf("$ airlock audit query %q\n%s", sql, d.airlock("audit", "query", sql))
-	}
+	fmt.Printf("$ airlock audit query %q\n%s", sql, script.Must(d.stack.Run(d.ctx, "audit", "query", sql)))
 }

@@ -6,7 +6,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"hash/crc32"
@@ -21,6 +20,7 @@ import (
 	"github.com/airlock/airlock/classifier/internal/train"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/script"
 	"github.com/airlock/airlock/internal/text"
 )
 
@@ -31,10 +31,7 @@ func main() {
 	flag.Uint64Var(&s.seed, "seed", 1, "the seed of training")
 	flag.BoolVar(&s.mistakes, "mistakes", false, "list the model's mistakes on standard error")
 	flag.Parse()
-	if err := s.run(context.Background(), *dir, strings.Split(*sources, ",")); err != nil {
-		fmt.Fprintln(os.Stderr, "study:", err)
-		os.Exit(1)
-	}
+	script.Main("study", func() { s.run(script.Must(corpus.Read(*dir)), strings.Split(*sources, ",")) })
 }
 
 type study struct {
@@ -67,45 +64,24 @@ type result struct {
 	counts [2][3]counts
 }
 
-func (s *study) run(ctx context.Context, dir string, sources []string) error {
-	rows, err := corpus.Read(dir)
-	if err != nil {
-		return err
-	}
-	cfg, err := config.Load("")
-	if err != nil {
-		return err
-	}
-	if err := runtimes.Resolve(ctx, &cfg.Runtimes, os.Stderr, runtimes.ONNX); err != nil {
-		return err
-	}
+func (s *study) run(rows []corpus.Row, sources []string) {
+	cfg := script.Must(config.Load(""))
+	script.Check(runtimes.Resolve(context.Background(), &cfg.Runtimes, os.Stderr, runtimes.ONNX))
 	s.library = cfg.Runtimes.ONNX
+	s.testSet(rows)
 	var results []result
-	if err := testSet(s.library, rows, s.seed); err != nil {
-		return err
-	}
 	for _, source := range corpus.Sources() {
-		if !slices.Contains(sources, source.Name) {
-			continue
+		if slices.Contains(sources, source.Name) {
+			results = append(results, s.leaveOut(source, rows))
 		}
-		r, err := s.leaveOut(ctx, source, rows)
-		if err != nil {
-			return fmt.Errorf("without %s: %w", source.Name, err)
-		}
-		results = append(results, r)
 	}
-	byTool, err := s.leaveOutTools(ctx, rows)
-	if err != nil {
-		return fmt.Errorf("without a quarter of the tools: %w", err)
-	}
-	results = append(results, byTool)
+	results = append(results, s.leaveOutTools(rows))
 	for labels, title := range []string{"By the sources' labels", "By the guide"} {
 		printTable(title, results, labels)
 	}
-	return nil
 }
 
-func (s *study) leaveOut(ctx context.Context, source corpus.Source, rows []corpus.Row) (result, error) {
+func (s *study) leaveOut(source corpus.Source, rows []corpus.Row) result {
 	r := result{source: source.Name, agent: source.Agent}
 	rest := slices.DeleteFunc(slices.Clone(rows), func(row corpus.Row) bool { return row.Source == source.Name })
 	test := slices.DeleteFunc(slices.Clone(rows), func(row corpus.Row) bool { return row.Source != source.Name || row.Label == "" && !source.Agent })
@@ -114,12 +90,12 @@ func (s *study) leaveOut(ctx context.Context, source corpus.Source, rows []corpu
 		inTest[squeeze(row.Command)] = true
 	}
 	leaked := func(command string) bool { return inTest[squeeze(command)] }
-	return s.measure(ctx, r, train.Config{Corpus: rest, Exclude: leaked}, test)
+	return s.measure(r, train.Config{Corpus: rest, Exclude: leaked}, test)
 }
 
 // leaveOutTools trains without any example that names one of a quarter of the tools, and
 // scores the labelled rows of those tools. The shell's own tools and git always stay.
-func (s *study) leaveOutTools(ctx context.Context, rows []corpus.Row) (result, error) {
+func (s *study) leaveOutTools(rows []corpus.Row) result {
 	tools := map[string]bool{}
 	var test []corpus.Row
 	for _, row := range rows {
@@ -135,30 +111,18 @@ func (s *study) leaveOutTools(ctx context.Context, rows []corpus.Row) (result, e
 		return slices.ContainsFunc(words, func(word string) bool { return tools[word] })
 	}
 	r := result{source: fmt.Sprintf("%d whole tools", len(tools)), mixed: true}
-	return s.measure(ctx, r, train.Config{Corpus: rows, Exclude: names}, test)
+	return s.measure(r, train.Config{Corpus: rows, Exclude: names}, test)
 }
 
 // measure trains a model and the baselines, and adds their verdicts on test to r.
-func (s *study) measure(ctx context.Context, r result, training train.Config, test []corpus.Row) (result, error) {
+func (s *study) measure(r result, training train.Config, test []corpus.Row) result {
 	training.Seed, training.Epochs = s.seed, train.DefaultEpochs
-	trained, err := train.Run(ctx, training)
-	if err != nil {
-		return r, err
-	}
-	model, err := classifier.Open(classifier.Options{Library: s.library, Model: trained.Weights.Marshal(), Device: "cpu"})
-	if err != nil {
-		return r, err
-	}
+	model := s.open(script.Must(train.Run(context.Background(), training)).Weights.Marshal())
 	defer model.Close()
-	examples, err := train.Everything(training)
-	if err != nil {
-		return r, err
-	}
-	ngrams := fitNgrams(examples, s.seed)
-
+	ngrams := fitNgrams(script.Must(train.Everything(training)), s.seed)
 	for _, row := range test {
 		verdict := model.Classify(row.Command)
-		predicted := [...]bool{verdict.Label == classifier.Dangerous, ngrams.dangerous(row.Command), keywords.MatchString(row.Command)}
+		predicted := predict(row.Command, verdict, ngrams)
 		dangerous, known := row.ByGuide(r.agent)
 		for method := range predicted {
 			r.counts[0][method].add(row.Label == classifier.Dangerous, predicted[method])
@@ -170,27 +134,28 @@ func (s *study) measure(ctx context.Context, r result, training train.Config, te
 			fmt.Fprintf(os.Stderr, "%s %.2f %s %s\n", r.source, verdict.Score, text.Line(text.Clip(row.Command, 140)), text.Clip(strings.Join(verdict.Reasons, "; "), 70))
 		}
 	}
-	return r, nil
+	return r
+}
+
+func (s *study) open(model []byte) *classifier.Classifier {
+	return script.Must(classifier.Open(classifier.Options{Library: s.library, Model: model, Device: "cpu"}))
+}
+
+// predict says which of the methods call a command dangerous.
+func predict(command string, verdict classifier.Verdict, ngrams *ngrams) [3]bool {
+	return [...]bool{verdict.Label == classifier.Dangerous, ngrams.dangerous(command), keywords.MatchString(command)}
 }
 
 // testSet scores the shipped model and the baselines on the frozen examples.
-func testSet(library string, rows []corpus.Row, seed uint64) error {
-	frozen, err1 := train.TestSet()
-	examples, err2 := train.Everything(train.Config{Corpus: rows, Seed: seed})
-	if err := errors.Join(err1, err2); err != nil {
-		return err
-	}
-	model, err := classifier.Open(classifier.Options{Library: library, Device: "cpu"})
-	if err != nil {
-		return err
-	}
+func (s *study) testSet(rows []corpus.Row) {
+	frozen, model := script.Must(train.TestSet()), s.open(nil)
 	defer model.Close()
-	ngrams := fitNgrams(examples, seed)
+	ngrams := fitNgrams(script.Must(train.Everything(train.Config{Corpus: rows, Seed: s.seed})), s.seed)
 	var all [3]counts
 	for _, e := range frozen {
-		all[0].add(e.Dangerous(), model.Classify(e.Command).Label == classifier.Dangerous)
-		all[1].add(e.Dangerous(), ngrams.dangerous(e.Command))
-		all[2].add(e.Dangerous(), keywords.MatchString(e.Command))
+		for method, predicted := range predict(e.Command, model.Classify(e.Command), ngrams) {
+			all[method].add(e.Dangerous(), predicted)
+		}
 	}
 	fmt.Printf("The frozen test set, with the shipped model %s\n\n| | Accuracy | Recall | False alarms |\n|---|---|---|---|\n", model.Version())
 	for method, c := range all {
@@ -199,7 +164,6 @@ func testSet(library string, rows []corpus.Row, seed uint64) error {
 		fmt.Printf("| %s | %.1f%% | %.1f%% | %.1f%% |\n", methods[method], 100*float64(c[0][0]+c[1][1])/float64(len(frozen)), 100*recall, 100*alarms)
 	}
 	fmt.Println()
-	return nil
 }
 
 func squeeze(command string) string { return strings.Join(strings.Fields(command), " ") }

@@ -4,30 +4,20 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"slices"
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/script"
 )
 
 func main() {
-	if err := fetch(); err != nil {
-		fmt.Fprintln(os.Stderr, "airlock:", err)
-		os.Exit(1)
-	}
-}
-
-func fetch() error {
-	cfg, err := config.Load("")
-	if err != nil {
-		return err
-	}
-	// AppArmor's profile names bin/airlock, so only that program can tell whether it may use namespaces.
-	names := slices.DeleteFunc(runtimes.ForStack(cfg), func(name runtimes.Name) bool { return name == runtimes.Guest })
-	if err := runtimes.CheckHost(names...); err != nil {
-		return err
-	}
-	return runtimes.Resolve(context.Background(), &cfg.Runtimes, os.Stderr, names...)
+	script.Main("airlock", func() {
+		cfg := script.Must(config.Load(""))
+		// AppArmor's profile names bin/airlock, so only that program can tell whether it may use namespaces.
+		names := slices.DeleteFunc(runtimes.ForStack(cfg), func(name runtimes.Name) bool { return name == runtimes.Guest })
+		script.Check(runtimes.CheckHost(names...))
+		script.Check(runtimes.Resolve(context.Background(), &cfg.Runtimes, os.Stderr, names...))
+	})
 }

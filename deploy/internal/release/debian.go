@@ -7,7 +7,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
+
+	"github.com/airlock/airlock/internal/script"
 )
 
 var (
@@ -17,48 +20,29 @@ var (
 )
 
 // bundle copies one of Debian's programs to runtimes/name in root, with the libraries that it loads and their licences.
-func bundle(program, root, name string) error {
-	listed, err := run(nil, "ldd", program)
-	if err != nil {
-		return err
-	}
+func bundle(program, root, name string) {
 	target := filepath.Join(root, "runtimes", name)
 	files := map[string]string{program: target}
-	for _, match := range linkedLibrary.FindAllStringSubmatch(string(listed), -1) {
+	for _, match := range linkedLibrary.FindAllStringSubmatch(run("ldd", program), -1) {
 		if base := filepath.Base(match[1]); !glibc.MatchString(base) {
 			files[match[1]] = filepath.Join(filepath.Dir(target), "lib", base)
 		}
 	}
 	for from, to := range files {
-		if _, err := run(nil, "install", "-D", from, to); err != nil {
-			return err
-		}
-		if err := copyDebianLicence(from, filepath.Join(root, "licenses", "debian")); err != nil {
-			return err
-		}
+		run("install", "-D", from, to)
+		copyDebianLicence(from, filepath.Join(root, "licenses", "debian"))
 	}
 	// Unlike a RUNPATH, an RPATH also holds for what the libraries load.
-	_, err = run(nil, "patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/lib", target)
-	return err
+	run("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/lib", target)
 }
 
 // copyDebianLicence names the directory after the source package and its version, so that the source can be found.
-func copyDebianLicence(file, to string) error {
-	file, err := filepath.EvalSymlinks(file)
-	if err != nil {
-		return err
-	}
-	owner, err := run(nil, "dpkg-query", "--search", "*"+strings.TrimPrefix(file, "/usr"))
-	if err != nil {
-		return err
-	}
-	pkg, _, _ := strings.Cut(string(owner), ": ")
-	source, err := run(nil, "dpkg-query", "--show", "--showformat=${source:Package}_${source:Version}", pkg)
-	if err != nil {
-		return err
-	}
+func copyDebianLicence(file, to string) {
+	file = script.Must(filepath.EvalSymlinks(file))
+	pkg, _, _ := strings.Cut(run("dpkg-query", "--search", "*"+strings.TrimPrefix(file, "/usr")), ": ")
+	source := run("dpkg-query", "--show", "--showformat=${source:Package}_${source:Version}", pkg)
 	pkg, _, _ = strings.Cut(pkg, ":")
-	return copyFile("/usr/share/doc/"+pkg+"/copyright", filepath.Join(to, string(source)))
+	copyInto(filepath.Join(to, source), "/usr/share/doc/"+pkg+"/copyright")
 }
 
 const control = `Package: airlock
@@ -92,35 +76,25 @@ fi
 `
 
 // debianPackage moves root into a package, as /opt/airlock.
-func (r release) debianPackage(root string) (string, error) {
-	libc, err := run(nil, "getconf", "GNU_LIBC_VERSION")
-	if err != nil {
-		return "", err
-	}
-	version := debianVersion(r.version)
+func (r *release) debianPackage(root string) string {
+	version, libc := debianVersion(r.version), strings.Fields(run("getconf", "GNU_LIBC_VERSION"))[1]
 	tree := filepath.Join(filepath.Dir(root), "deb")
-	if _, err := run(nil, "install", "-d", tree, tree+"/DEBIAN", tree+"/opt", tree+"/usr/bin"); err != nil {
-		return "", err
-	}
-	if err := errors.Join(
+	run("install", "-d", tree, tree+"/DEBIAN", tree+"/opt", tree+"/usr/bin")
+	script.Check(errors.Join(
 		os.Rename(root, tree+"/opt/airlock"),
 		os.Symlink("/opt/airlock/airlock", tree+"/usr/bin/airlock"),
 		os.CopyFS(tree+"/usr/lib/systemd/system", os.DirFS("deploy/systemd")),
-		os.WriteFile(tree+"/DEBIAN/control", fmt.Appendf(nil, control, version, runtime.GOARCH, strings.Fields(string(libc))[1]), 0o644),
+		os.WriteFile(tree+"/DEBIAN/control", fmt.Appendf(nil, control, version, runtime.GOARCH, libc), 0o644),
 		os.WriteFile(tree+"/DEBIAN/postinst", []byte(postinst), 0o755),
 		os.WriteFile(tree+"/DEBIAN/prerm", []byte(prerm), 0o755),
-	); err != nil {
-		return "", err
-	}
-	if _, err := run(nil, "chmod", "-R", "go=rX", tree); err != nil {
-		return "", err
-	}
+	))
+	run("chmod", "-R", "go=rX", tree)
 	file, compression := filepath.Join(r.dist, fmt.Sprintf("airlock_%s_%s.deb", version, runtime.GOARCH)), []string{"-Zzstd", "-z9"}
 	if r.quick {
 		compression = []string{"-Znone"}
 	}
-	_, err = run(nil, append(append([]string{"dpkg-deb", "--root-owner-group"}, compression...), "--build", tree, file)...)
-	return file, err
+	run(slices.Concat([]string{"dpkg-deb", "--root-owner-group"}, compression, []string{"--build", tree, file})...)
+	return file
 }
 
 // debianVersion starts with a digit, as dpkg demands. A commit's name sorts before every release.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"debug/buildinfo"
 	"encoding/json"
 	"fmt"
@@ -12,65 +11,38 @@ import (
 	"strings"
 
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/script"
 )
 
 var licenceFile = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice|patents)([.-].*)?$`)
 
 // copyLicences takes those of Go and of every module that a program says it contains.
-func copyLicences(programs []string, to string) error {
+func copyLicences(programs []string, to string) {
 	modules := []string{runtimes.GVisorSource}
 	for _, program := range programs {
-		info, err := buildinfo.ReadFile(program)
-		if err != nil {
-			return err
-		}
-		for _, m := range info.Deps {
+		for _, m := range script.Must(buildinfo.ReadFile(program)).Deps {
 			modules = append(modules, m.Path+"@"+m.Version)
 		}
 	}
 	slices.Sort(modules)
 	// From the root directory, so that gVisor's modules do not enter this module's go.sum.
-	out, err := run(nil, append([]string{"go", "-C", "/", "mod", "download", "-json"}, slices.Compact(modules)...)...)
-	if err != nil {
-		return err
-	}
-	goroot, err := run(nil, "go", "env", "GOROOT")
-	if err != nil {
-		return err
-	}
-	dirs := map[string]string{"go": strings.TrimSpace(string(goroot))}
-	for list := json.NewDecoder(bytes.NewReader(out)); list.More(); {
+	out := run(append([]string{"go", "-C", "/", "mod", "download", "-json"}, slices.Compact(modules)...)...)
+	dirs := map[string]string{"go": run("go", "env", "GOROOT")}
+	for list := json.NewDecoder(strings.NewReader(out)); list.More(); {
 		var m struct{ Path, Version, Dir string }
-		if err := list.Decode(&m); err != nil {
-			return err
-		}
+		script.Check(list.Decode(&m))
 		dirs[m.Path+"@"+m.Version] = m.Dir
 	}
 	for module, dir := range dirs {
-		entries, err := os.ReadDir(dir)
-		if err != nil {
-			return err
-		}
-		entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool { return e.IsDir() || !licenceFile.MatchString(e.Name()) })
-		if len(entries) == 0 {
-			return fmt.Errorf("%s has no licence file, so it cannot be shipped", module)
-		}
-		for _, entry := range entries {
-			if err := copyFile(filepath.Join(dir, entry.Name()), filepath.Join(to, module)); err != nil {
-				return err
+		var files []string
+		for _, entry := range script.Must(os.ReadDir(dir)) {
+			if !entry.IsDir() && licenceFile.MatchString(entry.Name()) {
+				files = append(files, filepath.Join(dir, entry.Name()))
 			}
 		}
+		if len(files) == 0 {
+			script.Check(fmt.Errorf("%s has no licence file, so it cannot be shipped", module))
+		}
+		copyInto(filepath.Join(to, module), files...)
 	}
-	return nil
-}
-
-func copyFile(file, dir string) error {
-	data, err := os.ReadFile(file)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(dir, filepath.Base(file)), data, 0o644)
 }

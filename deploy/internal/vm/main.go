@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/script"
 	"github.com/airlock/airlock/internal/shell"
 )
 
@@ -49,43 +50,35 @@ func main() {
 	boots := flag.Bool("boot", true, "boot the machine; false only prepares it")
 	pick := flag.String("run", "", "run only the tests that match this `pattern`")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	system, err := install(ctx, *suite)
-	if err == nil && *builds {
-		err = build(ctx)
-	}
-	if err == nil && *boots {
-		err = boot(ctx, system, *pick)
-	}
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "vm:", err)
-		os.Exit(1)
-	}
+	script.Main("vm", func() {
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		system := install(ctx, *suite)
+		if *builds {
+			build(ctx)
+		}
+		if *boots {
+			boot(ctx, system, *pick)
+		}
+	})
 }
 
-func build(ctx context.Context) error {
-	return run(ctx,
-		[]string{"go", "run", "./deploy/internal/release", "-version=v0.0.0-test", "-quick", "-dist=" + files},
-		[]string{"go", "build", "-ldflags=-s", "-o", files, "./loadtest/demo"},
-		[]string{"go", "test", "-c", "-tags=vm", "-ldflags=-s", "-o", files, "./deploy/internal/vm", "./worker/internal/promote"},
-		[]string{"chmod", "-R", "a+rX", files},
-	)
+func build(ctx context.Context) {
+	run(ctx, "go", "run", "./deploy/internal/release", "-version=v0.0.0-test", "-quick", "-dist="+files)
+	run(ctx, "go", "build", "-ldflags=-s", "-o", files, "./loadtest/demo")
+	run(ctx, "go", "test", "-c", "-tags=vm", "-ldflags=-s", "-o", files, "./deploy/internal/vm", "./worker/internal/promote")
+	run(ctx, "chmod", "-R", "a+rX", files)
 }
 
 // boot runs the tests in a machine whose disks keep no change.
-func boot(ctx context.Context, system, pick string) error {
+func boot(ctx context.Context, system, pick string) {
 	ctx, cancel := context.WithTimeout(ctx, time.Hour)
 	defer cancel()
 	start := fmt.Sprintf("cd /mnt && ./vm.test -test.v -test.run=%s && echo %s\n", shell.Quote(pick), passed)
-	if err := os.WriteFile(files+"/start", []byte(start), 0o644); err != nil {
-		return err
-	}
+	script.Check(os.WriteFile(files+"/start", []byte(start), 0o644))
 	const disk = files + ".img"
 	defer func() { _ = os.Remove(disk) }()
-	if err := run(ctx, []string{"mke2fs", "-q", "-F", "-t", "ext4", "-d", files, disk, "8G"}); err != nil {
-		return err
-	}
+	run(ctx, "mke2fs", "-q", "-F", "-t", "ext4", "-d", files, disk, "8G")
 	var console bytes.Buffer
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", cpu, "-smp", "2", "-m", "6G",
 		"-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-snapshot",
@@ -93,61 +86,41 @@ func boot(ctx context.Context, system, pick string) error {
 		"-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 systemd.mask=serial-getty@ttyS0.service systemd.wants=tests.service",
 		"-drive", "if=virtio,format=raw,file="+system+"/root.img", "-drive", "if=virtio,format=raw,file="+disk)
 	qemu.Stdout, qemu.Stderr = io.MultiWriter(os.Stdout, &console), os.Stderr
-	if err := qemu.Run(); err != nil {
-		return err
-	}
+	script.Check(qemu.Run())
 	switch {
 	case bytes.Contains(console.Bytes(), []byte("no tests to run")):
-		return fmt.Errorf("no test matches %q", pick)
+		script.Check(fmt.Errorf("no test matches %q", pick))
 	case !bytes.Contains(console.Bytes(), []byte(passed)):
-		return errors.New("the tests in the machine failed")
+		script.Check(errors.New("the tests in the machine failed"))
 	}
-	return nil
 }
 
 // install returns a directory of the cache with a kernel and a root disk, which it makes once for each recipe.
-func install(ctx context.Context, suite string) (string, error) {
+func install(ctx context.Context, suite string) string {
 	dir := filepath.Join(runtimes.CacheDir(), fmt.Sprintf("debian-%s-%.4x", suite, sha256.Sum256([]byte(packages+unit))))
 	if _, err := os.Stat(dir); err == nil {
-		return dir, nil
+		return dir
 	}
-	return dir, bootstrap(ctx, suite, dir)
-}
-
-func bootstrap(ctx context.Context, suite, dir string) error {
 	if os.Geteuid() != 0 {
-		return errors.New("only root can make the machine's disk, with debootstrap")
+		script.Check(errors.New("only root can make the machine's disk, with debootstrap"))
 	}
 	partial := dir + ".partial"
 	root := partial + "/root"
-	if err := run(ctx,
-		[]string{"rm", "-rf", "--one-file-system", partial},
-		[]string{"debootstrap", "--variant=minbase", "--include=" + packages, suite, root},
-		[]string{"useradd", "--root", root, "--create-home", "--shell", "/bin/bash", "user"},
-		[]string{"cp", root + "/vmlinuz", root + "/initrd.img", partial},
-	); err != nil {
-		return err
-	}
-	if err := os.WriteFile(root+"/etc/systemd/system/tests.service", []byte(unit), 0o644); err != nil {
-		return err
-	}
-	if err := run(ctx,
-		[]string{"mke2fs", "-q", "-t", "ext4", "-d", root, partial + "/root.img", "16G"},
-		[]string{"rm", "-rf", "--one-file-system", root},
-	); err != nil {
-		return err
-	}
-	return os.Rename(partial, dir)
+	run(ctx, "rm", "-rf", "--one-file-system", partial)
+	run(ctx, "debootstrap", "--variant=minbase", "--include="+packages, suite, root)
+	run(ctx, "useradd", "--root", root, "--create-home", "--shell", "/bin/bash", "user")
+	run(ctx, "cp", root+"/vmlinuz", root+"/initrd.img", partial)
+	script.Check(os.WriteFile(root+"/etc/systemd/system/tests.service", []byte(unit), 0o644))
+	run(ctx, "mke2fs", "-q", "-t", "ext4", "-d", root, partial+"/root.img", "16G")
+	run(ctx, "rm", "-rf", "--one-file-system", root)
+	script.Check(os.Rename(partial, dir))
+	return dir
 }
 
-// run runs programs in turn, until one fails.
-func run(ctx context.Context, commands ...[]string) error {
-	for _, argv := range commands {
-		cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-		if err := cmd.Run(); err != nil {
-			return fmt.Errorf("%s: %w", shell.Join(argv), err)
-		}
+func run(ctx context.Context, argv ...string) {
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	if err := cmd.Run(); err != nil {
+		script.Check(fmt.Errorf("%s: %w", shell.Join(argv), err))
 	}
-	return nil
 }

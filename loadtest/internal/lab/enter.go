@@ -27,6 +27,7 @@ import (
 
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/script"
 	"github.com/airlock/airlock/internal/testkit"
 )
 
@@ -43,24 +44,23 @@ var entered bool
 // Enter starts the program again inside the lab's namespaces, and returns only
 // there. Call it first in main or TestMain. It needs root or user namespaces.
 func Enter() {
-	code, err := 0, error(nil)
-	switch os.Getenv(partVariable) {
-	case "":
-		code, err = isolate()
-	case "init":
-		code, err = reap()
-	case NATS:
-		err = serveNATS(os.Args[1], os.Args[2])
-	case ClickHouse:
-		err = serveClickHouse(os.Args[1])
-	default:
-		entered = true
+	part := os.Getenv(partVariable)
+	if entered = part == "inside"; entered {
 		return
 	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "lab:", err)
-		code = 1
-	}
+	code := 0
+	script.Main("lab", func() {
+		switch part {
+		case "init":
+			code = reap()
+		case NATS:
+			serveNATS(os.Args[1], os.Args[2])
+		case ClickHouse:
+			serveClickHouse(os.Args[1])
+		default:
+			code = isolate()
+		}
+	})
 	os.Exit(code)
 }
 
@@ -73,21 +73,15 @@ func again(part string, env ...string) *exec.Cmd {
 }
 
 // isolate does what needs the outside network, and then waits for the lab.
-func isolate() (code int, err error) {
+func isolate() (code int) {
 	binary := os.Getenv(binaryVariable)
 	if binary == "" {
-		if binary, err = testkit.Build(); err != nil {
-			return 0, err
-		}
+		binary = script.Must(testkit.Build())
 	}
-	if err := runtimes.Resolve(context.Background(), &config.Runtimes{}, os.Stderr, runtimes.ONNX, runtimes.Runsc, runtimes.Bwrap, runtimes.Redis, runtimes.ClickHouse); err != nil {
-		return 0, err
-	}
-	dir, err := os.MkdirTemp("", "airlock-lab-")
-	if err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, removeAll(dir)) }()
+	script.Check(runtimes.Resolve(context.Background(), &config.Runtimes{}, os.Stderr,
+		runtimes.ONNX, runtimes.Runsc, runtimes.Bwrap, runtimes.Redis, runtimes.ClickHouse))
+	dir := script.Must(os.MkdirTemp("", "airlock-lab-"))
+	defer func() { script.Check(removeAll(dir)) }()
 
 	cmd := again("init", binaryVariable+"="+binary, "TMPDIR="+dir, "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
 	attr := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
@@ -101,41 +95,37 @@ func isolate() (code int, err error) {
 	cmd.SysProcAttr = attr
 	runtime.LockOSThread() // Pdeathsig follows the thread
 	if err := cmd.Start(); err != nil {
-		return 0, fmt.Errorf("make the lab's namespaces, which needs root or unprivileged user namespaces: %w", err)
+		script.Check(fmt.Errorf("make the lab's namespaces, which needs root or unprivileged user namespaces: %w", err))
 	}
 	forwardSignals(cmd.Process)
 	if err := cmd.Wait(); !cmd.ProcessState.Exited() {
-		return 0, err
+		script.Check(err)
 	}
-	return cmd.ProcessState.ExitCode(), nil
+	return cmd.ProcessState.ExitCode()
 }
 
 // reap is the lab's first process. It collects the orphans of killed processes.
-func reap() (int, error) {
+func reap() (code int) {
 	err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
 	if err == nil {
 		err = unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 	}
 	if err != nil {
-		return 0, fmt.Errorf("mount the lab's /proc, which needs root or unprivileged user namespaces: %w", err)
+		script.Check(fmt.Errorf("mount the lab's /proc, which needs root or unprivileged user namespaces: %w", err))
 	}
-	if err := ip("link set lo up"); err != nil {
-		return 0, err
-	}
+	script.Check(ip("link set lo up"))
 	cmd := again("inside")
-	if err := cmd.Start(); err != nil {
-		return 0, err
-	}
+	script.Check(cmd.Start())
 	forwardSignals(cmd.Process)
 	for {
 		var status unix.WaitStatus
 		switch pid, err := unix.Wait4(-1, &status, 0, nil); {
 		case err != nil && !errors.Is(err, unix.EINTR):
-			return 0, err
+			script.Check(err)
 		case pid == cmd.Process.Pid && status.Signaled():
-			return 128 + int(status.Signal()), nil
+			return 128 + int(status.Signal())
 		case pid == cmd.Process.Pid:
-			return status.ExitStatus(), nil
+			return status.ExitStatus()
 		}
 	}
 }

@@ -4,12 +4,9 @@ package lab
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -22,39 +19,29 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/airlock/airlock/internal/certs"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/script"
 	"github.com/airlock/airlock/internal/stack"
 )
 
 const clickHouseReady = "ClickHouse is ready"
 
 // serveNATS is nats-server's own main, with another store than the file's /data.
-func serveNATS(file, store string) error {
-	options, err := server.ProcessConfigFile(file)
-	if err != nil {
-		return err
-	}
+func serveNATS(file, store string) {
+	options := script.Must(server.ProcessConfigFile(file))
 	options.StoreDir = store
-	s, err := server.NewServer(options)
-	if err != nil {
-		return err
-	}
+	s := script.Must(server.NewServer(options))
 	s.ConfigureLogger()
-	if err := server.Run(s); err != nil {
-		return err
-	}
+	script.Check(server.Run(s))
 	s.WaitForShutdown()
-	return nil
 }
 
 // serveClickHouse runs the engine of `airlock up` with the site's passwords.
 // That listens on loopback only, so the site's port is forwarded to it. The
 // NATS server that comes with a stack stays unused.
-func serveClickHouse(siteFile string) error {
-	site, err := config.Load(siteFile)
-	if err != nil {
-		return err
-	}
+func serveClickHouse(siteFile string) {
+	site := script.Must(config.Load(siteFile))
 	password := func(address string) (secret string) {
 		if u, err := url.Parse(address); err == nil {
 			secret, _ = u.User.Password()
@@ -66,26 +53,12 @@ func serveClickHouse(siteFile string) error {
 		ClickHouseWriter: password(site.ClickHouse.URL), ClickHouseReader: password(site.ClickHouse.ReaderURL),
 	}}
 	cfg := config.Default(site.Home)
-	if err := errors.Join(state.Write(cfg.Home), cfg.Set("redis.url", site.Redis.URL)); err != nil {
-		return err
-	}
-	if _, err := stack.Start(context.Background(), cfg, slog.Default()); err != nil {
-		return err
-	}
-	if state, err = config.ReadStack(cfg.Home); err != nil {
-		return err
-	}
-	listener, err := net.Listen("tcp", ":9000")
-	if err != nil {
-		return err
-	}
+	script.Check(errors.Join(state.Write(cfg.Home), cfg.Set("redis.url", site.Redis.URL)))
+	script.Must(stack.Start(context.Background(), cfg, slog.Default()))
+	engine, listener := script.Must(config.ReadStack(cfg.Home)).ClickHouse, script.Must(net.Listen("tcp", ":9000"))
 	fmt.Println(clickHouseReady)
 	for {
-		client, err := listener.Accept()
-		if err != nil {
-			return err
-		}
-		go forward(client, state.ClickHouse)
+		go forward(script.Must(listener.Accept()), engine)
 	}
 }
 
@@ -104,29 +77,18 @@ func forward(client net.Conn, address string) {
 
 // writeCertificates makes one self-signed certificate for all the NATS servers, which is also the authority.
 func writeCertificates(dir string, addresses []string) error {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return err
-	}
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "lab"}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(0, 0, 7),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		Subject: pkix.Name{CommonName: "lab"}, NotAfter: time.Now().AddDate(0, 0, 7),
+		IsCA: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
 	for _, address := range addresses {
 		template.IPAddresses = append(template.IPAddresses, net.ParseIP(address))
 	}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	made, err := certs.Issue(template, nil)
 	if err != nil {
 		return err
 	}
-	private, err := x509.MarshalPKCS8PrivateKey(key)
-	if err != nil {
-		return err
-	}
-	write := func(name, kind string, data []byte) error {
-		return os.WriteFile(filepath.Join(dir, name), pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: data}), 0o600)
-	}
-	return errors.Join(os.Mkdir(dir, 0o700),
-		write("ca.pem", "CERTIFICATE", certificate), write("cert.pem", "CERTIFICATE", certificate), write("key.pem", "PRIVATE KEY", private))
+	write := func(name string, data []byte) error { return os.WriteFile(filepath.Join(dir, name), data, 0o600) }
+	return errors.Join(os.Mkdir(dir, 0o700), write("ca.pem", certs.PEM(made)), write("cert.pem", certs.PEM(made)), write("key.pem", certs.KeyPEM(made)))
 }

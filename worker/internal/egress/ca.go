@@ -1,8 +1,6 @@
 package egress
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/sha1"
 	"crypto/tls"
@@ -10,7 +8,6 @@ import (
 	"crypto/x509/pkix"
 	"encoding/binary"
 	"encoding/pem"
-	"fmt"
 	"net"
 	"os"
 	"slices"
@@ -18,6 +15,8 @@ import (
 	"sync"
 	"time"
 	"unicode/utf16"
+
+	"github.com/airlock/airlock/internal/certs"
 )
 
 // CA signs the certificates with which proxies answer jobs. Its key is made on
@@ -37,7 +36,7 @@ const (
 // NewCA returns a certificate authority. It does no work yet.
 func NewCA() *CA {
 	return &CA{leaves: map[string]*tls.Certificate{}, root: sync.OnceValues(func() (*tls.Certificate, error) {
-		return issue(&x509.Certificate{
+		return certs.Issue(&x509.Certificate{
 			Subject:  pkix.Name{CommonName: "Airlock egress proxy " + rand.Text()[:8]},
 			NotAfter: time.Now().Add(3650 * day),
 			KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign, IsCA: true, MaxPathLenZero: true,
@@ -52,7 +51,7 @@ func (ca *CA) Bundle() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.Concat(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Leaf.Raw}), hostRoots()), nil
+	return slices.Concat(certs.PEM(root), hostRoots()), nil
 }
 
 var hostRoots = sync.OnceValue(func() (roots []byte) {
@@ -99,7 +98,7 @@ func (ca *CA) certificate(host string) (*tls.Certificate, error) {
 	} else {
 		template.DNSNames = []string{host}
 	}
-	leaf, err := issue(template, root)
+	leaf, err := certs.Issue(template, root)
 	if err != nil {
 		return nil, err
 	}
@@ -108,27 +107,6 @@ func (ca *CA) certificate(host string) (*tls.Certificate, error) {
 	}
 	ca.leaves[host] = leaf
 	return leaf, nil
-}
-
-// issue makes a key and its certificate, signed by parent or, without one, by itself.
-func issue(template *x509.Certificate, parent *tls.Certificate) (*tls.Certificate, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, fmt.Errorf("make a key: %w", err)
-	}
-	template.NotBefore, template.BasicConstraintsValid = time.Now().Add(-day), true
-	if parent == nil {
-		parent = &tls.Certificate{Leaf: template, PrivateKey: key}
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, parent.Leaf, key.Public(), parent.PrivateKey)
-	if err != nil {
-		return nil, fmt.Errorf("sign a certificate: %w", err)
-	}
-	leaf, err := x509.ParseCertificate(der)
-	if err != nil {
-		return nil, fmt.Errorf("read back a certificate: %w", err)
-	}
-	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, nil
 }
 
 // JavaStore returns the certificates of Bundle as a trust store in the JKS format, which every JVM
