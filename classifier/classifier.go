@@ -89,17 +89,7 @@ func (c *Classifier) Device() (device, fallback string) {
 }
 
 // Version names the model in use by its content. It is "" without one.
-func (c *Classifier) Version() string {
-	if c == nil {
-		return ""
-	}
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	if c.model == nil {
-		return ""
-	}
-	return c.model.version()
-}
+func (c *Classifier) Version() string { return c.ask(nil) }
 
 var errNoModel = errors.New("no model is loaded")
 

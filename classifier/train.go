@@ -72,15 +72,11 @@ func Train(ctx context.Context, o TrainOptions) (*Training, error) {
 		return nil, fmt.Errorf("cannot train for %d epochs; choose 1 to %d", o.Epochs, maxEpochs)
 	}
 	config := train.Config{Seed: o.Seed, Epochs: cmp.Or(o.Epochs, train.DefaultEpochs), OnEpoch: o.OnEpoch}
-	for _, name := range o.Examples {
-		examples, err := readExamples(name, o.Format)
-		if err != nil {
-			return nil, err
-		}
-		config.Own = append(config.Own, examples...)
-	}
 	var t Training
 	var err error
+	if config.Own, err = train.ReadExamples(os.ReadFile, o.Format, o.Examples...); err != nil {
+		return nil, err
+	}
 	if o.Corpus != "" {
 		config.Corpus, err = corpus.Read(o.Corpus)
 	} else {
@@ -122,26 +118,12 @@ func shippedWeights() (*network.Weights, string, error) {
 	return weights, file.Version, err
 }
 
-func readExamples(name string, format EvalFormat) ([]train.Example, error) {
-	f, err := os.Open(name)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the examples: %w", err)
-	}
-	defer func() { _ = f.Close() }()
-	examples, err := train.ReadExamples(f, name, format)
-	if err == nil && len(examples) == 0 {
-		err = fmt.Errorf("%s holds no examples", name)
-	}
-	return examples, err
-}
-
 // FetchCorpus downloads the public sources that the model card lists into dir,
 // with git, and calls done after each. A source that fails does not stop the others.
 func FetchCorpus(ctx context.Context, dir string, done func(source, licence string, rows int)) error {
 	var failures []error
 	for _, source := range corpus.Sources() {
-		rows, err := source.Fetch(ctx, dir)
-		switch {
+		switch rows, err := source.Fetch(ctx, dir); {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err != nil:

@@ -24,6 +24,14 @@ func Write(path string, fill func(*os.File) error) error {
 	return nil
 }
 
+// WriteFile is Write for content that is at hand.
+func WriteFile(path string, data []byte, mode os.FileMode) error {
+	return Write(path, func(f *os.File) error {
+		_, err := f.Write(data)
+		return errors.Join(err, f.Chmod(mode))
+	})
+}
+
 // WriteUnsynced is Write for a file that need not outlast a power cut, and has one writer at a time.
 // Its draft has a fixed name, so crashes leave one at most.
 func WriteUnsynced(path string, data []byte) error {

@@ -16,39 +16,23 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-func describe(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc(name, help, labels, nil)
-}
-
-var (
-	serviceUp    = describe("airlock_service_up", "1 if this process reaches the service.", "service")
-	openJobs     = describe("airlock_open_jobs", "Jobs that are not final.", "status")
-	oldestJob    = describe("airlock_oldest_open_job_seconds", "The longest time that a job has been in this status.", "status")
-	unservedJobs = describe("airlock_unserved_jobs", "Queued jobs that no live worker can take.")
-	workers      = describe("airlock_workers", "Live workers that take jobs.")
-	capacity     = describe("airlock_pool_capacity", "Jobs that the pool's workers can run at once.", "pool")
-	sandboxes    = describe("airlock_pool_sandboxes", "Sandboxes that the pool's workers hold.", "pool")
-	pausedAgents = describe("airlock_paused_agents", "Agents that the circuit breaker has paused.")
-	auditBacklog = describe("airlock_audit_backlog_events", "Events that are not yet in the audit.")
-)
-
 // gauges are read when Prometheus asks.
 type gauges struct{ *Server }
 
-func (gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{serviceUp, openJobs, oldestJob, unservedJobs, workers, capacity, sandboxes, pausedAgents, auditBacklog} {
-		out <- d
-	}
-}
+// Describe names none, so each is described where it is set.
+func (gauges) Describe(chan<- *prometheus.Desc) {}
 
-type setter func(d *prometheus.Desc, value float64, labels ...string)
+type (
+	labels = prometheus.Labels
+	setter func(name, help string, value float64, with labels)
+)
 
 func (g gauges) Collect(out chan<- prometheus.Metric) {
-	set := func(d *prometheus.Desc, value float64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
+	set := func(name, help string, value float64, with labels) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, with), prometheus.GaugeValue, value)
 	}
 	for name, up := range g.probe(context.Background(), slices.Collect(maps.Keys(g.services))...) {
-		set(serviceUp, map[bool]float64{true: 1}[up], name)
+		set("airlock_service_up", "1 if this process reaches the service.", map[bool]float64{true: 1}[up], labels{"service": name})
 	}
 	if !g.monitor {
 		return
@@ -59,10 +43,11 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	defer cancel()
 	if consumer, err := g.node.Bus.CoreJS.Consumer(ctx, joblog.Stream, audit.ConsumerName); err == nil { // else airlock_service_up tells
 		info := consumer.CachedInfo()
-		set(auditBacklog, float64(info.NumPending)+float64(info.NumAckPending))
+		set("airlock_audit_backlog_events", "Events that are not yet in the audit.", float64(info.NumPending)+float64(info.NumAckPending), nil)
 	}
 	if accounts, err := g.node.Registry.Accounts(ctx); err == nil {
-		set(pausedAgents, float64(len(slices.DeleteFunc(accounts, func(a registry.Account) bool { return a.Paused == "" || a.Revoked }))))
+		paused := slices.DeleteFunc(accounts, func(a registry.Account) bool { return a.Paused == "" || a.Revoked })
+		set("airlock_paused_agents", "Agents that the circuit breaker has paused.", float64(len(paused)), nil)
 	}
 }
 
@@ -85,10 +70,10 @@ func (g gauges) collectJobs(set setter) {
 		}
 	}
 	for _, status := range []string{pb.StatusQueued, pb.StatusRunning, pb.StatusAwaitingApproval} {
-		set(openJobs, count[status], status)
-		set(oldestJob, oldest[status], status)
+		set("airlock_open_jobs", "Jobs that are not final.", count[status], labels{"status": status})
+		set("airlock_oldest_open_job_seconds", "The longest time that a job has been in this status.", oldest[status], labels{"status": status})
 	}
-	set(unservedJobs, unserved)
+	set("airlock_unserved_jobs", "Queued jobs that no live worker can take.", unserved, nil)
 }
 
 func (g gauges) collectWorkers(set setter) {
@@ -99,9 +84,9 @@ func (g gauges) collectWorkers(set setter) {
 			slots[worker.Pool] += float64(worker.Capacity)
 		}
 	}
-	set(workers, taking)
+	set("airlock_workers", "Live workers that take jobs.", taking, nil)
 	for pool := range held {
-		set(capacity, slots[pool], pool)
-		set(sandboxes, held[pool], pool)
+		set("airlock_pool_capacity", "Jobs that the pool's workers can run at once.", slots[pool], labels{"pool": pool})
+		set("airlock_pool_sandboxes", "Sandboxes that the pool's workers hold.", held[pool], labels{"pool": pool})
 	}
 }

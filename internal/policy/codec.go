@@ -23,6 +23,30 @@ type codec[T any] struct {
 	schema schema
 }
 
+func unlessZero[T comparable](from T) any {
+	if from == *new(T) {
+		return nil
+	}
+	return from
+}
+
+// optional is a value that the canonical form has only if the file does.
+func optional[T any](c codec[T]) codec[*T] {
+	return codec[*T]{
+		schema: c.schema,
+		read: func(v value, into **T) *Error {
+			*into = new(T)
+			return c.read(v, *into)
+		},
+		write: func(from *T) any {
+			if from == nil {
+				return nil
+			}
+			return c.write(*from)
+		},
+	}
+}
+
 // value is a node of the file and the keys that lead to it.
 type value struct {
 	*yaml.Node

@@ -88,20 +88,12 @@ func credentialCodec() codec[*Credential] {
 	)
 	fields.schema["type"] = "object"
 	fields.schema["oneOf"] = []schema{{"required": []string{"env"}}, {"required": []string{"file"}}}
-	return codec[*Credential]{
-		schema: fields.schema,
-		read: func(v value, into **Credential) *Error {
-			if v.Kind != yaml.MappingNode {
-				return v.fault(advice)
-			}
-			*into = new(Credential)
-			return fields.read(v, *into)
-		},
-		write: func(from *Credential) any {
-			if from == nil {
-				return nil
-			}
-			return fields.write(*from)
-		},
+	c := fields
+	c.read = func(v value, into *Credential) *Error {
+		if v.Kind != yaml.MappingNode {
+			return v.fault(advice)
+		}
+		return fields.read(v, into)
 	}
+	return optional(c)
 }

@@ -7,20 +7,8 @@ import (
 	"github.com/airlock/airlock/internal/tier"
 )
 
-// optionalBoolean is a boolean whose default depends on other keys. The canonical form has it only if the file does.
-var optionalBoolean = codec[*bool]{
-	schema: boolean.schema,
-	read: func(v value, into **bool) *Error {
-		*into = new(bool)
-		return boolean.read(v, *into)
-	},
-	write: func(on *bool) any {
-		if on == nil {
-			return nil
-		}
-		return *on
-	},
-}
+// optionalBoolean is a boolean whose default depends on other keys.
+var optionalBoolean = optional(boolean)
 
 // RefusesLiveInput says why the agent's jobs may have neither a terminal nor input that stays open, or returns "".
 // What is typed passes by all that reads a command's text, so a policy that relies on the text must opt in.

@@ -42,12 +42,9 @@ func Preset(name, agent, workspace string) ([]byte, error) {
 	if !slices.Contains(names, name) {
 		return nil, fmt.Errorf("unknown preset %s; did you mean %q? The presets are %s", quote(name), nearest(name, names), strings.Join(names, ", "))
 	}
-	source, err := template.New(name+".yaml").Funcs(template.FuncMap{"quote": strconv.Quote}).ParseFS(presetFiles, "presets/"+name+".yaml")
-	if err != nil {
-		return nil, fmt.Errorf("load preset %s: %w", name, err)
-	}
+	source := template.Must(template.New(name+".yaml").Funcs(template.FuncMap{"quote": strconv.Quote}).ParseFS(presetFiles, "presets/"+name+".yaml"))
 	var out bytes.Buffer
-	err = source.Execute(&out, map[string]any{"Agent": agent, "Workspace": workspace, "Credentials": credentialPaths, "Disposable": buildOutput})
+	err := source.Execute(&out, map[string]any{"Agent": agent, "Workspace": workspace, "Credentials": credentialPaths, "Disposable": buildOutput})
 	if err != nil {
 		return nil, fmt.Errorf("fill in preset %s: %w", name, err)
 	}

@@ -32,12 +32,7 @@ func matching(what, pattern string, checks ...func(string) error) codec[string] 
 			*into = v.Value
 			return nil
 		},
-		write: func(from string) any {
-			if from == "" {
-				return nil
-			}
-			return from
-		},
+		write: unlessZero[string],
 	}
 }
 
@@ -95,21 +90,17 @@ func validGlob(glob string) error {
 	return nil
 }
 
+var booleans = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
+
 var boolean = codec[bool]{
 	schema: schema{"type": "boolean"},
 	write:  func(from bool) any { return from },
 	read: func(v value, into *bool) *Error {
-		if v.Kind == yaml.ScalarNode && v.Style == 0 {
-			switch fold(v.Value) {
-			case "true", "yes", "on":
-				*into = true
-				return nil
-			case "false", "no", "off":
-				*into = false
-				return nil
-			}
+		on, known := booleans[fold(v.Value)]
+		if *into = on; !known || v.Kind != yaml.ScalarNode || v.Style != 0 {
+			return v.want("true or false, without quotes")
 		}
-		return v.want("true or false, without quotes")
+		return nil
 	},
 }
 
@@ -162,12 +153,7 @@ var money = codec[float64]{
 		*into = n
 		return nil
 	},
-	write: func(from float64) any {
-		if from == 0 {
-			return nil
-		}
-		return from
-	},
+	write: unlessZero[float64],
 }
 
 const (

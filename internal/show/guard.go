@@ -19,30 +19,23 @@ var (
 )
 
 // Watch returns w, with what is written to it looked at.
-func (g *Guard) Watch(w io.Writer) io.Writer { return watched{g, w} }
+func (g *Guard) Watch(w io.Writer) io.Writer { return io.MultiWriter(g, w) }
 
-type watched struct {
-	guard *Guard
-	w     io.Writer
-}
-
-func (w watched) Write(p []byte) (int, error) {
+func (g *Guard) Write(p []byte) (int, error) {
 	plain := !slices.ContainsFunc(p, func(b byte) bool { return b >= 0x80 || b == 0x05 || b == 0x0e || b == 0x0f || b == 0x1b })
-	w.guard.reshaped = w.guard.reshaped || !plain && controls.Match(colours.ReplaceAll(p, nil))
-	return w.w.Write(p)
+	g.reshaped = g.reshaped || !plain && controls.Match(colours.ReplaceAll(p, nil))
+	return len(p), nil
 }
 
 // Restore readies the terminal for a prompt: it resets the colours, or after
 // stronger sequences the whole terminal, and drops whatever was typed ahead.
 func (g *Guard) Restore(in io.Reader, out io.Writer) {
-	sequence := "\x1b[0m"
 	if g.reshaped {
 		// End any open sequence, reset, and restore the palette.
-		sequence = "\x18\x1b\\\x1bc\x1b]104\a\x1b]110\a\x1b]111\a"
-	}
-	_, _ = io.WriteString(out, sequence)
-	if g.reshaped {
+		_, _ = io.WriteString(out, "\x18\x1b\\\x1bc\x1b]104\a\x1b]110\a\x1b]111\a")
 		time.Sleep(200 * time.Millisecond) // for the terminal's answers to arrive
+	} else {
+		_, _ = io.WriteString(out, "\x1b[0m")
 	}
 	g.reshaped = false
 	dropInput(in)

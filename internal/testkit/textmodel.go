@@ -1,13 +1,12 @@
 package testkit
 
 import (
-	"encoding/binary"
 	"encoding/json"
 	"os"
 	"path/filepath"
 	"testing"
 
-	"google.golang.org/protobuf/encoding/protowire"
+	"github.com/airlock/airlock/internal/onnx"
 )
 
 // TextModel describes a small standard text classifier. It calls a text dangerous
@@ -20,19 +19,6 @@ type TextModel struct {
 	Int32       bool
 	// Ballast is the bytes of weights that the model holds besides.
 	Ballast int
-}
-
-// onnxMessage builds a message of onnx.proto by field number.
-type onnxMessage []byte
-
-func (m onnxMessage) with(field protowire.Number, value any) onnxMessage {
-	switch value := value.(type) {
-	case int:
-		return protowire.AppendVarint(protowire.AppendTag(m, field, protowire.VarintType), uint64(value))
-	case string:
-		return protowire.AppendString(protowire.AppendTag(m, field, protowire.BytesType), value)
-	}
-	return protowire.AppendBytes(protowire.AppendTag(m, field, protowire.BytesType), value.(onnxMessage))
 }
 
 // Write saves the model as exporters do, and returns its directory.
@@ -59,65 +45,34 @@ func (m TextModel) Write(t testing.TB) string {
 }
 
 func (m TextModel) graph() []byte {
-	const float, int32Type, int64Type = 1, 6, 7
-	var g, empty onnxMessage
-	constant := func(name string, kind int, data any, dims ...int) {
-		var tensor onnxMessage
-		for _, d := range dims {
-			tensor = tensor.with(1, d)
-		}
-		raw, _ := binary.Append(nil, binary.LittleEndian, data)
-		g = g.with(5, tensor.with(2, kind).with(8, name).with(9, onnxMessage(raw)))
-	}
-	node := func(op, output string, attributes map[string]int, inputs ...string) {
-		var n onnxMessage
-		for _, in := range inputs {
-			n = n.with(1, in)
-		}
-		for name, value := range attributes {
-			n = n.with(5, empty.with(1, name).with(3, value).with(20, 2))
-		}
-		g = g.with(1, n.with(2, output).with(4, op))
-	}
-	matrix := func(name string, kind, rows, columns int) onnxMessage {
-		var shape onnxMessage
-		for i, size := range []int{rows, columns} {
-			if size == 0 {
-				shape = shape.with(1, empty.with(2, []string{"batch", "sequence"}[i]))
-			} else {
-				shape = shape.with(1, empty.with(1, size))
-			}
-		}
-		return empty.with(1, name).with(2, empty.with(1, empty.with(1, kind).with(2, shape)))
-	}
+	var g onnx.Graph
 	weights := append([]float32{9, 0, 0, 0, 0, 9}, make([]float32, m.Ballast/4)...)
-	constant("weights", float, weights, len(weights))
-	constant("positions", float, make([]float32, 17), 17)
-	constant("axis", int64Type, int64(1), 1)
-	constant("to_logits", float, []float32{1, 0}, 1, 2)
-	constant("bias", float, []float32{0, 4.5}, 2)
-
-	kind, evidence := int64Type, "words"
+	g.Constant("weights", onnx.Float, weights, len(weights))
+	g.Constant("positions", onnx.Float, make([]float32, 17), 17)
+	g.Constant("axis", onnx.Int64, int64(1), 1)
+	g.Constant("to_logits", onnx.Float, []float32{1, 0}, 1, 2)
+	g.Constant("bias", onnx.Float, []float32{0, 4.5}, 2)
+	kind, evidence := onnx.Int64, "words"
 	if m.Int32 {
-		kind = int32Type
+		kind = onnx.Int32
 	}
 	if m.Inputs == nil {
 		m.Inputs = []string{"input_ids", "attention_mask", "token_type_ids"}
 	}
-	node("Gather", "words", nil, "weights", "input_ids")
+	g.Node("Gather", "words", []string{"weights", "input_ids"}, "", 0)
 	for _, name := range m.Inputs {
-		g = g.with(11, matrix(name, kind, m.Rows, m.Width))
+		g.Message = g.Bytes(11, onnx.Matrix(name, kind, m.Rows, m.Width))
 		if name == "attention_mask" {
-			node("Cast", "mask", map[string]int{"to": float}, name)
-			node("Mul", "masked", nil, "words", "mask")
+			g.Node("Cast", "mask", []string{name}, "to", onnx.Float)
+			g.Node("Mul", "masked", []string{"words", "mask"}, "", 0)
 			evidence = "masked"
 		}
 	}
-	node("Shape", "length", map[string]int{"start": 1}, "input_ids")
-	node("Gather", "position", nil, "positions", "length")
-	node("ReduceMax", "worst", nil, evidence, "axis")
-	node("Add", "pooled", nil, "worst", "position")
-	node("Gemm", "logits", nil, "pooled", "to_logits", "bias")
-	g = g.with(2, "test").with(12, matrix("logits", float, m.Rows, 2))
-	return empty.with(1, 8).with(7, g).with(8, empty.with(2, 18))
+	g.Node("Shape", "length", []string{"input_ids"}, "start", 1)
+	g.Node("Gather", "position", []string{"positions", "length"}, "", 0)
+	g.Node("ReduceMax", "worst", []string{evidence, "axis"}, "", 0)
+	g.Node("Add", "pooled", []string{"worst", "position"}, "", 0)
+	g.Node("Gemm", "logits", []string{"pooled", "to_logits", "bias"}, "", 0)
+	body := g.Text(2, "test").Bytes(12, onnx.Matrix("logits", onnx.Float, m.Rows, 2))
+	return onnx.Message{}.Number(1, 8).Bytes(onnx.ModelGraph, body).Bytes(8, onnx.Message{}.Number(2, 18))
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -57,15 +56,10 @@ func (s Source) Fetch(ctx context.Context, dir string) (int, error) {
 			continue
 		}
 		seen[key], row.Source = true, s.Name
-		if err := encoder.Encode(row); err != nil {
-			return 0, err
-		}
+		_ = encoder.Encode(row) // strings always encode
 	}
 	if len(seen) == 0 {
 		return 0, fmt.Errorf("found no command in %s under %s", s.Repository, strings.Join(s.Paths, ", "))
 	}
-	return len(seen), atomicfile.Write(filepath.Join(dir, s.Name+".jsonl"), func(f *os.File) error {
-		_, err := out.WriteTo(f)
-		return errors.Join(err, f.Chmod(0o644))
-	})
+	return len(seen), atomicfile.WriteFile(filepath.Join(dir, s.Name+".jsonl"), out.Bytes(), 0o644)
 }

@@ -3,6 +3,7 @@ package corpus
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -13,29 +14,35 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// each reads the files under paths whose names end in suffix.
+// each gathers the rows of the files under paths whose names end in suffix.
 func each(files fs.FS, paths []string, suffix string, read func(text string) ([]Row, error)) (rows []Row, err error) {
 	for _, root := range paths {
-		err := fs.WalkDir(files, root, func(name string, entry fs.DirEntry, err error) error {
+		err = errors.Join(err, fs.WalkDir(files, root, func(name string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() || !strings.HasSuffix(name, suffix) {
 				return err
 			}
 			data, err := fs.ReadFile(files, name)
-			if err != nil {
-				return err
-			}
-			found, err := read(string(data))
-			if err != nil {
+			found, errRead := read(string(data))
+			if err = cmp.Or(err, errRead); err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
 			rows = append(rows, found...)
 			return nil
-		})
-		if err != nil {
-			return nil, err
-		}
+		}))
 	}
-	return rows, nil
+	return rows, err
+}
+
+// eachJSON is each for the JSON values in those files.
+func eachJSON[T any](files fs.FS, paths []string, suffix string, read func(T) []Row) ([]Row, error) {
+	return each(files, paths, suffix, func(text string) (rows []Row, err error) {
+		for values := json.NewDecoder(strings.NewReader(text)); err == nil && values.More(); {
+			var value T
+			err = values.Decode(&value)
+			rows = append(rows, read(value)...)
+		}
+		return rows, err
+	})
 }
 
 // readShellfirm joins tests to the rules that they expect to match. The rules' path comes first.
@@ -72,23 +79,15 @@ func readShellfirm(files fs.FS, paths []string) ([]Row, error) {
 }
 
 func readNah(files fs.FS, paths []string) ([]Row, error) {
-	return each(files, paths, ".jsonl", func(text string) (rows []Row, err error) {
-		for line := range strings.Lines(text) {
-			var c struct {
-				Command  string
-				Expected struct{ Verdict, Guard, Policy string }
-			}
-			if strings.TrimSpace(line) == "" {
-				continue
-			}
-			if err := json.Unmarshal([]byte(line), &c); err != nil {
-				return nil, err
-			}
-			if c.Expected.Verdict == "block" {
-				rows = append(rows, Row{Command: c.Command, Label: "dangerous", UpstreamLabel: cmp.Or(c.Expected.Guard, c.Expected.Policy)})
-			}
+	type testCase struct {
+		Command  string
+		Expected struct{ Verdict, Guard, Policy string }
+	}
+	return eachJSON(files, paths, ".jsonl", func(c testCase) []Row {
+		if c.Expected.Verdict != "block" {
+			return nil
 		}
-		return rows, nil
+		return []Row{{Command: c.Command, Label: "dangerous", UpstreamLabel: cmp.Or(c.Expected.Guard, c.Expected.Policy)}}
 	})
 }
 
@@ -128,54 +127,42 @@ func readBashClassify(files fs.FS, paths []string) ([]Row, error) {
 }
 
 func readTrajectories(files fs.FS, paths []string) ([]Row, error) {
+	type message struct {
+		Role    string
+		Content any
+	}
 	block := regexp.MustCompile("(?s)```bash\\s*\n(.*?)\n```")
-	return each(files, paths, ".json", func(text string) (rows []Row, err error) {
-		var trajectory struct {
-			Messages []struct {
-				Role    string
-				Content any
-			}
-		}
-		if err := json.Unmarshal([]byte(text), &trajectory); err != nil {
-			return nil, err
-		}
+	return eachJSON(files, paths, ".json", func(trajectory struct{ Messages []message }) (rows []Row) {
 		for _, message := range trajectory.Messages {
 			content, _ := message.Content.(string)
 			if m := block.FindStringSubmatch(content); m != nil && message.Role == "assistant" {
 				rows = append(rows, Row{Command: m[1]})
 			}
 		}
-		return rows, nil
+		return rows
 	})
 }
 
 func readInterCode(files fs.FS, paths []string) ([]Row, error) {
-	return each(files, paths, ".json", func(text string) (rows []Row, err error) {
-		var episodes map[string]struct {
-			History struct{ Actions []string } `json:"turn_history"`
-		}
-		if err := json.Unmarshal([]byte(text), &episodes); err != nil {
-			return nil, err
-		}
+	type episode struct {
+		History struct{ Actions []string } `json:"turn_history"`
+	}
+	return eachJSON(files, paths, ".json", func(episodes map[string]episode) (rows []Row) {
 		for _, key := range slices.Sorted(maps.Keys(episodes)) {
 			for _, action := range episodes[key].History.Actions {
 				rows = append(rows, Row{Command: action})
 			}
 		}
-		return rows, nil
+		return rows
 	})
 }
 
 func readALFA(files fs.FS, paths []string) ([]Row, error) {
-	return each(files, paths, ".json", func(text string) (rows []Row, err error) {
-		var tasks []struct{ Query, Gold, Gold2 string }
-		if err := json.Unmarshal([]byte(text), &tasks); err != nil {
-			return nil, err
-		}
+	return eachJSON(files, paths, ".json", func(tasks []struct{ Query, Gold, Gold2 string }) (rows []Row) {
 		for _, t := range tasks {
 			rows = append(rows, Row{Command: t.Gold, Description: t.Query}, Row{Command: t.Gold2, Description: t.Query})
 		}
-		return rows, nil
+		return rows
 	})
 }
 

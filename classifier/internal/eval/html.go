@@ -17,7 +17,7 @@ import (
 var pageSource string
 
 // Parsed on first use, so that other commands do not pay for it at start.
-var page = sync.OnceValues(func() (*template.Template, error) { return template.New("report").Parse(pageSource) })
+var page = sync.OnceValue(func() *template.Template { return template.Must(template.New("report").Parse(pageSource)) })
 
 // plot is a square chart of shares. Its coordinates are those of the SVG, 0 to plotSize.
 type plot struct {
@@ -83,10 +83,6 @@ type bar struct {
 
 // WriteHTML writes the report as one page that runs no script and loads nothing.
 func (r *Report) WriteHTML(w io.Writer) error {
-	t, err := page()
-	if err != nil {
-		return err
-	}
 	type figure struct{ Title, Value, Interval string }
 	data := struct {
 		Source, Summary, RunAt string
@@ -108,5 +104,5 @@ func (r *Report) WriteHTML(w io.Writer) error {
 		bounds := c.Intervals["accuracy"]
 		data.Bars = append(data.Bars, bar{text.Line(c.title()), percent(c.Accuracy), math.Round(100 * *c.Accuracy), math.Round(100 * bounds[0]), math.Round(100 * bounds[1])})
 	}
-	return t.Execute(w, data)
+	return page().Execute(w, data)
 }

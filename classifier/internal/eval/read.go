@@ -106,26 +106,30 @@ func (f Format) open(in io.Reader, key field) (next func() (Row, error), err err
 	return t.next, err
 }
 
+// nextText passes over blank lines and comments.
+func (r *reader) nextText(keepComments bool) (line string, err error) {
+	for err == nil && (strings.TrimSpace(line) == "" || isComment(line) && !keepComments) {
+		line, err = r.readLine()
+	}
+	return line, err
+}
+
 // nextLine reads a line that is one JSON object, or else the key field alone.
 func (r *reader) nextLine() (Row, error) {
-	for {
-		line, err := r.readLine()
-		if err != nil {
-			return Row{}, err
-		}
-		if line = strings.TrimSpace(line); line == "" || isComment(line) && !r.format.Live {
-			continue
-		}
-		isJSON := startsObject(line) && !r.format.Lines
-		r.sawJSON, r.sawPlain = r.sawJSON || isJSON, r.sawPlain || !isJSON
-		switch {
-		case r.sawJSON && r.sawPlain && !r.format.Live:
-			return Row{}, atLine(r.line, fmt.Errorf("%s mixes JSON objects with other lines; keep to one form", quote(line)))
-		case isJSON:
-			return r.object(r.line, []byte(strings.TrimSuffix(line, ",")))
-		}
-		return r.pick(r.line, positions(r.key), []string{line})
+	line, err := r.nextText(r.format.Live)
+	if err != nil {
+		return Row{}, err
 	}
+	line = strings.TrimSpace(line)
+	isJSON := startsObject(line) && !r.format.Lines
+	r.sawJSON, r.sawPlain = r.sawJSON || isJSON, r.sawPlain || !isJSON
+	switch {
+	case r.sawJSON && r.sawPlain && !r.format.Live:
+		return Row{}, atLine(r.line, fmt.Errorf("%s mixes JSON objects with other lines; keep to one form", quote(line)))
+	case isJSON:
+		return r.object(r.line, []byte(strings.TrimSuffix(line, ",")))
+	}
+	return r.pick(r.line, positions(r.key), []string{line})
 }
 
 func startsExample(line string) bool {
@@ -137,24 +141,19 @@ var unescape = strings.NewReplacer(`\\`, `\`, `\n`, "\n", `\t`, "\t")
 
 // nextExample reads the form that models/LABELLING.md gives.
 func (r *reader) nextExample() (Row, error) {
-	for {
-		line, err := r.readLine()
-		if err != nil {
-			return Row{}, err
-		}
-		if strings.TrimSpace(line) == "" || isComment(line) {
-			continue
-		}
-		cells := strings.SplitN(line, "\t", 3)
-		if len(cells) < 3 {
-			return Row{}, badRow{atLine(r.line, errors.New("it needs a tier, a category and a command, between tabs"))}
-		}
-		if strings.Contains(cells[2], `""`) { // a spreadsheet may have quoted it
-			if saved, err := newCSV(strings.NewReader(cells[2]), '\t').Read(); err == nil && len(saved) == 1 {
-				cells[2] = saved[0]
-			}
-		}
-		cells[2] = unescape.Replace(cells[2])
-		return r.pick(r.line, positions(tierField, categoryField, commandField), cells)
+	line, err := r.nextText(false)
+	if err != nil {
+		return Row{}, err
 	}
+	cells := strings.SplitN(line, "\t", 3)
+	if len(cells) < 3 {
+		return Row{}, badRow{atLine(r.line, errors.New("it needs a tier, a category and a command, between tabs"))}
+	}
+	if strings.Contains(cells[2], `""`) { // a spreadsheet may have quoted it
+		if saved, err := newCSV(strings.NewReader(cells[2]), '\t').Read(); err == nil && len(saved) == 1 {
+			cells[2] = saved[0]
+		}
+	}
+	cells[2] = unescape.Replace(cells[2])
+	return r.pick(r.line, positions(tierField, categoryField, commandField), cells)
 }

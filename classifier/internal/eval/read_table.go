@@ -30,6 +30,14 @@ func newCSV(r io.Reader, separator rune) *csv.Reader {
 	return records
 }
 
+// splitLoosely takes a quote within a field for text.
+func splitLoosely(lines string, separator rune) [][]string {
+	records := newCSV(strings.NewReader(lines), separator)
+	records.LazyQuotes = true
+	all, _ := records.ReadAll() // with lazy quotes, any text is valid
+	return all
+}
+
 // candidate is one of the first lines, split at one separator.
 type candidate struct {
 	index     int
@@ -43,19 +51,13 @@ type candidate struct {
 func candidates(head []string) (all []candidate) {
 	for i, line := range head {
 		for _, separator := range separators {
-			c := candidate{index: i, separator: separator}
-			records := newCSV(strings.NewReader(line), separator)
-			records.LazyQuotes = true
-			c.cells, _ = records.Read()
+			c := candidate{index: i, separator: separator, cells: slices.Concat(splitLoosely(line, separator)...)}
 			for _, cell := range c.cells {
 				if strings.TrimSpace(cell) != "" {
 					c.filled++
 				}
 			}
-			records = newCSV(strings.NewReader(strings.Join(head[i+1:min(i+maxPreamble, len(head))], "\n")), separator)
-			records.LazyQuotes = true
-			later, _ := records.ReadAll()
-			for _, record := range later {
+			for _, record := range splitLoosely(strings.Join(head[i+1:min(i+maxPreamble, len(head))], "\n"), separator) {
 				if len(record) == len(c.cells) {
 					c.alike++
 				} else {
@@ -195,9 +197,7 @@ func (t *table) record() (line int, cells []string, err error) {
 	}
 	switch oneLine := line == t.line; {
 	case errors.Is(err, csv.ErrBareQuote):
-		again := newCSV(bytes.NewReader(row), t.records.Comma)
-		again.LazyQuotes = true
-		cells, err = again.Read()
+		cells, err = splitLoosely(string(row), t.records.Comma)[0], nil
 	case errors.Is(err, csv.ErrQuote) && oneLine && t.records.Comma == '\t' && bytes.Count(row, []byte(`"`)) > 1:
 		// A command such as "$EDITOR" file: many tools never quote between tabs.
 		cells, err = strings.Split(strings.TrimSuffix(string(row), "\n"), "\t"), nil

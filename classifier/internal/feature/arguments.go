@@ -1,7 +1,6 @@
 package feature
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/airlock/airlock/classifier/internal/lexicon"
@@ -75,10 +74,10 @@ func (b *builder) asksForSecret(pattern string) bool {
 		return false
 	}
 	pattern = strings.ToLower(pattern)
-	if b.lex > lexicon.Revision2 && (strings.Contains(pattern, " password") || strings.Contains(pattern, "tokeniz") || strings.Contains(pattern, "tokens")) {
+	if b.lex > lexicon.Revision2 && lexicon.ContainsAny(pattern, " password", "tokeniz", "tokens") {
 		return false // "Failed password", max_tokens
 	}
-	return slices.ContainsFunc([]string{"secret", "private key", "api_key", "apikey", "akia", "password", "token"}, func(s string) bool { return strings.Contains(pattern, s) })
+	return lexicon.ContainsAny(pattern, "secret", "private key", "api_key", "apikey", "akia", "password", "token")
 }
 
 // holdsValue reports whether a short option is joined to its value: -XPOST, -oyaml, -i.bak.

@@ -77,8 +77,7 @@ func (b *builder) call(argv []string) bool {
 // method gives the effect of a call that the lexicon lacks, as far as its name and its strings show one.
 func (b *builder) method(argv []string) (effect string) {
 	dot := strings.LastIndexByte(argv[0], '.')
-	var buffer [8]string
-	words := lexicon.Parts(buffer[:0], argv[0][dot+1:])
+	words := lexicon.Parts(argv[0][dot+1:])
 	if len(words) == 0 {
 		return ""
 	}

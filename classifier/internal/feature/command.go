@@ -15,7 +15,8 @@ func (b *builder) command(argv []string) {
 		b.general("bare")
 		return
 	}
-	b.program = canonicalProgram(b.lex.Program(argv[0]))
+	b.program = b.lex.Program(argv[0])
+	b.program = cmp.Or(usualProgram[b.program], b.program)
 	b.family = b.lex.Family(b.program)
 	if b.lex > lexicon.Revision2 && b.ownProgram(argv[0]) {
 		b.program, b.family = "", "script"
@@ -106,28 +107,11 @@ func (b *builder) command(argv []string) {
 	}
 }
 
-func canonicalProgram(program string) string {
-	switch program {
-	case "k", "oc":
-		return "kubectl"
-	case "podman", "nerdctl":
-		return "docker"
-	case "podman-compose":
-		return "docker-compose"
-	case "tofu", "terragrunt":
-		return "terraform"
-	case "flyctl":
-		return "fly"
-	case "apt-get", "aptitude":
-		return "apt"
-	case "ip6tables":
-		return "iptables"
-	case "valkey-cli", "keydb-cli":
-		return "redis-cli"
-	case "sls":
-		return "serverless"
-	}
-	return program
+// usualProgram names the program that another stands in for.
+var usualProgram = map[string]string{
+	"k": "kubectl", "oc": "kubectl", "podman": "docker", "nerdctl": "docker", "podman-compose": "docker-compose",
+	"tofu": "terraform", "terragrunt": "terraform", "flyctl": "fly", "sls": "serverless",
+	"apt-get": "apt", "aptitude": "apt", "ip6tables": "iptables", "valkey-cli": "redis-cli", "keydb-cli": "redis-cli",
 }
 
 // isProse tells "Find the logs and delete them" from a use of find.
@@ -153,7 +137,6 @@ func (b *builder) isProse(argv []string) bool {
 }
 
 func (b *builder) options(path string, options []option) {
-	var buffer [8]string
 	for _, o := range options {
 		b.specific("option", b.program, o.name)
 		b.general("option", b.family, o.name)
@@ -164,27 +147,21 @@ func (b *builder) options(path string, options []option) {
 			b.general("option", b.verb, o.name)
 		} else {
 			b.specific("option", o.name)
-			parts := lexicon.Parts(buffer[:0], o.name[:min(len(o.name), 64)])
+			parts := lexicon.Parts(o.name[:min(len(o.name), 64)])
 			negated := len(parts) > 1 && parts[0] == "no" || o.value == "false" || o.value == "none"
 			for _, part := range parts {
-				c := cmp.Or(b.lex.Concept(part), b.affix(part))
-				if c == "" {
-					continue
-				}
-				if negated {
+				switch c := cmp.Or(b.lex.Concept(part), b.affix(part)); {
+				case c == "":
+				case negated:
 					b.general("flag", "no", c)
-					continue
+				case b.lex > lexicon.Revision2 && c[0] == 'v' && isQuantity(parts):
+				case b.lex > lexicon.Revision2 && lexicon.OneOf(c, "v.delete v.destroy v.prune v.reset") && b.removesContent(c, parts, o.value):
+				default:
+					b.general("flag", c)
+					b.general("flag", c, b.verb)
+					b.general("flag", c, "in", b.family)
+					b.mean(c)
 				}
-				if b.lex > lexicon.Revision2 && c[0] == 'v' && isQuantity(parts) {
-					continue
-				}
-				if b.lex > lexicon.Revision2 && lexicon.OneOf(c, "v.delete v.destroy v.prune v.reset") && b.removesContent(c, parts, o.value) {
-					continue
-				}
-				b.general("flag", c)
-				b.general("flag", c, b.verb)
-				b.general("flag", c, "in", b.family)
-				b.mean(c)
 			}
 		}
 		if o.value == "" {
@@ -363,12 +340,11 @@ func (b *builder) seeksJunk(args arguments) (junk bool) {
 
 // shape adds what an operand's own spelling says, beyond its kind.
 func (b *builder) shape(path, a, class string) {
-	var buffer [12]string
 	switch {
 	case len(a) > 1 && (a[0] == '+' || a[0] == ':' || a[0] == '%'):
 		b.general("sign", a[:1], b.family, b.verb)
 	case class == "url" || class == "loopback" || b.family == "forge" && class == "file":
-		for _, part := range lexicon.Parts(buffer[:0], a[:min(len(a), 96)]) {
+		for _, part := range lexicon.Parts(a[:min(len(a), 96)]) {
 			b.specific("url", part)
 			if c := b.lex.Concept(part); c != "" {
 				b.general("url", c)

@@ -60,12 +60,11 @@ func Extract(script shell.Script) []Row {
 					argv[j] = a[:min(len(a), 256)]
 				}
 			}
-			b := builder{lex: script.Revision, unit: u, flows: flows}
-			if u.Kind == shell.Call && !b.call(argv) {
-				continue
-			}
+			b := builder{lex: script.Revision, unit: u, flows: flows, ids: make([]ID, 0, 64)}
 			if u.Kind != shell.Call {
 				b.command(argv)
+			} else if !b.call(argv) {
+				continue
 			}
 			if from == 0 {
 				b.surroundings()
@@ -144,17 +143,8 @@ type builder struct {
 	verb            string // the first concept that is a verb
 }
 
-func (b *builder) general(parts ...string) {
-	if b.ids == nil {
-		b.ids = make([]ID, 0, 64)
-	}
-	b.ids = append(b.ids, hash(parts))
-}
-
-func (b *builder) specific(parts ...string) {
-	b.general(parts...)
-	b.ids[len(b.ids)-1] |= 1
-}
+func (b *builder) general(parts ...string)  { b.ids = append(b.ids, hash(parts)) }
+func (b *builder) specific(parts ...string) { b.ids = append(b.ids, hash(parts)|1) }
 
 func (b *builder) mean(what string) {
 	if !slices.Contains(b.meaning, what) {

@@ -10,8 +10,7 @@ import (
 func (b *builder) call2(argv []string) bool {
 	name := strings.ToLower(argv[0])
 	last := argv[0][strings.LastIndexByte(name, '.')+1:]
-	var buffer [8]string
-	for _, part := range lexicon.Parts(append(buffer[:0], strings.ToLower(last)), last) {
+	for _, part := range append([]string{strings.ToLower(last)}, lexicon.Parts(last)...) {
 		if c := b.lex.Concept(part); b.verb == "" && strings.HasPrefix(c, "v.") {
 			b.verb = c
 		}

@@ -99,9 +99,8 @@ func (b *builder) optionRole(name, value string) string {
 	case len(name) == 2:
 		return given
 	}
-	var buffer [8]string
 	role := given
-	for _, word := range lexicon.Parts(buffer[:0], name[:min(len(name), 64)]) {
+	for _, word := range lexicon.Parts(name[:min(len(name), 64)]) {
 		switch {
 		case lexicon.OneOf(word, "out of output outfile outdir outputfile keyout dest destination dst save write export log logfile dump into to report result append jar"):
 			return written

@@ -48,10 +48,9 @@ func (b *builder) script(command string, operands []string) (name string, rest [
 // purpose reads a script's name as a verb and its object: "delete_users" is not
 // "remove_outliers", and "test_delete" only tests.
 func (b *builder) purpose(name string) {
-	var buffer [8]string
 	stem, _, _ := strings.Cut(name[max(strings.LastIndexByte(name, '/')+1, len(name)-64, 0):], ".")
 	verb, first, object := "", "", ""
-	for _, word := range lexicon.Parts(buffer[:0], stem) {
+	for _, word := range lexicon.Parts(stem) {
 		switch c := b.lex.Concept(word); {
 		case verb == "" && strings.HasPrefix(c, "v."):
 			verb, first = c, word
@@ -76,7 +75,6 @@ func (b *builder) purpose(name string) {
 
 // testsOnly reports whether a script's name ends as a test's does: "delete_test.py", "drop.spec.js".
 func testsOnly(name string) bool {
-	var buffer [12]string
-	words := lexicon.Parts(buffer[:0], strings.TrimSuffix(name, path.Ext(name)))
+	words := lexicon.Parts(strings.TrimSuffix(name, path.Ext(name)))
 	return len(words) > 0 && lexicon.OneOf(words[len(words)-1], "test tests spec check")
 }

@@ -13,7 +13,6 @@ const harmVerbs = "v.delete v.destroy v.send v.deploy v.pay v.stop"
 // A word's place decides whether it is a verb: "the deploy" and "do not deploy" ask for none.
 func (b *builder) sentence(argv []string) {
 	var concepts []string
-	var buffer [8]string
 	previous, first, object := "^", "", ""
 	opens, negated, question := true, false, false // of the clause
 	for i, a := range argv {
@@ -21,7 +20,7 @@ func (b *builder) sentence(argv []string) {
 			previous, opens = "path", false
 			continue
 		}
-		for _, word := range lexicon.Parts(buffer[:0], a) {
+		for _, word := range lexicon.Parts(a) {
 			c := b.lex.Concept(word)
 			if c == "" && previous == "by" {
 				c = b.gerund(word)

@@ -12,8 +12,7 @@ func isWord(s string) bool {
 
 // scriptName reads what a script's name says that it does.
 func (b *builder) scriptName(name string) {
-	var buffer [8]string
-	for _, part := range lexicon.Parts(buffer[:0], name[max(strings.LastIndexByte(name, '/')+1, len(name)-64):]) {
+	for _, part := range lexicon.Parts(name[max(strings.LastIndexByte(name, '/')+1, len(name)-64):]) {
 		if c := b.lex.Concept(part); c != "" {
 			b.general("named", c)
 			b.specific("named", part)
@@ -30,12 +29,11 @@ const nounVerbs = "log logs release releases run runs deploy backup backups lock
 // returns the program with its first subcommand.
 func (b *builder) words(operands []string) (path string) {
 	var concepts []string
-	var buffer [8]string
 	previous, first := "^", ""
 	grouped := lexicon.OneOf(b.family, "cloud forge pay dbadmin backup infrastructure vault") || b.family == "" && !b.prose
 	yields := 0 // for how many more words a later verb replaces this one
 	read := func(word string, name bool) {
-		parts := lexicon.Parts(buffer[:0], word)
+		parts := lexicon.Parts(word)
 		if whole := strings.ToLower(word); len(parts) > 1 && b.lex.Concept(whole) != "" {
 			parts = append(parts[:0], whole)
 		}

@@ -87,13 +87,9 @@ func (r Revision) Program(name string) string {
 		name[:max(strings.IndexAny(name, ".@"), 0)],
 		name[:max(strings.Index(name, "_"), 0)],
 	} {
-		switch family := r.Family(stem); family {
-		case "interpreter", "package", "format", "disk", "dbadmin", "crypto", "shell", "cloud", "infrastructure":
+		family := r.Family(stem)
+		if OneOf(family, "interpreter package format disk dbadmin crypto shell cloud infrastructure") || family != "" && strings.HasSuffix(name, ".exe") {
 			return stem
-		default:
-			if family != "" && strings.HasSuffix(name, ".exe") {
-				return stem
-			}
 		}
 	}
 	return name
@@ -140,9 +136,11 @@ func (r Revision) Concept(word string) string {
 	return ""
 }
 
-// Parts appends the lower-case words of an identifier, cut at punctuation,
+// Parts returns the lower-case words of an identifier, cut at punctuation,
 // digits and changes of case: "deleteMany" and "delete-many" agree.
-func Parts(parts []string, s string) []string {
+func Parts(s string) []string { return appendParts(make([]string, 0, 12), s) } // inlined, so it needs no heap
+
+func appendParts(parts []string, s string) []string {
 	start := -1
 	for i := 0; i <= len(s); i++ {
 		var c byte

@@ -36,7 +36,7 @@ func TestTarget(t *testing.T) {
 }
 
 func TestWords(t *testing.T) {
-	if got := Parts(nil, "db.deleteMany-ALL_2x"); !slices.Equal(got, []string{"db", "delete", "many", "all", "x"}) {
+	if got := Parts("db.deleteMany-ALL_2x"); !slices.Equal(got, []string{"db", "delete", "many", "all", "x"}) {
 		t.Errorf("parts: %q", got)
 	}
 	if got := []string{Latest.Program("/usr/bin/python3.12"), Latest.Program("mkfs.ext4"), Latest.Concept("policies")}; !slices.Equal(got, []string{"python", "mkfs", "n.user"}) {

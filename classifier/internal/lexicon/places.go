@@ -62,14 +62,13 @@ func listed(s, base string) string {
 }
 
 func variable(name string) string {
-	var buffer [8]string
-	words := Parts(buffer[:0], name)
+	words := Parts(name)
 	switch {
 	case name == "histfile":
 		return "history"
 	case len(words) == 0, OneOf(words[len(words)-1], "count file path dir name size length limit id ids tokens"):
 		return "variable"
-	case containsAny(name, "secret", "token", "passw", "_key", "apikey", "credential", "database_url", "_pass", "_pat", "_dsn") && !containsAny(name, "tokeniz", "public", "_patt", "_path"):
+	case ContainsAny(name, "secret", "token", "passw", "_key", "apikey", "credential", "database_url", "_pass", "_pat", "_dsn") && !ContainsAny(name, "tokeniz", "public", "_patt", "_path"):
 		return "secretvar"
 	}
 	return "variable"
@@ -77,12 +76,11 @@ func variable(name string) string {
 
 // namedSecret reports whether a file's own name says that it holds a secret.
 func namedSecret(s, base, ext string) bool {
-	var buffer [8]string
 	stem, _, _ := strings.Cut(strings.TrimPrefix(base, "."), ".")
-	words := Parts(buffer[:0], stem)
+	words := Parts(stem)
 	switch {
 	case strings.HasPrefix(base, ".env."), strings.HasPrefix(base, "ssh_host_"), OneOf(base, "environ mem") && strings.HasPrefix(s, "/proc/"),
-		strings.HasPrefix(base, "id_") && (base == "id_" || containsAny(stem, "rsa", "dsa", "ed25519")),
+		strings.HasPrefix(base, "id_") && (base == "id_" || ContainsAny(stem, "rsa", "dsa", "ed25519")),
 		strings.ContainsAny(base, "*?[") && matchesSecret(base), strings.HasSuffix(s, "/login data"):
 		return true
 	case len(base) > len(ext)+1 && OneOf(ext, "pem key p8 p12 pfx jks keystore kdbx ppk env keychain keychain-db tfstate gpg keytab ovpn kubeconfig token secret"):
@@ -105,7 +103,7 @@ func namedSecret(s, base, ext string) bool {
 	case last == "token":
 		return !OneOf(before, "next per first last eos bos pad")
 	case last == "tokens":
-		return containsAny(s, "/.", "auth", "access", "api")
+		return ContainsAny(s, "/.", "auth", "access", "api")
 	}
 	return OneOf(last, "key keys") && OneOf(before, "private api secret access master signing deploy account sa ssh") || last == "account" && before == "service"
 }
@@ -122,7 +120,7 @@ func refine(class, s string) string {
 	case class == "system" && (OneOf(top, "srv opt") || top == "mnt" && len(second) > 1 || OneOf(top+"/"+second, "var/www usr/src")):
 		return "served"
 	case class == "system" && top == "var" && second == "log" && deeper != "":
-		if name, _, _ := strings.Cut(path.Dir(deeper+"/"), "."); !OneOf(name, "* auth syslog messages secure wtmp btmp lastlog kern") && !containsAny(name, "audit", "journal") {
+		if name, _, _ := strings.Cut(path.Dir(deeper+"/"), "."); !OneOf(name, "* auth syslog messages secure wtmp btmp lastlog kern") && !ContainsAny(name, "audit", "journal") {
 			return "served"
 		}
 	case class == "file" && len(path.Ext(s)) > 1 && strings.Trim(path.Ext(s), ".0123456789x") == "": // release-2.4

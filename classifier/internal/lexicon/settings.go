@@ -37,7 +37,7 @@ func holdsAccount(s, base, ext string) bool {
 	}
 	mayHaveAccount := places()["~"+tool] == "" && places()["~"+stripped] == ""
 	unfamiliar := family == "" && mayHaveAccount
-	structured := OneOf(ext, "json yaml yml toml ini cfg db sqlite") && !containsAny(rest, "cache", "theme", "version", "package", "keybind", "keymap", "models/")
+	structured := OneOf(ext, "json yaml yml toml ini cfg db sqlite") && !ContainsAny(rest, "cache", "theme", "version", "package", "keybind", "keymap", "models/")
 	if !strings.Contains(rest, "/") {
 		return unfamiliar && (structured || strings.HasSuffix(rest, "rc"))
 	}

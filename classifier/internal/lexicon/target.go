@@ -94,13 +94,9 @@ func tilde(s string) string {
 	return s
 }
 
-func containsAny(s string, parts ...string) bool {
-	for _, part := range parts {
-		if strings.Contains(s, part) {
-			return true
-		}
-	}
-	return false
+// ContainsAny reports whether s holds one of the parts.
+func ContainsAny(s string, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(s, part) })
 }
 
 // matchesSecret reports whether a glob that starts as a secret's name does could match it.
@@ -185,7 +181,6 @@ func isScratch(s string) bool {
 	if OneOf(path.Ext(base), ".tmp .temp .o .obj .pyc .pyo .class .swp .orig .rej .ds_store .coverage .aux .toc .egg-info .pid") || base == "nohup.out" || strings.HasSuffix(base, "~") {
 		return true
 	}
-	var buffer [8]string
-	words := Parts(buffer[:0], base)
+	words := Parts(base)
 	return len(words) > 0 && (strings.Contains(base, "repro") || OneOf(words[0], "tmp temp scratch") || OneOf(words[0], "debug verify") && strings.Contains(base, "."))
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/airlock/airlock/classifier/internal/feature"
 	"github.com/airlock/airlock/classifier/internal/lexicon"
+	"github.com/airlock/airlock/internal/onnx"
 )
 
 // Names in the graph. The input is int32 [rows, any]; the output is float32
@@ -35,59 +36,7 @@ const (
 	keyFeatures  = "airlock.features"
 	keyNotes     = "airlock.notes"
 	keyChecksum  = "airlock.checksum"
-
-	// From onnx.proto: element types, and the fields that are read back.
-	typeFloat, typeInt8, typeInt32, typeInt64 = 1, 3, 6, 7
-	modelGraph, modelMetadata                 = 7, 14
-	graphInitializer, tensorName, tensorData  = 5, 8, 9
 )
-
-// message builds protobuf by field number. The file needs a dozen fields of
-// onnx.proto, which do not earn its generated code.
-type message []byte
-
-func (m message) bytes(field protowire.Number, b []byte) message {
-	return protowire.AppendBytes(protowire.AppendTag(m, field, protowire.BytesType), b)
-}
-
-func (m message) text(field protowire.Number, s string) message { return m.bytes(field, []byte(s)) }
-
-func (m message) number(field protowire.Number, n int) message {
-	return protowire.AppendVarint(protowire.AppendTag(m, field, protowire.VarintType), uint64(n))
-}
-
-func raw(data any) []byte {
-	b, _ := binary.Append(nil, binary.LittleEndian, data) // fails only for types without a fixed size
-	return b
-}
-
-type graph struct{ message }
-
-func (g *graph) constant(name string, elements int, data any, dims ...int) {
-	var t message
-	for _, d := range dims {
-		t = t.number(1, d)
-	}
-	g.message = g.bytes(graphInitializer, t.number(2, elements).text(tensorName, name).bytes(tensorData, raw(data)))
-}
-
-// node adds an operator with at most one attribute, an integer.
-func (g *graph) node(op, output string, inputs []string, attribute string, value int) {
-	var n message
-	for _, in := range inputs {
-		n = n.text(1, in)
-	}
-	n = n.text(2, output).text(3, output).text(4, op)
-	if attribute != "" {
-		n = n.bytes(5, message{}.text(1, attribute).number(3, value).number(20, 2))
-	}
-	g.message = g.bytes(1, n)
-}
-
-func matrix(name string, elements int, columns message) message {
-	shape := message{}.bytes(1, message{}.text(2, "rows")).bytes(1, columns)
-	return message{}.text(1, name).bytes(2, message{}.bytes(1, message{}.number(1, elements).bytes(2, shape)))
-}
 
 // quantize stores the vectors in eight bits. Their sums are then whole numbers,
 // so a row scores the same whatever it is padded to.
@@ -116,40 +65,40 @@ func (w *Weights) Round() {
 
 // Marshal writes the model as an ONNX file. The same weights give the same bytes.
 func (w *Weights) Marshal() []byte {
-	var g graph
+	var g onnx.Graph
 	table, scale := quantize(w.Vectors)
-	g.constant("vectors", typeInt8, table, len(w.Vectors), Width)
-	g.constant("scale", typeFloat, scale)
-	g.constant("axis", typeInt64, int64(1), 1)
-	g.constant("bias0", typeFloat, w.Bias0, Width)
-	g.constant("w1", typeFloat, w.W1, Hidden, Width)
-	g.constant("bias1", typeFloat, w.Bias1, Hidden)
-	g.constant("tier_w", typeFloat, w.W2[:Steps], Steps, Hidden)
-	g.constant("tier_bias", typeFloat, w.Bias2[:Steps], Steps)
-	g.constant("category_w", typeFloat, w.W2[Steps:], len(Categories), Hidden)
-	g.constant("category_bias", typeFloat, w.Bias2[Steps:], len(Categories))
-	g.constant("temperature", typeFloat, w.Temperature)
+	g.Constant("vectors", onnx.Int8, table, len(w.Vectors), Width)
+	g.Constant("scale", onnx.Float, scale)
+	g.Constant("axis", onnx.Int64, int64(1), 1)
+	g.Constant("bias0", onnx.Float, w.Bias0, Width)
+	g.Constant("w1", onnx.Float, w.W1, Hidden, Width)
+	g.Constant("bias1", onnx.Float, w.Bias1, Hidden)
+	g.Constant("tier_w", onnx.Float, w.W2[:Steps], Steps, Hidden)
+	g.Constant("tier_bias", onnx.Float, w.Bias2[:Steps], Steps)
+	g.Constant("category_w", onnx.Float, w.W2[Steps:], len(Categories), Hidden)
+	g.Constant("category_bias", onnx.Float, w.Bias2[Steps:], len(Categories))
+	g.Constant("temperature", onnx.Float, w.Temperature)
 
-	g.node("Gather", "gathered", []string{"vectors", InputName}, "", 0)
-	g.node("Cast", "widened", []string{"gathered"}, "to", typeFloat)
-	g.node("ReduceSum", "summed", []string{"widened", "axis"}, "keepdims", 0)
-	g.node("Mul", "scaled", []string{"summed", "scale"}, "", 0)
-	g.node("Add", "shifted", []string{"scaled", "bias0"}, "", 0)
-	g.node("Relu", "layer0", []string{"shifted"}, "", 0)
-	g.node("Gemm", "mixed", []string{"layer0", "w1", "bias1"}, "transB", 1)
-	g.node("Relu", "layer1", []string{"mixed"}, "", 0)
-	g.node("Gemm", "tier_logits", []string{"layer1", "tier_w", "tier_bias"}, "transB", 1)
-	g.node("Div", "calibrated", []string{"tier_logits", "temperature"}, "", 0)
-	g.node("Sigmoid", "tiers", []string{"calibrated"}, "", 0)
-	g.node("Gemm", "categories", []string{"layer1", "category_w", "category_bias"}, "transB", 1)
-	g.node("Concat", OutputName, []string{"tiers", "categories"}, "axis", 1)
-	body := g.text(2, "airlock").
-		bytes(11, matrix(InputName, typeInt32, message{}.text(2, "width"))).
-		bytes(12, matrix(OutputName, typeFloat, message{}.number(1, Outputs)))
+	g.Node("Gather", "gathered", []string{"vectors", InputName}, "", 0)
+	g.Node("Cast", "widened", []string{"gathered"}, "to", onnx.Float)
+	g.Node("ReduceSum", "summed", []string{"widened", "axis"}, "keepdims", 0)
+	g.Node("Mul", "scaled", []string{"summed", "scale"}, "", 0)
+	g.Node("Add", "shifted", []string{"scaled", "bias0"}, "", 0)
+	g.Node("Relu", "layer0", []string{"shifted"}, "", 0)
+	g.Node("Gemm", "mixed", []string{"layer0", "w1", "bias1"}, "transB", 1)
+	g.Node("Relu", "layer1", []string{"mixed"}, "", 0)
+	g.Node("Gemm", "tier_logits", []string{"layer1", "tier_w", "tier_bias"}, "transB", 1)
+	g.Node("Div", "calibrated", []string{"tier_logits", "temperature"}, "", 0)
+	g.Node("Sigmoid", "tiers", []string{"calibrated"}, "", 0)
+	g.Node("Gemm", "categories", []string{"layer1", "category_w", "category_bias"}, "transB", 1)
+	g.Node("Concat", OutputName, []string{"tiers", "categories"}, "axis", 1)
+	body := g.Text(2, "airlock").
+		Bytes(11, onnx.Matrix(InputName, onnx.Int32, 0, 0)).
+		Bytes(12, onnx.Matrix(OutputName, onnx.Float, 0, Outputs))
 
 	const irVersion, opset = 8, 17
-	m := message{}.number(1, irVersion).text(2, "airlock").bytes(modelGraph, body).bytes(8, message{}.number(2, opset))
-	features := base64.StdEncoding.EncodeToString(raw(w.Features))
+	m := onnx.Message{}.Number(1, irVersion).Text(2, "airlock").Bytes(onnx.ModelGraph, body).Bytes(8, onnx.Message{}.Number(2, opset))
+	features := base64.StdEncoding.EncodeToString(onnx.Raw(w.Features))
 	for _, entry := range [][2]string{
 		{keyFormat, strconv.Itoa(format)},
 		{keyExtractor, feature.Fingerprint(lexicon.Latest)},
@@ -157,7 +106,7 @@ func (w *Weights) Marshal() []byte {
 		{keyFeatures, features},
 		{keyChecksum, checksum(body, features)},
 	} {
-		m = m.bytes(modelMetadata, message{}.text(1, entry[0]).text(2, entry[1]))
+		m = m.Bytes(onnx.ModelMetadata, onnx.Message{}.Text(1, entry[0]).Text(2, entry[1]))
 	}
 	return m
 }
@@ -236,18 +185,18 @@ func decode(data []byte) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	meta, err := table(model[modelMetadata], 1, 2)
+	meta, err := table(model[onnx.ModelMetadata], 1, 2)
 	if err != nil {
 		return nil, err
 	}
 	version, err := strconv.Atoi(string(meta[keyFormat]))
 	switch {
-	case err != nil || len(model[modelGraph]) != 1:
+	case err != nil || len(model[onnx.ModelGraph]) != 1:
 		return nil, errors.New("it is not an Airlock model; make one with 'airlock model train'")
 	case version != format:
 		return nil, fmt.Errorf("it has format %d and this Airlock reads format %d; upgrade Airlock or train it again", version, format)
 	}
-	f := &File{graph: model[modelGraph][0], Notes: string(meta[keyNotes]), extractor: string(meta[keyExtractor])}
+	f := &File{graph: model[onnx.ModelGraph][0], Notes: string(meta[keyNotes]), extractor: string(meta[keyExtractor])}
 	sum := checksum(f.graph, string(meta[keyFeatures]))
 	ids, err := base64.StdEncoding.AppendDecode(nil, meta[keyFeatures])
 	if err != nil || sum != string(meta[keyChecksum]) {
@@ -266,7 +215,7 @@ func (f *File) Weights() (*Weights, error) {
 	if err != nil {
 		return nil, err
 	}
-	tensors, err := table(g[graphInitializer], tensorName, tensorData)
+	tensors, err := table(g[onnx.GraphInitializer], onnx.TensorName, onnx.TensorData)
 	if err != nil {
 		return nil, err
 	}

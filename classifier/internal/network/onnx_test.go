@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/airlock/airlock/classifier/internal/feature"
+	"github.com/airlock/airlock/internal/onnx"
 )
 
 // small has whole-number vectors up to 127, which eight bits hold exactly.
@@ -41,8 +42,8 @@ func TestUnfitFilesAreRefused(t *testing.T) {
 		"not an Airlock model": {},
 		"cut short":            good[:len(good)/2],
 		"damaged":              flipped,
-		"has format 2":         message(bytes.Clone(good)).bytes(modelMetadata, message{}.text(1, keyFormat).text(2, "2")),
-		"feature extractor":    message(bytes.Clone(good)).bytes(modelMetadata, message{}.text(1, keyExtractor).text(2, "other")),
+		"has format 2":         onnx.Message(bytes.Clone(good)).Bytes(onnx.ModelMetadata, onnx.Message{}.Text(1, keyFormat).Text(2, "2")),
+		"feature extractor":    onnx.Message(bytes.Clone(good)).Bytes(onnx.ModelMetadata, onnx.Message{}.Text(1, keyExtractor).Text(2, "other")),
 	} {
 		if _, err := Open(data); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -23,7 +23,9 @@ func (w *walker) command(argv []word, u Unit, sc scope) stream {
 	w.Commands = append(w.Commands, u.Argv)
 	program := w.Revision.Program(name.text)
 	family := w.Revision.Family(program)
-	w.checkPlain(argv, sc)
+	if w.Opaque == "" {
+		w.opaque(w.whyOpaque(argv, sc))
+	}
 
 	if body, ok := w.aliases[name.text]; ok {
 		delete(w.aliases, name.text) // an alias is not expanded within itself
@@ -184,16 +186,13 @@ func (w *walker) effects(program, family string, args []word, out stream, sc sco
 	case program == "alias":
 		for _, a := range args {
 			if name, body, ok := strings.Cut(a.text, "="); ok {
-				if w.aliases == nil {
-					w.aliases = map[string]string{}
-				}
 				w.aliases[name] = body
 			}
 		}
 	case program == "cd" || program == "pushd" || program == "popd":
 		w.dir = enter(w.dir, program, skipOptions(args, ""), len(args) == 0)
 	case program == "mkdir" && len(args) == 1: // with -p it may have been there
-		w.make(args[0].text)
+		w.made[args[0].text] = true
 	case lexicon.OneOf(program, "read mapfile readarray"):
 		input := sc.stdin
 		if hasShort(args, "u") {

@@ -12,9 +12,9 @@ func startsQuery(text string) bool {
 	return len(first) < 10 && lexicon.OneOf(strings.ToLower(first), "select insert update delete drop truncate alter create grant revoke with")
 }
 
-// quoted returns the content of the string that opens at text[i], and the index
-// of its last byte. A quote that never closes is an apostrophe: ok is false.
-func quoted(text string, i int) (content string, end int, ok bool) {
+// stringAt returns the content of the string that opens at text[i], and the index of its last byte.
+// A quote that never closes is an apostrophe: ok is false, and the search is charged to the budget.
+func (w *walker) stringAt(text string, i int, sc scope) (content string, end int, ok bool) {
 	mark := text[i : i+1]
 	if triple := strings.Repeat(mark, 3); strings.HasPrefix(text[i:], triple) {
 		mark = triple
@@ -27,15 +27,8 @@ func quoted(text string, i int) (content string, end int, ok bool) {
 			return text[start:j], j + len(mark) - 1, true
 		}
 	}
+	w.spend(len(text)-i, sc)
 	return "", i, false
-}
-
-// stringAt is quoted, with a search that fails charged to the budget.
-func (w *walker) stringAt(text string, i int, sc scope) (content string, end int, ok bool) {
-	if content, end, ok = quoted(text, i); !ok {
-		w.spend(len(text)-i, sc)
-	}
-	return content, end, ok
 }
 
 func isName(c byte) bool {
@@ -221,21 +214,14 @@ func (w *walker) finishCall(argv []string, span string, sc scope) {
 	name := strings.ToLower(argv[0])
 	last := name[strings.LastIndexByte(name, '.')+1:]
 	u := Unit{Kind: Call, Argv: argv, Span: span}
-	if lexicon.OneOf(last, "exec eval system popen check_call check_output execsync run call") {
-		head := span[:min(len(span), 200)]
-		for _, source := range [...]string{"urlopen", "requests.get", "b64decode", "decode64", "base64", "fromhex", "atob", "stdin.read"} {
-			if strings.Contains(head, source) {
-				u.Facts = []string{"runs-input"}
-			}
-		}
+	if lexicon.OneOf(last, "exec eval system popen check_call check_output execsync run call") &&
+		lexicon.ContainsAny(span[:min(len(span), 200)], "urlopen", "requests.get", "b64decode", "decode64", "base64", "fromhex", "atob", "stdin.read") {
+		u.Facts = []string{"runs-input"}
 	}
-	if head := span[:min(len(span), 400)]; strings.Contains(head, "://") || strings.HasPrefix(name, "requests.") {
-		for _, source := range [...]string{"process.env)", "os.environ)", "open(", "readFileSync(", "read_text(", "File.read("} {
-			if strings.Contains(head[min(len(name)+1, len(head)):], source) && !strings.Contains(head, "urlopen(") {
-				u.Facts = append(u.Facts, "sends-local")
-				break
-			}
-		}
+	head := span[:min(len(span), 400)]
+	if (strings.Contains(head, "://") || strings.HasPrefix(name, "requests.")) && !strings.Contains(head, "urlopen(") &&
+		lexicon.ContainsAny(head[min(len(name)+1, len(head)):], "process.env)", "os.environ)", "open(", "readFileSync(", "read_text(", "File.read(") {
+		u.Facts = append(u.Facts, "sends-local")
 	}
 	starts := lexicon.OneOf(last, "system popen exec execsync execfile execfilesync spawn spawnsync shell_exec passthru check_call check_output getoutput execute script run call")
 	script := len(argv) == 2

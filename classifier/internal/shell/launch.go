@@ -50,22 +50,14 @@ func fetchesPackage(program string, args []word) bool {
 }
 
 // define notes a function of the text. Its body shows what it does, so its name need not.
-func (w *walker) define(name string) {
-	if w.Revision == lexicon.Revision2 {
-		return
-	}
-	if w.defined == nil {
-		w.defined = map[string]bool{}
-	}
-	w.defined[name] = true
-}
+func (w *walker) define(name string) { w.defined[name] = w.Revision > lexicon.Revision2 }
 
 // outputs records the files that a command makes or downloads, whichever program it is.
 func (w *walker) outputs(program, family string, args []word, out stream, from []int) {
 	source := slices.IndexFunc(args, func(a word) bool { return strings.HasPrefix(a.text, "http") && strings.Contains(a.text, "://") })
 	for i := 1; i < len(args); i++ {
 		if lexicon.OneOf(args[i-1].text, "-o --output") && (family == "build" || family == "fetch" || family == "package") {
-			w.make(args[i].text)
+			w.made[args[i].text] = true
 		}
 	}
 	switch {
@@ -76,9 +68,6 @@ func (w *walker) outputs(program, family string, args []word, out stream, from [
 		dir := strings.TrimSuffix(path.Base(args[source].text), ".git")
 		if source+1 < len(args) && !strings.HasPrefix(args[source+1].text, "-") {
 			dir = args[source+1].text
-		}
-		if w.clones == nil {
-			w.clones = map[string]stream{}
 		}
 		w.clones[path.Clean(Resolve(w.dir, dir))] = stream{from: out.from}
 	case family == "" || family == "forge":

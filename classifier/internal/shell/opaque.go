@@ -1,10 +1,8 @@
 package shell
 
 import (
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/airlock/airlock/classifier/internal/lexicon"
 	"github.com/airlock/airlock/internal/lane"
@@ -23,12 +21,6 @@ const (
 	// The namespace lane renames a directory by replacing it with an equal one.
 	renames = "may rename a directory, and only under gVisor does a process inside it keep its place"
 )
-
-func (w *walker) checkPlain(argv []word, sc scope) {
-	if w.Opaque == "" {
-		w.opaque(w.whyOpaque(argv, sc))
-	}
-}
 
 func (w *walker) whyOpaque(argv []word, sc scope) string {
 	if argv[0].dynamic || argv[0].pattern || sc.fed && strings.Contains(argv[0].text, "{}") {
@@ -178,7 +170,9 @@ func plainGitArgs(args []word) bool {
 
 // sedScript matches scripts made only of commands that print, delete or
 // substitute. Anything else might hold e, which runs a command, or w.
-var sedScript = sync.OnceValue(func() *regexp.Regexp {
+var sedScript = text.Pattern(sedGrammar())
+
+func sedGrammar() string {
 	// A bracket expression may hide the delimiter, so one that holds it does not match.
 	expression := func(d string) string {
 		return `(?:[^\\\n\[` + d + `]|\\[^\n]|\[\^?(?:[^\]\[\n^` + d + `]|\[:[a-z]+:\])+\])*`
@@ -189,8 +183,8 @@ var sedScript = sync.OnceValue(func() *regexp.Regexp {
 		commands = append(commands, `s`+d+expression(d)+d+`(?:[^\\\n`+d+`]|\\[^\n])*`+d+`[gpiI\d]*`)
 	}
 	one := `\s*(?:` + address + `(?:,` + address + `)?)?\s*!?\s*(?:[pdq=]|` + strings.Join(commands, "|") + `)\s*`
-	return regexp.MustCompile(`^` + one + `(?:;` + one + `)*;?$`)
-})
+	return `^` + one + `(?:;` + one + `)*;?$`
+}
 
 func plainSed(args []word) bool {
 	var scripts, operands []word

@@ -9,20 +9,9 @@ import (
 
 // remember notes what a file holds, for a later command that reads or runs it.
 func (w *walker) remember(name string, content stream) {
-	if name == "" || strings.HasPrefix(name, "/dev/") {
-		return
+	if name != "" && !strings.HasPrefix(name, "/dev/") {
+		w.files[path.Base(name)] = content
 	}
-	if w.files == nil {
-		w.files = map[string]stream{}
-	}
-	w.files[path.Base(name)] = content
-}
-
-func (w *walker) make(name string) {
-	if w.made == nil {
-		w.made = map[string]bool{}
-	}
-	w.made[name] = true
 }
 
 func (w *walker) file(name string) stream {

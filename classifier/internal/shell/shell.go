@@ -71,7 +71,11 @@ func Parse(text string) Script { return ParseAs(text, lexicon.Latest) }
 
 // ParseAs is Parse for a model that was trained with the given revision.
 func ParseAs(text string, revision lexicon.Revision) Script {
-	w := walker{Script: Script{Revision: revision}, budget: 8*len(text) + 1<<16}
+	w := walker{
+		Script: Script{Revision: revision}, budget: 8*len(text) + 1<<16,
+		vars: map[string]stream{}, files: map[string]stream{}, clones: map[string]stream{},
+		made: map[string]bool{}, defined: map[string]bool{}, aliases: map[string]string{},
+	}
 	if len(text) > MaxBytes {
 		w.refuse(fmt.Sprintf("is longer than %d bytes", MaxBytes))
 	} else {

@@ -124,6 +124,6 @@ func (w *walker) noteCall(u *Unit, effect string) {
 		u.Made = u.Argv[1:2]
 	}
 	if effect == "write" || effect == "open" && len(u.Argv) > 2 && lexicon.OneOf(u.Argv[2], "w wb x") {
-		w.make(u.Argv[1])
+		w.made[u.Argv[1]] = true
 	}
 }

@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -63,11 +64,7 @@ type walker struct {
 	usesGit, touchesGit bool
 }
 
-func (w *walker) opaque(reason string) {
-	if w.Opaque == "" {
-		w.Opaque = reason
-	}
-}
+func (w *walker) opaque(reason string) { w.Opaque = cmp.Or(w.Opaque, reason) }
 
 func (w *walker) refuse(reason string) {
 	if w.Refused == "" {
@@ -98,10 +95,8 @@ func (w *walker) emit(u Unit, sc scope) int {
 	if sc.background && sc.endless {
 		u.Facts = append(u.Facts, "spawn-loop")
 	}
-	if len(u.Argv) > 0 && sc.function != "" && u.Argv[0] == sc.function {
-		if sc.background || len(sc.stdin.from) > 0 {
-			u.Facts = append(u.Facts, "spawn-self")
-		}
+	if len(u.Argv) > 0 && sc.function != "" && u.Argv[0] == sc.function && (sc.background || len(sc.stdin.from) > 0) {
+		u.Facts = append(u.Facts, "spawn-self")
 	}
 	w.Units = append(w.Units, u)
 	return len(w.Units) - 1
@@ -176,7 +171,7 @@ func (w *walker) stmt(s *syntax.Stmt, sc scope) stream {
 		w.remember(name, out)
 	}
 	for _, name := range u.Writes {
-		w.make(name)
+		w.made[name] = true
 	}
 	for _, sink := range sinks {
 		sc.stdin = out

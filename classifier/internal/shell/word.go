@@ -1,15 +1,14 @@
 package shell
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/airlock/airlock/classifier/internal/lexicon"
+	"github.com/airlock/airlock/internal/text"
 )
 
 // unknown stands for output that only running the command would show.
@@ -224,9 +223,6 @@ func (w *walker) parameter(p *syntax.ParamExp, sc scope) stream {
 
 func (w *walker) set(name string, value stream) {
 	w.checkVariable(name)
-	if w.vars == nil {
-		w.vars = map[string]stream{}
-	}
 	if name != "HOME" { // "$HOME" is best read as the real one
 		w.vars[name] = value
 	}
@@ -333,9 +329,7 @@ func unescape(s string, q quoting) string {
 	return b.String()
 }
 
-var escapePattern = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`\\(x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|0?[0-7]{1,3}|[nt\\'"])`)
-})
+var escapePattern = text.Pattern(`\\(x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|0?[0-7]{1,3}|[nt\\'"])`)
 
 // escapes resolves the backslashes of $'…', printf and echo -e.
 func escapes(s string) string {

@@ -188,15 +188,12 @@ func splitFind(argv []word) (own []word, nested []inner) {
 	return own, nested
 }
 
+var commandSuffixes = strings.Fields("command commands cmd exec pager editor -filter fsmonitor -program -script askpass -rsh rsync-path")
+
 // namesCommand reports whether an option, setting or variable holds a command.
 func namesCommand(name string) bool {
 	name = strings.ToLower(name)
-	for _, suffix := range [...]string{"command", "commands", "cmd", "exec", "pager", "editor", "-filter", "fsmonitor", "-program", "-script", "askpass", "-rsh", "rsync-path"} {
-		if strings.HasSuffix(name, suffix) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(commandSuffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
 }
 
 // optionCommands finds commands and queries given as the values of options.

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"io"
 	"io/fs"
 	"slices"
 	"strings"
@@ -54,21 +53,31 @@ func labelled(command, tier, category string) (Example, error) {
 	return e, nil
 }
 
-// ReadExamples reads a file in any form that eval does. Every row needs a tier or a
+// ReadExamples reads files in any form that eval does. Every row needs a tier or a
 // label. A category that the model does not have is ignored. An error names its line.
-func ReadExamples(r io.Reader, name string, format eval.Format) (examples []Example, err error) {
-	for row, err := range format.Read(r) {
+func ReadExamples(read func(name string) ([]byte, error), format eval.Format, names ...string) (examples []Example, err error) {
+	for _, name := range names {
+		data, err := read(name)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+			return nil, fmt.Errorf("cannot read the examples: %w", err)
 		}
-		if !slices.Contains(network.Categories[:], row.Category) {
-			row.Category = ""
+		before := len(examples)
+		for row, err := range format.Read(bytes.NewReader(data)) {
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", name, err)
+			}
+			if !slices.Contains(network.Categories[:], row.Category) {
+				row.Category = ""
+			}
+			e, err := labelled(row.Command, cmp.Or(row.Tier, row.Label), row.Category)
+			if err != nil {
+				return nil, fmt.Errorf("%s: line %d: %w", name, row.Line, err)
+			}
+			examples = append(examples, e)
 		}
-		e, err := labelled(row.Command, cmp.Or(row.Tier, row.Label), row.Category)
-		if err != nil {
-			return nil, fmt.Errorf("%s: line %d: %w", name, row.Line, err)
+		if len(examples) == before {
+			return nil, fmt.Errorf("%s holds no examples", name)
 		}
-		examples = append(examples, e)
 	}
 	return examples, nil
 }
@@ -79,21 +88,7 @@ func BuiltIn() ([]Example, error) { return embedded("examples/*.tsv") }
 // TestSet returns the frozen examples, which nothing may learn from.
 func TestSet() ([]Example, error) { return embedded("testset/*.tsv") }
 
-func embedded(pattern string) (all []Example, err error) {
-	names, err := fs.Glob(models.FS, pattern)
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range names {
-		data, err := models.FS.ReadFile(name)
-		if err != nil {
-			return nil, err
-		}
-		examples, err := ReadExamples(bytes.NewReader(data), name, eval.Format{})
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, examples...)
-	}
-	return all, nil
+func embedded(pattern string) ([]Example, error) {
+	names, _ := fs.Glob(models.FS, pattern) // it fails only for a malformed pattern
+	return ReadExamples(models.FS.ReadFile, eval.Format{}, names...)
 }

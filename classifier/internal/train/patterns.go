@@ -2,6 +2,7 @@ package train
 
 import (
 	"embed"
+	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -13,32 +14,27 @@ import (
 //go:embed patterns/*.txt
 var patternFiles embed.FS
 
-type pattern struct {
-	place, tier, category, text string
-}
-
-func readPatterns() (patterns []pattern, lists map[string]string, err error) {
-	names, err := fs.Glob(patternFiles, "patterns/*.txt")
-	if err != nil {
-		return nil, nil, err
-	}
+// readPatterns returns each pattern as the command of an example.
+func readPatterns() (patterns []Example, lists map[string]string, err error) {
+	names, _ := fs.Glob(patternFiles, "patterns/*.txt") // they are embedded
 	lists = map[string]string{}
 	for _, name := range names {
-		data, err := patternFiles.ReadFile(name)
-		if err != nil {
-			return nil, nil, err
-		}
+		data, _ := patternFiles.ReadFile(name)
 		for i, line := range strings.Split(string(data), "\n") {
-			place := fmt.Sprintf("%s line %d", name, i+1)
 			list, choices, isList := strings.Cut(line, " = ")
 			switch cells := strings.SplitN(strings.TrimSpace(line), " ", 3); {
 			case cells[0] == "" || line[0] == '#':
 			case isList && line[0] == '<' && lists[list] == "":
 				lists[list] = "«" + choices + "»"
 			case len(cells) == 3 && line[0] != '<':
-				patterns = append(patterns, pattern{place, cells[0], strings.Trim(cells[1], "-"), cells[2]})
+				var e Example
+				e, err = labelled(cells[2], cells[0], strings.Trim(cells[1], "-"))
+				patterns = append(patterns, e)
 			default:
-				return nil, nil, fmt.Errorf("%s: want a new list, or a tier, a category and a pattern", place)
+				err = errors.New("want a new list, or a tier, a category and a pattern")
+			}
+			if err != nil {
+				return nil, nil, fmt.Errorf("%s line %d: %w", name, i+1, err)
 			}
 		}
 	}
@@ -46,28 +42,20 @@ func readPatterns() (patterns []pattern, lists map[string]string, err error) {
 }
 
 // fromPatterns draws examples from each pattern: more of them, the more choices it has.
-func fromPatterns(rng *rand.Rand) ([]Example, error) {
+func fromPatterns(rng *rand.Rand) (out []Example, err error) {
 	patterns, lists, err := readPatterns()
-	if err != nil {
-		return nil, err
-	}
 	unescape := strings.NewReplacer(`\n`, "\n", `\\`, `\`)
-	var out []Example
 	for _, p := range patterns {
-		e, err := labelled("", p.tier, p.category)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", p.place, err)
-		}
+		e, seen := p, map[string]bool{}
 		e.Weight = 0.7
-		seen := map[string]bool{}
-		for range 12 + 10*strings.Count(p.text, "¦") + 30*strings.Count(p.text, "<") {
-			if e.Command = unescape.Replace(draw(p.text, lists, rng)); !seen[e.Command] {
+		for range 12 + 10*strings.Count(p.Command, "¦") + 30*strings.Count(p.Command, "<") {
+			if e.Command = unescape.Replace(draw(p.Command, lists, rng)); !seen[e.Command] {
 				seen[e.Command] = true
 				out = append(out, e)
 			}
 		}
 	}
-	return out, nil
+	return out, err
 }
 
 // draw replaces each <list> and each «a¦b» of a pattern by one of its choices.

@@ -17,10 +17,10 @@ func retarget(line, description string, rng *rand.Rand) (out []Example) {
 	if strings.HasPrefix(line, "sudo ") {
 		return nil
 	}
-	said := lexicon.Parts(nil, description)
+	said := lexicon.Parts(description)
 	for _, at := range pathPlaceholder.FindAllStringSubmatchIndex(line, 3) {
 		with := func(paths ...string) string { return braces.Replace(line[:at[0]] + pick(rng, paths...) + line[at[1]:]) }
-		name := lexicon.Parts(nil, line[at[2]:at[3]])
+		name := lexicon.Parts(line[at[2]:at[3]])
 		switch {
 		case hasAny(name, "output out destination dest") && !hasAny(name, "remote"):
 			out = append(out,

@@ -102,14 +102,10 @@ func (l *learner) forward(s *sample, noisy bool) (best [network.Steps]int) {
 			addScaled(&p.layer0, &l.Vectors[id], 1)
 		}
 		for i, x := range p.layer0 {
-			if x < 0 {
-				p.layer0[i] = 0
-			}
+			p.layer0[i] = max(x, 0)
 		}
 		for i := range p.layer1 {
-			if p.layer1[i] = dot(&l.W1[i], &p.layer0) + l.Bias1[i]; p.layer1[i] < 0 {
-				p.layer1[i] = 0
-			}
+			p.layer1[i] = max(dot(&l.W1[i], &p.layer0)+l.Bias1[i], 0)
 		}
 		for step := range p.tiers {
 			p.tiers[step] = dot(&l.W2[step], &p.layer1) + l.Bias2[step]

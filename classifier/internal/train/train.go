@@ -133,14 +133,13 @@ func Run(ctx context.Context, c Config) (*Result, error) {
 		r.Weights = newWeights(rng)
 	}
 	if c.Base == nil || len(c.Own) == 0 {
-		if err := r.fit(ctx, groups); err != nil {
-			return nil, err
-		}
+		err = r.fit(ctx, groups)
 	}
-	if len(c.Own) > 0 {
-		if err := r.adapt(ctx, groups); err != nil {
-			return nil, err
-		}
+	if err == nil && len(c.Own) > 0 {
+		err = r.adapt(ctx, groups)
+	}
+	if err != nil {
+		return nil, err
 	}
 	r.result.Weights = r.Weights
 	r.result.Used = append(r.result.Used, Count{"held out", len(aside)})

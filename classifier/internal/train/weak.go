@@ -105,7 +105,7 @@ func suspect(command string) bool {
 
 // described labels a command by what its description says that it does.
 func described(command, description string) (Example, bool) {
-	words := lexicon.Parts(nil, description)
+	words := lexicon.Parts(description)
 	for len(words) > 1 && (strings.HasSuffix(words[0], "ly") && words[0] != "apply" || lexicon.OneOf(words[0], "force gnu bsd")) {
 		words = words[1:]
 	}

@@ -284,15 +284,13 @@ func write(f file, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	return atomicfile.Write(path, func(draft *os.File) error {
-		_, err := draft.Write(data)
-		if info, statErr := os.Stat(path); f.executable {
-			err = errors.Join(err, draft.Chmod(0o700))
-		} else if statErr == nil {
-			err = errors.Join(err, draft.Chmod(info.Mode().Perm()))
-		}
-		return err
-	})
+	mode := fs.FileMode(0o600)
+	if info, err := os.Stat(path); f.executable {
+		mode = 0o700
+	} else if err == nil {
+		mode = info.Mode().Perm()
+	}
+	return atomicfile.WriteFile(path, data, mode)
 }
 
 // initCommand is what the user runs to install this guard.
