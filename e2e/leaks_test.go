@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -74,6 +75,28 @@ func TestSecretFilesAreMaskedInAllThatGoesBack(t *testing.T) {
 		wantParts(t, a.Sh(t, "cat > new <<'END'\n"+maskedEnv+"END\nmv new d/api/.env").Message, "asterisks over a secret")
 		a.SetPolicy(t, rig.Policy{"mask_secrets": false})
 		wantOutput(t, a.Sh(t, "cat d/api/.env"), decoyEnv)
+	})
+}
+
+func TestASecretFileThatAJobWritesIsMaskedInItsOwnOutput(t *testing.T) {
+	rig.Lanes(t, nil, func(t *testing.T, r *rig.Rig, a *rig.Agent) {
+		var live bytes.Buffer
+		const script = `key() { printf %s "$1" | sha256sum | cut -c-32; }
+			echo A_KEY=$(key a) >> .env; cat .env; xxd -p -c99 .env; /bin/true $(cut -d= -f2 .env)
+			echo B_KEY=$(key b) | tee -a .env
+			mkdir /tmp/m; echo C_KEY=$(key c) > /tmp/m/x; mv /tmp/m/x /tmp/m/.env; mv /tmp/m /tmp/n; cat /tmp/n/.env
+			ssh-keygen -q -t ed25519 -N '' -f deploy; cat deploy`
+		job, err := a.Follow(t.Context(), &pb.Request{Command: script}, &live, io.Discard)
+		rig.Check(t, err)
+		activity, err := a.Activity(t.Context(), job.Id)
+		rig.Check(t, err)
+		stars := strings.Repeat("*", 32)
+		for _, output := range []string{live.String(), job.Stdout} {
+			wantParts(t, output, "A_KEY="+stars, "3d"+stars+stars+"0a", "B_KEY="+stars, "C_KEY="+stars, "KEY-----\n"+stars)
+		}
+		if got := fmt.Sprint(activity); strings.Contains(got, fmt.Sprintf("%.8x", sha256.Sum256([]byte("a")))) || !job.GetMasked() {
+			t.Errorf("%v\n%s", job, got)
+		}
 	})
 }
 

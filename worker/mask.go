@@ -67,7 +67,19 @@ func (w *worker) secretValues(p plan) []secrets.Value {
 			values = append(values, secrets.Values(name, []byte(files[name]))...)
 		}
 	}
-	return values
+	made, _ := p.made.Values()
+	return append(values, made...)
+}
+
+// madeSecrets returns what learns the values of the secret files that the job itself writes, or nil.
+// Those in a scratch directory or the private HOME are the agent's own.
+func (p plan) madeSecrets() *secretfiles.Made {
+	if !p.rules.MaskSecrets || p.scratch() && !p.pushed() {
+		return nil
+	}
+	shared := append([]string{p.workspace()}, p.roots...)
+	private := []string{p.jobHome(), p.cacheMount()}
+	return &secretfiles.Made{Covers: func(path string) bool { return fspath.WithinAny(path, shared) || !fspath.WithinAny(path, private) }}
 }
 
 // masking is a run's masker, which follows the files while the run lasts. The zero value masks nothing.
@@ -76,6 +88,9 @@ type masking struct {
 	values func() []secrets.Value
 	masker *secrets.Masker
 	due    time.Time
+	// made is asked each time: masker has that version of its values.
+	made    *secretfiles.Made
+	version int
 }
 
 func (m *masking) start() {
@@ -87,8 +102,9 @@ const lookAgainAfter = 10 * time.Millisecond
 func (m *masking) current() *secrets.Masker {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if began := time.Now(); m.values != nil && began.After(m.due) {
-		m.masker = secretFiles.Masker(m.values())
+	_, version := m.made.Values()
+	if began := time.Now(); m.values != nil && (began.After(m.due) || version != m.version) {
+		m.masker, m.version = secretFiles.Masker(m.values()), version
 		m.due = time.Now().Add(max(lookAgainAfter, 20*time.Since(began))) // so that looking takes a twentieth of the time at most
 	}
 	return m.masker

@@ -22,6 +22,7 @@ import (
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/egress"
 	"github.com/airlock/airlock/worker/internal/sandbox"
+	"github.com/airlock/airlock/worker/internal/secretfiles"
 	"github.com/airlock/airlock/worker/internal/session"
 	"github.com/airlock/airlock/worker/internal/survey/usergit"
 )
@@ -51,6 +52,8 @@ type plan struct {
 	// settings is the directory with the copies of the user's other settings, or "".
 	settings string
 	cache    *session.CacheView
+	// made is nil if the secret files that the job writes are not masked.
+	made *secretfiles.Made
 	// session is nil for a job without one.
 	session *session.Session
 	state   session.State
@@ -218,6 +221,9 @@ func (p plan) command() (c sandbox.Job, err error) {
 	}
 	if untimed(q) {
 		c.Timeout, _ = protocol.Duration("timeout", q.Timeout, 0)
+	}
+	if p.made != nil {
+		c.Written = p.made
 	}
 	maps.Copy(c.Files, p.git.Files)
 	for name, content := range q.Files {

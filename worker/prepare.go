@@ -64,7 +64,7 @@ func (w *worker) prepare(r *run, j *record.Job) (plan, error) {
 	if p.settings, err = p.copySettings(); err != nil {
 		return p, err
 	}
-	p.git = p.readGitSettings()
+	p.git, p.made = p.readGitSettings(), p.madeSecrets()
 	cache.DropGitAuthor(func(email string) bool { return email == p.agentAddress() || p.git.HasAddress(email) })
 	p.gvisorReason = w.reconsiderLane(p)
 	if !slices.Contains(w.lanes, string(p.lane())) {

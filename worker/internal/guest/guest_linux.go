@@ -107,6 +107,7 @@ func (g *guest) work(requests <-chan request) error {
 		}
 		switch {
 		case r.Prepare != nil:
+			g.running.files.set(nil)
 			var err error
 			if c, err = g.replace(c, &r.Request); err != nil {
 				return err
@@ -114,6 +115,7 @@ func (g *guest) work(requests <-chan request) error {
 		case r.Run != nil && c != nil && !c.used:
 			c.used = true
 			c.refresh(true)
+			g.running.files.set(c)
 			g.run(c, r.Run, r.kill)
 		default:
 			return errors.New("the host sent a request out of turn")

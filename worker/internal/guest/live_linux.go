@@ -20,6 +20,8 @@ type running struct {
 	mu    sync.Mutex // held while one is served
 	c     *container
 	since time.Time
+
+	files readable
 }
 
 // set waits for the request in progress. With nil, later ones are refused.
@@ -31,6 +33,9 @@ func (r *running) set(c *container) {
 
 func (r *running) serve(op wire.Op, argument uint16, stream net.Conn) {
 	switch op {
+	case wire.ReadFiles:
+		r.files.serve(stream)
+		return
 	case wire.Follow:
 		r.follow(int(argument), stream)
 		return

@@ -121,6 +121,15 @@ func (t *Tracer) Sync() (dropped int64, err error) {
 	return t.decoder.endJob(), err
 }
 
+// Await returns once every call that has returned in the sandbox has been reported. Unlike Sync, it leaves the job's state alone.
+func (t *Tracer) Await() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closed {
+		t.drain()
+	}
+}
+
 // Warnings is the end of what the sandbox's kernel has complained of, a crash included. It is untrusted
 // text, for the operator's log.
 func (t *Tracer) Warnings() string {

@@ -28,11 +28,12 @@ type watcher struct {
 	listening sync.Mutex
 	listener  *syscalls.Listener
 
-	mu     sync.Mutex // guards what follows, and orders the calls of Job.Activity
-	parked int        // shells started ahead whose exec is still to come
-	spec   *Spec
-	job    *Job
-	plan   *plan
+	mu      sync.Mutex // guards what follows, and orders the calls of Job.Activity
+	parked  int        // shells started ahead whose exec is still to come
+	spec    *Spec
+	job     *Job
+	plan    *plan
+	written *writtenFiles
 	// A script's shell is announced, since it may have started before the job.
 	// If it was started for the job after all, that exec is left out.
 	announced, sawShell bool
@@ -113,7 +114,15 @@ func (w *watcher) startJob(spec *Spec, job *Job, plan *plan, direct bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	direct = direct || plan != nil && plan.bare // its shell's own start is seen
+	w.written = nil
 	w.spec, w.job, w.plan, w.announced, w.sawShell = spec, job, plan, direct, direct
+}
+
+// follow shows the job's events to written too, until the next startJob.
+func (w *watcher) follow(written *writtenFiles) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.written = written
 }
 
 func (w *watcher) announce() {
@@ -140,7 +149,7 @@ func (w *watcher) report(e syscalls.Event) {
 		w.parked--
 		return
 	}
-	if w.job == nil || w.job.Activity == nil {
+	if w.written.observe(e); w.job == nil || w.job.Activity == nil {
 		return
 	}
 	if e.Kind == syscalls.Exec && !w.sawShell && w.job.Script != "" {

@@ -28,6 +28,9 @@ type answer struct {
 	lingers func(wire.Exit) (bool, error)
 	// progress is told of each piece of an upper directory.
 	progress func()
+	written  *writtenFiles
+	// caughtUp is how many bytes of frames had arrived, but were unread, when written last caught up.
+	caughtUp int
 
 	state    []byte
 	finished bool // the guest has said all, and waits for the next request
@@ -46,6 +49,9 @@ func (a *answer) read() error {
 	a.roots = maps.Clone(a.roots)
 	for running := false; ; {
 		kind, body, err := a.frames.Next()
+		if err == nil && running {
+			a.catchUp(kind, body)
+		}
 		switch {
 		case err != nil:
 			return err
@@ -61,6 +67,7 @@ func (a *answer) read() error {
 		case kind == wire.State && running && a.state == nil && a.job.CaptureState:
 			a.state = append([]byte{}, body...)
 		case kind == wire.Lingers && running && a.lingers != nil:
+			a.caughtUp = 0
 			if goesOn, err := a.readLingering(body); !goesOn {
 				return err
 			}
@@ -76,6 +83,14 @@ func (a *answer) read() error {
 		if err != nil {
 			return err
 		}
+	}
+}
+
+// catchUp looks at the written files once for the frames that arrive together.
+func (a *answer) catchUp(kind wire.Kind, body []byte) {
+	if a.caughtUp -= wire.FrameSize(body); a.caughtUp < 0 {
+		a.caughtUp = a.frames.Ahead()
+		a.written.catchUp(kind == wire.Stdout || kind == wire.Stderr)
 	}
 }
 

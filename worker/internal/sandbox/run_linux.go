@@ -145,6 +145,7 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 	}
 	r.watcher.startJob(r.spec, r.job, r.plan, request.Direct != nil)
 	defer r.watcher.startJob(nil, nil, nil, false)
+	written := r.followWrites(links)
 	if r.prepared = nil; err == nil {
 		err = errors.Join(r.group.Reset(), r.control.SetReadDeadline(time.Now().Add(patience)), r.send(wire.Request{Run: request}))
 	}
@@ -155,7 +156,7 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 
 	var began time.Time
 	stopSupervising := func() {}
-	a := &answer{frames: r.frames, job: r.job, cwd: request.Cwd, roots: r.plan.collected, room: r.spec.upperRoom(), limit: r.stop}
+	a := &answer{frames: r.frames, job: r.job, cwd: request.Cwd, roots: r.plan.collected, room: r.spec.upperRoom(), limit: r.stop, written: written}
 	if request.Linger {
 		a.lingers = func(exit wire.Exit) (bool, error) { return r.linger(a, exit, began) }
 	}

@@ -180,6 +180,8 @@ type Job struct {
 	Services Services
 	// Event, if set with Activity, gets all that the job does, routine work too, one call at a time.
 	Event func(syscalls.Event, syscalls.Judgement)
+	// Written, if set, follows files that the job writes.
+	Written Written
 	// Tick is called about every 100 ms. An answer other than "" ends the job with that limit.
 	Tick func(Usage) (limit string)
 	// Peers returns the running jobs whose TCP ports appear on this job's loopback.

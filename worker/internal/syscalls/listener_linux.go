@@ -44,6 +44,8 @@ type Listener struct {
 	done         chan struct{}
 	closing      sync.Once
 	dropped      int64
+	// reporting is held from the answer to a call until it has been reported.
+	reporting sync.Mutex
 }
 
 // Listen takes over the descriptor that installing a Notify filter with SECCOMP_FILTER_FLAG_NEW_LISTENER
@@ -100,13 +102,21 @@ func (l *Listener) serve(report func(Event)) {
 			e.Fork = e.Fork && (e.Call != "clone" || req.args[0]&cloneNamespaces == 0)
 		}
 		// If the answer arrives, the caller was still waiting, so what was read was its own.
+		l.reporting.Lock()
 		switch answered := l.answer(&resp); {
 		case answered && err != nil:
 			l.dropped++
 		case answered && e.Kind != "":
 			report(e)
 		}
+		l.reporting.Unlock()
 	}
+}
+
+// Await returns once every call that has returned in the job has been reported.
+func (l *Listener) Await() {
+	l.reporting.Lock()
+	defer l.reporting.Unlock()
 }
 
 // receive waits for a request. It is false once the listener is closed or the filter has no users.

@@ -16,7 +16,7 @@ package wire
 import "net/netip"
 
 // Version changes with any change to this package. The host and the guest must agree on it.
-const Version = 7
+const Version = 8
 
 // Paths in the guest's own view, which no job sees.
 const (

@@ -1,0 +1,20 @@
+package wire
+
+// ReadFiles is followed by a gob-encoded list of Wanted. The answer has a Data frame for each: empty if the file is as it
+// was or cannot be read, and otherwise its Stamp and then its start. The guest answers until the next Prepare.
+const ReadFiles Op = 128
+
+// Wanted is a file in the job's view, with the stamp at which it was last read.
+type Wanted struct {
+	Path  string
+	Stamp Stamp
+}
+
+// Stamp changes when a file does. It is zero for a file that has changed too lately to tell.
+type Stamp [24]byte
+
+// Ahead is how many bytes of later frames have arrived already.
+func (r *Reader) Ahead() int { return r.r.Buffered() }
+
+// FrameSize is how many bytes a frame with this body takes.
+func FrameSize(body []byte) int { return headerSize + len(body) }
