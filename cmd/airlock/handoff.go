@@ -47,17 +47,19 @@ type offer struct {
 }
 
 // serveOffers is handoff.Serve for the stack that this process has started.
-func (a *app) serveOffers(ctx context.Context) (refuse, end func(), err error) {
+func (a *app) serveOffers(ctx context.Context) (refuse, end func()) {
 	a.noStart = true
 	cfg, err := a.ensureStack(ctx)
+	if err == nil && !cfg.Chosen("nats.url") && os.Getenv(urlVariable) == "" { // or else commands go to another stack
+		h := &host{app: a, cfg: cfg, settings: append(config.Variables(), urlVariable), logins: map[string]*client.Client{}}
+		if refuse, end, err = handoff.Serve(cfg.Home, h.handle); err == nil {
+			return refuse, end
+		}
+	}
 	if err != nil {
-		return nil, nil, err
+		a.note("hooks and 'airlock run' will start more slowly: %v", err)
 	}
-	if cfg.Chosen("nats.url") || os.Getenv(urlVariable) != "" {
-		return nil, nil, errors.New("they go to another stack")
-	}
-	h := &host{app: a, cfg: cfg, settings: append(config.Variables(), urlVariable), logins: map[string]*client.Client{}}
-	return handoff.Serve(cfg.Home, h.handle)
+	return func() {}, func() {}
 }
 
 func (h *host) handle(ctx context.Context, call handoff.Call) (code int) {

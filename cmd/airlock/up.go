@@ -101,15 +101,10 @@ func (a *app) up(ctx context.Context) error {
 	if err := s.Start(ctx); err != nil {
 		return err
 	}
-	refuse, end, err := a.serveOffers(ctx)
-	if err != nil {
-		refuse, end = func() {}, func() {}
-		if !a.json {
-			a.note("hooks and 'airlock run' will be slower, since this process cannot do their work: %v", err)
-		}
-	}
+	refuse, end := a.serveOffers(ctx)
 	defer end()
-	if err = a.announce(s.Status()); err == nil {
+	err := a.announce(s.Status())
+	if err == nil {
 		<-ctx.Done()
 	}
 	refuse()
