@@ -36,6 +36,9 @@ func Now() uint64 {
 	return now
 }
 
+// Begun reports whether there has been a moment, and so whether the sandbox is Airlock's.
+func Begun() bool { return current.Load() != 0 }
+
 // Stamp is the moment in which something was last looked up.
 type Stamp struct{ atomic.Uint64 }
 

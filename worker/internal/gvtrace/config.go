@@ -31,13 +31,17 @@ func loggedCalls() map[uint64]syscalls.FileCall {
 }
 
 // podInitConfig is the file for runsc's --pod-init-config.
-func podInitConfig(endpoint string) ([]byte, error) {
+func podInitConfig(endpoint string, allOpens bool) ([]byte, error) {
 	type point struct {
 		Name     string   `json:"name"`
 		Optional []string `json:"optional_fields,omitempty"`
 		Context  []string `json:"context_fields"`
 	}
 	who, where, dirPath := []string{"group_id"}, []string{"group_id", "thread_id", "cwd"}, []string{"fd_path"}
+	opener := where
+	if allOpens {
+		opener = append([]string{"time"}, where...) // without it, Airlock's gVisor leaves out files that were opened to be read
+	}
 	raw := func(number int, when string) string { return "syscall/sysno/" + strconv.Itoa(number) + "/" + when }
 	points := []point{
 		{"sentry/clone", nil, who},
@@ -46,7 +50,7 @@ func podInitConfig(endpoint string) ([]byte, error) {
 		{raw(syscalls.Number("execveat"), "enter"), nil, who},
 		{"syscall/execve/exit", nil, where},
 		{"syscall/execveat/exit", dirPath, where},
-		{"syscall/openat/exit", dirPath, where},
+		{"syscall/openat/exit", dirPath, opener},
 		{"syscall/connect/exit", nil, where},
 		{"syscall/bind/exit", nil, where},
 	}

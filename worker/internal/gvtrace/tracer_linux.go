@@ -44,16 +44,16 @@ type Tracer struct {
 }
 
 // Open makes the sandbox's endpoints in dir, which is private and is not mounted in any sandbox. guest is
-// the guest program's path inside the sandbox.
+// the guest program's path inside the sandbox. Without allOpens, a regular file that was opened for reading may get no event.
 //
 // report gets the job's events one at a time. It must not call the Tracer, and the job waits if it is slow.
-func Open(dir, guest string, report func(syscalls.Event)) (*Tracer, error) {
+func Open(dir, guest string, allOpens bool, report func(syscalls.Event)) (*Tracer, error) {
 	t := &Tracer{
 		stop: -1, log: -1, listener: -1, conn: -1, done: make(chan struct{}),
 		decoder: newDecoder(guest, report), packet: make([]byte, maxPacket), chunk: make([]byte, 32<<10),
 	}
 	t.decoder.readLog = t.readLog
-	if err := t.open(dir); err != nil {
+	if err := t.open(dir, allOpens); err != nil {
 		t.release()
 		return nil, fmt.Errorf("set up gVisor's trace in %s: %w", dir, err)
 	}
@@ -61,7 +61,7 @@ func Open(dir, guest string, report func(syscalls.Event)) (*Tracer, error) {
 	return t, nil
 }
 
-func (t *Tracer) open(dir string) (err error) {
+func (t *Tracer) open(dir string, allOpens bool) (err error) {
 	if dir, err = filepath.Abs(dir); err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (t *Tracer) open(dir string) (err error) {
 	if err = errors.Join(unix.Bind(t.listener, &unix.SockaddrUnix{Name: endpoint}), unix.Listen(t.listener, 8)); err != nil {
 		return err
 	}
-	config, err := podInitConfig(endpoint)
+	config, err := podInitConfig(endpoint, allOpens)
 	if err != nil {
 		return err
 	}

@@ -80,7 +80,7 @@ func boot(t testing.TB, dir string, flags func([]string) []string) *sandbox {
 	})
 	must(t, err)
 	must(t, os.WriteFile(filepath.Join(dir, "config.json"), spec, 0o600))
-	s.Tracer, err = Open(dir, "/guest", func(e syscalls.Event) {
+	s.Tracer, err = Open(dir, "/guest", true, func(e syscalls.Event) {
 		s.eventsMu.Lock()
 		defer s.eventsMu.Unlock()
 		s.events = append(s.events, e)

@@ -39,8 +39,8 @@ type watcher struct {
 	announced, sawShell bool
 }
 
-func (w *watcher) openTrace(dir string) (flags []string, err error) {
-	if w.trace, err = gvtrace.Open(dir, wire.GuestPath, w.report); err != nil {
+func (w *watcher) openTrace(dir string, allOpens bool) (flags []string, err error) {
+	if w.trace, err = gvtrace.Open(dir, wire.GuestPath, allOpens, w.report); err != nil {
 		return nil, err
 	}
 	return w.trace.Flags(), nil

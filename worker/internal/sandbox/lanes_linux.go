@@ -164,8 +164,7 @@ func (b *sandbox) runscCommand(traceFlags []string) (*exec.Cmd, error) {
 	args := append([]string{
 		"--root=" + b.dir + "/state", "--platform=systrap", "--network=none", "--overlay2=none", "--ignore-cgroups",
 		"--host-uds=none", "--host-fifo=none", "--host-settings=ignore", "--signal-unkillable-policy=linux",
-		"--gofer-network-namespace=new",      // the shared one would leave a mount on the host
-		"--systrap-disable-syscall-patching", // few programs live long enough to repay it
+		"--gofer-network-namespace=new", // the shared one would leave a mount on the host
 	}, traceFlags...)
 	if !b.spin.spins {
 		args = append(args, "--systrap-disable-fast-path")

@@ -178,7 +178,7 @@ type Job struct {
 	Proxy func(net.Conn)
 	// Services, if set, serves the job's DNS queries and its connections to other hosts.
 	Services Services
-	// Event, if set with Activity, gets all that the job does, routine work too, one call at a time.
+	// Event, if set with Activity, gets what the job does, routine work too but for some reads that succeed, one call at a time.
 	Event func(syscalls.Event, syscalls.Judgement)
 	// Written, if set, follows files that the job writes.
 	Written Written

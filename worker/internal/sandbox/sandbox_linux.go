@@ -147,7 +147,7 @@ func (b *sandbox) start() (err error) {
 		}
 	}()
 	if b.gvisor() {
-		flags, err := b.watcher.openTrace(b.dir)
+		flags, err := b.watcher.openTrace(b.dir, b.spec.TraceOpens)
 		if err != nil {
 			return err
 		}
