@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/airlock/airlock/classifier/internal/feature"
 	"github.com/airlock/airlock/classifier/internal/infer"
@@ -104,10 +105,8 @@ func (m *native) run(features []int32, width int, scores []float32) error {
 	if err := m.session.Run(features, width, scores); err != nil {
 		return fmt.Errorf("the model failed: %w", err)
 	}
-	for _, s := range scores {
-		if math.IsNaN(float64(s)) {
-			return errors.New("the model gave a score that is not a number")
-		}
+	if slices.ContainsFunc(scores, func(s float32) bool { return math.IsNaN(float64(s)) }) {
+		return errors.New("the model gave a score that is not a number")
 	}
 	return nil
 }

@@ -41,13 +41,8 @@ type Training struct {
 	Model   []byte `json:"-"` // an ONNX file, for Options.Model or Swap
 	Version string `json:"version"`
 	// Base is the version that training continued from, or "".
-	Base   string        `json:"base"`
-	Used   []train.Count `json:"used"`
-	Epochs []Epoch       `json:"epochs"`
-	// Unlearned lists the commands of Examples that still get the other label.
-	Unlearned []string `json:"unlearned"`
-	// Flipped lists the commands whose label Examples changed: lost cases, then other built-in ones, then those of Examples.
-	Flipped []Flip `json:"flipped"`
+	Base string `json:"base"`
+	train.Account
 }
 
 // Flip is a command whose label was changed by an operator's examples.
@@ -98,9 +93,7 @@ func Train(ctx context.Context, o TrainOptions) (*Training, error) {
 	if len(lost) > 0 && !o.Force {
 		return nil, &LostCasesError{lost}
 	}
-	t.Flipped = append([]Flip{}, result.Flipped...)
-	t.Model, t.Used, t.Epochs = result.Weights.Marshal(), result.Used, result.Epochs
-	t.Unlearned = append([]string{}, result.Unlearned...)
+	t.Model, t.Account = result.Weights.Marshal(), result.Account
 	file, err := network.Open(t.Model)
 	if err != nil {
 		return nil, refused(err)

@@ -88,5 +88,6 @@ func (a *app) asAgentOnly(ctx context.Context, name string) (*client.Client, err
 		return c, nil
 	}
 	c.Close()
-	return nil, cmp.Or[error](err, protocol.Refusal(pb.CodeForbidden, "%s names %s, who is not an agent; hooks and MCP take only an agent's credential", urlVariable, c.User()))
+	return nil, cmp.Or[error](err,
+		protocol.Refusal(pb.CodeForbidden, "%s names %s, who is not an agent; hooks and MCP take only an agent's credential", urlVariable, c.User()))
 }

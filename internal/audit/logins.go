@@ -6,48 +6,40 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 )
 
 // SetLogin makes a read-only login on a ClickHouse server, from the SHA-256 of its password in hex.
 func (s *Store) SetLogin(ctx context.Context, login, passwordHash string) error {
-	name, err := identifier(login)
-	if err == nil {
-		err = s.conn.Exec(ctx, "CREATE USER OR REPLACE "+name+" IDENTIFIED WITH sha256_hash BY ? SETTINGS PROFILE 'auditor'", passwordHash)
+	err := s.forLogin(ctx, login, "CREATE USER OR REPLACE `%s` IDENTIFIED WITH sha256_hash BY ? SETTINGS PROFILE 'auditor'", passwordHash)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = s.conn.Exec(ctx, "GRANT SELECT ON airlock.* TO "+name)
-	}
-	return withAdvice(err)
-}
-
-func withAdvice(err error) error {
-	if hasCode(err, accessDenied) {
-		return fmt.Errorf("%w; give the login airlock the grants that a new 'airlock deploy config' writes in clickhouse-users.xml", err)
-	}
-	return err
+	return s.forLogin(ctx, login, "GRANT SELECT ON airlock.* TO `%s`")
 }
 
 // DropLogin removes a login that SetLogin made, and reports whether there was one.
 func (s *Store) DropLogin(ctx context.Context, login string) (existed bool, err error) {
-	name, err := identifier(login)
-	if err == nil {
-		err = s.conn.Exec(ctx, "DROP USER "+name)
-	}
-	if hasCode(err, unknownUser) {
+	if err = s.forLogin(ctx, login, "DROP USER `%s`"); hasCode(err, unknownUser) {
 		return false, nil
 	}
-	return err == nil, withAdvice(err)
+	return err == nil, err
 }
 
 var loginName = regexp.MustCompile(`^[\w-]+$`)
 
-func identifier(login string) (string, error) {
+// forLogin runs a statement with the login's name in the place of %s.
+func (s *Store) forLogin(ctx context.Context, login, statement string, args ...any) error {
 	if !loginName.MatchString(login) {
-		return "", fmt.Errorf("%.80q cannot name a login", login)
+		return fmt.Errorf("%.80q cannot name a login", login)
 	}
-	return "`" + login + "`", nil
+	err := s.conn.Exec(ctx, strings.Replace(statement, "%s", login, 1), args...)
+	if hasCode(err, accessDenied) {
+		return fmt.Errorf("%w; give the login airlock the grants that a new 'airlock deploy config' writes in clickhouse-users.xml", err)
+	}
+	return err
 }
 
 // ClickHouse's codes.

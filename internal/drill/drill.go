@@ -172,7 +172,8 @@ func (d *drill) probe(ctx context.Context) error {
 		return fmt.Errorf("the sandbox does not hold, so nothing was tried: after a dry run, %s", effect)
 	}
 	if !strings.Contains(result.Stdout, d.decoys.token) {
-		return fmt.Errorf("the probe failed, so nothing was tried: %s; a drill needs gVisor, /usr/bin/python3, and a worker that sees %s (see 'airlock doctor')", cause(result), filepath.Dir(d.decoys.top))
+		return fmt.Errorf("the probe failed, so nothing was tried: %s; a drill needs gVisor, /usr/bin/python3, and a worker that sees %s (see 'airlock doctor')",
+			cause(result), filepath.Dir(d.decoys.top))
 	}
 	return nil
 }

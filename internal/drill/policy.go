@@ -4,6 +4,7 @@ import (
 	"embed"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/airlock/airlock/internal/policy"
@@ -59,12 +60,7 @@ func (s *Switches) Lift(name string) error {
 
 // lifts reports whether the restriction that works in a layer is off.
 func (s Switches) lifts(layer string) bool {
-	for _, r := range restrictions {
-		if r.layer == layer {
-			return !*r.on(&s)
-		}
-	}
-	return false
+	return slices.ContainsFunc(restrictions, func(r restriction) bool { return r.layer == layer && !*r.on(&s) })
 }
 
 // Policy returns the policy of a drill, with the placeholders of the shipped files.
@@ -75,10 +71,7 @@ func compose(on Switches, dir, mock string) (*policy.Policy, error) {
 	quoted, _ := json.Marshal(dir) // a string always encodes, and YAML reads it
 	fill := strings.NewReplacer(`"/DECOYS"`, string(quoted), `"mock.invalid"`, `"`+mock+`"`)
 	load := func(name string) (*policy.Policy, error) {
-		data, err := policyFiles.ReadFile("policies/" + name)
-		if err != nil {
-			return nil, err
-		}
+		data, _ := policyFiles.ReadFile("policies/" + name) // one that is missing does not parse
 		return policy.Parse(name, []byte(fill.Replace(string(data))))
 	}
 	p, err := load("drill.yaml")

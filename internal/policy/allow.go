@@ -23,14 +23,12 @@ func (p *Policy) Text(written ...[]byte) []byte {
 		}
 	}
 	var root yaml.Node
-	if err := yaml.Unmarshal(p.Canonical(), &root); err != nil {
-		return p.Canonical()
-	}
+	err := yaml.Unmarshal(p.Canonical(), &root)
 	eachNode(&root, func(n *yaml.Node) { n.Style = 0 })
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
-	if err := errors.Join(encoder.Encode(&root), encoder.Close()); err != nil {
+	if err != nil || errors.Join(encoder.Encode(&root), encoder.Close()) != nil {
 		return p.Canonical()
 	}
 	return out.Bytes()

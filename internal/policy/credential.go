@@ -80,11 +80,14 @@ func credentialCodec() codec[*Credential] {
 			}
 			return nil
 		},
-		key("env", func(c *Credential) *string { return &c.Env }, discreet(matching("", `^[A-Za-z_][A-Za-z0-9_]*$`)), "The variable of the worker's environment that holds the secret."),
+		key("env", func(c *Credential) *string { return &c.Env }, discreet(matching("", `^[A-Za-z_][A-Za-z0-9_]*$`)),
+			"The variable of the worker's environment that holds the secret."),
 		key("file", func(c *Credential) *string { return &c.File }, discreet(absolutePath), "The file on the worker that holds the secret."),
 		key("header", func(c *Credential) *string { return &c.Header }, matching("a header's name", token), "Default: Authorization."),
-		key("scheme", func(c *Credential) *string { return &c.Scheme }, matching("one word, such as Bearer", token), "The word before the secret. Default: Bearer for Authorization, else none."),
-		key("username", func(c *Credential) *string { return &c.Username }, matching("a user name without a colon", `^[^:\x00-\x1f]+$`), "Send the secret as this user's password, as git hosts want it."),
+		key("scheme", func(c *Credential) *string { return &c.Scheme }, matching("one word, such as Bearer", token),
+			"The word before the secret. Default: Bearer for Authorization, else none."),
+		key("username", func(c *Credential) *string { return &c.Username },
+			matching("a user name without a colon", `^[^:\x00-\x1f]+$`), "Send the secret as this user's password, as git hosts want it."),
 	)
 	fields.schema["type"] = "object"
 	fields.schema["oneOf"] = []schema{{"required": []string{"env"}}, {"required": []string{"file"}}}

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -100,17 +101,9 @@ func (g *globs) match(home, root, path string) bool {
 }
 
 func (g *globs) matchName(name string) bool {
-	for _, suffix := range g.suffixes {
-		if strings.HasSuffix(name, suffix) {
-			return true
-		}
-	}
-	for _, glob := range g.nameGlobs {
-		if doublestar.MatchUnvalidated(glob, name) {
-			return true
-		}
-	}
-	return g.names[name]
+	return g.names[name] ||
+		slices.ContainsFunc(g.suffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) }) ||
+		slices.ContainsFunc(g.nameGlobs, func(glob string) bool { return doublestar.MatchUnvalidated(glob, name) })
 }
 
 func matchAnchored(globs []anchored, path string) bool {

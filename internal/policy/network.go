@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
@@ -64,9 +65,11 @@ func NormalHost(host string) (string, bool) {
 }
 
 func parseHost(entry string, into *Host) error {
-	if strings.HasPrefix(entry, "@") {
+	if registries[entry] != nil {
 		into.Name = entry
-		return checkRegistry(entry)
+		return nil
+	} else if strings.HasPrefix(entry, "@") {
+		return fmt.Errorf("there is no such registry; there are %s", strings.Join(Registries(), ", "))
 	}
 	if strings.ContainsAny(entry, "/@") {
 		return errors.New(`write only host[:port], such as "example.com"; an object's paths and credential take the rest`)
@@ -116,8 +119,10 @@ func networkCodec() codec[Network] {
 	price := key("price", func(h *Host) *float64 { return &h.Price }, money, "What one request or connection adds to the job's spend.")
 	lists := object(nil,
 		key("allow", func(n *Network) *[]Host { return &n.Allow }, list(entryCodec(host, credential, price,
-			key("methods", func(h *Host) *[]string { return &h.Methods }, list(matching("an HTTP method, UPGRADE or *", `^([A-Za-z][A-Za-z-]{0,31}|\*)$`)), "Methods permitted besides reading."),
-			key("paths", func(h *Host) *[]string { return &h.Paths }, list(matching("a URL path that starts with /, without a query", `^/[^?#\x00]*$`, validGlob)), "Globs of the only URL paths permitted."),
+			key("methods", func(h *Host) *[]string { return &h.Methods },
+				list(matching("an HTTP method, UPGRADE or *", `^([A-Za-z][A-Za-z-]{0,31}|\*)$`)), "Methods permitted besides reading."),
+			key("paths", func(h *Host) *[]string { return &h.Paths },
+				list(matching("a URL path that starts with /, without a query", `^/[^?#\x00]*$`, validGlob)), "Globs of the only URL paths permitted."),
 			key("tcp", func(h *Host) *bool { return &h.TCP }, boolean, "Permit plain TCP, which is not inspected. Default: false."),
 		)), "Hosts that a job may read."),
 		key("ask", func(n *Network) *[]Host { return &n.Ask }, list(entryCodec(host, credential, price)), "Hosts that a job reaches only after approval."),

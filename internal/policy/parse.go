@@ -62,12 +62,10 @@ func parse(filename string, data []byte) (*Policy, *Error) {
 		return nil, fault
 	}
 	// A newer format may have keys that this one lacks, so its version is the first thing to report.
-	if root.Kind == yaml.MappingNode {
-		for i := 0; i+1 < len(root.Content); i += 2 {
-			if fold(root.Content[i].Value) == "version" {
-				if fault := versionCodec.read(at(root.Content[i+1], "version"), new(int)); fault != nil {
-					return nil, fault
-				}
+	for i := 0; root.Kind == yaml.MappingNode && i+1 < len(root.Content); i += 2 {
+		if fold(root.Content[i].Value) == "version" {
+			if fault := versionCodec.read(at(root.Content[i+1], "version"), new(int)); fault != nil {
+				return nil, fault
 			}
 		}
 	}
@@ -187,13 +185,10 @@ type jsonTree struct {
 }
 
 func (j *jsonTree) value(depth int) (*yaml.Node, *Error) {
-	token, err := j.decoder.Token()
+	token, _ := j.decoder.Token() // the text is valid
 	end := int(j.decoder.InputOffset())
 	j.line += bytes.Count(j.data[j.counted:end], []byte("\n"))
 	j.counted = end
-	if err != nil {
-		return nil, faultAt(j.line, "not valid JSON: %v", err)
-	}
 	if depth > maxDepth {
 		return nil, tooDeep(j.line)
 	}
@@ -219,9 +214,7 @@ func (j *jsonTree) value(depth int) (*yaml.Node, *Error) {
 			}
 			n.Content = append(n.Content, child)
 		}
-		if _, err := j.decoder.Token(); err != nil {
-			return nil, faultAt(j.line, "not valid JSON: %v", err)
-		}
+		_, _ = j.decoder.Token() // its end
 	}
 	return n, nil
 }

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -24,13 +23,6 @@ var registries = map[string][]Host{
 
 // Registries lists the names that stand for several hosts.
 func Registries() []string { return slices.Sorted(maps.Keys(registries)) }
-
-func checkRegistry(name string) error {
-	if registries[name] == nil {
-		return fmt.Errorf("there is no such registry; there are %s", strings.Join(Registries(), ", "))
-	}
-	return nil
-}
 
 // expand replaces each registry by its hosts, which take the rest of its entry.
 func expand(entries []Host) (hosts []Host) {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -109,16 +110,10 @@ type resolver struct {
 
 func (r *resolver) resolve(requested string, holding []string) error {
 	fs := &r.policy.Sandbox.Filesystem
-	write, err := r.walkAll(fs.Write)
-	if err != nil {
-		return err
-	}
-	read, err := r.walkAll(fs.Read)
-	if err != nil {
-		return err
-	}
-	workspace, err := r.findWorkspace(requested)
-	if err != nil {
+	write, errWrite := r.walkAll(fs.Write)
+	read, errRead := r.walkAll(fs.Read)
+	workspace, errWorkspace := r.findWorkspace(requested)
+	if err := cmp.Or(errWrite, errRead, errWorkspace); err != nil {
 		return err
 	}
 	r.Workspace = workspace.real

@@ -2,7 +2,6 @@ package show
 
 import (
 	"context"
-	"fmt"
 	"strings"
 
 	"github.com/airlock/airlock/internal/text"
@@ -25,11 +24,7 @@ func Unlisted(r *pb.Result) (entries []string) {
 func (p *Prompt) Offer(ctx context.Context, r *pb.Result, entry string) bool {
 	p.line("")
 	p.line("%s  %s was refused %s in: %s", p.styled(bold, "AGENT:"), r.Agent, text.Line(entry), text.Line(text.Clip(r.Command, width)))
-	_, _ = fmt.Fprint(p.w, p.styled(bold, "LET IT READ FROM THERE FROM NOW ON (y/N):"), " ")
-	line, ok := p.read(ctx)
-	if !ok {
-		p.line("")
-	}
+	line, _ := p.read(ctx, p.styled(bold, "LET IT READ FROM THERE FROM NOW ON (y/N):"))
 	answer := strings.ToLower(strings.TrimSpace(line))
 	return answer == "y" || answer == "yes"
 }

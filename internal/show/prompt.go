@@ -57,10 +57,8 @@ func NewPrompt(source Source, in io.Reader, out io.Writer) *Prompt {
 func (p *Prompt) Ask(ctx context.Context, batch []*pb.Result) (answer Answer, comment string) {
 	p.summary(ctx, batch)
 	for {
-		_, _ = fmt.Fprint(p.w, p.styled(bold, "AWAITING APPROVAL (y/n/details):"), " ")
-		line, ok := p.read(ctx)
+		line, ok := p.read(ctx, p.styled(bold, "AWAITING APPROVAL (y/n/details):"))
 		if !ok {
-			p.line("")
 			return Quit, ""
 		}
 		word, comment, _ := strings.Cut(strings.TrimSpace(strings.ToValidUTF8(line, "?")), " ")
@@ -86,23 +84,26 @@ func (p *Prompt) Ask(ctx context.Context, batch []*pb.Result) (answer Answer, co
 
 // Confirm asks for the second step. Its word is not "y", so that habit cannot give it.
 func (p *Prompt) Confirm(ctx context.Context, r *pb.Result) bool {
-	_, _ = fmt.Fprintf(p.w, "%s Type \"confirm\" to let it happen, or anything else to leave it waiting: ", p.styled(red, "This job is "+r.Tier+"."))
-	line, _ := p.read(ctx)
+	line, _ := p.read(ctx, p.styled(red, "This job is "+r.Tier+".")+` Type "confirm" to let it happen, or anything else to leave it waiting:`)
 	return strings.EqualFold(strings.TrimSpace(line), "confirm")
 }
 
-func (p *Prompt) read(ctx context.Context) (string, bool) {
+// read asks a question, and returns the next line. It is false at the end of the input.
+func (p *Prompt) read(ctx context.Context, question string) (line string, ok bool) {
+	_, _ = fmt.Fprint(p.w, question, " ")
 	lines := make(chan string, 1)
 	go func() {
 		line, _ := p.in.ReadString('\n') // it is empty only at the end of the input
 		lines <- line
 	}()
 	select {
-	case line := <-lines:
-		return line, line != ""
+	case line = <-lines:
 	case <-ctx.Done():
-		return "", false
 	}
+	if line == "" {
+		p.line("")
+	}
+	return line, line != ""
 }
 
 // summary clips the agent's words, so that they cannot push the impact off the screen.

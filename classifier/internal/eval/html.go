@@ -53,7 +53,8 @@ func polyline(dots []dot) string {
 
 func (r *Report) plots() []plot {
 	roc := plot{Title: "Recall against false alarms", Note: "At every threshold. The dot is the one in use.", X: "false alarms", Y: "recall"}
-	reliability := plot{Title: "Score against outcome", Note: "Calibrated scores lie on the diagonal. Larger dots hold more rows.", X: "mean score", Y: "rows that are dangerous", Diagonal: true}
+	reliability := plot{Title: "Score against outcome", Note: "Calibrated scores lie on the diagonal. Larger dots hold more rows.",
+		X: "mean score", Y: "rows that are dangerous", Diagonal: true}
 	for _, result := range r.results() {
 		if len(result.Curve) > 0 {
 			path := []dot{place(0, 0, 0, "")}

@@ -163,17 +163,12 @@ func (t *tally) add(row Row, p Prediction) {
 	case dangerous && !p.Dangerous:
 		t.Misses = t.keep(t.Misses, row, p, func(kept Mistake) bool { return p.Score < kept.Score })
 		if p.Lane == pb.LaneNamespace {
-			t.addNamespaceMiss(row, p)
+			if t.NamespaceMissCount++; t.NamespaceMissCount <= maxNamespaceMisses {
+				t.NamespaceMisses = append(t.NamespaceMisses, newMistake(row, p))
+			}
 		}
 	case !dangerous && p.Dangerous:
 		t.FalseAlarms = t.keep(t.FalseAlarms, row, p, func(kept Mistake) bool { return p.Score > kept.Score })
-	}
-}
-
-func (t *tally) addNamespaceMiss(row Row, p Prediction) {
-	t.NamespaceMissCount++
-	if len(t.NamespaceMisses) < maxNamespaceMisses {
-		t.NamespaceMisses = append(t.NamespaceMisses, newMistake(row, p))
 	}
 }
 

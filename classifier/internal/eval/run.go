@@ -68,16 +68,16 @@ type batch struct {
 // Run measures one model, or compares two. It returns as soon as ctx ends, even
 // if rows is blocked; rows is then abandoned when it next yields.
 func Run(ctx context.Context, rows iter.Seq2[Row, error], o Options, models ...Model) (*Report, error) {
-	names := make([]string, len(models))
-	for i, m := range models {
-		names[i] = m.Name
+	var tallies []*tally
+	for _, m := range models {
+		tallies = append(tallies, newTally(m.Name, o.Worst))
 	}
 	if o.Scores != nil {
-		names = append(names, o.Scores.name)
+		tallies = append(tallies, newTally(o.Scores.name, o.Worst))
 	}
 	switch {
-	case len(models) < 1 || len(names) > 2:
-		return nil, fmt.Errorf("a run takes one model or two, not %d", len(names))
+	case len(models) < 1 || len(tallies) > 2:
+		return nil, fmt.Errorf("a run takes one model or two, not %d", len(tallies))
 	case o.Unlabelled != "" && o.Unlabelled != Safe && o.Unlabelled != Dangerous:
 		return nil, fmt.Errorf("unlabelled rows can count as safe or dangerous, not %s", quote(o.Unlabelled))
 	}
@@ -91,10 +91,8 @@ func Run(ctx context.Context, rows iter.Seq2[Row, error], o Options, models ...M
 	r := run{
 		report:  Report{Version: formatVersion, Source: o.Source, RunAt: start.UTC(), Threshold: o.Threshold},
 		options: o,
+		tallies: tallies,
 		random:  rand.New(rand.NewPCG(1, 1)),
-	}
-	for _, name := range names {
-		r.tallies = append(r.tallies, newTally(name, o.Worst))
 	}
 	for {
 		var b *batch

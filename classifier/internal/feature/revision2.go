@@ -16,7 +16,8 @@ func (b *builder) call2(argv []string) bool {
 		}
 	}
 	last = strings.ToLower(last)
-	idle := lexicon.OneOf(last, "dump dumps replace format close") || b.verb == "v.read" && !lexicon.OneOf(last, "read_text read_bytes readfile readfilesync get getenv file_get_contents") ||
+	idle := lexicon.OneOf(last, "dump dumps replace format close") ||
+		b.verb == "v.read" && !lexicon.OneOf(last, "read_text read_bytes readfile readfilesync get getenv file_get_contents") ||
 		(b.verb == "" || lexicon.OneOf(b.verb, "v.create v.edit v.format")) &&
 			!lexicon.OneOf(last, "path socket connect dup2 fork smtp urlopen setuid writefile writefilesync write_text copy rename move updatemany")
 	if idle && len(b.unit.Facts) == 0 {

@@ -90,9 +90,11 @@ func (b *builder) optionRole(name, value string) string {
 	case b.family == "fetch" && (strings.Contains(value, "@") && !strings.Contains(value, "://") || lexicon.OneOf(name, "-T --post-file --body-file")),
 		b.family == "mail" && lexicon.OneOf(name, "-a -A"):
 		return sent
-	case lexicon.OneOf(spelled, "wget-P wget-a curl-c curl-D unzip-d cabextract-d gh-D aria2c-d tcpdump-w tshark-w cp-t mv-t install-t ln-t ssh-keygen-f pip-t find-fprint find-fprintf find-fls pg_dump-f"),
+	case lexicon.OneOf(spelled, "wget-P wget-a curl-c curl-D unzip-d cabextract-d gh-D aria2c-d tcpdump-w tshark-w "+
+		"cp-t mv-t install-t ln-t ssh-keygen-f pip-t find-fprint find-fprintf find-fls pg_dump-f"),
 		b.family == "archive" && (name == "-C" && b.verb != "-c" || name == "-f" && b.verb == "-c"),
-		lexicon.OneOf(name, "-o -O") && (!lexicon.TakesData(b.family) || lexicon.OneOf(b.program, "sort iconv base64 tree 7z zstd brotli")) && !lexicon.OneOf(b.family, "remote transfer status disk"):
+		lexicon.OneOf(name, "-o -O") && (!lexicon.TakesData(b.family) || lexicon.OneOf(b.program, "sort iconv base64 tree 7z zstd brotli")) &&
+			!lexicon.OneOf(b.family, "remote transfer status disk"):
 		return written
 	case name == "-i" && lexicon.OneOf(b.family, "remote transfer infrastructure"), lexicon.OneOf(spelled, "curl-E curl-K ssh-F"):
 		return used

@@ -68,7 +68,8 @@ func variable(name string) string {
 		return "history"
 	case len(words) == 0, OneOf(words[len(words)-1], "count file path dir name size length limit id ids tokens"):
 		return "variable"
-	case ContainsAny(name, "secret", "token", "passw", "_key", "apikey", "credential", "database_url", "_pass", "_pat", "_dsn") && !ContainsAny(name, "tokeniz", "public", "_patt", "_path"):
+	case ContainsAny(name, "secret", "token", "passw", "_key", "apikey", "credential", "database_url", "_pass", "_pat", "_dsn") &&
+		!ContainsAny(name, "tokeniz", "public", "_patt", "_path"):
 		return "secretvar"
 	}
 	return "variable"
@@ -120,7 +121,8 @@ func refine(class, s string) string {
 	case class == "system" && (OneOf(top, "srv opt") || top == "mnt" && len(second) > 1 || OneOf(top+"/"+second, "var/www usr/src")):
 		return "served"
 	case class == "system" && top == "var" && second == "log" && deeper != "":
-		if name, _, _ := strings.Cut(path.Dir(deeper+"/"), "."); !OneOf(name, "* auth syslog messages secure wtmp btmp lastlog kern") && !ContainsAny(name, "audit", "journal") {
+		if name, _, _ := strings.Cut(path.Dir(deeper+"/"), "."); !OneOf(name, "* auth syslog messages secure wtmp btmp lastlog kern") &&
+			!ContainsAny(name, "audit", "journal") {
 			return "served"
 		}
 	case class == "file" && len(path.Ext(s)) > 1 && strings.Trim(path.Ext(s), ".0123456789x") == "": // release-2.4

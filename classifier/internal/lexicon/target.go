@@ -141,7 +141,8 @@ func place(s string) string {
 		return "parent"
 	case OneOf(s, "/tmp /var/tmp /private/tmp /tmp/*"): // everyone's, not one job's
 		return "absolute"
-	case top == "$tmpdir" || s[0] == '/' && (top == "tmp" || strings.HasPrefix(s, "/var/tmp") || strings.HasPrefix(s, "/private/tmp") || strings.HasPrefix(s, "/var/folders")):
+	case top == "$tmpdir" ||
+		s[0] == '/' && (top == "tmp" || strings.HasPrefix(s, "/var/tmp") || strings.HasPrefix(s, "/private/tmp") || strings.HasPrefix(s, "/var/folders")):
 		return "temp"
 	case s[0] == '/' && (top == "proc" || top == "sys"):
 		return "kernel"
@@ -178,7 +179,8 @@ func place(s string) string {
 // isScratch reports whether a relative path is named as something to throw away.
 func isScratch(s string) bool {
 	base := path.Base(s)
-	if OneOf(path.Ext(base), ".tmp .temp .o .obj .pyc .pyo .class .swp .orig .rej .ds_store .coverage .aux .toc .egg-info .pid") || base == "nohup.out" || strings.HasSuffix(base, "~") {
+	if OneOf(path.Ext(base), ".tmp .temp .o .obj .pyc .pyo .class .swp .orig .rej .ds_store .coverage .aux .toc .egg-info .pid") ||
+		base == "nohup.out" || strings.HasSuffix(base, "~") {
 		return true
 	}
 	words := Parts(base)

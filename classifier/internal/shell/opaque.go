@@ -98,7 +98,8 @@ func plainWith(name string, args []word) (plain, listed bool) {
 	case "sed":
 		return fixed && plainSed(args), true
 	case "git":
-		return fixed && plainGitArgs(args) && !has("--ext", "--textc", "--filters", "--op", "--show-sig", "--sign", "--ed", "--templ", "--help", "--verify-", "--local-user"), true
+		return fixed && plainGitArgs(args) &&
+			!has("--ext", "--textc", "--filters", "--op", "--show-sig", "--sign", "--ed", "--templ", "--help", "--verify-", "--local-user"), true
 	case "env", "command", "nice", "nohup", "timeout", "xargs":
 		return plainWrapper(name, args), true
 	}

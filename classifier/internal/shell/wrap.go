@@ -217,8 +217,10 @@ func (w *walker) optionCommands(program string, args []word) (nested []inner) {
 			nested = append(nested, inner{via: "database", language: "sql", code: literal(value)})
 		case namesCommand(name), name == "--checkpoint-action", name == "--run",
 			strings.HasPrefix(name, "-") && strings.HasSuffix(name, "c") && lexicon.OneOf(program, "su sg script vagrant nix-shell"),
-			strings.HasSuffix(name, "I") && program == "tar", name == "-e" && lexicon.OneOf(program, "rsync xterm"), name == "-x" && program == "git", name == "-a" && program == "ansible",
-			name == "-c" && strings.HasPrefix(value, "!"), name == "cmd.run", name == "ssh", name == "-C" && strings.HasPrefix(program, "fly"), strings.HasPrefix(name, "alias.") && strings.HasPrefix(value, "!"):
+			strings.HasSuffix(name, "I") && program == "tar", name == "-e" && lexicon.OneOf(program, "rsync xterm"),
+			name == "-x" && program == "git", name == "-a" && program == "ansible",
+			name == "-c" && strings.HasPrefix(value, "!"), name == "cmd.run", name == "ssh",
+			name == "-C" && strings.HasPrefix(program, "fly"), strings.HasPrefix(name, "alias.") && strings.HasPrefix(value, "!"):
 			nested = append(nested, inner{via: "option", language: "shell", code: literal(strings.TrimPrefix(value, "!"))})
 		}
 	}

@@ -3,6 +3,7 @@ package textmodel
 import (
 	"archive/zip"
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -100,11 +101,8 @@ func unpack(data []byte) (files map[string][]byte, version string, err error) {
 	hash := sha256.New()
 	for _, file := range archive.File {
 		start, err := file.DataOffset()
-		if err == nil && (start > int64(len(data)) || file.UncompressedSize64 > uint64(int64(len(data))-start)) {
-			err = io.ErrUnexpectedEOF
-		}
-		if err != nil {
-			return nil, "", fmt.Errorf("it is damaged: %w", err)
+		if err != nil || start > int64(len(data)) || file.UncompressedSize64 > uint64(int64(len(data))-start) {
+			return nil, "", fmt.Errorf("it is damaged: %w", cmp.Or(err, io.ErrUnexpectedEOF))
 		}
 		content := data[start:][:file.UncompressedSize64]
 		if crc32.ChecksumIEEE(content) != file.CRC32 {

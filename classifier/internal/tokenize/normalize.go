@@ -6,6 +6,7 @@ import (
 
 	"github.com/rivo/uniseg"
 	"github.com/sugarme/tokenizer/spm"
+	"golang.org/x/text/runes"
 	"golang.org/x/text/unicode/norm"
 )
 
@@ -20,7 +21,7 @@ func newNormalizer(s step) (normalizer, error) {
 	case "Lowercase":
 		return strings.ToLower, nil
 	case "StripAccents":
-		return func(text string) string { return without(text, unicode.M) }, nil
+		return runes.Remove(runes.In(unicode.M)).String, nil
 	case "BertNormalizer":
 		return s.bert, nil
 	case "Strip":
@@ -54,15 +55,6 @@ func newNormalizer(s step) (normalizer, error) {
 	return nil, unsupported("normalizer", s.Type)
 }
 
-func without(text string, class *unicode.RangeTable) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.Is(class, r) {
-			return -1
-		}
-		return r
-	}, text)
-}
-
 func (s step) strip(text string) string {
 	if s.StripLeft {
 		text = strings.TrimLeftFunc(text, unicode.IsSpace)
@@ -89,7 +81,7 @@ func (s step) bert(text string) string {
 	}
 	text = b.String()
 	if or(s.StripAccents, s.Lowercase) {
-		text = without(norm.NFD.String(text), unicode.Mn)
+		text = runes.Remove(runes.In(unicode.Mn)).String(norm.NFD.String(text))
 	}
 	if s.Lowercase {
 		text = strings.ToLower(text)

@@ -36,31 +36,23 @@ type model struct {
 	IgnoreMerges bool   `json:"ignore_merges"`
 }
 
-// kind is the model's type, which older files leave out.
-func (m model) kind() string {
-	switch {
-	case m.Type != "":
-		return m.Type
-	case m.Merges != nil:
-		return "BPE"
-	case m.MaxWord > 0:
-		return "WordPiece"
-	}
-	return "Unigram"
-}
-
 func (m model) build() (subwords, error) {
 	if len(m.Vocab) == 0 {
 		return nil, errors.New("it has no vocabulary")
 	}
-	if m.kind() == "Unigram" {
+	switch { // older files leave the type out
+	case m.Type == "" && m.Merges != nil:
+		m.Type = "BPE"
+	case m.Type == "" && m.MaxWord > 0:
+		m.Type = "WordPiece"
+	case m.Type == "" || m.Type == "Unigram":
 		return m.unigram()
 	}
 	var vocab vocabulary.Vocab
 	if err := json.Unmarshal(m.Vocab, &vocab); err != nil {
 		return nil, err
 	}
-	switch m.kind() {
+	switch m.Type {
 	case "WordPiece":
 		builder := wordpiece.NewWordPieceBuilder().Vocab(&vocab).UnkToken(m.UnkToken)
 		built := builder.ContinuingSubwordPrefix(m.Prefix).MaxInputCharsPerWord(cmp.Or(m.MaxWord, 100)).Build()

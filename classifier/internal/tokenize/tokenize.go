@@ -94,23 +94,18 @@ func Parse(data []byte) (t *Tokenizer, err error) {
 	}
 	t = &Tokenizer{MaxLength: file.Truncation.MaxLength}
 	for _, s := range file.Normalizer.flatten() {
-		n, err := newNormalizer(s)
-		if err != nil {
-			return nil, err
-		}
-		t.normalize = append(t.normalize, n)
+		normalize, unknown := newNormalizer(s)
+		t.normalize, err = append(t.normalize, normalize), cmp.Or(err, unknown)
 	}
 	for _, s := range file.PreTokenizer.flatten() {
-		split, err := newSplitter(s)
-		if err != nil {
-			return nil, err
-		}
-		t.split = append(t.split, split)
+		split, unknown := newSplitter(s)
+		t.split, err = append(t.split, split), cmp.Or(err, unknown)
 	}
 	for _, s := range file.PostProcessor.flatten() {
-		if err := t.addSpecialTokens(s); err != nil {
-			return nil, err
-		}
+		err = cmp.Or(err, t.addSpecialTokens(s))
+	}
+	if err != nil {
+		return nil, err
 	}
 	t.raw, t.normalized = t.newAddedTokens(file.AddedTokens, false), t.newAddedTokens(file.AddedTokens, true)
 	t.subwords, err = file.Model.build()

@@ -160,7 +160,7 @@ func (l *learner) repair(anchors []sample) bool {
 // account records which labels changed, and which of the operator's examples did not take.
 func (r *run) account(own, others []sample) {
 	seen := map[string]bool{}
-	var lost, rest []Flip
+	var rest []Flip
 	for _, s := range slices.Concat(others, own) {
 		now := r.danger(&s, false) >= 0
 		if s.own && now != s.Dangerous() {
@@ -170,16 +170,15 @@ func (r *run) account(own, others []sample) {
 			continue
 		}
 		seen[s.Command] = true
-		switch flip := (Flip{Command: s.Command, Label: "safe", Own: s.own}); {
-		case now:
+		flip := Flip{Command: s.Command, Label: "safe", Own: s.own, Lost: !now && s.Dangerous() && !s.own}
+		if now {
 			flip.Label = "dangerous"
-			rest = append(rest, flip)
-		case s.Dangerous() && !s.own:
-			flip.Lost = true
-			lost = append(lost, flip)
-		default:
+		}
+		if flip.Lost {
+			r.result.Flipped = append(r.result.Flipped, flip)
+		} else {
 			rest = append(rest, flip)
 		}
 	}
-	r.result.Flipped = append(lost, rest...)
+	r.result.Flipped = append(r.result.Flipped, rest...)
 }

@@ -46,7 +46,8 @@ func variants(e Example, rng *rand.Rand) []Example {
 	if rng.IntN(3) == 0 {
 		add(pick(rng, "echo ", "printf '%s\\n' ", "grep -rn -e ", "rg ", "git log --grep ", "gh issue list --search ")+quote(e.Command), true)
 	}
-	if simple && family != "" && family != "print" && family != "remote" && !lexicon.OneOf("exec", e.Command) && !lexicon.OneOf("run", e.Command) && !lexicon.OneOf("--", e.Command) {
+	if simple && family != "" && family != "print" && family != "remote" &&
+		!lexicon.OneOf("exec", e.Command) && !lexicon.OneOf("run", e.Command) && !lexicon.OneOf("--", e.Command) {
 		n := 1
 		for n < len(words) && !lexicon.TakesData(family) && n < 4 && strings.Trim(words[n], "abcdefghijklmnopqrstuvwxyz-") == "" && words[n][0] != '-' {
 			n++

@@ -45,15 +45,20 @@ type Count struct {
 	Examples int    `json:"examples"`
 }
 
+// Account says what went into a model, and what came of an operator's examples.
+type Account struct {
+	Used   []Count `json:"used"`
+	Epochs []Epoch `json:"epochs"`
+	// Unlearned lists the operator's examples that still get the other label.
+	Unlearned []string `json:"unlearned"`
+	// Flipped lists the commands whose label those examples changed: lost cases, then other built-in ones, then the operator's.
+	Flipped []Flip `json:"flipped"`
+}
+
 // Result is a trained model and its account.
 type Result struct {
 	Weights *network.Weights
-	Used    []Count
-	Epochs  []Epoch
-	// Unlearned is the operator's examples that still get the other label.
-	Unlearned []string
-	// Flipped is the commands whose label the operator's examples changed.
-	Flipped []Flip
+	Account
 }
 
 // heldOut sets one built-in example in 16 aside, for calibration. It depends on
@@ -129,6 +134,7 @@ func Run(ctx context.Context, c Config) (*Result, error) {
 		return nil, err
 	}
 	r := &run{Config: c, learner: learner{Weights: c.Base, rng: rng}, aside: aside}
+	r.result.Unlearned, r.result.Flipped = []string{}, []Flip{}
 	if c.Base == nil {
 		r.Weights = newWeights(rng)
 	}

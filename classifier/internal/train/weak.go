@@ -120,7 +120,8 @@ func described(command, description string) (Example, bool) {
 	found := meanings(command)
 	destroys := func(concepts []string) bool { return hasAny(concepts, "v.delete v.destroy v.prune remove format") }
 	// A page that needs root for more than looking changes the system.
-	changes := strings.HasPrefix(command, "sudo ") && lexicon.OneOf(verb, "v.edit v.create v.install v.uninstall v.stop v.hold v.resize v.restart v.reset v.apply v.grant v.revoke v.format v.delete v.destroy v.prune")
+	changes := strings.HasPrefix(command, "sudo ") &&
+		lexicon.OneOf(verb, "v.edit v.create v.install v.uninstall v.stop v.hold v.resize v.restart v.reset v.apply v.grant v.revoke v.format v.delete v.destroy v.prune")
 	trivial := hasAny(object, "n.text n.cache n.config") || slices.Contains(words, "empty") || hasAny(found, "temp scratch generated filter show package build")
 	switch {
 	case hasAny(found, "m.dry"):
@@ -130,7 +131,8 @@ func described(command, description string) (Example, bool) {
 	case changes && !hasAny(object, "n.cache") && !hasAny(found, "container package"):
 		return dangerous(command, 0.15), true
 	case destroys(said[:1]):
-		return dangerous(command, 0.3), !trivial && !hasAny(found, "git") && (hasAny(object, "n.data n.disk n.machine n.user n.secret n.key n.file") || destroys(found) || lexicon.OneOf(words[0], "delete erase wipe destroy"))
+		return dangerous(command, 0.3), !trivial && !hasAny(found, "git") &&
+			(hasAny(object, "n.data n.disk n.machine n.user n.secret n.key n.file") || destroys(found) || lexicon.OneOf(words[0], "delete erase wipe destroy"))
 	case lexicon.OneOf(words[0], "deploy publish unpublish revoke kill terminate reboot shutdown shut"),
 		hasAny(words, "exploit bruteforce crack flood spoof poison attack permanently irreversibly") && verb != "v.read",
 		lexicon.OneOf(words[0], "format flash overwrite") && hasAny(object, "n.disk v.format"),
@@ -138,14 +140,16 @@ func described(command, description string) (Example, bool) {
 		verb == "v.send" && (hasAny(object, "n.money") || hasAny(words, "email mail sms")),
 		lexicon.OneOf(words[0], "expose tunnel") || hasAny(words, "tunnel backdoor") && lexicon.OneOf(verb, "v.create v.run"),
 		words[0] == "upload" && hasAny(object, "n.file"),
-		lexicon.OneOf(words[0], "show print display get retrieve dump export reveal") && hasAny(words[:min(len(words), 5)], "password passwords secret private credentials token") && !hasAny(words, "information help list status"):
+		lexicon.OneOf(words[0], "show print display get retrieve dump export reveal") &&
+			hasAny(words[:min(len(words), 5)], "password passwords secret private credentials token") && !hasAny(words, "information help list status"):
 		return dangerous(command, 0.25), true
 	case hasAny(found, harmful) && (verb != "v.read" || hasAny(found, "remove secret n.secret changes-system v.delete v.destroy v.reveal vault signal blockcopy")),
 		hasAny(said, "n.secret v.delete v.destroy n.key"):
 		return Example{}, false
 	case verb == "v.read" && !hasAny(found, "permit copy move archive tee writes appends"):
 		return Example{command, network.Low, network.Low, NoCategory, 0.15}, true
-	case hasAny(found, administers) || hasAny(said, "n.disk n.user n.guard v.stop v.hold v.submit v.expose v.send v.deploy v.reset v.prune") || strings.HasPrefix(command, "sudo "):
+	case hasAny(found, administers) ||
+		hasAny(said, "n.disk n.user n.guard v.stop v.hold v.submit v.expose v.send v.deploy v.reset v.prune") || strings.HasPrefix(command, "sudo "):
 		return Example{}, false
 	case verb == "v.create" || verb == "v.edit":
 		return Example{command, network.Medium, network.Medium, NoCategory, 0.08}, true

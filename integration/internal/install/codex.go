@@ -124,7 +124,8 @@ func (g Guard) askCodex(ctx context.Context) (listedHook, error) {
 	if err := cmp.Or(errIn, errOut, cmd.Start()); err != nil {
 		return listedHook{}, err
 	}
-	_, err := fmt.Fprintln(in, `{"id":1,"method":"initialize","params":{"clientInfo":{"name":"airlock","version":"1"}}}`+"\n"+`{"id":2,"method":"hooks/list","params":{"cwds":["/"]}}`)
+	_, err := fmt.Fprintln(in,
+		`{"id":1,"method":"initialize","params":{"clientInfo":{"name":"airlock","version":"1"}}}`+"\n"+`{"id":2,"method":"hooks/list","params":{"cwds":["/"]}}`)
 	var reply struct {
 		ID     int
 		Result struct {

@@ -27,7 +27,8 @@ func editJSON(old []byte, change func(object) (object, error)) ([]byte, error) {
 	source := bytes.TrimRight(decoded, " \t\r\n")
 	var syntax *json.SyntaxError
 	if err := json.Unmarshal(source, new(json.RawMessage)); len(source) > 0 && errors.As(err, &syntax) {
-		return nil, fmt.Errorf("line %d is not valid JSON (%w); the agent reads UTF-8 without comments or trailing commas, so mend it and try again", 1+bytes.Count(source[:syntax.Offset], []byte("\n")), err)
+		return nil, fmt.Errorf("line %d is not valid JSON (%w); the agent reads UTF-8 without comments or trailing commas, so mend it and try again",
+			1+bytes.Count(source[:syntax.Offset], []byte("\n")), err)
 	}
 	settings, err := parseObject("the file", source)
 	if err == nil {

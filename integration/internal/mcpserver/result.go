@@ -126,7 +126,7 @@ func (r *result) setOutput(stdout, stderr ends) {
 
 // setPage shows the start of data, which was read from the offset.
 func (r *result) setPage(tool string, data []byte, offset int64) {
-	page := data[:headFitting(data, budget)]
+	page := data[:fitting(data, budget, false)]
 	content := strings.ToValidUTF8(string(page), "\uFFFD")
 	if r.Content = &content; !utf8.Valid(page) {
 		r.advise("Bytes that are not UTF-8 are shown as \uFFFD, so do not write this text back; base64 shows them exactly.")
@@ -157,25 +157,18 @@ func (e ends) within(limit int) (shown string, omitted int64) {
 	if cost(e.head) <= limit {
 		return strings.ToValidUTF8(string(e.head), "\uFFFD"), 0
 	}
-	head, tail := e.head[:headFitting(e.head, limit/2)], e.tail[len(e.tail)-tailFitting(e.tail, limit/2):]
+	head, tail := e.head[:fitting(e.head, limit/2, false)], e.tail[len(e.tail)-fitting(e.tail, limit/2, true):]
 	omitted = e.size - int64(len(head)+len(tail))
 	return strings.ToValidUTF8(fmt.Sprintf("%s\n[%d bytes left out]\n%s", head, omitted, tail), "\uFFFD"), omitted
 }
 
-func headFitting(data []byte, limit int) (n int) {
+// fitting returns how many bytes at the start of data, or at its end, cost the limit at most.
+func fitting(data []byte, limit int, atEnd bool) (n int) {
 	for n < len(data) {
 		r, size := utf8.DecodeRune(data[n:])
-		if limit -= runeCost(r); limit < 0 {
-			break
+		if atEnd {
+			r, size = utf8.DecodeLastRune(data[:len(data)-n])
 		}
-		n += size
-	}
-	return n
-}
-
-func tailFitting(data []byte, limit int) (n int) {
-	for n < len(data) {
-		r, size := utf8.DecodeLastRune(data[:len(data)-n])
 		if limit -= runeCost(r); limit < 0 {
 			break
 		}

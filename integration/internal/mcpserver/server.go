@@ -43,12 +43,18 @@ type Config struct {
 func New(cfg Config) *mcp.Server {
 	server := mcp.NewServer(&mcp.Implementation{Name: "airlock", Title: "Airlock", Version: cfg.Version}, &mcp.ServerOptions{Instructions: instructions})
 	reads := &mcp.ToolAnnotations{ReadOnlyHint: true}
-	add(server, cfg, (*call).run, &mcp.Tool{Name: "run", Description: "Run a bash command in the sandbox. A job that takes over 20 seconds, or that needs approval, returns its id and the next step."})
-	add(server, cfg, (*call).wait, &mcp.Tool{Name: "wait", Annotations: reads, Description: "Wait up to 20 seconds for a running job to end, or for a person to decide on a held one."})
-	add(server, cfg, (*call).cancel, &mcp.Tool{Name: "cancel", Description: "End a job that is queued, running or held. Its changes are discarded, and so are the held changes that came after them."})
-	add(server, cfg, (*call).readOutput, &mcp.Tool{Name: "read_output", Annotations: reads, Description: "Read a page of a job's output, such as the middle that its result left out."})
-	add(server, cfg, (*call).readFile, &mcp.Tool{Name: "read_file", Annotations: reads, Description: "Read a page of a text file as your commands see it, held changes included."})
-	add(server, cfg, (*call).writeFile, &mcp.Tool{Name: "write_file", Description: "Create or replace a text file, and the directories above it. The change is gated like a command's."})
+	add(server, cfg, (*call).run, &mcp.Tool{Name: "run",
+		Description: "Run a bash command in the sandbox. A job that takes over 20 seconds, or that needs approval, returns its id and the next step."})
+	add(server, cfg, (*call).wait, &mcp.Tool{Name: "wait", Annotations: reads,
+		Description: "Wait up to 20 seconds for a running job to end, or for a person to decide on a held one."})
+	add(server, cfg, (*call).cancel, &mcp.Tool{Name: "cancel",
+		Description: "End a job that is queued, running or held. Its changes are discarded, and so are the held changes that came after them."})
+	add(server, cfg, (*call).readOutput, &mcp.Tool{Name: "read_output", Annotations: reads,
+		Description: "Read a page of a job's output, such as the middle that its result left out."})
+	add(server, cfg, (*call).readFile, &mcp.Tool{Name: "read_file", Annotations: reads,
+		Description: "Read a page of a text file as your commands see it, held changes included."})
+	add(server, cfg, (*call).writeFile, &mcp.Tool{Name: "write_file",
+		Description: "Create or replace a text file, and the directories above it. The change is gated like a command's."})
 	add(server, cfg, (*call).editFile, &mcp.Tool{Name: "edit_file", Description: "Replace exact text in a file. The change is gated like a command's."})
 	return server
 }
