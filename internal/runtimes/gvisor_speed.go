@@ -59,6 +59,14 @@ var speedPatches = []patch{
 		}
 	}
 `},
+	// Go's monitor thread, which the guest has little use for, would wake every 20 µs while a job starts or ends.
+	{"syscalls/linux/sys_time.go", "\tc := t.Kernel().MonotonicClock()\n\treturn 0, nil, clockNanosleepUntil(t, c, c.Now().Add(dur), rem, true)\n",
+		`	if dur >= 20*time.Microsecond && t.Kernel().RootPIDNamespace().IDOfThreadGroup(t.ThreadGroup()) == 1 {
+		dur = max(dur, 2*time.Millisecond)
+	}
+	c := t.Kernel().MonotonicClock()
+	return 0, nil, clockNanosleepUntil(t, c, c.Now().Add(dur), rem, true)
+`},
 	// A file that was opened only to be read gets no trace point, unless the point asks for the time.
 	{"kernel/task_syscall.go", imports, imports + importsVFS},
 	{"kernel/task_syscall.go", "seccheck.GetPointForSyscall(seccheck.SyscallExit, sysno))\n", `seccheck.GetPointForSyscall(seccheck.SyscallExit, sysno))

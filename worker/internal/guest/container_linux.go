@@ -22,8 +22,9 @@ type container struct {
 	uppers []upperDir
 	err    error // why it could not be made
 	used   bool
-	kept   map[int]*keptOverlay // by their index in the layout
-	ran    time.Duration        // the command's time
+	kept   map[int]*keptMount // by their index in the layout
+	began  time.Time
+	ran    time.Duration // the command's time
 
 	tasks        chan func() // for the thread that is inside
 	init         int         // 0 once reaped
@@ -38,7 +39,7 @@ type container struct {
 	input *input
 }
 
-func (g *guest) newContainer(layout wire.Layout, kept map[int]*keptOverlay, bare bool) *container {
+func (g *guest) newContainer(layout wire.Layout, kept map[int]*keptMount, bare bool) *container {
 	g.containers++
 	c := &container{
 		boot: &g.boot, layout: layout, kept: kept, dir: wire.ScratchDir + "/" + strconv.Itoa(g.containers),
@@ -95,6 +96,9 @@ func (c *container) enter() error {
 		return fmt.Errorf("enter the job's root: %w", err)
 	}
 	unix.Umask(0o022)
+	if !c.boot.GVisor {
+		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 50_000, 0, 0, 0) // Linux's default, in case calmMonitor has reached this thread
+	}
 	if c.layout.OtherGroups {
 		if err := joinGroup(nobody); err != nil {
 			return fmt.Errorf("join the user's other groups: %w", err)

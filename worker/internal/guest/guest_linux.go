@@ -2,7 +2,7 @@
 //
 // For each job it makes a container: a thread in new mount and IPC namespaces, the
 // job's root, an init in a new PID namespace and a waiting shell. A container is
-// made before its job is known and is used once. Only an overlay that the job left untouched may serve the next.
+// made before its job is known and is used once. Only a mount that the job left untouched may serve the next.
 //
 // Invariants:
 //   - The guest is outside every job's PID namespace and root, so a job cannot name it or its files.
@@ -113,7 +113,7 @@ func (g *guest) work(requests <-chan request) error {
 				return err
 			}
 		case r.Run != nil && c != nil && !c.used:
-			c.used = true
+			c.used, c.began = true, time.Now()
 			c.refresh(true)
 			g.running.files.set(c)
 			g.run(c, r.Run, r.kill)
@@ -128,7 +128,7 @@ func (g *guest) work(requests <-chan request) error {
 
 // replace answers a Prepare.
 func (g *guest) replace(last *container, r *wire.Request) (*container, error) {
-	var kept map[int]*keptOverlay
+	var kept map[int]*keptMount
 	if last != nil {
 		last.discard()
 	}
@@ -167,6 +167,9 @@ const (
 func (g *guest) setUp() error {
 	unix.Umask(0)
 	setCommandLine(wire.GuestPath)
+	if !g.boot.GVisor {
+		calmMonitor()
+	}
 	err := errors.Join(
 		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
 		mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""),
@@ -196,6 +199,10 @@ func (g *guest) setUp() error {
 	g.tunnels, err = newTunnels(1, g.running.serve)
 	return err
 }
+
+// calmMonitor lets the kernel put off the wakes of Go's monitor, which is the second thread. At one
+// every 20 µs they would be a fifth of the guest's work, which has little use for them.
+func calmMonitor() { _ = os.WriteFile("/proc/2/timerslack_ns", []byte("1000000"), 0) }
 
 // checkScratch moves the upper directories into memory where the scratch directory
 // cannot hold one, as when it is itself on an overlay.

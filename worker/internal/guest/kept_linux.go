@@ -18,8 +18,8 @@ import (
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
-// Making and removing overlays is most of what a container costs Linux, and a new one has to look each
-// name up again. So in the namespace lane an overlay that a job has left as it was serves the next job too.
+// Making and removing directories is most of what a container costs Linux, and a new overlay has to look
+// each name up again. So in the namespace lane a mount that a job has left as it was serves the next job too.
 
 const (
 	// maxCopies bounds the directories in an upper one that counts as untouched.
@@ -27,12 +27,12 @@ const (
 	// worthWatching is how long a job must have run for its lookups to be worth keeping.
 	worthWatching = 10 * time.Millisecond
 	// clockSlack is more than a file's time can lag behind the clock.
-	clockSlack = 20 * time.Millisecond
+	clockSlack = 12 * time.Millisecond
 	keptPoint  = "/point"
 )
 
-// keptOverlay is mounted in the guest's own namespace, and bound into each container.
-type keptOverlay struct {
+// keptMount is an overlay in the guest's own namespace, or a wire.Disk. It is bound into each container.
+type keptMount struct {
 	wire.Mount
 	home string
 	mode uint32 // the root's
@@ -43,6 +43,8 @@ type keptOverlay struct {
 	// names, if set, tells whether the cached lookups still hold.
 	names       *watch.Names
 	unwatchable bool
+	// planted has the change times of all that a Disk starts with.
+	planted []int64
 }
 
 type copiedDir struct {
@@ -50,16 +52,16 @@ type copiedDir struct {
 	unix.Stat_t
 }
 
-func (o *keptOverlay) upper() string { return o.home + "/upper" }
-func (o *keptOverlay) point() string { return o.home + keptPoint }
+func (o *keptMount) upper() string { return o.home + "/upper" }
+func (o *keptMount) point() string { return o.home + keptPoint }
 
-// keep returns the overlays for the next container by their index in its layout, and the homes of those
+// keep returns the mounts for the next container by their index in its layout, and the homes of those
 // that are done with. What it leaves out, the container mounts for itself and reports on.
-func (g *guest) keep(last *container, r *wire.Request) (kept map[int]*keptOverlay, done []string) {
+func (g *guest) keep(last *container, r *wire.Request) (kept map[int]*keptMount, done []string) {
 	if g.boot.GVisor || !canForget() {
 		return nil, nil
 	}
-	kept = map[int]*keptOverlay{}
+	kept = map[int]*keptMount{}
 	for i, o := range last.kept {
 		if r.Same && o.renew(last, i, r.Watches) == nil {
 			kept[i] = o
@@ -69,18 +71,11 @@ func (g *guest) keep(last *container, r *wire.Request) (kept map[int]*keptOverla
 		done = append(done, o.home)
 	}
 	for i, m := range r.Prepare.Mounts {
-		if kept[i] != nil || !r.Same || m.Kind != wire.Overlay && m.Kind != wire.View || m.Indirect || len(m.Files) > 0 {
+		if kept[i] != nil || !r.Same || !m.OnDisk() || m.Indirect || len(m.Files) > 0 {
 			continue
 		}
-		o := &keptOverlay{Mount: m, home: wire.ScratchDir + "/" + strconv.Itoa(g.containers) + "-" + strconv.Itoa(i), emptied: time.Now(), lent: time.Now()}
-		err := os.MkdirAll(o.point(), 0o700)
-		if err == nil {
-			o.mode, err = mountOverlay(m, o.upper(), o.point(), false)
-		}
-		if o.copies = []copiedDir{{rel: "."}}; err == nil && m.Kind == wire.Overlay {
-			err = unix.Lstat(o.upper(), &o.copies[0].Stat_t)
-		}
-		if err == nil {
+		o := &keptMount{Mount: m, home: wire.ScratchDir + "/" + strconv.Itoa(g.containers) + "-" + strconv.Itoa(i), emptied: time.Now(), lent: time.Now()}
+		if o.create() == nil {
 			kept[i] = o
 		} else {
 			done = append(done, o.home)
@@ -89,10 +84,46 @@ func (g *guest) keep(last *container, r *wire.Request) (kept map[int]*keptOverla
 	return kept, done
 }
 
-var errTouched = errors.New("the job has changed the overlay")
+func (o *keptMount) create() (err error) {
+	if o.Kind == wire.Disk {
+		err = errors.Join(unix.Mkdir(o.home, 0o700), unix.Mkdir(o.upper(), o.Mode), plant(o.upper(), o.Mount))
+		o.planted = o.changeTimes()
+		return err
+	}
+	if err = os.MkdirAll(o.point(), 0o700); err == nil {
+		o.mode, err = mountOverlay(o.Mount, o.upper(), o.point(), false)
+	}
+	if o.copies = []copiedDir{{rel: "."}}; err == nil && o.Kind == wire.Overlay {
+		err = unix.Lstat(o.upper(), &o.copies[0].Stat_t)
+	}
+	return err
+}
 
-// renew readies the overlay for another container.
-func (o *keptOverlay) renew(last *container, index, watches int) error {
+// changeTimes looks at what a Disk starts with. Nothing else can come or go unless one of those changes.
+func (o *keptMount) changeTimes() (times []int64) {
+	names := append(waysTo(o.Entries), ".")
+	for _, e := range o.Entries {
+		names = append(names, e.Path)
+	}
+	for _, name := range names {
+		var st unix.Stat_t
+		_ = unix.Lstat(o.upper()+"/"+name, &st)
+		times = append(times, st.Ctim.Nano())
+	}
+	return times
+}
+
+var errTouched = errors.New("the job may have changed the mount")
+
+// renew readies the mount for another container.
+func (o *keptMount) renew(last *container, index, watches int) error {
+	if o.Kind == wire.Disk {
+		// A change just after the planting might have the same time.
+		if last.used && slices.Max(o.planted) > last.began.Add(-clockSlack).UnixNano() || !slices.Equal(o.planted, o.changeTimes()) {
+			return errTouched
+		}
+		return nil
+	}
 	if o.Kind == wire.Overlay {
 		copies, plain := o.findCopies()
 		if u := slices.IndexFunc(last.uppers, func(u upperDir) bool { return u.mount == index }); !plain || u < 0 || last.uppers[u].baseline != nil {
@@ -114,7 +145,7 @@ func (o *keptOverlay) renew(last *container, index, watches int) error {
 }
 
 // refresh forgets what was looked up, unless that is sure to hold. Until a job is due, it waits for the host to settle.
-func (o *keptOverlay) refresh(due bool) (err error) {
+func (o *keptMount) refresh(due bool) (err error) {
 	if o.names != nil && (due || o.names.Settled()) && !o.names.Hold(o.point()) {
 		err = o.forget()
 	}
@@ -126,7 +157,7 @@ func (o *keptOverlay) refresh(due bool) (err error) {
 	return err
 }
 
-func (o *keptOverlay) unwatch() {
+func (o *keptMount) unwatch() {
 	if o.names != nil {
 		o.names.Close()
 		o.names, o.unwatchable = nil, o.names.Hopeless()
@@ -134,7 +165,7 @@ func (o *keptOverlay) unwatch() {
 }
 
 // forget makes the overlay as good as new. Nothing in it may be open.
-func (o *keptOverlay) forget() (err error) {
+func (o *keptMount) forget() (err error) {
 	o.unwatch()
 	for _, dir := range slices.Backward(o.copies[1:]) {
 		err = errors.Join(err, unix.Rmdir(o.upper()+"/"+dir.rel))
@@ -144,7 +175,7 @@ func (o *keptOverlay) forget() (err error) {
 }
 
 // copyTimes gives the directories that lie over the host's the times that those have now.
-func (o *keptOverlay) copyTimes() {
+func (o *keptMount) copyTimes() {
 	for i, dir := range o.copies {
 		if st, ok := lowerDir(o.Mount, dir.rel); ok && setTimes(o.upper()+"/"+dir.rel, &st) == nil {
 			o.copies[i].Mtim = st.Mtim
@@ -158,7 +189,7 @@ func (o *keptOverlay) copyTimes() {
 }
 
 // findCopies lists the upper directory, and reports whether it holds nothing but unchanged copies of the source's directories.
-func (o *keptOverlay) findCopies() (copies []copiedDir, plain bool) {
+func (o *keptMount) findCopies() (copies []copiedDir, plain bool) {
 	for queue := []string{"."}; len(queue) > 0; queue = queue[1:] {
 		rel := queue[0]
 		dir, err := unix.Open(o.upper()+"/"+rel, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
@@ -180,7 +211,7 @@ func (o *keptOverlay) findCopies() (copies []copiedDir, plain bool) {
 }
 
 // isCopy reports whether a directory of the upper one has only been passed through.
-func (o *keptOverlay) isCopy(rel string, st *unix.Stat_t) bool {
+func (o *keptMount) isCopy(rel string, st *unix.Stat_t) bool {
 	var was unix.Stat_t
 	if i := slices.IndexFunc(o.copies, func(c copiedDir) bool { return c.rel == rel }); i >= 0 {
 		was = o.copies[i].Stat_t // whatever the host has done to its own since

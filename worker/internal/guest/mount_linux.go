@@ -25,7 +25,7 @@ type upperDir struct {
 	mode  uint32 // the root's, at the start
 	// baseline is nil until a part has been sent, or something has been mirrored.
 	baseline *upper.Baseline
-	kept     *keptOverlay // or nil
+	kept     *keptMount // or nil
 }
 
 func mount(source, target, fstype string, flags uintptr, data string) error {
@@ -51,10 +51,14 @@ func makeReadOnly(target string) error {
 
 // mountAll builds the job's root at rootDir.
 func (c *container) mountAll() error {
-	if err := unix.Mkdir(c.dir, 0o700); err != nil {
-		return fmt.Errorf("make the job's scratch directory: %w", err)
-	}
+	made := false
 	for i, m := range c.layout.Mounts {
+		if !made && m.OnDisk() && c.kept[i] == nil {
+			if err := unix.Mkdir(c.dir, 0o700); err != nil {
+				return fmt.Errorf("make the job's scratch directory: %w", err)
+			}
+			made = true
+		}
 		if err := c.mountOne(i, m); err != nil {
 			return fmt.Errorf("show %s: %w", m.Path, err)
 		}
@@ -74,7 +78,11 @@ func (c *container) mountOne(i int, m wire.Mount) error {
 			err = mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|noSpecials, "")
 		}
 	case wire.Disk:
-		err = errors.Join(unix.Mkdir(dir, m.Mode), plant(dir, m), bind(dir, target))
+		if kept := c.kept[i]; kept != nil {
+			err = bind(kept.upper(), target)
+		} else {
+			err = errors.Join(unix.Mkdir(dir, m.Mode), plant(dir, m), bind(dir, target))
+		}
 	case wire.Bind:
 		err = bind(m.Source, target)
 	case wire.Devices:

@@ -8,16 +8,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// remove deletes a discarded container's files, and overlays that were kept. On a real disk that waits
+// remove deletes a discarded container's files, and mounts that were kept. On a real disk that waits
 // for I/O, so the next container is made meanwhile; in gVisor they would count against its job.
-func (g *guest) remove(dir string, overlays []string) error {
+func (g *guest) remove(dir string, kept []string) error {
 	if err := <-g.removed; err != nil {
 		return fmt.Errorf("remove an earlier job's files: %w", err)
 	}
 	removeAll := func() {
 		err := removeContainer(dir)
-		for _, home := range overlays {
-			if errMount := unix.Unmount(home+keptPoint, unix.MNT_DETACH); errMount == nil || errors.Is(errMount, unix.EINVAL) { // or never mounted
+		for _, home := range kept {
+			if errMount := unix.Unmount(home+keptPoint, unix.MNT_DETACH); errMount == nil || errors.Is(errMount, unix.EINVAL) || errors.Is(errMount, unix.ENOENT) { // or never mounted
 				err = errors.Join(err, removeContainer(home))
 			}
 		}

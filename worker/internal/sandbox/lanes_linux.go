@@ -62,7 +62,7 @@ func (b *sandbox) bwrapCommand() (*exec.Cmd, error) {
 	} else {
 		args = append(args, "--unshare-user")
 	}
-	for _, c := range guestCapabilities {
+	for _, c := range append(slices.Clip(guestCapabilities), "CAP_SYS_NICE") {
 		args = append(args, "--cap-add", c)
 	}
 	for _, bind := range b.binds() {

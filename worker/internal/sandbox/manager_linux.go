@@ -190,7 +190,7 @@ func (m *Manager) newSandbox(w *setup, plan *plan) *sandbox {
 		manager: m, spec: &w.spec, key: w.key, lane: plan.lane, id: id, dir: filepath.Join(m.dir, id),
 		sources: plan.sources, busy: make(chan struct{}, 1), wanted: func() {},
 	}
-	b.spin.spins = b.gvisor() && m.starts[b.lane].calm()
+	b.spin.spins = b.gvisor() && m.starts[b.lane].calm(2*time.Second)
 	b.busy <- struct{}{}
 	m.size++
 	m.work.Add(1)
@@ -259,7 +259,8 @@ func (m *Manager) release(b *sandbox, w *setup, reusable bool) {
 		}
 		defer leave()
 		if plan, err := m.plan(w); err == nil && b.serves(w, plan) {
-			_ = b.prepare(m.ctx, plan, false) // the next job finds a broken sandbox, and takes another
+			// A parked shell saves waiting but not work, and a plain command needs none.
+			_ = b.prepare(m.ctx, plan, !m.starts[b.lane].calm(200*time.Millisecond)) // the next job finds a broken sandbox, and takes another
 		}
 	}()
 }

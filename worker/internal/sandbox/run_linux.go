@@ -225,10 +225,13 @@ func (r *run) awaitSlot(ctx context.Context) (leave func()) {
 // makeContainer makes the job's container if none is ready. That one has no parked shell,
 // so a shell is started only if the command needs one.
 func (r *run) makeContainer(ctx context.Context, request *wire.Run) error {
-	if request.Direct = nil; r.plan.sameContainer(r.prepared) || ctx.Err() != nil {
+	ready := r.plan.sameContainer(r.prepared)
+	if request.Direct = nil; !ready || !r.parked {
+		request.Direct = request.PlainWords()
+	}
+	if ready || ctx.Err() != nil {
 		return nil
 	}
-	request.Direct = request.PlainWords()
 	defer context.AfterFunc(r.manager.ctx, r.kill)()
 	err := r.prepare(ctx, r.plan, true)
 	r.watcher.flush(false) // what a discarded shell did is not this job's

@@ -40,6 +40,7 @@ type sandbox struct {
 	bootErr   error
 	bootedAt  time.Time
 	prepared  *plan
+	parked    bool  // the latest container has a waiting shell
 	mounted   *plan // the latest container's, used or not
 	watches   int   // what the guest holds of the manager's
 	jobs      int
@@ -212,7 +213,8 @@ func (b *sandbox) send(r wire.Request) error {
 // prepare has the guest make the next job's container, with a parked shell unless it is to be bare.
 func (b *sandbox) prepare(ctx context.Context, p *plan, bare bool) error {
 	b.prepared = nil
-	if bare = bare || p.bare; b.spec.Shell && !bare {
+	bare = bare || p.bare
+	if b.parked = b.spec.Shell && !bare; b.parked {
 		b.watcher.expectParkedShell()
 	}
 	defer context.AfterFunc(ctx, b.kill)()

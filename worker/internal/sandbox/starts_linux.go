@@ -66,9 +66,9 @@ func (m *Manager) enter(ctx context.Context, b *sandbox) (leave func()) {
 
 func (s *starts) crowded() bool { return s.waiting.Load() > 0 }
 
-// calm reports whether no start has had to wait recently.
-func (s *starts) calm() bool {
-	return !s.crowded() && time.Since(time.Unix(0, s.waited.Load())) > 2*time.Second
+// calm reports whether no start has had to wait for so long.
+func (s *starts) calm(span time.Duration) bool {
+	return !s.crowded() && time.Since(time.Unix(0, s.waited.Load())) > span
 }
 
 // spinMode is how a gVisor sandbox waits. One that spins answers a system call

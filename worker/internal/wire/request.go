@@ -137,6 +137,9 @@ type Mount struct {
 	Entries []Entry
 }
 
+// OnDisk reports whether the mount needs directories of the guest's own.
+func (m Mount) OnDisk() bool { return m.Kind == Disk || m.Kind == Overlay || m.Kind == View }
+
 // EntryKind says what an Entry puts at its path.
 type EntryKind uint8
 
