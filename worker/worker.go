@@ -101,7 +101,7 @@ func (w *worker) openData(context.Context) (err error) {
 	if err := os.MkdirAll(w.logDir(), 0o700); err != nil {
 		return err
 	}
-	own := []string{cfg.Home, w.data, cfg.Worker.RunDir, cfg.File, cfg.NATS.KeyFile, runtimes.CacheDir(), filepath.Join(w.home, ".local/state/airlock")}
+	own := []string{cfg.Home, w.data, cfg.Worker.RunDir, cfg.File, cfg.NATS.KeyFile, cfg.Listen.KeyFile, runtimes.CacheDir(), filepath.Join(w.home, ".local/state/airlock")}
 	self, _ := os.Executable() // an empty path is passed over
 	use := cfg.Runtimes
 	helpers, _ := filepath.Glob(filepath.Join(filepath.Dir(use.Runsc), "gvisor-bin", "*"))

@@ -43,12 +43,27 @@ func (c *Config) ListenHost() string {
 	return "0.0.0.0"
 }
 
-// PublicHost returns the name or address that users are told.
+// PublicHost returns the name or address that users are told. Of those that the machine has, it is one that its certificate has too.
 func (c *Config) PublicHost() string {
 	if c.Listen.Host == "" {
 		return "127.0.0.1"
 	}
-	return c.listenNames()[0]
+	names := c.listenNames()
+	data, _ := os.ReadFile(c.Listen.CertFile) // ListenTLS says what is wrong with it
+	for block, rest := pem.Decode(data); block != nil && c.Listen.Names == ""; block, rest = pem.Decode(rest) {
+		leaf, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			continue
+		}
+		all := slices.Concat([]string{c.Listen.Host}, leaf.DNSNames, names)
+		for _, ip := range leaf.IPAddresses {
+			all = append(all, ip.String())
+		}
+		all = slices.DeleteFunc(all, func(name string) bool { return strings.Contains(name, "*") || leaf.VerifyHostname(name) != nil })
+		local := func(name string) bool { return name == "localhost" || net.ParseIP(name).IsLoopback() }
+		return slices.Concat(slices.DeleteFunc(slices.Clone(all), local), all, names)[0]
+	}
+	return names[0]
 }
 
 // listenNames lists what the machine may be called, the most likely first.
@@ -77,7 +92,29 @@ func (c *Config) OwnCAFile() string {
 	if c.Listen.Host == "" || c.Listen.CertFile != "" {
 		return ""
 	}
-	return filepath.Join(c.Home, "tls", "ca.pem")
+	return c.authorityFile()
+}
+
+func (c *Config) authorityFile() string { return filepath.Join(c.Home, "tls", "ca.pem") }
+
+// TrustLocally makes a server with the user's certificate reachable for this machine's own clients, which know neither that
+// certificate's authority nor, perhaps, its name. It returns the file that they must trust.
+func (c *Config) TrustLocally(secure *tls.Config) (caFile string, err error) {
+	own, err := c.issueCertificate()
+	if err != nil {
+		return "", fmt.Errorf("make the certificate for this machine's clients: %w", err)
+	}
+	users := secure.Certificates[0]
+	secure.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		from, _, _ := net.SplitHostPort(hello.Conn.RemoteAddr().String())
+		at, _, _ := net.SplitHostPort(hello.Conn.LocalAddr().String())
+		if hello.ServerName == "" && (from == at || net.ParseIP(from).IsLoopback()) && users.Leaf.VerifyHostname(at) != nil {
+			return &tls.Config{Certificates: []tls.Certificate{own}, MinVersion: secure.MinVersion}, nil
+		}
+		return nil, nil
+	}
+	caFile = filepath.Join(c.Home, "tls", "local.pem")
+	return caFile, writePEM(caFile, 0o644, certificateBlock(own.Certificate[1]), certificateBlock(users.Certificate[0]))
 }
 
 // ListenTLS returns a server's settings, or nil if it does not listen for other machines. A certificate of the home's own
@@ -88,7 +125,9 @@ func (c *Config) ListenTLS() (*tls.Config, error) {
 	switch l := c.Listen; {
 	case l.Host == "":
 		return nil, nil
-	case l.CertFile != "" || l.KeyFile != "":
+	case (l.CertFile == "") != (l.KeyFile == ""):
+		return nil, errors.New("listen.cert_file and listen.key_file go together; set both, or neither")
+	case l.CertFile != "":
 		if certificate, err = tls.LoadX509KeyPair(l.CertFile, l.KeyFile); err != nil {
 			return nil, fmt.Errorf("read listen.cert_file and listen.key_file: %w", err)
 		}
@@ -103,7 +142,7 @@ func (c *Config) ListenTLS() (*tls.Config, error) {
 const day = 24 * time.Hour
 
 func (c *Config) issueCertificate() (tls.Certificate, error) {
-	ca, err := openAuthority(c.OwnCAFile())
+	ca, err := openAuthority(c.authorityFile())
 	if err != nil {
 		return ca, err
 	}
@@ -132,20 +171,15 @@ func sign(template *x509.Certificate, issuer tls.Certificate) (tls.Certificate, 
 		issuer.PrivateKey = key
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, cmp.Or(issuer.Leaf, template), key.Public(), issuer.PrivateKey)
-	return tls.Certificate{Certificate: append([][]byte{der}, issuer.Certificate...), PrivateKey: key}, err
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	leaf, err := x509.ParseCertificate(der)
+	return tls.Certificate{Certificate: append([][]byte{der}, issuer.Certificate...), PrivateKey: key, Leaf: leaf}, err
 }
 
 // openAuthority reads the home's authority, or makes it. One file has its key and certificate, and caFile is the copy to hand out.
 func openAuthority(caFile string) (ca tls.Certificate, err error) {
-	write := func(file string, mode fs.FileMode, blocks ...*pem.Block) error {
-		return atomicfile.Write(file, func(f *os.File) (err error) {
-			for _, block := range blocks {
-				err = errors.Join(err, pem.Encode(f, block))
-			}
-			return errors.Join(err, f.Chmod(mode))
-		})
-	}
-	public := func() *pem.Block { return &pem.Block{Type: "CERTIFICATE", Bytes: ca.Certificate[0]} }
 	private := filepath.Join(filepath.Dir(caFile), "ca-key.pem")
 	if _, err := os.Stat(private); errors.Is(err, fs.ErrNotExist) {
 		ca, err = sign(&x509.Certificate{
@@ -157,7 +191,7 @@ func openAuthority(caFile string) (ca tls.Certificate, err error) {
 		}
 		key, err := x509.MarshalPKCS8PrivateKey(ca.PrivateKey)
 		if err = errors.Join(err, os.MkdirAll(filepath.Dir(private), 0o700)); err == nil {
-			err = write(private, 0o600, &pem.Block{Type: "PRIVATE KEY", Bytes: key}, public())
+			err = writePEM(private, 0o600, &pem.Block{Type: "PRIVATE KEY", Bytes: key}, certificateBlock(ca.Certificate[0]))
 		}
 		if err != nil {
 			return ca, err
@@ -166,5 +200,16 @@ func openAuthority(caFile string) (ca tls.Certificate, err error) {
 	if ca, err = tls.LoadX509KeyPair(private, private); err != nil {
 		return ca, fmt.Errorf("read %s: %w", private, err)
 	}
-	return ca, write(caFile, 0o644, public())
+	return ca, writePEM(caFile, 0o644, certificateBlock(ca.Certificate[0]))
+}
+
+func certificateBlock(der []byte) *pem.Block { return &pem.Block{Type: "CERTIFICATE", Bytes: der} }
+
+func writePEM(file string, mode fs.FileMode, blocks ...*pem.Block) error {
+	return atomicfile.Write(file, func(f *os.File) (err error) {
+		for _, block := range blocks {
+			err = errors.Join(err, pem.Encode(f, block))
+		}
+		return errors.Join(err, f.Chmod(mode))
+	})
 }

@@ -44,6 +44,7 @@ type Listening struct {
 	URL       string `json:"url"`
 	PublicURL string `json:"public_url"`
 	CAFile    string `json:"ca_file"`
+	CertFile  string `json:"cert_file,omitempty"`
 }
 
 // Secrets are the credentials of one installation. All are safe in a URL.
@@ -114,6 +115,7 @@ func (c *Config) UseStack(s *Stack) {
 		use("nats.public_url", &c.NATS.PublicURL, l.PublicURL)
 		use("nats.ca_file", &c.NATS.CAFile, l.CAFile)
 		use("listen.host", &c.Listen.Host, l.Host)
+		use("listen.cert_file", &c.Listen.CertFile, l.CertFile)
 	}
 	use("nats.front_password", &c.NATS.FrontPassword, k.NATSFront)
 	use("nats.core_password", &c.NATS.CorePassword, k.NATSCore)

@@ -113,13 +113,23 @@ func listenForOthers(cfg *config.Config, state *config.Stack, secure *tls.Config
 		port = strconv.Itoa(cfg.Listen.Port)
 	}
 	at := func(host string) string { return "tls://" + net.JoinHostPort(host, port) }
-	l := &config.Listening{Host: cfg.Listen.Host, URL: at(cfg.PublicHost()), PublicURL: at(cfg.PublicHost()), CAFile: cfg.OwnCAFile()}
-	if l.CAFile != "" {
-		// That certificate has every address of the machine, where the public name may not lead here from within.
-		if l.URL = at(cfg.ListenHost()); net.ParseIP(cfg.ListenHost()).IsUnspecified() {
-			l.URL = at("127.0.0.1")
-		}
+	public := cfg.PublicHost()
+	// This machine's clients use an address, since the public name may not lead here from within.
+	l := &config.Listening{Host: cfg.Listen.Host, URL: at(cfg.ListenHost()), PublicURL: at(public), CAFile: cfg.OwnCAFile(), CertFile: cfg.Listen.CertFile}
+	if net.ParseIP(cfg.ListenHost()).IsUnspecified() {
+		l.URL = at("127.0.0.1")
+	}
+	switch err := secure.Certificates[0].Leaf.VerifyHostname(public); {
+	case l.CertFile == "":
 		l.PublicURL += "?" + protocol.QueryCA + "=" + protocol.Fingerprint(secure.Certificates[0].Certificate[1])
+	case err != nil:
+		return "", fmt.Errorf("users would be told a name that listen.cert_file does not have (%w); put one that it has first in listen.names", err)
+	case cfg.Chosen("nats.ca_file"):
+		l.URL = l.PublicURL
+	default:
+		if l.CAFile, err = cfg.TrustLocally(secure); err != nil {
+			return "", err
+		}
 	}
 	state.Listening = l
 	return net.JoinHostPort(cfg.ListenHost(), port), nil
