@@ -229,7 +229,10 @@ func (b *builder) replay(in *upper.Reader, spent *budget, below *tree.Tree) erro
 		case upper.Hardlink:
 			err = b.link(e.Target, e.Path)
 		default:
-			err = b.put(e.Path, n, func(f *os.File) error { return copyExtents(f, in, spent) })
+			err = b.put(e.Path, n, func(f *os.File) error {
+				e.SetMetadata(int(f.Fd()))
+				return copyExtents(f, in, spent)
+			})
 		}
 	}
 	return err

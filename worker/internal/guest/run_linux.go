@@ -301,9 +301,12 @@ func (u upperDir) write(w io.Writer, m wire.Mount) {
 			closeFD(&fd)
 		}
 	}
-	if u.baseline != nil {
+	switch {
+	case u.baseline != nil:
 		_ = u.baseline.Write(w)
-	} else {
+	case m.Path == "/home/user" || m.Path == "/workspace": // where the HTTP front's clients keep their files
+		_ = upper.WriteWithMetadata(w, u.dir)
+	default:
 		_ = upper.Write(w, u.dir)
 	}
 }

@@ -148,7 +148,7 @@ func (b *Baseline) Outdated() bool {
 // Write streams what has changed since the baseline, and moves that up. The
 // stream describes an upper directory over the result of all earlier ones.
 func (b *Baseline) Write(w io.Writer) error {
-	l := increment{sender: sender{enc: NewEncoder(w), links: map[uint64]string{}, contested: true}}
+	l := increment{sender: sender{enc: NewEncoder(w), links: map[uint64]string{}, contested: true, metadataIn: b.dir}}
 	if len(b.root.children) > 0 {
 		l.dirTime = time.Now()
 	}

@@ -40,6 +40,9 @@ func (e *Encoder) Add(entry Entry) error {
 	if entry.Linked {
 		flags |= flagLinked
 	}
+	if entry.Metadata != "" {
+		flags |= flagMetadata
+	}
 	b := append(e.endFile(), byte(entry.Kind), flags)
 	b = binary.AppendUvarint(b, uint64(depth))
 	b = appendString(b, name)
@@ -48,6 +51,9 @@ func (e *Encoder) Add(entry Entry) error {
 	b = binary.AppendUvarint(b, uint64(entry.ModTime.Nanosecond()))
 	b = binary.AppendUvarint(b, uint64(entry.Size))
 	b = appendString(b, entry.Target)
+	if entry.Metadata != "" {
+		b = appendString(b, entry.Metadata)
+	}
 	e.open, e.end = entry.Kind == File, 0
 	return e.send(b)
 }

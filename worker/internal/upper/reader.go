@@ -107,6 +107,9 @@ func (r *Reader) entry(kind Kind) Entry {
 	e.ModTime = time.Unix(seconds, int64(r.number(999_999_999, "a time")))
 	e.Size = int64(r.number(maxSize, "a file's size"))
 	e.Target = r.string(MaxPath)
+	if flags&flagMetadata != 0 && kind == File {
+		e.Metadata, flags = r.string(MaxMetadata), flags&^flagMetadata
+	}
 	if r.err != nil {
 		return e
 	}

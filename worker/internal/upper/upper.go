@@ -32,8 +32,14 @@ const (
 	markEnd    = 0
 	markFailed = 0xff
 
-	flagOpaque = 1
-	flagLinked = 2
+	flagOpaque   = 1
+	flagLinked   = 2
+	flagMetadata = 4
+
+	// MetadataPrefix starts the names of the extended attributes that hold a file's metadata. No others leave a sandbox.
+	MetadataPrefix = "user.e2b."
+	// MaxMetadata bounds one file's, in bytes.
+	MaxMetadata = 4096
 )
 
 // Errors of a [Reader].
@@ -74,4 +80,6 @@ type Entry struct {
 	Opaque bool
 	// Linked marks a File that a later Hardlink may name.
 	Linked bool
+	// Metadata has a File's keys and values in turn, each followed by a NUL. Only a session's own directories keep it.
+	Metadata string
 }

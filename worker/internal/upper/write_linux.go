@@ -24,8 +24,13 @@ const openFlags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLO
 //
 // A socket is left out, but still hides what was at its path. If the directory
 // cannot be read, the stream ends with the cause, and the Reader reports it.
-func Write(w io.Writer, upperDir string) error {
-	l := sender{enc: NewEncoder(w), links: map[uint64]string{}}
+func Write(w io.Writer, upperDir string) error { return write(w, upperDir, "") }
+
+// WriteWithMetadata is Write with the files' metadata, which costs a system call for each.
+func WriteWithMetadata(w io.Writer, upperDir string) error { return write(w, upperDir, upperDir) }
+
+func write(w io.Writer, upperDir, metadataIn string) error {
+	l := sender{enc: NewEncoder(w), links: map[uint64]string{}, metadataIn: metadataIn}
 	if err := l.visit(unix.AT_FDCWD, upperDir, "."); err != nil {
 		l.enc.fail(err)
 		return fmt.Errorf("send the upper directory: %w", err)
@@ -43,6 +48,8 @@ type sender struct {
 	singly bool
 	// contested says that the job may yet swap an entry for a link or a FIFO.
 	contested bool
+	// metadataIn is the upper directory, or "" to leave metadata out.
+	metadataIn string
 }
 
 func (l *sender) visit(parent int, name, rel string) error {
@@ -74,6 +81,7 @@ func (l *sender) entry(parent int, name, rel string, st *unix.Stat_t, content []
 		if e.Kind, e.Size, e.Linked = File, st.Size, st.Nlink > 1; e.Linked {
 			l.links[st.Ino] = rel
 		}
+		e.Metadata = l.metadataOf(parent, name, rel)
 		switch {
 		case int64(len(content)) == e.Size:
 			return l.whole(e, content)
