@@ -69,7 +69,7 @@ func TestE2BClient(t *testing.T) {
 	rig.Check(t, err)
 	rig.Check(t, tarball.WriteToFile(r.UserHome+"/small.tar", name.MustParseReference("small:1"), image))
 	r.Must(t, "image", "add", "small", r.UserHome+"/small.tar")
-	rig.Write(t, r.UserHome+"/e2b.yaml", "agent: e2b-client\nsandbox: {live_input: true, images: [small]}\nrules: [{match: terraform destroy, deny: true}]\n")
+	rig.Write(t, r.UserHome+"/e2b.yaml", "agent: e2b-client\nsandbox: {live_input: true, images: [small]}\nlimits: {disk: 64MiB, background: 3}\nrules: [{match: terraform destroy, deny: true}]\n")
 	r.Must(t, "policy", "add", "e2b.yaml")
 	f.node("client.cjs")
 

@@ -63,11 +63,17 @@ func (m *monitor) claim(ctx context.Context, c *work.Claim) (*work.Assignment, e
 	if err != nil {
 		return nil, err
 	}
+	elsewhere := ""
+	if refusal == nil && job.PhaseOf(j) == job.Queued {
+		elsewhere, refusal = m.sessionElsewhere(ctx, j, c.Worker), m.checkRunning(j)
+	}
 	switch {
 	case refusal != nil:
 		j, err = m.apply(ctx, j.ID(), job.Monitor, job.Refuse{Run: c.Run, Cause: refusal})
 	case job.PhaseOf(j) == job.Queued && m.staysAway(ctx, j):
 		j, err = m.apply(ctx, j.ID(), job.Monitor, job.Abandon{Why: callerGone})
+	case elsewhere != "":
+		j, err = m.apply(ctx, j.ID(), job.Monitor, job.Reassign{Run: c.Run, Worker: elsewhere})
 	default:
 		j, err = m.apply(ctx, j.ID(), job.Worker, job.Claim{Run: c.Run, Worker: c.Worker, Pool: c.Pool})
 	}

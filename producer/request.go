@@ -161,6 +161,8 @@ func checkOptions(q *pb.Request) *pb.Error {
 		return protocol.AsRefusal(err)
 	case q.Session == "" && q.BackgroundAfter != "":
 		return invalid("background_after needs a session")
+	case q.Pid != 0 && (q.Pid < protocol.MinPID || q.Pid > protocol.MaxPID):
+		return invalid("pid is %d; use %d to %d", q.Pid, protocol.MinPID, protocol.MaxPID)
 	case q.Image != "" && !protocol.ValidName(q.Image):
 		return invalid("image is %.80q; give a name from 'airlock image list'", q.Image)
 	case q.Caller != "" && !protocol.ValidName(q.Caller):

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/sandbox"
@@ -55,11 +57,6 @@ func (s *segment) tick(used sandbox.Usage) (limit string) {
 	return s.meter.tick(used)
 }
 
-// untimed reports whether a job ends with its session, instead of at the policy's time limit.
-func untimed(q *pb.Request) bool {
-	return q.Session != "" && (q.Background || q.BackgroundAfter != "")
-}
-
 func (r *run) isDetached() bool {
 	select {
 	case <-r.detached:
@@ -72,23 +69,46 @@ func (r *run) isDetached() bool {
 // endless reports whether there is no point in waiting for a run to end. It needs worker.mu.
 func (r *run) endless() bool { return r.live != nil && r.live.background.Load() }
 
-// reserveBackground counts a run among its agent's background jobs, if there is room. They count toward no other limit on jobs.
-func (w *worker) reserveBackground(r *run) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	others := 0
-	for _, other := range w.runs {
-		if other != r && other.agent == r.agent && other.background {
-			others++
-		}
+// reserveBackground counts a run among the background jobs, or says which of their limits it would pass.
+func (w *worker) reserveBackground(r *run, limits policy.Limits) error {
+	if err := w.countBackground(r, limits); err != nil {
+		return err
 	}
-	r.background = others < w.Config.Worker.AgentBackground && !w.draining
-	return r.background
+	if err := w.Queue.NotePlace(r.ctx, r.agent, r.session, w.id); err != nil {
+		w.Log.Warn("could not note where a session runs", "job", record.JobOf(r.name), "error", err)
+	}
+	return nil
 }
 
-func (w *worker) tooManyBackground(agent string) *pb.Error {
-	return protocol.Refusal(pb.CodeBacklogFull, "%s has %d background jobs, which is the limit (worker.agent_background); 'airlock jobs' lists them, and 'airlock cancel' ends one",
-		agent, w.Config.Worker.AgentBackground)
+func (w *worker) countBackground(r *run, limits policy.Limits) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var all, ofAgent, ofSession int
+	for _, other := range w.runs {
+		if other == r || !other.background {
+			continue
+		}
+		if all++; other.agent == r.agent {
+			if ofAgent++; other.session == r.session {
+				ofSession++
+			}
+		}
+	}
+	full := func(who string, n int, limit string) error {
+		return protocol.Refusal(pb.CodeBacklogFull, "%s has %d background jobs, which is %s; 'airlock jobs' lists them, and 'airlock cancel' ends one", who, n, limit)
+	}
+	switch {
+	case w.draining:
+		return protocol.Refusal(pb.CodeBacklogFull, "its worker is stopping, and takes no more background jobs")
+	case ofSession >= policy.SessionBackground:
+		return full("the session", ofSession, "the limit")
+	case ofAgent >= limits.BackgroundJobs():
+		return full(r.agent, ofAgent, "its limits.background")
+	case all >= w.Config.Worker.Background:
+		return full("the worker", all, "its worker.background")
+	}
+	r.background = true
+	return nil
 }
 
 // detach gives up a job's turn and its slot, so that others start while it runs.
@@ -174,8 +194,8 @@ func (box *sandboxRun) linger(outcome sandbox.Outcome) bool {
 		return false
 	}
 	next := w.branch(command.run, command.plan)
-	if !w.reserveBackground(next.run) {
-		command.told = append(command.told, w.tooManyBackground(next.run.agent).Message)
+	if err := w.reserveBackground(next.run, next.plan.rules.Limits); err != nil {
+		command.told = append(command.told, protocol.AsRefusal(err).Message)
 		w.retire(next.run)
 		return false
 	}
@@ -221,7 +241,7 @@ func (box *sandboxRun) connect(command *sandbox.Job, p plan) {
 	if p.session == nil || p.job.Request.DryRun {
 		return
 	}
-	command.Peers = func() []sandbox.Peer { return box.w.peers(now().run) }
+	command.Peers = func() []sandbox.Peer { return box.w.peers(now()) }
 	command.StandIns = !p.job.Request.Background || protocol.Interactive(p.job.Request)
 	command.Linger = box.linger
 }

@@ -26,7 +26,7 @@ func (w *worker) branch(parent *run, p plan) *segment {
 	p.job = p.job.Clone()
 	p.job.Result.Id, p.job.Attempt, p.job.GitDirs, p.background, p.withheld = ulid.Make().String(), 1, nil, true, nil
 	p.job.Request.Background, p.job.Request.BackgroundAfter, p.job.Request.Timeout = true, "", ""
-	p.job.Request.Tty, p.job.Request.OpenStdin = false, false
+	p.job.Request.Tty, p.job.Request.OpenStdin, p.job.Request.Pid = false, false, 0
 	r := w.newRun(parent.agent, p.job.Run())
 	r.session, r.stored.room = parent.session, parent.stored.room
 	return &segment{run: r, parent: parent, plan: p, began: time.Now()}

@@ -131,11 +131,16 @@ func (w *worker) account(s *segment, outcome sandbox.Outcome, err error, asks []
 	return errors.Join(err, outErr, errErr)
 }
 
-func (w *worker) runSandbox(ctx context.Context, r *run, p plan, command sandbox.Job) (sandbox.Outcome, error) {
+func (w *worker) specOf(p plan) sandbox.Spec {
 	spec := p.spec()
 	if !p.rules.Sandbox.Network.None() {
 		spec.Covers = w.javaCovers
 	}
+	return spec
+}
+
+func (w *worker) runSandbox(ctx context.Context, r *run, p plan, command sandbox.Job) (sandbox.Outcome, error) {
+	spec := w.specOf(p)
 	outcome, err := w.sandboxes.Run(ctx, spec, command)
 	if _, gone := errors.AsType[*sandbox.CwdError](err); gone && p.job.Request.Cwd == "" && command.Cwd != p.start() {
 		// Running it in another directory than the agent believes could do harm, so this job is refused.

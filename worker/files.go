@@ -59,6 +59,9 @@ func (w *worker) serveFiles(ctx context.Context, f *work.Files) (*pb.FileList, e
 	if err != nil {
 		return nil, err
 	}
+	if verb == protocol.VerbOpen && session.IsHome(q.Path) {
+		w.warm(f, rules.Policy)
+	}
 	if verb == protocol.VerbOpen && q.To != "" {
 		if state, err = w.addDirectory(ctx, s, rules.Policy, q.To); err != nil {
 			return nil, err
@@ -112,7 +115,7 @@ func (w *worker) enterWorkspace(ctx context.Context, s session.Session, f *work.
 // addDirectory refuses a place at which the policy shows or denies the host's files.
 func (w *worker) addDirectory(ctx context.Context, s session.Session, rules *policy.Policy, mount string) (session.State, error) {
 	host, err := rules.ForOwnWorkspace().Resolve(w.home, "")
-	if err != nil || slices.ContainsFunc(slices.Concat(host.Read, host.Deny), func(p string) bool { return fspath.Within(p, mount) || fspath.Within(mount, p) }) {
+	if err != nil || fspath.WithinAny(mount, slices.Concat(host.Read, host.Deny)) || slices.ContainsFunc(host.Read, func(p string) bool { return fspath.Within(p, mount) }) {
 		return session.State{}, protocol.Refusal(pb.CodeBadWorkspace, "the policy names the host's %.80q, so the session cannot have its own there", mount)
 	}
 	return s.AddDirectory(ctx, mount)

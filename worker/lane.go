@@ -35,7 +35,7 @@ func (w *worker) reconsiderLane(p plan) string {
 	}
 	switch planted := p.rules.PlantedProgram(p.mounts, p.job.Programs); {
 	case len(p.state.Definitions) > 0 && p.job.Request.LoginShell:
-		facts.Opaque = "it reads the profile in its HOME"
+		facts.Opaque = "its login shell runs start-up code"
 	case len(p.state.Definitions) > 0:
 		facts.Opaque = "its session has defined functions, aliases or arrays"
 	case p.mounts.PathWritable:

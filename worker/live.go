@@ -38,6 +38,7 @@ type live struct {
 	segment *segment
 	sandbox sandbox.Running
 	started time.Time
+	pid     int32 // its request's
 	// background says that the session's commands start beside it. used is when the last one did, in Unix nanoseconds.
 	background atomic.Bool
 	used       atomic.Int64
@@ -61,7 +62,7 @@ type live struct {
 // goLive starts to keep a segment in step. since is when its view was last known to be current.
 func (w *worker) goLive(s *segment, running sandbox.Running, since time.Time) *live {
 	now := time.Now()
-	l := &live{w: w, segment: s, sandbox: running, started: now, tried: now, pause: firstCheckpoint, quit: make(chan struct{})}
+	l := &live{w: w, segment: s, sandbox: running, started: now, pid: s.plan.job.Request.Pid, tried: now, pause: firstCheckpoint, quit: make(chan struct{})}
 	l.follower = newFollower(w, s, running, since)
 	l.background.Store(s.plan.job.Request.Background)
 	l.used.Store(now.UnixNano())
@@ -95,7 +96,7 @@ func (l *live) step() {
 	patience, _ := protocol.Duration("background_after", q.BackgroundAfter, 0) // the producer has checked it
 	// At the policy's time limit it must count among the background jobs, or end.
 	if q.BackgroundAfter != "" && time.Since(l.started) >= min(patience, l.segment.plan.rules.Limits.Timeout) && !r.isDetached() {
-		if w.reserveBackground(r) {
+		if w.reserveBackground(r, l.segment.plan.rules.Limits) == nil {
 			w.detach(l.segment)
 		}
 		l.segment.crowded.Store(!r.isDetached())
@@ -163,14 +164,6 @@ func (w *worker) sessionRuns(r *run) (others []*live) {
 	}
 	slices.SortFunc(others, func(a, b *live) int { return strings.Compare(a.segment.run.name, b.segment.run.name) })
 	return others
-}
-
-// peers returns the jobs with which a run shares its loopback.
-func (w *worker) peers(r *run) (peers []sandbox.Peer) {
-	for _, other := range w.sessionRuns(r) {
-		peers = append(peers, other.sandbox.Peer)
-	}
-	return peers
 }
 
 // catchUp puts what the session's running jobs have changed through the gate, before

@@ -11,6 +11,7 @@ import (
 
 	"github.com/airlock/airlock/internal/caller"
 	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
@@ -219,7 +220,7 @@ func (p plan) command() (c sandbox.Job, err error) {
 		Deltas: map[string]string{}, Private: p.privateMounts(), CaptureState: p.session != nil && !q.Background && !q.LoginShell,
 		Urgent: q.Priority == queue.Priorities[0], Prelude: p.state.Prelude(q.Env), Umask: p.umask(), MergeOutput: q.MergeOutput,
 	}
-	if untimed(q) {
+	if job.Untimed(q) {
 		c.Timeout, _ = protocol.Duration("timeout", q.Timeout, 0)
 	}
 	if p.made != nil {

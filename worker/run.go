@@ -141,10 +141,11 @@ func (w *worker) perform(r *run, j *record.Job, spend allowance) *run {
 	w.mu.Lock()
 	r.session = j.Request.Session
 	w.mu.Unlock()
-	var err error
-	if j.Request.Background && !w.reserveBackground(r) {
-		err = w.tooManyBackground(r.agent)
-	} else {
+	rules, err := w.Policies.Parse(j.Policy)
+	if err == nil && j.Request.Background {
+		err = w.reserveBackground(r, rules.Limits)
+	}
+	if err == nil {
 		s.told = w.catchUp(r)
 		s.plan, err = w.prepare(r, j)
 		s.told = append(s.told, s.plan.told...)

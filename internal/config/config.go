@@ -95,14 +95,14 @@ type Classifier struct {
 
 // Worker describes one worker and its pool.
 type Worker struct {
-	Pool            string        `key:"pool"`
-	DataDir         string        `key:"data_dir" is:"path"` // shared by the pool
-	RunDir          string        `key:"run_dir" is:"path"`  // local to this machine
-	Capacity        int           `key:"capacity" is:"positive"`
-	AgentBackground int           `key:"agent_background" is:"positive"`
-	MemoryBudget    int64         `key:"memory_budget"` // zero leaves it to the worker
-	Drain           time.Duration `key:"drain"`
-	ReportExpiry    time.Duration `key:"report_expiry" is:"positive"`
+	Pool         string        `key:"pool"`
+	DataDir      string        `key:"data_dir" is:"path"` // shared by the pool
+	RunDir       string        `key:"run_dir" is:"path"`  // local to this machine
+	Capacity     int           `key:"capacity" is:"positive"`
+	Background   int           `key:"background" is:"positive"`
+	MemoryBudget int64         `key:"memory_budget"` // zero leaves it to the worker
+	Drain        time.Duration `key:"drain"`
+	ReportExpiry time.Duration `key:"report_expiry" is:"positive"`
 }
 
 // Prices turn use into spend.
@@ -208,13 +208,13 @@ func Default(home string) *Config {
 		API:        API{AgentSandboxes: 1000},
 		Classifier: Classifier{Device: "auto"},
 		Worker: Worker{
-			Pool:            "default",
-			DataDir:         filepath.Join(home, "pool"),
-			RunDir:          filepath.Join(home, "sandboxes"),
-			Capacity:        32,
-			AgentBackground: 16,
-			Drain:           30 * time.Second,
-			ReportExpiry:    time.Hour,
+			Pool:         "default",
+			DataDir:      filepath.Join(home, "pool"),
+			RunDir:       filepath.Join(home, "sandboxes"),
+			Capacity:     32,
+			Background:   512,
+			Drain:        30 * time.Second,
+			ReportExpiry: time.Hour,
 		},
 		Review:    Review{Expiry: day, SessionIdle: day, Desktop: "auto"},
 		Breaker:   Breaker{Trips: 10, Window: 10 * time.Minute},

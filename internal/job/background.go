@@ -21,6 +21,11 @@ func Background(j *record.Job) bool {
 	return j.GetResult().GetCheckpoint() || j.GetRequest().GetSession() != "" && (j.Request.Background || j.Result.GetBackground())
 }
 
+// Untimed reports whether a job may come to run in the background, and so ends with its session instead of at the policy's time limit.
+func Untimed(q *pb.Request) bool {
+	return q.GetSession() != "" && (q.Background || q.BackgroundAfter != "")
+}
+
 // Branch records a new job for work that a running one has done, or goes on to do.
 type Branch struct {
 	// Parent is the running job, and Run the attempt that asks.
@@ -47,7 +52,7 @@ func (t Branch) edit(e *record.Event, now time.Time) error {
 	q, r, at := proto.CloneOf(parent.Request), parent.Result, timestamppb.New(now)
 	q.Stdin, q.StdinBase64, q.Files, q.Env = "", nil, nil, nil
 	q.IdempotencyKey, q.Timeout, q.Caller, q.BackgroundAfter, q.Background = "", "", "", "", true
-	q.Tty, q.OpenStdin, q.Columns, q.Rows = false, false, 0, 0
+	q.Tty, q.OpenStdin, q.Columns, q.Rows, q.Pid = false, false, 0, 0, 0
 	e.Attempt, e.Job = 1, &record.Job{
 		Request: q, Policy: parent.Policy, PolicyVersion: parent.PolicyVersion, RuleTier: parent.RuleTier,
 		Pool: parent.Pool, Worker: parent.Worker, Attempt: 1, Grants: parent.Grants, QueuedAt: at, StartedAt: at,

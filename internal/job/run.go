@@ -50,14 +50,15 @@ func (t Refuse) edit(e *record.Event, _ time.Time) error {
 	return nil
 }
 
-// Reassign offers a job to its whole pool, since the worker that it was queued for is gone.
-type Reassign struct{ Run string }
+// Reassign queues a job for the worker that has its session or, without one, for its whole pool.
+type Reassign struct{ Run, Worker string }
 
 func (t Reassign) edit(e *record.Event, _ time.Time) error {
 	if e.Job.Run() != t.Run {
 		return wrongState(e.Job, t)
 	}
 	requeue(e.Job)
+	e.Job.Worker = t.Worker
 	return nil
 }
 

@@ -94,7 +94,7 @@ func newEntry(job *record.Job) *entry {
 		q := e.job.GetRequest()
 		e.job.Request = &pb.Request{
 			Session: q.GetSession(), Priority: q.GetPriority(), Background: q.GetBackground(), ShellStateOnly: q.GetShellStateOnly(),
-			BackgroundAfter: q.GetBackgroundAfter(), Caller: q.GetCaller(), Tty: q.GetTty(), OpenStdin: q.GetOpenStdin(),
+			BackgroundAfter: q.GetBackgroundAfter(), Caller: q.GetCaller(), Tty: q.GetTty(), OpenStdin: q.GetOpenStdin(), Pid: q.GetPid(),
 		}
 		DropOutput(e.job.Result)
 	}

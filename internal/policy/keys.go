@@ -102,7 +102,20 @@ var limitsCodec = object(nil,
 	key("daily_spend", func(l *Limits) *float64 { return &l.DailySpend }, money, "What the agent may cost in a day. Default: no limit."),
 	key("rate", func(l *Limits) *Rate { return &l.Rate }, rateCodec, "How fast the agent may send jobs. Default: 30000/m."),
 	key("jobs", func(l *Limits) *int { return &l.Jobs }, count(100000), "The agent's jobs that may run at once. Default: 4."),
+	key("background", func(l *Limits) *int { return &l.Background }, backgroundCodec(), "The agent's background jobs at once. Default: 32 times jobs."),
 )
+
+// backgroundCodec leaves the default out, so that the policies without the key keep their versions.
+func backgroundCodec() codec[int] {
+	c := count(100000)
+	c.write = func(from int) any {
+		if from == 0 {
+			return nil
+		}
+		return from
+	}
+	return c
+}
 
 var gateCodec = oneOf(GateAuto, GateBatch, GateOne, GateConfirm, GateTwo, GateDeny)
 

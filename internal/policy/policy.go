@@ -98,7 +98,7 @@ type Filesystem struct {
 	Worktrees bool
 }
 
-// Limits bound one job, and the last three bound an agent.
+// Limits bound one job, and the last four bound an agent.
 type Limits struct {
 	Timeout time.Duration
 	// CPU is processor time, summed over all of the job's processes.
@@ -112,6 +112,19 @@ type Limits struct {
 	Rate       Rate
 	// Jobs is how many of the agent's jobs may run at once.
 	Jobs int
+	// Background is zero unless the policy sets it; see BackgroundJobs.
+	Background int
+}
+
+// SessionBackground is how many background jobs one session may have.
+const SessionBackground = 32
+
+// BackgroundJobs is how many of the agent's jobs may run in the background, besides Jobs.
+func (l Limits) BackgroundJobs() int {
+	if l.Background == 0 {
+		return SessionBackground * l.Jobs
+	}
+	return l.Background
 }
 
 // Rate is a number of jobs in a second, a minute, an hour or a day.

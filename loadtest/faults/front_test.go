@@ -10,11 +10,15 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/testkit/rig"
 	"github.com/airlock/airlock/loadtest/internal/lab"
@@ -77,11 +81,37 @@ func (u frontUser) start(producer *lab.Process, command string) (pid uint32, nex
 	return next().Event.Start.PID, next
 }
 
+// staysOnOneWorker starts a new sandbox's processes at once, through every producer.
+func (u frontUser) staysOnOneWorker() {
+	const processes = 8
+	producers := u.Of(lab.Producer)
+	var box struct{ SandboxID string }
+	rig.Check(u.t, json.NewDecoder(u.call(producers[0], "POST", "/v2/sandboxes", "application/json", nil)).Decode(&box))
+	var racing sync.WaitGroup
+	for i := range processes {
+		racing.Go(func() { frontUser{u.site, u.key, box.SandboxID}.start(producers[i%len(producers)], "sleep 60") })
+	}
+	racing.Wait()
+	rig.Check(u.t, u.Node.Jobs.Follow(u.ctx, 1))
+	var running []joblog.Seen
+	rig.Eventually(u.t, "they all run", func() bool {
+		running = u.Node.Jobs.Select(func(j *record.Job) bool { return j.Request.GetPid() != 0 && job.PhaseOf(j) == job.Running })
+		return len(running) == processes
+	})
+	for _, j := range running {
+		if j.Worker != running[0].Worker {
+			u.t.Fatalf("one sandbox runs on %s and on %s", j.Worker, running[0].Worker)
+		}
+	}
+	u.call(producers[0], "DELETE", "/sandboxes/"+box.SandboxID, "", nil)
+}
+
 func TestASandboxOutlivesItsProducerAndItsWorker(t *testing.T) {
 	s := start(t, lab.Shape{Producers: 2, Workers: 2, Settings: []string{"api.listen=0.0.0.0:8080", "api.public_url=https://front.example.invalid"}})
 	token, err := s.Node.Registry.AddUser(s.ctx, "sdk", registry.Agent)
 	rig.Check(t, err)
 	u, one, other := frontUser{site: s, key: registry.APIKey("sdk", token)}, s.Of(lab.Producer)[0], s.Of(lab.Producer)[1]
+	u.staysOnOneWorker()
 	var box struct{ SandboxID string }
 	rig.Check(t, json.NewDecoder(u.call(one, "POST", "/v2/sandboxes", "application/json", nil)).Decode(&box))
 	u.sandbox = box.SandboxID

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"time"
 
 	"github.com/airlock/airlock/internal/dirsync"
@@ -122,13 +123,32 @@ func (w Workspace) Stat(ctx context.Context, path string) (*pb.File, error) {
 
 // List describes what a directory holds, so many levels deep, or with 0 all of it. Parents come first.
 func (w Workspace) List(ctx context.Context, path string, depth int) (all []*pb.File, err error) {
-	for q := (&pb.JobRequest{Path: path, Depth: int32(min(depth, protocol.MaxPath))}); ; {
-		page, err := w.ask(ctx, protocol.VerbList, q)
+	for file, err := range w.Walk(ctx, path, depth) {
 		if err != nil {
 			return nil, err
 		}
-		if all, q.After = append(all, page.Files...), page.GetNext(); q.After == "" {
-			return all, nil
+		all = append(all, file)
+	}
+	return all, nil
+}
+
+// Walk is List in bounded memory. An error comes last.
+func (w Workspace) Walk(ctx context.Context, path string, depth int) iter.Seq2[*pb.File, error] {
+	return func(yield func(*pb.File, error) bool) {
+		for q := (&pb.JobRequest{Path: path, Depth: int32(min(depth, protocol.MaxPath))}); ; {
+			page, err := w.ask(ctx, protocol.VerbList, q)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, file := range page.Files {
+				if !yield(file, nil) {
+					return
+				}
+			}
+			if q.After = page.GetNext(); q.After == "" {
+				return
+			}
 		}
 	}
 }

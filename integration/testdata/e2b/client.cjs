@@ -33,7 +33,10 @@ inSandbox("commands", async (box, sh) => {
   await assert.rejects(sh("echo no >&2; exit 3"), { name: "CommandExitError", exitCode: 3, stderr: "no\n", error: "exit status 3" });
   assert.equal(await sh("mkdir d && cd d && export LEFT=1"), "");
   assert.equal(await sh("echo $PWD $LEFT"), "/home/user\n", "a command leaves no shell state");
-  assert.equal(await sh("pwd", { cwd: "d", user: "root" }), "/home/user/d\n");
+  assert.equal(await sh("pwd", { cwd: "d" }), "/home/user/d\n");
+  assert.equal((await box.files.write("r", "root's", { user: "root" })).path, "/root/r");
+  assert.equal(await sh("echo $HOME $PWD; cat r", { user: "root" }), "/root /root\nroot's");
+  assert.equal(await sh("sudo -E C=c printenv A C"), "a\nc\n");
   await box.files.write(".profile", "export FROM=profile\n");
   assert.equal(await sh("echo $FROM $E2B_SANDBOX_ID"), `profile ${box.sandboxId}\n`);
   assert.equal((await sh("seq 200000")).length, 1288895);
@@ -64,9 +67,18 @@ inSandbox("background commands and their input", async (box, sh) => {
   assert.equal(await sleeper.kill(), false);
   await assert.rejects(box.commands.connect(999999), e2b.NotFoundError);
 
+  for (const [sleeps, kills] of [["sleep 60", "kill"], ['eval "$(echo exec sleep 60)"', 'eval "$(echo kill)"']]) {
+    const { pid } = await box.commands.run("sleep 61", { background: true });
+    const victim = await box.commands.run(sleeps, { background: true });
+    assert.equal(await sh(`cat /proc/${pid}/cmdline; ${kills} -0 ${victim.pid} && ${kills} ${victim.pid}`), "sleep 61");
+    await assert.rejects(victim.wait(), { exitCode: 143 });
+    await assert.rejects(sh(`kill -0 ${victim.pid}`), { exitCode: 1 });
+    assert.equal(await box.commands.kill(pid), true);
+  }
+
   const last = await box.commands.run("sleep 60", { background: true });
   await box.kill();
-  await assert.rejects(last.wait(), e2b.TimeoutError);
+  await assert.rejects(last.wait(), { name: "TimeoutError", message: /was killed or reached its end of life/ });
 });
 
 inSandbox("terminals", async (box) => {
@@ -116,8 +128,12 @@ inSandbox("files", async (box, sh) => {
 
   await files.write("noted", "x", { metadata: { Author: "me" } });
   assert.deepEqual((await files.rename("noted", "moved")).metadata, { author: "me" });
-  await files.write("moved", "y");
-  assert.equal((await files.getInfo("moved")).metadata, undefined);
+  await sh("echo more >>moved; mv moved again");
+  await sh(`python3 -c "import os; os.setxattr('again', 'user.e2b.by', b'job')"`);
+  assert.deepEqual((await files.getInfo("again")).metadata, { author: "me", by: "job" });
+  await files.write("again", "y");
+  assert.equal((await files.getInfo("again")).metadata, undefined);
+  assert.ok((await files.getInfo("m")).size > 0);
 });
 
 inSandbox("files outside the workspace are as a job sees them", async (box, sh) => {
@@ -141,6 +157,8 @@ inSandbox("a template is an image", async (box, sh) => {
   assert.deepEqual((await box.files.list("/opt")).map((f) => `${f.type} ${f.path}`), ["file /opt/moved", "dir /opt/new"]);
   assert.equal(await box.files.read("/opt/moved"), "job\n");
   await assert.rejects(box.files.read("/made"), e2b.FileNotFoundError);
+  await box.files.write("/etc/profile", "PATH=/opt/tools; export READ=yes\n");
+  assert.equal(await sh("sudo sh -c 'echo $READ $PATH $HOME'", { user: "root" }), "yes /bin:/opt/tools /root\n");
   const shell = await box.pty.create({ cols: 80, rows: 24, onData() {} });
   await box.pty.sendInput(shell.pid, Buffer.from("exit 5\n"));
   await assert.rejects(shell.wait(), { exitCode: 5 }, "an image without bash has a terminal");
@@ -170,18 +188,22 @@ inSandbox("signed URLs", async (box) => {
   ]) {
     assert.equal((await bad).status, 401);
   }
+  await Promise.all(Array.from({ length: 600 }, (_, i) => fetch(`${api}/files?signature=${i}`).then((r) => r.text())));
+  assert.equal(await (await fetch(url)).text(), "signed", "wrong signatures use up nothing");
 });
 
 // get asks the front for a host, as a resolver that knows *.localhost would.
-function get(host, headers) {
+function get(host, headers, path = "/") {
   return new Promise((resolve, reject) => {
-    http.get(api, { headers: { host, ...headers } }, async (r) => resolve([r.statusCode, Buffer.concat(await r.toArray()).toString()])).on("error", reject);
+    http.get(api + path, { headers: { host, ...headers } }, async (r) => resolve([r.statusCode, Buffer.concat(await r.toArray()).toString()])).on("error", reject);
   });
 }
 
 inSandbox("ports", async (box) => {
   await box.files.write("index.html", "served");
-  assert.equal((await get(box.getHost(8000)))[0], 502);
+  assert.deepEqual(JSON.parse((await get(box.getHost(8000)))[1]), {
+    code: 502, message: "The sandbox is running but port is not open", sandboxId: box.sandboxId, port: 8000,
+  });
   await box.commands.run("python3 -m http.server 8000", { background: true });
   await eventually(async () => (await get(box.getHost(8000)))[0] === 200);
   assert.deepEqual(await get(box.getHost(8000)), [200, "served"]);
@@ -195,6 +217,17 @@ inSandbox("ports", async (box) => {
   assert.equal((await get(shut.getHost(8000), { "E2b-Traffic-Access-Token": shut.trafficAccessToken }))[0], 502);
   assert.equal(await open.files.exists("index.html"), false);
   await Promise.all([open.kill(), shut.kill()]);
+});
+
+inSandbox("limits.disk bounds a port's bodies, and limits.background the processes", async (box, sh) => {
+  await sh("truncate -s 65M sparse");
+  await box.commands.run("python3 -m http.server 8000", { background: true });
+  await eventually(async () => (await get(box.getHost(8000)))[0] === 200);
+  assert.match((await get(box.getHost(8000), {}, "/sparse"))[1], /limits.disk/);
+  assert.equal((await get(box.getHost(8000), { "Content-Length": 65 << 20 }))[0], 413);
+  await box.commands.run("cat", { background: true, stdin: true });
+  await box.commands.run("cat", { background: true, stdin: true });
+  await assert.rejects(sh("cat", { stdin: true }), /limits.background/);
 });
 
 test("listing, time-outs and killing", async () => {

@@ -5,12 +5,9 @@ import (
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
-	"encoding/base64"
 	"encoding/hex"
-	"errors"
 	"net"
 	"net/http"
-	"net/url"
 	"regexp"
 	"strconv"
 	"time"
@@ -33,9 +30,9 @@ const (
 	// controlPort is where clients look for a sandbox's commands and files.
 	controlPort = 49983
 
-	// What a rateWindow allows: one agent's calls, and one address's failed logins and signed URLs.
-	rateWindow                      = 10 * time.Second
-	callRate, failureRate, signRate = 5000, 100, 500
+	// What a rateWindow allows: one agent's calls, and one address's failed logins.
+	rateWindow            = 10 * time.Second
+	callRate, failureRate = 5000, 100
 	// maxCalls is how many calls of one agent a producer has in progress.
 	maxCalls = 1024
 )
@@ -45,6 +42,8 @@ type call struct {
 	*client.Client
 	account registry.Account
 	box     registry.Sandbox
+	// home is that of the user who makes a call on a sandbox's commands or files.
+	home string
 }
 
 type callKey struct{}
@@ -95,7 +94,7 @@ func (f *front) identify(r *http.Request, to target) (c call, err error) {
 	case to.id != "" && same(r.Header.Get(headerToken), f.accessToken(to.id)),
 		to.id != "" && !control && same(cmp.Or(r.Header.Get(headerTraffic), to.key), f.trafficToken(to.id)):
 		return f.open(ctx, to.id)
-	case control && r.URL.Path == "/files" && r.URL.Query().Has("signature"):
+	case control && isSigned(r):
 		id, err := f.signer(r)
 		if err != nil {
 			return c, err
@@ -143,50 +142,25 @@ func (f *front) open(ctx context.Context, id string) (c call, err error) {
 	return c, err
 }
 
+// whyEnded tells a call in progress that its sandbox or its credential has ended. It returns nil if neither is known to have.
+func (f *front) whyEnded(ctx context.Context, id string) error {
+	switch _, err := f.open(ctx, id); codeOf(err) {
+	case codeGone:
+		return protocol.Refusal(codeGone, "The sandbox was killed or reached its end of life")
+	case codeUnauthenticated:
+		return err
+	}
+	return nil
+}
+
 // guard ends a long call once its sandbox or its credential has ended.
 func (f *front) guard(ctx context.Context, w http.ResponseWriter, id string, end context.CancelCauseFunc) {
 	for routine.Sleep(ctx, time.Second) {
-		if _, err := f.open(ctx, id); errors.Is(err, errGone) || codeOf(err) == codeUnauthenticated {
+		if err := f.whyEnded(ctx, id); err != nil {
 			end(err)
 			_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(5 * time.Second)) // for a client that does not read
 		}
 	}
-}
-
-// signer returns the sandbox with whose token a file's URL was signed. The URL does not name it, so each is tried.
-func (f *front) signer(r *http.Request) (string, error) {
-	if err := f.pace(r.Context(), "signed URLs", addressOf(r), signRate); err != nil {
-		return "", err
-	}
-	ids, err := f.Registry.SandboxIDs(r.Context(), "")
-	if err != nil {
-		return "", err
-	}
-	query, operation := r.URL.Query(), "read"
-	if r.Method == http.MethodPost {
-		operation = "write"
-	}
-	for _, id := range ids {
-		if !same(query.Get("signature"), signature(query, operation, f.accessToken(id))) {
-			continue
-		}
-		if until := query.Get("signature_expiration"); until != "" {
-			if seconds, err := strconv.ParseInt(until, 10, 64); err != nil || seconds < time.Now().Unix() {
-				return "", f.loginFailed(r, "signature is already expired") // clients compare these words
-			}
-		}
-		return id, nil
-	}
-	return "", f.loginFailed(r, "the signature is wrong, or its sandbox has ended")
-}
-
-func signature(query url.Values, operation, token string) string {
-	signed := query.Get("path") + ":" + operation + ":" + query.Get("username") + ":" + token
-	if until := query.Get("signature_expiration"); until != "" {
-		signed += ":" + until
-	}
-	sum := sha256.Sum256([]byte(signed))
-	return "v1_" + base64.RawStdEncoding.EncodeToString(sum[:])
 }
 
 // pace counts one of something against a rate that all producers share.
@@ -209,13 +183,16 @@ func (f *front) slowFailures(r *http.Request, err error) error {
 	return err
 }
 
-// enter counts a call until leave is called, or refuses it. Ports are counted apart, so that their visitors cannot lock the agent out.
-func (f *front) enter(ctx context.Context, agent string, to target) (leave func(), err error) {
+// enter counts a call until leave is called, or refuses it. Ports and signed URLs are counted apart, so that
+// those to whom the agent gives them cannot lock it out.
+func (f *front) enter(r *http.Request, agent string, to target) (leave func(), err error) {
 	what := "calls"
 	if to.port != controlPort {
 		what = "requests to ports"
+	} else if isSigned(r) {
+		what = "signed URLs"
 	}
-	if err = f.pace(ctx, what, agent, callRate); err == nil && !f.count(what+" "+agent, 1) {
+	if err = f.pace(r.Context(), what, agent, callRate); err == nil && !f.count(what+" "+agent, 1) {
 		err = protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d %s in progress, which is the limit", agent, maxCalls, what)
 	}
 	if codeOf(err) == pb.CodeRateLimited {
@@ -232,12 +209,4 @@ func (f *front) count(whose string, by int) bool {
 	}
 	f.calls[whose] += by
 	return true
-}
-
-// checkUser refuses any user but the two that every E2B sandbox has. Both stand for the job's own.
-func checkUser(name string) error {
-	if name != "" && name != "user" && name != "root" {
-		return protocol.Refusal(codeUnauthenticated, "invalid username %.40q: a sandbox has only user and root", name)
-	}
-	return nil
 }

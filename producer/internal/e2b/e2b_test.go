@@ -1,6 +1,9 @@
 package e2b
 
 import (
+	"bytes"
+	"io"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -87,5 +90,23 @@ func TestStatsKeepOddNames(t *testing.T) {
 	}
 	if _, err := parseStats("hello"); err == nil {
 		t.Error("it took what stat does not print")
+	}
+}
+
+func TestAPortsBodyOfUnknownLengthIsBrokenOff(t *testing.T) {
+	var sent bytes.Buffer
+	answer := &http.Response{ContentLength: -1, Body: struct {
+		io.ReadCloser
+		io.Writer
+	}{io.NopCloser(strings.NewReader("12345")), &sent}}
+	if err := boundAnswer(answer, 4); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := io.ReadAll(answer.Body); err == nil || string(got) != "1234" {
+		t.Errorf("read %q, %v", got, err)
+	}
+	_, first := answer.Body.(io.Writer).Write([]byte("abc"))
+	if _, second := answer.Body.(io.Writer).Write([]byte("de")); first != nil || second == nil || sent.String() != "abc" {
+		t.Errorf("sent %q: %v, %v", &sent, first, second)
 	}
 }

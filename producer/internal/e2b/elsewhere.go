@@ -57,11 +57,10 @@ func (j byJobs) run(ctx context.Context, stdout io.Writer, argv ...string) error
 }
 
 func (j byJobs) output(ctx context.Context, argv ...string) (string, error) {
-	const largest = 16 << 20
 	var out bytes.Buffer
 	err := j.run(ctx, writerFunc(func(p []byte) error {
-		if out.Write(p); out.Len() > largest {
-			return protocol.Refusal(pb.CodeTooLarge, "the list is over %d bytes; ask for a smaller depth", largest)
+		if out.Write(p); out.Len() > maxListing {
+			return errLongListing
 		}
 		return nil
 	}), argv...)
@@ -122,7 +121,7 @@ func (j byJobs) write(ctx context.Context, name string, r io.Reader) error {
 	if _, err := j.Mkdir(ctx, path.Dir(name)); err != nil {
 		return err
 	}
-	direct, staged := j.Workspace(j.box.ID), "/tmp/.upload-"+rand.Text()
+	direct, staged := j.direct(), "/tmp/.upload-"+rand.Text()
 	if _, err := direct.Write(ctx, staged, r); err != nil {
 		return err
 	}

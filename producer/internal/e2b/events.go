@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -16,7 +17,7 @@ type eventMessage struct {
 
 // processEvent has one field set. Data has one key: stdout, stderr or pty.
 type processEvent struct {
-	Start     map[string]uint32 `json:"start,omitempty"`
+	Start     map[string]int32  `json:"start,omitempty"`
 	Data      map[string][]byte `json:"data,omitempty"`
 	End       *ending           `json:"end,omitempty"`
 	KeepAlive *nothing          `json:"keepalive,omitempty"`
@@ -41,21 +42,19 @@ func (w writerFunc) Write(p []byte) (int, error) {
 }
 
 // relay sends a job's start, its output and its end. It returns the job's result, if it came to know it.
-func (f *front) relay(ctx context.Context, c call, id string, tty bool, from client.Offsets, send func(eventMessage) error) (*pb.Result, error) {
-	if err := send(eventOf(processEvent{Start: map[string]uint32{"pid": pidOf(id)}})); err != nil {
+func (f *front) relay(ctx context.Context, c call, id string, q *pb.Request, from client.Offsets, send func(eventMessage) error) (*pb.Result, error) {
+	if err := send(eventOf(processEvent{Start: map[string]int32{"pid": q.Pid}})); err != nil {
 		return nil, err
 	}
 	output := func(stream string) writerFunc {
-		if tty {
+		if q.Tty {
 			stream = "pty"
 		}
 		return func(p []byte) error { return send(eventOf(processEvent{Data: map[string][]byte{stream: p}})) }
 	}
 	result, err := c.Join(ctx, id, from, output("stdout"), output("stderr"))
 	if result.GetStatus() != pb.StatusCompleted {
-		if _, why := f.open(ctx, c.box.ID); codeOf(why) == codeGone || codeOf(why) == codeUnauthenticated {
-			err = why
-		}
+		err = cmp.Or(f.whyEnded(ctx, c.box.ID), err)
 	}
 	if err != nil {
 		return result, err

@@ -8,9 +8,12 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -31,12 +34,31 @@ type tree interface {
 	Remove(ctx context.Context, name string) error
 }
 
-// filePath returns a path as a tree takes it.
-func filePath(name string) string { return text.Path(absolute(name)) }
+// workspace is the direct way.
+type workspace struct{ client.Workspace }
+
+func (c call) direct() workspace { return workspace{c.Workspace(c.box.ID)} }
+
+var errLongListing = protocol.Refusal(pb.CodeTooLarge, "the list is over %d bytes; name a deeper directory, or ask for a smaller depth", maxListing)
+
+func (w workspace) List(ctx context.Context, name string, depth int) (files []*pb.File, _ error) {
+	const perFile = 100 // about what an entry adds to a file
+	size := 0
+	for file, err := range w.Walk(ctx, name, depth) {
+		if err != nil {
+			return nil, err
+		}
+		if size += proto.Size(file) + perFile; size > maxListing {
+			return nil, errLongListing
+		}
+		files = append(files, file)
+	}
+	return files, nil
+}
 
 // reach does something to files directly or, if they lie outside the workspace, by jobs.
 func (c call) reach(do func(tree) error) error {
-	err := do(c.Workspace(c.box.ID))
+	err := do(c.direct())
 	if codeOf(err) == pb.CodeBadWorkspace {
 		err = do(byJobs{c})
 	}
@@ -46,8 +68,8 @@ func (c call) reach(do func(tree) error) error {
 // addTop makes room for a directory. Without an image nothing at the root is writable, so the workspace
 // gets the first directory of the path, if that is free. It reports whether it did.
 func (c call) addTop(ctx context.Context, dir string) (added bool, err error) {
-	direct := c.Workspace(c.box.ID)
-	if c.box.Image != "" || fspath.Within(dir, home) {
+	direct := c.direct()
+	if c.box.Image != "" || fspath.Within(dir, userHome) {
 		return false, nil
 	}
 	top, _, _ := strings.Cut(dir[1:], "/")
@@ -127,9 +149,12 @@ func follow(ctx context.Context, t tree, link *pb.File) (target string, found *p
 // entryOf describes a file. A link has the type and the mode of what it leads to.
 func entryOf(ctx context.Context, t tree, file *pb.File) entry {
 	target, found := follow(ctx, t, file)
-	name := text.RawPath(file.Path)
+	name, size := text.RawPath(file.Path), file.Size
+	if file.Kind == pb.KindDirectory {
+		size = 4096 // the workspace tells none, and on Linux an empty one takes a block
+	}
 	return entry{
-		Name: path.Base(name), Type: kinds[found.Kind].name, Path: name, Size: file.Size, Mode: found.GetMode() & 0o777,
+		Name: path.Base(name), Type: kinds[found.Kind].name, Path: name, Size: size, Mode: found.GetMode() & 0o777,
 		Permissions: (kinds[file.Kind].mode | fs.FileMode(file.GetMode()&0o777)).String(), Owner: "user", Group: "user",
 		ModifiedTime: file.ModifiedAt.AsTime(), SymlinkTarget: text.RawPath(target), Metadata: file.Metadata,
 	}
@@ -137,7 +162,7 @@ func entryOf(ctx context.Context, t tree, file *pb.File) entry {
 
 func stat(ctx context.Context, c call, q *fileRequest) (one oneEntry, _ error) {
 	err := c.reach(func(t tree) error {
-		file, err := t.Stat(ctx, filePath(q.Path))
+		file, err := t.Stat(ctx, c.filePath(q.Path))
 		if err == nil {
 			one.Entry = entryOf(ctx, t, file)
 		}
@@ -149,7 +174,7 @@ func stat(ctx context.Context, c call, q *fileRequest) (one oneEntry, _ error) {
 func listDir(ctx context.Context, c call, q *fileRequest) (map[string][]entry, error) {
 	entries := []entry{}
 	err := c.reach(func(t tree) error {
-		files, err := t.List(ctx, filePath(q.Path), int(max(min(q.Depth, 1<<16), 1)))
+		files, err := t.List(ctx, c.filePath(q.Path), int(max(min(q.Depth, 1<<16), 1)))
 		for _, file := range files {
 			entries = append(entries, entryOf(ctx, t, file))
 		}
@@ -159,12 +184,12 @@ func listDir(ctx context.Context, c call, q *fileRequest) (map[string][]entry, e
 }
 
 func makeDir(ctx context.Context, c call, q *fileRequest) (oneEntry, error) {
-	added, err := c.addTop(ctx, filePath(q.Path))
+	added, err := c.addTop(ctx, c.filePath(q.Path))
 	if err != nil {
 		return oneEntry{}, err
 	}
 	if err := c.reach(func(t tree) error {
-		made, err := t.Mkdir(ctx, filePath(q.Path))
+		made, err := t.Mkdir(ctx, c.filePath(q.Path))
 		if err == nil && !made && !added {
 			return protocol.Refusal(codeExists, "the directory %.200q exists already", q.Path)
 		}
@@ -179,11 +204,11 @@ func move(ctx context.Context, c call, q *fileRequest) (one oneEntry, _ error) {
 	if q.Source == "" || q.Destination == "" {
 		return one, invalid("moving needs a source and a destination")
 	}
-	if _, err := c.addTop(ctx, path.Dir(filePath(q.Destination))); err != nil {
+	if _, err := c.addTop(ctx, path.Dir(c.filePath(q.Destination))); err != nil {
 		return one, err
 	}
 	err := c.reach(func(t tree) error {
-		file, err := t.Move(ctx, filePath(q.Source), filePath(q.Destination))
+		file, err := t.Move(ctx, c.filePath(q.Source), c.filePath(q.Destination))
 		if err == nil {
 			one.Entry = entryOf(ctx, t, file)
 		}
@@ -196,5 +221,5 @@ func remove(ctx context.Context, c call, q *fileRequest) (nothing, error) {
 	if q.Path == "" { // which would mean all of the home
 		return nothing{}, invalid("removing needs a path")
 	}
-	return nothing{}, c.reach(func(t tree) error { return t.Remove(ctx, filePath(q.Path)) })
+	return nothing{}, c.reach(func(t tree) error { return t.Remove(ctx, c.filePath(q.Path)) })
 }

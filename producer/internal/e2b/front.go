@@ -34,8 +34,11 @@ import (
 
 const (
 	maxConnections = 4096
-	// maxMessage bounds every body but a file's and a port's.
+	// maxMessage bounds every body but a file's and a port's, which limits.disk bounds.
 	maxMessage = 1 << 20
+	maxHeaders = 64 << 10
+	// maxListing bounds what is read of a directory.
+	maxListing = 16 << 20
 	// bodyPatience is how long a client may pause within a body.
 	bodyPatience = time.Minute
 )
@@ -45,8 +48,7 @@ type front struct {
 	group        *routine.Group
 	api, sandbox *http.ServeMux
 	ports        *http.Transport
-	// turns has a channel for each sandbox in which a job is being started.
-	turns sync.Map
+	signers      tokenCache
 
 	mu      sync.Mutex
 	clients map[string]*client.Client
@@ -77,7 +79,9 @@ func Start(ctx context.Context, n *node.Node) (stop func(), err error) {
 		Node: n, group: routine.NewGroup(ctx), api: http.NewServeMux(), sandbox: http.NewServeMux(),
 		clients: map[string]*client.Client{}, calls: map[string]int{}, alarms: map[string]*time.Timer{},
 	}
-	f.ports = &http.Transport{DialContext: f.dialPort, DisableCompression: true, MaxIdleConnsPerHost: 8, IdleConnTimeout: 30 * time.Second}
+	f.ports = &http.Transport{
+		DialContext: f.dialPort, DisableCompression: true, MaxIdleConnsPerHost: 8, IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: maxHeaders,
+	}
 	f.routeSandboxes()
 	f.routeProcesses()
 	f.routeFiles()
@@ -85,7 +89,7 @@ func Start(ctx context.Context, n *node.Node) (stop func(), err error) {
 	f.sandbox.Handle("/", handler(refuseCall))
 	server := &http.Server{
 		Handler: handler(f.serve), BaseContext: func(net.Listener) context.Context { return f.group.Context },
-		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: maxHeaders,
 		ErrorLog: slog.NewLogLogger(n.Log.Handler(), slog.LevelDebug),
 	}
 	f.group.Go(func() {
@@ -127,13 +131,18 @@ func (f *front) serve(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return f.slowFailures(r, err)
 	}
-	leave, err := f.enter(r.Context(), c.account.Name, to)
+	leave, err := f.enter(r, c.account.Name, to)
 	if err != nil {
 		return err
 	}
 	defer leave()
 	if c.Client, err = f.clientOf(c.account.Name); err != nil {
 		return err
+	}
+	if c.box.ID != "" && to.port == controlPort {
+		if c.home, err = c.homeOf(r); err != nil {
+			return err
+		}
 	}
 	ctx := context.WithValue(r.Context(), callKey{}, c)
 	if c.box.ID == "" {
@@ -145,11 +154,10 @@ func (f *front) serve(w http.ResponseWriter, r *http.Request) error {
 	defer guarding.Wait()
 	defer end(nil)
 	guarding.Go(func() { f.guard(ctx, w, c.box.ID, end) })
-	if r = r.WithContext(ctx); to.port == controlPort {
-		f.sandbox.ServeHTTP(w, r)
-	} else {
-		f.proxy(w, r, to.port)
+	if r = r.WithContext(ctx); to.port != controlPort {
+		return f.proxy(w, r, to.port)
 	}
+	f.sandbox.ServeHTTP(w, r)
 	return nil
 }
 

@@ -18,8 +18,17 @@ import (
 )
 
 // proxy passes a request to a port of the sandbox, without the credentials that open more than its ports.
-func (f *front) proxy(w http.ResponseWriter, r *http.Request, port int) {
-	id := callOf(r.Context()).box.ID
+func (f *front) proxy(w http.ResponseWriter, r *http.Request, port int) error {
+	c := callOf(r.Context())
+	rules, err := f.Policies.Of(c.account)
+	if err != nil {
+		return err
+	}
+	id, limit := c.box.ID, rules.Limits.Disk
+	if r.ContentLength > limit {
+		return &http.MaxBytesError{Limit: limit}
+	}
+	r.Body = http.MaxBytesReader(w, r.Body, limit)
 	(&httputil.ReverseProxy{
 		Transport: f.ports, FlushInterval: -1, ErrorLog: slog.NewLogLogger(f.Log.Handler(), slog.LevelDebug),
 		Rewrite: func(p *httputil.ProxyRequest) {
@@ -34,13 +43,42 @@ func (f *front) proxy(w http.ResponseWriter, r *http.Request, port int) {
 				p.Out.Header.Del(headerKey)
 			}
 		},
+		ModifyResponse: func(answer *http.Response) error { return boundAnswer(answer, limit) },
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			if code := codeOf(err); code == pb.CodeNotFound || code == pb.CodeUnavailable {
+			switch refusal, _ := explain(r.Context(), err); refusal.Code {
+			case pb.CodeNotFound:
+				err = protocol.Refusal(codeNoPort, "The sandbox is running but port is not open") // clients compare these words
+			case pb.CodeUnavailable:
 				err = protocol.Refusal(codeNoPort, "the sandbox is running, but port %d does not answer: %.300v", port, err)
 			}
 			writeError(w, r, err)
 		},
 	}).ServeHTTP(w, r)
+	return nil
+}
+
+// boundAnswer refuses a body that is known to be over the limit, and breaks off one that turns out to be. After an
+// upgrade, as to a WebSocket, the limit holds for each direction.
+func boundAnswer(answer *http.Response, limit int64) error {
+	if answer.ContentLength > limit && answer.Body != http.NoBody {
+		return protocol.Refusal(codeNoPort, "the port's answer has %d bytes, and the limit is %d (limits.disk)", answer.ContentLength, limit)
+	}
+	upgraded, writable := answer.Body.(io.Writer)
+	if answer.Body = http.MaxBytesReader(nil, answer.Body, limit); !writable {
+		return nil
+	}
+	sent := int64(0)
+	answer.Body = struct {
+		io.ReadCloser
+		io.Writer
+	}{answer.Body, writerFunc(func(p []byte) error {
+		if sent += int64(len(p)); sent > limit {
+			return &http.MaxBytesError{Limit: limit}
+		}
+		_, err := upgraded.Write(p)
+		return err
+	})}
+	return nil
 }
 
 // dialPort opens a connection that can outlast its first request. Its address has the sandbox's id, so no other's requests use it.

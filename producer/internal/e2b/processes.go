@@ -3,13 +3,13 @@ package e2b
 import (
 	"cmp"
 	"context"
-	"hash/crc32"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/airlock/airlock/internal/joblog"
+	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/registry"
@@ -74,17 +74,6 @@ const bash = "/bin/bash"
 
 var loginFlags = []string{"-l", "-c"}
 
-// absolute returns a path as the sandbox's user means it.
-func absolute(name string) string {
-	switch {
-	case path.IsAbs(name):
-		return path.Clean(name)
-	case name == "~" || strings.HasPrefix(name, "~/"):
-		return path.Join(home, name[1:])
-	}
-	return path.Join(home, name)
-}
-
 func environmentOf(box registry.Sandbox) map[string]string {
 	env := map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": box.ID, "E2B_TEMPLATE_ID": templateOf(box)}
 	maps.Copy(env, box.Env)
@@ -93,15 +82,18 @@ func environmentOf(box registry.Sandbox) map[string]string {
 
 // requestOf returns the request for a process. Clients do not say which they leave
 // running, so each goes to the background if another comes while it runs.
-func requestOf(box registry.Sandbox, q *startRequest) *pb.Request {
-	p := q.Process
+func requestOf(c call, q *startRequest) *pb.Request {
+	box, p := c.box, q.Process
 	job := &pb.Request{
 		Session: box.ID, Workspace: ownWorkspace, Image: box.Image, Env: environmentOf(box), LoginShell: true, BackgroundAfter: "0s", Wait: "0s",
 		Argv: append([]string{p.Cmd}, p.Args...), OpenStdin: q.PTY == nil && (q.Stdin == nil || *q.Stdin),
 	}
+	if c.home != userHome {
+		job.Env["HOME"], job.Cwd = c.home, c.home
+	}
 	maps.Copy(job.Env, p.Envs)
 	if p.Cwd != "" {
-		job.Cwd = absolute(p.Cwd)
+		job.Cwd = c.absolute(p.Cwd)
 	}
 	// The classifier and the policy's rules must see the command itself.
 	if p.Cmd == bash && len(p.Args) == 3 && slices.Equal(p.Args[:2], loginFlags) && strings.TrimSpace(p.Args[2]) != "" {
@@ -127,14 +119,24 @@ func programOf(box registry.Sandbox, job *pb.Request) program {
 	return p
 }
 
-// pidOf numbers a job. The number is above any that Linux gives, so it names no other process within the sandbox.
-func pidOf(id string) uint32 { return crc32.ChecksumIEEE([]byte(id))>>2 | 1<<30 }
+// nextPID counts through the ids that a request may have, as a kernel does.
+func (f *front) nextPID(ctx context.Context, box registry.Sandbox) (int32, error) {
+	const ids = protocol.MaxPID - protocol.MinPID + 1
+	for range ids {
+		n, err := f.Queue.Next(ctx, box.Agent, box.ID, box.StartedAt.Add(f.Config.Review.SessionIdle))
+		pid := protocol.MinPID + int32((n-1)%ids)
+		if err != nil || !slices.ContainsFunc(f.processes(box), func(j joblog.Seen) bool { return j.Request.Pid == pid }) {
+			return pid, err
+		}
+	}
+	return 0, protocol.Refusal(pb.CodeBacklogFull, "the sandbox has %d unfinished commands, which is the limit", ids)
+}
 
 func (f *front) start(ctx context.Context, c call, q *startRequest, send func(eventMessage) error) error {
 	if q.Tag != "" {
 		return unsupported("a process's tag")
 	}
-	request := requestOf(c.box, q)
+	request := requestOf(c, q)
 	j, err := f.launch(ctx, c, request)
 	if err != nil {
 		return err
@@ -145,28 +147,21 @@ func (f *front) start(ctx context.Context, c call, q *startRequest, send func(ev
 			f.group.Go(func() { _ = signal(f.group.Context, c, j.ID(), "KILL") }) // it may have ended
 		}).Stop
 	}
-	last, err := f.relay(ctx, c, j.ID(), request.Tty, client.Offsets{}, send)
+	last, err := f.relay(ctx, c, j.ID(), request, client.Offsets{}, send)
 	if last != nil && !last.Active() {
 		ended()
 	}
 	return err
 }
 
-// launch returns once a worker has the job. A sandbox's jobs are sent one at a time, since a
-// job goes to the worker of those that run, and must share their ports.
+// launch numbers a request, and returns once a worker has its job.
 func (f *front) launch(ctx context.Context, c call, request *pb.Request) (*record.Job, error) {
-	next, err := f.takeTurn(ctx, c.box.ID)
-	if err != nil {
-		return nil, err
-	}
-	defer next()
-	now, err := f.open(ctx, c.box.ID) // the turn may have been long in coming
-	if err != nil {
-		return nil, err
-	}
-	rules, err := f.Policies.Of(now.account)
+	rules, err := f.Policies.Of(c.account)
 	if err == nil {
 		err = checkOffline(c.box, rules)
+	}
+	if err == nil {
+		request.Pid, err = f.nextPID(ctx, c.box)
 	}
 	if err != nil {
 		return nil, err
@@ -186,7 +181,7 @@ func (f *front) launch(ctx context.Context, c call, request *pb.Request) (*recor
 	if result.Error != nil && result.ExitCode == nil {
 		return nil, result.Error
 	}
-	j, err := f.awaitWorker(ctx, &record.Job{Result: result})
+	j, err := f.awaitWorker(ctx, &record.Job{Result: result}, rules.Limits)
 	// The sandbox may have ended just before the job came, and then its end missed the job.
 	if _, gone := f.open(lasting, c.box.ID); codeOf(gone) == codeGone || err != nil {
 		_, _ = c.Cancel(lasting, j.ID()) // it may have ended
@@ -195,34 +190,22 @@ func (f *front) launch(ctx context.Context, c call, request *pb.Request) (*recor
 	return j, nil
 }
 
-// awaitWorker returns once a job has left the queue. It refuses one that waits behind more lasting processes than the agent may have.
-func (f *front) awaitWorker(ctx context.Context, j *record.Job) (*record.Job, error) {
+// awaitWorker returns once a job has left the queue. It refuses one that waits behind more lasting processes than there may be.
+func (f *front) awaitWorker(ctx context.Context, j *record.Job, limits policy.Limits) (*record.Job, error) {
 	const lasting = 20 * time.Second
 	started := func(j *record.Job) bool { return j.Result.Status != pb.StatusQueued }
 	for {
 		if j = f.Jobs.Wait(ctx, j, lasting, started); started(j) || ctx.Err() != nil {
 			return j, ctx.Err()
 		}
-		if others := f.Jobs.Select(func(other *record.Job) bool {
+		others := f.Jobs.Select(func(other *record.Job) bool {
 			return other.Agent() == j.Agent() && other.Result.Status == pb.StatusRunning && time.Since(other.StartedAt.AsTime()) >= lasting
-		}); len(others) > f.Config.Worker.AgentBackground {
-			return j, protocol.Refusal(pb.CodeBacklogFull, "%s has %d processes that keep running, so this one cannot start; kill some, or raise worker.agent_background",
-				j.Agent(), len(others))
-		}
-	}
-}
-
-func (f *front) takeTurn(ctx context.Context, id string) (next func(), err error) {
-	mine := make(chan struct{})
-	for {
-		theirs, taken := f.turns.LoadOrStore(id, mine)
-		if !taken {
-			return func() { f.turns.Delete(id); close(mine) }, nil
-		}
-		select {
-		case <-theirs.(chan struct{}):
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		})
+		all := len(others)
+		here := len(slices.DeleteFunc(others, func(other joblog.Seen) bool { return other.Result.GetSession() != j.Result.GetSession() }))
+		if all > limits.BackgroundJobs() || here > policy.SessionBackground {
+			return j, protocol.Refusal(pb.CodeBacklogFull, "%s has %d processes that keep running, %d of them in this sandbox; it may have %d (limits.background), and %d in each: kill some",
+				j.Agent(), all, here, limits.BackgroundJobs(), policy.SessionBackground)
 		}
 	}
 }
@@ -235,20 +218,16 @@ func (f *front) join(ctx context.Context, c call, q *processRequest, send func(e
 	// The client may type as soon as it hears of the process, and must get the answer.
 	from, err := c.Written(ctx, j.ID())
 	if err == nil {
-		_, err = f.relay(ctx, c, j.ID(), j.Request.Tty, from, send)
+		_, err = f.relay(ctx, c, j.ID(), j.Request, from, send)
 	}
 	return err
 }
 
 // processes returns the jobs that a sandbox's clients have started and that have not ended.
-func (f *front) processes(box registry.Sandbox) (ids []string) {
-	for _, j := range f.Jobs.Select(func(j *record.Job) bool {
-		return j.Request.GetSession() == box.ID && j.Agent() == box.Agent && j.Result.Active() && j.Result.Parent == nil &&
-			(j.Request.Background || j.Request.BackgroundAfter != "") // which the jobs of file calls are not
-	}) {
-		ids = append(ids, j.ID())
-	}
-	return ids
+func (f *front) processes(box registry.Sandbox) []joblog.Seen {
+	return f.Jobs.Select(func(j *record.Job) bool {
+		return j.Request.GetSession() == box.ID && j.Agent() == box.Agent && j.Result.Active() && j.Request.Pid != 0
+	})
 }
 
 func noProcess(pid uint32) error {
@@ -259,9 +238,9 @@ func noProcess(pid uint32) error {
 func (f *front) process(ctx context.Context, box registry.Sandbox, pid uint32) (*record.Job, error) {
 	for _, wait := range []time.Duration{0, 100 * time.Millisecond} {
 		routine.Sleep(ctx, wait)
-		for _, id := range f.processes(box) {
-			if pidOf(id) == pid {
-				return f.Jobs.Get(ctx, id)
+		for _, seen := range f.processes(box) {
+			if uint32(seen.Request.Pid) == pid {
+				return f.Jobs.Get(ctx, seen.ID())
 			}
 		}
 	}
@@ -270,17 +249,17 @@ func (f *front) process(ctx context.Context, box registry.Sandbox, pid uint32) (
 
 type processInfo struct {
 	Config program `json:"config"`
-	PID    uint32  `json:"pid"`
+	PID    int32   `json:"pid"`
 }
 
 func (f *front) listProcesses(ctx context.Context, c call, _ *nothing) (map[string][]processInfo, error) {
 	list := []processInfo{}
-	for _, id := range f.processes(c.box) {
-		j, err := f.Jobs.Get(ctx, id)
+	for _, seen := range f.processes(c.box) {
+		j, err := f.Jobs.Get(ctx, seen.ID())
 		if err != nil {
 			return nil, err
 		}
-		list = append(list, processInfo{programOf(c.box, j.Request), pidOf(id)})
+		list = append(list, processInfo{programOf(c.box, j.Request), j.Request.Pid})
 	}
 	return map[string][]processInfo{"processes": list}, nil
 }

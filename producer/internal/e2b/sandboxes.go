@@ -24,7 +24,6 @@ const (
 	envdVersion = "0.6.4"
 	// defaultTemplate is what clients ask for when their user names none.
 	defaultTemplate = "base"
-	home            = "/home/user"
 	// ownWorkspace names a session's own workspace in a request, so that a job fails if that has gone, and does not get the host's.
 	ownWorkspace = "/sandbox/work"
 	// maxLabels bounds a sandbox's metadata and variables together, since each call reads them.
@@ -142,7 +141,7 @@ func (f *front) create(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	f.setAlarm(box)
-	if _, err := c.Workspace(box.ID).Open(ctx, home); err != nil {
+	if _, err := c.Workspace(box.ID).Open(ctx, userHome); err != nil {
 		f.group.Go(func() { _ = f.end(f.group.Context, box, true) }) // or it goes at its time-out
 		return err
 	}

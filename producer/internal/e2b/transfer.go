@@ -21,15 +21,13 @@ const (
 )
 
 func download(w http.ResponseWriter, r *http.Request) error {
-	if err := checkUser(r.URL.Query().Get("username")); err != nil {
-		return err
-	}
-	name, begun := filePath(r.URL.Query().Get("path")), false
+	c := callOf(r.Context())
+	name, begun := c.filePath(r.URL.Query().Get("path")), false
 	// What a sandbox wrote must not run as a page of this host.
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
-	err := callOf(r.Context()).reach(func(t tree) error {
+	err := c.reach(func(t tree) error {
 		return t.Read(r.Context(), name, writerFunc(func(p []byte) error {
 			begun = true
 			_, err := w.Write(p)
@@ -53,7 +51,7 @@ type written struct {
 func (f *front) upload(w http.ResponseWriter, r *http.Request) error {
 	ctx, c, given := r.Context(), callOf(r.Context()), r.URL.Query().Get("path")
 	rules, err := f.Policies.Of(c.account)
-	if err = cmp.Or(err, checkUser(r.URL.Query().Get("username"))); err != nil {
+	if err != nil {
 		return err
 	}
 	if r.ContentLength > rules.Limits.Disk {
@@ -74,9 +72,9 @@ func (f *front) upload(w http.ResponseWriter, r *http.Request) error {
 		case len(all) == maxUploads:
 			return protocol.Refusal(pb.CodeTooLarge, "the form has more than %d files", maxUploads)
 		}
-		name = absolute(name)
+		name = c.absolute(name)
 		all = append(all, written{path.Base(name), "file", name, metadata})
-		return c.write(ctx, filePath(name), content, metadata)
+		return c.write(ctx, c.filePath(name), content, metadata)
 	})
 	if err != nil {
 		return err
@@ -89,7 +87,7 @@ func (c call) write(ctx context.Context, name string, content io.Reader, metadat
 	if _, err := c.addTop(ctx, path.Dir(name)); err != nil {
 		return err
 	}
-	direct := c.Workspace(c.box.ID)
+	direct := c.direct()
 	switch _, err := direct.Stat(ctx, name); {
 	case codeOf(err) != pb.CodeBadWorkspace:
 		_, err = direct.WriteWith(ctx, name, content, metadata)

@@ -74,11 +74,11 @@ func changes(before, after map[string]registry.Look) (events []fileEvent) {
 
 // poll brings a watcher up to date, and returns what has changed. The first poll only looks.
 func (c call) poll(ctx context.Context, w *registry.Watcher) ([]fileEvent, error) {
-	workspace, depth, first := c.Workspace(c.box.ID), 1, w.Seen == nil
+	direct, depth, first := c.direct(), 1, w.Seen == nil
 	if w.Recursive {
 		depth = 0
 	}
-	files, err := workspace.List(ctx, w.Path, depth)
+	files, err := direct.List(ctx, w.Path, depth)
 	switch code := codeOf(err); {
 	case code == pb.CodeBadWorkspace:
 		return nil, protocol.Refusal(codeUnsupported, "Airlock does not support watching %.200q, which is outside the sandbox's own directories", w.Path)
@@ -98,18 +98,18 @@ func (c call) poll(ctx context.Context, w *registry.Watcher) ([]fileEvent, error
 	events := changes(before, seen)
 	for i, event := range events {
 		if file := byName[event.Name]; w.Entries && file != nil {
-			events[i].Entry = new(entryOf(ctx, workspace, file))
+			events[i].Entry = new(entryOf(ctx, direct, file))
 		}
 	}
 	return events, nil
 }
 
-func watcherOf(q *fileRequest) registry.Watcher {
-	return registry.Watcher{Path: filePath(q.Path), Recursive: q.Recursive, Entries: q.IncludeEntry}
+func (c call) watcherOf(q *fileRequest) registry.Watcher {
+	return registry.Watcher{Path: c.filePath(q.Path), Recursive: q.Recursive, Entries: q.IncludeEntry}
 }
 
 func watchDir(ctx context.Context, c call, q *fileRequest, send func(watchMessage) error) error {
-	w := watcherOf(q)
+	w := c.watcherOf(q)
 	if _, err := c.poll(ctx, &w); err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ func (f *front) createWatcher(ctx context.Context, c call, q *fileRequest) (map[
 	}
 	id := rand.Text()
 	return map[string]string{"watcherId": id}, f.Registry.ChangeWatcher(ctx, c.box.ID, id, func(w *registry.Watcher) (bool, error) {
-		*w = watcherOf(q)
+		*w = c.watcherOf(q)
 		if _, err := c.poll(ctx, w); err != nil {
 			return false, err
 		}

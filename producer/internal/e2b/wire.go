@@ -119,10 +119,11 @@ func writeError(w http.ResponseWriter, r *http.Request, err error) {
 	if refusal.RetryAfter != nil {
 		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(refusal.GetRetryAfter()))))
 	}
-	_ = reply(w, answer.status, struct {
-		Code    int    `json:"code"`
-		Message string `json:"message"`
-	}{answer.status, refusal.Message})
+	body := map[string]any{"code": answer.status, "message": refusal.Message}
+	if to, err := targetOf(r); err == nil && to.id != "" && to.port != controlPort {
+		body["sandboxId"], body["port"] = to.id, to.port
+	}
+	_ = reply(w, answer.status, body)
 }
 
 func reply(w http.ResponseWriter, status int, body any) error {
@@ -160,17 +161,9 @@ var rpcOptions = connect.WithHandlerOptions(
 
 type nothing struct{}
 
-// serveRPC serves one of a sandbox's Connect calls, whose user comes as a basic login.
+// serveRPC serves one of a sandbox's Connect calls.
 func (f *front) serveRPC(name string, h http.Handler) {
-	f.sandbox.Handle(name, handler(func(w http.ResponseWriter, r *http.Request) error {
-		user, _, _ := r.BasicAuth()
-		err := checkUser(user)
-		if err == nil {
-			r.Body = http.MaxBytesReader(w, r.Body, 2*maxMessage) // Connect reads past its own limit, to report the size
-			h.ServeHTTP(w, r)
-		}
-		return err
-	}))
+	f.sandbox.Handle(name, http.MaxBytesHandler(h, 2*maxMessage)) // Connect reads past its own limit, to report the size
 }
 
 func unary[Q, R any](f *front, name string, serve func(context.Context, call, *Q) (R, error)) {

@@ -16,17 +16,36 @@ import (
 type standIn struct {
 	wire.Process
 	peer Peer
+	// own is its id in the peer.
+	own uint16
 }
 
-// findStandIns returns the peers' processes by id, as Run.StandIns has them.
+// Numbered is a peer whose first process has a chosen id in the job.
+type Numbered struct {
+	Peer
+	ID uint16
+}
+
+// findStandIns returns the peers' processes by id, as Run.StandIns has them. A chosen id comes before any other's claim to it.
 func (l *jobLinks) findStandIns() (list []wire.Process) {
+	var chosen, others []standIn
 	for _, peer := range l.peers() {
-		for _, p := range peer.processes() {
-			l.standIns = append(l.standIns, standIn{p, peer})
+		numbered, _ := peer.(Numbered)
+		processes := peer.processes()
+		slices.SortFunc(processes, func(a, b wire.Process) int { return cmp.Compare(a.ID, b.ID) })
+		for i, p := range processes {
+			if s := (standIn{p, peer, p.ID}); i == 0 && numbered.ID != 0 {
+				s.ID = numbered.ID
+				chosen = append(chosen, s)
+			} else {
+				others = append(others, s)
+			}
 		}
 	}
-	slices.SortStableFunc(l.standIns, func(a, b standIn) int { return cmp.Compare(a.ID, b.ID) })
-	l.standIns = l.standIns[:min(len(l.standIns), wire.MaxProcesses)]
+	byID := func(a, b standIn) int { return cmp.Compare(a.ID, b.ID) }
+	slices.SortStableFunc(others, byID)
+	l.standIns = append(chosen, others...)[:min(len(chosen)+len(others), wire.MaxProcesses)]
+	slices.SortStableFunc(l.standIns, byID)
 	for _, s := range l.standIns {
 		list = append(list, s.Process)
 	}
@@ -57,7 +76,7 @@ func (l *jobLinks) serveStandIn(index int, stream net.Conn) {
 	if index >= len(l.standIns) {
 		return
 	}
-	if process, err := l.standIns[index].peer.follow(l.standIns[index].ID); err == nil {
+	if process, err := l.standIns[index].peer.follow(l.standIns[index].own); err == nil {
 		wire.Splice(halfCloser{stream}, process)
 	}
 }
