@@ -11,7 +11,7 @@ import (
 // the set itself, so while there is one the garbage collector runs more often.
 const (
 	largeSet      = 50_000 // paths
-	frugalPercent = 15
+	frugalPercent = 10
 )
 
 var frugality struct {

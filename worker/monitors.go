@@ -58,6 +58,11 @@ func (w *worker) claim(r *run) (*work.Assignment, error) {
 
 // deliver hands the report to a monitor, and returns nil if none takes it.
 func (w *worker) deliver(r *run, report *work.Report) *work.Receipt {
+	// While the monitor works, the changes wait in their encoded form, which takes a third of the memory.
+	if encoded, err := proto.Marshal(&work.Report{Changes: report.Changes}); err == nil {
+		report.Changes = nil
+		report.ProtoReflect().SetUnknown(encoded)
+	}
 	receipt := &work.Receipt{}
 	err := w.callRetrying(r.ctx, work.OnReport, report, receipt)
 	switch {

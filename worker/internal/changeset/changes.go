@@ -60,7 +60,7 @@ var kindWords = [...]string{
 }
 
 func (c change) wire() *airlockv1.Change {
-	w := &airlockv1.Change{Path: text.Path(c.part.Abs(c.Path)), Op: c.op, Marks: c.marks[c.side()]}
+	w := &airlockv1.Change{Path: text.Path(c.part.Abs(c.Path)), Op: c.op, Marks: c.marksOf(c.side())}
 	if c.op == airlockv1.OpDeleted {
 		w.Kind, w.OldSize, w.OldMode = kindWords[c.Old.Kind], c.Old.Size, c.Old.Mode
 		return w
@@ -84,7 +84,7 @@ func sameContent(a, b *State) bool {
 
 func (m *manifest) impact() *airlockv1.Impact {
 	impact := new(airlockv1.Impact)
-	written := map[int]bool{}
+	written := map[uint32]bool{}
 	write := func(r *Record) {
 		if r.Group == 0 || !written[r.Group] {
 			impact.BytesWritten += r.New.Size

@@ -283,10 +283,11 @@ func (c *comparison) receive(r *Record, linked bool) error {
 			return err
 		}
 	}
+	var extents []extent
 	for {
 		offset, data, err := c.stream.Extent()
 		if errors.Is(err, io.EOF) {
-			r.New.Hash, r.New.kept = h.finish(), true
+			r.New.Hash, r.New.kept = h.finish(), &extents
 			return nil
 		}
 		if err == nil && h.block != nil {
@@ -294,13 +295,13 @@ func (c *comparison) receive(r *Record, linked bool) error {
 		}
 		if err == nil {
 			_, _ = h.WriteAt(data, offset)
-			r.New.extents, err = c.pack.add(r.New.extents, offset, data)
+			extents, err = c.pack.add(extents, offset, data)
 		}
 		if err != nil {
 			return err
 		}
 		// A guest leaves out whole blocks only, so more pieces than blocks would just eat memory.
-		if int64(len(r.New.extents)) > offset/blockSize+1 {
+		if int64(len(extents)) > offset/blockSize+1 {
 			return fmt.Errorf("%w: %q comes in too many pieces", upper.ErrMalformed, r.Path)
 		}
 	}
@@ -318,7 +319,7 @@ func (c *comparison) hashOld(r *Record) {
 
 // settleLinks counts an unchanged file of a hard link group as changed, unless it already shares the group's inode.
 func (c *comparison) settleLinks() {
-	stays := map[int]*Record{}
+	stays := map[uint32]*Record{}
 	for _, r := range c.part.Records {
 		if r.Group == 0 || !r.Quiet {
 			continue
@@ -333,7 +334,7 @@ func (c *comparison) settleLinks() {
 
 // prune drops the quiet records that no change needs, and reports whether any record is left.
 func (p *Part) prune() bool {
-	groups := map[int]bool{}
+	groups := map[uint32]bool{}
 	for _, r := range p.Records {
 		groups[r.Group] = groups[r.Group] || r.Group != 0 && !r.Quiet
 	}
@@ -363,11 +364,11 @@ func (c *comparison) keepOldContent() error {
 		if err := c.keepOldIndex(r); err != nil {
 			return err
 		}
-		if r.Old.Kind != tree.File || r.Old.kept {
+		if r.Old.Kind != tree.File || r.Old.kept != nil {
 			continue
 		}
 		if sameContent(&r.Old, &r.New) {
-			r.Old.kept, r.Old.extents = true, r.New.extents
+			r.Old.kept = r.New.kept
 			continue
 		}
 		if r.gone() {
@@ -385,18 +386,18 @@ func (c *comparison) keepOldContent() error {
 	return nil
 }
 
-func (c *comparison) keepOld(r *Record) (err error) {
+func (c *comparison) keepOld(r *Record) error {
 	data, ok := readSmall(c.view.source(r.Old.Ino == 0), r.Path, r.Old.Size)
 	if !ok {
 		return nil
 	}
-	r.Old.Hash, r.Old.kept = hashOf(data), true
+	r.Old.Hash = hashOf(data)
 	c.keptBytes += r.Old.Size
 	// A diff only says of a binary file that it is one, and as a hole it still is.
-	if !isBinary(data) {
-		r.Old.extents, err = c.pack.add(nil, 0, data)
+	if isBinary(data) {
+		data = nil
 	}
-	return err
+	return c.pack.keep(&r.Old, data)
 }
 
 func readSmall(t *tree.Tree, p string, size int64) ([]byte, bool) {

@@ -129,7 +129,7 @@ func (b blob) ReadAt(p []byte, offset int64) (int, error) {
 }
 
 func (s *State) content(from io.ReaderAt) *io.SectionReader {
-	return io.NewSectionReader(blob{from, s.extents}, 0, s.Size)
+	return io.NewSectionReader(blob{from, s.extents()}, 0, s.Size)
 }
 
 // pack is the file of a set being written. It stays in memory while it is small.
@@ -153,6 +153,13 @@ func (p *pack) add(extents []extent, offset int64, data []byte) ([]extent, error
 		return extents, nil
 	}
 	return extents, p.flush()
+}
+
+// keep stores data as all that the set has of a state's content.
+func (p *pack) keep(s *State, data []byte) error {
+	extents, err := p.add(nil, 0, data)
+	s.kept = &extents
+	return err
 }
 
 // rewind forgets what was added since the pack had the given size.

@@ -89,7 +89,7 @@ func (b *builder) stack(set *Set, part *Part) error {
 	}
 	// alone has the directories through which nothing of the host shows.
 	alone := map[string]bool{}
-	groups := map[int]string{}
+	groups := map[uint32]string{}
 	for _, r := range part.Records {
 		if r.Path != "." {
 			if _, ok := alone[tree.Parent(r.Path)]; !ok {

@@ -251,7 +251,7 @@ func (s side) read() (data []byte, known bool, err error) {
 	if s.Kind != tree.File || s.Size == 0 {
 		return []byte(s.Target), true, nil
 	}
-	if s.kept {
+	if s.kept != nil {
 		data, err = io.ReadAll(s.content(s.set.file))
 		return data, true, err
 	}

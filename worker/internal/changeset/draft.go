@@ -72,7 +72,7 @@ type Draft struct {
 	censuses map[string]*census
 	pack     pack
 	// groups counts the hard link groups, and keptBytes the old content kept for diffs.
-	groups    int
+	groups    uint32
 	keptBytes int64
 	wiped     []string
 	// ways has the last path that each FS resolved. It is cleared when the views or the records change.
@@ -242,7 +242,7 @@ func (d *Draft) Seal() (digest string, err error) {
 		return "", d.err
 	}
 	for c := range d.changes() {
-		c.marks[c.side()] = c.handedOut().GetMarks()
+		c.setMarks(c.side(), c.handedOut().GetMarks())
 	}
 	d.checkouts = d.findCheckouts()
 	data, digest := d.encode()

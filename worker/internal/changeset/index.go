@@ -12,7 +12,7 @@ import (
 
 // keepOldIndex stores the whole git index that the job replaced, so that an apply can tell whether the host has
 // only refreshed it since. If the host replaced it while the job ran, that is the one from the job's start.
-func (c *comparison) keepOldIndex(r *Record) (err error) {
+func (c *comparison) keepOldIndex(r *Record) error {
 	if path.Base(r.Path) != "index" || r.Old.Kind != tree.File || r.New.Kind != tree.File || r.Old.Size > plainHashLimit {
 		return nil
 	}
@@ -25,10 +25,8 @@ func (c *comparison) keepOldIndex(r *Record) (err error) {
 	if !bytes.HasPrefix(data, []byte("DIRC")) {
 		return nil
 	}
-	r.Old.Size = int64(len(data))
-	r.Old.Hash, r.Old.kept = hashOf(data), true
-	r.Old.extents, err = c.pack.add(nil, 0, data)
-	return err
+	r.Old.Size, r.Old.Hash = int64(len(data)), hashOf(data)
+	return c.pack.keep(&r.Old, data)
 }
 
 // readIndex returns the git index that was at a path of the root before the job started, or nil.

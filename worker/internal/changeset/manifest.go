@@ -21,12 +21,19 @@ type State struct {
 	tree.Node
 	// Hash is set for every new file, and for an old one that was read.
 	Hash string
-	// kept says that the set has the content, in extents.
-	kept    bool
-	extents []extent
+	// kept says where the set has the content. It is nil if the set does not.
+	kept *[]extent
 }
 
-// Record is one path that a job touched, or a directory on the way to one.
+func (s *State) extents() []extent {
+	if s.kept == nil {
+		return nil
+	}
+	return *s.kept
+}
+
+// Record is one path that a job touched, or a directory on the way to one. It is most of a set's memory,
+// so what few records have lies behind pointers.
 type Record struct {
 	// Path is relative to the root.
 	Path     string
@@ -38,14 +45,32 @@ type Record struct {
 	Emptied bool
 	// Stale says that the host changed the path while the job ran.
 	Stale bool
-	// From is the Path that the New state was renamed from, and moved marks that record.
+	// moved marks the record that another is From.
 	moved bool
-	From  string
 	// Group is the same number, above zero, for new files that are hard links to each other.
-	Group int
+	Group uint32
+	// From is the Path that the New state was renamed from.
+	From string
 	// marks are those of the record's deletion and of its other change. A draft has them in shown, where its callers add them.
-	marks [2][]string
+	marks *[2][]string
 	shown [2]*airlockv1.Change
+}
+
+func (r *Record) marksOf(side int) []string {
+	if r.marks == nil {
+		return nil
+	}
+	return r.marks[side]
+}
+
+func (r *Record) setMarks(side int, marks []string) {
+	if len(marks) == 0 {
+		return
+	}
+	if r.marks == nil {
+		r.marks = new([2][]string)
+	}
+	r.marks[side] = marks
 }
 
 // gone reports whether what was at the path is no longer there, even if something of another kind is.
@@ -199,11 +224,15 @@ func (c *codec) record(p **Record) {
 	}
 	r := *p
 	c.text(&r.Path)
-	c.flags(&r.Quiet, &r.Emptied, &r.Stale, &r.moved, &r.Old.kept, &r.New.kept)
+	kept := [2]bool{r.Old.kept != nil, r.New.kept != nil}
+	c.flags(&r.Quiet, &r.Emptied, &r.Stale, &r.moved, &kept[0], &kept[1])
 	number(c, &r.Group)
 	c.text(&r.From)
 	for i, s := range []*State{&r.Old, &r.New} {
-		list(c, &r.marks[i], c.text)
+		marks, extents := r.marksOf(i), s.extents()
+		if list(c, &marks, c.text); c.reading {
+			r.setMarks(i, marks)
+		}
 		if number(c, &s.Kind); s.Kind == tree.None {
 			continue
 		}
@@ -217,11 +246,14 @@ func (c *codec) record(p **Record) {
 		number(c, &s.Ino)
 		c.text(&s.Target)
 		c.text(&s.Hash)
-		list(c, &s.extents, func(e *extent) {
+		list(c, &extents, func(e *extent) {
 			number(c, &e.offset)
 			number(c, &e.length)
 			number(c, &e.stored)
 		})
+		if c.reading && kept[i] {
+			s.kept = new(extents)
+		}
 	}
 }
 
@@ -245,7 +277,7 @@ func (p *Part) check(stored int64) error {
 			return fmt.Errorf("%q is repeated or out of order", r.Path)
 		case parent == nil, r.New.Kind != tree.None && parent.New.Kind != tree.Dir, r.Old.Kind != tree.None && parent.Old.Kind != tree.Dir:
 			return fmt.Errorf("%q is not in a directory", r.Path)
-		case r.New.Kind >= tree.Other, r.Old.Kind > tree.Other, r.New.Kind == tree.File && !r.New.kept,
+		case r.New.Kind >= tree.Other, r.Old.Kind > tree.Other, r.New.Kind == tree.File && r.New.kept == nil,
 			r.Quiet && r.Old.Kind != r.New.Kind, !r.Old.sound(stored), !r.New.sound(stored):
 			return fmt.Errorf("%q has an impossible state", r.Path)
 		case r.Old.Kind == tree.Dir || r.New.Kind == tree.Dir:
@@ -257,7 +289,7 @@ func (p *Part) check(stored int64) error {
 
 func (s *State) sound(stored int64) bool {
 	end := int64(0)
-	for _, e := range s.extents {
+	for _, e := range s.extents() {
 		if e.offset < end || e.offset > s.Size || e.length <= 0 || e.length > s.Size-e.offset || e.stored < 0 || e.stored > stored-e.length {
 			return false
 		}

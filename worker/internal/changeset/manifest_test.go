@@ -16,7 +16,7 @@ import (
 func TestForgedManifestsAreRefused(t *testing.T) {
 	dir, link := State{Node: tree.Node{Kind: tree.Dir}}, State{Node: tree.Node{Kind: tree.Symlink, Target: "/"}}
 	root := &Record{Path: ".", Old: dir, New: dir, Quiet: true}
-	file := State{Node: tree.Node{Kind: tree.File, Size: 8}, kept: true, extents: []extent{{0, 8, 0}}}
+	file := State{Node: tree.Node{Kind: tree.File, Size: 8}, kept: &[]extent{{0, 8, 0}}}
 	store, err := Open(t.TempDir())
 	if err != nil {
 		t.Fatal(err)

@@ -14,7 +14,7 @@ func (p *Part) WithMark(mark string) map[*Record]bool {
 	marked := map[*Record]bool{}
 	eachEnd := func(having bool, do func(*Record)) {
 		for c := range (&manifest{parts: []*Part{p}}).changes() {
-			if slices.Contains(c.marks[c.side()], mark) != having {
+			if slices.Contains(c.marksOf(c.side()), mark) != having {
 				continue
 			}
 			if do(c.Record); c.From != "" && c.side() == 1 {
@@ -40,7 +40,7 @@ func (s *Set) Parted() (paths []string) {
 		for _, r := range part.Records {
 			edited := r.Old.Kind == tree.File && r.New.Kind == tree.File && !r.Quiet
 			// A local clone shares its objects, and git touches the ones that it would write again.
-			unimportant := disposable[r] || slices.Contains(r.marks[1], work.MarkGitInternal)
+			unimportant := disposable[r] || slices.Contains(r.marksOf(1), work.MarkGitInternal)
 			if edited && !unimportant && r.Old.Links > 1 && (r.Group == 0 || changed[r.Old.Ino] < r.Old.Links) {
 				paths = append(paths, part.Abs(r.Path))
 			}

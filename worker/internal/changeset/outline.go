@@ -21,10 +21,10 @@ func (s *Store) Outline(name string, parts []*Part, content func(*Record) []byte
 		bare := &Part{Path: part.Path, Real: part.Real}
 		for _, r := range part.Records {
 			c := *r
-			c.Old.kept, c.Old.extents, c.New.kept = false, nil, c.New.Kind == tree.File
-			var err error
-			if c.New.extents, err = d.pack.add(nil, 0, content(r)); err != nil {
-				return err
+			if c.Old.kept = nil; c.New.Kind == tree.File {
+				if err := d.pack.keep(&c.New, content(r)); err != nil {
+					return err
+				}
 			}
 			bare.Records = append(bare.Records, &c)
 		}

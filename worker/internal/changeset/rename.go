@@ -76,7 +76,7 @@ type renameKey struct {
 
 func pair(from, to *Record) {
 	from.moved, to.From = true, from.Path
-	from.Old.kept, from.Old.extents = to.New.kept, to.New.extents
+	from.Old.kept = to.New.kept
 	to.New.UID, to.New.GID = from.Old.UID, from.Old.GID
 }
 

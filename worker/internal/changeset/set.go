@@ -113,7 +113,7 @@ func (s *Set) Extract(w io.WriterAt, r *Record) error {
 		s.buf = make([]byte, 128<<10)
 	}
 	h := newHasher(r.New.Size)
-	for _, e := range r.New.extents {
+	for _, e := range r.New.extents() {
 		for done := int64(0); done < e.length; {
 			piece := s.buf[:min(int64(len(s.buf)), e.length-done)]
 			if _, err := s.file.ReadAt(piece, e.stored+done); err != nil {
@@ -180,7 +180,7 @@ func (s *Set) Lookup(file string) (*Part, *Record) {
 
 // Bytes returns the content of one of the set's states, read into memory. It is nil unless the set has exactly that content.
 func (s *Set) Bytes(state *State) []byte {
-	if !state.kept || state.Size > plainHashLimit {
+	if state.kept == nil || state.Size > plainHashLimit {
 		return nil
 	}
 	data, err := io.ReadAll(state.content(s.file))

@@ -104,7 +104,7 @@ func (r *root) openWork() (err error) {
 
 // prepare fills the incoming slots, durably, and only then logs the steps.
 func (r *root) prepare() error {
-	s := preparer{root: r, copier: tree.Copier{From: r.t.kept, To: r.work}, links: map[int]link{}}
+	s := preparer{root: r, copier: tree.Copier{From: r.t.kept, To: r.work}, links: map[uint32]link{}}
 	if r.t.source != nil {
 		s.copier.From = r.t.source.kept
 	}
@@ -138,7 +138,7 @@ type preparer struct {
 	*root
 	copier tree.Copier
 	// links has a file of each hard link group.
-	links   map[int]link
+	links   map[uint32]link
 	written []string
 }
 

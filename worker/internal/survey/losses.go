@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/airlock/airlock/internal/work"
@@ -32,6 +33,7 @@ type weight struct {
 // weighLosses compares each change with its baseline, and remembers the baselines for the session's next job.
 func (s *survey) weighLosses() {
 	var weights []weight
+	takers, creates := 0, slices.ContainsFunc(s.changes, func(c *change) bool { return c.Op == pb.OpCreated && c.Kind == pb.KindFile })
 	for _, c := range s.changes {
 		if c.Op == pb.OpModified && c.Kind == pb.KindFile && !c.MetadataOnly {
 			if c.extends = s.extends(c); !c.extends {
@@ -42,14 +44,16 @@ func (s *survey) weighLosses() {
 			continue
 		}
 		w, err := s.weigh(c)
-		if err != nil {
+		switch {
+		case err != nil:
 			unmeasured(c, err)
-			continue
+		case c.Op != pb.OpDeleted || creates || c.has(work.MarkKept):
+			weights = append(weights, w)
+		case w.takes: // It is no move and leaves nothing to remember, and there may be a million.
+			takers++
 		}
-		weights = append(weights, w)
 	}
 	s.findMoves(weights)
-	takers := 0
 	for _, w := range weights {
 		if w.takes {
 			takers++
