@@ -123,6 +123,19 @@ func TestDeletingATreeIsAMove(t *testing.T) {
 	}
 }
 
+func TestASetThatIsFlushedWhileItIsPrepared(t *testing.T) {
+	w := usual(t)
+	var ops []ot.Op
+	for i := range manyFiles {
+		ops = append(ops, ot.Write(fmt.Sprint("new/", i), fmt.Sprint(i)))
+	}
+	before, left := w.look(), w.hold("job", ops...)
+	w.apply("job")
+	ot.Equal(t, "after the apply", w.look(), left)
+	w.undo("job")
+	ot.Equal(t, "after the undo", w.look(), before)
+}
+
 func TestOwnersAttributesAndHoles(t *testing.T) {
 	w := usual(t, ot.Write("theirs", "x"))
 	// Only root can give files away. For any other user the same must hold of its own.
