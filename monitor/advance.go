@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/airlock/airlock/internal/job"
@@ -70,7 +71,7 @@ func (m *monitor) advance(ctx context.Context, j *record.Job, facts job.Facts) *
 	case job.Lapse:
 		return m.chore(ctx, j, job.Expire{KeepUntil: m.keptUntil(j)})
 	case job.Advance:
-		earlier, err := m.lookUp(ctx, j.After)
+		earlier, err := m.lookUp(ctx, j.After, job.Pending)
 		if err == nil {
 			return m.chore(ctx, j, job.Follow{After: j.After, Earlier: earlier})
 		}
@@ -79,9 +80,9 @@ func (m *monitor) advance(ctx context.Context, j *record.Job, facts job.Facts) *
 	return j
 }
 
-// lookUp returns a job, or nil if there is none. The view may lag, so it is believed only while it shows pending changes.
-func (m *monitor) lookUp(ctx context.Context, id string) (*record.Job, error) {
-	if j := m.Jobs.Peek(id); job.Pending(j) {
+// lookUp returns a job, or nil if there is none. The view may lag, so it is believed only while it shows what is expected.
+func (m *monitor) lookUp(ctx context.Context, id string, expected func(*record.Job) bool) (*record.Job, error) {
+	if j := m.Jobs.Peek(id); expected(j) {
 		return j, nil
 	}
 	return m.lookUpExactly(ctx, id)
@@ -93,4 +94,56 @@ func (m *monitor) lookUpExactly(ctx context.Context, id string) (*record.Job, er
 		return nil, nil
 	}
 	return j, err
+}
+
+// session names a session: each agent has its own.
+type session struct{ agent, name string }
+
+func sessionOf(j *record.Job) session { return session{j.Agent(), j.Request.GetSession()} }
+
+// followChain sees every new state of every job.
+func (m *monitor) followChain(j *record.Job) {
+	if !job.Chained(j) {
+		return
+	}
+	m.mu.Lock()
+	if sent := j.Result.GetSubmittedAt().AsTime(); sent.After(m.sessions[sessionOf(j)]) {
+		m.sessions[sessionOf(j)] = sent
+	}
+	m.mu.Unlock()
+	if j.Result.Final() && j.ChangeDigest != "" {
+		m.group.Go(func() { m.advanceAll(m.group.Context, func(next *record.Job) bool { return next.After == j.ID() }) })
+	}
+}
+
+// advanceAll moves on the waiting jobs with changes that match, oldest first.
+func (m *monitor) advanceAll(ctx context.Context, match func(*record.Job) bool) {
+	for _, seen := range m.Jobs.Select(func(j *record.Job) bool { return job.Pending(j) && job.Settled(j) && match(j) }) {
+		m.advance(ctx, seen.Job, m.facts(seen.Job))
+	}
+}
+
+// keptUntil returns the time until which a held job must not expire, because its session is in use.
+func (m *monitor) keptUntil(j *record.Job) time.Time {
+	if !job.Chained(j) {
+		return time.Time{}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	used := m.sessions[sessionOf(j)]
+	for _, other := range m.Jobs.Select(func(other *record.Job) bool { return sessionOf(other) == sessionOf(j) }) {
+		if sent := other.Result.GetSubmittedAt().AsTime(); sent.After(used) {
+			used = sent
+		}
+		if other.Result.Active() {
+			used = time.Now()
+		}
+	}
+	return used.Add(m.Config.Review.SessionIdle)
+}
+
+func (m *monitor) forgetIdleSessions() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.sessions, func(_ session, used time.Time) bool { return time.Since(used) > m.Config.Review.SessionIdle })
 }

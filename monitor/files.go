@@ -30,8 +30,6 @@ import (
 // filesWait bounds a verb on a worker that is alive. Hashing a large file takes the longest.
 const filesWait = 10 * time.Minute
 
-func asFileList(cause *pb.Error) proto.Message { return &pb.FileList{Error: cause} }
-
 func (m *monitor) files(ctx context.Context, c call) (proto.Message, error) {
 	if err := checkFiles(c); err != nil {
 		return nil, err
@@ -84,7 +82,8 @@ func checkFiles(c call) error {
 	}
 	switch {
 	case len(c.Files) > protocol.MaxFiles || data > protocol.MaxData || longest > protocol.MaxPath:
-		return protocol.Refusal(pb.CodeTooLarge, "a message holds %d files and %s of data, and a path %d bytes", protocol.MaxFiles, text.Bytes(protocol.MaxData), protocol.MaxPath)
+		return protocol.Refusal(pb.CodeTooLarge, "a message holds %d files and %s of data, and a path %d bytes",
+			protocol.MaxFiles, text.Bytes(protocol.MaxData), protocol.MaxPath)
 	case c.verb == protocol.VerbWrite && len(c.Files) == 0:
 		return protocol.Refusal(pb.CodeInvalidRequest, `write needs files, as in {"session": "s", "files": [{"path": "hi.txt", "data": "aGkK"}]}`)
 	case c.Depth < 0:

@@ -42,7 +42,7 @@ func (m *monitor) check(ctx context.Context, report *work.Report) (*work.Receipt
 	if t.Remembered, err = m.remembered(ctx, j, t, assessment); err != nil {
 		return nil, err
 	}
-	if t.Earlier, err = m.lookUp(ctx, report.GetOutcome().GetAfter()); err != nil {
+	if t.Earlier, err = m.lookUp(ctx, report.GetOutcome().GetAfter(), job.Pending); err != nil {
 		return nil, err
 	}
 	if j, err = m.apply(ctx, j.ID(), job.Worker, t); err != nil && !job.Moot(err) {

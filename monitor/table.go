@@ -6,18 +6,19 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// row is one verb: who may use it, what serves it, and the message that carries a refusal.
+// row is one verb: who may use it, what serves it, and the type of its reply, which also carries a refusal.
 type row struct {
-	verb   protocol.Verb
-	who    audience
-	serve  handler
-	refuse func(*pb.Error) proto.Message
+	verb  protocol.Verb
+	who   audience
+	serve handler
+	reply protocol.Page
 }
 
 type audience uint8
@@ -31,40 +32,40 @@ const (
 type handler func(*monitor, context.Context, call) (proto.Message, error)
 
 var verbs = []row{
-	{protocol.VerbShow, everyone, onJob((*monitor).show), asResult},
-	{protocol.VerbWait, everyone, onJob((*monitor).wait), asResult},
-	{protocol.VerbRequest, everyone, onJob((*monitor).request), asChunk},
-	{protocol.VerbLogs, everyone, onJob((*monitor).logs), asChunk},
-	{protocol.VerbDiff, everyone, (*monitor).combine, asChunk},
-	{protocol.VerbImpact, everyone, (*monitor).combine, asNetImpact},
-	{protocol.VerbChanges, everyone, (*monitor).combine, asChangeList},
-	{protocol.VerbActivity, everyone, onJob((*monitor).activity), asActivityList},
-	{protocol.VerbFetch, everyone, onJob((*monitor).fetch), asChunk},
-	{protocol.VerbPending, everyone, (*monitor).pending, asJobList},
-	{protocol.VerbEnv, everyone, (*monitor).env, asVariableList},
-	{protocol.VerbJobs, everyone, (*monitor).search, asJobList},
-	{protocol.VerbGrants, everyone, (*monitor).grants, asGrantList},
-	{protocol.VerbCancel, noAuditor, onJob((*monitor).decide), asResult},
-	{protocol.VerbEnd, noAuditor, (*monitor).endSession, asJobList},
-	{protocol.VerbConnect, noAuditor, (*monitor).forward, asChunk},
-	{protocol.VerbSend, noAuditor, (*monitor).forward, asChunk},
-	{protocol.VerbReceive, noAuditor, (*monitor).forward, asChunk},
-	{protocol.VerbOpen, noAuditor, (*monitor).files, asFileList},
-	{protocol.VerbStat, noAuditor, (*monitor).files, asFileList},
-	{protocol.VerbList, noAuditor, (*monitor).files, asFileList},
-	{protocol.VerbRead, noAuditor, (*monitor).files, asFileList},
-	{protocol.VerbWrite, noAuditor, (*monitor).files, asFileList},
-	{protocol.VerbMove, noAuditor, (*monitor).files, asFileList},
-	{protocol.VerbDrop, noAuditor, (*monitor).files, asFileList},
-	{protocol.VerbWorkspaces, noAuditor, (*monitor).files, asFileList},
-	{protocol.VerbInput, noAuditor, onJob((*monitor).control), asChunk},
-	{protocol.VerbResize, noAuditor, onJob((*monitor).control), asChunk},
-	{protocol.VerbSignal, noAuditor, onJob((*monitor).control), asChunk},
-	{protocol.VerbApprove, reviewers, (*monitor).decideAll, asResult},
-	{protocol.VerbReject, reviewers, onJob((*monitor).decide), asResult},
-	{protocol.VerbUndo, reviewers, (*monitor).decideAll, asResult},
-	{protocol.VerbRewind, reviewers, onJob((*monitor).rewind), asRewind},
-	{protocol.VerbRevoke, reviewers, (*monitor).revoke, asGrantList},
+	{protocol.VerbShow, everyone, onJob((*monitor).show), &pb.Result{}},
+	{protocol.VerbWait, everyone, onJob((*monitor).wait), &pb.Result{}},
+	{protocol.VerbRequest, everyone, onJob((*monitor).request), &pb.Chunk{}},
+	{protocol.VerbLogs, everyone, onJob((*monitor).logs), &pb.Chunk{}},
+	{protocol.VerbDiff, everyone, (*monitor).combine, &pb.Chunk{}},
+	{protocol.VerbImpact, everyone, (*monitor).combine, &pb.NetImpact{}},
+	{protocol.VerbChanges, everyone, (*monitor).combine, &pb.ChangeList{}},
+	{protocol.VerbActivity, everyone, onJob((*monitor).activity), &pb.ActivityList{}},
+	{protocol.VerbFetch, everyone, onJob((*monitor).fetch), &pb.Chunk{}},
+	{protocol.VerbPending, everyone, (*monitor).pending, &pb.JobList{}},
+	{protocol.VerbEnv, everyone, (*monitor).env, &pb.VariableList{}},
+	{protocol.VerbJobs, everyone, (*monitor).search, &pb.JobList{}},
+	{protocol.VerbGrants, everyone, (*monitor).grants, &pb.GrantList{}},
+	{protocol.VerbCancel, noAuditor, onJob((*monitor).decide), &pb.Result{}},
+	{protocol.VerbEnd, noAuditor, (*monitor).endSession, &pb.JobList{}},
+	{protocol.VerbConnect, noAuditor, (*monitor).forward, &pb.Chunk{}},
+	{protocol.VerbSend, noAuditor, (*monitor).forward, &pb.Chunk{}},
+	{protocol.VerbReceive, noAuditor, (*monitor).forward, &pb.Chunk{}},
+	{protocol.VerbOpen, noAuditor, (*monitor).files, &pb.FileList{}},
+	{protocol.VerbStat, noAuditor, (*monitor).files, &pb.FileList{}},
+	{protocol.VerbList, noAuditor, (*monitor).files, &pb.FileList{}},
+	{protocol.VerbRead, noAuditor, (*monitor).files, &pb.FileList{}},
+	{protocol.VerbWrite, noAuditor, (*monitor).files, &pb.FileList{}},
+	{protocol.VerbMove, noAuditor, (*monitor).files, &pb.FileList{}},
+	{protocol.VerbDrop, noAuditor, (*monitor).files, &pb.FileList{}},
+	{protocol.VerbWorkspaces, noAuditor, (*monitor).files, &pb.FileList{}},
+	{protocol.VerbInput, noAuditor, onJob((*monitor).control), &pb.Chunk{}},
+	{protocol.VerbResize, noAuditor, onJob((*monitor).control), &pb.Chunk{}},
+	{protocol.VerbSignal, noAuditor, onJob((*monitor).control), &pb.Chunk{}},
+	{protocol.VerbApprove, reviewers, (*monitor).decideAll, &pb.Result{}},
+	{protocol.VerbReject, reviewers, onJob((*monitor).decide), &pb.Result{}},
+	{protocol.VerbUndo, reviewers, (*monitor).decideAll, &pb.Result{}},
+	{protocol.VerbRewind, reviewers, onJob((*monitor).rewind), &pb.Rewind{}},
+	{protocol.VerbRevoke, reviewers, (*monitor).revoke, &pb.GrantList{}},
 }
 
 // rowOf gives an unknown verb a row that can only refuse.
@@ -72,7 +73,7 @@ func rowOf(verb protocol.Verb) row {
 	if i := slices.IndexFunc(verbs, func(r row) bool { return r.verb == verb }); i >= 0 {
 		return verbs[i]
 	}
-	return row{refuse: asResult}
+	return row{reply: &pb.Result{}}
 }
 
 func verbNames() string {
@@ -94,18 +95,15 @@ func onJob(serve func(*monitor, context.Context, call, *record.Job) (proto.Messa
 	}
 }
 
-func asChunk(cause *pb.Error) proto.Message        { return &pb.Chunk{Error: cause} }
-func asChangeList(cause *pb.Error) proto.Message   { return &pb.ChangeList{Error: cause} }
-func asActivityList(cause *pb.Error) proto.Message { return &pb.ActivityList{Error: cause} }
-func asNetImpact(cause *pb.Error) proto.Message    { return &pb.NetImpact{Error: cause} }
-func asJobList(cause *pb.Error) proto.Message      { return &pb.JobList{Error: cause} }
-
-func asResult(cause *pb.Error) proto.Message {
-	return &pb.Result{Status: pb.StatusInvalid, ChangeStatus: pb.ChangeNone, Error: cause, Message: cause.Message}
+// refusedAs returns a reply of the given type that carries only an error.
+func refusedAs(like protocol.Page, cause *pb.Error) proto.Message {
+	switch like.(type) {
+	case *pb.Result:
+		return &pb.Result{Status: pb.StatusInvalid, ChangeStatus: pb.ChangeNone, Error: cause, Message: cause.Message}
+	case *pb.Rewind:
+		return &pb.Rewind{Error: cause, Message: cause.Message}
+	}
+	reply := like.ProtoReflect().New()
+	reply.Set(reply.Descriptor().Fields().ByName("error"), protoreflect.ValueOf(cause.ProtoReflect()))
+	return reply.Interface()
 }
-
-func asVariableList(refusal *pb.Error) proto.Message { return &pb.VariableList{Error: refusal} }
-
-func asGrantList(cause *pb.Error) proto.Message { return &pb.GrantList{Error: cause} }
-
-func asRewind(cause *pb.Error) proto.Message { return &pb.Rewind{Error: cause, Message: cause.Message} }

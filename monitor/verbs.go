@@ -43,9 +43,9 @@ func (m *monitor) onVerb(msg *nats.Msg) {
 	request, err := jobRequest(msg)
 	respond := func(reply proto.Message, err error) {
 		if err != nil && len(request.Ids) > 0 && (verb == protocol.VerbApprove || verb == protocol.VerbUndo) {
-			reply = asJobList(protocol.AsRefusal(err))
+			reply = &pb.JobList{Error: protocol.AsRefusal(err)}
 		} else if err != nil {
-			reply = rowOf(verb).refuse(protocol.AsRefusal(err))
+			reply = refusedAs(rowOf(verb).reply, protocol.AsRefusal(err))
 		}
 		if err := protocol.Respond(msg, reply); err != nil {
 			m.Log.Warn("could not reply", "user", user, "verb", verb, "error", err)

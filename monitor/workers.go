@@ -44,10 +44,7 @@ func (m *monitor) serveWorkers() error {
 
 // current returns a job if the run is its present attempt, and otherwise nil. It may be without its request's content.
 func (m *monitor) current(ctx context.Context, run string) (*record.Job, error) {
-	if j := m.Jobs.Peek(record.JobOf(run)); j.Run() == run {
-		return j, nil
-	}
-	j, err := m.lookUpExactly(ctx, record.JobOf(run))
+	j, err := m.lookUp(ctx, record.JobOf(run), func(j *record.Job) bool { return j.Run() == run })
 	if j.Run() != run {
 		return nil, err
 	}
@@ -145,12 +142,9 @@ func (m *monitor) finishPromotion(ctx context.Context, p *work.Promotion) (*reco
 }
 
 func (m *monitor) query(ctx context.Context, q *work.Query) (*work.Jobs, error) {
-	found, lookUp := &work.Jobs{}, m.lookUp
-	if q.Exact {
-		lookUp = m.lookUpExactly
-	}
+	found := &work.Jobs{}
 	for _, id := range q.Ids {
-		j, err := lookUp(ctx, id)
+		j, err := m.lookUp(ctx, id, func(j *record.Job) bool { return !q.Exact && job.Pending(j) })
 		if err != nil {
 			return nil, err
 		}
@@ -219,4 +213,26 @@ func (m *monitor) branch(ctx context.Context, b *work.Branch) (*work.Progress, e
 func (m *monitor) detach(ctx context.Context, p *work.Progress) (*work.Progress, error) {
 	_, err := m.apply(ctx, record.JobOf(p.Run), job.Worker, job.Detach{Run: p.Run})
 	return &work.Progress{}, err
+}
+
+// imagePiece hands out a piece of an image, but only for a running job that has that image.
+func (m *monitor) imagePiece(ctx context.Context, asked *work.ImagePiece) (*work.ImagePiece, error) {
+	j, err := m.current(ctx, asked.Run)
+	if err != nil {
+		return nil, err
+	}
+	if j.GetImage() == nil || !job.PhaseOf(j).Open() {
+		return nil, protocol.Refusal(pb.CodeWrongState, "the run %.80q needs no image", asked.Run)
+	}
+	data, err := m.Registry.ImagePiece(ctx, j.Image, asked.Number)
+	return &work.ImagePiece{Data: data}, err
+}
+
+func (m *monitor) listImages(ctx context.Context, _ *work.Images) (*work.Images, error) {
+	images, err := m.Registry.Images(ctx)
+	list := &work.Images{}
+	for _, image := range images {
+		list.Archives = append(list.Archives, image.ArchiveSha256)
+	}
+	return list, err
 }

@@ -122,8 +122,8 @@ func (w *worker) addDirectory(ctx context.Context, s session.Session, rules *pol
 }
 
 func noWorkspace(f *work.Files) error {
-	return protocol.Refusal(pb.CodeNotFound, "%s has no such workspace in the session %q: none was pushed or opened, or it was dropped, or was idle for review.session_idle",
-		f.Agent, f.Request.Session)
+	return protocol.Refusal(pb.CodeNotFound, "%s has no such workspace in the session %q: "+
+		"none was pushed or opened, or it was dropped, or was idle for review.session_idle", f.Agent, f.Request.Session)
 }
 
 func (w *worker) onFiles(ctx context.Context, s session.Session, state session.State, rules *policy.Policy, f *work.Files) (list *pb.FileList, err error) {

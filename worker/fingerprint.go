@@ -37,7 +37,8 @@ func (w *worker) checkFingerprint(ctx context.Context, p plan) error {
 	}
 	now, err := w.fingerprint(ctx, p)
 	if err == nil && now != p.job.Saw {
-		return protocol.Refusal(pb.CodeConflict, "its files or its session changed after it asked for the network, so the approval no longer fits and nothing was sent")
+		return protocol.Refusal(pb.CodeConflict,
+			"its files or its session changed after it asked for the network, so the approval no longer fits and nothing was sent")
 	}
 	return err
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"path"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -152,11 +151,6 @@ func (w *worker) fetchImage(r *run, image *record.Image) (io.Reader, error) {
 		piece.Data = piece.Data[n:]
 		return n, nil
 	}), nil
-}
-
-func (w *worker) openImages(runDir string) (err error) {
-	w.images, err = images.Open(filepath.Join(runDir, "images"))
-	return err
 }
 
 func (w *worker) onImagesChanged(*nats.Msg) { w.group.Go(func() { w.collectImages(w.group.Context) }) }

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -133,11 +132,13 @@ func sandboxConfig(cfg *config.Config, dir string) sandbox.Config {
 }
 
 func (w *worker) openSandboxes(ctx context.Context) error {
-	dir, err := w.claimRunDir()
+	// The first directory that no live worker of this machine has holds what a killed one left behind.
+	dir, lock, err := lockfile.FirstFree(w.Config.Worker.RunDir)
 	if err != nil {
 		return err
 	}
-	if err := w.openImages(dir); err != nil {
+	w.group.OnStop(func() { _ = lock.Close() })
+	if w.images, err = images.Open(filepath.Join(dir, "images")); err != nil {
 		return err
 	}
 	cfg := sandboxConfig(w.Config, dir)
@@ -167,41 +168,15 @@ func (w *worker) openSandboxes(ctx context.Context) error {
 	return err
 }
 
-// claimRunDir takes the first numbered directory that no live worker of this
-// machine has, so that it finds what a killed one left behind.
-func (w *worker) claimRunDir() (string, error) {
-	if err := os.MkdirAll(w.Config.Worker.RunDir, 0o700); err != nil {
-		return "", err
-	}
-	for n := 0; ; n++ {
-		dir := filepath.Join(w.Config.Worker.RunDir, strconv.Itoa(n))
-		lock, err := lockfile.Try(dir + ".lock")
-		if errors.Is(err, lockfile.ErrHeld) {
-			continue
-		}
-		if err != nil {
-			return "", err
-		}
-		w.group.OnStop(func() { _ = lock.Close() })
-		return dir, nil
-	}
-}
-
 func (w *worker) serve(context.Context) error {
 	cfg := w.Config.Worker
-	if err := bus.Serve(w.group, w.Conn, work.Reads(cfg.Pool), "workers", w.Log, bus.Answer(work.MonitorInbox, w.read)); err != nil {
-		return err
-	}
-	if err := bus.Subscribe(w.group, w.Conn, work.Stop, "", w.onStop); err != nil {
-		return err
-	}
-	if err := bus.Serve(w.group, w.Conn, work.Forwards(w.id), "", w.Log, bus.Answer(work.MonitorInbox, w.forward)); err != nil {
-		return err
-	}
-	if err := bus.Serve(w.group, w.Conn, work.FileVerbs(w.id), "", w.Log, bus.Answer(work.MonitorInbox, w.files)); err != nil {
-		return err
-	}
-	if err := bus.Subscribe(w.group, w.Conn, work.ImagesChanged, "", w.onImagesChanged); err != nil {
+	if err := errors.Join(
+		bus.Serve(w.group, w.Conn, work.Reads(cfg.Pool), "workers", w.Log, bus.Answer(work.MonitorInbox, w.read)),
+		bus.Serve(w.group, w.Conn, work.Forwards(w.id), "", w.Log, bus.Answer(work.MonitorInbox, w.forward)),
+		bus.Serve(w.group, w.Conn, work.FileVerbs(w.id), "", w.Log, bus.Answer(work.MonitorInbox, w.files)),
+		bus.Subscribe(w.group, w.Conn, work.Stop, "", w.onStop),
+		bus.Subscribe(w.group, w.Conn, work.ImagesChanged, "", w.onImagesChanged),
+	); err != nil {
 		return err
 	}
 	goodbye, err := fleet.Announce(w.Conn, w.describe)
@@ -247,21 +222,14 @@ func (w *worker) drain(tasksDone <-chan struct{}) {
 		}
 	}
 	w.mu.Unlock()
-	idle := make(chan struct{})
-	go func() {
-		<-tasksDone
-		w.attending.Wait()
-		close(idle)
-	}()
-	select {
-	case <-idle:
-		return
-	case <-time.After(w.Config.Worker.Drain):
-	}
-	w.mu.Lock()
-	for _, r := range w.runs {
-		r.abort(errStopping)
-	}
-	w.mu.Unlock()
-	<-idle
+	overdue := time.AfterFunc(w.Config.Worker.Drain, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		for _, r := range w.runs {
+			r.abort(errStopping)
+		}
+	})
+	defer overdue.Stop()
+	<-tasksDone
+	w.attending.Wait()
 }

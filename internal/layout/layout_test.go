@@ -36,7 +36,7 @@ var mayImport = map[string][]string{
 
 // onlyImports lists all that these packages may import, so that a program that uses the client stays small.
 var onlyImports = map[string][]string{
-	"producer/client":     {"proto/airlock/v1", "internal/protocol", "internal/dirsync"},
+	"producer/client":     {"proto/airlock/v1", "internal/protocol", "internal/dirsync", "internal/routine"},
 	"internal/dirsync":    {"proto/airlock/v1", "internal/protocol", "internal/text", "internal/autorun", "internal/atomicfile", "internal/fspath", "internal/gitindex", "internal/lockfile"},
 	"internal/gitindex":   {},
 	"internal/autorun":    {"internal/fspath"},
@@ -45,6 +45,7 @@ var onlyImports = map[string][]string{
 	"internal/protocol":   {"proto/airlock/v1", "internal/text", "internal/wirejson"},
 	"internal/text":       {},
 	"internal/wirejson":   {},
+	"internal/routine":    {},
 }
 
 func allowed(from, to string) bool {

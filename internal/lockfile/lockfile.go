@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -53,6 +55,19 @@ func wait(ctx context.Context, path string, how int) (*os.File, error) {
 		}
 		if !routine.Sleep(ctx, 20*time.Millisecond) {
 			return nil, fmt.Errorf("wait for %s: %w: %w", path, ErrHeld, ctx.Err())
+		}
+	}
+}
+
+// FirstFree locks the first of the paths dir/0, dir/1 and so on that nobody has locked, by a file PATH.lock. It makes dir.
+func FirstFree(dir string) (path string, lock *os.File, err error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", nil, err
+	}
+	for n := 0; ; n++ {
+		path = filepath.Join(dir, strconv.Itoa(n))
+		if lock, err = Try(path + ".lock"); !errors.Is(err, ErrHeld) {
+			return path, lock, err
 		}
 	}
 }

@@ -6,6 +6,8 @@ package client
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -50,13 +52,14 @@ func Connect(address string, options ...nats.Option) (*Client, error) {
 		return nil, fmt.Errorf("the name %q is not valid: use %s", user, protocol.NameRule)
 	}
 	nc, err := nats.Connect(address, append([]nats.Option{
-		trustNamed(u), nats.UserInfo(user, token), nats.CustomInboxPrefix(protocol.InboxPrefix(user)),
+		trustNamed(u), nats.UserInfo(user, token), nats.CustomInboxPrefix(protocol.InboxPrefix(user)), nats.PermissionErrOnSubscribe(true),
 		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.IgnoreAuthErrorAbort(), nats.Timeout(5 * time.Second),
 		nats.PingInterval(3 * time.Second),                                // so that a silent server is left for another in seconds, not minutes
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // Follow fills what a slow reader misses
 	}, options...)...)
 	if errors.Is(err, nats.ErrAuthorization) {
-		return nil, protocol.Refusal(pb.CodeForbidden, "%s refused the credential of %s: the name or the token is wrong, or was revoked; if neither, Airlock cannot check logins at present", u.Host, user)
+		return nil, protocol.Refusal(pb.CodeForbidden, "%s refused the credential of %s: the name or the token is wrong, or was revoked; "+
+			"if neither, Airlock cannot check logins at present", u.Host, user)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("connect to Airlock at %s: %w", u.Host, err)
@@ -139,4 +142,47 @@ func (c *Client) call(ctx context.Context, subject string, wait time.Duration, r
 		return fmt.Errorf("read the reply on %s: %w", subject, err)
 	}
 	return nil
+}
+
+type traceKey struct{}
+
+// WithTraceparent returns a context whose jobs are traced beneath that W3C traceparent. One that is not valid is ignored.
+func WithTraceparent(ctx context.Context, traceparent string) context.Context {
+	if _, _, ok := protocol.ParseTraceparent(traceparent); !ok {
+		return ctx
+	}
+	return context.WithValue(ctx, traceKey{}, traceparent)
+}
+
+func (c *Client) headerOf(ctx context.Context) nats.Header {
+	header := nats.Header{"Content-Type": {protocol.Protobuf}}
+	if traceparent, ok := ctx.Value(traceKey{}).(string); ok {
+		header.Set(protocol.HeaderTraceparent, traceparent)
+	}
+	if c.sender != "" {
+		header.Set(protocol.HeaderSender, c.sender)
+	}
+	return header
+}
+
+// trustNamed returns the option by which a connection trusts only the authority that its address names, if it names one.
+func trustNamed(u *url.URL) nats.Option {
+	if !u.Query().Has(protocol.QueryCA) {
+		return nil
+	}
+	return nats.Secure(&tls.Config{
+		MinVersion:         tls.VersionTLS12,
+		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the chain and the name
+		VerifyConnection: func(state tls.ConnectionState) error {
+			for _, ca := range state.PeerCertificates {
+				if strings.EqualFold(protocol.Fingerprint(ca.Raw), u.Query().Get(protocol.QueryCA)) {
+					roots := x509.NewCertPool()
+					roots.AddCert(ca)
+					_, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: u.Hostname()})
+					return err
+				}
+			}
+			return errors.New("its certificate is not from the authority that the address names")
+		},
+	})
 }

@@ -2,10 +2,10 @@ package client
 
 import (
 	"context"
+	"errors"
 	"io"
 	"math"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -159,14 +159,23 @@ func listen[T any, M interface {
 		return nil, err
 	}
 	stop = func() { _ = sub.Unsubscribe() }
-	if err = c.nc.Flush(); err == nil {
-		if last := c.nc.LastError(); last != nil && strings.Contains(last.Error(), strconv.Quote(subject)) {
-			err = protocol.Refusal(pb.CodeForbidden, "%s may not listen to %s", c.user, subject)
-		}
-	}
-	if err != nil {
+	if err := c.checkListening(subject); err != nil {
 		stop()
 		return nil, err
 	}
 	return stop, nil
+}
+
+// checkListening returns once the server has the subscriptions so far. Only a synchronous one shows that it was refused.
+func (c *Client) checkListening(subject string) error {
+	probe, err := c.nc.SubscribeSync(subject)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = probe.Unsubscribe() }()
+	flushErr := c.nc.Flush()
+	if _, err := probe.NextMsg(0); errors.Is(err, nats.ErrPermissionViolation) {
+		return protocol.Refusal(pb.CodeForbidden, "%s may not listen to %s", c.user, subject)
+	}
+	return flushErr
 }

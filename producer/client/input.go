@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/routine"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -45,11 +46,7 @@ func (c *Client) control(ctx context.Context, verb protocol.Verb, request *pb.Jo
 	const turn, outage = 5 * time.Second, time.Minute
 	request.IdempotencyKey = rand.Text()
 	for answered := time.Now(); ; {
-		reply := &pb.Chunk{}
-		err := c.call(ctx, c.subject(verb), turn, request, reply)
-		if err == nil && reply.Error != nil {
-			err = reply.Error
-		}
+		err := c.ask(ctx, verb, turn, request, &pb.Chunk{})
 		refusal := protocol.AsRefusal(err)
 		if refusal.GetCode() != pb.CodeUnavailable {
 			answered = time.Now()
@@ -57,9 +54,7 @@ func (c *Client) control(ctx context.Context, verb protocol.Verb, request *pb.Jo
 		if refusal.GetRetryAfter() == 0 || time.Since(answered) > outage {
 			return err
 		}
-		select {
-		case <-time.After(time.Duration(refusal.GetRetryAfter() * float64(time.Second))):
-		case <-ctx.Done():
+		if !routine.Sleep(ctx, time.Duration(refusal.GetRetryAfter()*float64(time.Second))) {
 			return ctx.Err()
 		}
 	}

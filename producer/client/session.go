@@ -40,12 +40,8 @@ func (c *Client) Share() (_ *Client, connected bool) {
 func (c *Client) EndSession(ctx context.Context, agent, session string) ([]*pb.Result, error) {
 	const wait = 30 * time.Second
 	list := &pb.JobList{}
-	if err := c.call(ctx, c.subject(protocol.VerbEnd), wait, &pb.JobRequest{Agent: agent, Session: session, Wait: wait.String()}, list); err != nil {
-		return nil, err
-	} else if list.Error != nil {
-		return nil, list.Error
-	}
-	return list.Jobs, nil
+	err := c.ask(ctx, protocol.VerbEnd, wait, &pb.JobRequest{Agent: agent, Session: session, Wait: wait.String()}, list)
+	return list.Jobs, err
 }
 
 // Conn is a TCP connection to a job. One goroutine may read while another writes.
@@ -102,4 +98,11 @@ func (c *Conn) Write(p []byte) (n int, err error) {
 func (c *Conn) CloseWrite() error {
 	_, err := c.ask(protocol.VerbSend, nil)
 	return err
+}
+
+// ListedVariables returns sandbox.env of the user's own policy: the names and globs of the variables to put in Request.CallerEnv.
+func (c *Client) ListedVariables(ctx context.Context) ([]string, error) {
+	reply := &pb.VariableList{}
+	err := c.ask(ctx, protocol.VerbEnv, 0, &pb.JobRequest{}, reply)
+	return reply.Names, err
 }

@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"iter"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/routine"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -62,12 +65,8 @@ func (c *Client) wait(ctx context.Context, request *pb.JobRequest, limit time.Du
 			answered = time.Now()
 		case over || protocol.AsRefusal(err).RetryAfter == nil || time.Since(answered) > outage:
 			return nil, err
-		default:
-			select {
-			case <-time.After(250 * time.Millisecond):
-			case <-ctx.Done():
-				return nil, err
-			}
+		case !routine.Sleep(ctx, 250*time.Millisecond):
+			return nil, err
 		}
 	}
 }
@@ -77,111 +76,11 @@ func (c *Client) Cancel(ctx context.Context, id string) (*pb.Result, error) {
 	return c.job(ctx, protocol.VerbCancel, 30*time.Second, &pb.JobRequest{Id: id})
 }
 
-// Approve gives a reviewer's approval, and returns once the outcome is known.
-// With a digest, it is refused unless that is what the job waits with.
-func (c *Client) Approve(ctx context.Context, id, digest, comment string) (*pb.Result, error) {
-	return c.ApproveWith(ctx, id, digest, ApproveOptions{Comment: comment})
-}
-
-// ApproveOptions add to an approval.
-type ApproveOptions struct {
-	Comment string
-	// Remember, "session" or "always", also grants the job's effects.
-	Remember string
-	// Confirm is the second step of a reviewer who has approved, where the gate is "confirm".
-	Confirm bool
-}
-
-// ApproveWith is Approve with options.
-func (c *Client) ApproveWith(ctx context.Context, id, digest string, o ApproveOptions) (*pb.Result, error) {
-	request := &pb.JobRequest{Id: id, Digest: digest, Comment: o.Comment, Remember: o.Remember, Confirm: o.Confirm}
-	return c.job(ctx, protocol.VerbApprove, outcomeWait, request)
-}
-
-// ApproveAll approves several jobs, whose changes are applied whole or not at all, and returns their results in
-// that order, perhaps without output. digests is nil, or has one for each job. If one is refused, all are.
-func (c *Client) ApproveAll(ctx context.Context, ids, digests []string, comment string) ([]*pb.Result, error) {
-	return c.ApproveAllWith(ctx, ids, digests, ApproveOptions{Comment: comment})
-}
-
-// ApproveAllWith is ApproveAll with options.
-func (c *Client) ApproveAllWith(ctx context.Context, ids, digests []string, o ApproveOptions) ([]*pb.Result, error) {
-	request := &pb.JobRequest{Ids: ids, Digests: digests, Comment: o.Comment, Remember: o.Remember, Confirm: o.Confirm}
-	return c.decideAll(ctx, protocol.VerbApprove, request)
-}
-
-// UndoAll undoes several jobs, given in any order, as one transaction. It answers as ApproveAll does.
-func (c *Client) UndoAll(ctx context.Context, ids []string, o UndoOptions) ([]*pb.Result, error) {
-	return c.decideAll(ctx, protocol.VerbUndo, &pb.JobRequest{Ids: ids, Path: o.Path, Force: o.Force, Displaced: o.Displaced})
-}
-
-func (c *Client) decideAll(ctx context.Context, verb protocol.Verb, request *pb.JobRequest) ([]*pb.Result, error) {
-	if len(request.Ids) == 0 {
-		return nil, nil
-	}
-	request.Wait = outcomeWait.String()
-	list := &pb.JobList{}
-	if err := c.call(ctx, c.subject(verb), outcomeWait, request, list); err != nil {
-		return nil, err
-	} else if list.Error != nil {
-		return nil, list.Error
-	}
-	for _, id := range request.Ids[len(list.Jobs):] { // those that did not fit in the reply
-		result, err := c.Show(ctx, id)
-		if err != nil {
-			return nil, err
-		}
-		list.Jobs = append(list.Jobs, result)
-	}
-	return list.Jobs, nil
-}
-
 // Impact returns what jobs, oldest first, do together: a file that three of them edit counts once.
 func (c *Client) Impact(ctx context.Context, ids ...string) (*pb.Impact, error) {
 	net := &pb.NetImpact{}
 	err := c.page(ctx, protocol.VerbImpact, &pb.JobRequest{Ids: ids}, net)
 	return net.Impact, err
-}
-
-// Reject discards a held job, and the later ones of its session. The agent sees the comment.
-func (c *Client) Reject(ctx context.Context, id, comment string) (*pb.Result, error) {
-	return c.job(ctx, protocol.VerbReject, 30*time.Second, &pb.JobRequest{Id: id, Comment: comment})
-}
-
-// Undo restores what an applied job changed. If it cannot, the result has an
-// error and the job stays applied.
-func (c *Client) Undo(ctx context.Context, id string) (*pb.Result, error) {
-	return c.UndoWith(ctx, id, UndoOptions{})
-}
-
-// UndoOptions narrow or force an undo.
-type UndoOptions struct {
-	// Path limits it to a file or directory, absolute or relative to the workspace. The job stays applied.
-	Path string
-	// Force goes over later changes, and sets them aside.
-	Force bool
-	// Displaced brings back what the job's last undo set aside.
-	Displaced bool
-}
-
-// UndoWith is Undo with options.
-func (c *Client) UndoWith(ctx context.Context, id string, o UndoOptions) (*pb.Result, error) {
-	return c.job(ctx, protocol.VerbUndo, outcomeWait, &pb.JobRequest{Id: id, Path: o.Path, Force: o.Force, Displaced: o.Displaced})
-}
-
-// Pending returns the jobs that wait for approval, oldest first and without
-// their output. An agent sees its own.
-func (c *Client) Pending(ctx context.Context) ([]*pb.Result, error) {
-	var all []*pb.Result
-	for {
-		page := &pb.JobList{}
-		if err := c.page(ctx, protocol.VerbPending, &pb.JobRequest{Offset: int64(len(all))}, page); err != nil {
-			return nil, err
-		}
-		if all = append(all, page.Jobs...); len(page.Jobs) == 0 || int64(len(all)) >= page.Total {
-			return all, nil
-		}
-	}
 }
 
 // Changes returns a page of a job's change set, from the given entry on.
@@ -244,12 +143,52 @@ func (c *Client) copy(ctx context.Context, verb protocol.Verb, request *pb.JobRe
 	}
 }
 
-func (c *Client) page(ctx context.Context, verb protocol.Verb, request *pb.JobRequest, page protocol.Page) error {
-	if err := c.call(ctx, c.subject(verb), time.Minute, request, page); err != nil {
+// ask runs a verb whose reply may be a refusal, which it returns as the error.
+func (c *Client) ask(ctx context.Context, verb protocol.Verb, wait time.Duration, request *pb.JobRequest, reply protocol.Page) error {
+	if err := c.call(ctx, c.subject(verb), wait, request, reply); err != nil {
 		return err
 	}
-	if refusal := page.GetError(); refusal != nil {
+	if refusal := reply.GetError(); refusal != nil {
 		return refusal
 	}
 	return nil
+}
+
+func (c *Client) page(ctx context.Context, verb protocol.Verb, request *pb.JobRequest, page protocol.Page) error {
+	return c.ask(ctx, verb, time.Minute, request, page)
+}
+
+// allPages returns the entries of a list that is read page by page.
+func allPages[T any](page func(from *pb.JobRequest) (entries []T, total int64, err error)) (all []T, _ error) {
+	for {
+		entries, total, err := page(&pb.JobRequest{Offset: int64(len(all))})
+		if err != nil {
+			return nil, err
+		}
+		if all = append(all, entries...); len(entries) == 0 || int64(len(all)) >= total {
+			return all, nil
+		}
+	}
+}
+
+// Jobs yields the jobs that match, newest first, as the audit has them: redacted, and without output. It asks for one
+// page at a time, as the loop goes on. An agent sees its own.
+func (c *Client) Jobs(ctx context.Context, search *pb.Search) iter.Seq2[*pb.Result, error] {
+	return func(yield func(*pb.Result, error) bool) {
+		request := &pb.JobRequest{Search: &pb.Search{}}
+		proto.Merge(request.Search, search)
+		for more := true; more; {
+			page := &pb.JobList{}
+			if err := c.page(ctx, protocol.VerbJobs, request, page); err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, job := range page.Jobs {
+				if !yield(job, nil) {
+					return
+				}
+			}
+			request.Search.Before, more = page.GetNext(), page.Next != nil
+		}
+	}
 }

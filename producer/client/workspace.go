@@ -13,6 +13,7 @@ import (
 
 	"github.com/airlock/airlock/internal/dirsync"
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/routine"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -28,29 +29,24 @@ type Workspace struct {
 func (c *Client) Workspace(session string) Workspace { return Workspace{c, session} }
 
 // Workspaces lists the agent's sessions that have a workspace of their own.
-func (c *Client) Workspaces(ctx context.Context) (all []*pb.Workspace, err error) {
-	for {
-		page, err := c.Workspace("").ask(ctx, protocol.VerbWorkspaces, &pb.JobRequest{Offset: int64(len(all))})
-		if err != nil {
-			return nil, err
-		}
-		if all = append(all, page.Workspaces...); len(page.Workspaces) == 0 || int64(len(all)) >= page.Total {
-			return all, nil
-		}
-	}
+func (c *Client) Workspaces(ctx context.Context) ([]*pb.Workspace, error) {
+	return allPages(func(from *pb.JobRequest) ([]*pb.Workspace, int64, error) {
+		page, err := c.Workspace("").ask(ctx, protocol.VerbWorkspaces, from)
+		return page.GetWorkspaces(), page.GetTotal(), err
+	})
 }
 
 func (w Workspace) ask(ctx context.Context, verb protocol.Verb, q *pb.JobRequest) (*pb.FileList, error) {
-	return w.persist(ctx, verb, q, false)
+	return w.askRetrying(ctx, verb, q, false)
 }
 
 // askPatiently also waits while the agent is over its rate.
 func (w Workspace) askPatiently(ctx context.Context, verb protocol.Verb, q *pb.JobRequest) (*pb.FileList, error) {
-	return w.persist(ctx, verb, q, true)
+	return w.askRetrying(ctx, verb, q, true)
 }
 
-// persist asks until it is answered. Each try may take longer than the last, since a large file may have to be hashed.
-func (w Workspace) persist(ctx context.Context, verb protocol.Verb, q *pb.JobRequest, overRate bool) (*pb.FileList, error) {
+// askRetrying asks until it is answered. Each try may take longer than the last, since a large file may have to be hashed.
+func (w Workspace) askRetrying(ctx context.Context, verb protocol.Verb, q *pb.JobRequest, overRate bool) (*pb.FileList, error) {
 	const outage, fewestTries = 30 * time.Second, 4
 	once := verb == protocol.VerbMove || verb == protocol.VerbDrop
 	q.Session = w.session
@@ -60,11 +56,9 @@ func (w Workspace) persist(ctx context.Context, verb protocol.Verb, q *pb.JobReq
 			wait = outcomeWait
 		}
 		list := &pb.FileList{}
-		err := w.c.call(ctx, w.c.subject(verb), wait, q, list)
-		if err == nil && list.Error == nil {
+		err := w.c.ask(ctx, verb, wait, q, list)
+		if err == nil {
 			return list, nil
-		} else if err == nil {
-			err = list.Error
 		}
 		refusal, _ := errors.AsType[*pb.Error](err)
 		switch {
@@ -72,9 +66,7 @@ func (w Workspace) persist(ctx context.Context, verb protocol.Verb, q *pb.JobReq
 		case once, refusal.GetCode() != pb.CodeUnavailable, tries >= fewestTries && time.Since(began) > outage:
 			return nil, err
 		}
-		select {
-		case <-time.After(max(time.Duration(refusal.GetRetryAfter()*float64(time.Second)), 10*time.Millisecond)):
-		case <-ctx.Done():
+		if !routine.Sleep(ctx, max(time.Duration(refusal.GetRetryAfter()*float64(time.Second)), 10*time.Millisecond)) {
 			return nil, ctx.Err()
 		}
 	}

@@ -228,10 +228,11 @@ func (c Cache) delta(names []string) (string, error) {
 			return delta, nil
 		}
 	}
-	slot, err := c.freeSlot()
+	slot, unused, err := lockfile.FirstFree(c.deltas())
 	if err != nil {
 		return "", err
 	}
+	_ = unused.Close() // nobody can take the slot without the additions' lock
 	unfinished, shown := filepath.Join(slot, "unfinished"), 0
 	if old, _ := os.ReadDir(slot); len(old) > 0 {
 		if shown = slices.Index(digests, old[0].Name()) + 1; shown > 0 {
@@ -256,21 +257,4 @@ func (c Cache) delta(names []string) (string, error) {
 	}
 	delta := filepath.Join(slot, wanted)
 	return delta, os.Rename(unfinished, delta)
-}
-
-// freeSlot returns the first slot whose delta no job uses.
-func (c Cache) freeSlot() (string, error) {
-	if err := os.MkdirAll(c.deltas(), 0o700); err != nil {
-		return "", err
-	}
-	for n := 0; ; n++ {
-		slot := filepath.Join(c.deltas(), fmt.Sprint(n))
-		lock, err := lockfile.Try(slot + ".lock")
-		if err == nil {
-			return slot, lock.Close()
-		}
-		if !errors.Is(err, lockfile.ErrHeld) {
-			return "", err
-		}
-	}
 }

@@ -13,7 +13,11 @@
 // With Run.Linger, the output may be parted once by State? Lingers (Upper Data* End)* Done.
 package wire
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
 
 // Version changes with any change to this package. The host and the guest must agree on it.
 const Version = 8
@@ -191,4 +195,30 @@ type Run struct {
 	// OpenStdin keeps standard input open after Stdin, for an Input stream. With it, Terminal makes that a terminal, which has the output too.
 	OpenStdin bool
 	Terminal  *Window
+}
+
+// bashWords are the names that bash does not look up in PATH: its builtins and
+// those reserved words that are made of letters.
+var bashWords = strings.Fields(`alias bg bind break builtin caller case cd command compgen complete compopt continue coproc
+	declare dirs disown do done echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help
+	history if in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return select set shift shopt
+	source suspend test then time times trap true type typeset ulimit umask unalias unset until wait while`)
+
+// PlainWords returns the words of a script for which `bash -c` would only look
+// a program up and become it, and nil for any other.
+func (r *Run) PlainWords() []string {
+	const longest = 4096
+	only := func(text, punctuation string) bool {
+		return !strings.ContainsFunc(text, func(c rune) bool {
+			return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune(punctuation, c)
+		})
+	}
+	if r.CaptureState || r.Prelude != "" || len(r.Script) > longest || !only(r.Script, " _-./:,+@%=") {
+		return nil
+	}
+	words := strings.Fields(r.Script)
+	if len(words) == 0 || words[0][0] == '-' || !only(words[0], "_-") || slices.Contains(bashWords, words[0]) {
+		return nil
+	}
+	return words
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
+	"github.com/airlock/airlock/worker/internal/upper"
 )
 
 const (
@@ -87,7 +88,8 @@ func (f *Files) write(file *pb.File) (place string, err error) {
 	case err != nil:
 		return "", err
 	case file.Offset < 0, file.Upload != "" && !protocol.ValidName(file.Upload), file.Upload == "" && (file.More || file.Offset > 0):
-		return "", protocol.Refusal(pb.CodeInvalidRequest, "%s: a write in pieces needs an offset of 0 or more, and an upload of %s", shown(file.Path), protocol.NameRule)
+		return "", protocol.Refusal(pb.CodeInvalidRequest, "%s: a write in pieces needs an offset of 0 or more, and an upload of %s",
+			shown(file.Path), protocol.NameRule)
 	case file.More && kind != pb.KindFile: // it would take effect, though only a last piece is on record
 		return "", protocol.Refusal(pb.CodeInvalidRequest, "%s: only a file can come in pieces", shown(file.Path))
 	case file.MovedFrom != "" && (kind != pb.KindFile || file.Hash == "" || file.Upload != "" || len(file.Data) > 0):
@@ -259,4 +261,26 @@ func (f *Files) DropUploads(idle time.Duration) (err error) {
 		}
 	}
 	return err
+}
+
+// describeAt is describe with the metadata of the file at a place.
+func (f *Files) describeAt(place, given string, n tree.Node) *pb.File {
+	file := describe(given, n)
+	if n.Kind == tree.File {
+		file.Metadata = f.tree.Xattrs(place, upper.MetadataPrefix)
+	}
+	return file
+}
+
+func (f *Files) setMetadata(place string, file *pb.File) error {
+	size := 0
+	for key, value := range file.Metadata {
+		if size += len(upper.MetadataPrefix) + len(key) + len(value); size > upper.MaxMetadata {
+			return protocol.Refusal(pb.CodeInvalidRequest, "%s: its metadata is over %d bytes", shown(file.Path), upper.MaxMetadata)
+		}
+		if err := f.tree.SetXattr(place, upper.MetadataPrefix+key, value); err != nil {
+			return err
+		}
+	}
+	return nil
 }
