@@ -188,7 +188,15 @@ func (w *worker) catchUp(r *run) (notes []string) {
 // awaitStartUp gives a new server the time to listen that it would have had outside a sandbox.
 func (l *live) awaitStartUp(next *run) {
 	const quiet = 250 * time.Millisecond
-	for l.background.Load() && time.Since(l.started) < startUp && l.segment.busyWithin(quiet) && len(l.sandbox.Ports()) == 0 {
+	// Listing its ports makes a job look busy, so that comes ever more seldom, until there is time for quiet in between.
+	var looked time.Time
+	for pause := quiet / 8; l.background.Load() && time.Since(l.started) < startUp && l.segment.busyWithin(quiet); {
+		if time.Since(looked) >= pause {
+			if len(l.sandbox.Ports()) > 0 {
+				return
+			}
+			looked, pause = time.Now(), min(2*pause, 2*quiet)
+		}
 		if !routine.Sleep(next.command, 50*time.Millisecond) {
 			return
 		}
