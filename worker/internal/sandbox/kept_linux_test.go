@@ -72,6 +72,23 @@ func TestWarmLookupsNeverHideAChange(t *testing.T) {
 	})
 }
 
+func TestAWarmCopyHasAllThatTheHostAppended(t *testing.T) {
+	w := newWorld(t, lane.Namespace)
+	for i := range 2 * smallTree {
+		w.write(fmt.Sprint(w.ws, "/many/", i), "")
+	}
+	w.must(os.Link(w.ws+"/d/old", w.dir+"/link"))
+	for _, c := range [][2]string{{"a.txt", w.ws + "/a.txt"}, {"d/old", w.dir + "/link"}} {
+		w.write(c[1], "short\n")
+		for range 5 {
+			w.prints("cat "+c[0]+"; sleep .03", "short\n")
+			time.Sleep(30 * time.Millisecond) // for the watcher to start
+		}
+		w.write(c[1], "short\nand longer\n")
+		w.prints("cp "+c[0]+" copy; cat copy", "short\nand longer\n")
+	}
+}
+
 func TestAWalkIsRecordedWhereItIsRefused(t *testing.T) {
 	for script, denied := range map[string]string{"grep -r x .": "/d", "tar cf /dev/zero .": "/d", "grep -r -D read x .": "/a.txt", "tar cf /dev/zero -C . a.txt": "/a.txt"} {
 		w := newWorld(t, lane.Namespace)

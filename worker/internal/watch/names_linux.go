@@ -14,11 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	nameEvents = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE | unix.IN_ATTRIB | unix.IN_ONLYDIR | unix.IN_DONT_FOLLOW
-	// maxDoubts bounds the names that one call of Hold compares.
-	maxDoubts = 256
-)
+// maxDoubts bounds the names that one call of Hold compares.
+const maxDoubts = 256
 
 // local are the file systems whose every change passes through this kernel.
 var local = []uint32{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, unix.TMPFS_MAGIC}
@@ -30,8 +27,8 @@ var Limit = sync.OnceValue(func() int {
 	return limit
 })
 
-// Names tells whether a view of a directory, which caches what each name leads to and who may use it, is still right.
-// The files' content and sizes are not its concern.
+// Names tells whether a view of a directory, which caches what each name leads to, who may use it and its size, is still right.
+// An overlay's stat hides an outdated size, but copy_file_range stops at it.
 type Names struct {
 	root    string
 	started chan struct{}
@@ -39,16 +36,16 @@ type Names struct {
 	// These are set until started closes.
 	whole, hopeless bool
 	inotify         int
-	dirs            map[int]string
+	paths           map[int]string
 	// queued is the size of the events that waited at the last call of Settled.
 	queued int
 }
 
 // NewNames starts to watch for a view that had nothing cached at a time. It gives up on
-// a tree with more directories than watches, or one that takes longer than patience to read.
+// a tree with more directories and hard links than watches, or one that takes longer than patience to read.
 func NewNames(root string, since time.Time, watches int, patience time.Duration) *Names {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	n := &Names{root: root, started: make(chan struct{}), cancel: cancel, inotify: -1, dirs: map[int]string{}}
+	n := &Names{root: root, started: make(chan struct{}), cancel: cancel, inotify: -1, paths: map[int]string{}}
 	go func() {
 		defer close(n.started)
 		defer cancel()
@@ -65,20 +62,26 @@ func (n *Names) start(ctx context.Context, since int64, watches int) bool {
 		return false
 	}
 	n.inotify, _ = unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC) // with -1, the first watch fails
+	// Each watch comes before its look, so that no change falls between the two.
+	add := func(rel string, mask uint32) bool {
+		watch, err := unix.InotifyAddWatch(n.inotify, path.Join(n.root, rel), mask)
+		n.paths[watch] = rel
+		added := err == nil && len(n.paths) <= watches
+		n.hopeless = !added && !errors.Is(err, unix.ENOENT)
+		return added
+	}
 	for queue := []string{"."}; len(queue) > 0; queue = queue[1:] {
-		full := path.Join(n.root, queue[0])
-		watch, err := unix.InotifyAddWatch(n.inotify, full, nameEvents) // first, so that no change falls between the two
-		if n.dirs[watch] = queue[0]; err != nil || len(n.dirs) > watches {
-			n.hopeless = !errors.Is(err, unix.ENOENT)
+		if !add(queue[0], events) {
 			return false
 		}
-		dir, err := os.OpenFile(full, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+		dir, err := os.OpenFile(path.Join(n.root, queue[0]), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 		if err != nil {
 			return false
 		}
 		list, err := dir.Readdirnames(-1)
 		changed := slices.ContainsFunc(append(list, "."), func(name string) bool {
-			if ctx.Err() != nil || unix.Fstatat(int(dir.Fd()), name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
+			look := func() bool { return unix.Fstatat(int(dir.Fd()), name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil }
+			if ctx.Err() != nil || !look() || isLinked(&st) && (!add(path.Join(queue[0], name), events&^unix.IN_ONLYDIR) || !look()) {
 				return true
 			}
 			if name != "." && st.Mode&unix.S_IFMT == unix.S_IFDIR {
@@ -92,6 +95,9 @@ func (n *Names) start(ctx context.Context, since int64, watches int) bool {
 	}
 	return true
 }
+
+// isLinked reports whether a file can change through another name, of which its directory would not hear.
+func isLinked(st *unix.Stat_t) bool { return st.Mode&unix.S_IFMT == unix.S_IFREG && st.Nlink > 1 }
 
 // Hopeless reports whether another try would fail too.
 func (n *Names) Hopeless() bool { return !n.starting() && n.hopeless }
@@ -124,14 +130,14 @@ func (n *Names) Hold(view string) bool {
 	sure, doubts := true, 0
 	n.queued = 0
 	lost := eachEvent(n.inotify, func(watch int, name string, mask uint32) {
-		if doubts++; !sure || doubts > maxDoubts || mask&^(unix.IN_CREATE|unix.IN_DELETE|unix.IN_MOVE) != 0 {
+		if doubts++; !sure || doubts > maxDoubts || mask&^(unix.IN_CREATE|unix.IN_DELETE|unix.IN_MOVE|unix.IN_MODIFY) != 0 {
 			sure = false
 			return
 		}
 		var is, seems unix.Stat_t // zero for a missing file
-		_ = unix.Lstat(path.Join(n.root, n.dirs[watch], name), &is)
-		_ = unix.Lstat(path.Join(view, n.dirs[watch], name), &seems)
-		sure = is.Ino == seems.Ino && is.Mode == seems.Mode
+		_ = unix.Lstat(path.Join(n.root, n.paths[watch], name), &is)
+		_ = unix.Lstat(path.Join(view, n.paths[watch], name), &seems)
+		sure = is.Ino == seems.Ino && is.Mode == seems.Mode && !isLinked(&is) && (mask&unix.IN_MODIFY == 0 || is.Mode == 0)
 	})
 	return sure && !lost
 }
