@@ -81,6 +81,7 @@ func TestHandoff(t *testing.T) {
 		}, "airlock: there was no answer", 2},
 		"a stack that is lost":    {"exec", func(_ context.Context, c Call) int { _, _ = c.Take(), c.(*call).conn.Close(); return 0 }, "airlock: the stack stopped", 125},
 		"another view of files":   {"exec unshare --map-current-user --mount", nil, "left ", 0},
+		"another network":         {"exec unshare --map-current-user --net", nil, "left ", 0},
 		"another copy of program": {`cp "$0" copy; set -- ./copy "$@"; exec "$@" #`, nil, "left ", 0},
 	} {
 		t.Run(name, func(t *testing.T) {

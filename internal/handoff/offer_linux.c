@@ -101,7 +101,7 @@ static bool keep_input(void) {
 	return send(stack, "", 1, MSG_NOSIGNAL) == 1;
 }
 
-// dial finds the home as config.Home does.
+// dial finds the home as config.Home does. Only this user's stack will do.
 static bool dial(void) {
 	const char *home = getenv("AIRLOCK_HOME"), *below = "";
 	if (!home || !*home) home = getenv("XDG_STATE_HOME"), below = "/airlock";
@@ -110,7 +110,9 @@ static bool dial(void) {
 	if (!home || strlen(home) + strlen(below) + sizeof "/" HANDOFF_SOCKET > sizeof address.sun_path) return false;
 	strcpy(stpcpy(stpcpy(address.sun_path, home), below), "/" HANDOFF_SOCKET);
 	stack = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	return stack > STDERR_FILENO && connect(stack, (struct sockaddr *)&address, sizeof address) == 0;
+	struct ucred owner;
+	return stack > STDERR_FILENO && connect(stack, (struct sockaddr *)&address, sizeof address) == 0 &&
+		getsockopt(stack, SOL_SOCKET, SO_PEERCRED, &owner, &(socklen_t){sizeof owner}) == 0 && owner.uid == geteuid();
 }
 
 // follow returns only if the stack has not taken the command.

@@ -23,7 +23,7 @@ type identity struct {
 }
 
 func identify(dir string) (id identity, err error) {
-	for _, name := range []string{"/exe", "/root", "/ns/mnt"} {
+	for _, name := range []string{"/exe", "/root", "/ns/mnt", "/ns/net", "/ns/user"} {
 		info, err := os.Stat(dir + name)
 		if err != nil {
 			return id, err
@@ -41,9 +41,12 @@ func field(status, name string) string {
 	return value
 }
 
+// rights are the fields of a status that must agree. A process that is confined, by Landlock too, differs in the last two.
+var rights = []string{"Uid", "Gid", "Groups", "CapEff", "NoNewPrivs", "Seccomp_filters"}
+
 func (id identity) same(other identity) bool {
 	return slices.EqualFunc(id.files, other.files, os.SameFile) &&
-		!slices.ContainsFunc([]string{"Uid", "Gid", "Groups", "CapEff"}, func(name string) bool { return field(id.status, name) != field(other.status, name) })
+		!slices.ContainsFunc(rights, func(name string) bool { return field(id.status, name) != field(other.status, name) })
 }
 
 // peer is the process at the other end of a connection.
@@ -72,7 +75,7 @@ func peerOf(conn *net.UnixConn, want identity) (*peer, error) {
 	}
 	dir := "/proc/" + strconv.Itoa(int(cred.Pid))
 	id, err := identify(dir)
-	if err != nil || !id.same(want) {
+	if err != nil || int(cred.Uid) != os.Geteuid() || !id.same(want) {
 		return nil, errors.Join(err, errors.New("the process is not like this one"))
 	}
 	argv, errArgv := readList(dir + "/cmdline")
