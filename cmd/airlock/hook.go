@@ -159,6 +159,7 @@ func (a *app) actAsShell(ctx context.Context, h integration.Hook, args []string,
 		}
 		return syscall.Exec(program, sh.Host, os.Environ())
 	}
+	sh.Begin()
 	sh.Request.DryRun, sh.Request.Tty, sh.Request.MergeOutput = readOnly, tty, a.from.OnePlace(a.stdout, a.stderr)
 	r, err := a.sendHooked(ctx, h, sh.Request, 0)
 	if err != nil {

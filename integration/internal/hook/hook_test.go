@@ -176,9 +176,14 @@ func TestAnInstalledHookRewritesNothingAndChecksTheRoute(t *testing.T) {
 		}
 	}
 	t.Setenv(h.SessionVariable(), "s")
-	sh, err := h.Shell(t.Context(), []string{"eval ls && pwd -P >| /tmp/c"})
-	if q := sh.Request; err != nil || q.Turn != "p" || q.Workspace != "/w" || !q.Background {
-		t.Errorf("%v, %v", q, err)
+	for try := range 3 { // the first is left to another process
+		sh, err := h.Shell(t.Context(), []string{"eval ls && pwd -P >| /tmp/c"})
+		if q := sh.Request; err != nil || q.Turn != "p" || q.Workspace != "/w" || q.Background != (try < 2) {
+			t.Errorf("try %d: %v, %v", try, q, err)
+		}
+		if try > 0 {
+			sh.Begin()
+		}
 	}
 }
 

@@ -31,6 +31,8 @@ type Shell struct {
 	Request *pb.Request
 	// cwdFile is where Claude Code looks for the directory in which the command ended.
 	cwdFile string
+	// ticketFile is the command's own ticket, if it has one.
+	ticketFile string
 }
 
 var commandFlag = regexp.MustCompile(`^-l?c$`)
@@ -65,7 +67,7 @@ func (h Hook) Shell(ctx context.Context, args []string) (sh Shell, err error) {
 	}
 	t, found := h.ticket(id, q.Command)
 	if found {
-		_ = os.Remove(h.ticketFile(id, q.Command)) // or else it is removed when it is old
+		sh.ticketFile = h.ticketFile(id, q.Command)
 	} else if t, found = h.ticket(id); found { // the agent has respelled the command, or its user typed it
 		t.Reason, t.Background = "", false
 	} else {
@@ -76,6 +78,13 @@ func (h Hook) Shell(ctx context.Context, args []string) (sh Shell, err error) {
 	}
 	t.fill(q)
 	return sh, nil
+}
+
+// Begin uses the command's ticket up. Until then, the command may be left to another process.
+func (sh Shell) Begin() {
+	if sh.ticketFile != "" {
+		_ = os.Remove(sh.ticketFile) // or else it is removed when it is old
+	}
 }
 
 func userShell() string {
