@@ -59,6 +59,7 @@ tasks:
             gcc:gcc gcc:libc6-dev bwrap:bubblewrap node:nodejs npm:npm git:git git-lfs:git-lfs curl:curl python3:python3
             /usr/lib/python3*/ensurepip:python3-venv ip:iproute2 chromium:chromium strace:strace gdb:gdb javac:default-jdk-headless
             busybox:busybox-static systemd-analyze:systemd docker-compose:docker-compose prometheus:prometheus promtool:prometheus vim:vim
+            xxd:xxd ssh-keygen:openssh-client bzip2:bzip2 zstd:zstd
       - task: build
       # Go's test cache cannot see the servers and sandboxes that the tests start.
       - go test -count=1 -timeout=40m ./... {{.CLI_ARGS}}
