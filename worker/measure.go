@@ -166,6 +166,7 @@ func (w *worker) survey(r *run, p plan, draft *changeset.Draft) survey.Result {
 	}
 	memory := memoryOf(p, w.lookup(r.ctx))
 	memory.Reserve = func(bytes int) error {
+		r.stored.remembered.Add(int64(bytes))
 		return r.stored.take(&r.stored.changes, bytes, func() *pb.Error { return w.checkStorage(r, 0) })
 	}
 	found := survey.Mark(survey.Job{
@@ -184,7 +185,7 @@ func memoryOf(p plan, lookup session.Lookup) survey.Memory {
 	if p.scratch() {
 		return survey.Memory{}
 	}
-	m := survey.Memory{Approvals: filepath.Join(p.agentDir, "approvals")}
+	m := survey.Memory{Approvals: filepath.Join(p.agentDir, approvalsDir)}
 	// An earlier run counts only if this job could see its changes: they were applied, or are held earlier in its
 	// session.
 	m.Stands = func(run survey.Run) bool {

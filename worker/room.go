@@ -36,6 +36,8 @@ type storage struct {
 	room int64
 	// changes and cache are written once more, when they are applied or merged. The cache is not part of the share.
 	output, changes, cache atomic.Int64
+	// remembered is the part of changes that is baselines and approved content.
+	remembered atomic.Int64
 
 	mu      sync.Mutex
 	bound   int64     // the agent's, once it is needed
@@ -255,20 +257,22 @@ func (w *worker) giveRoomBack(r *run) {
 // hasSet says that it leaves a change set that has not become undo data.
 func (w *worker) enterInLedger(r *run, inSession, hasSet bool) {
 	s, name := &r.stored, ""
-	output, changes := s.output.Swap(0), s.changes.Swap(0)
+	output, changes, remembered := s.output.Swap(0), s.changes.Swap(0), s.remembered.Swap(0)
 	if output <= unchecked {
 		output = 0 // the result has it all
 	}
 	if output > 0 || hasSet {
 		name = r.name
 	}
-	if name == "" && !inSession {
+	if name == "" && !inSession && remembered == 0 {
 		return
 	}
 	_, set := w.runFiles(r.name)
 	bytes := output + set.Bytes
 	if inSession {
 		bytes += changes + sessionOverhead // its /tmp, and its held changes laid out
+	} else {
+		bytes += remembered
 	}
 	ledger := w.ledger(r.agent)
 	if err := ledger.Add(w.group.Context, name, bytes); err != nil {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/airlock/airlock/internal/job"
@@ -20,13 +21,22 @@ import (
 // idleSession is how long a session must have been unused before it may go to make room.
 const idleSession = time.Hour
 
+const (
+	// approvalsDir, in an agent's directory, has the content that people have approved.
+	approvalsDir = "approvals"
+	// fewApprovals is the size up to which that is worth more than the room it takes.
+	fewApprovals = 2 << 20
+)
+
 func (w *worker) ledger(agent string) share.Ledger {
 	return share.Of(filepath.Join(w.data, "shares"), agent)
 }
 
 // trim removes what the agent no longer needs, down to the target, and returns what it then keeps.
 func (w *worker) trim(agent string, target func(kept int64) int64) int64 {
-	list := func() []share.Item { return append(w.runItems(agent), w.sessionItems(agent)...) }
+	list := func() []share.Item {
+		return slices.Concat(w.runItems(agent), w.sessionItems(agent), w.approvalItems(agent))
+	}
 	before, after, err := w.ledger(agent).Trim(w.group.Context, list, target)
 	if err != nil {
 		w.Log.Warn("could not make room in an agent's share", "agent", agent, "error", err)
@@ -119,6 +129,21 @@ func (w *worker) sessionItems(agent string) (items []share.Item) {
 		items = append(items, item)
 	}
 	return items
+}
+
+// approvalItems lists the agent's approved content. It goes last of all, and people are then asked about it again.
+func (w *worker) approvalItems(agent string) []share.Item {
+	dir, err := tree.Open(w.agentDir(agent))
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	size, _ := dir.Usage(approvalsDir) // a job may change it meanwhile; what was seen counts
+	item := share.Item{Bytes: size, Used: time.Now(), Session: true}
+	if size > fewApprovals {
+		item.Remove = func() error { return os.RemoveAll(filepath.Join(w.agentDir(agent), approvalsDir)) }
+	}
+	return []share.Item{item}
 }
 
 // forgetCollected takes the runs whose files have been removed by age off the agent's ledger.
