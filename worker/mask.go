@@ -28,27 +28,40 @@ const maskedNote = "values from secret files are masked with * in this output; p
 // secretFiles is shared by the whole process, like the inotify watches that it holds.
 var secretFiles secretfiles.Finder
 
-// valuesIn returns the values of the secret files that a job with these mounts can read.
-func (w *worker) valuesIn(m policy.Mounts) (values []secrets.Value) {
+// knownSecrets is what a search for secret files has found.
+type knownSecrets struct {
+	values []secrets.Value
+	// partial are the paths that were too large to search whole.
+	partial []string
+}
+
+func (k *knownSecrets) search(root string, readable func(path string) bool, likely ...string) {
+	values, complete := secretFiles.Values(root, readable, likely...)
+	if k.values = append(k.values, values...); !complete {
+		k.partial = append(k.partial, root)
+	}
+}
+
+// secretsIn searches what a job with these mounts can read. directory is where it starts, or "".
+func (w *worker) secretsIn(m policy.Mounts, directory string) (known knownSecrets) {
 	readable := func(path string) bool {
 		return fspath.WithinAny(path, m.Listed) && !fspath.WithinAny(path, m.Deny) && !fspath.WithinAny(path, w.hidden)
 	}
-	for _, root := range m.Listed {
-		if root != "/" {
-			values = append(values, secretFiles.Values(root, readable)...)
+	roots := slices.DeleteFunc(slices.Clone(m.Listed), func(root string) bool { return root == "/" }) // too large to search
+	if len(roots) < len(m.Listed) {
+		roots = slices.Concat(roots, []string{m.Workspace}, m.Write)
+	}
+	for _, root := range roots {
+		if root != "" {
+			known.search(root, readable, m.Workspace, directory)
 		}
 	}
-	if slices.Contains(m.Listed, "/") { // too large to search
-		for _, root := range slices.DeleteFunc(append([]string{m.Workspace}, m.Write...), func(root string) bool { return root == "" }) {
-			values = append(values, secretFiles.Values(root, readable)...)
-		}
-	}
-	return values
+	return known
 }
 
-// secretValues adds to valuesIn what only this run sees: held changes, pushed files, and files from the host's /tmp.
-func (w *worker) secretValues(p plan) []secrets.Value {
-	values := w.valuesIn(p.mounts)
+// secretsOf adds to secretsIn what only this run sees: held changes, pushed files, and files from the host's /tmp.
+func (w *worker) secretsOf(p plan) knownSecrets {
+	known := w.secretsIn(p.mounts, p.directory())
 	own := []string{p.delta}
 	if p.session != nil && !p.scratch() {
 		own = append(own, p.session.Tmp())
@@ -58,17 +71,18 @@ func (w *worker) secretValues(p plan) []secrets.Value {
 	}
 	for _, dir := range own {
 		if dir != "" {
-			values = append(values, secretFiles.Values(dir, func(path string) bool { return fspath.Within(path, dir) })...)
+			known.search(dir, func(path string) bool { return fspath.Within(path, dir) })
 		}
 	}
 	files := p.job.Request.Files
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if strings.HasPrefix(name, "/tmp/") && secrets.SecretFile(name) && !p.scratch() {
-			values = append(values, secrets.Values(name, []byte(files[name]))...)
+			known.values = append(known.values, secrets.Values(name, []byte(files[name]))...)
 		}
 	}
 	made, _ := p.made.Values()
-	return append(values, made...)
+	known.values = append(known.values, made...)
+	return known
 }
 
 // madeSecrets returns what learns the values of the secret files that the job itself writes, or nil.
@@ -79,22 +93,44 @@ func (p plan) madeSecrets() *secretfiles.Made {
 	}
 	shared := append([]string{p.workspace()}, p.roots...)
 	private := []string{p.jobHome(), p.cacheMount()}
-	return &secretfiles.Made{Covers: func(path string) bool { return fspath.WithinAny(path, shared) || !fspath.WithinAny(path, private) }}
+	covers := func(path string) bool { return fspath.WithinAny(path, shared) || !fspath.WithinAny(path, private) }
+	return &secretfiles.Made{Covers: covers, Roots: shared}
 }
 
 // masking is a run's masker, which follows the files while the run lasts. The zero value masks nothing.
 type masking struct {
 	mu     sync.Mutex
-	values func() []secrets.Value
+	search func() knownSecrets
 	masker *secrets.Masker
 	due    time.Time
 	// made is asked each time: masker has that version of its values.
 	made    *secretfiles.Made
 	version int
+	// partial is the first path that a search found too large.
+	partial string
 }
 
 func (m *masking) start() {
-	m.masker, m.due = secretFiles.Masker(m.values()), time.Now().Add(lookAgainAfter)
+	m.look()
+	m.due = time.Now().Add(lookAgainAfter)
+}
+
+func (m *masking) look() {
+	known := m.search()
+	if m.masker = secretFiles.Masker(known.values); m.partial == "" && len(known.partial) > 0 {
+		m.partial = known.partial[0]
+	}
+}
+
+// notes says what may not have been masked.
+func (m *masking) notes() []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.partial == "" {
+		return nil
+	}
+	return []string{text.Line(m.partial) + " is too large to search whole for secret files, so values from its deepest ones may not be masked; " +
+		"list narrower paths in the policy"}
 }
 
 const lookAgainAfter = 10 * time.Millisecond
@@ -103,8 +139,9 @@ func (m *masking) current() *secrets.Masker {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	_, version := m.made.Values()
-	if began := time.Now(); m.values != nil && (began.After(m.due) || version != m.version) {
-		m.masker, m.version = secretFiles.Masker(m.values()), version
+	if began := time.Now(); m.search != nil && (began.After(m.due) || version != m.version) {
+		m.look()
+		m.version = version
 		m.due = time.Now().Add(max(lookAgainAfter, 20*time.Since(began))) // so that looking takes a twentieth of the time at most
 	}
 	return m.masker

@@ -40,7 +40,7 @@ func (w *worker) readMasker(read *work.Read, own func() []secrets.Value) (*secre
 		if mounts, err = denyBelow(rules.Policy, w.home, mounts, workspace); err != nil {
 			return nil, err
 		}
-		values = append(values, w.valuesIn(mounts)...)
+		values = append(values, w.secretsIn(mounts, "").values...)
 	}
 	// A key that a job makes in a scratch directory is its agent's own, and fetch is its only way out.
 	if hosted && own != nil {

@@ -55,7 +55,7 @@ func (w *worker) newRecorder(r *run, p plan) *recorder {
 		return min(int(answer.Recorded), len(progress.Activity))
 	}
 	if p.rules.MaskSecrets {
-		c.masking.values, c.masking.made = func() []secrets.Value { return w.secretValues(p) }, p.made
+		c.masking.search, c.masking.made = func() knownSecrets { return w.secretsOf(p) }, p.made
 		c.masking.start()
 	}
 	open := func(stream string) *capture.Output {

@@ -266,6 +266,7 @@ func compose(p plan, e execution, m measurement, failure *pb.Error) *work.Report
 		if o.Usage != nil {
 			o.Usage.ActivityDropped = dropped + e.Dropped
 		}
+		o.Notes = append(o.Notes, e.recorder.masking.notes()...)
 		maskReport(e.recorder.masking.current(), report)
 	}
 	return report

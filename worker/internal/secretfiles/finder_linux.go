@@ -13,17 +13,19 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/secrets"
 )
 
 const (
 	maxRoots  = 256
 	idleAfter = time.Hour
-	// maxFiles bounds the secret files of one root. The shallowest come first.
-	maxFiles = 2000
 	// maxFormer bounds the values that a file is remembered to have had.
 	maxFormer = 256
 )
+
+// limits bound the search of one root. The shallowest come first.
+var limits = struct{ directories, files, values int }{MaxDirectories, 50_000, 100_000}
 
 // Finder remembers the roots that it has searched. It is safe for concurrent use, and its zero value is ready.
 type Finder struct {
@@ -112,19 +114,36 @@ func (f *Finder) Holding(dir string, names []string) (dirs []string, complete bo
 
 // Values returns what the secret files at or below path hold, or have held while this process knew them.
 // It reads only files whose real path is readable. The order is the same each time.
-func (f *Finder) Values(path string, readable func(path string) bool) (values []secrets.Value) {
+//
+// If path is past a limit, the list is not complete. Each of the likely directories below it is then searched by itself.
+func (f *Finder) Values(path string, readable func(path string) bool, likely ...string) (values []secrets.Value, complete bool) {
 	r := f.use(path, nil)
-	defer r.mu.Unlock()
-	names := []string{path}
+	values, complete = r.values(readable)
+	r.mu.Unlock()
+	for i, dir := range likely {
+		if !complete && dir != path && fspath.Within(dir, path) && slices.Index(likely, dir) == i {
+			more, _ := f.Values(dir, readable)
+			values = append(values, more...)
+		}
+	}
+	return values, complete
+}
+
+func (r *root) values(readable func(string) bool) (values []secrets.Value, complete bool) {
+	names := []string{r.tree.root}
 	for dir, found := range r.tree.found {
 		for _, name := range found {
 			names = append(names, filepath.Join(dir, name))
 		}
 	}
 	slices.SortFunc(names, func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) })
-	for _, name := range names[:min(len(names), maxFiles)] {
-		if name = secrets.FileFor(name); name != "" && readable(name) {
+	reached, count := map[string]bool{}, 0
+	for ; len(names) > 0 && len(reached) < limits.files && count < limits.values; names = names[1:] {
+		if name := secrets.FileFor(names[0]); name != "" && !reached[name] && readable(name) {
 			r.read(name, readable)
+			if reached[name] = true; r.files[name] != nil {
+				count += len(r.files[name].values)
+			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.files)) {
@@ -132,12 +151,16 @@ func (f *Finder) Values(path string, readable func(path string) bool) (values []
 			values = append(values, known.values...)
 		}
 	}
-	return values
+	// Files that are gone give way to those that are there.
+	if len(r.files) > 2*limits.files || len(values) > 2*limits.values {
+		maps.DeleteFunc(r.files, func(name string, _ *file) bool { return !reached[name] })
+	}
+	return values, len(names) == 0 && !r.tree.truncated
 }
 
 func (r *root) read(name string, readable func(string) bool) {
 	known, now := r.files[name], stampOf(name)
-	if known != nil && known.current(now) || known == nil && len(r.files) >= 2*maxFiles {
+	if known != nil && known.current(now) {
 		return
 	}
 	real, err := filepath.EvalSymlinks(name)

@@ -52,7 +52,7 @@ func TestEveryChangeIsSeenAtOnce(t *testing.T) {
 				}
 			}
 			var want []string
-			values := f.Values(root, anything)
+			values, _ := f.Values(root, anything)
 			_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, _ error) error {
 				if entry.Name() == ".env" {
 					want = append(want, filepath.Dir(path))
@@ -79,8 +79,53 @@ func TestFormerValuesStayAndUnreadableFilesAreNotRead(t *testing.T) {
 	readable := func(path string) bool { return path != outside }
 	f.Values(root, readable)
 	write(t, root+"/.env", "TOKEN=other-value\n")
-	if got := f.Values(root, readable); !slices.Equal(got, []secrets.Value{{Text: "other-value"}, {Text: "first-value"}}) {
+	if got, _ := f.Values(root, readable); !slices.Equal(got, []secrets.Value{{Text: "other-value"}, {Text: "first-value"}}) {
 		t.Errorf("%v", got)
+	}
+}
+
+func TestThousandsOfSecretFilesAreAllRead(t *testing.T) {
+	root, f := t.TempDir(), &Finder{}
+	for i := range 2100 {
+		write(t, fmt.Sprint(root, "/", i, ".env"), fmt.Sprintf("TOKEN=value-%04d\n", i))
+	}
+	if values, complete := f.Values(root, anything); len(values) != 2100 || !complete {
+		t.Errorf("%d values, complete: %t", len(values), complete)
+	}
+}
+
+func TestASearchThatStopsShortSaysSoAndCoversTheLikelyPlaces(t *testing.T) {
+	usual := limits
+	t.Cleanup(func() { limits = usual })
+	for name, limit := range map[string]*int{"directories": &limits.directories, "files": &limits.files, "values": &limits.values} {
+		limits = usual
+		*limit = 10
+		root, f := t.TempDir(), &Finder{}
+		for i := range 20 {
+			write(t, fmt.Sprint(root, "/many/", i, "/.env"), fmt.Sprintf("TOKEN=value-%04d\n", i))
+		}
+		write(t, root+"/my/deep/project/.env", "TOKEN=deep-value\n")
+		expect := func(found, complete bool, likely ...string) {
+			t.Helper()
+			if values, got := f.Values(root, anything, likely...); got != complete || slices.Contains(values, secrets.Value{Text: "deep-value"}) != found {
+				t.Errorf("%s, with %q: complete is %t, with %v", name, likely, got, values)
+			}
+		}
+		expect(false, false)
+		expect(true, false, "", root+"/my/deep")
+		if err := os.RemoveAll(root + "/many"); err != nil {
+			t.Fatal(err)
+		}
+		expect(true, true)
+	}
+}
+
+func TestAWorkspaceInACacheHasSecretFilesToo(t *testing.T) {
+	m := &Made{Covers: anything, Roots: []string{"", "/home", "/home/.cache/w"}}
+	for path, want := range map[string]bool{"/home/.cache/w/.env": true, "/home/.cache/w/node_modules/.env": false, "/home/.cache/.env": false} {
+		if got := m.Pick(path); (got == path) != want {
+			t.Errorf("%s: %q", path, got)
+		}
 	}
 }
 
@@ -99,7 +144,8 @@ func BenchmarkValuesAmong100000Files(b *testing.B) {
 	})
 	b.Run("later", func(b *testing.B) {
 		for b.Loop() {
-			f.Masker(f.Values(root, anything))
+			values, _ := f.Values(root, anything)
+			f.Masker(values)
 		}
 	})
 }

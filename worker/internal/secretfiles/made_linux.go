@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/secrets"
 )
 
@@ -15,6 +16,8 @@ const maxMade, maxMadeBytes = 4096, secrets.MaxFile
 type Made struct {
 	// Covers says whether a path is in a place whose secret files count.
 	Covers func(path string) bool
+	// Roots are searched by a Finder, even if they lie in a directory that tools fill.
+	Roots []string
 
 	mu      sync.Mutex
 	values  []secrets.Value
@@ -24,7 +27,16 @@ type Made struct {
 // Pick returns the secret file that may have changed when the job writes at a path, or "".
 func (m *Made) Pick(path string) string {
 	file := secrets.FileFor(path)
-	if file == "" || !m.Covers(file) || slices.ContainsFunc(strings.Split(file, "/"), func(dir string) bool { return slices.Contains(installed, dir) }) {
+	if file == "" || !m.Covers(file) {
+		return ""
+	}
+	below := file
+	for _, root := range m.Roots {
+		if rest, ok := fspath.Below(file, root); ok && len(rest) < len(below) {
+			below = rest
+		}
+	}
+	if slices.ContainsFunc(strings.Split(below, "/"), func(dir string) bool { return slices.Contains(installed, dir) }) {
 		return ""
 	}
 	return file

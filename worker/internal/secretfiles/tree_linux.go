@@ -125,6 +125,10 @@ func (t *tree) refresh() {
 		}
 	}
 	t.search(added...)
+	if t.truncated && len(t.dirs) < limits.directories*9/10 { // there is room for what was left out
+		t.close()
+		t.refresh()
+	}
 }
 
 // events returns the directories in which a directory or a wanted name came or went.
@@ -161,7 +165,7 @@ func (t *tree) wants(name string) bool {
 // search adds directories and all below them.
 func (t *tree) search(queue ...string) {
 	for ; len(queue) > 0; queue = queue[1:] {
-		if len(t.dirs) >= MaxDirectories {
+		if len(t.dirs) >= limits.directories {
 			t.truncated = true
 			return
 		}
