@@ -17,7 +17,7 @@ func TestDumpsAndWrappedLinesShowNothingOfAValue(t *testing.T) {
 		"xxd | grep --color=always -e 3d -e ''", "xxd | sed 's/$/\\r/'",
 		"od", "od -c", "od -a", "od -b", "od -x", "od -d", "od -An -c", "od -An -tx1", "od -An -tx4", "od -Ax -tx1z", "od -tx2z", "od -tx1c", "od -bc",
 		"od -c | grep -n ''", "od -An -tu1 | tr -s ' ' | sed 's/[0-9][0-9]*/000&/g; s/0*\\([0-9]\\{3\\}\\)/\\1/g'", "iconv -t utf-16le | xxd",
-		"fold -w 8", "fold -w 5 | cat -n", "fold -w 8 | cat -E", "fold -w 8 | grep -n ''", "fold -w 7 | sed 's/^/  /'",
+		"fold -w 1", "fold -w 8", "fold -w 5 | cat -n", "fold -w 8 | cat -E", "fold -w 8 | grep -n ''", "fold -w 7 | sed 's/^/  /'",
 	} {
 		var masked [2]string
 		for i, content := range files {
@@ -56,6 +56,16 @@ func TestADumpKeepsAllButTheValue(t *testing.T) {
 	}
 	if got := m.Text("[80, 87, 61, 104, 117, 110, 116, 101, 114, 50, 50, 10]"); got != "[80, 87, 61, ***, ***, ***, ***, ***, ***, **, **, 10]" {
 		t.Errorf("%s", got)
+	}
+}
+
+func TestAColumnOfDigitsIsNoWrappedPassword(t *testing.T) {
+	m := NewMasker(Values(".env", []byte("DB_PW=12345678\n")))
+	const column = "1\n2\n3\n4\n5\n6\n7\n8\n9\n"
+	for shown, want := range map[string]string{column: column, "1\n234567\n8\n": "*\n******\n*\n"} {
+		if got := m.Text(shown); got != want {
+			t.Errorf("%q is shown as %q", shown, got)
+		}
 	}
 }
 

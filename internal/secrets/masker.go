@@ -286,12 +286,17 @@ func (m *Masker) search(b []byte, rowOf func(at int) int) (found []span) {
 }
 
 // startsWrapped reports whether exact starts with shown, if a line break may stand anywhere, and for any blanks.
+// A number with a digit on each line is a list, as seq prints, and not wrapping.
 func startsWrapped(exact, shown string) bool {
 	const blanks = " \t\r\n"
-	for shown != "" {
+	number := numeric([]byte(exact))
+	for sinceBreak := 2; shown != ""; sinceBreak++ {
 		n := max(len(shown)-len(strings.TrimLeft(shown, blanks)), 1)
 		if strings.ContainsAny(shown[:n], "\r\n") {
-			exact = strings.TrimLeft(exact, blanks)
+			if number && sinceBreak == 1 {
+				return false
+			}
+			exact, sinceBreak = strings.TrimLeft(exact, blanks), -1
 		} else if rest, ok := strings.CutPrefix(exact, shown[:n]); ok {
 			exact = rest
 		} else {
