@@ -185,6 +185,7 @@ func (w *worker) finish(s *segment, err error) (ended *record.Job) {
 		w.giveRoomBack(r)
 	}
 	report := compose(p, e, m, failure)
+	m.changes = nil // so that deliver can free them
 	report.Outcome.RanAt, report.Outcome.SandboxMs = timestamppb.Now(), protocol.Milliseconds(time.Since(s.began))
 
 	if errors.Is(context.Cause(r.ctx), errStopping) {
