@@ -36,5 +36,7 @@ var (
 func mayName(q *pb.Request, pid int32) bool {
 	texts := slices.AppendSeq([]string{shell.CommandLine(q)}, maps.Values(q.Env))
 	return protocol.Interactive(q) || aboutProcesses.MatchString(texts[0]) ||
-		slices.ContainsFunc(texts, func(text string) bool { return slices.Contains(numbers.FindAllString(text, -1), strconv.Itoa(int(pid))) })
+		slices.ContainsFunc(texts, func(text string) bool {
+			return slices.Contains(numbers.FindAllString(text, -1), strconv.Itoa(int(pid)))
+		})
 }
