@@ -1,9 +1,6 @@
 package config
 
 import (
-	"cmp"
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -20,6 +17,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/atomicfile"
+	"github.com/airlock/airlock/internal/certs"
 )
 
 // Listen opens a home's own stack to other machines, always with TLS.
@@ -114,7 +112,8 @@ func (c *Config) TrustLocally(secure *tls.Config) (caFile string, err error) {
 		return nil, nil
 	}
 	caFile = filepath.Join(c.Home, "tls", "local.pem")
-	return caFile, writePEM(caFile, 0o644, certificateBlock(own.Certificate[1]), certificateBlock(users.Certificate[0]))
+	authority := &tls.Certificate{Certificate: own.Certificate[1:]}
+	return caFile, atomicfile.WriteFile(caFile, append(certs.PEM(authority), certs.PEM(&users)...), 0o644)
 }
 
 // ListenTLS returns a server's settings, or nil if it does not listen for other machines. A certificate of the home's own
@@ -157,41 +156,24 @@ func (c *Config) issueCertificate() (tls.Certificate, error) {
 			template.DNSNames = append(template.DNSNames, name)
 		}
 	}
-	return sign(template, ca)
-}
-
-// sign makes a key and its certificate. Without an issuer, it signs itself.
-func sign(template *x509.Certificate, issuer tls.Certificate) (tls.Certificate, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	leaf, err := certs.Issue(template, &ca)
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	template.NotBefore = time.Now().Add(-day) // other machines' clocks may lag
-	if issuer.PrivateKey == nil {
-		issuer.PrivateKey = key
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, cmp.Or(issuer.Leaf, template), key.Public(), issuer.PrivateKey)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	leaf, err := x509.ParseCertificate(der)
-	return tls.Certificate{Certificate: append([][]byte{der}, issuer.Certificate...), PrivateKey: key, Leaf: leaf}, err
+	leaf.Certificate = append(leaf.Certificate, ca.Certificate...)
+	return *leaf, nil
 }
 
 // openAuthority reads the home's authority, or makes it. One file has its key and certificate, and caFile is the copy to hand out.
 func openAuthority(caFile string) (ca tls.Certificate, err error) {
 	private := filepath.Join(filepath.Dir(caFile), "ca-key.pem")
 	if _, err := os.Stat(private); errors.Is(err, fs.ErrNotExist) {
-		ca, err = sign(&x509.Certificate{
+		made, err := certs.Issue(&x509.Certificate{
 			Subject: pkix.Name{CommonName: "Airlock authority " + rand.Text()[:8]}, NotAfter: time.Now().Add(7300 * day),
-			IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
-		}, tls.Certificate{})
-		if err != nil {
-			return ca, err
-		}
-		key, err := x509.MarshalPKCS8PrivateKey(ca.PrivateKey)
+			IsCA: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
+		}, nil)
 		if err = errors.Join(err, os.MkdirAll(filepath.Dir(private), 0o700)); err == nil {
-			err = writePEM(private, 0o600, &pem.Block{Type: "PRIVATE KEY", Bytes: key}, certificateBlock(ca.Certificate[0]))
+			err = atomicfile.WriteFile(private, append(certs.KeyPEM(made), certs.PEM(made)...), 0o600)
 		}
 		if err != nil {
 			return ca, err
@@ -200,16 +182,5 @@ func openAuthority(caFile string) (ca tls.Certificate, err error) {
 	if ca, err = tls.LoadX509KeyPair(private, private); err != nil {
 		return ca, fmt.Errorf("read %s: %w", private, err)
 	}
-	return ca, writePEM(caFile, 0o644, certificateBlock(ca.Certificate[0]))
-}
-
-func certificateBlock(der []byte) *pem.Block { return &pem.Block{Type: "CERTIFICATE", Bytes: der} }
-
-func writePEM(file string, mode fs.FileMode, blocks ...*pem.Block) error {
-	return atomicfile.Write(file, func(f *os.File) (err error) {
-		for _, block := range blocks {
-			err = errors.Join(err, pem.Encode(f, block))
-		}
-		return errors.Join(err, f.Chmod(mode))
-	})
+	return ca, atomicfile.WriteFile(caFile, certs.PEM(&ca), 0o644)
 }

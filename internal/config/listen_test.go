@@ -3,10 +3,11 @@ package config
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"net"
 	"os"
 	"testing"
+
+	"github.com/airlock/airlock/internal/certs"
 )
 
 // withCertificate returns the settings of a stack that listens everywhere with a self-signed certificate.
@@ -17,13 +18,9 @@ func withCertificate(t *testing.T, names ...string) *Config {
 	if err != nil {
 		t.Fatal(err)
 	}
-	made, err := sign(&x509.Certificate{DNSNames: names, NotAfter: issued.Leaf.NotAfter}, tls.Certificate{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	key, err := x509.MarshalPKCS8PrivateKey(made.PrivateKey)
+	made, err := certs.Issue(&x509.Certificate{DNSNames: names, NotAfter: issued.Leaf.NotAfter}, nil)
 	if err == nil {
-		err = writePEM(c.Listen.CertFile, 0o600, &pem.Block{Type: "PRIVATE KEY", Bytes: key}, certificateBlock(made.Certificate[0]))
+		err = os.WriteFile(c.Listen.CertFile, append(certs.KeyPEM(made), certs.PEM(made)...), 0o600)
 	}
 	if err != nil {
 		t.Fatal(err)
