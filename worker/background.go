@@ -13,6 +13,7 @@ import (
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
+	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/sandbox"
 	"github.com/airlock/airlock/worker/internal/session"
@@ -74,9 +75,8 @@ func (w *worker) reserveBackground(r *run, limits policy.Limits) error {
 	if err := w.countBackground(r, limits); err != nil {
 		return err
 	}
-	if err := w.Queue.NotePlace(r.ctx, r.agent, r.session, w.id); err != nil {
-		w.Log.Warn("could not note where a session runs", "job", record.JobOf(r.name), "error", err)
-	}
+	err := w.Queue.NotePlace(r.ctx, r.agent, r.session, w.id)
+	w.warn(err, "could not note where a session runs", "job", record.JobOf(r.name))
 	return nil
 }
 
@@ -118,9 +118,8 @@ func (w *worker) detach(s *segment) {
 		return
 	}
 	close(s.run.detached)
-	if err := w.Queue.Leave(s.run.ctx, s.run.agent, s.run.name); err != nil {
-		w.Log.Warn("a session must wait for its background job", "job", s.plan.job.ID(), "error", err)
-	}
+	err := w.Queue.Leave(s.run.ctx, s.run.agent, s.run.name)
+	w.warn(err, "a session must wait for its background job", "job", s.plan.job.ID())
 }
 
 // keepDelta makes the session's shared delta the job's own, since that has it mounted and the next job would change it.
@@ -199,7 +198,7 @@ func (box *sandboxRun) linger(outcome sandbox.Outcome) bool {
 		w.retire(next.run)
 		return false
 	}
-	if err := w.admit(command.run, next, false); err != nil || !box.unbind() {
+	if err := w.admit(next, &work.Branch{}); err != nil || !box.unbind() {
 		w.retire(next.run)
 		return false
 	}

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/oklog/ulid/v2"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/protocol"
@@ -18,6 +20,7 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/sandbox"
+	"github.com/airlock/airlock/worker/internal/survey"
 	"github.com/airlock/airlock/worker/internal/upper"
 )
 
@@ -33,9 +36,9 @@ func (w *worker) branch(parent *run, p plan) *segment {
 }
 
 // admit puts a branch on record, as running on this worker.
-func (w *worker) admit(parent *run, s *segment, checkpoint bool) error {
-	asked := &work.Branch{Run: parent.name, Id: s.plan.job.ID(), Checkpoint: checkpoint}
-	if err := w.callRetrying(parent.command, work.OnBranch, asked, &work.Progress{}); err != nil {
+func (w *worker) admit(s *segment, asked *work.Branch) error {
+	asked.Run, asked.Id = s.parent.name, s.plan.job.ID()
+	if err := w.callRetrying(s.parent.command, work.OnBranch, asked, &work.Progress{}); err != nil {
 		return err
 	}
 	w.register(s.run)
@@ -56,7 +59,7 @@ func (l *live) checkpoint() {
 	w.enterGate(parent)
 	defer w.leaveGate(parent)
 	if len(f.unseen()) > 0 {
-		l.warn("show a job what has changed", f.pull(true))
+		l.pull()
 	}
 	s := w.branch(parent, f.plan)
 	defer w.retire(s.run)
@@ -91,7 +94,7 @@ func (l *live) checkpoint() {
 	for _, c := range s.written.draft.Changes() {
 		paths = append(paths, text.RawPath(c.Path), text.RawPath(c.OldPath))
 	}
-	if err := w.admit(parent, s, true); err != nil {
+	if err := w.admit(s, &work.Branch{Checkpoint: true}); err != nil {
 		// The sandbox will not send these changes again, so the job cannot go on.
 		l.stop("its changes could not be recorded: " + err.Error())
 		return
@@ -108,21 +111,15 @@ func (l *live) checkpoint() {
 		// Which paths the job sees otherwise than its session is no longer known.
 		l.stop("its changes could not be read; see job " + s.plan.job.ID())
 	}
-	l.warn("show a job what has changed", f.pull(true))
+	l.pull()
 }
 
 // lastCheckpoint saves the work of a background job whose agent is about to end its session.
 func (w *worker) lastCheckpoint(f *work.Forward) {
 	for _, l := range w.sessionRuns(&run{agent: f.Agent, session: f.Request.GetSession()}) {
-		if record.JobOf(l.segment.run.name) != f.Request.GetId() {
-			continue
+		if record.JobOf(l.segment.run.name) == f.Request.GetId() {
+			l.save()
 		}
-		l.mu.Lock()
-		if !l.ended && l.background.Load() {
-			l.warn("show a job what has changed", l.follower.pull(true))
-			l.checkpoint()
-		}
-		l.mu.Unlock()
 	}
 }
 
@@ -180,4 +177,58 @@ func (p plan) shared() map[string]string {
 	shared := p.privateMounts()
 	delete(shared, p.cacheMount())
 	return shared
+}
+
+// keepBuildOutput lets a build that ran out of time go on from where it was. The job's own changes are discarded, as
+// after any limit, so they are handed to a checkpoint, which meets the gate. It returns what the agent should know.
+//
+// It keeps all or nothing: objects that were built from a discarded edit would pass for up to date.
+func (w *worker) keepBuildOutput(s *segment) (notes []string) {
+	p, own := s.plan, s.written
+	if !work.TimeLimit(s.Limit) || s.Canceled || len(s.asks) > 0 || p.job.Request.DryRun || p.scratch() || own.showAllRoots() != nil || !onlyBuildOutput(p, own.draft) {
+		return nil
+	}
+	kept := w.branch(s.run, p)
+	defer w.retire(kept.run)
+	if w.admit(kept, &work.Branch{Checkpoint: true, OutOfTime: true}) != nil {
+		return nil
+	}
+	for _, c := range own.draft.Changes() {
+		if c.Op != pb.OpDeleted && c.Kind == pb.KindFile && c.Size == 0 {
+			own.draft.Drop(c.Path) // a compiler had only opened it
+		}
+	}
+	own.draft.Rename(kept.run.name)
+	kept.plan.cache = unlocked(p.cache)
+	kept.written = &collector{store: w.store, plan: kept.plan, draft: own.draft, read: map[string]bool{}}
+	for _, root := range p.roots {
+		kept.written.read[root] = true
+	}
+	own.draft = w.store.Begin(s.run.name, own.started, own.limits)
+	activity, _, _ := s.recorder.activity.Close()
+	kept.recorder = w.newRecorder(kept.run, kept.plan)
+	kept.before = slices.DeleteFunc(activity, func(a *pb.Activity) bool { return a.Kind == "limit" })
+	w.finish(kept, nil)
+	return []string{"its build output so far went to the gate as job " + kept.plan.job.ID() + ", so that the build can go on"}
+}
+
+// onlyBuildOutput reports whether a draft has changes, and only such as a build tool checks before it trusts them.
+// Installers do not: they take half a package for a whole one.
+func onlyBuildOutput(p plan, draft *changeset.Draft) bool {
+	var changes []*pb.Change
+	for _, c := range draft.Changes() {
+		path := c.Path + "/"
+		if strings.Contains(path, "/site-packages/") && !strings.Contains(path, "/__pycache__/") ||
+			strings.Contains(path, "/node_modules/") && !strings.Contains(path, "/node_modules/.cache/") {
+			return false
+		}
+		if c.Kind != pb.KindDirectory || c.Op != pb.OpCreated {
+			changes = append(changes, proto.CloneOf(c))
+		}
+	}
+	survey.Mark(survey.Job{
+		Before: draft.Before(), After: draft.After(), Roots: p.roots, Changes: changes,
+		Disposable: func(root, path string) bool { return p.rules.Disposable(p.home, root, path) },
+	})
+	return len(changes) > 0 && !slices.ContainsFunc(changes, func(c *pb.Change) bool { return !slices.Contains(c.Marks, work.MarkDisposable) })
 }

@@ -25,9 +25,8 @@ func (w *worker) collectGarbage() {
 			continue // only a monitor can say which jobs are open
 		}
 		w.collectImages(w.group.Context)
-		if err := errors.Join(w.promoter.Collect(w.isOpen, keep.Undo), w.collectLogs(), w.collectAgents()); err != nil {
-			w.Log.Warn("could not remove all old data", "error", err)
-		}
+		err := errors.Join(w.promoter.Collect(w.isOpen, keep.Undo), w.collectLogs(), w.collectAgents())
+		w.warn(err, "could not remove all old data")
 	}
 }
 

@@ -33,9 +33,8 @@ func (w *worker) conclude(r *run, p plan, e execution, receipt *work.Receipt) *r
 	}
 	p.cache.Close()
 	if p.session != nil {
-		if err := w.settleFiles(r.ctx, *p.session, p.rules, j); err != nil {
-			w.Log.Warn("could not keep all of a job's files for its session", "job", j.ID(), "error", err)
-		}
+		err := w.settleFiles(r.ctx, *p.session, p.rules, j)
+		w.warn(err, "could not keep all of a job's files for its session", "job", j.ID())
 	}
 	// A job that waits for the network will start over from the same state.
 	if e.written != nil && !p.job.Request.DryRun && j.Result.GetApproval().GetKind() != pb.ApprovalNetwork {
@@ -47,9 +46,7 @@ func (w *worker) conclude(r *run, p plan, e execution, receipt *work.Receipt) *r
 		if p.session != nil && p.session.Exists() { // it may have been dropped
 			err = errors.Join(err, w.leaveRoot(r.ctx, p, e.written, j, wanted), w.leaveSession(r.ctx, p, e))
 		}
-		if err != nil {
-			w.Log.Warn("could not keep all of a job's state for the next", "job", j.ID(), "error", err)
-		}
+		w.warn(err, "could not keep all of a job's state for the next", "job", j.ID())
 	}
 	e.Release(!receipt.Tainted)
 	return j
@@ -96,11 +93,7 @@ func (w *worker) leaveSession(ctx context.Context, p plan, e execution) error {
 func (w *worker) release(p plan, e execution) {
 	e.Release(false)
 	p.cache.Close()
-	var err error
 	if e.written != nil {
-		err = e.written.discard()
-	}
-	if err != nil {
-		w.Log.Warn("could not clean up after a job", "job", p.job.ID(), "error", err)
+		w.warn(e.written.discard(), "could not clean up after a job", "job", p.job.ID())
 	}
 }

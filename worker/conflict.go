@@ -44,9 +44,7 @@ func (w *worker) checkHost(p plan, set *changeset.Set) ([]string, error) {
 	if conflict, ok := errors.AsType[*promote.ConflictError](err); ok {
 		return nil, applyRefusal(conflict)
 	}
-	if err != nil {
-		w.Log.Warn("could not look for conflicts yet; applying will", "job", p.job.ID(), "error", err)
-	}
+	w.warn(err, "could not look for conflicts yet; applying will", "job", p.job.ID())
 	return slices.Concat(
 		noteOn(left, "a program on the host has %s open for writing, so the job's change to that disposable file is left out"),
 		noteOn(set.Parted(), "other hard links to %s keep the old file, because Airlock never writes in place; to join them again, use ln -f"),

@@ -165,16 +165,12 @@ func (w *worker) collectImages(ctx context.Context) {
 	for _, agent := range w.agents() {
 		err = errors.Join(err, session.CollectRoots(w.agentDir(agent), added.Archives, at, func(name string) bool { return w.sessionInUse(agent, name) }))
 	}
-	if err != nil {
-		w.Log.Warn("could not remove an image", "error", err)
-	}
+	w.warn(err, "could not remove an image")
 }
 
 // evictImages makes room by removing every image that no job is using. Each can be unpacked again.
 func (w *worker) evictImages() {
-	if err := w.images.Collect(nil); err != nil {
-		w.Log.Warn("could not remove an image", "error", err)
-	}
+	w.warn(w.images.Collect(nil), "could not remove an image")
 }
 
 // jobHome is the HOME that the job is given.

@@ -4,6 +4,7 @@ package worker
 
 import (
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +16,7 @@ import (
 	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/sandbox"
 )
 
@@ -105,7 +107,7 @@ func (l *live) step() {
 	if !l.background.Load() && len(others) == 0 {
 		return
 	}
-	l.warn("show a job what has changed", l.follower.pull(l.background.Load()))
+	l.pull()
 	if len(others) > 0 && time.Now().After(l.shareDue) {
 		l.warn("share a job's /tmp", l.sharePrivate())
 	}
@@ -136,6 +138,19 @@ func (l *live) checkpointDue(awaited bool) bool {
 	}
 	// Reviewers who have not come to the last checkpoint are not given more, but for typed work now and then.
 	return wait >= l.pause && len(l.follower.undecided) == 0 || wait >= checkpointAtLeast && l.interactive()
+}
+
+// pull shows the job what has changed. It needs l.mu.
+func (l *live) pull() { l.warn("show a job what has changed", l.follower.pull(l.background.Load())) }
+
+// save takes a last checkpoint of a background job that is about to be ended.
+func (l *live) save() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.ended && l.background.Load() {
+		l.pull()
+		l.checkpoint()
+	}
 }
 
 // stop ends the job's processes, and says why in its result. It needs l.mu.
@@ -218,7 +233,7 @@ func (l *live) beforeCommand() (notes []string, running bool) {
 		l.background.Store(true)
 	}
 	l.used.Store(time.Now().UnixNano())
-	l.warn("show a job what has changed", l.follower.pull(true))
+	l.pull()
 	l.warn("share a job's /tmp", l.sharePrivate())
 	l.checkpoint()
 	notes, l.notes, l.pause = slices.Concat(l.notes, l.follower.takeNotes()), nil, firstCheckpoint
@@ -256,4 +271,31 @@ func (l *live) end() {
 func (l *live) observeForward(user, address string) {
 	l.segment.recorder.observe(&pb.Activity{Kind: "forward", Layer: pb.LayerNetwork, Target: address, Detail: "opened by " + user})
 	l.segment.recorder.record()
+}
+
+// What was typed cannot be run again, so the checkpoints of a job with live input differ from other background jobs'.
+
+func (l *live) interactive() bool { return protocol.Interactive(l.segment.plan.job.Request) }
+
+// noteInput counts input as a use of the session, and a line as a command, whose changes are soon due at the gate.
+func (l *live) noteInput(line bool) {
+	if l.used.Store(time.Now().UnixNano()); line {
+		l.typed.Store(true)
+	}
+}
+
+// lockFile matches what git and editors keep only while someone works: git's locks, vim's swap files and emacs's locks.
+var lockFile = regexp.MustCompile(`/\.git/.*\.lock$|/\.([^/]+\.)?sw[m-p]$|/\.#[^/]+$`)
+
+// dropLockFiles keeps those out of an interactive job's checkpoint. On the host they would stop the user's own tools,
+// and for good if the job were lost.
+func (l *live) dropLockFiles(draft *changeset.Draft) {
+	if !l.interactive() {
+		return
+	}
+	for _, c := range draft.Changes() {
+		if c.Op == pb.OpCreated && c.Kind != pb.KindDirectory && lockFile.MatchString(c.Path) {
+			draft.Drop(c.Path)
+		}
+	}
 }

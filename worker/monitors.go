@@ -85,9 +85,8 @@ func (w *worker) deliver(r *run, report *work.Report) *work.Receipt {
 // handBack gives up a run. If that cannot be recorded, a monitor does the same once the worker is gone.
 func (w *worker) handBack(report *work.Report) {
 	brief := &work.Report{Run: report.Run, Activity: report.Unrecorded(), Outcome: &work.Outcome{Usage: report.Outcome.Usage}}
-	if err := w.call(w.group.Context, work.OnHandBack, brief, &work.Receipt{}); err != nil {
-		w.Log.Warn("could not hand a job back; a monitor will take it", "job", record.JobOf(report.Run), "error", err)
-	}
+	err := w.call(w.group.Context, work.OnHandBack, brief, &work.Receipt{})
+	w.warn(err, "could not hand a job back; a monitor will take it", "job", record.JobOf(report.Run))
 }
 
 // lookup returns a summary of a job, or nil if the event log has none.
@@ -151,4 +150,29 @@ func (w *worker) sessionInUse(agent, name string) bool {
 	found := &work.Jobs{}
 	err := w.call(w.group.Context, work.OnQuery, &work.Query{Agent: agent}, found)
 	return err != nil || slices.Contains(found.Sessions, name)
+}
+
+// askInPlace returns the proxy's way to have requests opened while the job waits. It is called for one
+// request at a time.
+func (w *worker) askInPlace(now func() *segment, timeout time.Duration) func(context.Context, []*pb.NetworkRequest) bool {
+	began, patient := time.Now(), true
+	return func(ctx context.Context, requests []*pb.NetworkRequest) bool {
+		r, c := now().run, now().recorder
+		var wait time.Duration
+		if patient {
+			// The job must keep the time to end by itself, or it could not be held for a later approval.
+			if wait = work.MaxAskWait; timeout > 0 && !r.isDetached() {
+				wait = max(min(wait, (timeout-time.Since(began))/2), 0)
+			}
+		}
+		for _, q := range requests {
+			q.Path = c.masking.text(q.Path)
+		}
+		c.record() // the reviewer is to see what led to the request
+		answer := &work.Ask{}
+		ask := &work.Ask{Run: r.name, Requests: requests, PatienceMs: wait.Milliseconds(), Home: w.home}
+		err := bus.Call(ctx, w.Conn, work.OnAsk, wait+callWait, ask, answer)
+		patient = patient && err == nil && !answer.Unanswered
+		return answer.Opened
+	}
 }

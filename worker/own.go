@@ -106,7 +106,7 @@ func (w *worker) exchange(agent, name string, show bool) {
 		switch {
 		case l.ended:
 		case show:
-			l.warn("show a job what has changed", l.follower.pull(l.background.Load()))
+			l.pull()
 		default:
 			l.warn("share a job's files", l.sharePrivate())
 			l.follower.watchShared() // a watch that starts later cannot know what was deleted

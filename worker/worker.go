@@ -216,7 +216,9 @@ func (w *worker) drain(tasksDone <-chan struct{}) {
 	for _, r := range w.runs {
 		if l := r.live; r.endless() {
 			go func() {
-				l.saveTyping()
+				if l.interactive() { // what was typed cannot be run again
+					l.save()
+				}
 				r.abort(errStopping)
 			}()
 		}
@@ -232,4 +234,23 @@ func (w *worker) drain(tasksDone <-chan struct{}) {
 	defer overdue.Stop()
 	<-tasksDone
 	w.attending.Wait()
+}
+
+// warn logs an error that work can go on after. It does nothing on nil.
+func (w *worker) warn(err error, message string, attributes ...any) {
+	if err != nil {
+		w.Log.Warn(message, append(attributes, "error", err)...)
+	}
+}
+
+// Probe runs a job in each lane, and reports what each cannot enforce on this host, or why it does
+// not work at all. It works on the file system that jobs will use, and leaves nothing there.
+func Probe(ctx context.Context, cfg *config.Config, report func(lane, unenforced string, err error)) {
+	dir := cfg.Worker.RunDir
+	for _, err := os.Stat(dir); os.IsNotExist(err); _, err = os.Stat(dir) {
+		dir = filepath.Dir(dir)
+	}
+	for _, lane := range sandbox.Probe(ctx, sandboxConfig(cfg, dir)) {
+		report(string(lane.Lane), strings.Join(lane.Unenforced, "; "), lane.Err)
+	}
 }

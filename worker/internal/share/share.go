@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -124,10 +125,7 @@ func (l Ledger) Trim(ctx context.Context, list func() []Item, target func(kept i
 
 // Runs lists the runs that may still have something stored.
 func (l Ledger) Runs() (names []string) {
-	entries, _ := os.ReadDir(l.runs()) // missing until the first is added
-	for _, entry := range entries {
-		names = append(names, entry.Name())
-	}
+	names, _ = fs.Glob(os.DirFS(l.runs()), "*") // missing until the first is added
 	return names
 }
 
