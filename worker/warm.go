@@ -4,6 +4,7 @@ package worker
 
 import (
 	"slices"
+	"time"
 
 	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/policy"
@@ -12,7 +13,7 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// warm boots gVisor for a session that has just got a home, whose first command is about to come.
+// warm boots gVisor for a session that has just got a home, while its client readies the first command.
 // It is only a guess, so that command meets any error again and reports it.
 func (w *worker) warm(f *work.Files, rules *policy.Policy) {
 	if allowed := rules.Sandbox; allowed.Image != "" || len(allowed.Images) > 0 || !slices.Contains(w.lanes, string(lane.GVisor)) {
@@ -27,7 +28,26 @@ func (w *worker) warm(f *work.Files, rules *policy.Policy) {
 	if err != nil {
 		return
 	}
-	if command, err := p.command(); err == nil {
-		w.sandboxes.Expect(w.specOf(p), command.Deltas, command.Private)
+	command, err := p.command()
+	if err != nil {
+		return
 	}
+	// A command that comes at once boots what it needs, and a second boot would only slow that one.
+	const atOnce = 40 * time.Millisecond
+	time.AfterFunc(atOnce, func() {
+		if !w.runsFor(f.Agent, f.Request.Session) {
+			w.sandboxes.Expect(w.specOf(p), command.Deltas, command.Private)
+		}
+	})
+}
+
+func (w *worker) runsFor(agent, session string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, r := range w.runs {
+		if r.agent == agent && r.session == session {
+			return true
+		}
+	}
+	return false
 }
