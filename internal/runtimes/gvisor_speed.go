@@ -67,6 +67,13 @@ var speedPatches = []patch{
 	c := t.Kernel().MonotonicClock()
 	return 0, nil, clockNanosleepUntil(t, c, c.Now().Add(dur), rem, true)
 `},
+	// Of what a thread writes to the debug log, Airlock reads only which system calls were refused.
+	{"kernel/task_log.go", imports, imports + "\t\"strings\"\n" + importsMoment},
+	{"kernel/task_log.go", "Debugf(fmt string, v ...any) {\n", `Debugf(fmt string, v ...any) {
+	if moment.Begun() && !strings.Contains(fmt, "seccomp") {
+		return
+	}
+`},
 	// A file that was opened only to be read gets no trace point, unless the point asks for the time.
 	{"kernel/task_syscall.go", imports, imports + importsVFS},
 	{"kernel/task_syscall.go", "seccheck.GetPointForSyscall(seccheck.SyscallExit, sysno))\n", `seccheck.GetPointForSyscall(seccheck.SyscallExit, sysno))

@@ -2,13 +2,9 @@ package guest
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"path"
 	"slices"
 	"strconv"
-	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -99,20 +95,6 @@ func (o *keptMount) create() (err error) {
 	return err
 }
 
-// changeTimes looks at what a Disk starts with. Nothing else can come or go unless one of those changes.
-func (o *keptMount) changeTimes() (times []int64) {
-	names := append(waysTo(o.Entries), ".")
-	for _, e := range o.Entries {
-		names = append(names, e.Path)
-	}
-	for _, name := range names {
-		var st unix.Stat_t
-		_ = unix.Lstat(o.upper()+"/"+name, &st)
-		times = append(times, st.Ctim.Nano())
-	}
-	return times
-}
-
 var errTouched = errors.New("the job may have changed the mount")
 
 // renew readies the mount for another container.
@@ -187,93 +169,3 @@ func (o *keptMount) copyTimes() {
 		}
 	}
 }
-
-// findCopies lists the upper directory, and reports whether it holds nothing but unchanged copies of the source's directories.
-func (o *keptMount) findCopies() (copies []copiedDir, plain bool) {
-	for queue := []string{"."}; len(queue) > 0; queue = queue[1:] {
-		rel := queue[0]
-		dir, err := unix.Open(o.upper()+"/"+rel, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return nil, false
-		}
-		var st unix.Stat_t
-		plain = unix.Fstat(dir, &st) == nil && !isMarked(dir) && o.isCopy(rel, &st)
-		eachName(dir, func(name string) bool {
-			queue = append(queue, path.Join(rel, name))
-			return len(queue) <= maxCopies
-		})
-		if closeFD(&dir); !plain || len(copies)+len(queue) > maxCopies {
-			return nil, false
-		}
-		copies = append(copies, copiedDir{rel, st})
-	}
-	return copies, true
-}
-
-// isCopy reports whether a directory of the upper one has only been passed through.
-func (o *keptMount) isCopy(rel string, st *unix.Stat_t) bool {
-	var was unix.Stat_t
-	if i := slices.IndexFunc(o.copies, func(c copiedDir) bool { return c.rel == rel }); i >= 0 {
-		was = o.copies[i].Stat_t // whatever the host has done to its own since
-	} else if o.Delta == "" && !slices.ContainsFunc(o.Entries, func(e wire.Entry) bool { return fspath.Within(e.Path, rel) }) {
-		// One that leads to a mount is always in use, so its copy could not be taken back.
-		was, _ = lowerDir(o.Mount, rel)
-	}
-	mtime := time.Unix(st.Mtim.Unix())
-	return st.Mode == was.Mode && st.Uid == was.Uid && st.Gid == was.Gid &&
-		(st.Mtim == was.Mtim || mtime.After(o.lent.Add(-clockSlack)) && mtime.Before(time.Now()))
-}
-
-// isMarked reports whether a directory has an extended attribute besides those that every copy gets.
-func isMarked(dir int) bool {
-	list := make([]byte, 256)
-	n, err := unix.Flistxattr(dir, list)
-	return err != nil || slices.ContainsFunc(strings.Split(string(list[:n]), "\x00"), func(name string) bool {
-		return !slices.Contains([]string{"", "user.overlay.origin", "user.overlay.impure", "user.overlay.uuid", "security.selinux"}, name)
-	})
-}
-
-// dropLookups empties the kernel's cache of an overlay, but for what is in use. Reconfiguring it does that.
-func dropLookups(dir int, name string) error {
-	picked, err := unix.Fspick(dir, name, unix.FSPICK_CLOEXEC|unix.FSPICK_EMPTY_PATH)
-	if err != nil {
-		return fmt.Errorf("pick an overlay: %w", err)
-	}
-	defer closeFD(&picked)
-	if err := unix.FsconfigReconfigure(picked); err != nil && !errors.Is(err, unix.EROFS) { // which a View answers afterwards
-		return fmt.Errorf("empty an overlay's cache: %w", err)
-	}
-	return nil
-}
-
-// canForget tries dropLookups out, since Linux does not promise its effect.
-var canForget = sync.OnceValue(func() bool {
-	const lower, point = wire.ScratchDir + "/trial", wire.ScratchDir + "/tried"
-	return errors.Join(unix.Mkdir(lower, 0o700), unix.Mkdir(point, 0o700),
-		mount("overlay", point, "overlay", unix.MS_RDONLY, "userxattr,lowerdir="+lower+":"+emptyDir)) == nil &&
-		unix.Access(point+"/new", unix.F_OK) != nil && unix.Mkdir(lower+"/new", 0o700) == nil &&
-		dropLookups(unix.AT_FDCWD, point) == nil && unix.Access(point+"/new", unix.F_OK) == nil
-})
-
-// watching reports whether any of the container's overlays has a watcher.
-func (c *container) watching() bool {
-	for _, o := range c.kept {
-		if o.names != nil {
-			return true
-		}
-	}
-	return false
-}
-
-// refresh makes sure that what the container shows next is what the host has now.
-func (c *container) refresh(due bool) {
-	for _, o := range c.kept {
-		c.err = errors.Join(c.err, o.refresh(due))
-	}
-	if c.boot.GVisor {
-		forgetHost()
-	}
-}
-
-// forgetHost makes gVisor check each name against the host at its next use.
-func forgetHost() { _, _ = unix.Getxattr(wire.GuestPath, wire.ForgetAttribute, nil) }

@@ -65,6 +65,9 @@ func (c *container) start(file string, argv, env []string, merge bool, stdin int
 	if err := c.input.connect(proc); err != nil {
 		return nil, err
 	}
+	if c.watching() {
+		p.add(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, pin(p, &unix.SockFprog{Len: uint16(len(noKernelCopy)), Filter: &noKernelCopy[0]}))
+	}
 	steps := c.boot.Filter
 	if c.layout.FreeWalks {
 		steps = c.boot.WalkFilter

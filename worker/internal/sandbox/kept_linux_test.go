@@ -78,12 +78,13 @@ func TestAWarmCopyHasAllThatTheHostAppended(t *testing.T) {
 		w.write(fmt.Sprint(w.ws, "/many/", i), "")
 	}
 	w.must(os.Link(w.ws+"/d/old", w.dir+"/link"))
-	for _, c := range [][2]string{{"a.txt", w.ws + "/a.txt"}, {"d/old", w.dir + "/link"}} {
-		w.write(c[1], "short\n")
+	for _, c := range [][2]string{{"a.txt", w.ws + "/a.txt"}, {"d/old", w.dir + "/link"}, {"late", w.dir + "/late"}} {
+		w.write(w.ws+"/"+c[0], "short\n")
 		for range 5 {
 			w.prints("cat "+c[0]+"; sleep .03", "short\n")
 			time.Sleep(30 * time.Millisecond) // for the watcher to start
 		}
+		_ = os.Link(w.ws+"/"+c[0], c[1]) // only the last is missing
 		w.write(c[1], "short\nand longer\n")
 		w.prints("cp "+c[0]+" copy; cat copy", "short\nand longer\n")
 	}
