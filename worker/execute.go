@@ -24,7 +24,6 @@ type execution struct {
 	sandbox.Outcome
 	// exitCode is nil unless the command ran to an end.
 	exitCode       *int32
-	gvisorReason   string
 	stdout, stderr output
 	usage          *pb.Usage
 	// asks are the blocked requests that an approval could open.
@@ -111,7 +110,6 @@ func (w *worker) account(s *segment, outcome sandbox.Outcome, err error, asks []
 	if err == nil {
 		e.exitCode = new(int32(e.ExitCode))
 	}
-	e.gvisorReason = e.LaneReason
 	e.asks, e.usage = asks, e.meter.usage(e.Usage)
 	switch {
 	case e.written.overflow && err == nil:

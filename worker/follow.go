@@ -143,7 +143,7 @@ func (f *follower) stopWatching() {
 // settle looks again at the paths of those of the job's own sets that are no longer held.
 func (f *follower) settle() error {
 	for set, paths := range f.undecided {
-		j, err := f.w.lookup(f.run.command)(session.Link{Job: record.JobOf(set)})
+		j, err := f.w.lookup(f.run.command)(record.JobOf(set))
 		if err != nil {
 			return err
 		}

@@ -91,25 +91,20 @@ func (w *worker) handBack(report *work.Report) {
 
 // lookup returns a summary of a job, or nil if the event log has none.
 func (w *worker) lookup(ctx context.Context) session.Lookup {
-	return func(link session.Link) (*record.Job, error) {
-		found := &work.Jobs{}
-		err := w.callRetrying(ctx, work.OnQuery, &work.Query{Ids: []string{link.Job}}, found)
-		return first(found), err
-	}
+	return func(id string) (*record.Job, error) { return queryJob(ctx, w.callRetrying, id, false) }
 }
 
 // lookUpExactly returns a job's summary with its policy. Unlike lookup it is never out of date, and it tries only once.
 func (w *worker) lookUpExactly(id string) (*record.Job, error) {
-	found := &work.Jobs{}
-	err := w.call(w.group.Context, work.OnQuery, &work.Query{Ids: []string{id}, Exact: true}, found)
-	return first(found), err
+	return queryJob(w.group.Context, w.call, id, true)
 }
 
-func first(found *work.Jobs) *record.Job {
-	if len(found.GetJobs()) == 0 {
-		return nil
+func queryJob(ctx context.Context, call func(context.Context, string, proto.Message, proto.Message) error, id string, exact bool) (*record.Job, error) {
+	found := &work.Jobs{}
+	if err := call(ctx, work.OnQuery, &work.Query{Ids: []string{id}, Exact: exact}, found); err != nil || len(found.Jobs) == 0 {
+		return nil, err
 	}
-	return found.Jobs[0]
+	return found.Jobs[0], nil
 }
 
 // prune drops from a session's chain what is no longer held, and returns the rest.
@@ -128,7 +123,7 @@ func (w *worker) prune(ctx context.Context, st *session.State) ([]session.Link, 
 			byID[j.ID()] = j
 		}
 	}
-	return st.Prune(func(link session.Link) (*record.Job, error) { return byID[link.Job], nil })
+	return st.Prune(func(id string) (*record.Job, error) { return byID[id], nil })
 }
 
 // isOpen reports whether a run's job may still need its files. If no monitor answers, it says yes, so that nothing is

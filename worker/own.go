@@ -13,7 +13,6 @@ import (
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
-	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 	"github.com/airlock/airlock/worker/internal/session"
 )
@@ -93,9 +92,7 @@ func (w *worker) settleFiles(ctx context.Context, s session.Session, rules *poli
 // lookupNow finds jobs as the event log has them, where lookup may be behind.
 func (w *worker) lookupNow(ctx context.Context) func(id string) (*record.Job, error) {
 	return func(id string) (*record.Job, error) {
-		found := &work.Jobs{}
-		err := w.callRetrying(ctx, work.OnQuery, &work.Query{Ids: []string{id}, Exact: true}, found)
-		return first(found), err
+		return queryJob(ctx, w.callRetrying, id, true)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/wirejson"
 	"github.com/airlock/airlock/internal/work"
@@ -127,24 +128,13 @@ func (c *recorder) record() {
 
 // keepRecording puts a job that takes a while on record as it goes.
 func (c *recorder) keepRecording() (stop func()) {
-	quit, done := make(chan struct{}), make(chan struct{})
-	timer := time.AfterFunc(spillAfter, func() {
-		defer close(done)
-		c.stdout.Spill()
-		c.stderr.Spill()
-		for {
-			select {
-			case <-quit:
-				return
-			case <-time.After(recordEvery):
-			}
-			c.record()
+	g := routine.NewGroup(context.Background())
+	g.Go(func() {
+		if routine.Sleep(g.Context, spillAfter) {
+			c.stdout.Spill()
+			c.stderr.Spill()
+			g.Every(recordEvery, func(context.Context) { c.record() })
 		}
 	})
-	return func() {
-		if !timer.Stop() {
-			close(quit)
-			<-done
-		}
-	}
+	return g.Stop
 }

@@ -244,9 +244,7 @@ func (w *worker) lackOfRoom(r *run, p plan, limit string) *pb.Error {
 // space. That comes before its report, for which the event log may need the space.
 func (w *worker) giveRoomBack(r *run) {
 	err := errors.Join(removeFile(w.logFile(r.name, "stdout")), removeFile(w.logFile(r.name, "stderr")))
-	if err != nil {
-		w.Log.Warn("could not remove a job's output", "job", record.JobOf(r.name), "error", err)
-	}
+	w.warn(err, "could not remove a job's output", "job", record.JobOf(r.name))
 	r.stored.output.Store(0)
 	r.stored.changes.Store(0)
 	r.stored.cache.Store(0)
@@ -275,9 +273,7 @@ func (w *worker) enterInLedger(r *run, inSession, hasSet bool) {
 		bytes += remembered
 	}
 	ledger := w.ledger(r.agent)
-	if err := ledger.Add(w.group.Context, name, bytes); err != nil {
-		w.Log.Warn("could not count what a job has stored", "job", record.JobOf(r.name), "error", err)
-	}
+	w.warn(ledger.Add(w.group.Context, name, bytes), "could not count what a job has stored", "job", record.JobOf(r.name))
 	setting, room := w.Config.Retention.AgentBytes, disk.Of(w.data).Room()
 	if kept, known := ledger.Estimate(); !known || kept > share.Bound(setting, kept, room) {
 		w.trim(r.agent, func(kept int64) int64 { return roomyTarget(share.Bound(setting, kept, room), kept) })

@@ -91,16 +91,12 @@ func (w *worker) attend(r *run) *run {
 // retire ends a run's turn, and forgets it.
 func (w *worker) retire(r *run) {
 	for _, delta := range r.deltas {
-		if err := changeset.RemoveAll(delta); err != nil {
-			w.Log.Warn("could not clean up after a job", "job", record.JobOf(r.name), "error", err)
-		}
+		w.warn(changeset.RemoveAll(delta), "could not clean up after a job", "job", record.JobOf(r.name))
 	}
 	w.leaveGate(r)
 	w.unregister(r)
 	if r.hasTurn {
-		if err := w.Queue.Leave(w.group.Context, r.agent, r.name); err != nil {
-			w.Log.Warn("could not end a turn; a monitor will", "job", record.JobOf(r.name), "error", err)
-		}
+		w.warn(w.Queue.Leave(w.group.Context, r.agent, r.name), "could not end a turn; a monitor will", "job", record.JobOf(r.name))
 	}
 	r.abort(nil)
 	close(r.done)
@@ -224,7 +220,7 @@ func (w *worker) refusalOf(j *record.Job, err error) *pb.Error {
 // compose puts the steps' values together as the report.
 func compose(p plan, e execution, m measurement, failure *pb.Error) *work.Report {
 	o := &work.Outcome{
-		Error: failure, GvisorReason: cmp.Or(e.gvisorReason, p.gvisorReason), Withheld: p.withheld,
+		Error: failure, GvisorReason: cmp.Or(e.LaneReason, p.gvisorReason), Withheld: p.withheld,
 		ExitCode: e.exitCode, Stdout: e.stdout.wire(), Stderr: e.stderr.wire(), Masked: e.stdout.Masked || e.stderr.Masked,
 		Limit: e.Limit, Unenforced: e.Unenforced, Usage: e.usage, CommandMs: protocol.Milliseconds(e.CommandTime), Cold: e.Cold,
 		Impact: m.impact, Files: m.files, NoUndo: m.noUndo, HasChanges: m.sealed, ChangeDigest: m.digest,

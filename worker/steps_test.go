@@ -109,7 +109,7 @@ func TestAnEarlierRunStandsOnlyIfTheJobSawIt(t *testing.T) {
 		want             bool
 	}{{"other", pb.ChangeApplied, true}, {"s", pb.ChangeHeld, true}, {"other", pb.ChangeHeld, false}, {"s", pb.ChangeUndone, false}} {
 		earlier := &record.Job{ChangeSet: "I-1", Request: &pb.Request{Session: c.session}, Result: &pb.Result{ChangeStatus: c.changes}}
-		memory := memoryOf(p, func(session.Link) (*record.Job, error) { return earlier, nil })
+		memory := memoryOf(p, func(string) (*record.Job, error) { return earlier, nil })
 		if memory.Stands(survey.Run{Job: "I", Name: "I-1"}) != c.want || memory.Stands(survey.Run{Job: "I", Name: "I-2"}) {
 			t.Errorf("%+v", c)
 		}

@@ -194,7 +194,7 @@ func (c Cache) decide(name string, fits bool, lookup Lookup) (string, error) {
 	file := filepath.Join(c.additions(), name)
 	if held && fits {
 		_, id, _ := strings.Cut(kept, "-")
-		j, err := lookup(Link{Job: id})
+		j, err := lookup(id)
 		if err != nil || job.Pending(j) {
 			return name, err
 		}

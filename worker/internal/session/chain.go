@@ -21,7 +21,7 @@ type Link struct {
 }
 
 // Lookup returns a job as the event log has it, or nil if it has none.
-type Lookup func(Link) (*record.Job, error)
+type Lookup func(id string) (*record.Job, error)
 
 // Prune drops the links whose changes were applied or discarded, and returns
 // those that are held, in order. A link whose run is still being checked stays
@@ -30,7 +30,7 @@ func (st *State) Prune(lookup Lookup) (held []Link, err error) {
 	var kept []Link
 	discarded := map[string]bool{}
 	for _, link := range st.Chain {
-		j, err := lookup(link)
+		j, err := lookup(link.Job)
 		switch {
 		case err != nil:
 			return nil, err

@@ -155,7 +155,7 @@ func (s Session) Leave(run, spool, dir string) error {
 
 // Settle merges what runs have left, if their jobs ended with them, and drops it if they count for nothing.
 // lookup returns a job as the event log has it now.
-func (s Session) Settle(ctx context.Context, tmpBudget int64, lookup func(id string) (*record.Job, error)) error {
+func (s Session) Settle(ctx context.Context, tmpBudget int64, lookup Lookup) error {
 	if entries, _ := os.ReadDir(s.left()); len(entries) == 0 { // missing until the first is left
 		return nil
 	}

@@ -42,7 +42,7 @@ func TestPruneDropsWhatBuiltOnADiscardedJob(t *testing.T) {
 	for _, id := range []string{"A", "B", "C", "D", "unknown"} {
 		st.Chain = append(st.Chain, session.Link{Job: id, Set: id + "-1"})
 	}
-	held, err := st.Prune(func(l session.Link) (*record.Job, error) { return log[l.Job], nil })
+	held, err := st.Prune(func(id string) (*record.Job, error) { return log[id], nil })
 	if err != nil || len(held) != 1 || held[0].Job != "A" || len(st.Chain) != 1 {
 		t.Errorf("%v, %v", held, err)
 	}
