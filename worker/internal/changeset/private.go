@@ -117,22 +117,30 @@ func Merge(spoolFile, dir string, budgetBytes int64) error {
 // Lay adds a spool to a delta, so that the delta over dir shows what
 // [Merge] would make of dir. It changes neither dir nor the spool.
 func Lay(spoolFile, deltaDir, dir string) error {
-	spool, err := os.Open(spoolFile)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = spool.Close() }()
 	below, err := tree.Open(dir)
 	if err != nil {
 		return err
 	}
 	defer below.Close()
-	delta, err := openBuilder(deltaDir)
+	return replayFile(spoolFile, deltaDir, below)
+}
+
+// Replay is [Merge] for a directory that must never be emptied. It keeps the spool, takes no lock and has no budget.
+// One that failed or was cut off is finished by replaying the same spool again.
+func Replay(spoolFile, dir string) error { return replayFile(spoolFile, dir, nil) }
+
+func replayFile(spoolFile, dir string, below *tree.Tree) error {
+	spool, err := os.Open(spoolFile)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = spool.Close() }()
+	b, err := openBuilder(dir)
 	if err != nil {
 		return err
 	}
 	spent := newBudget(Limits{Entries: 1 << 30})
-	return errors.Join(delta.replay(upper.NewReader(spool), &spent, below), delta.finish())
+	return errors.Join(b.replay(upper.NewReader(spool), &spent, below), b.finish())
 }
 
 // The lock file holds an upper bound on the directory's size, so that most
