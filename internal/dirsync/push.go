@@ -153,12 +153,8 @@ func (t *transfer) upload(ctx context.Context, changes, remote tree, arrived map
 	b := &batch{transfer: t, changes: changes, times: times(changes, remote, t.localTimes, t.Workspace.UsedAt.AsTime())}
 	t.total = t.Impact.BytesWritten
 	renamed := renames(changes, remote)
-	for _, p := range slices.Sorted(maps.Keys(renamed)) {
-		e := changes[p]
-		t.done += e.Size
-		if err := b.add(ctx, &pb.File{Path: p, Mode: &e.Mode, Hash: e.Hash, MovedFrom: renamed[p], ModifiedAt: timestamppb.New(b.times[p])}); err != nil {
-			return err
-		}
+	if err := b.addRenames(ctx, renamed); err != nil {
+		return err
 	}
 	for _, c := range slices.Backward(t.Changes) {
 		if c.Op == pb.OpDeleted {
@@ -181,6 +177,27 @@ func (t *transfer) upload(ctx context.Context, changes, remote tree, arrived map
 		}
 	}
 	return b.flush(ctx)
+}
+
+// addRenames sends each file's directories before it. One that a move made would have the usual
+// mode, and if the push were cut off then, a pull would give that to the local one.
+func (b *batch) addRenames(ctx context.Context, renamed map[string]string) (err error) {
+	moved := tree{}
+	for p := range renamed {
+		moved[p] = b.changes[p]
+	}
+	for _, p := range slices.Sorted(maps.Keys(withParents(moved))) {
+		if e := b.changes[p]; e.isDir() {
+			err = b.add(ctx, &pb.File{Path: p, Kind: e.Kind, Mode: &e.Mode})
+		} else if renamed[p] != "" {
+			b.done += e.Size
+			err = b.add(ctx, &pb.File{Path: p, Mode: &e.Mode, Hash: e.Hash, MovedFrom: renamed[p], ModifiedAt: timestamppb.New(b.times[p])})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // addContent sends a file from an offset on.
