@@ -1,15 +1,19 @@
 package guest
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -26,12 +30,23 @@ type tunnels struct {
 	session *yamux.Session
 	// other answers the streams that are not about ports.
 	other func(wire.Op, uint16, net.Conn)
+	// job has the latest job's.
+	job atomic.Pointer[links]
+}
+
+// links holds one job's listeners and connections. The host decides everything: a listener here permits nothing.
+type links struct {
+	session *yamux.Session
 
 	mu        sync.Mutex
-	running   bool
-	listeners map[uint16]net.Listener
-	conns     map[net.Conn]bool
-	services  *services
+	listeners map[netip.AddrPort]listener
+	open      map[io.Closer]bool // nil once the job has ended
+}
+
+// listener passes what arrives to the host: by wire.Connect for the proxy and the peers, by wire.Reach for a service.
+type listener struct {
+	net.Listener
+	op wire.Op
 }
 
 func newTunnels(fd int, other func(wire.Op, uint16, net.Conn)) (*tunnels, error) {
@@ -42,7 +57,8 @@ func newTunnels(fd int, other func(wire.Op, uint16, net.Conn)) (*tunnels, error)
 	if err != nil {
 		return nil, fmt.Errorf("open the tunnel: %w", err)
 	}
-	t := &tunnels{session: session, other: other, listeners: map[uint16]net.Listener{}, conns: map[net.Conn]bool{}}
+	t := &tunnels{session: session, other: other}
+	t.job.Store(&links{})
 	go func() {
 		for {
 			stream, err := session.Accept()
@@ -56,78 +72,114 @@ func newTunnels(fd int, other func(wire.Op, uint16, net.Conn)) (*tunnels, error)
 }
 
 func (t *tunnels) startJob(job *wire.Run) error {
-	t.mu.Lock()
-	t.running, t.services = true, startServices(t.session, job)
-	t.mu.Unlock()
+	l := &links{session: t.session, listeners: map[netip.AddrPort]listener{}, open: map[io.Closer]bool{}}
+	t.job.Store(l)
+	for _, at := range job.Services {
+		if at == wire.Resolver {
+			l.resolve()
+		} else {
+			l.serve(at)
+		}
+	}
 	if job.ProxyPort != 0 {
-		if err := t.forward(job.ProxyPort); err != nil {
+		if err := l.listen(loopback(job.ProxyPort), wire.Connect); err != nil {
 			return fmt.Errorf("listen on the proxy's port: %w", err)
 		}
 	}
 	for _, port := range job.Ports {
-		_ = t.forward(port) // two peers may name the same one
+		_ = l.listen(loopback(port), wire.Connect) // two peers may name the same one
 	}
 	return nil
 }
 
-func (t *tunnels) endJob() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.running = false
-	t.services.end()
-	for _, l := range t.listeners {
-		_ = l.Close()
-	}
-	for c := range t.conns {
-		_ = c.Close()
-	}
-	clear(t.listeners)
-	clear(t.conns)
+func loopback(port uint16) netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port)
 }
 
-func (t *tunnels) forward(port uint16) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.running {
-		return net.ErrClosed
+func (t *tunnels) endJob() {
+	l := t.job.Load()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, own := range l.listeners {
+		_ = own.Close()
 	}
-	l, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(port)})
+	for c := range l.open {
+		_ = c.Close()
+	}
+	l.listeners, l.open = nil, nil
+}
+
+// track has c closed when the job ends, or now if it has ended.
+func (l *links) track(c io.Closer) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open == nil {
+		_ = c.Close()
+		return false
+	}
+	l.open[c] = true
+	return true
+}
+
+// splice closes both when it is done.
+func (l *links) splice(conn, stream net.Conn) {
+	l.track(conn) // after the job's end that closes it, which ends the copying
+	wire.Splice(conn, stream)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.open, conn)
+}
+
+func (l *links) listen(at netip.AddrPort, op wire.Op) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open == nil {
+		return net.ErrClosed
+	} else if _, taken := l.listeners[at]; taken {
+		return unix.EADDRINUSE
+	}
+	socket, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
 	if err != nil {
 		return err
 	}
-	t.listeners[port] = l
+	l.listeners[at] = listener{socket, op}
+	port, address := at.Port(), []byte(nil)
+	if op == wire.Reach {
+		port, address = 0, wire.AppendAddress(nil, at)
+	}
 	go func() {
 		for {
-			conn, err := l.Accept()
+			conn, err := socket.Accept()
 			if errors.Is(err, net.ErrClosed) {
 				return
 			} else if err != nil {
 				time.Sleep(10 * time.Millisecond) // out of descriptors, until a connection ends
-				continue
-			}
-			if t.session.NumStreams() >= maxStreams {
+			} else if stream, err := l.start(op, port, address); err != nil {
 				_ = conn.Close()
-				continue
+			} else {
+				go l.splice(conn, stream)
 			}
-			stream, err := t.session.Open()
-			if err != nil || wire.WriteHead(stream, wire.Connect, port) != nil {
-				_ = conn.Close()
-				continue
-			}
-			go t.splice(conn, stream)
 		}
 	}()
 	return nil
 }
 
-func (t *tunnels) splice(conn, stream net.Conn) {
-	t.mu.Lock()
-	t.conns[conn] = true
-	t.mu.Unlock()
-	wire.Splice(conn, stream)
-	t.mu.Lock()
-	delete(t.conns, conn)
-	t.mu.Unlock()
+// start opens a stream to the host, and sends its head and body in one piece.
+func (l *links) start(op wire.Op, number uint16, body []byte) (net.Conn, error) {
+	if l.session.NumStreams() >= maxStreams {
+		return nil, unix.EMFILE
+	}
+	stream, err := l.session.Open()
+	if err != nil {
+		return nil, err
+	}
+	var head bytes.Buffer
+	_ = wire.WriteHead(&head, op, number) // a buffer takes all
+	if _, err := stream.Write(append(head.Bytes(), body...)); err != nil {
+		_ = stream.Close()
+		return nil, err
+	}
+	return stream, nil
 }
 
 func (t *tunnels) answer(stream net.Conn) {
@@ -136,27 +188,27 @@ func (t *tunnels) answer(stream net.Conn) {
 	if err != nil {
 		return
 	}
-	switch op {
+	switch l := t.job.Load(); op {
 	case wire.ListPorts:
 		var list []byte
-		for _, port := range t.ports() {
+		for _, port := range l.ports() {
 			list = binary.BigEndian.AppendUint16(list, port)
 		}
 		_, _ = stream.Write(list)
 	case wire.Forward:
-		if t.forward(port) == nil {
+		if l.listen(loopback(port), wire.Connect) == nil {
 			_, _ = stream.Write([]byte{1})
 		}
 	case wire.Unforward:
-		t.unforward(port)
+		l.unforward(loopback(port))
 	case wire.Connect:
-		if !slices.Contains(t.ports(), port) {
+		if !slices.Contains(l.ports(), port) {
 			return // or a peer could borrow this job's proxy
 		}
 		for _, ip := range []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback} {
 			if conn, err := net.DialTCP("tcp", nil, &net.TCPAddr{IP: ip, Port: int(port)}); err == nil {
 				_, _ = stream.Write([]byte{1})
-				t.splice(conn, stream)
+				l.splice(conn, stream)
 				return
 			}
 		}
@@ -165,20 +217,26 @@ func (t *tunnels) answer(stream net.Conn) {
 	}
 }
 
-func (t *tunnels) unforward(port uint16) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if l := t.listeners[port]; l != nil {
-		_ = l.Close()
-		delete(t.listeners, port)
+func (l *links) unforward(at netip.AddrPort) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if own := l.listeners[at]; own.op == wire.Connect {
+		_ = own.Close()
+		delete(l.listeners, at)
 	}
 }
 
 // ports lists the TCP ports on which the job itself listens.
-func (t *tunnels) ports() []uint16 {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	var ports []uint16
+func (l *links) ports() (ports []uint16) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open == nil {
+		return nil // any listener is the next job's
+	}
+	tunnelled := map[uint16]bool{}
+	for at := range l.listeners {
+		tunnelled[at.Port()] = true
+	}
 	for _, file := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
 		table, _ := os.ReadFile(file)
 		for line := range strings.Lines(string(table)) {
@@ -188,7 +246,7 @@ func (t *tunnels) ports() []uint16 {
 				continue
 			}
 			_, hex, _ := strings.Cut(fields[1], ":")
-			if port, err := strconv.ParseUint(hex, 16, 16); err == nil && t.listeners[uint16(port)] == nil && !t.services.holds(uint16(port)) {
+			if port, err := strconv.ParseUint(hex, 16, 16); err == nil && !tunnelled[uint16(port)] {
 				ports = append(ports, uint16(port))
 			}
 		}
