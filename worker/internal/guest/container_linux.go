@@ -3,6 +3,7 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"runtime"
 	"strconv"
 	"sync"
@@ -221,20 +222,28 @@ func (c *container) discard() {
 }
 
 // processes lists the ids of the job's processes, without the init.
-func (c *container) processes() []string {
-	fd, err := unix.Openat(c.proc, ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil
-	}
-	defer closeFD(&fd)
-	var ids []string
-	eachName(fd, func(name string) bool {
+func (c *container) processes() (ids []string) {
+	for _, name := range entries(c.proc, ".") {
 		if name[0] >= '0' && name[0] <= '9' && name != "1" {
 			ids = append(ids, name)
 		}
-		return true
-	})
+	}
 	return ids
+}
+
+// openDir does not follow a last link.
+func openDir(parent int, name string) (int, error) {
+	return unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+}
+
+// entries yields a directory's descriptor with each name in it, or nothing if it cannot be opened.
+func entries(parent int, name string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		if dir, err := openDir(parent, name); err == nil {
+			defer closeFD(&dir)
+			eachName(dir, func(name string) bool { return yield(dir, name) })
+		}
+	}
 }
 
 // eachName calls f with the names in a directory until it returns false.

@@ -137,17 +137,13 @@ func (c *container) overProcesses() bool {
 	}
 	room := c.boot.Processes + wire.SpareThreads
 	for _, id := range ids {
-		dir, err := unix.Openat(c.proc, id+"/task", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			continue // it has ended
+		for range entries(c.proc, id+"/task") {
+			if room--; room < 0 {
+				return true
+			}
 		}
-		eachName(dir, func(string) bool {
-			room--
-			return room >= 0
-		})
-		closeFD(&dir)
 	}
-	return room < 0
+	return false
 }
 
 // inodeMemory is about what Linux holds for each file of a tmpfs.
@@ -231,18 +227,13 @@ func (u *diskUse) addTree(parent int, name string, depth int) {
 		u.bytes = max(u.bytes, 1<<60)
 		return
 	}
-	dir, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return
-	}
-	defer closeFD(&dir)
-	eachName(dir, func(name string) bool {
+	for dir, name := range entries(parent, name) {
 		if last := name[len(name)-1]; depth == 0 && last > '9' {
-			return true // the guest's own, beside the numbered directories that the job writes
+			continue // the guest's own, beside the numbered directories that the job writes
 		}
 		var st unix.Stat_t
 		if unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
-			return true
+			continue
 		}
 		if depth > 0 {
 			u.add(&st)
@@ -250,22 +241,15 @@ func (u *diskUse) addTree(parent int, name string, depth int) {
 		if st.Mode&unix.S_IFMT == unix.S_IFDIR {
 			u.addTree(dir, name, depth+1)
 		}
-		return true
-	})
+	}
 }
 
 // addUnlinked counts the deleted files that a process holds open.
 func (u *diskUse) addUnlinked(proc int, fdDir string) {
-	dir, err := unix.Openat(proc, fdDir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return
-	}
-	defer closeFD(&dir)
-	eachName(dir, func(name string) bool {
+	for dir, name := range entries(proc, fdDir) {
 		var st unix.Stat_t
 		if unix.Fstatat(dir, name, &st, 0) == nil && st.Nlink == 0 && st.Mode&unix.S_IFMT == unix.S_IFREG {
 			u.add(&st)
 		}
-		return true
-	})
+	}
 }

@@ -252,12 +252,9 @@ func waysTo(entries []wire.Entry) (dirs []string) {
 func plant(dir string, m wire.Mount) error {
 	var parents []string
 	for _, e := range m.Entries {
-		for i, c := range []byte(e.Path) {
-			if c != '/' {
-				continue
-			}
-			if err := unix.Mkdir(dir+"/"+e.Path[:i], 0o755); err == nil {
-				parents = append(parents, e.Path[:i])
+		for _, rel := range waysTo([]wire.Entry{e}) {
+			if err := unix.Mkdir(dir+"/"+rel, 0o755); err == nil {
+				parents = append(parents, rel)
 			} else if !errors.Is(err, unix.EEXIST) {
 				return fmt.Errorf("make the way to %s: %w", e.Path, err)
 			}

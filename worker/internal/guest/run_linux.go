@@ -294,9 +294,7 @@ func (u upperDir) write(w io.Writer, m wire.Mount) {
 		if e.Kind != wire.DeniedDir {
 			continue
 		}
-		if fd, err := unix.Openat2(unix.AT_FDCWD, path.Dir(u.dir+"/"+e.Path), &unix.OpenHow{
-			Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
-		}); err == nil {
+		if fd, err := openPlain(path.Dir(u.dir+"/"+e.Path), unix.O_PATH); err == nil {
 			_ = unix.Unlinkat(fd, path.Base(e.Path), unix.AT_REMOVEDIR)
 			closeFD(&fd)
 		}

@@ -76,20 +76,14 @@ func (t task) active() bool  { return !t.stopped() && t.state != 'Z' && t.state 
 
 // tasks lists all processes but the guest. A sandbox has one job.
 func tasks() (list []task) {
-	dir, err := unix.Open("/proc", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil
-	}
-	defer closeFD(&dir)
-	eachName(dir, func(name string) bool {
+	for dir, name := range entries(unix.AT_FDCWD, "/proc") {
 		if id, _ := strconv.Atoi(name); id > 1 {
 			t, stat := task{id: id}, readStart(dir, name+"/stat")
 			if _, err := fmt.Sscanf(string(stat[bytes.LastIndexByte(stat, ')')+1:]), " %c %d %d", &t.state, &t.parent, &t.group); err == nil {
 				list = append(list, t)
 			}
 		}
-		return true
-	})
+	}
 	return list
 }
 

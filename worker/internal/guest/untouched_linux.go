@@ -30,7 +30,7 @@ func (o *keptMount) changeTimes() (times []int64) {
 func (o *keptMount) findCopies() (copies []copiedDir, plain bool) {
 	for queue := []string{"."}; len(queue) > 0; queue = queue[1:] {
 		rel := queue[0]
-		dir, err := unix.Open(o.upper()+"/"+rel, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		dir, err := openDir(unix.AT_FDCWD, o.upper()+"/"+rel)
 		if err != nil {
 			return nil, false
 		}
