@@ -3,6 +3,7 @@ package routine
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 )
 
@@ -20,6 +21,23 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 		return false
 	}
+}
+
+// Poll calls look after first, and again after each pause that it returns. Until then no goroutine runs.
+// stop waits for a look that has begun, and may be called again.
+func Poll(first time.Duration, look func() (pause time.Duration)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	timer := time.AfterFunc(first, func() {
+		defer close(done)
+		for Sleep(ctx, look()) {
+		}
+	})
+	return sync.OnceFunc(func() {
+		if cancel(); !timer.Stop() {
+			<-done
+		}
+	})
 }
 
 // Retry repeats a step while a cluster may be electing its leaders.

@@ -120,24 +120,19 @@ func measure(pid int) (f footprint) {
 
 // growth returns by how many megabytes the airlock process grew at most while f ran.
 func (b *bench) growth(f func()) float64 {
-	pid, peak, done := b.pid(), make(chan float64, 1), make(chan struct{})
+	const every = 20 * time.Millisecond
+	pid := b.pid()
 	size := func() float64 { return megabytes(proc(pid, "status"), "RssAnon") }
 	before := size()
-	go func() {
-		for highest := before; ; highest = max(highest, size()) {
-			select {
-			case <-done:
-				peak <- highest
-				return
-			case <-time.After(20 * time.Millisecond):
-			}
-		}
-	}()
-	func() {
-		defer close(done)
-		f()
-	}()
-	return <-peak - before
+	peak := before
+	stop := routine.Poll(every, func() time.Duration {
+		peak = max(peak, size())
+		return every
+	})
+	defer stop()
+	f()
+	stop()
+	return peak - before
 }
 
 func (b *bench) idle() {

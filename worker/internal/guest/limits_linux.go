@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
@@ -91,38 +92,24 @@ func lookAgain(started time.Time, mayLast bool) time.Duration {
 
 // watch polls the limits that the host cannot see, until stop is called. A short job is never polled.
 func (c *container) watch(kill *killSwitch, mayLast bool) (stop func()) {
-	quit, done := make(chan struct{}), make(chan struct{})
-	timer := time.AfterFunc(watchInterval, func() {
-		defer close(done)
-		var nextDisk time.Time
-		started := time.Now()
-		for {
-			if c.overProcesses() {
-				kill.throw(wire.ProcessLimit)
-			}
-			if c.overMemory() {
-				kill.throw(wire.MemoryLimit)
-			}
-			if began := time.Now(); began.After(nextDisk) {
-				if c.overDisk(true) {
-					kill.throw(wire.DiskLimit)
-				}
-				// Walking a large tree must not take more than a tenth of a core.
-				nextDisk = began.Add(10 * time.Since(began))
-			}
-			select {
-			case <-quit:
-				return
-			case <-time.After(lookAgain(started, mayLast)):
-			}
+	var nextDisk time.Time
+	started := time.Now()
+	return routine.Poll(watchInterval, func() time.Duration {
+		if c.overProcesses() {
+			kill.throw(wire.ProcessLimit)
 		}
+		if c.overMemory() {
+			kill.throw(wire.MemoryLimit)
+		}
+		if began := time.Now(); began.After(nextDisk) {
+			if c.overDisk(true) {
+				kill.throw(wire.DiskLimit)
+			}
+			// Walking a large tree must not take more than a tenth of a core.
+			nextDisk = began.Add(10 * time.Since(began))
+		}
+		return lookAgain(started, mayLast)
 	})
-	return func() {
-		if !timer.Stop() {
-			close(quit)
-			<-done
-		}
-	}
 }
 
 // overProcesses counts threads too, which no cgroup sees under gVisor. They get

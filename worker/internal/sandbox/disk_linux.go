@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"context"
 	"path/filepath"
 	"time"
 
@@ -12,30 +11,8 @@ import (
 // LimitReserve is the Outcome.Limit of a job that wrote into the reserve of the host's disk.
 const LimitReserve = "reserve"
 
-// watchReserve ends the job if it crowds the disk, which its own limit does not
-// prevent while other jobs write too. The tighter the disk, the more often it looks.
-func (r *run) watchReserve() (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	first := time.AfterFunc(5*time.Millisecond, func() {
-		defer close(done)
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(r.checkReserve()):
-			}
-		}
-	})
-	return func() {
-		cancel()
-		if !first.Stop() {
-			<-done
-		}
-	}
-}
-
-// checkReserve returns when to look again.
+// checkReserve ends the job if it crowds the disk, which its own limit does not prevent
+// while other jobs write too. It returns when to look again: the tighter the disk, the sooner.
 func (r *run) checkReserve() time.Duration {
 	space := disk.Of(r.dir)
 	if space.Room() >= 0 {

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
@@ -244,38 +245,32 @@ func (r *run) notStarted(err error) error {
 
 // supervise watches the limits until stop is called. Nothing runs for a job that ends before the first tick.
 func (r *run) supervise(links *jobLinks) (stop func()) {
-	quit, done := make(chan struct{}), make(chan struct{})
-	stopWatching := r.watchReserve()
+	stopWatching := routine.Poll(5*time.Millisecond, r.checkReserve)
 	if r.job.Timeout > 0 {
 		timeout := time.AfterFunc(r.job.Timeout, func() { r.stop(LimitTimeout) })
 		r.stopTimeout = func() { timeout.Stop() }
 	}
-	first := time.AfterFunc(tickInterval, func() {
-		defer close(done)
-		go links.followPeers(quit)
-		for pause, cpu := tickInterval, time.Duration(0); ; {
-			began := time.Now()
-			usage, limit := r.measure()
-			pause, cpu = r.nextTick(pause, usage.CPU-cpu), usage.CPU
-			if limit == "" && r.job.Tick != nil {
-				limit = r.job.Tick(usage)
-			}
-			if limit != "" {
-				r.stop(limit)
-			}
-			select {
-			case <-quit:
-				return
-			case <-time.After(pause - time.Since(began)):
-			}
+	quit := make(chan struct{})
+	following := time.AfterFunc(tickInterval, func() { links.followPeers(quit) })
+	pause, cpu := tickInterval, time.Duration(0)
+	stopTicking := routine.Poll(tickInterval, func() time.Duration {
+		began := time.Now()
+		usage, limit := r.measure()
+		pause, cpu = r.nextTick(pause, usage.CPU-cpu), usage.CPU
+		if limit == "" && r.job.Tick != nil {
+			limit = r.job.Tick(usage)
 		}
+		if limit != "" {
+			r.stop(limit)
+		}
+		return pause - time.Since(began)
 	})
 	return sync.OnceFunc(func() {
 		stopWatching()
 		r.stopTimeout()
-		if close(quit); !first.Stop() {
-			<-done
-		}
+		following.Stop()
+		close(quit)
+		stopTicking()
 	})
 }
 
