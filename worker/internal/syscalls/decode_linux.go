@@ -2,9 +2,11 @@ package syscalls
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,20 +17,11 @@ import (
 
 // decoder reads a waiting call's arguments out of the job. It keeps the first error of each call.
 type decoder struct {
-	fileCalls map[string]FileCall
-	pid       int
-	err       error
-	root      string // the job's, as /proc shows it; the job cannot change it
-	rootFD    int    // the same, open; -1 until it is needed
-	buf       [4096]byte
-}
-
-func newDecoder() *decoder {
-	d := &decoder{fileCalls: map[string]FileCall{}, rootFD: -1}
-	for _, c := range fileCalls {
-		d.fileCalls[c.Name] = c
-	}
-	return d
+	pid    int
+	err    error
+	root   string // the job's, as /proc shows it; the job cannot change it
+	rootFD int    // the same, open; -1 until it is needed
+	buf    [4096]byte
 }
 
 const atCwd = 1<<32 + unix.AT_FDCWD
@@ -62,7 +55,11 @@ func (d *decoder) decode(r *request) (Event, error) {
 	case "sendto":
 		e.Kind, e.Target = Connect, d.address(a[4], a[5])
 	default:
-		c := d.fileCalls[e.Call]
+		known := slices.IndexFunc(fileCalls, func(c FileCall) bool { return c.Name == e.Call })
+		if known < 0 {
+			break
+		}
+		c := fileCalls[known]
 		name := func(i int) string {
 			if c.At {
 				return d.path(a[i-1], a[i])
@@ -108,19 +105,13 @@ func (d *decoder) open(e *Event, dirfd, name, flags uint64) {
 	})
 }
 
-func (d *decoder) fail(err error) {
-	if d.err == nil {
-		d.err = err
-	}
-}
-
 // read returns n bytes, or fewer with an error kept. They are valid until the next read.
 func (d *decoder) read(addr uint64, n int) []byte {
 	local := []unix.Iovec{{Base: &d.buf[0]}}
 	local[0].SetLen(n)
 	got, err := unix.ProcessVMReadv(d.pid, local, []unix.RemoteIovec{{Base: uintptr(addr), Len: n}}, 0)
 	if err != nil || got < n {
-		d.fail(errors.Join(err, unix.EFAULT))
+		d.err = cmp.Or(d.err, errors.Join(err, unix.EFAULT))
 		return nil
 	}
 	return d.buf[:n]
@@ -212,7 +203,7 @@ func (d *decoder) proc(entry string) string { return "/proc/" + strconv.Itoa(d.p
 func (d *decoder) link(entry string) string {
 	n, err := unix.Readlink(d.proc(entry), d.buf[:])
 	if err != nil {
-		d.fail(err)
+		d.err = cmp.Or(d.err, err)
 		return ""
 	}
 	return string(d.buf[:n])

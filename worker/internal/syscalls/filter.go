@@ -4,7 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
+
+	"github.com/airlock/airlock/worker/internal/wire"
 )
 
 // Filter chooses what a job may ask of the kernel. The zero value refuses mounts, namespaces, tracing,
@@ -28,12 +31,9 @@ type Filter struct {
 	FreeWalks bool
 }
 
-// instruction is a struct sock_filter.
-type instruction struct {
-	code   uint16
-	jt, jf uint8
-	k      uint32
-}
+// Program compiles a filter for this machine's architecture. Install it after no_new_privs, in the job's
+// first process, just before its execve. No filter refuses or watches sendmsg.
+func Program(f Filter) ([]wire.Instruction, error) { return f.compile(native()) }
 
 const (
 	opLoad, opReturn                = 0x20, 0x06
@@ -63,23 +63,25 @@ func low(arg uint32) uint32 { return 16 + 8*arg }
 // assembler builds a program from its end, because jumps only go forwards. A label is the number of
 // instructions from there to the end.
 type assembler struct {
-	reversed []instruction
+	reversed []wire.Instruction
 	tooFar   bool
 }
 
 type label int
 
-func (a *assembler) emit(i instruction) label {
+func (a *assembler) emit(i wire.Instruction) label {
 	a.reversed = append(a.reversed, i)
 	return label(len(a.reversed))
 }
 
-func (a *assembler) ret(action uint32) label { return a.emit(instruction{code: opReturn, k: action}) }
+func (a *assembler) ret(action uint32) label {
+	return a.emit(wire.Instruction{Code: opReturn, K: action})
+}
 
 func (a *assembler) jump(op uint16, k uint32, yes, no label) label {
 	here := label(len(a.reversed))
 	a.tooFar = a.tooFar || here-min(yes, no) > math.MaxUint8
-	return a.emit(instruction{op, uint8(here - yes), uint8(here - no), k})
+	return a.emit(wire.Instruction{Code: op, Jt: uint8(here - yes), Jf: uint8(here - no), K: k})
 }
 
 // test goes to yes if the word at offset passes op with any of the values.
@@ -87,7 +89,7 @@ func (a *assembler) test(offset uint32, op uint16, yes, no label, values ...uint
 	for _, v := range values {
 		no = a.jump(op, v, yes, no)
 	}
-	return a.emit(instruction{code: opLoad, k: offset})
+	return a.emit(wire.Instruction{Code: opLoad, K: offset})
 }
 
 // A span is a run of call numbers with one fate.
@@ -105,7 +107,7 @@ func (a *assembler) search(spans []span) label {
 	return a.jump(ifAtLeast, spans[mid].from, above, a.search(spans[:mid]))
 }
 
-func (f Filter) compile(arch architecture) ([]instruction, error) {
+func (f Filter) compile(arch architecture) ([]wire.Instruction, error) {
 	if arch.audit == 0 {
 		return nil, errors.New("there is no system call filter for this architecture: use amd64 or arm64")
 	}
@@ -169,13 +171,10 @@ func (f Filter) compile(arch architecture) ([]instruction, error) {
 		}
 	}
 	a.search(append(spans, span{uint32(len(arch.names)), absent}, span{x32Bit, refuse}))
-	a.test(offsetArch, ifEqual, a.emit(instruction{code: opLoad, k: offsetNumber}), refuse, arch.audit)
+	a.test(offsetArch, ifEqual, a.emit(wire.Instruction{Code: opLoad, K: offsetNumber}), refuse, arch.audit)
 	if a.tooFar {
 		return nil, fmt.Errorf("the filter's %d instructions need a jump longer than BPF has", len(a.reversed))
 	}
-	program := make([]instruction, len(a.reversed))
-	for i, ins := range a.reversed {
-		program[len(program)-1-i] = ins
-	}
-	return program, nil
+	slices.Reverse(a.reversed)
+	return a.reversed, nil
 }

@@ -17,7 +17,7 @@ func simulate(t *testing.T, f Filter, arch architecture) func(audit uint32, numb
 	}
 	var code []bpf.Instruction
 	for _, i := range program {
-		code = append(code, bpf.RawInstruction{Op: i.code, Jt: i.jt, Jf: i.jf, K: i.k}.Disassemble())
+		code = append(code, bpf.RawInstruction{Op: i.Code, Jt: i.Jt, Jf: i.Jf, K: i.K}.Disassemble())
 	}
 	vm, err := bpf.NewVM(code)
 	if err != nil {

@@ -79,7 +79,7 @@ func (l *Listener) Close() (dropped int64) {
 func (l *Listener) serve(report func(Event)) {
 	defer close(l.done)
 	defer func() { _ = unix.Close(l.filter) }() // so that the job's calls fail rather than hang
-	d := newDecoder()
+	d := &decoder{rootFD: -1}
 	defer d.close()
 	for req := new(request); l.receive(req); {
 		var e Event

@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 	if f.Notify {
 		flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
 	}
-	prog := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
+	prog := unix.SockFprog{Len: uint16(len(program)), Filter: (*unix.SockFilter)(&program[0])}
 	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&prog)))
 	if errno != 0 {
 		check(errno)
