@@ -39,13 +39,6 @@ type watcher struct {
 	announced, sawShell bool
 }
 
-func (w *watcher) openTrace(dir string, allOpens bool) (flags []string, err error) {
-	if w.trace, err = gvtrace.Open(dir, wire.GuestPath, allOpens, w.report); err != nil {
-		return nil, err
-	}
-	return w.trace.Flags(), nil
-}
-
 // receiveListeners serves the seccomp listener that each job's first process sends.
 func (w *watcher) receiveListeners(socket *net.UnixConn) {
 	w.socket, w.received = socket, make(chan struct{})

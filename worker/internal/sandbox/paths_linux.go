@@ -4,7 +4,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -119,6 +118,9 @@ func (t *mountTable) get() map[string]string {
 	return t.types
 }
 
+// unescapeMount undoes the only four escapes that the kernel writes in a mount point.
+var unescapeMount = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+
 func parseMountinfo(info string) map[string]string {
 	types := map[string]string{}
 	for line := range strings.Lines(info) {
@@ -127,16 +129,7 @@ func parseMountinfo(info string) map[string]string {
 		if len(fields) < 5 {
 			continue
 		}
-		var point strings.Builder
-		for rest := fields[4]; rest != ""; rest = rest[1:] {
-			c := rest[0]
-			if c == '\\' && len(rest) >= 4 {
-				octal, _ := strconv.ParseUint(rest[1:4], 8, 8)
-				c, rest = byte(octal), rest[3:]
-			}
-			point.WriteByte(c)
-		}
-		types[point.String()], _, _ = strings.Cut(after, " ")
+		types[unescapeMount.Replace(fields[4])], _, _ = strings.Cut(after, " ")
 	}
 	return types
 }

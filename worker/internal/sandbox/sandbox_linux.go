@@ -19,6 +19,7 @@ import (
 	"github.com/airlock/airlock/internal/lane"
 	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/worker/internal/cgroup"
+	"github.com/airlock/airlock/worker/internal/gvtrace"
 	"github.com/airlock/airlock/worker/internal/syscalls"
 	"github.com/airlock/airlock/worker/internal/wire"
 )
@@ -143,11 +144,10 @@ func (b *sandbox) start() (err error) {
 		}
 	}()
 	if b.gvisor() {
-		flags, err := b.watcher.openTrace(b.dir, b.spec.TraceOpens)
-		if err != nil {
+		if b.watcher.trace, err = gvtrace.Open(b.dir, wire.GuestPath, b.spec.TraceOpens, b.watcher.report); err != nil {
 			return err
 		}
-		if cmd, err = b.runscCommand(flags); err != nil {
+		if cmd, err = b.runscCommand(b.watcher.trace.Flags()); err != nil {
 			return err
 		}
 	} else {

@@ -1,20 +1,19 @@
 package secretfiles
 
 import (
-	"encoding/binary"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/worker/internal/watch"
 )
 
 const (
@@ -39,11 +38,7 @@ var remote = []uint32{unix.NFS_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC, unix.V9FS_MAG
 var watchers, watches atomic.Int64
 
 // maxWatches is half of what the user may have, since editors and development servers need watches too.
-var maxWatches = sync.OnceValue(func() int64 {
-	data, _ := os.ReadFile("/proc/sys/fs/inotify/max_user_watches") // without it, nothing is watched
-	limit, _ := strconv.ParseInt(strings.TrimSpace(string(data)), 10, 64)
-	return limit / 2
-})
+func maxWatches() int64 { return int64(watch.Limit() / 2) }
 
 // stamp changes whenever a file or a directory's list does. It is zero for one that is missing.
 type stamp struct {
@@ -134,28 +129,22 @@ func (t *tree) refresh() {
 // events returns the directories in which a directory or a wanted name came or went.
 func (t *tree) events() (stale map[string]bool, lost bool) {
 	stale = map[string]bool{}
-	for buffer := [16 << 10]byte{}; t.inotify > 0; {
-		n, err := unix.Read(t.inotify, buffer[:])
-		if err != nil {
-			return stale, lost || err != unix.EAGAIN
-		}
-		for rest := buffer[:n]; len(rest) > 0; {
-			watch, mask := int(int32(binary.NativeEndian.Uint32(rest))), binary.NativeEndian.Uint32(rest[4:])
-			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(rest[12:])
-			name := unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end])
-			rest, lost = rest[end:], lost || mask&(unix.IN_Q_OVERFLOW|unix.IN_UNMOUNT) != 0
-			path, known := t.watched[watch]
-			switch {
-			case !known:
-			case mask&unix.IN_IGNORED != 0: // a new directory may have its name and its inode by now
-				lost, stale[filepath.Dir(path)] = lost || path == t.root, true
-				t.drop(path)
-			case mask&unix.IN_ISDIR != 0 || t.wants(name):
-				stale[path] = true
-			}
-		}
+	if t.inotify <= 0 {
+		return stale, false
 	}
-	return stale, lost
+	missed := watch.EachEvent(t.inotify, math.MaxInt, func(number int, name string, mask uint32) {
+		lost = lost || mask&unix.IN_UNMOUNT != 0
+		path, known := t.watched[number]
+		switch {
+		case !known:
+		case mask&unix.IN_IGNORED != 0: // a new directory may have its name and its inode by now
+			lost, stale[filepath.Dir(path)] = lost || path == t.root, true
+			t.drop(path)
+		case mask&unix.IN_ISDIR != 0 || t.wants(name):
+			stale[path] = true
+		}
+	})
+	return stale, lost || missed
 }
 
 func (t *tree) wants(name string) bool {

@@ -129,7 +129,7 @@ func (n *Names) Hold(view string) bool {
 	}
 	sure, doubts := true, 0
 	n.queued = 0
-	lost := eachEvent(n.inotify, func(watch int, name string, mask uint32) {
+	lost := EachEvent(n.inotify, fewReads, func(watch int, name string, mask uint32) {
 		if doubts++; !sure || doubts > maxDoubts || mask&^(unix.IN_CREATE|unix.IN_DELETE|unix.IN_MOVE|unix.IN_MODIFY) != 0 {
 			sure = false
 			return

@@ -56,7 +56,7 @@ func (t *Tree) Close() {
 func (t *Tree) Changed() []string {
 	began := time.Now()
 	t.changed = map[string]bool{}
-	lost := eachEvent(t.inotify, func(watch int, name string, mask uint32) {
+	lost := EachEvent(t.inotify, fewReads, func(watch int, name string, mask uint32) {
 		if dir, known := t.watches[watch]; known && name != "" {
 			t.note(dir, name, mask)
 		}
@@ -80,10 +80,13 @@ func (t *Tree) Changed() []string {
 	return slices.Sorted(maps.Keys(t.changed))
 }
 
-// eachEvent calls f with the events that wait, and reports whether it may have missed any.
-func eachEvent(inotify int, f func(watch int, name string, mask uint32)) (lost bool) {
+// fewReads keep a busy writer from holding the caller of EachEvent up.
+const fewReads = 64
+
+// EachEvent calls f with the events that wait, in so many reads at most, and reports whether it may have missed any.
+func EachEvent(inotify, reads int, f func(watch int, name string, mask uint32)) (lost bool) {
 	var buffer [32 << 10]byte
-	for range 64 { // a busy writer must not keep the caller here
+	for range reads {
 		n, err := unix.Read(inotify, buffer[:])
 		if err != nil {
 			return lost || !errors.Is(err, unix.EAGAIN)
