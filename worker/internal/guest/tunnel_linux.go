@@ -190,11 +190,7 @@ func (t *tunnels) answer(stream net.Conn) {
 	}
 	switch l := t.job.Load(); op {
 	case wire.ListPorts:
-		var list []byte
-		for _, port := range l.ports() {
-			list = binary.BigEndian.AppendUint16(list, port)
-		}
-		_, _ = stream.Write(list)
+		_ = binary.Write(stream, binary.BigEndian, l.ports())
 	case wire.Forward:
 		if l.listen(loopback(port), wire.Connect) == nil {
 			_, _ = stream.Write([]byte{1})
