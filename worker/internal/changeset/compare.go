@@ -4,7 +4,6 @@ package changeset
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"path"
@@ -45,17 +44,8 @@ type openDir struct {
 }
 
 func (c *comparison) run() error {
-	for {
-		entry, err := c.stream.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err == nil {
-			err = c.add(entry)
-		}
-		if err != nil {
-			return err
-		}
+	if err := c.stream.Each(c.add); err != nil {
+		return err
 	}
 	if err := c.leaveUntil(""); err != nil {
 		return err
@@ -284,27 +274,23 @@ func (c *comparison) receive(r *Record, linked bool) error {
 		}
 	}
 	var extents []extent
-	for {
-		offset, data, err := c.stream.Extent()
-		if errors.Is(err, io.EOF) {
-			r.New.Hash, r.New.kept = h.finish(), &extents
-			return nil
+	err := c.stream.Extents(func(offset int64, data []byte) (err error) {
+		if h.block != nil {
+			if err := c.spend(0, max(int64(len(data)), blockSize)); err != nil {
+				return err
+			}
 		}
-		if err == nil && h.block != nil {
-			err = c.spend(0, max(int64(len(data)), blockSize))
-		}
-		if err == nil {
-			_, _ = h.WriteAt(data, offset)
-			extents, err = c.pack.add(extents, offset, data)
-		}
-		if err != nil {
-			return err
-		}
+		_, _ = h.WriteAt(data, offset)
 		// A guest leaves out whole blocks only, so more pieces than blocks would just eat memory.
-		if int64(len(extents)) > offset/blockSize+1 {
+		if extents, err = c.pack.add(extents, offset, data); err == nil && int64(len(extents)) > offset/blockSize+1 {
 			return fmt.Errorf("%w: %q comes in too many pieces", upper.ErrMalformed, r.Path)
 		}
+		return err
+	})
+	if err == nil {
+		r.New.Hash, r.New.kept = h.finish(), &extents
 	}
+	return err
 }
 
 // hashOld hashes an old file. One that cannot be read stays without a hash, and so counts as different.

@@ -40,14 +40,13 @@ func (s *Store) Stack(deltaDir, name string) error {
 		return err
 	}
 	defer set.Close()
-	delta, err := openBuilder(deltaDir)
+	err = build(deltaDir, func(delta *builder) (err error) {
+		for i := 0; err == nil && i < len(set.parts); i++ {
+			err = delta.stack(set, set.parts[i])
+		}
+		return err
+	})
 	if err != nil {
-		return fmt.Errorf("open the held delta: %w", err)
-	}
-	for i := 0; err == nil && i < len(set.parts); i++ {
-		err = delta.stack(set, set.parts[i])
-	}
-	if err = errors.Join(err, delta.finish()); err != nil {
 		return fmt.Errorf("add %s to the held delta: %w", name, err)
 	}
 	return nil
@@ -55,10 +54,7 @@ func (s *Store) Stack(deltaDir, name string) error {
 
 // Restack makes deltaDir hold just the named sets, oldest first. The directory itself stays.
 func (s *Store) Restack(deltaDir string, names ...string) error {
-	delta, err := openBuilder(deltaDir)
-	if err == nil {
-		err = errors.Join(delta.RemoveAll("."), delta.finish())
-	}
+	err := build(deltaDir, func(delta *builder) error { return delta.RemoveAll(".") })
 	if err != nil {
 		return fmt.Errorf("empty the held delta: %w", err)
 	}
@@ -70,11 +66,7 @@ func (s *Store) Restack(deltaDir string, names ...string) error {
 
 // RemoveAll removes a held delta or a directory of private state, which may have read-only directories in it.
 func RemoveAll(dir string) error {
-	parent, err := realPath(filepath.Dir(dir))
-	if err != nil {
-		return err
-	}
-	t, err := tree.Open(parent)
+	t, err := openReal(filepath.Dir(dir))
 	if err != nil {
 		return err
 	}
@@ -148,12 +140,17 @@ func openBuilder(dir string) (*builder, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
-	dir, err := realPath(dir)
-	if err != nil {
-		return nil, err
-	}
-	t, err := tree.Open(dir)
+	t, err := openReal(dir)
 	return &builder{Tree: t}, err
+}
+
+// build edits dir, which it creates if need be, and finishes it even after an error.
+func build(dir string, edit func(*builder) error) error {
+	b, err := openBuilder(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(edit(b), b.finish())
 }
 
 func (b *builder) mkdirAll(p string) error {

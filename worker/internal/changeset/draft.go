@@ -3,12 +3,10 @@
 package changeset
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"math"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -261,18 +259,13 @@ func (d *Draft) write(manifest []byte) error {
 		// A rewind may have left bytes beyond the end.
 		err = p.file.Truncate(p.size())
 	}
-	if err == nil {
-		err = p.file.Sync()
-	}
-	sets := filepath.Join(d.store.dir, setsDir)
-	if err == nil {
-		err = os.Rename(p.file.Name(), filepath.Join(sets, d.name))
-	}
 	if err != nil {
 		return err
 	}
-	err, p.file = p.file.Close(), nil
-	return errors.Join(err, atomicfile.SyncDir(sets))
+	if err, p.file = atomicfile.Commit(p.file, d.store.File(d.name), p.file.Sync()), nil; err != nil {
+		return err
+	}
+	return atomicfile.SyncDir(filepath.Join(d.store.dir, setsDir))
 }
 
 // Discard ends the draft and frees its changes. What Seal has stored stays.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -74,35 +73,24 @@ func withUndo(stream, deltaDir, undoDir string, do func(in *upper.Reader, delta,
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	kept, err := openBuilder(filepath.Join(undoDir, undoFiles))
-	if err != nil {
-		return err
-	}
-	delta, err := openBuilder(deltaDir)
-	if err == nil {
-		err = do(upper.NewReader(file), delta, kept)
-		err = errors.Join(err, delta.finish())
-	}
-	return errors.Join(err, kept.finish())
+	return build(filepath.Join(undoDir, undoFiles), func(kept *builder) error {
+		return build(deltaDir, func(delta *builder) error { return do(upper.NewReader(file), delta, kept) })
+	})
 }
 
 // eachEntry visits a stream. What a directory holds is passed over unless visit enters it.
 func eachEntry(in *upper.Reader, visit func(upper.Entry) (enter bool, err error)) error {
-	for skip := "/"; ; {
-		e, err := in.Next()
-		if errors.Is(err, io.EOF) {
+	skip := "/"
+	return in.Each(func(e upper.Entry) error {
+		if strings.HasPrefix(e.Path, skip) {
 			return nil
 		}
-		enter := true
-		if err == nil && !strings.HasPrefix(e.Path, skip) {
-			enter, err = visit(e)
-		}
-		if err != nil {
-			return err
-		} else if !enter {
+		enter, err := visit(e)
+		if !enter {
 			skip = e.Path + "/"
 		}
-	}
+		return err
+	})
 }
 
 func saveUndo(spool *upper.Reader, delta, kept *builder) error {

@@ -3,6 +3,7 @@
 package changeset
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -29,65 +30,43 @@ func (s *Store) Spool(name string, stream io.Reader, limits Limits) (bool, error
 	if err != nil {
 		return false, err
 	}
-	in := upper.NewReader(stream)
-	root, err := in.Next()
-	var first upper.Entry
-	if err == nil {
-		if first, err = in.Next(); errors.Is(err, io.EOF) {
-			return false, nil
-		}
-	}
 	var temp *os.File
-	if err == nil {
-		temp, err = os.CreateTemp(filepath.Join(s.dir, tempDir), "spool")
-	}
-	if err == nil {
-		out := upper.NewEncoder(temp)
-		_ = out.Add(root)
-		err = atomicfile.Commit(temp, file, relay(out, in, first, newBudget(limits)))
+	var out *upper.Encoder
+	in, spent := upper.NewReader(stream), newBudget(limits)
+	root, _ := in.Next() // its error sticks
+	err = in.Each(func(e upper.Entry) (err error) {
+		if temp == nil {
+			if temp, err = os.CreateTemp(filepath.Join(s.dir, tempDir), "spool"); err != nil {
+				return err
+			}
+			out = upper.NewEncoder(temp)
+			_ = out.Add(root) // likewise
+		}
+		if err := errors.Join(spent.spend(1, 0), out.Add(e)); err != nil {
+			return err
+		}
+		return copyExtents(out, in, &spent)
+	})
+	if temp != nil {
+		err = atomicfile.Commit(temp, file, cmp.Or(err, out.Close()))
 	}
 	if err != nil {
 		return false, fmt.Errorf("keep the job's private state: %w", err)
 	}
-	return true, nil
-}
-
-// relay copies a stream from the entry e on, within a budget.
-func relay(out *upper.Encoder, in *upper.Reader, e upper.Entry, b budget) error {
-	for {
-		err := errors.Join(b.spend(1, 0), out.Add(e))
-		if err == nil {
-			err = copyExtents(out, in, &b)
-		}
-		if err != nil {
-			return err
-		}
-		if e, err = in.Next(); errors.Is(err, io.EOF) {
-			return out.Close()
-		} else if err != nil {
-			return err
-		}
-	}
+	return temp != nil, nil
 }
 
 func copyExtents(w io.WriterAt, in *upper.Reader, b *budget) error {
-	for end := int64(0); ; {
-		offset, data, err := in.Extent()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err == nil {
-			// A piece after a gap takes a block of its own.
-			err = b.spend(0, int64(len(data))+min(offset-end, blockSize))
-		}
-		if err == nil {
-			_, err = w.WriteAt(data, offset)
-		}
-		if err != nil {
+	end := int64(0)
+	return in.Extents(func(offset int64, data []byte) error {
+		// A piece after a gap takes a block of its own.
+		if err := b.spend(0, int64(len(data))+min(offset-end, blockSize)); err != nil {
 			return err
 		}
 		end = offset + int64(len(data))
-	}
+		_, err := w.WriteAt(data, offset)
+		return err
+	})
 }
 
 // DropSpool deletes a spool, if it is there.
@@ -135,12 +114,8 @@ func replayFile(spoolFile, dir string, below *tree.Tree) error {
 		return err
 	}
 	defer func() { _ = spool.Close() }()
-	b, err := openBuilder(dir)
-	if err != nil {
-		return err
-	}
 	spent := newBudget(Limits{Entries: 1 << 30})
-	return errors.Join(b.replay(upper.NewReader(spool), &spent, below), b.finish())
+	return build(dir, func(b *builder) error { return b.replay(upper.NewReader(spool), &spent, below) })
 }
 
 // The lock file holds an upper bound on the directory's size, so that most
@@ -205,15 +180,13 @@ func merge(file, dir string, budgetBytes int64) (err error) {
 // replay builds a plain directory or, if below is set, a delta to lie over that.
 func (b *builder) replay(in *upper.Reader, spent *budget, below *tree.Tree) error {
 	top, err := b.Lstat(".")
+	if err != nil {
+		return err
+	}
 	// merged has the delta's directories through which something below shows.
 	merged := map[string]bool{".": below != nil}
-	for err == nil {
-		var e upper.Entry
-		if e, err = in.Next(); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil || e.Path == "." {
-			continue
-		}
+	_, _ = in.Next() // the root stays as it is, and an error sticks
+	return in.Each(func(e upper.Entry) (err error) {
 		spent.entries++
 		n := tree.Node{
 			Kind: entryKinds[e.Kind], Mode: e.Mode &^ 0o6000, UID: top.UID, GID: top.GID, Size: e.Size, Target: e.Target,
@@ -242,8 +215,8 @@ func (b *builder) replay(in *upper.Reader, spent *budget, below *tree.Tree) erro
 				return copyExtents(f, in, spent)
 			})
 		}
-	}
-	return err
+		return err
+	})
 }
 
 // deltaDir makes a directory of a delta, and reports whether the one below shows through it.

@@ -55,17 +55,22 @@ func (v *view) open() (err error) {
 		return err
 	}
 	if v.Delta != "" && v.delta == nil {
-		delta, err := realPath(v.Delta)
-		if err != nil {
-			return err
-		}
-		if v.delta, err = tree.Open(delta); err != nil {
+		if v.delta, err = openReal(v.Delta); err != nil {
 			return err
 		}
 		v.lent = map[string]uint32{}
 	}
 	v.host, err = tree.Open(v.real)
 	return err
+}
+
+// openReal opens a directory whose own path may pass through links.
+func openReal(dir string) (*tree.Tree, error) {
+	dir, err := realPath(dir)
+	if err != nil {
+		return nil, err
+	}
+	return tree.Open(dir)
 }
 
 func (v *view) close() {

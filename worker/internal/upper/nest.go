@@ -1,7 +1,6 @@
 package upper
 
 import (
-	"errors"
 	"io"
 	"path"
 	"strings"
@@ -18,24 +17,20 @@ func Nest(w io.Writer, r io.Reader, dir string) error {
 		}
 		at = path.Join(at, name)
 	}
-	for {
-		e, err := in.Next()
-		if errors.Is(err, io.EOF) {
-			return out.Close()
-		} else if err != nil {
-			return err
-		}
+	err := in.Each(func(e Entry) error {
 		if e.Path = path.Join(dir, e.Path); e.Kind == Hardlink {
 			e.Target = path.Join(dir, e.Target)
 		}
-		for err = out.Add(e); err == nil; {
-			offset, data, errRead := in.Extent()
-			if err = errRead; err == nil {
-				_, err = out.WriteAt(data, offset)
-			}
-		}
-		if !errors.Is(err, io.EOF) {
+		if err := out.Add(e); err != nil {
 			return err
 		}
+		return in.Extents(func(offset int64, data []byte) error {
+			_, err := out.WriteAt(data, offset)
+			return err
+		})
+	})
+	if err != nil {
+		return err
 	}
+	return out.Close()
 }

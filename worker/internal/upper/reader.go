@@ -40,9 +40,7 @@ func NewReader(r io.Reader) *Reader {
 // Next returns the next entry, passing over any unread content. It returns
 // io.EOF only after the end mark: a stream that is cut short is [ErrMalformed].
 func (r *Reader) Next() (Entry, error) {
-	for r.inFile && r.err == nil {
-		_, _, _ = r.Extent()
-	}
+	_ = r.Extents(func(int64, []byte) error { return nil }) // its error sticks
 	if r.dirs == nil {
 		r.header()
 	}
@@ -63,26 +61,40 @@ func (r *Reader) Next() (Entry, error) {
 	return Entry{}, r.err
 }
 
-// Extent returns the next piece of the last File, or io.EOF. Pieces rise, never
-// overlap and lie within the file's size; what is between them is zeros. The
-// data is valid until the next call.
-func (r *Reader) Extent() (offset int64, data []byte, err error) {
-	if r.err == nil && r.inFile {
-		if n := int64(r.number(uint64(min(maxExtent, r.size-r.offset)), "an extent's length")); n > 0 {
-			offset = r.offset + int64(r.number(uint64(r.size-r.offset-n), "an extent's offset"))
-			data = r.bytes(int(n))
-			r.offset = offset + n
-		} else {
-			r.inFile = false
+// Extents calls visit with the pieces of the last File, and stops at the first error. Pieces
+// rise, never overlap and lie within the file's size; what is between them is zeros. The
+// data is valid until visit returns.
+func (r *Reader) Extents(visit func(offset int64, data []byte) error) error {
+	for r.inFile && r.err == nil {
+		n := int64(r.number(uint64(min(maxExtent, r.size-r.offset)), "an extent's length"))
+		if r.inFile = n > 0; !r.inFile {
+			break
+		}
+		offset := r.offset + int64(r.number(uint64(r.size-r.offset-n), "an extent's offset"))
+		data := r.bytes(int(n))
+		if r.offset = offset + n; r.err != nil {
+			break
+		}
+		if err := visit(offset, data); err != nil {
+			return err
 		}
 	}
-	switch {
-	case r.err != nil:
-		return 0, nil, r.err
-	case !r.inFile:
-		return 0, nil, io.EOF
+	return r.err
+}
+
+// Each calls visit with every entry that is left, and stops at the first error.
+func (r *Reader) Each(visit func(Entry) error) error {
+	for {
+		e, err := r.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := visit(e); err != nil {
+			return err
+		}
 	}
-	return offset, data, nil
 }
 
 func (r *Reader) header() {

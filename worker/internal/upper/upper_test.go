@@ -45,17 +45,15 @@ func describe(t *testing.T, stream []byte) (lines []string, err error) {
 		if e.Target != "" {
 			line += " -> " + e.Target
 		}
-		for end := int64(0); ; {
-			offset, data, err := r.Extent()
-			if err != nil {
-				break
-			}
+		end := int64(0)
+		_ = r.Extents(func(offset int64, data []byte) error { // Next returns its error
 			if offset < end || offset+int64(len(data)) > e.Size {
 				t.Fatalf("%q has an extent of %d at %d", e.Path, len(data), offset)
 			}
 			end = offset + int64(len(data))
 			line += fmt.Sprintf(" %d:%q", offset, data)
-		}
+			return nil
+		})
 		lines = append(lines, line)
 	}
 }
