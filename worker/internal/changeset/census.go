@@ -218,7 +218,7 @@ func (c *census) visit(host *tree.Tree, dir string, spend func(cost int) bool) *
 // read returns nil unless it read the whole directory.
 func (c *census) read(host *tree.Tree, dir string, spend func(cost int) bool) *names {
 	found, all, whole := &names{}, []byte("/"), true
-	err := host.EachEntry(dir, func(name string, isDir bool) bool {
+	err := host.Each(dir, func(name string, isDir bool) bool {
 		all = append(append(all, name...), '/')
 		if isDir {
 			found.dirs = append(found.dirs, name)

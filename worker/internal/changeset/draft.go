@@ -176,16 +176,12 @@ func (d *Draft) Drop(file string) bool {
 		clear(d.ways)
 		// What stays in a directory is no longer all on record.
 		part.Record(tree.Parent(rel)).Emptied = false
-		end := first
-		for end < len(part.Records) && fspath.Within(part.Records[end].Path, rel) {
-			end++
-		}
 		for _, r := range part.Records {
 			if r.From != "" && (fspath.Within(r.From, rel) || fspath.Within(r.Path, rel)) {
 				part.Record(r.From).moved, r.From = false, ""
 			}
 		}
-		if part.Records = slices.Delete(part.Records, first, end); !part.prune() {
+		if part.Records = slices.Delete(part.Records, first, first+len(part.Below(rel))); !part.prune() {
 			d.parts = slices.Delete(d.parts, n, n+1)
 		}
 		d.wiped = slices.DeleteFunc(d.wiped, func(root string) bool { return root == part.Path })
@@ -214,11 +210,7 @@ func (p *Part) covers(root, deny string) bool {
 	if !ok {
 		return fspath.Within(root, deny)
 	}
-	first, _ := p.find(rel)
-	for _, r := range p.Records[first:] {
-		if !fspath.Within(r.Path, rel) {
-			break
-		}
+	for _, r := range p.Below(rel) {
 		if !r.Quiet || r.New.Kind != tree.Dir {
 			return true
 		}

@@ -204,12 +204,9 @@ func (f FS) entries(dir place) (entries []fs.DirEntry, err error) {
 			return nil, err
 		}
 	}
-	part := f.part(dir.view)
-	if i, ok := part.find(dir.rel); ok {
-		for i++; i < len(part.Records) && fspath.Within(part.Records[i].Path, dir.rel); i++ {
-			if tree.Parent(part.Records[i].Path) == dir.rel {
-				names = append(names, path.Base(part.Records[i].Path))
-			}
+	for _, r := range f.part(dir.view).Below(dir.rel) {
+		if r.Path != "." && tree.Parent(r.Path) == dir.rel {
+			names = append(names, path.Base(r.Path))
 		}
 	}
 	for _, v := range f.draft.views {

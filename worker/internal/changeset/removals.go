@@ -80,11 +80,7 @@ func (d *Draft) saw(path string, file tree.Node) bool {
 // refuseMovesInto makes a conflict of whatever was moved to or below rel from elsewhere, and reports whether anything was.
 // Dropping rel would leave only the deletion of its source.
 func (p *Part) refuseMovesInto(rel string) (found bool) {
-	first, _ := p.find(rel)
-	for _, r := range p.Records[first:] {
-		if !fspath.Within(r.Path, rel) {
-			break
-		}
+	for _, r := range p.Below(rel) {
 		if r.From != "" && !fspath.Within(r.From, rel) {
 			r.Stale, found = true, true
 		}

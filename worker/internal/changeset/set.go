@@ -145,6 +145,16 @@ func (p *Part) Record(rel string) *Record {
 	return nil
 }
 
+// Below returns the records at and below a relative path.
+func (p *Part) Below(rel string) []*Record {
+	first, _ := p.find(rel)
+	end := first
+	for end < len(p.Records) && fspath.Within(p.Records[end].Path, rel) {
+		end++
+	}
+	return p.Records[first:end]
+}
+
 // rawPath reads a path as a Change has it, or as a diff does: relative to the first root.
 func (m *manifest) rawPath(p string) string { return fspath.Resolve(m.base, text.RawPath(p)) }
 

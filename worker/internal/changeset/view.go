@@ -127,7 +127,7 @@ func (v *view) heldDir(parent seen, p string, n tree.Node) (seen, error) {
 // false. A name may come twice, and a whiteout's comes too.
 func (v *view) each(dir seen, p string, visit func(name string) bool) error {
 	more := true
-	relay := func(name string) bool { more = visit(name); return more }
+	relay := func(name string, _ bool) bool { more = visit(name); return more }
 	if dir.Kind == tree.Dir && dir.held {
 		if err := v.delta.Each(p, relay); err != nil {
 			return err

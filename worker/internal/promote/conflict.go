@@ -93,17 +93,7 @@ func sameTime(want, have int64) bool {
 }
 
 // writtenSince returns a path at or below p whose content or entries changed at or after t, or "".
-func writtenSince(in *tree.Tree, p string, t int64) (found string, err error) {
-	err = in.Walk(p, func(p string, n tree.Node) error {
-		// The ctime alone also moves with a rename, a link or a lent mode, and the mtime alone can be set to any day.
-		if n.CTime >= t && n.MTime >= t && n.MTime <= n.CTime {
-			found = p
-			return fs.SkipAll
-		}
-		return nil
-	})
-	if found != "" {
-		return found, nil
-	}
-	return "", err
+func writtenSince(in *tree.Tree, p string, t int64) (string, error) {
+	// The ctime alone also moves with a rename, a link or a lent mode, and the mtime alone can be set to any day.
+	return in.Find(p, func(_ string, n tree.Node) bool { return n.CTime >= t && n.MTime >= t && n.MTime <= n.CTime })
 }

@@ -42,12 +42,8 @@ func (r *root) mayGain(p string) bool {
 	if dir := tree.Parent(p); !r.matches(p) || r.matches(dir) && !r.loose[dir] {
 		return false
 	}
-	return r.host.Walk(p, func(p string, _ tree.Node) error {
-		if path.Base(p) == ".git" {
-			return fs.ErrExist
-		}
-		return nil
-	}) == nil
+	repository, err := r.host.Find(p, func(p string, _ tree.Node) bool { return path.Base(p) == ".git" })
+	return repository == "" && err == nil
 }
 
 // fitDisposable replaces the root's records, and notes in r.loose the paths that need no check.
@@ -138,7 +134,7 @@ func (f *fitting) refit(rec changeset.Record, marked bool, have tree.Node, inSwa
 		return nil
 	}
 	if !inSwap && have.Kind != tree.None {
-		if open, _ := f.writers.below(f.host, rec.Path); open != "" {
+		if open := f.writers.below(f.host, rec.Path); open != "" {
 			if !slices.Contains(f.left, open) {
 				f.left = append(f.left, open)
 			}

@@ -3,8 +3,8 @@
 package promote
 
 import (
-	"io/fs"
 	"path"
+	"slices"
 
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
@@ -36,15 +36,8 @@ func objectsInUse(set *changeset.Set, receipt *journal) (paths, error) {
 
 // anyNewer reports whether a file at or below one of the names in dir was written after t, or cannot be looked at.
 func anyNewer(host *tree.Tree, t int64, dir string, names ...string) bool {
-	for _, name := range names {
-		if host.Walk(tree.Join(dir, name), func(_ string, n tree.Node) error {
-			if n.Kind == tree.File && n.MTime > t {
-				return fs.ErrExist
-			}
-			return nil
-		}) != nil {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(names, func(name string) bool {
+		found, err := host.Find(tree.Join(dir, name), func(_ string, n tree.Node) bool { return n.Kind == tree.File && n.MTime > t })
+		return found != "" || err != nil
+	})
 }

@@ -151,8 +151,8 @@ func (r *root) probed(p string) bool {
 // checkClosed looks for writers of what a step has moved out to a slot, where no program can open it any more.
 func (r *root) checkClosed(sw *swap, slot string) error {
 	r.writers.pids = nil
-	if open, reason := r.writers.below(r.work, slot); open != "" {
-		return r.conflict(string(sw.Path)+open[len(slot):], reason)
+	if open := r.writers.below(r.work, slot); open != "" {
+		return r.conflict(string(sw.Path)+open[len(slot):], r.writers.reason(r.work, open))
 	}
 	return nil
 }

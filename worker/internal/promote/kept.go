@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
@@ -66,15 +65,6 @@ func addsGitObjects(set *changeset.Set) bool {
 		}
 	}
 	return false
-}
-
-// below returns a record with all that lie below it. It must be the first of records.
-func below(records []*changeset.Record) []*changeset.Record {
-	end := slices.IndexFunc(records, func(r *changeset.Record) bool { return !fspath.Within(r.Path, records[0].Path) })
-	if end < 0 {
-		return records
-	}
-	return records[:end]
 }
 
 // onlyCopies reports whether any of the records had content that is not replaceable.
@@ -202,10 +192,10 @@ func (p *Promoter) thin(set *changeset.Set, receipt *journal) error {
 	spare := replaceable(set, receipt)
 	for i, part := range set.Parts() {
 		slots := slotsOf(receipt.Roots[i])
-		for at, rec := range part.Records {
+		for _, rec := range part.Records {
 			var err error
 			if slot, top := slots[rec.Path]; top {
-				records := below(part.Records[at:])
+				records := part.Below(rec.Path)
 				if !onlyCopies(records, spare) && slices.ContainsFunc(records, func(r *changeset.Record) bool { return spare[r] }) {
 					err = kept.RemoveAll(slot)
 				}

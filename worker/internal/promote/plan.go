@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/airlock/airlock/internal/fspath"
@@ -198,7 +197,7 @@ func (r *root) check(rec *changeset.Record, have tree.Node, stays, quiet bool) e
 // innermostStale names the changed file behind a directory's conflict, if there is one.
 func (r *root) innermostStale(rec *changeset.Record) string {
 	found := rec.Path
-	for _, other := range r.part.Records[slices.Index(r.part.Records, rec):] {
+	for _, other := range r.part.Below(rec.Path) {
 		if other.Stale && fspath.Within(other.Path, found) {
 			found = other.Path
 		}
@@ -245,7 +244,7 @@ func locked(n tree.Node) bool {
 
 func (r *root) checkGains(dir string) error {
 	gained := ""
-	err := r.host.Each(dir, func(name string) bool {
+	err := r.host.Each(dir, func(name string, _ bool) bool {
 		if p := tree.Join(dir, name); r.part.Record(p) == nil && !r.mayGain(p) {
 			gained = p
 		}

@@ -109,7 +109,7 @@ func (r *reverser) root(part *changeset.Part, log *rootLog) (err error) {
 		return r.conflict(".", deletedSince)
 	}
 	for rest := part.Records; len(rest) > 0; {
-		records := below(rest)
+		records := part.Below(rest[0].Path)
 		enter, err := r.visit(records)
 		if err != nil {
 			return err

@@ -323,10 +323,9 @@ func (r *root) keepOld() error {
 
 // outSlots returns the slots of what went out: those that must be kept, and those that need be only if there is room.
 func (r *root) outSlots() (promised, optional []string) {
-	spare, records := replaceable(r.t.set, r.t.journal), r.t.set.Parts()[r.index].Records
+	spare, part := replaceable(r.t.set, r.t.journal), r.t.set.Parts()[r.index]
 	for _, s := range r.Steps {
-		records = records[slices.IndexFunc(records, func(rec *changeset.Record) bool { return rec.Path == string(s.Path) }):]
-		if _, out := r.t.slots(s); s.Out && !r.t.Waived && onlyCopies(below(records), spare) {
+		if _, out := r.t.slots(s); s.Out && !r.t.Waived && onlyCopies(part.Below(string(s.Path)), spare) {
 			promised = append(promised, out)
 		} else if s.Out {
 			optional = append(optional, out)

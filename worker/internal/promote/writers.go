@@ -42,16 +42,10 @@ type writers struct {
 	pids map[fileID]string
 }
 
-// below returns a file at or below p that has a writer, and the reason of that conflict.
-func (w *writers) below(in *tree.Tree, p string) (found, reason string) {
-	_ = in.Walk(p, func(p string, n tree.Node) error { // the plan reports what cannot be read
-		if n.Kind == tree.File && w.has(in, p) {
-			found, reason = p, w.reason(in, p)
-			return fs.SkipAll
-		}
-		return nil
-	})
-	return found, reason
+// below returns a file at or below p that has a writer, or "". The plan reports what cannot be read.
+func (w *writers) below(in *tree.Tree, p string) string {
+	found, _ := in.Find(p, func(p string, n tree.Node) bool { return n.Kind == tree.File && w.has(in, p) })
+	return found
 }
 
 // has reports whether the file p has a writer that does not close it soon.

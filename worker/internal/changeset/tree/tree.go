@@ -264,12 +264,7 @@ func (t *Tree) OpenFile(p string) (*os.File, error) {
 }
 
 // Each calls visit with the names in a directory, in no order, until it returns false.
-func (t *Tree) Each(p string, visit func(name string) bool) error {
-	return t.EachEntry(p, func(name string, _ bool) bool { return visit(name) })
-}
-
-// EachEntry is Each that also tells which names are directories.
-func (t *Tree) EachEntry(p string, visit func(name string, isDir bool) bool) error {
+func (t *Tree) Each(p string, visit func(name string, isDir bool) bool) error {
 	f, err := t.open(p, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return err
@@ -293,7 +288,7 @@ func (t *Tree) EachEntry(p string, visit func(name string, isDir bool) bool) err
 // List returns the sorted names in a directory.
 func (t *Tree) List(p string) ([]string, error) {
 	var names []string
-	err := t.Each(p, func(name string) bool { names = append(names, name); return true })
+	err := t.Each(p, func(name string, _ bool) bool { names = append(names, name); return true })
 	slices.Sort(names)
 	return names, err
 }
@@ -318,6 +313,21 @@ func (t *Tree) Walk(p string, visit func(p string, n Node) error) error {
 		err = t.Walk(Join(p, names[i]), visit)
 	}
 	return err
+}
+
+// Find returns the first path of a Walk that match accepts, or "".
+func (t *Tree) Find(p string, match func(p string, n Node) bool) (found string, err error) {
+	err = t.Walk(p, func(p string, n Node) error {
+		if !match(p, n) {
+			return nil
+		}
+		found = p
+		return fs.SkipAll
+	})
+	if found != "" {
+		return found, nil
+	}
+	return "", err
 }
 
 // Join adds a name to a relative path.
