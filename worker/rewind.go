@@ -10,6 +10,7 @@ import (
 
 	"github.com/airlock/airlock/internal/protocol"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 	"github.com/airlock/airlock/worker/internal/promote"
 )
@@ -90,27 +91,13 @@ func netEffect(changes []promote.NetChange) *pb.Rewind {
 
 // countChange adds a path to an impact, and returns its operation.
 func countChange(impact *pb.Impact, from, to tree.Node) string {
-	switch {
-	case from.Kind == tree.Dir && to.Kind == tree.None:
-		impact.DirectoriesDeleted++
-	case to.Kind == tree.None:
-		impact.FilesDeleted++
-		impact.BytesDeleted += from.Size
-	case from.Kind == tree.None && to.Kind == tree.Dir:
-		impact.DirectoriesCreated++
-	case from.Kind == tree.None:
-		impact.FilesCreated++
-	default:
-		impact.FilesModified++
+	op := pb.OpModified
+	if to.Kind == tree.None {
+		op = pb.OpDeleted
+	} else if from.Kind == tree.None {
+		op = pb.OpCreated
 	}
-	if to.Kind == tree.File {
-		impact.BytesWritten += to.Size
-	}
-	switch tree.None {
-	case to.Kind:
-		return pb.OpDeleted
-	case from.Kind:
-		return pb.OpCreated
-	}
-	return pb.OpModified
+	changeset.Count(impact, op, &from, &to)
+	impact.BytesWritten += to.Size
+	return op
 }

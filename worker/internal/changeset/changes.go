@@ -82,34 +82,35 @@ func sameContent(a, b *State) bool {
 	return a.Kind == b.Kind && a.Size == b.Size && a.Target == b.Target && a.Hash == b.Hash
 }
 
+// Count adds one change to an impact, but for the bytes that it writes. A renamed directory counts through its files.
+func Count(impact *airlockv1.Impact, op string, old, new *tree.Node) {
+	switch {
+	case op == airlockv1.OpDeleted && old.Kind == tree.Dir:
+		impact.DirectoriesDeleted++
+	case op == airlockv1.OpDeleted:
+		impact.FilesDeleted++
+		impact.BytesDeleted += old.Size
+	case op == airlockv1.OpModified:
+		// A directory whose mode changed counts too, or the impact would be nothing.
+		impact.FilesModified++
+	case op == airlockv1.OpCreated && new.Kind == tree.Dir:
+		impact.DirectoriesCreated++
+	case op == airlockv1.OpCreated:
+		impact.FilesCreated++
+	case new.Kind != tree.Dir:
+		impact.FilesRenamed++
+	}
+}
+
 func (m *manifest) impact() *airlockv1.Impact {
 	impact := new(airlockv1.Impact)
 	written := map[uint32]bool{}
-	write := func(r *Record) {
-		if r.Group == 0 || !written[r.Group] {
-			impact.BytesWritten += r.New.Size
-			written[r.Group] = true
-		}
-	}
 	for c := range m.changes() {
-		switch {
-		case c.op == airlockv1.OpDeleted && c.Old.Kind == tree.Dir:
-			impact.DirectoriesDeleted++
-		case c.op == airlockv1.OpDeleted:
-			impact.FilesDeleted++
-			impact.BytesDeleted += c.Old.Size
-		case c.op == airlockv1.OpModified:
-			// A directory whose mode changed counts too, or the impact would be nothing.
-			if impact.FilesModified++; !sameContent(&c.Old, &c.New) {
-				write(c.Record)
-			}
-		case c.op == airlockv1.OpCreated && c.New.Kind == tree.Dir:
-			impact.DirectoriesCreated++
-		case c.op == airlockv1.OpCreated:
-			impact.FilesCreated++
-			write(c.Record)
-		case c.New.Kind != tree.Dir:
-			impact.FilesRenamed++
+		Count(impact, c.op, &c.Old.Node, &c.New.Node)
+		writes := c.op == airlockv1.OpCreated || c.op == airlockv1.OpModified && !sameContent(&c.Old, &c.New)
+		if writes && (c.Group == 0 || !written[c.Group]) {
+			impact.BytesWritten += c.New.Size
+			written[c.Group] = true
 		}
 	}
 	return impact

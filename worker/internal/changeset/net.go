@@ -22,36 +22,37 @@ func (s *Store) NetImpact(names ...string) (*airlockv1.Impact, error) {
 	})
 }
 
+// ops is empty for a path that ends as it began, and has a deletion and a creation for one whose kind changed.
+func (sp *span) ops() (ops []string) {
+	old, new := &sp.old.State, &sp.new.State
+	switch {
+	case old.Kind != new.Kind:
+		if old.Kind != tree.None {
+			ops = append(ops, airlockv1.OpDeleted)
+		}
+		if new.Kind != tree.None {
+			ops = append(ops, airlockv1.OpCreated)
+		}
+	case new.Kind == tree.None:
+	case sp.old.abs != sp.new.abs:
+		ops = append(ops, airlockv1.OpRenamed)
+	case new.Kind != tree.Dir && !sameContent(old, new) || old.Mode != new.Mode:
+		ops = append(ops, airlockv1.OpModified)
+	}
+	return ops
+}
+
 func (sp *span) count(impact *airlockv1.Impact) {
 	old, new := &sp.old.State, &sp.new.State
-	if old.Kind == new.Kind {
-		rewritten := new.Kind != tree.Dir && !sameContent(old, new)
-		switch moved := sp.old.abs != sp.new.abs; {
-		case new.Kind == tree.None, moved && new.Kind == tree.Dir:
-			return
-		case moved:
-			impact.FilesRenamed++
-			rewritten = rewritten && (old.Hash != "" || old.Size != new.Size || old.MTime != new.MTime) // a large file has no old hash
-		case rewritten || old.Mode != new.Mode:
-			impact.FilesModified++
-		}
-		if rewritten {
+	for _, op := range sp.ops() {
+		Count(impact, op, &old.Node, &new.Node)
+		onlyMoved := op == airlockv1.OpRenamed && old.Hash == "" && old.Size == new.Size && old.MTime == new.MTime // a large file has no old hash
+		if op == airlockv1.OpCreated {
+			impact.BytesWritten += new.Size
+		} else if op != airlockv1.OpDeleted && !onlyMoved && !sameContent(old, new) {
 			impact.BytesWritten += new.Size
 			impact.BytesReplaced += old.Size
 		}
-		return
-	}
-	if old.Kind == tree.Dir {
-		impact.DirectoriesDeleted++
-	} else if old.Kind != tree.None {
-		impact.FilesDeleted++
-		impact.BytesDeleted += old.Size
-	}
-	if new.Kind == tree.Dir {
-		impact.DirectoriesCreated++
-	} else if new.Kind != tree.None {
-		impact.FilesCreated++
-		impact.BytesWritten += new.Size
 	}
 }
 
@@ -85,9 +86,9 @@ func (s *Store) NetChanges(names []string, offset, limit int) (page []*airlockv1
 	}
 	err = s.combined(names, func(_ *Set, spans map[string]*span) error {
 		for _, abs := range readingOrder(spans) {
-			for _, c := range spans[abs].changes() {
+			for _, op := range spans[abs].ops() {
 				if total++; total > offset && len(page) < limit {
-					page = append(page, c)
+					page = append(page, spans[abs].wire(op))
 				}
 			}
 		}
@@ -96,28 +97,17 @@ func (s *Store) NetChanges(names []string, offset, limit int) (page []*airlockv1
 	return page, total, err
 }
 
-// changes returns nothing for a path that ends as it began, and a deletion and a creation for one whose kind changed.
-func (sp *span) changes() (changes []*airlockv1.Change) {
-	old, new := &sp.old.State, &sp.new.State
-	as := func(op string, at side) *airlockv1.Change {
-		r := Record{Path: at.rel, Old: *old, New: *new, marks: at.part.Record(at.rel).marks}
-		return change{at.part, &r, op}.wire()
+// wire describes one of a span's ops.
+func (sp *span) wire(op string) *airlockv1.Change {
+	at := sp.new
+	if op == airlockv1.OpDeleted {
+		at = sp.old
 	}
-	switch {
-	case old.Kind != new.Kind:
-		if old.Kind != tree.None {
-			changes = append(changes, as(airlockv1.OpDeleted, sp.old))
-		}
-		if new.Kind != tree.None {
-			changes = append(changes, as(airlockv1.OpCreated, sp.new))
-		}
-	case new.Kind == tree.None:
-	case sp.old.abs != sp.new.abs:
-		c := as(airlockv1.OpModified, sp.new)
-		c.Op, c.OldPath, c.MetadataOnly = airlockv1.OpRenamed, text.Path(sp.old.abs), false
-		changes = append(changes, c)
-	case new.Kind != tree.Dir && !sameContent(old, new) || old.Mode != new.Mode:
-		changes = append(changes, as(airlockv1.OpModified, sp.new))
+	r := &Record{Path: at.rel, Old: sp.old.State, New: sp.new.State, marks: at.part.Record(at.rel).marks}
+	if op != airlockv1.OpRenamed {
+		return change{at.part, r, op}.wire()
 	}
-	return changes
+	c := change{at.part, r, airlockv1.OpModified}.wire()
+	c.Op, c.OldPath, c.MetadataOnly = op, text.Path(sp.old.abs), false
+	return c
 }
