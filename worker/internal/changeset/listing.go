@@ -5,7 +5,6 @@ package changeset
 import (
 	"os"
 	"slices"
-	"sync"
 	"time"
 
 	airlockv1 "github.com/airlock/airlock/proto/airlock/v1"
@@ -16,7 +15,6 @@ const listingKept = 10 * time.Second
 
 // listing is the set last paged through. Without it each page would decode the whole set.
 type listing struct {
-	mu      sync.Mutex
 	file    os.FileInfo
 	changes []change
 	expiry  *time.Timer
@@ -34,7 +32,7 @@ func (s *Store) Changes(name string, offset, limit int) (page []*airlockv1.Chang
 		defer set.Close()
 		all = slices.Collect(set.changes())
 		if file, err := set.file.Stat(); err == nil && limit > 0 && len(all) > limit {
-			s.listed.keep(file, all)
+			s.keep(&listing{file: file, changes: all})
 		}
 	}
 	rest := all[min(max(offset, 0), len(all)):]
@@ -54,42 +52,17 @@ func (s *Store) recall(name string) []change {
 		return nil
 	}
 	file, err := os.Stat(path)
-	l := &s.listed
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err != nil || l.file == nil || !os.SameFile(file, l.file) || !file.ModTime().Equal(l.file.ModTime()) {
+	l := s.listed.Load()
+	if err != nil || l == nil || !os.SameFile(file, l.file) || !file.ModTime().Equal(l.file.ModTime()) {
 		return nil
 	}
 	l.expiry.Reset(listingKept)
 	return l.changes
 }
 
-func (l *listing) keep(file os.FileInfo, changes []change) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.file, l.changes = file, changes; l.expiry != nil {
-		l.expiry.Stop()
+func (s *Store) keep(l *listing) {
+	l.expiry = time.AfterFunc(listingKept, func() { s.listed.CompareAndSwap(l, nil) })
+	if old := s.listed.Swap(l); old != nil {
+		old.expiry.Stop()
 	}
-	l.expiry = time.AfterFunc(listingKept, func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.file, l.changes = nil, nil
-	})
-}
-
-// Paths lists the absolute paths that a sealed set changes.
-func (s *Store) Paths(name string) (paths []string, err error) {
-	set, err := s.Load(name)
-	if err != nil {
-		return nil, err
-	}
-	defer set.Close()
-	for _, part := range set.parts {
-		for _, r := range part.Records {
-			if !r.Quiet {
-				paths = append(paths, part.Abs(r.Path))
-			}
-		}
-	}
-	return paths, nil
 }

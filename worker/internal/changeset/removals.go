@@ -17,20 +17,30 @@ type Left struct {
 
 // Left returns what a sealed set leaves at each absolute path that it changes.
 func (s *Store) Left(name string) (map[string]Left, error) {
+	left := map[string]Left{}
+	return left, s.eachChanged(name, func(set *Set, abs string, r *Record) { left[abs] = Left{r.New.Node, set.appends(r), r.Old.Node} })
+}
+
+// Paths lists the absolute paths that a sealed set changes.
+func (s *Store) Paths(name string) (paths []string, err error) {
+	err = s.eachChanged(name, func(_ *Set, abs string, _ *Record) { paths = append(paths, abs) })
+	return paths, err
+}
+
+func (s *Store) eachChanged(name string, visit func(set *Set, abs string, r *Record)) error {
 	set, err := s.Load(name)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer set.Close()
-	left := map[string]Left{}
 	for _, part := range set.parts {
 		for _, r := range part.Records {
 			if !r.Quiet {
-				left[part.Abs(r.Path)] = Left{r.New.Node, set.appends(r), r.Old.Node}
+				visit(set, part.Abs(r.Path), r)
 			}
 		}
 	}
-	return left, nil
+	return nil
 }
 
 // appends is false where the old file was too large to be read.
@@ -41,10 +51,9 @@ func (s *Set) appends(r *Record) bool {
 	if r.Old.Size == 0 {
 		return true
 	}
-	start, h := make([]byte, r.Old.Size), newHasher(r.Old.Size)
+	start := make([]byte, r.Old.Size)
 	_, err := r.New.content(s.file).ReadAt(start, 0)
-	_, _ = h.WriteAt(start, 0)
-	return err == nil && h.finish() == r.Old.Hash
+	return err == nil && hashOf(start) == r.Old.Hash
 }
 
 // SettleRaces decides on the paths that this job and another have both changed. theirs returns what the other has left

@@ -97,8 +97,12 @@ func (s *Set) decode(name string) error {
 	return nil
 }
 
-// Close releases the set.
-func (s *Set) Close() { _ = s.file.Close() }
+// Close releases the set. A nil Set may be closed.
+func (s *Set) Close() {
+	if s != nil {
+		_ = s.file.Close()
+	}
+}
 
 // Digest returns what an approval of this set names.
 func (s *Set) Digest() string { return s.digest }

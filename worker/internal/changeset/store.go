@@ -34,6 +34,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 )
 
 // Errors that callers tell apart.
@@ -58,7 +59,7 @@ type Store struct {
 	Disposable func(set string) func(root, path string) bool
 
 	dir      string
-	listed   listing
+	listed   atomic.Pointer[listing]
 	catalogs catalogs
 }
 

@@ -62,9 +62,7 @@ func (p *Promoter) begin(names []string, load func(name string) (*changeset.Set,
 func (b *batch) close() {
 	b.unlock()
 	for _, set := range b.sets {
-		if set != nil {
-			set.Close()
-		}
+		set.Close()
 	}
 }
 

@@ -190,9 +190,7 @@ func (p *Promoter) shrink(e entry) error {
 	if err != nil {
 		return err
 	}
-	if set != nil {
-		defer set.Close()
-	}
+	defer set.Close()
 	switch {
 	case receipt == nil || p.promotedAt(e.Name).UnixNano() != e.At:
 		// The entry is out of date.
@@ -245,15 +243,14 @@ func (p *Promoter) account(name string) error {
 	if err != nil {
 		return err
 	}
-	var set *changeset.Set
-	if receipt != nil {
-		if set, err = p.load(name); err != nil {
-			return err
-		}
+	if receipt == nil {
+		return p.enter(name, nil, nil)
 	}
-	if set != nil {
-		defer set.Close()
+	set, err := p.load(name)
+	if err != nil {
+		return err
 	}
+	defer set.Close()
 	return p.enter(name, set, receipt)
 }
 

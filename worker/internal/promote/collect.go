@@ -13,7 +13,6 @@ import (
 
 // holding is what the store has under one name.
 type holding struct {
-	name string
 	// used is when it was last sealed, applied or undone.
 	used time.Time
 	// promoted is when its receipt was written, if it has one.
@@ -32,9 +31,9 @@ func (p *Promoter) Collect(keep func(name string) bool, maxAge time.Duration) er
 	errs := []error{p.Recover(), p.store.Sweep(stale), p.outlines.Sweep(stale)}
 	holdings, err := p.holdings()
 	errs = append(errs, err)
-	for _, h := range holdings {
-		if h.used.Before(cutoff) && !keep(h.name) {
-			errs = append(errs, p.remove(h))
+	for name, h := range holdings {
+		if h.used.Before(cutoff) && !keep(name) {
+			errs = append(errs, p.remove(name, h.promoted))
 		}
 	}
 	unclaimed := func(e entry) bool { return e.At == 0 && !keep(e.Name) }
@@ -68,45 +67,34 @@ func (p *Promoter) reconcile() error {
 	return errors.Join(err, p.accountEach(wrong))
 }
 
-// holdings lists the store.
-func (p *Promoter) holdings() ([]*holding, error) {
-	var all []*holding
-	byName := map[string]*holding{}
-	note := func(name string, at time.Time) *holding {
-		if byName[name] == nil {
-			byName[name] = &holding{name: name}
-			all = append(all, byName[name])
-		}
-		if at.After(byName[name].used) {
-			byName[name].used = at
-		}
-		return byName[name]
-	}
-	sets, err := p.store.Sets()
-	for _, info := range sets {
-		note(info.Name(), info.ModTime())
-	}
-	// An outline expires with its receipt.
+// holdings lists the store by name.
+func (p *Promoter) holdings() (map[string]holding, error) {
+	sets, setsErr := p.store.Sets()
 	outlines, outlinesErr := p.outlines.Sets()
-	for _, info := range outlines {
-		note(info.Name(), time.Time{})
-	}
 	receipts, receiptsErr := p.names(receiptDir)
-	for _, name := range receipts {
-		if at := p.promotedAt(name); !at.IsZero() {
-			note(name, at).promoted = at
-		}
-	}
-	// What a killed apply or removal left behind.
 	slots, slotsErr := os.ReadDir(p.path(undoDir))
-	for _, entry := range slots {
-		if name := strings.TrimPrefix(entry.Name(), gonePrefix); !strings.HasPrefix(name, ".") {
-			note(name, time.Time{})
-		}
-	}
-	if err = errors.Join(err, outlinesErr, receiptsErr, slotsErr); err != nil {
+	if err := errors.Join(setsErr, outlinesErr, receiptsErr, slotsErr); err != nil {
 		// An incomplete list would make undo data that is in use look abandoned.
 		return nil, err
+	}
+	all := map[string]holding{}
+	// What a killed apply or removal left behind.
+	for _, entry := range slots {
+		if name := strings.TrimPrefix(entry.Name(), gonePrefix); !strings.HasPrefix(name, ".") {
+			all[name] = holding{}
+		}
+	}
+	// An outline expires with its receipt.
+	for _, info := range outlines {
+		all[info.Name()] = holding{}
+	}
+	for _, info := range sets {
+		all[info.Name()] = holding{used: info.ModTime()}
+	}
+	for _, name := range receipts {
+		if at := p.promotedAt(name); !at.IsZero() {
+			all[name] = holding{slices.MaxFunc([]time.Time{at, all[name].used}, time.Time.Compare), at}
+		}
 	}
 	return all, nil
 }
@@ -119,17 +107,17 @@ func (p *Promoter) promotedAt(name string) time.Time {
 }
 
 // remove takes the receipt last, so that no set that was applied can be applied again.
-func (p *Promoter) remove(h *holding) error {
-	unlock, err := p.lockRecovered(nil, h.name)
+func (p *Promoter) remove(name string, promoted time.Time) error {
+	unlock, err := p.lockRecovered(nil, name)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if !p.promotedAt(h.name).Equal(h.promoted) {
+	if !p.promotedAt(name).Equal(promoted) {
 		return nil // It has been applied or undone since it was listed.
 	}
-	if err := p.drop(h.name); err != nil {
+	if err := p.drop(name); err != nil {
 		return err
 	}
-	return errors.Join(removeFiles(p.rollbackMark(h.name), p.path(receiptDir, h.name)), p.account(h.name))
+	return errors.Join(removeFiles(p.rollbackMark(name), p.path(receiptDir, name)), p.account(name))
 }
