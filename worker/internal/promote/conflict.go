@@ -7,9 +7,9 @@ import (
 	"io"
 	"io/fs"
 
+	"github.com/airlock/airlock/internal/gitindex"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
-	"github.com/airlock/airlock/worker/internal/survey"
 )
 
 // The reasons of a conflict.
@@ -79,7 +79,7 @@ func holdsIndex(in *tree.Tree, p string, limit int64, index []byte) bool {
 		return false
 	}
 	data, err := io.ReadAll(io.LimitReader(f, limit))
-	return errors.Join(err, f.Close()) == nil && survey.SameIndex(index, data)
+	return errors.Join(err, f.Close()) == nil && gitindex.Same(index, data)
 }
 
 // sameTime reports whether have is want, as a filesystem with coarser times would keep it.

@@ -112,15 +112,8 @@ func (s *survey) sketchBaseline(b *baseline, p string) error {
 			return slices.Contains(known, v)
 		})
 	}
-	b.Sketch, err = sketchAgainst(withoutFreePages(content), safe)
+	b.Sketch, err = sketch.Of(withoutFreePages(content), safe)
 	return err
-}
-
-func sketchAgainst(content io.Reader, safe []byte) (*sketch.Sketch, error) {
-	if safe == nil {
-		return sketch.Of(content, nil)
-	}
-	return sketch.Of(content, bytes.NewReader(safe))
 }
 
 // inHead returns what was last committed at p before the job, unless the job dropped that. It is nil for a large file.
@@ -150,6 +143,6 @@ func (w *worktree) sketchBlob(blob, safe gitread.ID) *sketch.Sketch {
 	if err != nil {
 		return nil
 	}
-	made, _ := sketchAgainst(bytes.NewReader(data), w.smallBlob(safe)) // reading memory cannot fail
+	made, _ := sketch.Of(bytes.NewReader(data), w.smallBlob(safe)) // reading memory cannot fail
 	return made
 }

@@ -4,6 +4,8 @@ import (
 	"os"
 	"testing"
 	"time"
+
+	"github.com/airlock/airlock/internal/gitindex"
 )
 
 func TestSameIndex(t *testing.T) {
@@ -17,12 +19,12 @@ func TestSameIndex(t *testing.T) {
 		staged := l.read(".git/index")
 		l.must(os.Chtimes(l.path("d/old"), time.Unix(1e9, 0), time.Unix(1e9, 0)))
 		l.git("status")
-		if now := l.read(".git/index"); now == staged || !SameIndex([]byte(staged), []byte(now)) {
+		if now := l.read(".git/index"); now == staged || !gitindex.Same([]byte(staged), []byte(now)) {
 			t.Errorf("%s: the index was not refreshed, or that counts as a change", format)
 		}
 		l.write("a.txt", "b\n")
 		l.git("add", "a.txt")
-		if SameIndex([]byte(staged), []byte(l.read(".git/index"))) || SameIndex(nil, nil) {
+		if gitindex.Same([]byte(staged), []byte(l.read(".git/index"))) || gitindex.Same(nil, nil) {
 			t.Errorf("%s: newly staged content, or no index at all, counts as the same", format)
 		}
 	}

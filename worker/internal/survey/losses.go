@@ -234,7 +234,7 @@ func (s *survey) lossSinceLastJob(c *change) (sketch.Loss, error) {
 		return sketch.Loss{}, err
 	}
 	defer old.close()
-	made, err := sketchAgainst(old, s.inHead(c.from))
+	made, err := sketch.Of(old, s.inHead(c.from))
 	if err != nil {
 		return sketch.Loss{}, err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/survey/internal/sketch"
 )
 
 // A change set knows a move only if the content stayed the same. One that also edits or compresses the file is found
@@ -124,7 +125,7 @@ func (s *survey) editedInto(from, to *weight, old, current openFile) bool {
 	if w := s.worktreeOf(dirOf(to.to)); from.OldSize >= bulkBytes || w != nil && s.checkedOut(w, to.change) {
 		return false // a return to a version that git has is no edit
 	}
-	made, err := sketchAgainst(withoutFreePages(old.whole()), s.inHead(from.from))
+	made, err := sketch.Of(withoutFreePages(old.whole()), s.inHead(from.from))
 	if err != nil || made.Whole.Words == 0 {
 		return false
 	}

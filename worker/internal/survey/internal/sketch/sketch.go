@@ -11,6 +11,7 @@
 package sketch
 
 import (
+	"bytes"
 	"cmp"
 	"io"
 	"maps"
@@ -51,15 +52,13 @@ type Part struct {
 	Sample []phrase `json:"sample"`
 }
 
-// Of sketches content. If other is not nil, it is a version that is safe elsewhere, and is held in memory.
-func Of(content, other io.Reader) (*Sketch, error) {
+// Of sketches content. If other is not nil, it is a version that is safe elsewhere.
+func Of(content io.Reader, other []byte) (*Sketch, error) {
 	content, binary := sniff(content)
 	s := &Sketch{Binary: binary}
 	known := map[uint64]bool{}
 	if other != nil {
-		if err := phrases(other, binary, func(p phrase, _ int64) { known[p.rank()] = true }); err != nil {
-			return nil, err
-		}
+		_ = phrases(bytes.NewReader(other), binary, func(p phrase, _ int64) { known[p.rank()] = true }) // reading memory cannot fail
 	}
 	var whole, unique sampler
 	err := phrases(content, binary, func(p phrase, line int64) {

@@ -2,7 +2,6 @@ package sketch
 
 import (
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -71,9 +70,9 @@ func TestMost(t *testing.T) {
 		{"an uncommitted line edited", committed, committed + "mine\n", committed + "yours\n", false},
 		{"an uncommitted line goes with the rest", committed, committed + "mine\n", "new\n", true},
 	} {
-		var safe io.Reader
+		var safe []byte
 		if c.safe != "" {
-			safe = strings.NewReader(c.safe)
+			safe = []byte(c.safe)
 		}
 		s, err := Of(strings.NewReader(c.before), safe)
 		if err != nil {
