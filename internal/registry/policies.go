@@ -3,8 +3,8 @@ package registry
 import (
 	"context"
 	"fmt"
-	"sync"
 
+	"github.com/airlock/airlock/internal/memo"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/record"
 )
@@ -18,8 +18,7 @@ type Policy struct {
 
 // Policies parses each policy once. Its zero value is ready.
 type Policies struct {
-	mu     sync.Mutex
-	parsed map[string]*Policy
+	parsed memo.Map[string, *Policy]
 }
 
 // Of returns the policy in force for an account.
@@ -42,9 +41,7 @@ func (c *Policies) Parse(canonical []byte) (*Policy, error) {
 
 func (c *Policies) cached(key string, build func() (*policy.Policy, error)) (*Policy, error) {
 	const capacity = 20_000
-	c.mu.Lock()
-	known := c.parsed[key]
-	c.mu.Unlock()
+	known := c.parsed.Get(key)
 	if known != nil {
 		return known, nil
 	}
@@ -53,12 +50,7 @@ func (c *Policies) cached(key string, build func() (*policy.Policy, error)) (*Po
 		return nil, fmt.Errorf("read a stored policy: %w", err)
 	}
 	known = &Policy{Policy: p, Canonical: p.Canonical(), Version: p.Version()}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.parsed == nil || len(c.parsed) >= capacity {
-		c.parsed = map[string]*Policy{}
-	}
-	c.parsed[key] = known
+	c.parsed.Put(key, known, capacity)
 	return known, nil
 }
 

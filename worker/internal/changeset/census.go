@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/airlock/airlock/internal/memo"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
@@ -53,25 +54,7 @@ type noted struct {
 }
 
 // catalog has the latest names of each directory of a root.
-type catalog struct {
-	mu   sync.Mutex
-	dirs map[string]*names
-}
-
-func (c *catalog) get(dir string) *names {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.dirs[dir]
-}
-
-func (c *catalog) put(dir string, n *names) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.dirs == nil || len(c.dirs) > maxCensus/dirCost {
-		c.dirs = map[string]*names{} // it has filled up with directories that are gone
-	}
-	c.dirs[dir] = n
-}
+type catalog = memo.Map[string, *names]
 
 // catalogs keeps the catalogs of the roots last used.
 type catalogs struct {
@@ -197,7 +180,7 @@ func (c *census) visit(host *tree.Tree, dir string, spend func(cost int) bool) *
 	if err != nil || node.Kind != tree.Dir || node.Mount {
 		return &noted{names: &names{}}
 	}
-	found = &noted{names: c.catalog.get(dir)}
+	found = &noted{names: c.catalog.Get(dir)}
 	if known := found.names; known == nil || !known.settled || known.of.Ino != node.Ino || known.of.CTime != node.CTime {
 		if found.names = c.read(host, dir, spend); found.names == nil {
 			return &noted{names: &names{}}
@@ -205,7 +188,7 @@ func (c *census) visit(host *tree.Tree, dir string, spend func(cost int) bool) *
 		if !found.settled {
 			found.earlier = known
 		}
-		c.catalog.put(dir, found.names)
+		c.catalog.Put(dir, found.names, maxCensus/dirCost+1) // it fills up with directories that are gone
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

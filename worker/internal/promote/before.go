@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"sync"
 
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset"
@@ -95,7 +94,7 @@ func (p *Promoter) openIfSame(dir, rel string, want *changeset.State, untouchedU
 	case err != nil || have.Kind != tree.File || have.Size != want.Size:
 		return nil
 	case have.Ino == want.Ino && have.CTime == want.CTime:
-	case want.Hash != "" && p.hashes.of(in, rel, have) != want.Hash:
+	case want.Hash != "" && p.hash(in, rel, have) != want.Hash:
 		return nil
 	case want.Hash == "" && (!sameTime(want.MTime, have.MTime) || have.CTime > untouchedUntil):
 		return nil
@@ -107,29 +106,16 @@ func (p *Promoter) openIfSame(dir, rel string, want *changeset.State, untouchedU
 	return &changeset.File{SectionReader: io.NewSectionReader(f, 0, have.Size), Closer: f}
 }
 
-// hashCache spares a large file from being hashed again for each of its pages.
-type hashCache struct {
-	mu     sync.Mutex
-	hashes map[tree.Node]string
-}
-
-func (c *hashCache) of(in *tree.Tree, rel string, n tree.Node) string {
+// hash spares a large file from being hashed again for each of its pages.
+func (p *Promoter) hash(in *tree.Tree, rel string, n tree.Node) string {
 	const most = 256
-	c.mu.Lock()
-	hash := c.hashes[n]
-	c.mu.Unlock()
-	if hash != "" {
+	if hash := p.hashes.Get(n); hash != "" {
 		return hash
 	}
 	hash, err := changeset.HashFile(in, rel, n.Size)
 	if err != nil {
 		return ""
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.hashes == nil || len(c.hashes) >= most {
-		c.hashes = map[tree.Node]string{}
-	}
-	c.hashes[n] = hash
+	p.hashes.Put(n, hash, most)
 	return hash
 }

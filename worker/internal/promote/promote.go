@@ -31,8 +31,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/airlock/airlock/internal/memo"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/changeset/tree"
 )
 
 // Errors that callers tell apart, beside [*ConflictError] and those of changeset.
@@ -97,7 +99,7 @@ type Promoter struct {
 	// outlines has the records of reversals, and of applied sets whose content has been evicted.
 	outlines *changeset.Store
 	ledger   ledger
-	hashes   hashCache
+	hashes   memo.Map[tree.Node, string]
 	// checkpoint is called between any two effects. Tests fail or die in it.
 	checkpoint func(point string) error
 }

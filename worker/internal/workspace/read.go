@@ -11,7 +11,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/gitindex"
+	"github.com/airlock/airlock/internal/memo"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/text"
@@ -232,10 +232,7 @@ func (f *Files) addHashes(file *pb.File, place string, n tree.Node) (err error) 
 }
 
 // hashes remembers those of large files. A shared file is only ever replaced, never written in place.
-var hashes = struct {
-	sync.Mutex
-	of map[hashKey]string
-}{of: map[hashKey]string{}}
+var hashes memo.Map[hashKey, string]
 
 type hashKey struct {
 	path string
@@ -246,9 +243,7 @@ type hashKey struct {
 func (f *Files) hash(place string, n tree.Node) (hash string, err error) {
 	const large, most = 1 << 20, 4096
 	key := hashKey{f.tree.Path(place), n}
-	hashes.Lock()
-	hash = hashes.of[key]
-	hashes.Unlock()
+	hash = hashes.Get(key)
 	if n.Kind != tree.File || hash != "" || n.Size > f.maxHashed {
 		return hash, nil
 	}
@@ -257,12 +252,7 @@ func (f *Files) hash(place string, n tree.Node) (hash string, err error) {
 		return err
 	})
 	if err == nil && n.Size >= large {
-		hashes.Lock()
-		defer hashes.Unlock()
-		if len(hashes.of) >= most {
-			clear(hashes.of)
-		}
-		hashes.of[key] = hash
+		hashes.Put(key, hash, most)
 	}
 	return hash, err
 }
