@@ -19,10 +19,11 @@ import (
 )
 
 // Runtimes returns the paths of the named runtimes, or of all. The guest is
-// built from the checkout, once for each test program.
+// built from the checkout, once for each test program. AIRLOCK_RUNTIMES_ONNX
+// names another ONNX Runtime, such as a CUDA build.
 func Runtimes(t testing.TB, names ...runtimes.Name) config.Runtimes {
 	t.Helper()
-	var paths config.Runtimes
+	paths := config.Runtimes{ONNX: os.Getenv("AIRLOCK_RUNTIMES_ONNX")}
 	if err := runtimes.Resolve(context.Background(), &paths, os.Stderr, names...); err != nil {
 		t.Fatal(err)
 	}
