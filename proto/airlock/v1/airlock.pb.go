@@ -3111,7 +3111,7 @@ type File struct {
 	Upload string `protobuf:"bytes,11,opt,name=upload,proto3" json:"upload,omitempty"`
 	// The policy masks secrets in this piece, so it is not what the file holds.
 	Masked bool `protobuf:"varint,12,opt,name=masked,proto3" json:"masked,omitempty"`
-	// Labels of a file, up to 4 KiB. A write replaces them, and a job that changes or moves the file drops them.
+	// Labels of a file, up to 4 KiB. A write replaces them.
 	Metadata map[string]string `protobuf:"bytes,13,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// With `hash`, for git's index: a hash of its entries alone, which `git status` does not change.
 	IndexHash *string `protobuf:"bytes,14,opt,name=index_hash,json=indexHash,proto3,oneof" json:"index_hash,omitempty"`
