@@ -25,7 +25,7 @@ func (m *monitor) startConsole(drill console.Drill) (err error) {
 	if m.Config.Console.Listen == "" {
 		return nil
 	}
-	options := console.Options{Node: m.Node, Verb: m.serve, Drill: drill}
+	options := console.Options{Node: m.Node, Verb: m.serveConsole, Drill: drill}
 	if url := cmp.Or(m.Config.ClickHouse.ReaderURL, m.Config.ClickHouse.URL); url != "" {
 		if options.Audit, err = audit.Open(url, ""); err != nil {
 			return err

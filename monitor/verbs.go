@@ -55,7 +55,12 @@ func (m *monitor) onVerb(msg *nats.Msg) {
 		respond(nil, protocol.Refusal(pb.CodeInvalidRequest, "%v", err))
 		return
 	}
+	if err := m.beginCall(user); err != nil { // before it takes a goroutine
+		respond(nil, err)
+		return
+	}
 	m.group.Go(func() {
+		defer m.countCall(user, -1)
 		respond(m.serve(withSender(m.group.Context, msg.Header), user, verb, request))
 	})
 }
@@ -80,14 +85,26 @@ func (m *monitor) countCall(user string, by int) bool {
 	return true
 }
 
-// serve runs one verb for a user whose identity the caller has established.
-func (m *monitor) serve(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (_ proto.Message, err error) {
-	if !m.countCall(user, 1) {
-		refusal := protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls)
-		m.group.Go(func() { m.Jobs.CountLimited(user, refusal) })
-		return nil, refusal
+// beginCall counts one more call, or refuses it.
+func (m *monitor) beginCall(user string) error {
+	if m.countCall(user, 1) {
+		return nil
+	}
+	refusal := protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d requests in progress, which is the limit", user, maxCalls)
+	m.group.Go(func() { m.Jobs.CountLimited(user, refusal) })
+	return refusal
+}
+
+func (m *monitor) serveConsole(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (proto.Message, error) {
+	if err := m.beginCall(user); err != nil {
+		return nil, err
 	}
 	defer m.countCall(user, -1)
+	return m.serve(ctx, user, verb, request)
+}
+
+// serve runs one verb for a user whose identity the caller has established.
+func (m *monitor) serve(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (_ proto.Message, err error) {
 	c := call{JobRequest: request, verb: verb}
 	defer func() { m.recordRefusal(user, c, err) }()
 	if c.user, err = m.Registry.Account(ctx, user); err != nil {

@@ -1,11 +1,14 @@
 package stack
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"os"
 	"syscall"
+	"time"
 )
 
 // Ports come from below the range that Linux gives to outgoing connections, so
@@ -51,13 +54,14 @@ func listen(addr string) (l net.Listener, err error) {
 	return nil, fmt.Errorf("find a free port on loopback: %w", err)
 }
 
-// onFreePorts picks addrs and calls start, again if it failed: one of them may have been taken, however briefly.
+// onFreePorts picks addrs and calls start, again if it failed quickly: one of them may have been taken, however briefly.
 func onFreePorts(start func() error, addrs ...*string) error {
 	for attempt := 1; ; attempt++ {
 		if err := pickPorts(addrs...); err != nil {
 			return err
 		}
-		if err := start(); err == nil || attempt == portAttempts {
+		began := time.Now()
+		if err := start(); err == nil || attempt == portAttempts || errors.Is(err, context.Canceled) || time.Since(began) > time.Minute {
 			return err
 		}
 	}
