@@ -31,7 +31,6 @@ const (
 type keptMount struct {
 	wire.Mount
 	home string
-	mode uint32 // the root's
 	// emptied is when it last had no lookups cached, and lent when its latest container was made.
 	emptied, lent time.Time
 	// copies are the directories that were copied up with no lasting change, as for git's lock. The root and parents come first.
@@ -87,7 +86,7 @@ func (o *keptMount) create() (err error) {
 		return err
 	}
 	if err = os.MkdirAll(o.point(), 0o700); err == nil {
-		o.mode, err = mountOverlay(o.Mount, o.upper(), o.point(), false)
+		_, err = mountOverlay(o.Mount, o.upper(), o.point(), false)
 	}
 	if o.copies = []copiedDir{{rel: "."}}; err == nil && o.Kind == wire.Overlay {
 		err = unix.Lstat(o.upper(), &o.copies[0].Stat_t)
@@ -163,8 +162,11 @@ func (o *keptMount) copyTimes() {
 			o.copies[i].Mtim = st.Mtim
 		}
 	}
+	if len(o.Entries) == 0 {
+		return
+	}
 	for _, rel := range append(waysTo(o.Entries), ".") {
-		if st, ok := lowerDir(o.Mount, rel); ok && len(o.Entries) > 0 {
+		if st, ok := lowerDir(o.Mount, rel); ok {
 			_ = setTimes(o.upper()+"e/"+rel, &st) // an older time does no harm
 		}
 	}

@@ -90,7 +90,7 @@ func (c *container) mountOne(i int, m wire.Mount) error {
 	case wire.View, wire.Overlay:
 		u := upperDir{mount: i, dir: dir, kept: c.kept[i]}
 		if u.kept != nil {
-			u.dir, u.mode, err = u.kept.upper(), u.kept.mode, bind(u.kept.point(), target)
+			u.dir, u.mode, err = u.kept.upper(), u.kept.copies[0].Mode&0o7777, bind(u.kept.point(), target)
 		} else {
 			u.mode, err = mountOverlay(m, dir, target, c.boot.GVisor)
 		}
