@@ -100,3 +100,12 @@ func TestAWalkIsRecordedWhereItIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAWalkThatReadsSpecialFilesIsRecordedInThePrivateHome(t *testing.T) {
+	w := newWorld(t, lane.Namespace)
+	w.spec.Deny = append(w.spec.Deny, w.home+"/private")
+	r := w.sh("grep -r -D read x ~")
+	if !slices.ContainsFunc(r.activity, func(a *airlockv1.Activity) bool { return a.Blocked && a.Target == w.home+"/private" }) {
+		t.Errorf("no refusal among %v; it said %q", r.activity, r.stderr)
+	}
+}

@@ -27,7 +27,8 @@ type Filter struct {
 	// Notify sends watched and refused calls to the filter's listener. gVisor does not support it.
 	Notify bool
 	// FreeWalks leaves out of that how `grep -r` reads a file that it has listed: by its directory's descriptor,
-	// following no link, and with no flag that a library would add when it resolves a path that way.
+	// following no link, and with no flag that a library would add when it resolves a path that way. O_NONBLOCK
+	// must be there: it shows that the walk passes over special files, such as the socket in a denied file's place.
 	FreeWalks bool
 }
 
@@ -44,8 +45,9 @@ const (
 
 	offsetNumber, offsetArch = 0, 4
 
-	harmlessFlags = 0o400 | 0o4000 // O_NOCTTY, O_NONBLOCK
-	cwdDescriptor = 1<<32 - 100    // AT_FDCWD
+	noTerminal    = 0o400       // O_NOCTTY
+	nonBlock      = 0o4000      // O_NONBLOCK
+	cwdDescriptor = 1<<32 - 100 // AT_FDCWD
 
 	cloneThread     = 0x00010000
 	cloneNamespaces = 0x7e020000
@@ -142,7 +144,8 @@ func (f Filter) compile(arch architecture) ([]wire.Instruction, error) {
 		fate["getgroups"] = a.test(low(0), ifEqual, allow, watch, 0) // the kernel's count is right: see answerGroups
 	}
 	if f.FreeWalks {
-		leaf := a.test(low(2), ifAnyBitsOf, watch, a.test(low(2), ifAnyBitsOf, allow, watch, arch.noFollow), ^(arch.noFollow | harmlessFlags))
+		flags := arch.noFollow | nonBlock
+		leaf := a.test(low(2), ifEqual, allow, watch, flags, flags|noTerminal)
 		fate["openat"] = a.test(low(0), ifEqual, watch, leaf, cwdDescriptor)
 	}
 	fate["ioctl"] = a.test(low(1), ifEqual, refuse, allow, tiocsti, tioclinux, tiocsetd)
