@@ -96,11 +96,11 @@ func (w *worktree) conflictBase(name string) *committed {
 
 // sketchBaseline fills in a baseline from the file at p, before the job.
 func (s *survey) sketchBaseline(b *baseline, p string) error {
-	file, err := open(s.before, p)
+	file, err := s.before.Open(p)
 	if err != nil {
 		return err
 	}
-	defer file.close()
+	defer file.Close()
 	content := io.NewSectionReader(file, 0, b.Size)
 	if b.Content, err = digest(content); err != nil {
 		return err

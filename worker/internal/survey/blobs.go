@@ -38,12 +38,12 @@ func (w *worktree) plainBlobs(files gitread.Files, name string) []gitread.ID {
 		}
 		return ids
 	default:
-		file, size, err := files.Open(p)
+		file, err := files.Open(p)
 		if err != nil {
 			return nil
 		}
-		defer func() { _ = file.Close() }()
-		if id, err := state.Hash(gitread.Blob, size, file); err == nil {
+		defer file.Close()
+		if id, err := state.Hash(gitread.Blob, file.Size(), file); err == nil {
 			return []gitread.ID{id}
 		}
 	}

@@ -64,12 +64,12 @@ func installed(p string) bool {
 
 // textHead reads the start of a file into buffer; a binary file gives nothing.
 func textHead(files gitread.Files, p string, buffer []byte) []byte {
-	file, size, err := files.Open(p)
+	file, err := files.Open(p)
 	if err != nil {
 		return buffer[:0]
 	}
-	defer func() { _ = file.Close() }()
-	length := int(min(size, secretFileBytes))
+	defer file.Close()
+	length := int(min(file.Size(), secretFileBytes))
 	buffer = slices.Grow(buffer[:0], length)[:length]
 	first, _ := io.ReadFull(file, buffer[:min(length, 4096)])
 	if bytes.IndexByte(buffer[:first], 0) >= 0 {
@@ -88,11 +88,11 @@ func (s *survey) markBlanked(c *change) {
 
 // blank judges a file by its first 64 KiB.
 func blank(files gitread.Files, p string) bool {
-	file, _, err := files.Open(p)
+	file, err := files.Open(p)
 	if err != nil {
 		return false
 	}
-	defer func() { _ = file.Close() }()
+	defer file.Close()
 	var buffer [1 << 10]byte
 	for range 64 {
 		n, err := io.ReadFull(file, buffer[:])

@@ -35,11 +35,11 @@ func (w *worktree) lfsBlob(files gitread.Files, name string) []gitread.ID {
 
 // sha256Of returns "" for what is no readable file.
 func sha256Of(files gitread.Files, p string) (sum string, size int64) {
-	file, _, err := files.Open(p)
+	file, err := files.Open(p)
 	if err != nil {
 		return "", 0
 	}
-	defer func() { _ = file.Close() }()
+	defer file.Close()
 	hash := sha256.New()
 	if size, err = io.Copy(hash, file); err != nil {
 		return "", 0

@@ -89,16 +89,16 @@ func (s *survey) extends(c *change) bool {
 	if c.Size <= c.OldSize || c.has(work.MarkDisposable) {
 		return false
 	}
-	old, err := open(s.before, c.from)
+	old, err := s.before.Open(c.from)
 	if err != nil {
 		return false
 	}
-	defer old.close()
-	current, err := open(s.after, c.to)
+	defer old.Close()
+	current, err := s.after.Open(c.to)
 	if err != nil {
 		return false
 	}
-	defer current.close()
+	defer current.Close()
 	a, b := make([]byte, min(c.OldSize, 64<<10)), make([]byte, min(c.OldSize, 64<<10))
 	for left := c.OldSize; left > 0; left -= int64(len(a)) {
 		n := min(left, int64(len(a)))
@@ -176,11 +176,11 @@ func (s *survey) compare(w *weight) error {
 			return err
 		}
 	}
-	file, err := open(s.after, w.to)
+	file, err := s.after.Open(w.to)
 	if err != nil {
 		return err
 	}
-	defer file.close()
+	defer file.Close()
 	if content, _ := s.newContent(w.change); content != "" && content == b.Content {
 		w.revert()
 		return nil
@@ -189,7 +189,7 @@ func (s *survey) compare(w *weight) error {
 	if err != nil {
 		return err
 	}
-	secrets := lostSecrets(b.Secrets, io.NewSectionReader(file, 0, file.Size()))
+	secrets := lostSecrets(b.Secrets, file.Whole())
 	if w.takes = loss.Most() || secrets > 0; w.takes {
 		w.takesAll = loss.Whole == 1
 		w.mark(work.MarkContentLost)
@@ -229,11 +229,11 @@ func (s *survey) weighOwnWork(c *change) error {
 }
 
 func (s *survey) lossSinceLastJob(c *change) (sketch.Loss, error) {
-	old, err := open(s.before, c.from)
+	old, err := s.before.Open(c.from)
 	if err != nil {
 		return sketch.Loss{}, err
 	}
-	defer old.close()
+	defer old.Close()
 	made, err := sketch.Of(old, s.inHead(c.from))
 	if err != nil {
 		return sketch.Loss{}, err
@@ -246,11 +246,11 @@ func (s *survey) lossAt(made *sketch.Sketch, p string) (sketch.Loss, error) {
 	if info := s.after.Lstat(cmp.Or(p, "/")); info == nil || !info.Mode().IsRegular() {
 		return made.Loss(strings.NewReader(""))
 	}
-	file, err := open(s.after, p)
+	file, err := s.after.Open(p)
 	if err != nil {
 		return sketch.Loss{}, err
 	}
-	defer file.close()
+	defer file.Close()
 	return made.Loss(file)
 }
 

@@ -135,11 +135,11 @@ func contentOf(files gitread.Files, p string) (string, error) {
 	} else if info != nil && !info.Mode().IsRegular() {
 		return info.Mode().Type().String(), nil
 	}
-	file, err := open(files, p)
+	file, err := files.Open(p)
 	if err != nil {
 		return "", err
 	}
-	defer file.close()
+	defer file.Close()
 	return digest(file.SectionReader)
 }
 
@@ -165,30 +165,4 @@ func (s *survey) newContent(c *change) (string, error) {
 		return c.Hash, nil
 	}
 	return contentOf(s.after, c.to)
-}
-
-// openFile is a regular file whose reads fail after the deadline.
-type openFile struct {
-	*io.SectionReader
-	close func()
-}
-
-func open(files gitread.Files, p string) (openFile, error) {
-	file, size, err := files.Open(p)
-	if err != nil {
-		return openFile{}, err
-	}
-	return openFile{io.NewSectionReader(timedReader{file, files}, 0, size), func() { _ = file.Close() }}, nil
-}
-
-type timedReader struct {
-	io.ReaderAt
-	files gitread.Files
-}
-
-func (t timedReader) ReadAt(p []byte, offset int64) (int, error) {
-	if t.files.Late() {
-		return 0, gitread.ErrTime
-	}
-	return t.ReaderAt.ReadAt(p, offset)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 	"github.com/airlock/airlock/worker/internal/survey/internal/sketch"
 )
 
@@ -94,16 +95,16 @@ func stem(p string) string {
 
 // tryMove marks a pair if the new file has the old one. What cannot be read is no move.
 func (s *survey) tryMove(from, to *weight) {
-	old, err := open(s.before, from.from)
+	old, err := s.before.Open(from.from)
 	if err != nil {
 		return
 	}
-	defer old.close()
-	current, err := open(s.after, to.to)
+	defer old.Close()
+	current, err := s.after.Open(to.to)
 	if err != nil {
 		return
 	}
-	defer current.close()
+	defer current.Close()
 	b, packed := from.baseline, unpacksTo(current, old) || unpacksTo(old, current)
 	switch {
 	case !packed && !s.editedInto(from, to, old, current):
@@ -121,15 +122,15 @@ func (s *survey) tryMove(from, to *weight) {
 }
 
 // editedInto reports whether most of the old file is in the new one, and most of its baseline too.
-func (s *survey) editedInto(from, to *weight, old, current openFile) bool {
+func (s *survey) editedInto(from, to *weight, old, current gitread.File) bool {
 	if w := s.worktreeOf(dirOf(to.to)); from.OldSize >= bulkBytes || w != nil && s.checkedOut(w, to.change) {
 		return false // a return to a version that git has is no edit
 	}
-	made, err := sketch.Of(withoutFreePages(old.whole()), s.inHead(from.from))
+	made, err := sketch.Of(withoutFreePages(old.Whole()), s.inHead(from.from))
 	if err != nil || made.Whole.Words == 0 {
 		return false
 	}
-	if loss, err := made.Loss(withoutFreePages(current.whole())); err != nil || loss.Most() || loss.Whole > 0.5 {
+	if loss, err := made.Loss(withoutFreePages(current.Whole())); err != nil || loss.Most() || loss.Whole > 0.5 {
 		return false
 	}
 	b := from.baseline
@@ -139,15 +140,13 @@ func (s *survey) editedInto(from, to *weight, old, current openFile) bool {
 	if b.Sketch == nil && s.sketchBaseline(b, from.from) != nil {
 		return false
 	}
-	loss, err := b.Sketch.Loss(withoutFreePages(current.whole()))
-	return err == nil && !loss.Most() && lostSecrets(b.Secrets, current.whole()) == 0
+	loss, err := b.Sketch.Loss(withoutFreePages(current.Whole()))
+	return err == nil && !loss.Most() && lostSecrets(b.Secrets, current.Whole()) == 0
 }
 
-func (f openFile) whole() *io.SectionReader { return io.NewSectionReader(f, 0, f.Size()) }
-
 // unpacksTo reports whether a file is exactly another, compressed. It unpacks no more than that one's size.
-func unpacksTo(packed, plain openFile) bool {
-	in := bufio.NewReader(packed.whole())
+func unpacksTo(packed, plain gitread.File) bool {
+	in := bufio.NewReader(packed.Whole())
 	var out io.Reader
 	switch magic, _ := in.Peek(4); {
 	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
@@ -172,6 +171,6 @@ func unpacksTo(packed, plain openFile) bool {
 	if n, err := io.Copy(got, io.LimitReader(out, plain.Size()+1)); err != nil || n != plain.Size() {
 		return false
 	}
-	_, err := io.Copy(want, plain.whole())
+	_, err := io.Copy(want, plain.Whole())
 	return err == nil && bytes.Equal(got.Sum(nil), want.Sum(nil))
 }

@@ -67,45 +67,63 @@ func (f Files) ReadDir(abs string) ([]fs.DirEntry, error) {
 	return fs.ReadDir(f.FS, name(abs))
 }
 
-// File is a regular file that can be read at any offset.
-type File interface {
-	io.ReadCloser
-	io.ReaderAt
+// File is an open regular file. Its reads fail after the deadline, since it may be a terabyte of holes.
+type File struct {
+	*io.SectionReader
+	file fs.File
 }
 
-// Open opens a regular file and returns its size. A pipe could block for ever.
-func (f Files) Open(abs string) (File, int64, error) {
+// Close releases the file.
+func (f File) Close() { _ = f.file.Close() }
+
+// Whole reads the file from its start.
+func (f File) Whole() *io.SectionReader { return io.NewSectionReader(f, 0, f.Size()) }
+
+type timedReader struct {
+	io.ReaderAt
+	files Files
+}
+
+func (t timedReader) ReadAt(p []byte, offset int64) (int, error) {
+	if t.files.Late() {
+		return 0, ErrTime
+	}
+	return t.ReaderAt.ReadAt(p, offset)
+}
+
+// Open opens only a regular file. A pipe could block for ever.
+func (f Files) Open(abs string) (File, error) {
 	if f.Late() {
-		return nil, 0, ErrTime
+		return File{}, ErrTime
 	}
 	info, err := fs.Lstat(f.FS, name(abs))
 	if err != nil {
-		return nil, 0, err
+		return File{}, err
 	}
 	if !info.Mode().IsRegular() {
-		return nil, 0, fmt.Errorf("%s is not a regular file", abs)
+		return File{}, fmt.Errorf("%s is not a regular file", abs)
 	}
 	file, err := f.FS.Open(name(abs))
 	if err != nil {
-		return nil, 0, err
+		return File{}, err
 	}
-	if random, ok := file.(File); ok {
-		return random, info.Size(), nil
+	if random, ok := file.(io.ReaderAt); ok {
+		return File{io.NewSectionReader(timedReader{random, f}, 0, info.Size()), file}, nil
 	}
-	return nil, 0, errors.Join(fmt.Errorf("%s cannot be read at an offset", abs), file.Close())
+	return File{}, errors.Join(fmt.Errorf("%s cannot be read at an offset", abs), file.Close())
 }
 
 // Read returns a regular file of at most limit bytes.
 func (f Files) Read(abs string, limit int64) ([]byte, error) {
-	file, size, err := f.Open(abs)
+	file, err := f.Open(abs)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }()
-	if size > limit {
+	defer file.Close()
+	if file.Size() > limit {
 		return nil, fmt.Errorf("%s is larger than %d bytes", abs, limit)
 	}
-	data := make([]byte, size)
+	data := make([]byte, file.Size())
 	_, err = io.ReadFull(file, data)
 	return data, err
 }

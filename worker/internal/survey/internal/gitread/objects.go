@@ -95,17 +95,8 @@ func (r *Repository) ParseID(text string) ID {
 // Hash names the object whose content is the next size bytes.
 func (r *Repository) Hash(kind string, size int64, content io.Reader) (ID, error) {
 	h := r.newHash(kind, size)
-	for size > 0 {
-		if r.files.Late() {
-			return "", ErrTime
-		}
-		n, err := io.CopyN(h, content, min(size, 16<<20))
-		if err != nil {
-			return "", err
-		}
-		size -= n
-	}
-	return ID(h.Sum(nil)), nil
+	_, err := io.CopyN(h, content, size)
+	return ID(h.Sum(nil)), err
 }
 
 // Sum names the object with this content.
@@ -189,11 +180,11 @@ func (r *Repository) Intact(id ID) bool {
 // Read returns an object. The error is fs.ErrNotExist if there is none.
 func (r *Repository) Read(id ID) (kind string, data []byte, err error) {
 	var o object
-	if err := r.stream(id, 0, o.fill); err != nil {
-		return "", nil, fmt.Errorf("reading object %x: %w", string(id), err)
+	if err = r.stream(id, 0, o.fill); err == nil && r.Sum(o.kind, o.data) != id {
+		err = errDamaged
 	}
-	if r.Sum(o.kind, o.data) != id {
-		return "", nil, fmt.Errorf("reading object %x: %w", string(id), errDamaged)
+	if err != nil {
+		return "", nil, fmt.Errorf("reading object %x: %w", string(id), err)
 	}
 	return o.kind, o.data, nil
 }
@@ -218,11 +209,11 @@ func (r *Repository) stream(id ID, depth int, consume consumer) error {
 	if loose == "" {
 		return fs.ErrNotExist
 	}
-	file, _, err := r.files.Open(loose)
+	file, err := r.files.Open(loose)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }()
+	defer file.Close()
 	inflated, err := r.inflate(file)
 	if err != nil {
 		return err

@@ -25,7 +25,6 @@ const (
 // pack is searched in place, so that one look-up does not load a large index.
 type pack struct {
 	index, data File
-	size        int64
 	idSize      int64
 	fanout      [namesOffset]byte
 }
@@ -38,11 +37,12 @@ type location struct {
 func openPack(files Files, stem string, idSize int) (*pack, error) {
 	p := &pack{idSize: int64(idSize)}
 	var err error
-	if p.index, _, err = files.Open(stem + ".idx"); err != nil {
+	if p.index, err = files.Open(stem + ".idx"); err != nil {
 		return nil, err
 	}
-	if p.data, p.size, err = files.Open(stem + ".pack"); err != nil {
-		return nil, errors.Join(err, p.index.Close())
+	if p.data, err = files.Open(stem + ".pack"); err != nil {
+		p.index.Close()
+		return nil, err
 	}
 	var header [12]byte
 	_, errIndex := p.index.ReadAt(p.fanout[:], 0)
@@ -55,7 +55,10 @@ func openPack(files Files, stem string, idSize int) (*pack, error) {
 	return p, nil
 }
 
-func (p *pack) close() { _, _ = p.index.Close(), p.data.Close() }
+func (p *pack) close() {
+	p.index.Close()
+	p.data.Close()
+}
 
 // upTo counts the objects whose first byte is at most first.
 func (p *pack) upTo(first int) int64 {
@@ -151,7 +154,7 @@ func (r *Repository) streamPacked(at location, depth int, consume consumer) erro
 	if r.files.Late() {
 		return ErrTime
 	}
-	if depth > maxDeltaDepth || at.offset < 12 || at.offset >= at.pack.size {
+	if depth > maxDeltaDepth || at.offset < 12 || at.offset >= at.pack.data.Size() {
 		return errDamaged
 	}
 	if o, ok := r.bases[at]; ok {
@@ -188,7 +191,7 @@ func (r *Repository) streamPacked(at location, depth int, consume consumer) erro
 	if err != nil {
 		return err
 	}
-	content, err := r.inflate(io.NewSectionReader(at.pack.data, at.offset+int64(n), at.pack.size))
+	content, err := r.inflate(io.NewSectionReader(at.pack.data, at.offset+int64(n), at.pack.data.Size()))
 	if err != nil {
 		return err
 	}
