@@ -127,11 +127,12 @@ func (s *survey) inHead(p string) []byte {
 		return nil
 	}
 	blob, _ := w.repo.before.At(k.base, w.name(p))
-	return w.smallBlob(blob)
+	return smallBlob(w.repo.before, blob)
 }
 
-func (w *worktree) smallBlob(id gitread.ID) []byte {
-	if kind, data, err := w.repo.before.Read(id); err == nil && kind == gitread.Blob && len(data) <= maxTextBytes {
+// smallBlob returns nil for a large blob, and for one that cannot be read.
+func smallBlob(state *gitread.Repository, id gitread.ID) []byte {
+	if kind, data, err := state.Read(id); err == nil && kind == gitread.Blob && len(data) <= maxTextBytes {
 		return data
 	}
 	return nil
@@ -143,6 +144,6 @@ func (w *worktree) sketchBlob(blob, safe gitread.ID) *sketch.Sketch {
 	if err != nil {
 		return nil
 	}
-	made, _ := sketch.Of(bytes.NewReader(data), w.smallBlob(safe)) // reading memory cannot fail
+	made, _ := sketch.Of(bytes.NewReader(data), smallBlob(w.repo.before, safe)) // reading memory cannot fail
 	return made
 }

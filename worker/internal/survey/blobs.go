@@ -65,12 +65,11 @@ func (w *worktree) carries(name string, base, blob gitread.ID) bool {
 		return false
 	}
 	file, err := w.s.after.Read(path.Join(w.top, name), maxTextBytes)
-	edited, okEdited := w.blobLines(blob)
-	original, okOriginal := w.blobLines(base)
-	if err != nil || !okEdited || !okOriginal {
+	blobData, baseData := smallBlob(w.repo.before, blob), smallBlob(w.repo.before, base)
+	if err != nil || blobData == nil || baseData == nil && base != "" {
 		return false
 	}
-	now := countLines(file)
+	now, edited, original := countLines(file), countLines(blobData), countLines(baseData)
 	for line, count := range edited {
 		if count > original[line] && now[line] < count-original[line] {
 			return false
@@ -82,17 +81,6 @@ func (w *worktree) carries(name string, base, blob gitread.ID) bool {
 		}
 	}
 	return true
-}
-
-func (w *worktree) blobLines(id gitread.ID) (map[string]int, bool) {
-	if id == "" {
-		return nil, true
-	}
-	_, data, err := w.repo.before.Read(id)
-	if err != nil || len(data) > maxTextBytes {
-		return nil, false
-	}
-	return countLines(data), true
 }
 
 func countLines(data []byte) map[string]int {

@@ -20,7 +20,7 @@ func (s *survey) broughtByGit(c *change) bool {
 		return false
 	}
 	g, errWork := w.work()
-	index, errIndex := w.repo.index(w.repo.after, w.gitDir)
+	index, errIndex := w.repo.after.Index(w.gitDir)
 	if errWork != nil || errIndex != nil {
 		return c.from == ""
 	}
@@ -56,7 +56,7 @@ func (s *survey) markApproved() {
 		return
 	}
 	for _, c := range s.changes {
-		gated := c.has(work.MarkGitHook) || c.has(work.MarkLinkOut) || autorun.Kind(c.Path, s.home) != ""
+		gated := c.has(work.MarkGitHook) || c.has(work.MarkLinkOut) || autorun.Kind(c.Path, s.job.Home) != ""
 		if gated && c.Kind != pb.KindDirectory && c.Op != pb.OpRenamed && !c.has(work.MarkDisposable) {
 			if err := s.recallApproval(c); err != nil {
 				slog.Debug("an approval could not be looked up", "error", err)

@@ -125,7 +125,7 @@ func (s *survey) follow(dir, target string) (end string, ok bool) {
 		target = strings.TrimLeft(target, "/")
 		next := path.Join(dir, part)
 		if !s.inRoots(next) {
-			if !slices.ContainsFunc(s.roots, func(root string) bool { return fspath.Within(root, next) }) {
+			if !slices.ContainsFunc(s.job.Roots, func(root string) bool { return fspath.Within(root, next) }) {
 				return path.Join(next, target), false
 			}
 		} else if info := s.after.Lstat(next); info != nil && info.Mode()&fs.ModeSymlink != 0 {

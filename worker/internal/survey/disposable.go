@@ -27,8 +27,8 @@ func (s *survey) markDisposable(c *change) {
 }
 
 func (s *survey) globbed(p string) bool {
-	i := slices.IndexFunc(s.roots, func(root string) bool { return fspath.Within(p, root) })
-	return i >= 0 && s.disposable(s.roots[i], p)
+	i := slices.IndexFunc(s.job.Roots, func(root string) bool { return fspath.Within(p, root) })
+	return i >= 0 && s.job.Disposable(s.job.Roots[i], p)
 }
 
 // replaceable judges a path that a disposable glob covers. What cannot be read is not replaceable.
@@ -47,7 +47,7 @@ func (s *survey) replaceable(c *change, p string) bool {
 	if !clone && c.from == "" {
 		return true
 	}
-	index, errIndex := w.repo.index(w.repo.before, w.gitDir)
+	index, errIndex := w.repo.before.Index(w.gitDir)
 	committed, errHead := w.repo.before.At(w.headBefore(), name)
 	_, staged := index.Find(name)
 	switch {
@@ -61,16 +61,7 @@ func (s *survey) replaceable(c *change, p string) bool {
 		return w.repo.published() && (c.from == "" || slices.Contains(w.blobs(s.before, name), committed))
 	}
 	// A glob that covers the clone itself says nothing about what is built within it.
-	return !staged && (w.ignores(name) || s.disposable(w.top, p) && !s.disposable(w.top, w.top))
-}
-
-// published reports whether all that the repository had before the job came from elsewhere, or was pushed.
-func (r *repo) published() bool {
-	if r.isPublished == nil {
-		is := !r.s.before.IsGitDir(r.dir) || r.readRefs() == nil && r.allPushed()
-		r.isPublished = &is
-	}
-	return *r.isPublished
+	return !staged && (w.ignores(name) || s.job.Disposable(w.top, p) && !s.job.Disposable(w.top, w.top))
 }
 
 func (r *repo) allPushed() bool {

@@ -29,10 +29,7 @@ type gitWork struct {
 // maxHolders bounds the commits that are searched for each file.
 const maxHolders = 64
 
-func (w *worktree) work() (*gitWork, error) {
-	if w.gitWork != nil {
-		return w.gitWork, nil
-	}
+func (w *worktree) readWork() (*gitWork, error) {
 	r := w.repo
 	head := w.head()
 	errRefs := r.readRefs()
@@ -69,7 +66,6 @@ func (w *worktree) work() (*gitWork, error) {
 		old, _ := w.oldIndex.Find(entry.Name)
 		g.staged[entry.ID] = g.staged[entry.ID] || old.ID != entry.ID
 	}
-	w.gitWork = g
 	return g, nil
 }
 
@@ -118,8 +114,7 @@ func (g *gitWork) holds(name string, blobs []gitread.ID) bool {
 	r := g.w.repo
 	return slices.ContainsFunc(blobs, func(blob gitread.ID) bool {
 		_, staged := g.staged[blob]
-		// A new object is read back, since the job could have forged its file.
-		return (staged || r.after.AnyHas(g.holders, name, blob)) && (r.before.Has(blob) && r.after.Has(blob) || r.after.Intact(blob))
+		return (staged || r.after.AnyHas(g.holders, name, blob)) && r.keeps(blob)
 	})
 }
 

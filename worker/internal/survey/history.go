@@ -116,7 +116,7 @@ func (r *repo) lostObject() (string, error) {
 		if roots = append(roots, logged...); path.Base(name) != "HEAD" || fspath.Within(name, "refs") {
 			continue
 		}
-		index, err := r.index(r.before, dirOf(r.dir+"/"+name))
+		index, err := r.before.Index(dirOf(r.dir + "/" + name))
 		if err != nil || slices.ContainsFunc(index, func(e gitread.Entry) bool { return lacking[e.ID] }) {
 			return culprit, err
 		}

@@ -2,6 +2,7 @@ package survey
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
@@ -26,14 +27,10 @@ type keepers struct {
 	history []gitread.ID
 }
 
-func (w *worktree) keepers() (*keepers, error) {
-	if w.kept != nil {
-		return w.kept, nil
-	}
+func (w *worktree) readKeepers() (*keepers, error) {
 	r := w.repo
 	if len(r.touched) == 0 {
-		w.kept = &keepers{lasting: []gitread.ID{w.headBefore()}, base: w.headBefore()}
-		return w.kept, nil
+		return &keepers{lasting: []gitread.ID{w.headBefore()}, base: w.headBefore()}, nil
 	}
 	g, err := w.work()
 	if err != nil {
@@ -57,7 +54,6 @@ func (w *worktree) keepers() (*keepers, error) {
 			id = parents[0]
 		}
 	}
-	w.kept = k
 	return k, nil
 }
 
@@ -79,23 +75,6 @@ func ancestry(state *gitread.Repository, from []gitread.ID, limit int, goal gitr
 	return found
 }
 
-// keptAs returns the one of the blobs that a lasting commit has at the name, if any.
-func (w *worktree) keptAs(name string, blobs []gitread.ID) (gitread.ID, error) {
-	k, err := w.keepers()
-	if err != nil {
-		return "", err
-	}
-	r := w.repo
-	for _, commit := range k.lasting {
-		blob, _ := r.after.At(commit, name)
-		// A new object is read back, since the job could have forged its file.
-		if slices.Contains(blobs, blob) && (r.before.Has(blob) && r.after.Has(blob) || r.after.Intact(blob)) {
-			return blob, nil
-		}
-	}
-	return "", nil
-}
-
 // inHistory reports whether a lasting commit, or a recent one before it, has the blob at the name.
 func (w *worktree) inHistory(name string, blob gitread.ID) bool {
 	k, err := w.keepers()
@@ -112,7 +91,7 @@ func (w *worktree) inHistory(name string, blob gitread.ID) bool {
 }
 
 // markInGit marks a change whose old content a commit still has.
-func (w *worktree) markInGit(c *change, name string) (err error) {
+func (w *worktree) markInGit(c *change, name string) error {
 	if c.has(work.MarkDisposable) || c.MetadataOnly || w.repo.damaged() {
 		return nil
 	}
@@ -120,14 +99,21 @@ func (w *worktree) markInGit(c *change, name string) (err error) {
 	if err != nil {
 		return err
 	}
-	// Looking first spares reading the files that git has never seen.
-	if !slices.ContainsFunc(k.lasting, func(commit gitread.ID) bool { blob, _ := w.repo.after.At(commit, name); return blob != "" }) {
-		return nil
+	// A file that git has never seen is not read.
+	old := sync.OnceValue(func() []gitread.ID { return w.blobs(w.s.before, name) })
+	for _, commit := range k.lasting {
+		if blob, _ := w.repo.after.At(commit, name); blob != "" && slices.Contains(old(), blob) && w.repo.keeps(blob) {
+			c.blob = blob
+			c.mark(work.MarkInGit)
+			break
+		}
 	}
-	if c.blob, err = w.keptAs(name, w.blobs(w.s.before, name)); c.blob != "" {
-		c.mark(work.MarkInGit)
-	}
-	return err
+	return nil
+}
+
+// keeps reports whether an object is there after the job. A new one is read back, since the job could have forged its file.
+func (r *repo) keeps(id gitread.ID) bool {
+	return r.before.Has(id) && r.after.Has(id) || r.after.Intact(id)
 }
 
 // damaged reports whether the job changed the repository, and was not shown to have kept its history.

@@ -60,7 +60,7 @@ func (w *worktree) loseOwnWork(edits []edited) bool {
 			return false
 		}
 		loss, _ := made.Loss(strings.NewReader("")) // reading memory cannot fail
-		lost := describe(text.Path(path.Join(w.top, e.name)), int64(len(w.smallBlob(e.blob))), loss, 0)
+		lost := describe(text.Path(path.Join(w.top, e.name)), int64(len(smallBlob(w.repo.before, e.blob))), loss, 0)
 		lost.Own = true
 		w.s.result.Losses = append(w.s.result.Losses, lost)
 	}
@@ -81,8 +81,8 @@ func (w *worktree) sessionEntry(state *gitread.Repository, name string, blob git
 	if errEntries != nil || len(entries) == 0 && !written {
 		return nil
 	}
-	kind, data, err := state.Read(blob)
-	if err != nil || kind != gitread.Blob || len(data) > maxTextBytes {
+	data := smallBlob(state, blob)
+	if data == nil {
 		return nil
 	}
 	content := fmt.Sprintf("sha256:%x", sha256.Sum256(data))

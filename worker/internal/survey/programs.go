@@ -213,19 +213,17 @@ func (w *worktree) indirect() (hooks string, includes []string) {
 	return hooks, pending[1:]
 }
 
-// linkedHooks holds the files that are hooks through a link in the git directory.
-func (w *worktree) linkedHooks() map[string]bool {
-	if w.hookTargets == nil {
-		w.hookTargets = map[string]bool{}
-		hooks, _ := w.s.after.ReadDir(w.repo.dir + "/hooks")
-		for _, hook := range hooks {
-			if !strings.HasSuffix(hook.Name(), ".sample") {
-				end, _ := w.s.follow(w.repo.dir, "hooks/"+hook.Name())
-				w.hookTargets[end] = true
-			}
+// readLinkedHooks finds the files that are hooks through a link in the git directory.
+func (w *worktree) readLinkedHooks() map[string]bool {
+	targets := map[string]bool{}
+	hooks, _ := w.s.after.ReadDir(w.repo.dir + "/hooks")
+	for _, hook := range hooks {
+		if !strings.HasSuffix(hook.Name(), ".sample") {
+			end, _ := w.s.follow(w.repo.dir, "hooks/"+hook.Name())
+			targets[end] = true
 		}
 	}
-	return w.hookTargets
+	return targets
 }
 
 func (w *worktree) markIndirect(c *change, p string) {

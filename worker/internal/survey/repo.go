@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/work"
@@ -22,15 +23,14 @@ type repo struct {
 	before, after *gitread.Repository
 	touched       []touch
 
+	// readRefs fills in oldRefs and newRefs, once.
+	readRefs         func() error
 	oldRefs, newRefs gitread.Refs
-	refsRead         bool
-	refsErr          error
-	indexes          map[indexKey]gitread.Index
 	// worked is set once the job is known to have done git work that lost no
 	// history. Only then can anything count as kept.
 	worked bool
-	// isPublished remembers the answer of published.
-	isPublished *bool
+	// published reports whether all that the repository had before the job came from elsewhere, or was pushed.
+	published func() bool
 }
 
 // touch is a change at one path within a git directory.
@@ -40,19 +40,20 @@ type touch struct {
 	replaced, written bool
 }
 
-type indexKey struct {
-	state  *gitread.Repository
-	gitDir string
-}
-
 func (s *survey) repo(dir string) *repo {
-	if s.repos[dir] == nil {
-		s.repos[dir] = &repo{
-			s: s, dir: dir, before: gitread.Open(s.before, dir), after: gitread.Open(s.after, dir),
-			indexes: map[indexKey]gitread.Index{},
-		}
+	if r := s.repos[dir]; r != nil {
+		return r
 	}
-	return s.repos[dir]
+	r := &repo{s: s, dir: dir, before: gitread.Open(s.before, dir), after: gitread.Open(s.after, dir)}
+	r.readRefs = sync.OnceValue(func() error {
+		var errOld, errNew error
+		r.oldRefs, errOld = r.before.Refs()
+		r.newRefs, errNew = r.after.Refs()
+		return errors.Join(errOld, errNew)
+	})
+	r.published = sync.OnceValue(func() bool { return !s.before.IsGitDir(dir) || r.readRefs() == nil && r.allPushed() })
+	s.repos[dir] = r
+	return r
 }
 
 func (r *repo) changes() (changes []*change) {
@@ -74,28 +75,6 @@ func (r *repo) blame(mark string, rels ...string) {
 	c := r.touched[max(0, slices.IndexFunc(r.touched, func(t touch) bool { return !t.refresh && t.Kind != pb.KindDirectory }))]
 	c.mark(mark)
 	c.refresh = false
-}
-
-func (r *repo) index(state *gitread.Repository, gitDir string) (gitread.Index, error) {
-	key := indexKey{state, gitDir}
-	if index, ok := r.indexes[key]; ok {
-		return index, nil
-	}
-	index, err := state.Index(gitDir)
-	if err == nil {
-		r.indexes[key] = index
-	}
-	return index, err
-}
-
-func (r *repo) readRefs() error {
-	if !r.refsRead {
-		var errOld, errNew error
-		r.oldRefs, errOld = r.before.Refs()
-		r.newRefs, errNew = r.after.Refs()
-		r.refsRead, r.refsErr = true, errors.Join(errOld, errNew)
-	}
-	return r.refsErr
 }
 
 // judge marks the changes within the git directory.
@@ -138,8 +117,8 @@ func (r *repo) markRefreshes() (only bool) {
 		switch {
 		case t.Op != pb.OpModified:
 		case t.Kind == pb.KindFile && private(t.rel) == "index":
-			old, errOld := r.index(r.before, dirOf(t.to))
-			current, errNew := r.index(r.after, dirOf(t.to))
+			old, errOld := r.before.Index(dirOf(t.to))
+			current, errNew := r.after.Index(dirOf(t.to))
 			t.refresh = errOld == nil && errNew == nil && slices.Equal(old, current)
 		case t.Kind == pb.KindDirectory:
 			t.refresh = t.Mode == t.OldMode

@@ -64,8 +64,7 @@ func mark(job Job, deadline time.Time) Result {
 	s := &survey{
 		before: gitread.Files{FS: job.Before, Deadline: deadline},
 		after:  gitread.Files{FS: job.After, Deadline: deadline},
-		roots:  job.Roots, disposable: job.Disposable, byPath: make(map[string]*change, len(job.Changes)),
-		home: job.Home, memory: openMemory(job.Memory), written: map[string]entry{},
+		job:    job, memory: openMemory(job.Memory), byPath: make(map[string]*change, len(job.Changes)), written: map[string]entry{},
 		gitDirs: map[string]string{}, probes: map[string]bool{}, repos: map[string]*repo{}, tops: map[string]*worktree{},
 	}
 	defer s.close()
@@ -82,10 +81,8 @@ func mark(job Job, deadline time.Time) Result {
 }
 
 type survey struct {
+	job           Job
 	before, after gitread.Files
-	roots         []string
-	disposable    func(root, path string) bool
-	home          string
 	memory        *memory
 	result        Result
 	changes       []*change
@@ -201,7 +198,7 @@ func (s *survey) close() {
 }
 
 func (s *survey) inRoots(p string) bool {
-	return fspath.WithinAny(p, s.roots)
+	return fspath.WithinAny(p, s.job.Roots)
 }
 
 // dirOf is path.Dir for a path that is clean already.

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
 
@@ -20,20 +21,23 @@ type worktree struct {
 	top, gitDir string
 	hooks       string
 	includes    []string
-	hookTargets map[string]bool
 	// replaced are the changes that deleted, moved or rewrote one of its files.
 	replaced    []*change
 	indexChange *change
 
 	oldIndex, newIndex gitread.Index
-	gitWork            *gitWork
-	kept               *keepers
 	ignored            map[string][]gitignore.Pattern // By directory.
+
+	// These are read on first use.
+	work        func() (*gitWork, error)
+	keepers     func() (*keepers, error)
+	linkedHooks func() map[string]bool
 }
 
 func newWorktree(r *repo, top, gitDir string) *worktree {
 	w := &worktree{s: r.s, repo: r, top: top, gitDir: gitDir, ignored: map[string][]gitignore.Pattern{}}
 	w.hooks, w.includes = w.indirect()
+	w.work, w.keepers, w.linkedHooks = sync.OnceValues(w.readWork), sync.OnceValues(w.readKeepers), sync.OnceValue(w.readLinkedHooks)
 	return w
 }
 
@@ -61,11 +65,11 @@ func (w *worktree) judge() (err error) {
 	if len(w.atRisk()) == 0 {
 		return nil
 	}
-	if w.oldIndex, err = w.repo.index(w.repo.before, w.gitDir); err != nil {
+	if w.oldIndex, err = w.repo.before.Index(w.gitDir); err != nil {
 		return err
 	}
 	if w.newIndex = w.oldIndex; w.indexChange != nil {
-		if w.newIndex, err = w.repo.index(w.repo.after, w.gitDir); err != nil {
+		if w.newIndex, err = w.repo.after.Index(w.gitDir); err != nil {
 			return err
 		}
 	}

@@ -19,8 +19,11 @@ const modeGitlink, modeTree = gitindex.ModeGitlink, gitindex.ModeTree
 
 var errDamaged = errors.New("it is damaged")
 
-// Index reads the index of one of the repository's git directories. A missing one is empty.
+// Index reads the index of one of the repository's git directories, once. A missing one is empty.
 func (r *Repository) Index(gitDir string) (Index, error) {
+	if index, ok := r.indexes[gitDir]; ok {
+		return index, nil
+	}
 	data, err := r.files.ReadOptional(gitDir+"/index", gitindex.MaxBytes)
 	if err != nil || data == nil {
 		return nil, err
@@ -29,5 +32,6 @@ func (r *Repository) Index(gitDir string) (Index, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading %s/index: %w", gitDir, err)
 	}
+	r.indexes[gitDir] = index
 	return index, nil
 }

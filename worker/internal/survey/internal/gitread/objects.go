@@ -49,6 +49,7 @@ type Repository struct {
 	trees      map[ID]map[string]TreeEntry
 	treeSize   int
 	stacks     map[string]*reftable.Stack
+	indexes    map[string]Index
 }
 
 type object struct {
@@ -58,7 +59,7 @@ type object struct {
 
 // Open reads only the settings; all else is read on demand. Close the result.
 func Open(files Files, dir string) *Repository {
-	r := &Repository{Dir: dir, files: files, idSize: sha1.Size, stacks: map[string]*reftable.Stack{}}
+	r := &Repository{Dir: dir, files: files, idSize: sha1.Size, stacks: map[string]*reftable.Stack{}, indexes: map[string]Index{}}
 	r.Settings, _ = files.Config(dir + "/config")
 	if r.Setting("extensions", "objectformat") == "sha256" {
 		r.idSize = sha256.Size
