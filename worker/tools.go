@@ -123,7 +123,7 @@ func (p plan) readGitSettings() usergit.Settings {
 
 // gitNotes says where the job's git did not do as the user's would have.
 func (p plan) gitNotes(draft *changeset.Draft) []string {
-	return p.git.Notes(p.gitHost(), draft.After(), draft.Changes(), func(path string) bool {
+	return p.git.Notes(p.gitHost(), draft.Before(), draft.After(), draft.Changes(), func(path string) bool {
 		target, err := filepath.EvalSymlinks(path)
 		shown := fspath.WithinAny(target, slices.Concat(p.roots, p.mounts.Read)) && !fspath.WithinAny(target, p.denied)
 		return err != nil || shown // what the host lacks is not missed

@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"io"
 	"strings"
+
+	"github.com/airlock/airlock/internal/gitindex"
 )
 
 func uint24(b []byte) int { return int(b[0])<<16 | int(b[1])<<8 | int(b[2]) }
@@ -92,21 +94,16 @@ func (c *cursor) take(n uint64) (taken []byte) {
 }
 
 // varint reads a number as packs write their offsets.
-func (c *cursor) varint() (n uint64) {
-	for b := c.take(1); b != nil && n < 1<<56; b = c.take(1) {
-		if n = n<<7 | uint64(b[0]&0x7f); b[0]&0x80 == 0 {
-			return n
-		}
-		n++
-	}
-	c.failed = true
-	return 0
+func (c *cursor) varint() uint64 {
+	value, n := gitindex.OffsetVarint(c.rest)
+	c.rest, c.failed = c.rest[n:], c.failed || n == 0
+	return uint64(value)
 }
 
-func (c *cursor) id(size int) string {
+func (c *cursor) id(size int) gitindex.ID {
 	id := string(c.take(uint64(size)))
 	if strings.Trim(id, "\x00") == "" {
 		return ""
 	}
-	return id
+	return gitindex.ID(id)
 }

@@ -16,6 +16,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/airlock/airlock/internal/gitindex"
 )
 
 const (
@@ -29,11 +31,14 @@ const (
 var errDamaged = errors.New("it is damaged")
 
 // Ref has an object's raw name, or else the name of another reference.
-type Ref struct{ ID, Target string }
+type Ref struct {
+	ID     gitindex.ID
+	Target string
+}
 
 // Entry is one line of a reference's log. From and To are raw object names, or "" for none.
 type Entry struct {
-	From, To string
+	From, To gitindex.ID
 	When     time.Time
 	Message  string
 }

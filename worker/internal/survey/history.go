@@ -158,16 +158,7 @@ func (r *repo) newMoves(ref string) ([]gitread.Move, error) {
 	if r.logChange(r.after, ref) == nil {
 		return nil, nil
 	}
-	old, errOld := r.before.Log(ref)
-	current, errNew := r.after.Log(ref)
-	known := make(map[gitread.Move]int, len(old))
-	for _, move := range old {
-		known[move]++
-	}
-	return slices.DeleteFunc(current, func(move gitread.Move) bool {
-		known[move]--
-		return known[move] >= 0
-	}), errors.Join(errOld, errNew)
+	return r.after.MovesSince(r.before, ref)
 }
 
 // abandonedCommit finds a commit that a reference held and none holds now.

@@ -2,6 +2,7 @@ package usergit
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io/fs"
 	"path"
@@ -20,106 +21,82 @@ import (
 const (
 	unsignedCommit = "the commit is not signed, since the sandbox has no key; sign it outside with `git commit --amend --no-edit -S`"
 	unsignedTag    = "the tag is not signed, since the sandbox has no key; sign it outside with `git tag -f -s`"
+	tablesList     = "/reftable/" + reftable.List
 )
 
 // committing matches the log's messages for a commit that git wrote, as against one that it fetched.
 var committing = text.Pattern(`^(commit|cherry-pick|revert|am)\b|^[^:]*\((pick|reword|edit|squash|fixup|continue|merge)\):|: Merge made by`)
 
-// Notes says where a job's commits and tags are not as the user's settings
-// would have made them. after is the tree that it left, rooted at "/", and
-// shown reports whether it could see a path.
-func (s Settings) Notes(host Host, after fs.FS, changes []*pb.Change, shown func(path string) bool) (notes []string) {
-	files := gitread.Files{FS: after, Deadline: time.Now().Add(5 * time.Second)}
+// Notes says where a job's commits and tags are not as the user's settings would have made them. before and
+// after are the trees around it, rooted at "/", and shown reports whether it could see a path.
+func (s Settings) Notes(host Host, before, after fs.FS, changes []*pb.Change, shown func(path string) bool) (notes []string) {
+	deadline := time.Now().Add(5 * time.Second)
+	files := gitread.Files{FS: after, Deadline: deadline}
 	fetched := slices.ContainsFunc(changes, func(c *pb.Change) bool { return path.Base(c.Path) == "FETCH_HEAD" })
+	written, gitDirs := map[string]bool{}, map[string]bool{}
 	for _, c := range changes {
 		if len(s.host) == 0 || c.Kind != pb.KindFile || c.Op == pb.OpDeleted || c.Op == pb.OpRenamed {
 			continue
 		}
 		file := text.RawPath(c.Path)
-		gitDir, logged := strings.CutSuffix(file, "/logs/HEAD")
-		gitDir, tabled := strings.CutSuffix(gitDir, "/reftable/"+reftable.List)
-		if logged || tabled {
-			common, linked := files.Pointer(gitDir+"/commondir", "")
-			if !linked {
-				common = gitDir
+		written[file] = true
+		for _, within := range []string{"/logs/HEAD", "/refs/tags/", tablesList} {
+			if gitDir, _, ok := strings.Cut(file, within); ok {
+				gitDirs[gitDir] = true
 			}
-			repo := gitread.Open(files, common)
-			var made []gitread.ID
-			if logged {
-				made = commitsMade(files, repo, file, c.OldSize)
-			} else {
-				var tags []gitread.ID
-				made, tags = madeInTables(repo, gitDir, changes)
-				if !fetched && isTrue(s.value(repo, gitDir, "tag", "gpgsign")) && slices.ContainsFunc(tags, unsigned(repo)) {
-					notes = append(notes, unsignedTag)
-				}
-			}
-			if isTrue(s.value(repo, gitDir, "commit", "gpgsign")) && slices.ContainsFunc(made, unsigned(repo)) {
-				notes = append(notes, unsignedCommit)
-			}
-			hooks := host.expand(s.value(repo, gitDir, "core", "hookspath"))
-			if len(made) > 0 && path.IsAbs(hooks) && !shown(hooks) {
-				notes = append(notes, fmt.Sprintf("the git hooks in %q did not run; to let them, list it in sandbox.filesystem.read", hooks))
-			}
-			repo.Close()
-		} else if gitDir, _, ok := strings.Cut(file, "/refs/tags/"); ok && !fetched && len(notes) < 100 {
-			repo := gitread.Open(files, gitDir)
-			id, _ := files.Read(file, 100)
-			if isTrue(s.value(repo, gitDir, "tag", "gpgsign")) && unsigned(repo)(repo.ParseID(strings.TrimSpace(string(id)))) {
-				notes = append(notes, unsignedTag)
-			}
-			repo.Close()
 		}
+	}
+	for gitDir := range gitDirs {
+		common, _ := files.Pointer(gitDir+"/commondir", "")
+		repo := gitread.Open(files, cmp.Or(common, gitDir))
+		earlier := gitread.Open(gitread.Files{FS: before, Deadline: deadline}, repo.Dir)
+		if !fetched && isTrue(s.value(repo, gitDir, "tag", "gpgsign")) && anyUnsigned(repo, tagsMade(repo, written)) {
+			notes = append(notes, unsignedTag)
+		}
+		if isTrue(s.value(repo, gitDir, "commit", "gpgsign")) && anyUnsigned(repo, commitsMade(earlier, repo, gitDir)) {
+			notes = append(notes, unsignedCommit)
+		}
+		hooks := host.expand(s.value(repo, gitDir, "core", "hookspath"))
+		if path.IsAbs(hooks) && !shown(hooks) && len(commitsMade(earlier, repo, gitDir)) > 0 {
+			notes = append(notes, fmt.Sprintf("the git hooks in %q did not run; to let them, list it in sandbox.filesystem.read", hooks))
+		}
+		repo.Close()
 	}
 	slices.Sort(notes)
 	return slices.Compact(notes)
 }
 
-// madeInTables finds a job's commits and tags by their new objects, since tables are rewritten and not added to.
-func madeInTables(repo *gitread.Repository, gitDir string, changes []*pb.Change) (commits, tags []gitread.ID) {
-	created := map[gitread.ID]bool{}
-	for _, c := range changes {
-		if name, ok := strings.CutPrefix(text.RawPath(c.Path), repo.Dir+"/objects/"); ok && c.Op == pb.OpCreated {
-			created[repo.ParseID(strings.Replace(name, "/", "", 1))] = true
-		}
-	}
-	// A repository that cannot be read gets a finding, which says more than a note would.
-	log, _ := repo.Log(strings.TrimPrefix(gitDir+"/HEAD", repo.Dir+"/"))
-	refs, _ := repo.Refs()
-	for _, move := range log {
-		if created[move.To] && committing().MatchString(move.Message) {
-			commits = append(commits, move.To)
-		}
-	}
+// tagsMade finds a job's tags by their files or, since tables are rewritten whole, by their new objects.
+func tagsMade(repo *gitread.Repository, written map[string]bool) (tags []gitread.ID) {
+	refs, _ := repo.Refs() // a repository that cannot be read gets a finding, which says more than a note would
 	for name, id := range refs.Direct {
-		if created[id] && strings.HasPrefix(name, "refs/tags/") {
+		if id == "" || !strings.HasPrefix(name, "refs/tags/") {
+			continue
+		}
+		object := fmt.Sprintf("%s/objects/%x/%x", repo.Dir, id[:1], id[1:])
+		if written[repo.Dir+"/"+name] || written[repo.Dir+tablesList] && written[object] {
 			tags = append(tags, id)
 		}
 	}
-	return commits, tags
+	return tags
 }
 
-// commitsMade reads the lines that a job added to a log.
-func commitsMade(files gitread.Files, repo *gitread.Repository, log string, oldSize int64) (made []gitread.ID) {
-	data, _ := files.Read(log, 64<<20)
-	for line := range strings.Lines(string(data[min(oldSize, int64(len(data))):])) {
-		header, message, _ := strings.Cut(line, "\t")
-		if fields := strings.Fields(header); len(fields) > 1 && committing().MatchString(message) {
-			made = append(made, repo.ParseID(fields[1]))
+func commitsMade(before, after *gitread.Repository, gitDir string) (made []gitread.ID) {
+	moves, _ := after.MovesSince(before, strings.TrimPrefix(gitDir+"/HEAD", after.Dir+"/")) // as in tagsMade
+	for _, move := range moves {
+		if committing().MatchString(move.Message) {
+			made = append(made, move.To)
 		}
 	}
 	return made
 }
 
-// unsigned looks at the object, since an agent may have a key of its own.
-func unsigned(repo *gitread.Repository) func(gitread.ID) bool {
-	return func(id gitread.ID) bool {
-		if id == "" {
-			return false
-		}
+// anyUnsigned looks at the objects, since an agent may have a key of its own.
+func anyUnsigned(repo *gitread.Repository, ids []gitread.ID) bool {
+	return slices.ContainsFunc(ids, func(id gitread.ID) bool {
 		_, data, err := repo.Read(id)
 		return err == nil && !bytes.Contains(data, []byte("\ngpgsig")) && !bytes.Contains(data, []byte(" SIGNATURE-----\n"))
-	}
+	})
 }
 
 // value is what a setting comes to in a repository on the host.

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/airlock/airlock/worker/internal/reftable"
 )
 
 const (
@@ -94,11 +97,7 @@ func (r *Repository) readRef(refs Refs, name string) error {
 }
 
 // Move is one entry of a reference's log.
-type Move struct {
-	From, To ID
-	When     time.Time
-	Message  string
-}
+type Move = reftable.Entry
 
 // LogPath is the file that holds a reference's log, or the directory of the tables that do.
 func (r *Repository) LogPath(ref string) string {
@@ -115,7 +114,9 @@ func (r *Repository) LogPath(ref string) string {
 // Log reads a reference's log, oldest entry first.
 func (r *Repository) Log(ref string) ([]Move, error) {
 	if r.usesTables() {
-		return r.tableLog(ref)
+		dir, name := r.tableDir(ref)
+		stack, err := r.stack(dir)
+		return stack.Log(name), err
 	}
 	data, err := r.files.ReadOptional(r.LogPath(ref), maxRefBytes)
 	var log []Move
@@ -123,8 +124,23 @@ func (r *Repository) Log(ref string) ([]Move, error) {
 		header, message, _ := strings.Cut(line, "\t")
 		if fields := strings.Fields(header); len(fields) >= 4 && len(fields[0]) == 2*r.idSize {
 			seconds, _ := strconv.ParseInt(fields[len(fields)-2], 10, 64)
-			log = append(log, Move{r.ParseID(fields[0]), r.ParseID(fields[1]), time.Unix(seconds, 0), strings.TrimSpace(message)})
+			from, to := r.ParseID(fields[0]), r.ParseID(fields[1])
+			log = append(log, Move{From: from, To: to, When: time.Unix(seconds, 0), Message: strings.TrimSpace(message)})
 		}
 	}
 	return log, err
+}
+
+// MovesSince lists what a reference's log has gained since an earlier state of the repository.
+func (r *Repository) MovesSince(earlier *Repository, ref string) ([]Move, error) {
+	old, errOld := earlier.Log(ref)
+	current, errNew := r.Log(ref)
+	known := make(map[Move]int, len(old))
+	for _, move := range old {
+		known[move]++
+	}
+	return slices.DeleteFunc(current, func(move Move) bool {
+		known[move]--
+		return known[move] >= 0
+	}), errors.Join(errOld, errNew)
 }

@@ -54,17 +54,8 @@ func (r *Repository) readTables(refs Refs, head string) error {
 		if ref.Target != "" {
 			refs.Symbolic[name] = ref.Target
 		} else {
-			refs.Direct[name] = ID(ref.ID)
+			refs.Direct[name] = ref.ID
 		}
 	}
 	return err
-}
-
-func (r *Repository) tableLog(ref string) (log []Move, err error) {
-	dir, name := r.tableDir(ref)
-	stack, err := r.stack(dir)
-	for _, e := range stack.Log(name) {
-		log = append(log, Move{ID(e.From), ID(e.To), e.When, e.Message})
-	}
-	return log, err
 }
