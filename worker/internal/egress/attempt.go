@@ -92,9 +92,6 @@ func (a *attempt) charge(sent, received int, price float64) error {
 	return nil
 }
 
-// note adds a remark that the log keeps unless the attempt fails.
-func (a *attempt) note(detail string) { a.activity.Detail = detail }
-
 // end logs the attempt, with the error that ended it, if any.
 func (a *attempt) end(err error) {
 	p := a.proxy

@@ -17,15 +17,14 @@ import (
 	"unicode/utf16"
 
 	"github.com/airlock/airlock/internal/certs"
+	"github.com/airlock/airlock/internal/memo"
 )
 
 // CA signs the certificates with which proxies answer jobs. Its key is made on
 // first use and never leaves memory. One CA serves a worker's whole life.
 type CA struct {
-	root func() (*tls.Certificate, error)
-
-	mu     sync.Mutex
-	leaves map[string]*tls.Certificate
+	root   func() (*tls.Certificate, error)
+	leaves memo.Map[string, *tls.Certificate]
 }
 
 const (
@@ -35,7 +34,7 @@ const (
 
 // NewCA returns a certificate authority. It does no work yet.
 func NewCA() *CA {
-	return &CA{leaves: map[string]*tls.Certificate{}, root: sync.OnceValues(func() (*tls.Certificate, error) {
+	return &CA{root: sync.OnceValues(func() (*tls.Certificate, error) {
 		return certs.Issue(&x509.Certificate{
 			Subject:  pkix.Name{CommonName: "Airlock egress proxy " + rand.Text()[:8]},
 			NotAfter: time.Now().Add(3650 * day),
@@ -79,9 +78,7 @@ func (ca *CA) certificate(host string) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	ca.mu.Lock()
-	defer ca.mu.Unlock()
-	if leaf := ca.leaves[host]; leaf != nil && time.Until(leaf.Leaf.NotAfter) > day {
+	if leaf := ca.leaves.Get(host); leaf != nil && time.Until(leaf.Leaf.NotAfter) > day {
 		return leaf, nil
 	}
 	template := &x509.Certificate{
@@ -102,10 +99,7 @@ func (ca *CA) certificate(host string) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(ca.leaves) >= maxLeaves {
-		clear(ca.leaves)
-	}
-	ca.leaves[host] = leaf
+	ca.leaves.Put(host, leaf, maxLeaves)
 	return leaf, nil
 }
 

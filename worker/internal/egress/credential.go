@@ -56,13 +56,8 @@ func newScrubber(secrets ...string) scrubber {
 
 func (s scrubber) scrub(data []byte) {
 	for _, secret := range s {
-		for rest := data; ; {
-			i := bytes.Index(rest, secret)
-			if i < 0 {
-				break
-			}
-			copy(rest[i:], bytes.Repeat([]byte("*"), len(secret)))
-			rest = rest[i+len(secret):]
+		if bytes.Contains(data, secret) {
+			copy(data, bytes.ReplaceAll(data, secret, bytes.Repeat([]byte("*"), len(secret))))
 		}
 	}
 }

@@ -127,31 +127,21 @@ func (p *Proxy) upstreamFor(ctx context.Context, o origin) (*url.URL, error) {
 	return through, nil
 }
 
+// upstreamKey holds what upstreamFor chose, in a request's context.
+type upstreamKey struct{}
+
 // roundTrip sends a permitted request.
 func (p *Proxy) roundTrip(out *http.Request, o origin) (*http.Response, error) {
 	through, err := p.upstreamFor(out.Context(), o)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case through == nil:
-		return p.transport().RoundTrip(out)
 	}
-	return p.upstreamTransport().RoundTrip(out.WithContext(context.WithValue(out.Context(), upstreamKey{}, through)))
+	return p.transport().RoundTrip(out.WithContext(context.WithValue(out.Context(), upstreamKey{}, through)))
 }
 
-type upstreamKey struct{}
-
-// newUpstreamTransport dials only the operator's proxy, whose address no policy has to list.
-func (p *Proxy) newUpstreamTransport() *http.Transport {
-	transport := p.newTransport()
-	transport.DialContext = (&net.Dialer{Timeout: dialPatience}).DialContext
-	transport.Proxy = func(r *http.Request) (*url.URL, error) {
-		if through, ok := r.Context().Value(upstreamKey{}).(*url.URL); ok {
-			return through, nil
-		}
-		return nil, blockedf("no upstream proxy was chosen")
-	}
-	return transport
+func upstreamOf(ctx context.Context) *url.URL {
+	through, _ := ctx.Value(upstreamKey{}).(*url.URL)
+	return through
 }
 
 // connect opens a plain connection to a permitted target.

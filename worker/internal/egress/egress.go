@@ -27,17 +27,19 @@ import (
 	"sync"
 	"time"
 
+	"github.com/airlock/airlock/internal/memo"
 	"github.com/airlock/airlock/internal/policy"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 // These bound what one job can make the worker hold.
 const (
-	maxConnections = 256
-	maxHeaderBytes = 64 << 10
-	maxAsks        = 100
-	maxAskPath     = 1024
-	maxLoggedText  = 2048
+	maxConnections  = 256
+	maxHeaderBytes  = 64 << 10
+	maxAsks         = 100
+	maxRepositories = 1024
+	maxAskPath      = 1024
+	maxLoggedText   = 2048
 )
 
 // Config is what a Proxy needs. Any of the functions may be nil.
@@ -83,7 +85,9 @@ type Proxy struct {
 	// longRead is how long a read may last before it is announced.
 	longRead time.Duration
 
-	transport, upstreamTransport func() *http.Transport
+	transport func() *http.Transport
+	// repositories have answered as git servers, so a fetch from them is a read.
+	repositories memo.Map[effect, bool]
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -100,8 +104,6 @@ type Proxy struct {
 	connections int
 	// asks were refused for want of an approval, and opened got one while they waited.
 	asks, opened []effect
-	// repositories have answered as git servers, so a fetch from them is a read.
-	repositories map[effect]bool
 	// served are the addresses in the sandbox that lead here, and names the hosts of the stand-ins among them.
 	served map[netip.AddrPort]target
 	names  map[netip.Addr]string
@@ -114,7 +116,7 @@ func New(config Config) *Proxy {
 		p.rules.opened = append(p.rules.opened, effect{e.GetMethod(), target{e.GetHost(), int(e.GetPort())}, e.GetPath()})
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
-	p.transport, p.upstreamTransport = sync.OnceValue(p.newTransport), sync.OnceValue(p.newUpstreamTransport)
+	p.transport = sync.OnceValue(p.newTransport)
 	p.served, p.names = p.rules.listedAddresses(), map[netip.Addr]string{}
 	return p
 }

@@ -19,7 +19,11 @@ func (p *Proxy) newTransport() *http.Transport {
 	// Each job has its own, so that no job's request rides on a connection that
 	// was checked against another's policy. Its TLS roots are the host's.
 	transport := &http.Transport{
+		Proxy: func(r *http.Request) (*url.URL, error) { return upstreamOf(r.Context()), nil },
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			if upstreamOf(ctx) != nil { // the operator's proxy, whose address no policy has to list
+				return (&net.Dialer{Timeout: dialPatience}).DialContext(ctx, "tcp", address)
+			}
 			t, err := parseTarget(address, 0)
 			if err != nil {
 				return nil, err
@@ -87,7 +91,7 @@ func (p *Proxy) send(a *attempt, r *http.Request, o origin) (*http.Response, err
 	headSize := len(out.Method) + len(out.URL.RequestURI()) + len(out.Host) + headerSize(out.Header)
 	var secrets scrubber
 	if d.credential != nil && o.scheme != "https" && !o.loopback() {
-		a.note("sent without the credential, which needs https")
+		a.activity.Detail = "sent without the credential, which needs https"
 	} else if d.credential != nil {
 		if secrets, err = addCredential(out, d.credential, p.config.Home); err != nil {
 			return nil, blockedf("the worker lacks the credential for %s: %v", o.target, err)

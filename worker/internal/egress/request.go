@@ -109,24 +109,14 @@ func gitFollowUp(r *http.Request, q request) (effect, bool) {
 // proof, any POST could pass as a fetch by ending its path the right way.
 func (p *Proxy) noteRepository(r *http.Request, q request, response *http.Response) {
 	fetch, ok := gitFollowUp(r, q)
-	if !ok || !strings.HasSuffix(fetch.path, gitFetch) || response.StatusCode != http.StatusOK ||
-		!strings.HasPrefix(response.Header.Get("Content-Type"), "application/x-"+gitFetch+"-advertisement") {
-		return
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.repositories == nil || len(p.repositories) >= 1024 {
-		p.repositories = map[effect]bool{}
-	}
-	if len(fetch.path) <= maxAskPath {
-		p.repositories[fetch] = true
+	if ok && strings.HasSuffix(fetch.path, gitFetch) && len(fetch.path) <= maxAskPath && response.StatusCode == http.StatusOK &&
+		strings.HasPrefix(response.Header.Get("Content-Type"), "application/x-"+gitFetch+"-advertisement") {
+		p.repositories.Put(fetch, true, maxRepositories)
 	}
 }
 
 func (p *Proxy) isGitFetch(r *http.Request, q request) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.repositories[effect{r.Method, q.target, q.path.escaped}] && r.URL.RawQuery == "" &&
+	return p.repositories.Get(effect{r.Method, q.target, q.path.escaped}) && r.URL.RawQuery == "" &&
 		r.Header.Get("Content-Type") == "application/x-"+gitFetch+"-request"
 }
 

@@ -34,7 +34,9 @@ var discardLog = log.New(io.Discard, "", 0)
 // serveHTTP serves the requests on one connection, and returns when the last
 // is logged. tunnel is where they must all go, or nil if each names its own.
 func (p *Proxy) serveHTTP(conn net.Conn, tunnel *origin) {
-	listener := &singleListener{conn: conn, done: make(chan struct{})}
+	single := make(listener, 1)
+	single <- conn
+	served := sync.OnceFunc(func() { close(single) })
 	// The server calls ConnState and the handler on the connection's one goroutine.
 	var unread, hijacked bool
 	server := &http.Server{
@@ -47,14 +49,14 @@ func (p *Proxy) serveHTTP(conn net.Conn, tunnel *origin) {
 			case http.StateHijacked:
 				hijacked = true
 			case http.StateClosed:
-				listener.finish()
+				served()
 			}
 		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			unread = false
 			defer func() {
 				if hijacked {
-					listener.finish()
+					served()
 				}
 			}()
 			if r.Method == http.MethodConnect && tunnel == nil {
@@ -64,7 +66,7 @@ func (p *Proxy) serveHTTP(conn net.Conn, tunnel *origin) {
 			}
 		}),
 	}
-	_ = server.Serve(listener) // It ends with the listener's own error.
+	_ = server.Serve(single) // It ends with the listener's own error.
 	if unread {
 		where := "proxy"
 		if tunnel != nil {
@@ -104,26 +106,18 @@ func (p *Proxy) hijack(w http.ResponseWriter) (*peekConn, error) {
 	return &peekConn{Conn: conn, reader: bufio.NewReader(io.MultiReader(ahead, conn)), ctx: p.ctx}, nil
 }
 
-// singleListener yields one connection, and fails once that has been served.
-type singleListener struct {
-	conn     net.Conn
-	accepted bool
-	done     chan struct{}
-	once     sync.Once
-}
+// listener yields the connections that it is sent, and fails once the channel is closed.
+type listener chan net.Conn
 
-func (l *singleListener) Accept() (net.Conn, error) {
-	if !l.accepted {
-		l.accepted = true
-		return l.conn, nil
+func (l listener) Accept() (net.Conn, error) {
+	if conn, ok := <-l; ok {
+		return conn, nil
 	}
-	<-l.done
 	return nil, net.ErrClosed
 }
 
-func (l *singleListener) finish()        { l.once.Do(func() { close(l.done) }) }
-func (l *singleListener) Close() error   { return nil }
-func (l *singleListener) Addr() net.Addr { return l.conn.LocalAddr() }
+func (listener) Close() error   { return nil }
+func (listener) Addr() net.Addr { return &net.TCPAddr{} }
 
 // peekConn is a connection whose first bytes can be looked at and still be read.
 type peekConn struct {
