@@ -63,10 +63,12 @@ func Splice(name string, size int, edits []udiff.Edit) (*pb.Request, error) {
 	var script strings.Builder
 	var input []byte
 	fmt.Fprintf(&script, "# Edit %s in %s\n(set -e; file=%s; draft=$(mktemp); trap 'rm \"$draft\"' EXIT\n", text.Line(name), text.Count(int64(len(edits)), "place"), word(name))
+	// Unlike dd, BusyBox's head reads more than it prints, which the next edit would then lack.
+	script.WriteString("take() { dd bs=64K iflag=fullblock,count_bytes status=none count=$1; }\n")
 	fmt.Fprintf(&script, "[ $(wc -c < \"$file\") = %d ] || { echo 'the file has changed; read it again' >&2; exit 1; }\n{\n", size)
 	at := 0
 	for _, e := range edits {
-		fmt.Fprintf(&script, "head -c %d <&3; head -c %d <&3 >/dev/null; head -c %d\n", e.Start-at, e.End-e.Start, len(e.New))
+		fmt.Fprintf(&script, "take %d <&3; take %d <&3 >/dev/null; take %d\n", e.Start-at, e.End-e.Start, len(e.New))
 		at, input = e.End, append(input, e.New...)
 	}
 	script.WriteString("cat <&3\n} 3< \"$file\" > \"$draft\"\ncat \"$draft\" > \"$file\")")

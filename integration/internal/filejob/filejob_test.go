@@ -2,6 +2,7 @@ package filejob
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -45,5 +46,19 @@ func TestOnlyTheChangedLinesOfASecretFileTravel(t *testing.T) {
 	}
 	if _, err := Write("big", make([]byte, maxContent+1)); protocol.AsRefusal(err).GetCode() != pb.CodeTooLarge {
 		t.Error(err)
+	}
+}
+
+func TestSpliceIsExactWithBusyBox(t *testing.T) {
+	const before, after = "a\nb\nc\n", "A\nb\nC\n"
+	dir, bin := t.TempDir(), t.TempDir()
+	q, err := Splice("f", len(before), udiff.Lines(before, after))
+	if err := errors.Join(err, os.WriteFile(dir+"/f", []byte(before), 0o600), exec.Command("busybox", "--install", "-s", bin).Run()); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+	err = run(dir, q)
+	if got, _ := os.ReadFile(dir + "/f"); err != nil || string(got) != after {
+		t.Errorf("%q, %v", got, err)
 	}
 }
