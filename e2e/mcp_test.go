@@ -218,3 +218,19 @@ func TestMCPEditsUnderTheCodingPreset(t *testing.T) {
 		t.Fatalf("%+v", got)
 	}
 }
+
+func TestMCPEditsKeepWhatWasRedacted(t *testing.T) {
+	r := rig.Shared(t)
+	const secret = "password=" + decoyKey + "\n"
+	for _, c := range []struct {
+		shell       bool
+		first, last string
+	}{{true, secret, "two"}, {false, secret, "one"}, {false, "**bold**\n", "two"}} {
+		a := r.Agent(t, "", rig.Policy{"redact_replies": true, "sandbox.shell": c.shell, "approvals.medium": "auto"})
+		rig.Write(t, a.Path("notes.txt"), c.first+"one")
+		got := startMCP(t, r, a.User).settle("edit_file", toolArgs{"path": "notes.txt", "old_string": "one", "new_string": "two"})
+		if now := rig.Read(a.Path("notes.txt")); now != c.first+c.last || got.failed != (c.last == "one") {
+			t.Errorf("%+v left %q: %+v", c, now, got)
+		}
+	}
+}

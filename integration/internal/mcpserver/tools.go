@@ -3,6 +3,7 @@ package mcpserver
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"path"
@@ -170,16 +171,16 @@ func (c *call) writeFile(ctx context.Context, in writeInput) (*result, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.change(ctx, q, name, in.Content, in.Reason)
+	return c.change(ctx, q, name, &in.Content, in.Reason)
 }
 
-// change sends a job that gives a file that content.
-func (c *call) change(ctx context.Context, q *pb.Request, name, content, reason string) (*result, error) {
+// change sends a job that changes a file. content is all of its new text, or nil if that is not known.
+func (c *call) change(ctx context.Context, q *pb.Request, name string, content *string, reason string) (*result, error) {
 	q.Reason = cmp.Or(reason, q.Reason)
 	r, err := c.send(ctx, q)
-	if err == nil && r.Error.GetCause() == pb.CauseShell {
+	if err == nil && content != nil && r.Error.GetCause() == pb.CauseShell {
 		// The file in the request makes the directories, and tee says what the job is.
-		q = &pb.Request{Argv: []string{"tee", filejob.Operand(name)}, Stdin: content, Reason: q.Reason, Files: map[string]string{name: ""}}
+		q = &pb.Request{Argv: []string{"tee", filejob.Operand(name)}, Stdin: *content, Reason: q.Reason, Files: map[string]string{name: ""}}
 		if path.IsAbs(name) && !strings.HasPrefix(name, "/tmp/") {
 			q.Cwd, q.Files = "/", map[string]string{name[1:]: ""} // a request's files lie within its directory
 		}
@@ -222,15 +223,25 @@ func (c *call) editFile(ctx context.Context, in editInput) (*result, error) {
 	case n > 1 && !in.All:
 		return invalid("old_string occurs %d times; give more of the text around it, or set replace_all", n)
 	}
-	after := strings.ReplaceAll(before, in.Old, in.New)
-	q, err := filejob.Replace(name, []byte(before), []byte(after))
-	if r.GetMasked() { // the rest of the file must stay as it is, not as it was read
+	after := new(strings.ReplaceAll(before, in.Old, in.New))
+	q, err := filejob.Replace(name, []byte(before), []byte(*after))
+	if r.GetMasked() || c.redacted(ctx, name, before) { // the rest of the file must stay as it is, not as it was read
+		after = nil
 		q, err = filejob.Splice(name, len(before), filejob.Occurrences(before, in.Old, in.New))
 	}
 	if err != nil {
 		return nil, err
 	}
 	return c.change(ctx, q, name, after, in.Reason)
+}
+
+// redacted reports whether asterisks in what was read of a file may stand for other text. No result says what redact_replies has hidden.
+func (c *call) redacted(ctx context.Context, name, read string) bool {
+	if !strings.Contains(read, "**") {
+		return false
+	}
+	r, err := c.send(ctx, &pb.Request{Argv: []string{"sha256sum", filejob.Operand(name)}, Reason: "Read " + text.Clip(name, 1000)})
+	return err != nil || !strings.Contains(r.Stdout, fmt.Sprintf("%x", sha256.Sum256([]byte(read))))
 }
 
 // presentFile is present for a job whose exit code is the tool's own outcome.
