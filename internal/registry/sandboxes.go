@@ -82,13 +82,20 @@ func (r *Registry) AddSandbox(ctx context.Context, s Sandbox, bound int) error {
 	return err
 }
 
-// MoveSandboxEnd sets when a live sandbox ends, given when it would have. It returns the sandbox as it then is.
-func (r *Registry) MoveSandboxEnd(ctx context.Context, s Sandbox, end func(time.Time) time.Time) (Sandbox, error) {
+// NoSandbox refuses a call on a sandbox that is not a live one of the caller's.
+func NoSandbox(id string) error {
+	return protocol.Refusal(pb.CodeNotFound, "there is no sandbox %.80q", id)
+}
+
+// MoveSandboxEnd puts off the end of a live sandbox or, with maySooner, brings it forward too. It returns the sandbox as it then is.
+func (r *Registry) MoveSandboxEnd(ctx context.Context, s Sandbox, end time.Time, maySooner bool) (Sandbox, error) {
 	return update(ctx, r, r.stream, s.subject(), func(stored *Sandbox) error {
 		if !stored.Live(time.Now()) {
-			return errKeep
+			return NoSandbox(s.ID)
 		}
-		stored.EndAt = end(stored.EndAt)
+		if maySooner || end.After(stored.EndAt) {
+			stored.EndAt = end
+		}
 		return nil
 	})
 }

@@ -63,9 +63,6 @@ func (c *Client) control(ctx context.Context, verb protocol.Verb, request *pb.Jo
 // Offsets are places in a job's output, in bytes.
 type Offsets struct{ Stdout, Stderr int64 }
 
-// FromNow has Join leave out what the job has written so far.
-var FromNow = Offsets{math.MaxInt64, math.MaxInt64}
-
 // Written returns how much output a job has had so far.
 func (c *Client) Written(ctx context.Context, id string) (Offsets, error) {
 	var sizes [2]int64
@@ -83,12 +80,7 @@ func (c *Client) Written(ctx context.Context, id string) (Offsets, error) {
 }
 
 // Join is Follow for a job that has been sent already. Ending ctx leaves the job alone.
-func (c *Client) Join(ctx context.Context, id string, from Offsets, stdout, stderr io.Writer) (_ *pb.Result, err error) {
-	if from == FromNow {
-		if from, err = c.Written(ctx, id); err != nil {
-			return nil, err
-		}
-	}
+func (c *Client) Join(ctx context.Context, id string, from Offsets, stdout, stderr io.Writer) (*pb.Result, error) {
 	result, err := c.Show(ctx, id)
 	if err != nil {
 		return nil, err

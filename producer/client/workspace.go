@@ -23,10 +23,12 @@ import (
 type Workspace struct {
 	c       *Client
 	session string
+	// patient calls also wait while the agent is over its rate.
+	patient bool
 }
 
 // Workspace returns a session's own workspace, which Open or Push makes.
-func (c *Client) Workspace(session string) Workspace { return Workspace{c, session} }
+func (c *Client) Workspace(session string) Workspace { return Workspace{c: c, session: session} }
 
 // Workspaces lists the agent's sessions that have a workspace of their own.
 func (c *Client) Workspaces(ctx context.Context) ([]*pb.Workspace, error) {
@@ -36,17 +38,8 @@ func (c *Client) Workspaces(ctx context.Context) ([]*pb.Workspace, error) {
 	})
 }
 
+// ask repeats a verb until it is answered. Each try may take longer than the last, since a large file may have to be hashed.
 func (w Workspace) ask(ctx context.Context, verb protocol.Verb, q *pb.JobRequest) (*pb.FileList, error) {
-	return w.askRetrying(ctx, verb, q, false)
-}
-
-// askPatiently also waits while the agent is over its rate.
-func (w Workspace) askPatiently(ctx context.Context, verb protocol.Verb, q *pb.JobRequest) (*pb.FileList, error) {
-	return w.askRetrying(ctx, verb, q, true)
-}
-
-// askRetrying asks until it is answered. Each try may take longer than the last, since a large file may have to be hashed.
-func (w Workspace) askRetrying(ctx context.Context, verb protocol.Verb, q *pb.JobRequest, overRate bool) (*pb.FileList, error) {
 	const outage, fewestTries = 30 * time.Second, 4
 	once := verb == protocol.VerbMove || verb == protocol.VerbDrop
 	q.Session = w.session
@@ -62,7 +55,7 @@ func (w Workspace) askRetrying(ctx context.Context, verb protocol.Verb, q *pb.Jo
 		}
 		refusal, _ := errors.AsType[*pb.Error](err)
 		switch {
-		case overRate && refusal.GetCode() == pb.CodeRateLimited:
+		case w.patient && refusal.GetCode() == pb.CodeRateLimited:
 		case once, refusal.GetCode() != pb.CodeUnavailable, tries >= fewestTries && time.Since(began) > outage:
 			return nil, err
 		}
@@ -227,12 +220,14 @@ type (
 // conflict, and sends nothing, if the session has changed one of those files too. After any other error, the next push
 // goes on where this one stopped. A Transfer comes with an error too, once the changes are known.
 func (w Workspace) Push(ctx context.Context, dir string, o TransferOptions) (*Transfer, error) {
-	return dirsync.Push(ctx, w.askPatiently, dir, o)
+	w.patient = true
+	return dirsync.Push(ctx, w.ask, dir, o)
 }
 
 // Pull applies to a local directory what has changed in the workspace since the last push or pull, whole or not at all.
 // It fails with conflict if one of those files has changed locally too, and with forbidden if the session has changed
 // what runs later, such as a git hook. It resumes, and answers, as Push does.
 func (w Workspace) Pull(ctx context.Context, dir string, o TransferOptions) (*Transfer, error) {
-	return dirsync.Pull(ctx, w.askPatiently, dir, o)
+	w.patient = true
+	return dirsync.Pull(ctx, w.ask, dir, o)
 }

@@ -41,6 +41,7 @@ const (
 type call struct {
 	*client.Client
 	account registry.Account
+	rules   *registry.Policy
 	box     registry.Sandbox
 	// home is that of the user who makes a call on a sandbox's commands or files.
 	home string
@@ -102,9 +103,8 @@ func (f *front) identify(r *http.Request, to target) (c call, err error) {
 		return f.open(ctx, id)
 	case to.id != "" && !control && r.Header.Get(headerKey) == "":
 		return c, protocol.Refusal(pb.CodeForbidden, "%v", f.loginFailed(r, "the sandbox's traffic token is missing or wrong"))
-	}
-	if to.id != "" && r.Header.Get(headerKey) == "" {
-		return call{}, f.loginFailed(r, "the sandbox's token is missing or wrong")
+	case to.id != "" && r.Header.Get(headerKey) == "":
+		return c, f.loginFailed(r, "the sandbox's token is missing or wrong")
 	}
 	account, err := f.Registry.AuthenticateKey(ctx, addressOf(r), r.Header.Get(headerKey))
 	switch {

@@ -30,8 +30,6 @@ type ending struct {
 	Error    string `json:"error,omitempty"`
 }
 
-func eventOf(e processEvent) eventMessage { return eventMessage{e} }
-
 type writerFunc func([]byte) error
 
 func (w writerFunc) Write(p []byte) (int, error) {
@@ -43,14 +41,14 @@ func (w writerFunc) Write(p []byte) (int, error) {
 
 // relay sends a job's start, its output and its end. It returns the job's result, if it came to know it.
 func (f *front) relay(ctx context.Context, c call, id string, q *pb.Request, from client.Offsets, send func(eventMessage) error) (*pb.Result, error) {
-	if err := send(eventOf(processEvent{Start: map[string]int32{"pid": q.Pid}})); err != nil {
+	if err := send(eventMessage{processEvent{Start: map[string]int32{"pid": q.Pid}}}); err != nil {
 		return nil, err
 	}
 	output := func(stream string) writerFunc {
 		if q.Tty {
 			stream = "pty"
 		}
-		return func(p []byte) error { return send(eventOf(processEvent{Data: map[string][]byte{stream: p}})) }
+		return func(p []byte) error { return send(eventMessage{processEvent{Data: map[string][]byte{stream: p}}}) }
 	}
 	result, err := c.Join(ctx, id, from, output("stdout"), output("stderr"))
 	if result.GetStatus() != pb.StatusCompleted {
@@ -66,7 +64,7 @@ func (f *front) relay(ctx context.Context, c call, id string, q *pb.Request, fro
 	if err != nil {
 		return result, err
 	}
-	return result, send(eventOf(processEvent{End: &end}))
+	return result, send(eventMessage{processEvent{End: &end}})
 }
 
 // endingOf says how a job that has settled ended, and what its output alone would not tell. A job that did not run to an end is an error.

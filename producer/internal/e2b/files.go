@@ -84,7 +84,7 @@ func (c call) addTop(ctx context.Context, dir string) (added bool, err error) {
 
 func (f *front) routeFiles() {
 	f.sandbox.Handle("GET /files", handler(download))
-	f.sandbox.Handle("POST /files", handler(f.upload))
+	f.sandbox.Handle("POST /files", handler(upload))
 	unary(f, fileService+"Stat", stat)
 	unary(f, fileService+"ListDir", listDir)
 	unary(f, fileService+"MakeDir", makeDir)
@@ -160,15 +160,20 @@ func entryOf(ctx context.Context, t tree, file *pb.File) entry {
 	}
 }
 
-func stat(ctx context.Context, c call, q *fileRequest) (one oneEntry, _ error) {
+// reachEntry is reach for a call that answers with a file.
+func (c call) reachEntry(ctx context.Context, do func(tree) (*pb.File, error)) (one oneEntry, _ error) {
 	err := c.reach(func(t tree) error {
-		file, err := t.Stat(ctx, c.filePath(q.Path))
+		file, err := do(t)
 		if err == nil {
 			one.Entry = entryOf(ctx, t, file)
 		}
 		return err
 	})
 	return one, err
+}
+
+func stat(ctx context.Context, c call, q *fileRequest) (oneEntry, error) {
+	return c.reachEntry(ctx, func(t tree) (*pb.File, error) { return t.Stat(ctx, c.filePath(q.Path)) })
 }
 
 func listDir(ctx context.Context, c call, q *fileRequest) (map[string][]entry, error) {
@@ -200,21 +205,15 @@ func makeDir(ctx context.Context, c call, q *fileRequest) (oneEntry, error) {
 	return stat(ctx, c, q)
 }
 
-func move(ctx context.Context, c call, q *fileRequest) (one oneEntry, _ error) {
+func move(ctx context.Context, c call, q *fileRequest) (oneEntry, error) {
 	if q.Source == "" || q.Destination == "" {
-		return one, invalid("moving needs a source and a destination")
+		return oneEntry{}, invalid("moving needs a source and a destination")
 	}
-	if _, err := c.addTop(ctx, path.Dir(c.filePath(q.Destination))); err != nil {
-		return one, err
+	from, to := c.filePath(q.Source), c.filePath(q.Destination)
+	if _, err := c.addTop(ctx, path.Dir(to)); err != nil {
+		return oneEntry{}, err
 	}
-	err := c.reach(func(t tree) error {
-		file, err := t.Move(ctx, c.filePath(q.Source), c.filePath(q.Destination))
-		if err == nil {
-			one.Entry = entryOf(ctx, t, file)
-		}
-		return err
-	})
-	return one, err
+	return c.reachEntry(ctx, func(t tree) (*pb.File, error) { return t.Move(ctx, from, to) })
 }
 
 func remove(ctx context.Context, c call, q *fileRequest) (nothing, error) {

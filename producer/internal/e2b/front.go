@@ -136,6 +136,9 @@ func (f *front) serve(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	defer leave()
+	if c.rules, err = f.Policies.Of(c.account); err != nil {
+		return err
+	}
 	if c.Client, err = f.clientOf(c.account.Name); err != nil {
 		return err
 	}

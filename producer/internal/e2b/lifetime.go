@@ -2,7 +2,6 @@ package e2b
 
 import (
 	"context"
-	"net/http"
 	"time"
 
 	"github.com/airlock/airlock/internal/registry"
@@ -29,26 +28,15 @@ func (f *front) endIn(box registry.Sandbox, seconds *int32) (time.Time, error) {
 	return time.Now().Add(min(life, longest-time.Since(box.StartedAt))), nil
 }
 
-func (f *front) moveEnd(r *http.Request, box registry.Sandbox, seconds *int32, maySooner bool) (registry.Sandbox, error) {
+func (f *front) moveEnd(ctx context.Context, box registry.Sandbox, seconds *int32, maySooner bool) (registry.Sandbox, error) {
 	end, err := f.endIn(box, seconds)
 	if err != nil {
 		return box, err
 	}
-	live := false
-	box, err = f.Registry.MoveSandboxEnd(r.Context(), box, func(old time.Time) time.Time {
-		if live = true; maySooner || end.After(old) {
-			return end
-		}
-		return old
-	})
-	switch {
-	case err != nil:
-		return box, err
-	case !live:
-		return box, noSandbox(r)
+	if box, err = f.Registry.MoveSandboxEnd(ctx, box, end, maySooner); err == nil {
+		f.setAlarm(box)
 	}
-	f.setAlarm(box)
-	return box, nil
+	return box, err
 }
 
 // setAlarm ends a sandbox when its time is up, unless that has been moved by then.

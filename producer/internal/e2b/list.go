@@ -101,10 +101,6 @@ func (f *front) list(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	rules, err := f.Policies.Of(c.account)
-	if err != nil {
-		return err
-	}
 	boxes, err := f.sandboxes(r.Context(), c.account.Name)
 	if err != nil {
 		return err
@@ -115,7 +111,7 @@ func (f *front) list(w http.ResponseWriter, r *http.Request) error {
 	}
 	shown := make([]description, len(page))
 	for i, box := range page {
-		shown[i] = f.describe(r, box, rules)
+		shown[i] = f.describe(r, box)
 	}
 	return reply(w, http.StatusOK, shown)
 }

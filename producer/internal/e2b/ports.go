@@ -20,11 +20,7 @@ import (
 // proxy passes a request to a port of the sandbox, without the credentials that open more than its ports.
 func (f *front) proxy(w http.ResponseWriter, r *http.Request, port int) error {
 	c := callOf(r.Context())
-	rules, err := f.Policies.Of(c.account)
-	if err != nil {
-		return err
-	}
-	id, limit := c.box.ID, rules.Limits.Disk
+	id, limit := c.box.ID, c.rules.Limits.Disk
 	if r.ContentLength > limit {
 		return &http.MaxBytesError{Limit: limit}
 	}

@@ -21,7 +21,7 @@ import (
 const processService = "/process.Process/"
 
 func (f *front) routeProcesses() {
-	keepAlive := eventOf(processEvent{KeepAlive: &nothing{}})
+	keepAlive := eventMessage{processEvent{KeepAlive: &nothing{}}}
 	streaming(f, processService+"Start", keepAlive, f.start)
 	streaming(f, processService+"Connect", keepAlive, f.join)
 	unary(f, processService+"List", f.listProcesses)
@@ -156,17 +156,14 @@ func (f *front) start(ctx context.Context, c call, q *startRequest, send func(ev
 
 // launch numbers a request, and returns once a worker has its job.
 func (f *front) launch(ctx context.Context, c call, request *pb.Request) (*record.Job, error) {
-	rules, err := f.Policies.Of(c.account)
-	if err == nil {
-		err = checkOffline(c.box, rules)
-	}
+	err := checkOffline(c.box, c.rules)
 	if err == nil {
 		request.Pid, err = f.nextPID(ctx, c.box)
 	}
 	if err != nil {
 		return nil, err
 	}
-	limit := rules.Limits.Timeout
+	limit := c.rules.Limits.Timeout
 	if deadline, timed := ctx.Deadline(); timed {
 		// The front ends it on time, so that the circuit breaker does not count it. This limit serves if the producer has gone by then.
 		const grace = 5 * time.Second
@@ -181,7 +178,7 @@ func (f *front) launch(ctx context.Context, c call, request *pb.Request) (*recor
 	if result.Error != nil && result.ExitCode == nil {
 		return nil, result.Error
 	}
-	j, err := f.awaitWorker(ctx, &record.Job{Result: result}, rules.Limits)
+	j, err := f.awaitWorker(ctx, &record.Job{Result: result}, c.rules.Limits)
 	// The sandbox may have ended just before the job came, and then its end missed the job.
 	if _, gone := f.open(lasting, c.box.ID); codeOf(gone) == codeGone || err != nil {
 		_, _ = c.Cancel(lasting, j.ID()) // it may have ended

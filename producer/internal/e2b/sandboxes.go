@@ -51,14 +51,10 @@ func (f *front) own(serve func(http.ResponseWriter, *http.Request, call) error) 
 			return err
 		}
 		if c.box.Agent != c.account.Name || !c.box.Live(time.Now()) {
-			return noSandbox(r)
+			return registry.NoSandbox(r.PathValue("id"))
 		}
 		return serve(w, r, c)
 	}
-}
-
-func noSandbox(r *http.Request) error {
-	return protocol.Refusal(pb.CodeNotFound, "there is no sandbox %.80q", r.PathValue("id"))
 }
 
 type newSandbox struct {
@@ -117,22 +113,18 @@ func (f *front) create(w http.ResponseWriter, r *http.Request) error {
 	if err := decode(w, r, &q); err != nil {
 		return err
 	}
-	rules, err := f.Policies.Of(c.account)
-	if err != nil {
-		return err
-	}
 	box, err := q.sandbox()
-	if err = cmp.Or(err, checkOffline(box, rules)); err != nil {
+	if err = cmp.Or(err, checkOffline(box, c.rules)); err != nil {
 		return err
 	}
 	box.ID, box.Agent, box.StartedAt = "i"+strings.ToLower(rand.Text()[:26]), c.account.Name, time.Now()
 	if box.EndAt, err = f.endIn(box, q.Timeout); err != nil {
 		return err
 	}
-	if q.TemplateID != defaultTemplate || slices.Contains(rules.Sandbox.Images, defaultTemplate) {
+	if q.TemplateID != defaultTemplate || slices.Contains(c.rules.Sandbox.Images, defaultTemplate) {
 		box.Image = q.TemplateID
 	}
-	image, err := f.Registry.ImageFor(ctx, rules.Policy, box.Image)
+	image, err := f.Registry.ImageFor(ctx, c.rules.Policy, box.Image)
 	if err != nil {
 		return err
 	}
@@ -145,7 +137,7 @@ func (f *front) create(w http.ResponseWriter, r *http.Request) error {
 		f.group.Go(func() { _ = f.end(f.group.Context, box, true) }) // or it goes at its time-out
 		return err
 	}
-	return reply(w, http.StatusCreated, f.describe(r, box, rules))
+	return reply(w, http.StatusCreated, f.describe(r, box))
 }
 
 func (f *front) connect(w http.ResponseWriter, r *http.Request, c call) (err error) {
@@ -156,25 +148,21 @@ func (f *front) connect(w http.ResponseWriter, r *http.Request, c call) (err err
 	if err := decode(w, r, &q); err != nil {
 		return err
 	}
-	if c.box, err = f.moveEnd(r, c.box, q.Timeout, false); err != nil {
+	if c.box, err = f.moveEnd(r.Context(), c.box, q.Timeout, false); err != nil {
 		return err
 	}
 	return f.show(w, r, c)
 }
 
 func (f *front) show(w http.ResponseWriter, r *http.Request, c call) error {
-	rules, err := f.Policies.Of(c.account)
-	if err != nil {
-		return err
-	}
-	return reply(w, http.StatusOK, f.describe(r, c.box, rules))
+	return reply(w, http.StatusOK, f.describe(r, c.box))
 }
 
 func (f *front) setTimeout(w http.ResponseWriter, r *http.Request, c call) error {
 	var q struct{ Timeout *int32 }
 	err := decode(w, r, &q)
 	if err == nil {
-		_, err = f.moveEnd(r, c.box, q.Timeout, true)
+		_, err = f.moveEnd(r.Context(), c.box, q.Timeout, true)
 	}
 	if err == nil {
 		w.WriteHeader(http.StatusNoContent)
@@ -214,7 +202,8 @@ type description struct {
 
 func templateOf(box registry.Sandbox) string { return cmp.Or(box.Image, defaultTemplate) }
 
-func (f *front) describe(r *http.Request, box registry.Sandbox, rules *registry.Policy) description {
+func (f *front) describe(r *http.Request, box registry.Sandbox) description {
+	rules := callOf(r.Context()).rules
 	d := description{
 		SandboxID: box.ID, TemplateID: templateOf(box), Alias: templateOf(box), ClientID: "airlock", EnvdVersion: envdVersion,
 		EnvdAccessToken: f.accessToken(box.ID), Domain: f.domainOf(r), State: "running",

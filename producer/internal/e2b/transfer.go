@@ -48,19 +48,16 @@ type written struct {
 }
 
 // upload takes one file as the body, or several as a form. Together they may be as large as what a job may write.
-func (f *front) upload(w http.ResponseWriter, r *http.Request) error {
+func upload(w http.ResponseWriter, r *http.Request) (err error) {
 	ctx, c, given := r.Context(), callOf(r.Context()), r.URL.Query().Get("path")
-	rules, err := f.Policies.Of(c.account)
-	if err != nil {
-		return err
-	}
-	if r.ContentLength > rules.Limits.Disk {
-		return &http.MaxBytesError{Limit: rules.Limits.Disk}
+	limit := c.rules.Limits.Disk
+	if r.ContentLength > limit {
+		return &http.MaxBytesError{Limit: limit}
 	}
 	if r.Body, err = decompressed(r); err != nil {
 		return err
 	}
-	r.Body = http.MaxBytesReader(w, r.Body, rules.Limits.Disk)
+	r.Body = http.MaxBytesReader(w, r.Body, limit)
 	var all []written
 	metadata := metadataOf(r.Header)
 	err = eachFile(r, func(name string, content io.Reader) error {

@@ -138,11 +138,8 @@ func reply(w http.ResponseWriter, status int, body any) error {
 func decode(w http.ResponseWriter, r *http.Request, into any) error {
 	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMessage))
 	decoder.DisallowUnknownFields()
-	err := decoder.Decode(into)
-	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		return err
-	} else if err != nil && !errors.Is(err, io.EOF) {
-		return invalid("the body cannot be read: %.200v", err)
+	if err := decoder.Decode(into); err != nil && !errors.Is(err, io.EOF) {
+		return badBody(err)
 	}
 	return nil
 }
