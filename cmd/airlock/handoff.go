@@ -63,11 +63,10 @@ func (a *app) serveOffers(ctx context.Context) (refuse, end func()) {
 }
 
 func (h *host) handle(ctx context.Context, call handoff.Call) (code int) {
-	if !h.sameSettings(call.Process()) {
+	if !h.sameSettings(call.Process) {
 		return 0
 	}
-	a := &app{stdin: strings.NewReader(""), from: call.Process(), offer: &offer{call, h}}
-	a.stdout, a.stderr = call.Output()
+	a := &app{stdin: strings.NewReader(""), stdout: call.Stdout, stderr: call.Stderr, from: call.Process, offer: &offer{call, h}}
 	defer func() {
 		if cause := recover(); cause != nil {
 			h.note("a command crashed: %v\n%s", cause, debug.Stack())
@@ -77,7 +76,7 @@ func (h *host) handle(ctx context.Context, call handoff.Call) (code int) {
 	}()
 	root := emptyRoot(a)
 	root.AddCommand(newHookCommand(a), newRunCommand(a))
-	root.SetArgs(call.Args())
+	root.SetArgs(call.Args)
 	root.SetOut(io.Discard) // help is left to the process
 	return a.execute(ctx, root)
 }

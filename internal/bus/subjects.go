@@ -13,15 +13,6 @@ const Retry = "airlock.retry"
 // model. Each answers with its problem, or with nothing.
 const ReloadModel = "airlock.model.reload"
 
-// SetAuditLogin is the core subject on which a home's own stack takes a Login for its ClickHouse, and answers with a
-// LoginSet. Nobody answers for an outside server.
+// SetAuditLogin is the core subject on which a home's own stack takes a work.AuditLogin for its ClickHouse, and
+// answers whether the login existed. Nobody answers for an outside server.
 const SetAuditLogin = "airlock.audit.login"
-
-// Login is an auditor's login to ClickHouse. Without the SHA-256 of a password, it is to be removed.
-type Login struct{ Name, PasswordHash string }
-
-// LoginSet says whether the login existed before, and what went wrong, if anything.
-type LoginSet struct {
-	Existed bool
-	Problem string
-}

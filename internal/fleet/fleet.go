@@ -102,14 +102,10 @@ func Announce(nc *nats.Conn, describe func() *work.Node) (stop func(), err error
 		return nil, fmt.Errorf("announce the worker: %w", err)
 	}
 	send(describe())
-	ctx, cancel := context.WithCancel(context.Background())
-	go func() {
-		for routine.Sleep(ctx, beatEvery) {
-			send(describe())
-		}
-	}()
+	beats := routine.NewGroup(context.Background())
+	beats.Every(beatEvery, func(context.Context) { send(describe()) })
 	return func() {
-		cancel()
+		beats.Stop()
 		_ = roll.Unsubscribe()
 		node := describe()
 		node.Gone = true

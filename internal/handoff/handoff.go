@@ -15,17 +15,17 @@ import (
 )
 
 // Call is a command on offer. Its process has this one's program, user and view of the files.
-type Call interface {
+type Call struct {
 	// Process is the one that offers it, and Args are its arguments after the program.
-	Process() *caller.Process
-	Args() []string
+	Process *caller.Process
+	Args    []string
 	// Input opens a hook's standard input, which the process can still read itself.
 	// Should the process have no exit code after patience, it blocks the hook's call.
-	Input(patience time.Duration) (io.ReadCloser, error)
+	Input func(patience time.Duration) (io.ReadCloser, error)
 	// Take must succeed before any effect that may not be repeated.
-	Take() error
-	// Output returns the process's two streams, which fail before Take.
-	Output() (stdout, stderr io.Writer)
+	Take func() error
+	// Stdout and Stderr are the process's, and fail before Take.
+	Stdout, Stderr io.Writer
 }
 
 // Handler does a command, or returns without taking it. ctx ends when the process is interrupted or gone.

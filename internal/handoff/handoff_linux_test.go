@@ -26,8 +26,7 @@ func TestMain(m *testing.M) {
 
 func TestHandoff(t *testing.T) {
 	say := func(c Call, words string) {
-		stdout, _ := c.Output()
-		_, _ = io.WriteString(stdout, words) // the test misses it
+		_, _ = io.WriteString(c.Stdout, words) // the test misses it
 	}
 	read := func(c Call, patience time.Duration) string {
 		input, err := c.Input(patience)
@@ -47,9 +46,9 @@ func TestHandoff(t *testing.T) {
 		code int
 	}{
 		"taken": {"cd /usr; umask 027; WORD=$'a\\nb' exec", func(_ context.Context, c Call) int {
-			p := c.Process()
+			p := c.Process
 			if c.Take() == nil {
-				say(c, fmt.Sprintf("%q %s %s %q %v %v ", c.Args(), p.Dir, p.Umask, p.Getenv("WORD"), p.OnePlace(nil, nil), p.Orphaned())+long)
+				say(c, fmt.Sprintf("%q %s %s %q %v %v ", c.Args, p.Dir, p.Umask, p.Getenv("WORD"), p.OnePlace(nil, nil), p.Orphaned())+long)
 			}
 			return 7
 		}, `["run" "" "a b" ""] /usr 0027 "a\nb" true false ` + long, 7},
@@ -63,7 +62,7 @@ func TestHandoff(t *testing.T) {
 		"interrupted": {"exec", func(ctx context.Context, taken Call) int {
 			_ = taken.Take()
 			say(taken, long) // more than the socket holds, so the process has got to it
-			_ = exec.Command("sh", "-c", "kill "+strings.TrimPrefix(taken.(*call).dir, "/proc/")).Run()
+			_ = exec.Command("sh", "-c", "kill "+strings.TrimPrefix(taken.Stdout.(stream).call.dir, "/proc/")).Run()
 			<-ctx.Done()
 			say(taken, "canceled")
 			return 130
@@ -79,7 +78,7 @@ func TestHandoff(t *testing.T) {
 			<-ctx.Done()
 			return 0
 		}, "airlock: there was no answer", 2},
-		"a stack that is lost":    {"exec", func(_ context.Context, c Call) int { _, _ = c.Take(), c.(*call).conn.Close(); return 0 }, "airlock: the stack stopped", 125},
+		"a stack that is lost":    {"exec", func(_ context.Context, c Call) int { _, _ = c.Take(), c.Stdout.(stream).call.conn.Close(); return 0 }, "airlock: the stack stopped", 125},
 		"another view of files":   {"exec unshare --map-current-user --mount", nil, "left ", 0},
 		"another network":         {"exec unshare --map-current-user --net", nil, "left ", 0},
 		"another copy of program": {`cp "$0" copy; set -- ./copy "$@"; exec "$@" #`, nil, "left ", 0},

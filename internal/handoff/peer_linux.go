@@ -57,9 +57,6 @@ type peer struct {
 	process caller.Process
 }
 
-func (p *peer) Args() []string           { return p.args }
-func (p *peer) Process() *caller.Process { return &p.process }
-
 // peerOf fails unless the process has the given identity. Should its number pass to another meanwhile, the connection is closed, and takes no frame.
 func peerOf(conn *net.UnixConn, want identity) (*peer, error) {
 	raw, err := conn.SyscallConn()

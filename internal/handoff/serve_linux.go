@@ -84,7 +84,8 @@ func answer(ctx context.Context, conn *net.UnixConn, own identity, handle Handle
 			_, _ = conn.Read(make([]byte, 1))
 		}
 	}()
-	if code := handle(ctx, c); c.taken.Load() {
+	offered := Call{&p.process, p.args, c.input, c.take, stream{c, C.HANDOFF_STDOUT}, stream{c, C.HANDOFF_STDERR}}
+	if code := handle(ctx, offered); c.taken.Load() {
 		_ = c.send(C.HANDOFF_EXIT, code, nil) // or nobody waits for it
 	}
 }
@@ -95,7 +96,7 @@ func (c *call) send(kind uint32, value int, data []byte) error {
 	return err
 }
 
-func (c *call) Input(patience time.Duration) (io.ReadCloser, error) {
+func (c *call) input(patience time.Duration) (io.ReadCloser, error) {
 	if err := c.send(C.HANDOFF_INPUT, int(patience.Seconds()), nil); err != nil {
 		return nil, err
 	}
@@ -105,14 +106,10 @@ func (c *call) Input(patience time.Duration) (io.ReadCloser, error) {
 	return os.Open(c.dir + "/fd/0")
 }
 
-func (c *call) Take() error {
+func (c *call) take() error {
 	err := c.send(C.HANDOFF_TAKE, 0, nil)
 	c.taken.Store(err == nil)
 	return err
-}
-
-func (c *call) Output() (stdout, stderr io.Writer) {
-	return stream{c, C.HANDOFF_STDOUT}, stream{c, C.HANDOFF_STDERR}
 }
 
 type stream struct {

@@ -5,16 +5,17 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/work"
 )
 
 // AddAuditLogin gives an auditor a login to ClickHouse, and returns its addresses. The password is not the user's
@@ -49,19 +50,12 @@ func (n *Node) DropAuditLogin(ctx context.Context, user string) (existed bool, e
 func auditLogin(user string) string { return "auditor_" + user }
 
 func (n *Node) setAuditLogin(ctx context.Context, user, passwordHash string) (existed bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	const patience = 2 * time.Minute
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	login := bus.Login{Name: auditLogin(user), PasswordHash: passwordHash}
-	request, _ := json.Marshal(login) // it cannot fail
-	if msg, err := n.Bus.Core.RequestWithContext(ctx, bus.SetAuditLogin, request); !errors.Is(err, nats.ErrNoResponders) {
-		var answer bus.LoginSet
-		if err == nil {
-			err = json.Unmarshal(msg.Data, &answer)
-		}
-		if answer.Problem != "" {
-			err = errors.New(answer.Problem)
-		}
-		return answer.Existed, err
+	login, had := &work.AuditLogin{Name: auditLogin(user), PasswordHash: passwordHash}, &wrapperspb.BoolValue{}
+	if err := bus.Call(ctx, n.Bus.Core, bus.SetAuditLogin, patience, login, had); !errors.Is(err, nats.ErrNoResponders) {
+		return had.Value, err
 	}
 	if n.Config.ClickHouse.URL == "" {
 		return false, errors.New("this configuration has no clickhouse.url")

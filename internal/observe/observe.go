@@ -24,6 +24,7 @@ import (
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/disk"
 	"github.com/airlock/airlock/internal/node"
+	"github.com/airlock/airlock/internal/routine"
 )
 
 const probeTimeout = 2 * time.Second
@@ -50,13 +51,13 @@ type Server struct {
 	needed   []string // for readiness
 	ready    atomic.Bool
 	noModel  atomic.Bool
-	undo     []func()
+	group    *routine.Group
 }
 
 // Start listens on the node's metrics.listen, unless that is empty. roles names the roles that
 // the process runs. n is nil if that is only a worker, which has just the link.
 func Start(link *node.Link, n *node.Node, version string, roles ...string) (*Server, error) {
-	s := &Server{node: n, monitor: slices.Contains(roles, "monitor")}
+	s := &Server{node: n, monitor: slices.Contains(roles, "monitor"), group: routine.NewGroup(context.Background())}
 	if link.Config.Metrics.Listen == "" {
 		return s, nil
 	}
@@ -91,9 +92,10 @@ func Start(link *node.Link, n *node.Node, version string, roles ...string) (*Ser
 		registry.MustRegister(prometheus.NewCounterFunc(opts, func() float64 { return float64(n.Registry.FailedLogins()) }))
 	}
 	if s.monitor {
-		s.undo = append(s.undo, n.Jobs.Listen(newTally(registry).count))
+		s.group.OnStop(n.Jobs.Listen(newTally(registry).count))
 		if store, err := audit.Open(link.Config.ClickHouse.URL, ""); err == nil && link.Config.ClickHouse.URL != "" { // the monitor reports a bad URL
-			s.services[serviceClickHouse], s.undo = store.Ping, append(s.undo, store.Close)
+			s.services[serviceClickHouse] = store.Ping
+			s.group.OnStop(store.Close)
 		}
 	}
 	mux := http.NewServeMux()
@@ -106,7 +108,7 @@ func Start(link *node.Link, n *node.Node, version string, roles ...string) (*Ser
 			link.Log.Error("stopped serving metrics", "error", err)
 		}
 	}()
-	s.undo = append(s.undo, func() { _ = server.Close() })
+	s.group.OnStop(func() { _ = server.Close() })
 	return s, nil
 }
 
@@ -117,11 +119,7 @@ func (s *Server) SetReady(ready bool) { s.ready.Store(ready) }
 func (s *Server) LacksModel() { s.noModel.Store(true) }
 
 // Close stops listening.
-func (s *Server) Close() {
-	for _, undo := range slices.Backward(s.undo) {
-		undo()
-	}
-}
+func (s *Server) Close() { s.group.Stop() }
 
 // probe asks the services side by side, all but ClickHouse with a write, and says which answered in time.
 func (s *Server) probe(ctx context.Context, names ...string) map[string]bool {

@@ -8,7 +8,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"embed"
-	"encoding/hex"
 	"fmt"
 	"net"
 	"strings"
@@ -24,10 +23,7 @@ import (
 var files embed.FS
 
 var functions = template.FuncMap{
-	"sha256": func(s string) string {
-		sum := sha256.Sum256([]byte(s))
-		return hex.EncodeToString(sum[:])
-	},
+	"sha256": func(s string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(s))) },
 	"issuer": func(seed string) (string, error) {
 		key, err := nkeys.FromSeed([]byte(seed))
 		if err != nil {
@@ -45,7 +41,7 @@ var functions = template.FuncMap{
 	},
 }
 
-func render(name string, data any) (string, error) {
+func tryRender(name string, data any) (string, error) {
 	var out strings.Builder
 	templates := template.Must(template.New("").Funcs(functions).ParseFS(files, "templates/*"))
 	if err := templates.ExecuteTemplate(&out, name, data); err != nil {
@@ -54,19 +50,25 @@ func render(name string, data any) (string, error) {
 	return out.String(), nil
 }
 
-// NewSecrets generates the credentials of a new installation.
-func NewSecrets() (config.Secrets, error) {
-	issuer, err := nkeys.CreateAccount()
+// render is for the templates that no data can fail.
+func render(name string, data any) string {
+	text, err := tryRender(name, data)
 	if err != nil {
-		return config.Secrets{}, fmt.Errorf("generate the issuer's key: %w", err)
+		panic(err)
 	}
-	seed, err := issuer.Seed()
+	return text
+}
+
+// NewSecrets generates the credentials of a new installation.
+func NewSecrets() config.Secrets {
+	issuer, _ := nkeys.CreateAccount() // crypto/rand does not fail
+	seed, _ := issuer.Seed()
 	return config.Secrets{
 		NATSFront: rand.Text(), NATSCore: rand.Text(), IssuerSeed: string(seed),
 		Redis:            rand.Text(),
 		ClickHouseWriter: rand.Text(), ClickHouseReader: rand.Text(), ChainKey: rand.Text() + rand.Text(),
 		AgentToken: rand.Text(), ReviewerToken: rand.Text(),
-	}, err
+	}
 }
 
 // NATS describes one nats-server.
@@ -85,7 +87,7 @@ type NATS struct {
 }
 
 // Render returns nats.conf.
-func (n NATS) Render() (string, error) { return render("nats.conf", n) }
+func (n NATS) Render() (string, error) { return tryRender("nats.conf", n) }
 
 // roleFile describes a configuration file of the roles. One without a Role is the operator's, and has every secret.
 type roleFile struct {
@@ -93,15 +95,13 @@ type roleFile struct {
 	Role, WorkerPassword string
 }
 
-func (f roleFile) render() (string, error) { return render("airlock.yaml", f) }
-
 // Redis describes a Redis or Valkey server, on Socket if that is set and otherwise on TCP.
 type Redis struct {
 	Socket, Bind, Dir, Password string
 }
 
 // Render returns redis.conf.
-func (r Redis) Render() (string, error) { return render("redis.conf", r) }
+func (r Redis) Render() string { return render("redis.conf", r) }
 
 // ClickHouse describes the logins and settings of a ClickHouse.
 type ClickHouse struct {
@@ -114,7 +114,7 @@ type ClickHouse struct {
 }
 
 // RenderUsers returns users.xml.
-func (c ClickHouse) RenderUsers() (string, error) { return render("clickhouse-users.xml", c) }
+func (c ClickHouse) RenderUsers() string { return render("clickhouse-users.xml", c) }
 
 // RenderServer returns config.xml.
-func (c ClickHouse) RenderServer() (string, error) { return render("clickhouse.xml", c) }
+func (c ClickHouse) RenderServer() string { return render("clickhouse.xml", c) }

@@ -71,12 +71,8 @@ func (s Site) Write(dir string) ([]string, error) {
 	return slices.Sorted(maps.Keys(files)), nil
 }
 
-func (s Site) render() (map[string]string, error) {
-	secrets, err := NewSecrets()
-	if err != nil {
-		return nil, err
-	}
-	cfg := config.Default("")
+func (s Site) render() (files map[string]string, err error) {
+	secrets, cfg := NewSecrets(), config.Default("")
 	cfg.UseStack(&config.Stack{
 		Secrets:        secrets,
 		RedisURL:       "redis://default:" + secrets.Redis + "@" + net.JoinHostPort(s.Redis, "6379"),
@@ -90,16 +86,12 @@ func (s Site) render() (map[string]string, error) {
 	clickhouse := ClickHouse{
 		Writer: secrets.ClickHouseWriter, Reader: secrets.ClickHouseReader, BackupDir: "/var/lib/clickhouse/backups",
 	}
-	renderers := map[string]func() (string, error){
-		"airlock.yaml":         roleFile{Config: cfg}.render,
-		"valkey.conf":          Redis{Bind: "* -::*", Dir: "/data", Password: secrets.Redis}.Render,
-		"clickhouse.xml":       clickhouse.RenderServer,
-		"clickhouse-users.xml": clickhouse.RenderUsers,
+	files = map[string]string{
+		"valkey.conf":          Redis{Bind: "* -::*", Dir: "/data", Password: secrets.Redis}.Render(),
+		"clickhouse.xml":       clickhouse.RenderServer(),
+		"clickhouse-users.xml": clickhouse.RenderUsers(),
 	}
 	routePassword, workerPassword := rand.Text(), rand.Text()
-	for _, role := range []string{"producer", "worker", "monitor"} {
-		renderers[role+".yaml"] = roleFile{cfg, role, workerPassword}.render
-	}
 	var urls []string
 	for i, host := range s.NATS {
 		urls = append(urls, scheme+net.JoinHostPort(host, "4222"))
@@ -111,15 +103,14 @@ func (s Site) render() (map[string]string, error) {
 		if len(s.NATS) > 1 {
 			file, server.Peers, server.RoutePassword, cfg.NATS.Replicas = server.Name+".conf", s.NATS, routePassword, 3
 		}
-		renderers[file] = server.Render
-	}
-	cfg.NATS.URL = strings.Join(urls, ",")
-
-	files := map[string]string{}
-	for name, render := range renderers {
-		if files[name], err = render(); err != nil {
+		if files[file], err = server.Render(); err != nil {
 			return nil, err
 		}
+	}
+	cfg.NATS.URL = strings.Join(urls, ",")
+	files["airlock.yaml"] = render("airlock.yaml", roleFile{Config: cfg})
+	for _, role := range []string{"producer", "worker", "monitor"} {
+		files[role+".yaml"] = render("airlock.yaml", roleFile{cfg, role, workerPassword})
 	}
 	return files, nil
 }

@@ -12,12 +12,14 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/serverconf"
+	"github.com/airlock/airlock/internal/work"
 )
 
 // The embedded ClickHouse has no CREATE USER, and reads users.xml only when it starts.
@@ -52,26 +54,18 @@ func (s *Stack) serveAuditLogins(cfg *config.Config, state *config.Stack, log *s
 		return err
 	}
 	home, address, secrets := cfg.Home, state.ClickHouse, state.Secrets
-	_, err = nc.Subscribe(bus.SetAuditLogin, func(m *nats.Msg) {
-		var login bus.Login
-		var answer bus.LoginSet
-		err := json.Unmarshal(m.Data, &login)
-		if err == nil {
-			answer.Existed, err = saveAuditLogin(home, secrets, login)
-		}
-		if err == nil {
-			if err := awaitIdle(address, secrets.ClickHouseWriter, login.Name); err != nil {
-				log.Warn("ClickHouse's running queries may fail", "error", err)
-			}
-			log.Info("restarting ClickHouse to change a login", "login", login.Name)
-			err = s.clickhouse.Restart(context.Background())
-		}
+	answer := bus.Answer("_INBOX", func(ctx context.Context, login *work.AuditLogin) (*wrapperspb.BoolValue, error) {
+		existed, err := saveAuditLogin(home, secrets, login)
 		if err != nil {
-			answer.Problem = err.Error()
+			return nil, err
 		}
-		data, _ := json.Marshal(answer) // it cannot fail
-		_ = m.Respond(data)             // the asker reports a missing answer
+		if err := awaitIdle(address, secrets.ClickHouseWriter, login.Name); err != nil {
+			log.Warn("ClickHouse's running queries may fail", "error", err)
+		}
+		log.Info("restarting ClickHouse to change a login", "login", login.Name)
+		return wrapperspb.Bool(existed), s.clickhouse.Restart(ctx)
 	})
+	_, err = nc.Subscribe(bus.SetAuditLogin, func(m *nats.Msg) { _ = answer(context.Background(), nc, m) }) // the asker reports it
 	return errors.Join(err, nc.Flush())
 }
 
@@ -98,7 +92,7 @@ func awaitIdle(address, password, except string) error {
 	return nil
 }
 
-func saveAuditLogin(home string, secrets config.Secrets, login bus.Login) (existed bool, err error) {
+func saveAuditLogin(home string, secrets config.Secrets, login *work.AuditLogin) (existed bool, err error) {
 	dir, spec, err := clickHouseSpec(home, secrets)
 	if err != nil {
 		return false, err
@@ -107,13 +101,9 @@ func saveAuditLogin(home string, secrets config.Secrets, login bus.Login) (exist
 	if spec.Auditors[login.Name] = login.PasswordHash; login.PasswordHash == "" {
 		delete(spec.Auditors, login.Name)
 	}
-	users, err := spec.RenderUsers()
-	if err != nil {
-		return existed, err
-	}
 	return existed, errors.Join(
 		atomicfile.Write(filepath.Join(dir, auditorsFile), func(f *os.File) error { return json.NewEncoder(f).Encode(spec.Auditors) }),
 		atomicfile.SyncDir(dir),
-		writeFiles(dir, map[string]string{"users.xml": users}),
+		writeFiles(dir, map[string]string{"users.xml": spec.RenderUsers()}),
 	)
 }

@@ -20,15 +20,8 @@ func (s *Stack) startClickHouse(ctx context.Context, cfg *config.Config, state *
 	if err != nil {
 		return err
 	}
-	users, err := spec.RenderUsers()
-	if err != nil {
-		return err
-	}
-	conf, err := spec.RenderServer()
-	if err != nil {
-		return err
-	}
-	if err := writeFiles(dir, map[string]string{"config.xml": conf, "users.xml": users, "boot.sql": chdb.BootScript}); err != nil {
+	files := map[string]string{"config.xml": spec.RenderServer(), "users.xml": spec.RenderUsers(), "boot.sql": chdb.BootScript}
+	if err := writeFiles(dir, files); err != nil {
 		return err
 	}
 	// The engine of a stack that was killed may still be dying, and its ports would seem taken.

@@ -25,12 +25,9 @@ const (
 	maxSocketPath = 107
 )
 
-func (s *Stack) startRedis(ctx context.Context, cfg *config.Config, state *config.Stack, log *slog.Logger) error {
+func (s *Stack) startRedis(ctx context.Context, cfg *config.Config, state *config.Stack, log *slog.Logger) (err error) {
 	dir, password := filepath.Join(cfg.Home, "redis"), state.Secrets.Redis
-	conf, err := serverconf.Redis{Socket: redisSocket, Dir: ".", Password: password}.Render()
-	if err != nil {
-		return err
-	}
+	conf := serverconf.Redis{Socket: redisSocket, Dir: ".", Password: password}.Render()
 	if err := writeFiles(dir, map[string]string{"redis.conf": conf}); err != nil {
 		return err
 	}

@@ -35,12 +35,6 @@ import (
 // ErrRunning says that the home already has a stack.
 var ErrRunning = errors.New("a stack is already running in this home")
 
-// An Option changes what Start starts.
-type Option int
-
-// NoClickHouse leaves the audit's store out.
-const NoClickHouse Option = 1
-
 // Process is one process of a stack.
 type Process struct {
 	Name string `json:"name"`
@@ -63,7 +57,7 @@ type Stack struct {
 // ports for the HTTP servers, and records them for [config.Load]. Ports
 // stay the same from one start to the next while they are free. A Redis or
 // ClickHouse whose URL the user chose is used instead of a child.
-func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, options ...Option) (_ *Stack, err error) {
+func Start(ctx context.Context, cfg *config.Config, log *slog.Logger) (_ *Stack, err error) {
 	if runtime.GOOS != "linux" {
 		return nil, fmt.Errorf("the stack needs Linux, not %s; set AIRLOCK_URL to use one that runs elsewhere", runtime.GOOS)
 	}
@@ -87,7 +81,7 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, options ..
 	cfg.UseStack(state)
 
 	ownRedis := !cfg.Chosen("redis.url")
-	ownClickHouse := !cfg.Chosen("clickhouse.url") && !slices.Contains(options, NoClickHouse)
+	ownClickHouse := !cfg.Chosen("clickhouse.url")
 	if !ownClickHouse {
 		state.ClickHouse, state.ClickHouseHTTP = "", ""
 	}
@@ -147,11 +141,7 @@ func loadState(home string) (*config.Stack, error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return state, err
 	}
-	secrets, err := serverconf.NewSecrets()
-	if err != nil {
-		return nil, err
-	}
-	state = &config.Stack{Secrets: secrets}
+	state = &config.Stack{Secrets: serverconf.NewSecrets()}
 	return state, state.Write(home)
 }
 

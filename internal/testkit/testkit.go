@@ -34,7 +34,7 @@ func Runtimes(t testing.TB, names ...runtimes.Name) config.Runtimes {
 // A test that runs under the race detector gets a program that does too.
 func Binary(t testing.TB) string {
 	t.Helper()
-	path, err := buildBinary()
+	path, err := Build()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,9 +42,7 @@ func Binary(t testing.TB) string {
 }
 
 // Build is Binary for a program that is not a test.
-func Build() (string, error) { return buildBinary() }
-
-var buildBinary = sync.OnceValues(func() (string, error) {
+var Build = sync.OnceValues(func() (string, error) {
 	bin := filepath.Join(runtimes.SourceDir(), "bin")
 	flags := map[string][]string{}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {

@@ -1726,6 +1726,59 @@ func (x *Files) GetPolicy() []byte {
 	return nil
 }
 
+// AuditLogin is an auditor's login to ClickHouse. Without the SHA-256 of a password, it is to be removed.
+type AuditLogin struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	PasswordHash  string                 `protobuf:"bytes,2,opt,name=password_hash,json=passwordHash,proto3" json:"password_hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AuditLogin) Reset() {
+	*x = AuditLogin{}
+	mi := &file_internal_work_work_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuditLogin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuditLogin) ProtoMessage() {}
+
+func (x *AuditLogin) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_work_work_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuditLogin.ProtoReflect.Descriptor instead.
+func (*AuditLogin) Descriptor() ([]byte, []int) {
+	return file_internal_work_work_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *AuditLogin) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AuditLogin) GetPasswordHash() string {
+	if x != nil {
+		return x.PasswordHash
+	}
+	return ""
+}
+
 var File_internal_work_work_proto protoreflect.FileDescriptor
 
 const file_internal_work_work_proto_rawDesc = "" +
@@ -1891,7 +1944,11 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\x04verb\x18\x01 \x01(\tR\x04verb\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x120\n" +
 	"\arequest\x18\x03 \x01(\v2\x16.airlock.v1.JobRequestR\arequest\x12\x16\n" +
-	"\x06policy\x18\x04 \x01(\fR\x06policyB/Z-github.com/airlock/airlock/internal/workb\x06proto3"
+	"\x06policy\x18\x04 \x01(\fR\x06policy\"E\n" +
+	"\n" +
+	"AuditLogin\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
+	"\rpassword_hash\x18\x02 \x01(\tR\fpasswordHashB/Z-github.com/airlock/airlock/internal/workb\x06proto3"
 
 var (
 	file_internal_work_work_proto_rawDescOnce sync.Once
@@ -1905,7 +1962,7 @@ func file_internal_work_work_proto_rawDescGZIP() []byte {
 	return file_internal_work_work_proto_rawDescData
 }
 
-var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_internal_work_work_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_internal_work_work_proto_goTypes = []any{
 	(*Claim)(nil),                 // 0: airlock.work.Claim
 	(*Assignment)(nil),            // 1: airlock.work.Assignment
@@ -1927,42 +1984,43 @@ var file_internal_work_work_proto_goTypes = []any{
 	(*Scope)(nil),                 // 17: airlock.work.Scope
 	(*Read)(nil),                  // 18: airlock.work.Read
 	(*Files)(nil),                 // 19: airlock.work.Files
-	nil,                           // 20: airlock.work.Node.UnenforcedEntry
-	(*record.Job)(nil),            // 21: airlock.record.Job
-	(*v1.Activity)(nil),           // 22: airlock.v1.Activity
-	(*v1.JobRequest)(nil),         // 23: airlock.v1.JobRequest
-	(*v1.NetworkRequest)(nil),     // 24: airlock.v1.NetworkRequest
-	(*v1.Change)(nil),             // 25: airlock.v1.Change
-	(*v1.Error)(nil),              // 26: airlock.v1.Error
-	(*v1.Impact)(nil),             // 27: airlock.v1.Impact
-	(*v1.Usage)(nil),              // 28: airlock.v1.Usage
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
-	(*record.Undo)(nil),           // 30: airlock.record.Undo
+	(*AuditLogin)(nil),            // 20: airlock.work.AuditLogin
+	nil,                           // 21: airlock.work.Node.UnenforcedEntry
+	(*record.Job)(nil),            // 22: airlock.record.Job
+	(*v1.Activity)(nil),           // 23: airlock.v1.Activity
+	(*v1.JobRequest)(nil),         // 24: airlock.v1.JobRequest
+	(*v1.NetworkRequest)(nil),     // 25: airlock.v1.NetworkRequest
+	(*v1.Change)(nil),             // 26: airlock.v1.Change
+	(*v1.Error)(nil),              // 27: airlock.v1.Error
+	(*v1.Impact)(nil),             // 28: airlock.v1.Impact
+	(*v1.Usage)(nil),              // 29: airlock.v1.Usage
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	(*record.Undo)(nil),           // 31: airlock.record.Undo
 }
 var file_internal_work_work_proto_depIdxs = []int32{
-	21, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
-	22, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
-	23, // 2: airlock.work.Forward.request:type_name -> airlock.v1.JobRequest
-	24, // 3: airlock.work.Ask.requests:type_name -> airlock.v1.NetworkRequest
+	22, // 0: airlock.work.Assignment.job:type_name -> airlock.record.Job
+	23, // 1: airlock.work.Progress.activity:type_name -> airlock.v1.Activity
+	24, // 2: airlock.work.Forward.request:type_name -> airlock.v1.JobRequest
+	25, // 3: airlock.work.Ask.requests:type_name -> airlock.v1.NetworkRequest
 	8,  // 4: airlock.work.Report.outcome:type_name -> airlock.work.Outcome
-	25, // 5: airlock.work.Report.changes:type_name -> airlock.v1.Change
-	22, // 6: airlock.work.Report.activity:type_name -> airlock.v1.Activity
-	24, // 7: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
+	26, // 5: airlock.work.Report.changes:type_name -> airlock.v1.Change
+	23, // 6: airlock.work.Report.activity:type_name -> airlock.v1.Activity
+	25, // 7: airlock.work.Report.asks:type_name -> airlock.v1.NetworkRequest
 	7,  // 8: airlock.work.Report.losses:type_name -> airlock.work.Loss
-	26, // 9: airlock.work.Outcome.error:type_name -> airlock.v1.Error
+	27, // 9: airlock.work.Outcome.error:type_name -> airlock.v1.Error
 	9,  // 10: airlock.work.Outcome.stdout:type_name -> airlock.work.Output
 	9,  // 11: airlock.work.Outcome.stderr:type_name -> airlock.work.Output
-	27, // 12: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
-	28, // 13: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
-	29, // 14: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
-	21, // 15: airlock.work.Receipt.job:type_name -> airlock.record.Job
-	26, // 16: airlock.work.Promotion.error:type_name -> airlock.v1.Error
-	30, // 17: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
-	21, // 18: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
-	20, // 19: airlock.work.Node.unenforced:type_name -> airlock.work.Node.UnenforcedEntry
-	23, // 20: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
+	28, // 12: airlock.work.Outcome.impact:type_name -> airlock.v1.Impact
+	29, // 13: airlock.work.Outcome.usage:type_name -> airlock.v1.Usage
+	30, // 14: airlock.work.Outcome.ran_at:type_name -> google.protobuf.Timestamp
+	22, // 15: airlock.work.Receipt.job:type_name -> airlock.record.Job
+	27, // 16: airlock.work.Promotion.error:type_name -> airlock.v1.Error
+	31, // 17: airlock.work.Promotion.undo:type_name -> airlock.record.Undo
+	22, // 18: airlock.work.Jobs.jobs:type_name -> airlock.record.Job
+	21, // 19: airlock.work.Node.unenforced:type_name -> airlock.work.Node.UnenforcedEntry
+	24, // 20: airlock.work.Read.request:type_name -> airlock.v1.JobRequest
 	17, // 21: airlock.work.Read.masked:type_name -> airlock.work.Scope
-	23, // 22: airlock.work.Files.request:type_name -> airlock.v1.JobRequest
+	24, // 22: airlock.work.Files.request:type_name -> airlock.v1.JobRequest
 	23, // [23:23] is the sub-list for method output_type
 	23, // [23:23] is the sub-list for method input_type
 	23, // [23:23] is the sub-list for extension type_name
@@ -1982,7 +2040,7 @@ func file_internal_work_work_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_work_work_proto_rawDesc), len(file_internal_work_work_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
