@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -122,10 +123,7 @@ func (a *app) stayWith(ctx context.Context, t terminal, r *pb.Result, wait time.
 		checkpoints.Store(checkpoint.Id, checkpoint)
 	}
 	code := a.tellCheckpoints(&checkpoints, inSession)
-	if err := a.finish(ended, inSession); err != nil || code == 0 {
-		return err
-	}
-	return &exitError{code: code}
+	return cmp.Or(a.finish(ended, inSession), exitWith(code))
 }
 
 // askInTurn asks the owner about each job of a chain that still waits, until one is left waiting. It updates them all.

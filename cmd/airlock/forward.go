@@ -8,7 +8,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -76,10 +75,7 @@ func (a *app) forward(ctx context.Context, c *client.Client, f forwarding) error
 	if err := a.report(f, "Port %d of the session %s is at http://%s until you press Ctrl-C.", f.Port, text.Line(f.Session), f.Address); err != nil {
 		return err
 	}
-	var noting sync.Mutex
 	note := func(err error) {
-		noting.Lock()
-		defer noting.Unlock()
 		if err != nil && ctx.Err() == nil {
 			a.note("%s", text.Line(err.Error()))
 		}

@@ -172,10 +172,10 @@ func (a *app) actAsShell(ctx context.Context, h integration.Hook, args []string,
 		if r.ChangeStatus != pb.ChangeNone {
 			return &exitError{code: 1, err: fmt.Errorf("read-only file system: the agent's own sandbox mode allows no writes, so the command's changes were discarded (%s)", review.Effect(r))}
 		}
-		return exitWith(r)
+		return exitWith(show.ExitCode(r, false))
 	}
 	a.tellAgent(h, r, 0)
-	return exitWith(r)
+	return exitWith(show.ExitCode(r, false))
 }
 
 // runHooked is `airlock run` for a rewritten call.
@@ -189,14 +189,7 @@ func (a *app) runHooked(ctx context.Context, q *pb.Request, flags runFlags) erro
 		return err
 	}
 	a.tellAgent(h, r, flags.timeout)
-	return exitWith(r)
-}
-
-func exitWith(r *pb.Result) error {
-	if code := show.ExitCode(r, false); code != 0 {
-		return &exitError{code: code}
-	}
-	return nil
+	return exitWith(show.ExitCode(r, false))
 }
 
 // sendHooked never asks at the terminal, and stays with a background job, whose

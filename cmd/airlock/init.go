@@ -63,7 +63,7 @@ and rules are kept. Running this again is safe, and brings a guard up to date.`
 		if err != nil {
 			return err
 		}
-		return a.printInstallation(g, done, alone)
+		return render(a, done, func(done installation) { a.sayInstallation(g, done, alone) })
 	}
 	hookFlags(cmd, &h)
 	cmd.Flags().BoolVar(&project, "project", false, "change the current project's settings instead of the user's")
@@ -188,10 +188,7 @@ func yamlList(items []string) (list string) {
 	return list
 }
 
-func (a *app) printInstallation(g integration.Guard, done installation, alone bool) error {
-	if a.json {
-		return a.print(done)
-	}
+func (a *app) sayInstallation(g integration.Guard, done installation, alone bool) {
 	switch done.Policy {
 	case "installed":
 		a.say("Installed the coding preset for the agent %s; see 'airlock policy show %[1]s'.", done.Agent)
@@ -215,7 +212,6 @@ func (a *app) printInstallation(g integration.Guard, done installation, alone bo
 		a.say("The guard in %s is up to date.", text.Line(done.Settings))
 	}
 	a.say("Decide on held jobs with 'airlock review'.")
-	return nil
 }
 
 func (a *app) uninstall(ctx context.Context, g integration.Guard) error {

@@ -80,6 +80,14 @@ func (e *exitError) Error() string {
 
 func (e *exitError) Unwrap() error { return e.err }
 
+// exitWith ends the process with a code, and says nothing.
+func exitWith(code int) error {
+	if code == 0 {
+		return nil
+	}
+	return &exitError{code: code}
+}
+
 func newRoot(a *app) *cobra.Command {
 	root := emptyRoot(a)
 	addCommands(root, a)

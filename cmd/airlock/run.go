@@ -185,7 +185,7 @@ func (a *app) run(ctx context.Context, q *pb.Request, flags runFlags) error {
 		return err
 	}
 	if result.Active() {
-		return a.started(result)
+		return render(a, result, a.sayStarted)
 	}
 	ask := a.mayAsk(q, flags.wait)
 	if ask && result.Status == pb.StatusAwaitingApproval {
@@ -242,13 +242,9 @@ func abandon(ctx context.Context, agent *client.Client, result *pb.Result, err e
 	return result, err
 }
 
-func (a *app) started(r *pb.Result) error {
-	if a.json {
-		return a.print(r)
-	}
+func (a *app) sayStarted(r *pb.Result) {
 	a.say("%s", r.Id)
 	a.note("running in the background; see 'airlock logs %s', or end it with 'airlock cancel %[1]s'", r.Id)
-	return nil
 }
 
 // awaitApproval gives a held job its chance of a decision from any reviewer.
@@ -293,8 +289,5 @@ func (a *app) finish(r *pb.Result, inSession bool) error {
 	case show.Remarkable(r):
 		a.note("%s", text.Line(r.Message))
 	}
-	if code := show.ExitCode(r, inSession); code != 0 {
-		return &exitError{code: code}
-	}
-	return nil
+	return exitWith(show.ExitCode(r, inSession))
 }

@@ -69,7 +69,7 @@ func (a *app) transferring(cmd *cobra.Command, o *client.TransferOptions, transf
 			return err
 		}
 		if a.json {
-			return errors.Join(a.printTransfer(t, err == nil && !o.DryRun, err), nextStep(t, err))
+			return errors.Join(a.printTransfer(*t, err == nil && !o.DryRun, err), nextStep(t, err))
 		}
 		a.showTransfer(cmd.Name(), t, *o, err)
 		return nextStep(t, err)
@@ -88,27 +88,15 @@ func nextStep(t *client.Transfer, err error) error {
 	return err
 }
 
-func (a *app) printTransfer(t *client.Transfer, applied bool, err error) error {
+func (a *app) printTransfer(t client.Transfer, applied bool, err error) error {
+	t.Changes = append([]*pb.Change{}, t.Changes...)
 	return a.print(struct {
-		Session   string       `json:"session"`
-		Workspace string       `json:"workspace"`
-		Applied   bool         `json:"applied"`
-		Error     *pb.Error    `json:"error,omitempty"`
-		Impact    *pb.Impact   `json:"impact"`
-		Bytes     int64        `json:"bytes_transferred"`
-		Changes   []*pb.Change `json:"changes"`
-		Conflicts []string     `json:"conflicts,omitempty"`
-		Untrusted []string     `json:"untrusted,omitempty"`
-		Skipped   []string     `json:"skipped,omitempty"`
-		Denied    []string     `json:"denied,omitempty"`
-		Excluded  []string     `json:"excluded,omitempty"`
-		Replaced  string       `json:"replaced,omitempty"`
-		Finished  bool         `json:"finished_earlier_pull,omitempty"`
-		Left      []string     `json:"left,omitempty"`
-	}{
-		t.Workspace.GetSession(), t.Workspace.GetPath(), applied, protocol.AsRefusal(err), t.Impact, t.Bytes,
-		append([]*pb.Change{}, t.Changes...), t.Conflicts, t.Untrusted, t.Skipped, t.Denied, t.Excluded, t.Replaced, t.Finished, t.Left,
-	})
+		Session   string    `json:"session"`
+		Workspace string    `json:"workspace"`
+		Applied   bool      `json:"applied"`
+		Error     *pb.Error `json:"error,omitempty"`
+		client.Transfer
+	}{t.Workspace.GetSession(), t.Workspace.GetPath(), applied, protocol.AsRefusal(err), t})
 }
 
 func (a *app) showTransfer(verb string, t *client.Transfer, o client.TransferOptions, err error) {

@@ -55,7 +55,7 @@ what is missing. It runs until Ctrl-C or 'airlock down'.`
 		if err != nil {
 			return err
 		}
-		return a.announce(status)
+		return render(a, status, a.announce)
 	}
 	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "run in the background, and return once it is ready")
 	cmd.Flags().StringVar(&listen, "listen", "", "listen for other machines, with TLS, on this `HOST[:PORT]`")
@@ -103,7 +103,7 @@ func (a *app) up(ctx context.Context) error {
 	}
 	refuse, end := a.serveOffers(ctx)
 	defer end()
-	err := a.announce(s.Status())
+	err := render(a, s.Status(), a.announce)
 	if err == nil {
 		<-ctx.Done()
 	}
@@ -112,15 +112,11 @@ func (a *app) up(ctx context.Context) error {
 }
 
 // announce shows people no password, since a service's output ends up in logs.
-func (a *app) announce(status server.Status) error {
-	if a.json {
-		return a.print(status)
-	}
+func (a *app) announce(status server.Status) {
 	a.note("ready: NATS at %s, console at %s ('airlock console' logs you in)", status.NATSURL, status.ConsoleURL)
 	if strings.HasPrefix(status.NATSURL, "tls://") {
 		a.note("it listens for other machines; 'airlock user add NAME' prints the address that one needs")
 	}
-	return nil
 }
 
 // ensureStack returns the configuration of a stack that is ready, after

@@ -47,24 +47,25 @@ type Options struct {
 
 // Transfer is what a push or a pull did, or would do. Paths are relative to the directory.
 type Transfer struct {
-	Workspace *pb.Workspace
-	Impact    *pb.Impact
-	Changes   []*pb.Change
+	Workspace *pb.Workspace `json:"workspace"`
+	Impact    *pb.Impact    `json:"impact"`
+	Changes   []*pb.Change  `json:"changes"`
 	// Bytes is how much content was moved. What an earlier try had moved does not count.
-	Bytes int64
+	Bytes int64 `json:"bytes_transferred"`
 	// Conflicts are the paths that changed on both sides.
-	Conflicts []string
+	Conflicts []string `json:"conflicts,omitempty"`
 	// Untrusted are the changes that need Options.Trust, each with its reason.
-	Untrusted []string
+	Untrusted []string `json:"untrusted,omitempty"`
 	// Skipped are sockets, devices and the like.
-	Skipped []string
+	Skipped []string `json:"skipped,omitempty"`
 	// Denied are the paths that the policy keeps out of the workspace, and Excluded the patterns that were in force.
-	Denied, Excluded []string
+	Denied   []string `json:"denied,omitempty"`
+	Excluded []string `json:"excluded,omitempty"`
 	// Replaced is the directory that has what a pull replaced or deleted, until a later one does so.
-	Replaced string
+	Replaced string `json:"replaced,omitempty"`
 	// Finished says that an interrupted pull was finished first, but for the paths in Left, which had been changed since.
-	Finished bool
-	Left     []string
+	Finished bool     `json:"finished_earlier_pull,omitempty"`
+	Left     []string `json:"left,omitempty"`
 }
 
 // Ask sends one verb on the session's workspace.

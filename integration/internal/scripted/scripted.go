@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/integration/internal/hook"
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 // Step is one call of a tool.
@@ -175,7 +176,7 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	send := func(event string, data object) {
 		data["type"] = event
-		_, _ = fmt.Fprintf(w, "event: %s\ndata: %s\n\n", event, encode(data)) // an agent that has gone fails the run
+		_, _ = fmt.Fprintf(w, "event: %s\ndata: %s\n\n", event, wirejson.Must(data)) // an agent that has gone fails the run
 	}
 	if responses {
 		respond(send, id, step)
@@ -184,16 +185,11 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func encode(v any) string {
-	data, _ := json.Marshal(v) // the values are plain
-	return string(data)
-}
-
 func message(send func(string, object), id string, step Step) {
 	block, delta, stop := object{"type": "text", "text": ""}, object{"type": "text_delta", "text": "Done."}, "end_turn"
 	if step.Tool != "" {
 		block, stop = object{"type": "tool_use", "id": id, "name": step.Tool, "input": object{}}, "tool_use"
-		delta = object{"type": "input_json_delta", "partial_json": encode(step.Input)}
+		delta = object{"type": "input_json_delta", "partial_json": string(wirejson.Must(step.Input))}
 	}
 	usage := object{"input_tokens": 1, "output_tokens": 1}
 	send("message_start", object{"message": object{"id": "msg_" + id, "type": "message", "role": "assistant", "model": "scripted", "content": []any{}, "usage": usage}})
@@ -209,7 +205,7 @@ func respond(send func(string, object), id string, step Step) {
 	if plain, ok := step.Input.(string); ok {
 		out = object{"type": "custom_tool_call", "call_id": id, "name": step.Tool, "input": plain}
 	} else if step.Tool != "" {
-		out = object{"type": "function_call", "call_id": id, "name": step.Tool, "arguments": encode(step.Input)}
+		out = object{"type": "function_call", "call_id": id, "name": step.Tool, "arguments": string(wirejson.Must(step.Input))}
 	}
 	send("response.created", object{"response": object{"id": "response_" + id}})
 	send("response.output_item.done", object{"item": out})
