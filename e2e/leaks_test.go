@@ -100,6 +100,53 @@ func TestASecretFileThatAJobWritesIsMaskedInItsOwnOutput(t *testing.T) {
 	})
 }
 
+func TestASecretFileThatIsGoneAtOnceIsMaskedToo(t *testing.T) {
+	const program = `
+import hashlib, os, subprocess
+def key(n): return hashlib.sha256(b'%d' % n).hexdigest()[:32]
+def put(name, n):
+    with open(name, 'w') as f: f.write('API_KEY=%s\n' % key(n))
+os.mkdir('/tmp/d')
+for n in range(0, 60, 6):
+    put('.env', n); os.remove('.env')
+    put('.env', n+1); put('.env', n+2); os.rename('.env', 'plain'); os.remove('plain')
+    put('draft', n+3); os.rename('draft', '.env'); os.truncate('.env', 0)
+    put('/tmp/d/.env', n+4); os.rename('/tmp/d', '/tmp/e'); os.remove('/tmp/e/.env'); os.rename('/tmp/e', '/tmp/d')
+    put('.env', n+5); subprocess.run(['/bin/true', key(n+5)]); os.remove('.env')
+    print(*map(key, range(n, n+6)), flush=True)
+for n in range(60, 660): put('/tmp/d/%d.env' % n, n)
+print(*map(key, range(60, 660)))`
+	rig.Lanes(t, nil, func(t *testing.T, _ *rig.Rig, a *rig.Agent) {
+		var live bytes.Buffer
+		job, err := a.Follow(t.Context(), &pb.Request{Argv: []string{"python3", "-c", program}}, &live, io.Discard)
+		rig.Check(t, err)
+		activity, err := a.Activity(t.Context(), job.Id)
+		rig.Check(t, err)
+		if masked := strings.Count(live.String(), strings.Repeat("*", 32)); masked != 660 {
+			t.Errorf("%d of 660 are masked: %s\n%s", masked, strings.ReplaceAll(live.String(), "*", ""), job.Stderr)
+		}
+		if key := fmt.Sprintf("%.16x", sha256.Sum256([]byte("5"))); strings.Contains(fmt.Sprint(activity), key) {
+			t.Errorf("%s is in the activity", key)
+		}
+	})
+}
+
+func TestMoreSecretFilesThanCanBeMaskedRefuseJobsAndReads(t *testing.T) {
+	a := rig.Shared(t).Agent(t, "", nil)
+	earlier := a.Sh(t, "echo b > a.txt")
+	rig.Write(t, a.Path("many/.env"), "")
+	for i := range 50_000 {
+		rig.Check(t, os.Link(a.Path("many/.env"), a.Path(fmt.Sprint("many/", i, ".env"))))
+	}
+	got := a.Sh(t, "echo ran")
+	if wantParts(t, got.Message, "has over 50000 secret files", "deny the largest"); got.Stdout != "" || got.Error.GetCode() != pb.CodeTooLarge {
+		t.Errorf("%v", got)
+	}
+	wantParts(t, fmt.Sprint(a.Diff(t.Context(), io.Discard, earlier.Id)), "has over 50000 secret files")
+	a.SetPolicy(t, rig.Policy{"sandbox.filesystem.deny": []string{a.Path("many")}})
+	wantOutput(t, a.Sh(t, "echo ran"), "ran\n")
+}
+
 func TestMCPMasksASecretAtAPagesEdge(t *testing.T) {
 	r := rig.Shared(t)
 	a := r.Agent(t, "", nil)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -96,6 +97,22 @@ func TestACheckpointMeetsTheGate(t *testing.T) {
 		}
 		r.Must(t, "reject", waiting[0].Id)
 		wantOutput(t, rig.Want(t, settled(t, a, id), pb.StatusCompleted, pb.ChangeNone), "by a person\n")
+	})
+}
+
+func TestAFileThatTheHostDeletedBeforeAJobWentToTheBackgroundStaysGone(t *testing.T) {
+	rig.Lanes(t, unreviewed, func(t *testing.T, _ *rig.Rig, a *rig.Agent) {
+		t.Cleanup(func() { _, _ = a.EndSession(context.Background(), "", "s") })
+		output := make(signalWriter, 10)
+		go func() {
+			_, _ = a.Follow(t.Context(), &pb.Request{Session: "s", BackgroundAfter: "1s", Command: "echo job >> a.txt; echo ready; sleep 60"}, output, output)
+		}()
+		<-output
+		rig.Check(t, os.Remove(a.Path("a.txt")))
+		got := inSession(t, a, "ls")
+		if wantOutput(t, got, "d\n"); rig.Read(a.Path("a.txt")) != "<missing>" || !strings.Contains(fmt.Sprint(got), "change was dropped") {
+			t.Errorf("%v", got)
+		}
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/work"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/sandbox"
 	"github.com/airlock/airlock/worker/internal/session"
 )
@@ -31,6 +32,8 @@ type segment struct {
 	// told is what the session's other jobs have for this one's sender.
 	told []string
 	execution
+	// census is what the host had when the job last saw all of its changes. A branch has none of its own.
+	census *changeset.Census
 	// sinks has the callbacks that take the job's output and changes.
 	sinks sandbox.Job
 	// cpu is the sandbox's processor time so far, and busy when that last rose by much, in Unix nanoseconds.

@@ -70,7 +70,7 @@ func (l *live) checkpoint() {
 	for _, root := range s.plan.roots {
 		errRoot := l.sandbox.Checkpoint(root, func(root string, stream io.Reader) error {
 			if collect == nil {
-				s.written = newCollector(w.store, s.plan, f.since)
+				s.written = newCollector(w.store, s.plan, f.since, f.census)
 				s.written.draft.Excuse(f.wasShown)
 				collect = w.boundChanges(s.run, s.plan, s.written.collect)
 			}

@@ -9,7 +9,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/worker/internal/changeset"
+	"github.com/airlock/airlock/worker/internal/dirindex"
 )
 
 // maxChanges bounds the paths of one change set, and with them a worker's memory.
@@ -31,14 +33,19 @@ type collector struct {
 	endFrugality func()
 }
 
-func newCollector(store *changeset.Store, p plan, started time.Time) *collector {
+func newCollector(store *changeset.Store, p plan, started time.Time, census *changeset.Census) *collector {
 	c := &collector{store: store, plan: p, started: started, read: map[string]bool{}, spools: map[string]string{}}
 	c.limits = changeset.Limits{Bytes: p.rules.Limits.Disk, Entries: maxChanges}
 	c.draft = store.Begin(p.job.Run(), started, c.limits)
-	for _, root := range p.roots {
-		c.draft.Watch(root)
-	}
+	c.draft.Watch(census)
 	return c
+}
+
+// takeCensus passes over what the job cannot change, and over what tools fill and the policy calls disposable.
+func (p plan) takeCensus() *changeset.Census {
+	return changeset.TakeCensus(p.roots, func(root, dir string) bool {
+		return fspath.WithinAny(dir, p.denied) || dirindex.Installed(root, dir) && p.rules.Disposable(p.home, root, dir)
+	})
 }
 
 func (c *collector) collect(mount string, upper io.Reader) error {

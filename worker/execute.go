@@ -89,8 +89,10 @@ func (w *worker) execute(s *segment) (*segment, error) {
 func (w *worker) begin(s *segment) {
 	r, p := s.run, s.plan
 	s.recorder, s.meter = w.newRecorder(r, p), newMeter(s.spend, p.rules.Limits, w.Config.Prices)
-	s.written = newCollector(w.store, p, changeset.Now())
-	s.sinks = sandbox.Job{Stdout: s.recorder.stdout, Stderr: s.recorder.stderr, Collect: func(mount string, upper io.Reader) error {
+	started := changeset.Now()
+	s.census = p.takeCensus()
+	s.written = newCollector(w.store, p, started, s.census)
+	s.sinks = sandbox.Job{Stdout: s.recorder.masking.guard(s.recorder.stdout), Stderr: s.recorder.masking.guard(s.recorder.stderr), Collect: func(mount string, upper io.Reader) error {
 		r.live.end()
 		return s.written.collect(mount, upper)
 	}}
@@ -106,6 +108,9 @@ func (w *worker) account(s *segment, outcome sandbox.Outcome, err error, asks []
 	e.stopRecording()
 	if refusal := w.lackOfRoom(r, p, e.Limit); refusal != nil {
 		e.Limit, err = "", refusal
+	}
+	if _, overwhelmed := e.recorder.masking.state(); overwhelmed != nil {
+		e.Canceled, err = false, overwhelmed
 	}
 	if err == nil {
 		e.exitCode = new(int32(e.ExitCode))

@@ -31,9 +31,10 @@ type follower struct {
 	w       *worker
 	run     *run
 	sandbox sandbox.Running
-	// plan has the held changes of the last pull, which began at since.
-	plan  plan
-	since time.Time
+	// plan has the held changes of the last pull, which began at since and renewed the census.
+	plan   plan
+	since  time.Time
+	census *changeset.Census
 	// stacked names the sets in the plan's delta, and paths has the paths of each.
 	stacked []string
 	paths   map[string][]string
@@ -54,7 +55,7 @@ type follower struct {
 
 func newFollower(w *worker, s *segment, running sandbox.Running, since time.Time) *follower {
 	return &follower{
-		w: w, run: s.run, sandbox: running, plan: s.plan, since: since, stacked: s.plan.stacked, paths: map[string][]string{},
+		w: w, run: s.run, sandbox: running, plan: s.plan, since: since, census: s.census, stacked: s.plan.stacked, paths: map[string][]string{},
 		watches: map[string]*watch.Tree{}, shown: map[string]tree.Node{}, undecided: map[string][]string{}, wanted: map[string]bool{},
 		theirs: map[string]changeset.Left{},
 	}
@@ -97,10 +98,8 @@ func (f *follower) pull(background bool) error {
 		return err
 	}
 	f.watchShared()
-	for _, root := range f.plan.roots {
-		if background {
-			f.watch(root, root)
-		}
+	if background {
+		f.watchRoots()
 	}
 	f.mu.Lock()
 	wanted := slices.Collect(maps.Keys(f.wanted))
@@ -114,6 +113,22 @@ func (f *follower) pull(background bool) error {
 		f.since = began
 	}
 	return nil
+}
+
+// watchRoots renews the census first, so that the job is shown every deletion that the census no longer knows of.
+func (f *follower) watchRoots() {
+	gone := f.lookAt
+	for _, root := range f.plan.roots {
+		if f.watches[root] != nil {
+			gone = nil // the watches name them
+		} else {
+			f.watch(root, root)
+		}
+	}
+	f.census.Renew(gone)
+	for _, root := range f.plan.roots {
+		f.watch(root, root)
+	}
 }
 
 func (f *follower) watchShared() {

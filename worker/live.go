@@ -261,7 +261,7 @@ func (l *live) end() {
 	if s.plan.background {
 		s.told = slices.Concat(s.told, l.notes, f.takeNotes()) // no later command will be told
 		s.written.draft.Discard()
-		s.written = newCollector(l.w.store, s.plan, f.since)
+		s.written = newCollector(l.w.store, s.plan, f.since, f.census)
 	}
 	s.written.plan = s.plan
 	s.written.draft.Excuse(f.wasShown)

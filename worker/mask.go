@@ -7,8 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -25,35 +23,44 @@ import (
 
 const maskedNote = "values from secret files are masked with * in this output; programs read the real ones, so do not write the asterisks back"
 
-// secretFiles is shared by the whole process, like the inotify watches that it holds.
+// secretFiles is shared by the whole process, like the index that it searches.
 var secretFiles secretfiles.Finder
+
+// ownOfEveryJob are the places under / in which a job sees the system's files or its own, whatever its policy lists.
+var ownOfEveryJob = []string{"/proc", "/sys", "/dev", "/usr", "/tmp", "/run"}
 
 // knownSecrets is what a search for secret files has found.
 type knownSecrets struct {
 	values []secrets.Value
-	// partial are the paths that were too large to search whole.
-	partial []string
+	// err is the refusal if a path had too much to search. Values are then missing.
+	err error
 }
 
-func (k *knownSecrets) search(root string, readable func(path string) bool, likely ...string) {
-	values, complete := secretFiles.Values(root, readable, likely...)
-	if k.values = append(k.values, values...); !complete {
-		k.partial = append(k.partial, root)
+func (k *knownSecrets) search(root string, readable func(path string) bool) {
+	values, err := secretFiles.Values(root, readable)
+	if k.values = append(k.values, values...); err != nil {
+		k.err = tooManySecrets(text.Line(root)+" has", err)
 	}
 }
 
-// secretsIn searches what a job with these mounts can read. directory is where it starts, or "".
-func (w *worker) secretsIn(m policy.Mounts, directory string) (known knownSecrets) {
+func tooManySecrets(who string, limit error) error {
+	return protocol.Refusal(pb.CodeTooLarge, "%s %v, so secrets cannot be masked; "+
+		"in the policy, list narrower paths, deny the largest, or set mask_secrets: false", who, limit)
+}
+
+// secretsIn searches what a job with these mounts can read.
+func (w *worker) secretsIn(m policy.Mounts) (known knownSecrets) {
 	readable := func(path string) bool {
 		return fspath.WithinAny(path, m.Listed) && !fspath.WithinAny(path, m.Deny) && !fspath.WithinAny(path, w.hidden)
 	}
-	roots := slices.DeleteFunc(slices.Clone(m.Listed), func(root string) bool { return root == "/" }) // too large to search
-	if len(roots) < len(m.Listed) {
-		roots = slices.Concat(roots, []string{m.Workspace}, m.Write)
+	roots := m.Listed
+	if slices.Contains(roots, "/") {
+		known.search("/", func(path string) bool { return readable(path) && !fspath.WithinAny(path, ownOfEveryJob) })
+		roots = append([]string{m.Workspace}, m.Write...) // they may lie in those
 	}
 	for _, root := range roots {
 		if root != "" {
-			known.search(root, readable, m.Workspace, directory)
+			known.search(root, readable)
 		}
 	}
 	return known
@@ -61,7 +68,7 @@ func (w *worker) secretsIn(m policy.Mounts, directory string) (known knownSecret
 
 // secretsOf adds to secretsIn what only this run sees: held changes, pushed files, and files from the host's /tmp.
 func (w *worker) secretsOf(p plan) knownSecrets {
-	known := w.secretsIn(p.mounts, p.directory())
+	known := w.secretsIn(p.mounts)
 	own := []string{p.delta}
 	if p.session != nil && !p.scratch() {
 		own = append(own, p.session.Tmp())
@@ -80,8 +87,6 @@ func (w *worker) secretsOf(p plan) knownSecrets {
 			known.values = append(known.values, secrets.Values(name, []byte(files[name]))...)
 		}
 	}
-	made, _ := p.made.Values()
-	known.values = append(known.values, made...)
 	return known
 }
 
@@ -96,58 +101,6 @@ func (p plan) madeSecrets() *secretfiles.Made {
 	covers := func(path string) bool { return fspath.WithinAny(path, shared) || !fspath.WithinAny(path, private) }
 	return &secretfiles.Made{Covers: covers, Roots: shared}
 }
-
-// masking is a run's masker, which follows the files while the run lasts. The zero value masks nothing.
-type masking struct {
-	mu     sync.Mutex
-	search func() knownSecrets
-	masker *secrets.Masker
-	due    time.Time
-	// made is asked each time: masker has that version of its values.
-	made    *secretfiles.Made
-	version int
-	// partial is the first path that a search found too large.
-	partial string
-}
-
-func (m *masking) start() {
-	m.look()
-	m.due = time.Now().Add(lookAgainAfter)
-}
-
-func (m *masking) look() {
-	known := m.search()
-	if m.masker = secretFiles.Masker(known.values); m.partial == "" && len(known.partial) > 0 {
-		m.partial = known.partial[0]
-	}
-}
-
-// notes says what may not have been masked.
-func (m *masking) notes() []string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.partial == "" {
-		return nil
-	}
-	return []string{text.Line(m.partial) + " is too large to search whole for secret files, so values from its deepest ones may not be masked; " +
-		"list narrower paths in the policy"}
-}
-
-const lookAgainAfter = 10 * time.Millisecond
-
-func (m *masking) current() *secrets.Masker {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	_, version := m.made.Values()
-	if began := time.Now(); m.search != nil && (began.After(m.due) || version != m.version) {
-		m.look()
-		m.version = version
-		m.due = time.Now().Add(max(lookAgainAfter, 20*time.Since(began))) // so that looking takes a twentieth of the time at most
-	}
-	return m.masker
-}
-
-func (m *masking) text(s string) string { return m.current().Text(s) }
 
 // maskActivity hides variables in arguments only. The agent chooses their values, and must not hide a target from the checks.
 func maskActivity(files, variables *secrets.Masker, a *pb.Activity) {

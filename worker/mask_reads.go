@@ -40,7 +40,10 @@ func (w *worker) readMasker(read *work.Read, own func() []secrets.Value) (*secre
 		if mounts, err = denyBelow(rules.Policy, w.home, mounts, workspace); err != nil {
 			return nil, err
 		}
-		values = append(values, w.secretsIn(mounts, "").values...)
+		known := w.secretsIn(mounts)
+		if values = append(values, known.values...); known.err != nil {
+			return nil, known.err
+		}
 	}
 	// A key that a job makes in a scratch directory is its agent's own, and fetch is its only way out.
 	if hosted && own != nil {

@@ -79,10 +79,6 @@ func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error)
 		return m, nil
 	}
 	notes := p.gitNotes(draft)
-	if !p.background { // it is shown the host's deletions as they come
-		notes = append(notes, noteOn(mayBeBack(draft), "the host changed the directory of %s before this large workspace had been listed; "+
-			"if it deleted that file meanwhile, the job brings it back")...)
-	}
 	wiped := wipedRoots(p, draft)
 	digest, err := draft.Seal()
 	if err != nil {
@@ -118,22 +114,6 @@ func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error)
 	}
 	m.after, err = w.joinChain(r.ctx, p)
 	return m, err
-}
-
-// mayBeBack lists the new files that people would mind, of those that the host may have had when the job started.
-func mayBeBack(draft *changeset.Draft) (paths []string) {
-	unlisted := draft.Unlisted()
-	if len(unlisted) == 0 {
-		return nil
-	}
-	for _, c := range draft.Changes() {
-		p := text.RawPath(c.Path)
-		if unlisted[filepath.Dir(p)] && c.Op != pb.OpDeleted && c.Op != pb.OpModified && c.Kind != pb.KindDirectory &&
-			!slices.Contains(c.Marks, work.MarkDisposable) && !slices.Contains(c.Marks, work.MarkGitInternal) {
-			paths = append(paths, p)
-		}
-	}
-	return paths
 }
 
 func checkDenied(p plan, e execution) error {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -19,8 +20,8 @@ import (
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/text"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
+	"github.com/airlock/airlock/worker/internal/dirindex"
 	"github.com/airlock/airlock/worker/internal/sandbox"
-	"github.com/airlock/airlock/worker/internal/secretfiles"
 	"github.com/airlock/airlock/worker/internal/session"
 )
 
@@ -159,12 +160,18 @@ func denyBelow(rules *policy.Policy, home string, m policy.Mounts, requested str
 	if len(names) == 0 || m.Workspace == "" {
 		return m, nil
 	}
-	holding, complete := secretFiles.Holding(m.Workspace, names)
+	found, complete := dirindex.Find(m.Workspace, dirindex.Query{
+		Enter: func(dir string) bool { return !dirindex.Installed(m.Workspace, dir) && !fspath.WithinAny(dir, m.Deny) },
+		Key:   fmt.Sprintf("%q", names), Wants: func(name string) bool { return slices.Contains(names, name) },
+	})
 	if !complete {
 		return m, protocol.Refusal(pb.CodePolicyDenied, "the workspace %s has over %d directories, too many to search for the relative paths of deny; "+
-			"name a deeper one", text.Line(m.Workspace), secretfiles.MaxDirectories)
+			"name a deeper one", text.Line(m.Workspace), dirindex.MaxDirectories)
 	}
-	return rules.Resolve(home, requested, holding...)
+	for i, path := range found {
+		found[i] = filepath.Dir(path)
+	}
+	return rules.Resolve(home, requested, slices.Compact(found)...)
 }
 
 // profiles are what a login shell looks for in its HOME. It reads the first that it finds.

@@ -56,8 +56,8 @@ func (w *worker) newRecorder(r *run, p plan) *recorder {
 		return min(int(answer.Recorded), len(progress.Activity))
 	}
 	if p.rules.MaskSecrets {
-		c.masking.search, c.masking.made = func() knownSecrets { return w.secretsOf(p) }, p.made
-		c.masking.start()
+		c.masking.search, c.masking.made, c.masking.kill = func() knownSecrets { return w.secretsOf(p) }, p.made, r.kill
+		c.masking.current() // a job that cannot be masked does not start
 	}
 	open := func(stream string) *capture.Output {
 		live := func(offset int64, data []byte) { c.publishOutput(stream, offset, data) }
@@ -92,7 +92,11 @@ func (c *recorder) observe(a *pb.Activity) {
 	if a.Time == nil {
 		a.Time = timestamppb.Now()
 	}
-	maskActivity(c.masking.current(), c.variables, a)
+	masker, overwhelmed := c.masking.state()
+	if overwhelmed != nil {
+		a.Args = nil
+	}
+	maskActivity(masker, c.variables, a)
 	if c.activity.Add(a) {
 		c.publish(a)
 	}

@@ -159,6 +159,7 @@ func (w *worker) perform(r *run, j *record.Job, spend allowance) *run {
 func (w *worker) finish(s *segment, err error) (ended *record.Job) {
 	r, p, e, j := s.run, s.plan, s.execution, s.plan.job
 	defer w.leaveGate(r)
+	defer s.census.Close()
 	var m measurement
 	if e.differences = slices.Concat(e.differences, s.told); err == nil {
 		if p.session != nil {
@@ -263,7 +264,6 @@ func compose(p plan, e execution, m measurement, failure *pb.Error) *work.Report
 		if o.Usage != nil {
 			o.Usage.ActivityDropped = dropped + e.Dropped
 		}
-		o.Notes = append(o.Notes, e.recorder.masking.notes()...)
 		maskReport(e.recorder.masking.current(), report)
 	}
 	return report

@@ -14,7 +14,7 @@ const (
 	gvisorModule  = "gvisor.dev/gvisor"
 	gvisorVersion = "v0.0.0-20261203234649-79e94b173005"
 	gvisorSum     = "h1:UB7BjhvxLhMJ5tJnSIZvt4OlcQriSEV1LICkQB7H2yE="
-	gvisorDir     = "gvisor-20261203-7"
+	gvisorDir     = "gvisor-20261203-8"
 	// goToolchain is the Go that gVisor needs; any recent go command fetches it.
 	goToolchain = "go1.27.3"
 	// GVisorSource names the module that runsc is built from. Being patched, the program does not name it itself.

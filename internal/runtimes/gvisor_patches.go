@@ -57,7 +57,7 @@ func patchGVisor(source, to string) error {
 	if err := os.CopyFS(filepath.Join(to, "pkg/sentry"), momentSource); err != nil {
 		return fmt.Errorf("add to gVisor's source: %w", err)
 	}
-	for _, p := range slices.Concat(statPatches, speedPatches, bulkRead) {
+	for _, p := range slices.Concat(statPatches, speedPatches, bulkRead, sendContent) {
 		file := filepath.Join(to, "pkg/sentry", p.file)
 		code, err := os.ReadFile(file)
 		if err != nil {

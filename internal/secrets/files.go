@@ -16,22 +16,27 @@ import (
 // MaxFile is the size above which a file is not taken for one of secrets.
 const MaxFile = 1 << 20
 
-var (
-	secretFile = textutil.Pattern(`^(` +
+const (
+	// FileNames matches the lower-case name of every secret file, and of some others.
+	FileNames = `^(` +
 		`\.env([._-].*|rc(\..*)?)?|.*\.env(\.(local|dev|development|test|staging|prod|production))?|\.flaskenv|\.dev\.vars(\..*)?|` +
 		`id_(rsa|dsa|ecdsa|ed25519).*|.*[_-](rsa|ecdsa|ed25519|key)|key|.*\.(pem|key|p8|secret|token|tfvars|tfvars\.json)|` +
 		`[._]netrc|\.(npmrc|yarnrc\.yml|pypirc|pgpass|my\.cnf|git-credentials|vault-token|vault[_-]pass.*|dockercfg|s3cfg|token)|` +
 		`auth\.json|kubeconfig|(.*[._-]|\.)?(secrets?|credentials?)([._-].*)?\.(json|ya?ml|toml|ini|txt|properties|cfg|conf)|` +
 		`\.?(secrets?|credentials)|(.*service[_-]?account|client_secret|.*-adminsdk-).*\.json|` +
 		`(.*[._-])?(password|passphrase|token|api[_-]?key)(\.txt)?|.*[_-]key\.(txt|json)|(key|token|local\.settings)\.json` +
-		`)$`)
+		`)$`
+	// FileHints are words of which each such name holds one. They spare most names the expression.
+	FileHints = "env .vars sa key .pem .p8 secret token tfvars rc pass .cnf cred cfg auth kube 25519 account adminsdk local.s"
+)
+
+var (
+	secretFile, secretHints = textutil.Pattern(FileNames), strings.Fields(FileHints)
 	// notSecret names a pattern for a secret file, its public half, or a program.
 	notSecret = textutil.Pattern(`[._-](example|sample|template|tmpl|tpl|dist|defaults|schema)(\.|$)|` +
 		`^(example|sample|template)[._-]|\.(pub|md|[cm]?[jt]s|py|go|rb)$`)
 	// aboutSecrets is where a file with such a name is a translation or a workflow, and speaks of secrets without holding any.
 	aboutSecrets = textutil.Pattern(`(^|/)((locales?|i18n|l10n|lang|translations)(/[a-z]{2}([_-]\w+)?)?|\.github/workflows)/[^./][^/]*$`)
-	// secretHints spare most names the expressions above.
-	secretHints = strings.Fields("env .vars sa key .pem .p8 secret token tfvars rc pass .cnf cred cfg auth kube 25519 account adminsdk local.s")
 )
 
 // SecretFile reports whether people keep secrets in a file at this path.
@@ -126,6 +131,7 @@ type values struct {
 
 func (v *values) put(value Value) {
 	if value.Text != "" && !v.seen[value] {
+		value.Text, value.After = strings.Clone(value.Text), strings.Clone(value.After) // or it would keep its whole file in memory
 		v.seen[value], v.all = true, append(v.all, value)
 	}
 }

@@ -2,6 +2,7 @@ package secrets
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
@@ -41,7 +42,10 @@ type anchor struct{ needle, at int32 }
 
 // Masker hides known values, as they are, in their common encodings and in dumps, under asterisks of the same length.
 // It is safe for concurrent use. A nil Masker hides nothing.
-type Masker struct {
+type Masker struct{ tables []*table }
+
+// table finds the needles of some values.
+type table struct {
 	needles []needle // sorted by flat
 	longest int
 	anchors map[uint64][]anchor
@@ -53,24 +57,32 @@ func NewMasker(values []Value) *Masker {
 	if len(values) == 0 {
 		return nil
 	}
-	m, seen := &Masker{anchors: map[uint64][]anchor{}}, map[needle]bool{}
+	t, seen := &table{anchors: map[uint64][]anchor{}}, map[needle]bool{}
 	for _, value := range values {
 		for _, n := range needlesOf(value) {
 			if len(n.flat) >= anchorSize && !seen[n] {
-				seen[n], m.needles = true, append(m.needles, n)
+				seen[n], t.needles = true, append(t.needles, n)
 			}
 		}
 	}
-	slices.SortFunc(m.needles, func(a, b needle) int { return strings.Compare(a.flat, b.flat) })
-	for i, n := range m.needles {
-		m.longest = max(m.longest, len(n.flat))
+	slices.SortFunc(t.needles, func(a, b needle) int { return strings.Compare(a.flat, b.flat) })
+	for i, n := range t.needles {
+		t.longest = max(t.longest, len(n.flat))
 		for at, last := 0, len(n.flat)-anchorSize; at < last+anchorStep; at += anchorStep {
 			key := anchorKey(n.flat[min(at, last):])
-			m.anchors[key] = append(m.anchors[key], anchor{int32(i), int32(min(at, last))})
-			m.filter[slot(key)/64] |= 1 << (slot(key) % 64)
+			t.anchors[key] = append(t.anchors[key], anchor{int32(i), int32(min(at, last))})
+			t.filter[slot(key)/64] |= 1 << (slot(key) % 64)
 		}
 	}
-	return m
+	return &Masker{[]*table{t}}
+}
+
+// With returns a masker that hides what both do. It costs next to nothing, but the text is searched once for each.
+func (m *Masker) With(other *Masker) *Masker {
+	if m == nil || other == nil {
+		return cmp.Or(m, other)
+	}
+	return &Masker{slices.Concat(m.tables, other.tables)}
 }
 
 func anchorKey(text string) (key uint64) {
@@ -206,10 +218,14 @@ func asShown(b []byte) string {
 
 // mayHold is the quick look that rules out nearly all text, without allocating.
 func (m *Masker) mayHold(b []byte) bool {
+	return slices.ContainsFunc(m.tables, func(t *table) bool { return t.mayHold(b) })
+}
+
+func (t *table) mayHold(b []byte) bool {
 	var key uint64
 	for _, c := range visible(b) {
 		if !isGap(c) {
-			if key = (key<<8 | uint64(c)) & (1<<(8*anchorSize) - 1); m.anchored(key) != nil {
+			if key = (key<<8 | uint64(c)) & (1<<(8*anchorSize) - 1); t.anchored(key) != nil {
 				return true
 			}
 		}
@@ -217,11 +233,11 @@ func (m *Masker) mayHold(b []byte) bool {
 	return false
 }
 
-func (m *Masker) anchored(key uint64) []anchor {
-	if at := slot(key); m.filter[at/64]&(1<<(at%64)) == 0 {
+func (t *table) anchored(key uint64) []anchor {
+	if at := slot(key); t.filter[at/64]&(1<<(at%64)) == 0 {
 		return nil
 	}
-	return m.anchors[key]
+	return t.anchors[key]
 }
 
 // find lists where the values are in b: as they stand, across the margins of its lines, or in a dump. The spans may overlap.
@@ -249,9 +265,18 @@ func (m *Masker) find(b []byte) []span {
 // search lists where the values stand in b. rowOf is set if b was read from a dump. There a value may end with any row,
 // since head, grep and diff leave rows out.
 func (m *Masker) search(b []byte, rowOf func(at int) int) (found []span) {
-	if m == nil || !m.mayHold(b) {
+	if m == nil {
 		return nil
 	}
+	for _, t := range m.tables {
+		if t.mayHold(b) {
+			found = append(found, t.search(b, rowOf)...)
+		}
+	}
+	return found
+}
+
+func (t *table) search(b []byte, rowOf func(at int) int) (found []span) {
 	flat, places := flatten(b)
 	cut := func(at int) bool {
 		return rowOf != nil && (at == 0 || at == len(flat) || rowOf(int(places[at-1])) != rowOf(int(places[at])))
@@ -263,8 +288,8 @@ func (m *Masker) search(b []byte, rowOf func(at int) int) (found []span) {
 		if key = (key<<8 | uint64(c)) & (1<<(8*anchorSize) - 1); i < covered {
 			continue
 		}
-		for _, a := range m.anchored(key) {
-			n := &m.needles[a.needle]
+		for _, a := range t.anchored(key) {
+			n := &t.needles[a.needle]
 			origin := i + 1 - anchorSize - int(a.at)
 			start, end := i+1-anchorSize, i+1
 			for start > max(origin, 0) && flat[start-1] == n.flat[start-1-origin] {

@@ -113,15 +113,23 @@ func (m *Masker) rowStart(b []byte, eager bool) int {
 
 // valueStart returns where in b a value starts that may go on after it, or len(b). dumped says that b was read from a dump.
 func (m *Masker) valueStart(b []byte, dumped, eager bool) int {
+	first := len(b)
+	for _, t := range m.tables {
+		first = min(first, t.valueStart(b, dumped, eager))
+	}
+	return first
+}
+
+func (t *table) valueStart(b []byte, dumped, eager bool) int {
 	flat, places := flatten(b)
 	text := string(flat)
-	for start := max(len(text)-m.longest, 0); start < len(text); start++ {
+	for start := max(len(text)-t.longest, 0); start < len(text); start++ {
 		tail, from := text[start:], int(places[start])
-		if len(tail) >= anchorSize && m.anchored(anchorKey(tail)) == nil {
+		if len(tail) >= anchorSize && t.anchored(anchorKey(tail)) == nil {
 			continue
 		}
-		first := sort.Search(len(m.needles), func(i int) bool { return m.needles[i].flat > tail })
-		for _, n := range m.needles[first:] {
+		first := sort.Search(len(t.needles), func(i int) bool { return t.needles[i].flat > tail })
+		for _, n := range t.needles[first:] {
 			if !strings.HasPrefix(n.flat, tail) {
 				break
 			}

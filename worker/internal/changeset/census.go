@@ -3,229 +3,104 @@
 package changeset
 
 import (
+	"cmp"
 	"maps"
 	"os"
 	"path"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
-	"github.com/airlock/airlock/internal/memo"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
+	"github.com/airlock/airlock/worker/internal/dirindex"
 )
 
-// A file that the host deletes after a job has edited it leaves no trace: in
-// the upper directory it looks like a new one. So the names in a root are noted as
-// the job starts. A directory is read again only once it has changed, and all
-// but the top of a large root is looked at beside the running job.
+// maxPinned bounds the index files that the census of one root keeps open.
+const maxPinned = 8
 
-// The work of a census is counted in names read.
-const (
-	dirCost = 16
-	// A job waits for this much work. With the first job in a root, there is no earlier census to fall back on.
-	headStart, firstHeadStart = 128 * dirCost, 2048 * dirCost
-	// maxCensus bounds the memory for one root, and keptRoots the number of roots.
-	maxCensus = 1_000_000
-	keptRoots = 16
-	// shortJob is how long the rest of the work is put off, so that most jobs never cause it.
-	shortJob = 100 * time.Millisecond
-	// maxPinned bounds the index files that one census keeps open.
-	maxPinned = 8
-)
-
-// names is what one directory held. It never changes.
-type names struct {
-	// of is the directory after it was read. If settled, it has these names for as long as it has that ctime.
-	of      tree.Node
-	settled bool
-	// all has each name between slashes, which takes a third of the memory of a list.
-	all  string
-	dirs []string
+// Census is what the host has in a job's roots as the job starts. Without it, a file that the host deletes after the
+// job has edited it would look like a new one. It also shows a switch of branch. Close must end it.
+type Census struct {
+	skip  func(root, dir string) bool
+	roots map[string]*census // by path
 }
 
-// noted is a directory in a census.
-type noted struct {
-	*names
-	// earlier is set if the census came to the directory only after it had changed.
-	earlier *names
-	// set has the names of both, once they are asked for.
-	set map[string]bool
-}
-
-// catalog has the latest names of each directory of a root.
-type catalog = memo.Map[string, *names]
-
-// catalogs keeps the catalogs of the roots last used.
-type catalogs struct {
-	mu     sync.Mutex
-	byRoot map[string]*catalog
-	order  []string
-}
-
-func (c *catalogs) of(root string) (found *catalog, first bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.byRoot == nil {
-		c.byRoot = map[string]*catalog{}
+// TakeCensus must come before the job can read a file. skip picks the directories that are not worth listing, with all
+// below them. Whatever the job makes in one of those conflicts if the host changes that directory, unless it is disposable.
+func TakeCensus(roots []string, skip func(root, dir string) bool) *Census {
+	c := &Census{skip: skip, roots: map[string]*census{}}
+	for _, root := range roots {
+		c.roots[path.Clean(root)] = c.take(root)
 	}
-	if first = c.byRoot[root] == nil; first {
-		c.byRoot[root] = &catalog{}
-	}
-	c.order = append(slices.DeleteFunc(c.order, func(other string) bool { return other == root }), root)
-	if len(c.order) > keptRoots {
-		delete(c.byRoot, c.order[0])
-		c.order = c.order[1:]
-	}
-	return c.byRoot[root], first
+	return c
 }
 
-// census is a root as the host had it when a job started.
+// Renew takes the census again, for a job that is shown the host's changes. No draft may be using it.
+// gone, unless it is nil, gets each path that the host has removed in between.
+func (c *Census) Renew(gone func(paths ...string)) {
+	for root, old := range c.roots {
+		if c.roots[root] = c.take(root); old != nil && gone != nil {
+			gone(old.snapshot.Gone()...)
+		}
+		old.close()
+	}
+}
+
+// Close does nothing on nil, or the second time.
+func (c *Census) Close() {
+	if c != nil {
+		for _, root := range c.roots {
+			root.close()
+		}
+		clear(c.roots)
+	}
+}
+
+func (c *Census) of(root string) *census {
+	if c == nil {
+		return nil
+	}
+	return c.roots[root]
+}
+
+// census is that of one root. It is nil if the root was missing.
 type census struct {
-	real    string
-	started int64
-	catalog *catalog
-	ended   chan struct{}
-	// late are the directories that were asked about, but had changed before they were read. The draft's lock guards it.
-	late []string
-
-	mu   sync.Mutex
-	dirs map[string]*noted
+	real     string
+	enters   func(dir string) bool
+	snapshot *dirindex.Snapshot
+	// names has those of the directories that were asked about. The draft's lock guards it.
+	names map[string]map[string]bool
 	// branches and indexes are by the absolute path of a working tree and of a git index.
 	branches map[string]string
 	indexes  map[string]*os.File
 }
 
-// Watch notes what the host has in a root, so that a deletion, a rename or a
-// branch switch during the job is seen. Call it before the job starts.
-func (d *Draft) Watch(root string) {
-	resolved, err := realPath(root)
-	if err != nil {
-		return // Read says why
+// inGitObjects is true where a name stands for its content, so that a file that comes back undoes nothing.
+func inGitObjects(dir string) bool { return strings.Contains(dir+"/", "/.git/objects/") }
+
+func (c *Census) take(root string) *census {
+	real, err := realPath(root)
+	if err != nil || dirindex.StampOf(real).Ino == 0 {
+		return nil // Read says why
 	}
-	host, err := tree.Open(resolved)
-	if err != nil || !host.Exists() {
-		return
-	}
-	catalog, first := d.store.catalogs.of(resolved)
-	c := &census{
-		real: resolved, started: d.started, catalog: catalog, ended: make(chan struct{}),
-		dirs: map[string]*noted{}, branches: map[string]string{}, indexes: map[string]*os.File{},
-	}
-	d.mu.Lock()
-	d.censuses[path.Clean(root)] = c
-	d.mu.Unlock()
-	top := resolved
-	for !c.noteRepository(top) && top != "/" {
+	found := &census{real: real, names: map[string]map[string]bool{}, branches: map[string]string{}, indexes: map[string]*os.File{}}
+	found.enters = func(dir string) bool { return !inGitObjects(dir) && !c.skip(real, dir) }
+	found.snapshot = dirindex.Take(real, dirindex.Query{Enter: found.enters, Key: "repositories", Wants: func(name string) bool { return name == ".git" }})
+	for top := real; !found.noteRepository(top) && top != "/"; {
 		top = path.Dir(top)
 	}
-	ready := make(chan struct{})
-	go c.take(host, first, sync.OnceFunc(func() { close(ready) }))
-	<-ready
-}
-
-// take walks the root, the shallow directories first. It calls ready once the job may start.
-func (c *census) take(host *tree.Tree, first bool, ready func()) {
-	defer host.Close()
-	defer ready()
-	work, waited := 0, headStart
-	if first {
-		waited = firstHeadStart
-	}
-	spend := func(cost int) bool {
-		if work += cost; work >= waited && work-cost < waited {
-			ready()
-			time.Sleep(shortJob)
-		}
-		select {
-		case <-c.ended:
-			return first && work < maxCensus
-		default:
-			return work < maxCensus
+	for _, git := range slices.SortedFunc(slices.Values(found.snapshot.Found), func(a, b string) int { return cmp.Compare(len(a), len(b)) }) {
+		if path.Dir(git) != real {
+			found.noteRepository(path.Dir(git))
 		}
 	}
-	// People seldom work in hidden directories or among dependencies, so those come last.
-	queue, later := []string{"."}, []string(nil)
-	for len(queue) > 0 && spend(dirCost) {
-		dir := queue[0]
-		queue = queue[1:]
-		found := c.visit(host, dir, spend)
-		if dir != "." && strings.Contains(found.all, "/.git/") {
-			c.noteRepository(absolute(c.real, dir))
-		}
-		for _, name := range found.dirs {
-			switch {
-			case name == "objects" && path.Base(dir) == ".git":
-			case strings.HasPrefix(name, ".") || name == "node_modules":
-				later = append(later, tree.Join(dir, name))
-			default:
-				queue = append(queue, tree.Join(dir, name))
-			}
-		}
-		if len(queue) == 0 {
-			queue, later = later, nil
-		}
-	}
-}
-
-// visit notes the names of one directory, unless it has done so. One that cannot be read has none.
-func (c *census) visit(host *tree.Tree, dir string, spend func(cost int) bool) *noted {
-	c.mu.Lock()
-	found := c.dirs[dir]
-	c.mu.Unlock()
-	if found != nil {
-		return found
-	}
-	node, err := host.Lstat(dir)
-	if err != nil || node.Kind != tree.Dir || node.Mount {
-		return &noted{names: &names{}}
-	}
-	found = &noted{names: c.catalog.Get(dir)}
-	if known := found.names; known == nil || !known.settled || known.of.Ino != node.Ino || known.of.CTime != node.CTime {
-		if found.names = c.read(host, dir, spend); found.names == nil {
-			return &noted{names: &names{}}
-		}
-		if !found.settled {
-			found.earlier = known
-		}
-		c.catalog.Put(dir, found.names, maxCensus/dirCost+1) // it fills up with directories that are gone
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.dirs[dir] == nil {
-		c.dirs[dir] = found
-	}
-	return c.dirs[dir]
-}
-
-// read returns nil unless it read the whole directory.
-func (c *census) read(host *tree.Tree, dir string, spend func(cost int) bool) *names {
-	found, all, whole := &names{}, []byte("/"), true
-	err := host.Each(dir, func(name string, isDir bool) bool {
-		all = append(append(all, name...), '/')
-		if isDir {
-			found.dirs = append(found.dirs, name)
-		}
-		whole = spend(1)
-		return whole
-	})
-	if err == nil {
-		found.of, err = host.Lstat(dir)
-	}
-	if err != nil || !whole {
-		return nil
-	}
-	found.all, found.settled = string(all), !changedSince(host, found.of, c.started)
 	return found
 }
 
 // noteRepository notes the branch and the index of the working tree at top, and reports whether there is one.
 func (c *census) noteRepository(top string) bool {
 	gitDir, branch := branchOf(openRegular, top)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if branch == "" || c.indexes == nil {
-		return branch != ""
+	if branch == "" {
+		return false
 	}
 	c.branches[top] = branch
 	// Git replaces an index and never edits it, so the open file keeps what it has now.
@@ -237,61 +112,43 @@ func (c *census) noteRepository(top string) bool {
 	return true
 }
 
-// had returns the names that the host had in a directory that has changed since. The draft's lock guards the result.
-func (c *census) had(host *tree.Tree, dir string) map[string]bool {
+// had returns the names that the host had in a directory.
+func (c *census) had(dir string) map[string]bool {
 	if c == nil {
 		return nil
 	}
-	found := c.visit(host, dir, func(int) bool { return true })
-	if found.set == nil {
-		if !found.settled && found.of.Kind == tree.Dir {
-			c.late = append(c.late, dir)
-		}
-		all := found.all
-		if found.earlier != nil {
-			all += found.earlier.all
-		}
-		found.set = map[string]bool{}
-		for name := range strings.FieldsFuncSeq(all, func(r rune) bool { return r == '/' }) {
-			found.set[name] = true
-		}
+	if c.names[dir] == nil {
+		c.names[dir] = c.snapshot.Listing(absolute(c.real, dir)).Names()
 	}
-	return found.set
+	return c.names[dir]
 }
 
-// Unlisted has the directories in which the job made something, and in which a deletion on the host may have gone
-// unnoticed: they changed before the census came to them, or lie beyond its bound.
-func (d *Draft) Unlisted() map[string]bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	dirs := map[string]bool{}
-	for root, c := range d.censuses {
-		for _, dir := range c.late {
-			dirs[absolute(root, dir)] = true
-		}
+// unknown reports whether the host may have had anything in a directory, because it was not listed and has changed since.
+func (c *census) unknown(host *tree.Tree, dir string, since int64) bool {
+	if c == nil {
+		return false
 	}
-	return dirs
+	abs := absolute(c.real, dir)
+	if c.snapshot.Listing(abs).Ino != 0 || inGitObjects(abs) || c.snapshot.Complete && c.enters(abs) {
+		return false
+	}
+	now, err := host.Lstat(dir)
+	return err != nil || changedSince(host, now, since)
 }
 
 // withLost adds to a directory's present names those that it had when the job started, and sorts them.
-func (c *census) withLost(host *tree.Tree, dir string, now []string) []string {
-	all := slices.AppendSeq(now, maps.Keys(c.had(host, dir)))
+func (c *census) withLost(dir string, now []string) []string {
+	all := slices.AppendSeq(now, maps.Keys(c.had(dir)))
 	slices.Sort(all)
 	return slices.Compact(all)
 }
 
 // onlyEntriesChanged reports whether now is the directory that the job found, with the same mode and owner.
-func (c *census) onlyEntriesChanged(host *tree.Tree, dir string, now tree.Node) bool {
+func (c *census) onlyEntriesChanged(dir string, now tree.Node) bool {
 	if c == nil || now.Kind != tree.Dir {
 		return false
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	found := c.dirs[dir]
-	if found == nil || changedSince(host, found.of, c.started) {
-		return false
-	}
-	was := found.of
+	was := c.snapshot.Listing(absolute(c.real, dir))
 	return was.Ino == now.Ino && was.Mode == now.Mode && was.UID == now.UID && was.GID == now.GID
 }
 
@@ -299,8 +156,6 @@ func (c *census) branch(top string) string {
 	if c == nil {
 		return ""
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	return c.branches[top]
 }
 
@@ -309,17 +164,15 @@ func (c *census) index(p string) *os.File {
 	if c == nil {
 		return nil
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	return c.indexes[absolute(c.real, p)]
 }
 
 func (c *census) close() {
-	close(c.ended)
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	if c == nil {
+		return
+	}
+	c.snapshot.Close()
 	for _, file := range c.indexes {
 		_ = file.Close()
 	}
-	c.indexes = nil
 }

@@ -118,7 +118,7 @@ func (c *comparison) record(p string, before seen) (*Record, error) {
 		r.Stale = c.lost(p, parent.before, parent.moved)
 	case before.Kind != tree.None:
 		// An entry that came or went has a record of its own, if it matters.
-		r.Stale = parent.moved || changedSince(c.view.host, before.Node, c.started) && !c.view.census.onlyEntriesChanged(c.view.host, p, before.Node)
+		r.Stale = parent.moved || changedSince(c.view.host, before.Node, c.started) && !c.view.census.onlyEntriesChanged(p, before.Node)
 	}
 	if r.Stale && c.shownToJob != nil && c.shownToJob(c.part.Abs(p), before.Node) {
 		r.Stale = false
@@ -127,12 +127,13 @@ func (c *comparison) record(p string, before seen) (*Record, error) {
 	return r, c.spend(1, 0)
 }
 
-// lost reports whether the host, which has nothing at p, had something there when the job started.
+// lost reports whether the host, which has nothing at p, had or may have had something there when the job started.
 func (c *comparison) lost(p string, parent seen, moved bool) bool {
 	if p == "." {
 		return c.view.census != nil
 	}
-	return (moved || c.mayHaveLost(parent)) && c.view.census.had(c.view.host, tree.Parent(p))[path.Base(p)]
+	census, dir := c.view.census, tree.Parent(p)
+	return (moved || c.mayHaveLost(parent)) && (census.had(dir)[path.Base(p)] || census.unknown(c.view.host, dir, c.started))
 }
 
 func (c *comparison) mayHaveLost(dir seen) bool {
@@ -143,7 +144,7 @@ func (c *comparison) mayHaveLost(dir seen) bool {
 func (c *comparison) listAll(dir seen, p string) ([]string, error) {
 	names, err := c.view.list(dir, p)
 	if c.mayHaveLost(dir) {
-		names = c.view.census.withLost(c.view.host, p, names)
+		names = c.view.census.withLost(p, names)
 	}
 	return names, err
 }

@@ -65,10 +65,9 @@ type Draft struct {
 	mu sync.Mutex
 	manifest
 	budget
-	views []*view
-	// censuses are by the path of the root.
-	censuses map[string]*census
-	pack     pack
+	views  []*view
+	census *Census
+	pack   pack
 	// groups counts the hard link groups, and keptBytes the old content kept for diffs.
 	groups    uint32
 	keptBytes int64
@@ -85,8 +84,15 @@ type Draft struct {
 func (s *Store) Begin(name string, startedAt time.Time, limits Limits) *Draft {
 	return &Draft{
 		store: s, started: startedAt.UnixNano(), manifest: manifest{name: name}, budget: newBudget(limits),
-		pack: pack{dir: filepath.Join(s.dir, tempDir)}, err: CheckName(name), censuses: map[string]*census{}, ways: map[FS][]place{},
+		pack: pack{dir: filepath.Join(s.dir, tempDir)}, err: CheckName(name), ways: map[FS][]place{},
 	}
+}
+
+// Watch makes a conflict of a deletion, a rename or a switch of branch since the census. Call it before Read.
+func (d *Draft) Watch(c *Census) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.census = c
 }
 
 // Read adds what the job did to one root, from the stream of its upper directory.
@@ -105,7 +111,7 @@ func (d *Draft) Read(root Root, stream io.Reader) error {
 		return d.err
 	}
 	clear(d.ways)
-	v := &view{Root: root, census: d.censuses[root.Path]}
+	v := &view{Root: root, census: d.census.of(root.Path)}
 	if d.views = append(d.views, v); d.base == "" {
 		d.base = root.Path
 	}
@@ -272,10 +278,6 @@ func (d *Draft) end() {
 	for _, v := range d.views {
 		v.close()
 	}
-	for _, c := range d.censuses {
-		c.close()
-	}
-	clear(d.censuses)
 	clear(d.ways)
 	d.pack.discard()
 	d.views, d.err = nil, fmt.Errorf("the draft has ended: %w", fs.ErrClosed)

@@ -18,7 +18,7 @@ func (c *comparison) keepOldIndex(r *Record) error {
 	}
 	var data []byte
 	if r.Stale {
-		data = c.view.census.readIndex(r.Path)
+		data = c.view.census.readIndex(r.Path, c.started)
 	} else {
 		data, _ = readSmall(c.view.source(r.Old.Ino == 0), r.Path, r.Old.Size)
 	}
@@ -30,10 +30,10 @@ func (c *comparison) keepOldIndex(r *Record) error {
 }
 
 // readIndex returns the git index that was at a path of the root before the job started, or nil.
-func (c *census) readIndex(p string) []byte {
+func (c *census) readIndex(p string, started int64) []byte {
 	file := c.index(p)
 	about, err := file.Stat()
-	if err != nil || about.ModTime().UnixNano() >= c.started || about.Size() > plainHashLimit {
+	if err != nil || about.ModTime().UnixNano() >= started || about.Size() > plainHashLimit {
 		return nil
 	}
 	data, err := io.ReadAll(io.NewSectionReader(file, 0, about.Size()))

@@ -7,7 +7,7 @@
 //	started := changeset.Now()        // before the job can read a file
 //	draft := store.Begin(name, started, limits)
 //	defer draft.Discard()
-//	draft.Watch(root)                 // for each writable root, before the job starts
+//	draft.Watch(census)               // taken before the job starts
 //	draft.Read(root, stream)          // for each writable root
 //	draft.Covers(denied), draft.Changes(), draft.Before(), draft.After(), draft.Drop(path)
 //	digest, err := draft.Seal()       // unless draft.Empty()
@@ -21,8 +21,7 @@
 //   - Nothing here writes to a root, or follows a link out of one.
 //   - A sealed set is one file that never changes. Its digest covers the
 //     manifest, and through the manifest's hashes the content.
-//   - Cost follows the change, never the size of a root. Only the census of
-//     a root grows with it, and a job waits for a bounded part of that.
+//   - Cost follows the change, never the size of a root, but for its first census.
 //
 // Paths given to this package are absolute and raw, except where a method says
 // that it takes them as a Change has them, escaped by text.Path.
@@ -58,9 +57,8 @@ type Store struct {
 	// for what the host adds later, which has no marks. Set it before the store is used.
 	Disposable func(set string) func(root, path string) bool
 
-	dir      string
-	listed   atomic.Pointer[listing]
-	catalogs catalogs
+	dir    string
+	listed atomic.Pointer[listing]
 }
 
 // Open opens the store in dir, which it creates if need be.

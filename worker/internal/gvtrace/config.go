@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strconv"
 
+	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/worker/internal/syscalls"
 )
 
@@ -62,6 +63,7 @@ func podInitConfig(endpoint string, allOpens bool) ([]byte, error) {
 	}
 	// A full socket holds the job up for about two seconds before a point is dropped.
 	sink := map[string]any{"endpoint": endpoint, "retries": 400, "backoff": "100us", "backoff_max": "5ms"}
+	sink["content_names"], sink["content_hints"] = secrets.FileNames, secrets.FileHints
 	return json.Marshal(map[string]any{"trace_session": map[string]any{
 		"name": "Default", "points": points, "sinks": []any{map[string]any{"name": "remote", "config": sink}},
 	}})

@@ -1,7 +1,8 @@
 // Package gvtrace turns what gVisor sees of a job into [syscalls.Event] values, with their real errnos.
 //
 // It reads two streams, which the sandbox's kernel writes before a call returns:
-//   - The remote sink's trace points give programs, opens and connections, and the order of events.
+//   - The remote sink's trace points give programs, opens and connections, and the order of events. They also
+//     give what a job has written to a secret file, ahead of all that it does next.
 //   - The debug log fills two gaps. The points for unlink, rename, mkdir and the like hold only pointers, so
 //     the names come from those calls' strace lines. A call that seccomp refuses has no point at all, only a
 //     line. The log is a pipe, and is never stored.

@@ -1,6 +1,7 @@
 package gvtrace
 
 import (
+	"bytes"
 	"encoding/binary"
 	"maps"
 	"slices"
@@ -16,6 +17,8 @@ import (
 // Message types and field numbers, from gVisor's pkg/sentry/seccheck/points.
 const (
 	typeClone, typeExec, typeRaw, typeOpen, typeConnect, typeExecCall, typeBind = 2, 3, 6, 7, 10, 11, 24
+	// typeContent is Airlock's own. Its callName has a directory, a name and some of that file, with a NUL in between.
+	typeContent = 1000
 
 	fieldContext, fieldExit                 = 1, 2
 	contextThread, contextGroup, contextCwd = 2, 4, 8
@@ -113,6 +116,10 @@ func (d *decoder) packet(b []byte) {
 		d.dropped++
 		return
 	}
+	if kind == typeContent {
+		d.content(p.bytes[callName])
+		return
+	}
 	p.body, p.process = b[size:], uint32(p.context.ints[contextGroup])
 	if p.thread = uint32(p.context.ints[contextThread]); kind == typeExec {
 		delete(d.execs, p.thread)
@@ -141,6 +148,12 @@ func (d *decoder) packet(b []byte) {
 		d.logged(&p, own)
 	case !own:
 		d.call(kind, &p)
+	}
+}
+
+func (d *decoder) content(b []byte) {
+	if parts := bytes.SplitN(b, []byte{0}, 3); len(parts) == 3 {
+		d.report(syscalls.Event{Kind: syscalls.Content, Target: fspath.Resolve(string(parts[0]), string(parts[1])), Content: parts[2]})
 	}
 }
 

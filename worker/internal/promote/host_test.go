@@ -17,6 +17,7 @@ import (
 	"github.com/airlock/airlock/worker/internal/changeset"
 	ot "github.com/airlock/airlock/worker/internal/changeset/overlaytest"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
+	"github.com/airlock/airlock/worker/internal/dirindex"
 )
 
 func isCache(_, p string) bool { return strings.Contains(p+"/", "/cache/") }
@@ -26,7 +27,9 @@ func (w *world) watched(name string, job []ot.Op, host func()) {
 	w.t.Helper()
 	w.store.Disposable = func(string) func(string, string) bool { return isCache }
 	draft := w.store.Begin(name, changeset.Now(), changeset.Limits{})
-	draft.Watch(w.ws)
+	census := changeset.TakeCensus([]string{w.ws}, isCache)
+	defer census.Close()
+	draft.Watch(census)
 	root := changeset.Root{Path: w.ws, Delta: changeset.DeltaOf(w.delta, w.ws)}
 	result := ot.Job{Root: root.Path, Delta: root.Delta, Ops: job}.Run(w.t)
 	host()
@@ -329,22 +332,25 @@ func TestAJobOverAHeldSwitch(t *testing.T) {
 	w.apply("B", "C")
 }
 
-func TestADirectoryThatChangedBeforeItWasListedIsNamed(t *testing.T) {
-	w := usual(t)
-	for name, listedFirst := range map[string]bool{"early": true, "late": false} {
-		draft := w.store.Begin(name, changeset.Now(), changeset.Limits{})
-		defer draft.Discard()
-		if listedFirst {
-			draft.Watch(w.ws)
-		}
-		stream := ot.Job{Root: w.ws, Ops: list(ot.Write("d/new", "job"))}.Run(t).Stream
-		ot.Check(t, os.WriteFile(w.ws+"/d/"+name, nil, 0o600))
-		if !listedFirst {
-			draft.Watch(w.ws)
-		}
-		ot.Check(t, draft.Read(changeset.Root{Path: w.ws}, bytes.NewReader(stream)))
-		if got := draft.Unlisted(); got[w.ws+"/d"] == listedFirst {
-			t.Errorf("%s: %v", name, got)
-		}
+func TestADeletionDeepInALargeWorkspaceConflicts(t *testing.T) {
+	var start []ot.Op
+	for i := range 2500 {
+		start = append(start, ot.Mkdir(fmt.Sprint("wide", i)))
 	}
+	w := usual(t, append(start, ot.Write(".z/y/x/notes", "old"))...)
+	w.watched("beside", list(ot.Write(".z/y/x/new", "job")), func() { ot.Do(t, w.ws, ot.Write(".z/y/x/other", "host")) })
+	w.apply("beside")
+	w.watched("job", list(ot.Write(".z/y/x/other", "job")), func() { ot.Do(t, w.ws, ot.Remove(".z/y/x/other")) })
+	w.refuses(w.tryApply, "job", ".z/y/x/other")
+}
+
+func TestPastTheLimitOfTheCensusAChangedDirectoryConflicts(t *testing.T) {
+	usualLimit := dirindex.MaxDirectories
+	t.Cleanup(func() { dirindex.MaxDirectories = usualLimit })
+	dirindex.MaxDirectories = 1
+	w := usual(t)
+	w.watched("alone", list(ot.Write("d/new", "job")), func() {})
+	w.apply("alone")
+	w.watched("job", list(ot.Write("d/old", "job")), func() { ot.Do(t, w.ws, ot.Remove("d/old")) })
+	w.refuses(w.tryApply, "job", "d/old")
 }

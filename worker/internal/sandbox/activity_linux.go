@@ -68,7 +68,7 @@ func (w *watcher) swapListener(fd int) (dropped int64) {
 		dropped, w.listener = w.listener.Close(), nil
 	}
 	if fd >= 0 {
-		w.listener, _ = syscalls.Listen(fd, w.report) // without one, the job's exec fails
+		w.listener, _ = syscalls.Listen(fd, w.before, w.report) // without one, the job's exec fails
 	}
 	return dropped
 }
@@ -135,6 +135,14 @@ func (w *watcher) announceLocked() {
 	}
 }
 
+func (w *watcher) before(e syscalls.Event) {
+	if e.Kind == syscalls.Delete || e.Kind == syscalls.Write && !e.Appends {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.written.rescue(e)
+	}
+}
+
 func (w *watcher) report(e syscalls.Event) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -142,7 +150,7 @@ func (w *watcher) report(e syscalls.Event) {
 		w.parked--
 		return
 	}
-	if w.written.observe(e); w.job == nil || w.job.Activity == nil {
+	if w.written.observe(e); e.Kind == syscalls.Content || w.job == nil || w.job.Activity == nil {
 		return
 	}
 	if e.Kind == syscalls.Exec && !w.sawShell && w.job.Script != "" {

@@ -1,7 +1,6 @@
 package secretfiles
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -9,142 +8,69 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/memo"
 	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/worker/internal/dirindex"
 )
 
-const (
-	maxRoots  = 256
-	idleAfter = time.Hour
-	// maxFormer bounds the values that a file is remembered to have had.
-	maxFormer = 256
-)
+// maxFormer bounds the values that a file is remembered to have had.
+const maxFormer = 256
 
-// limits bound the search of one root. The shallowest come first.
-var limits = struct{ directories, files, values int }{MaxDirectories, 50_000, 100_000}
+// limits bound what one root holds, and what one job writes.
+var limits = struct{ files, values int }{50_000, 100_000}
 
-// Finder remembers the roots that it has searched. It is safe for concurrent use, and its zero value is ready.
+// count counts a long value as several, since that is what masking it costs.
+func count(values []secrets.Value) (n int) {
+	for _, v := range values {
+		n += 1 + len(v.Text)/64
+	}
+	return n
+}
+
+func tooManyValues() error { return fmt.Errorf("over %d values in secret files", limits.values) }
+
+// Finder remembers the files that it has read. It is safe for concurrent use, and its zero value is ready.
 type Finder struct {
+	roots memo.Recent[string, root]
+
 	mu      sync.Mutex
-	roots   map[string]*root
 	maskers []made
 }
 
 type root struct {
-	used time.Time // under Finder.mu
-
-	mu   sync.Mutex
-	tree tree
+	mu sync.Mutex
 	// files also has those that are gone: their values live on in copies, in git and in a session's variables.
 	files map[string]*file
 }
 
 type file struct {
-	reading
+	stamp  dirindex.Stamp
 	real   string // where its links lead
 	values []secrets.Value
-}
-
-// use returns a root, locked and up to date.
-func (f *Finder) use(path string, names []string) *root {
-	key := fmt.Sprintf("%q%q", path, names)
-	f.mu.Lock()
-	var retired []*root
-	r := f.roots[key]
-	if r == nil {
-		retired = f.makeRoom()
-		r = &root{tree: tree{root: path, names: names}, files: map[string]*file{}}
-		f.roots[key] = r
-	}
-	r.used = time.Now()
-	f.mu.Unlock()
-	release(retired)
-	r.mu.Lock()
-	r.tree.refresh()
-	return r
-}
-
-func (f *Finder) makeRoom() (retired []*root) {
-	if f.roots == nil {
-		f.roots = map[string]*root{}
-	}
-	oldestFirst := slices.SortedFunc(maps.Keys(f.roots), func(a, b string) int { return f.roots[a].used.Compare(f.roots[b].used) })
-	for _, key := range oldestFirst {
-		if len(f.roots) >= maxRoots || time.Since(f.roots[key].used) > idleAfter {
-			retired = append(retired, f.roots[key])
-			delete(f.roots, key)
-		}
-	}
-	return retired
-}
-
-func release(roots []*root) {
-	for _, r := range roots {
-		r.mu.Lock()
-		r.tree.close()
-		r.mu.Unlock()
-	}
-}
-
-// Close gives the watches back.
-func (f *Finder) Close() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	release(slices.Collect(maps.Values(f.roots)))
-	f.roots = nil
-}
-
-// Holding lists the directories below dir that have an entry of one of the names.
-// If dir has more than MaxDirectories, the list is not complete.
-func (f *Finder) Holding(dir string, names []string) (dirs []string, complete bool) {
-	r := f.use(dir, names)
-	defer r.mu.Unlock()
-	for path, found := range r.tree.found {
-		if slices.ContainsFunc(found, func(name string) bool { return slices.Contains(names, name) }) {
-			dirs = append(dirs, path)
-		}
-	}
-	slices.Sort(dirs)
-	return dirs, !r.tree.truncated
+	// present counts its values without the former ones.
+	present int
 }
 
 // Values returns what the secret files at or below path hold, or have held while this process knew them.
-// It reads only files whose real path is readable. The order is the same each time.
-//
-// If path is past a limit, the list is not complete. Each of the likely directories below it is then searched by itself.
-func (f *Finder) Values(path string, readable func(path string) bool, likely ...string) (values []secrets.Value, complete bool) {
-	r := f.use(path, nil)
-	values, complete = r.values(readable)
-	r.mu.Unlock()
-	for i, dir := range likely {
-		if !complete && dir != path && fspath.Within(dir, path) && slices.Index(likely, dir) == i {
-			more, _ := f.Values(dir, readable)
-			values = append(values, more...)
-		}
+// It reads only files whose real path is readable, and enters only readable directories. The order is the same each time.
+// An error names the limit that path is past.
+func (f *Finder) Values(path string, readable func(path string) bool) (values []secrets.Value, err error) {
+	names, complete := dirindex.Find(path, dirindex.Query{
+		Enter: func(dir string) bool { return !dirindex.Installed(path, dir) && readable(dir) },
+		Key:   "secret files", Wants: func(name string) bool { return secrets.FileFor(name) != "" },
+	})
+	if !complete {
+		return nil, fmt.Errorf("over %d directories", dirindex.MaxDirectories)
 	}
-	return values, complete
-}
-
-func (r *root) values(readable func(string) bool) (values []secrets.Value, complete bool) {
-	names := []string{r.tree.root}
-	for dir, found := range r.tree.found {
-		for _, name := range found {
-			names = append(names, filepath.Join(dir, name))
-		}
-	}
-	slices.SortFunc(names, func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) })
-	reached, count := map[string]bool{}, 0
-	for ; len(names) > 0 && len(reached) < limits.files && count < limits.values; names = names[1:] {
-		if name := secrets.FileFor(names[0]); name != "" && !reached[name] && readable(name) {
-			r.read(name, readable)
-			if reached[name] = true; r.files[name] != nil {
-				count += len(r.files[name].values)
-			}
-		}
+	r := f.roots.Get(path)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	present, err := r.readAll(append(names, path), readable)
+	if err != nil {
+		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.files)) {
 		if known := r.files[name]; readable(name) && readable(known.real) {
@@ -152,23 +78,45 @@ func (r *root) values(readable func(string) bool) (values []secrets.Value, compl
 		}
 	}
 	// Files that are gone give way to those that are there.
-	if len(r.files) > 2*limits.files || len(values) > 2*limits.values {
-		maps.DeleteFunc(r.files, func(name string, _ *file) bool { return !reached[name] })
+	if len(r.files) > 2*limits.files || count(values) > 2*limits.values {
+		maps.DeleteFunc(r.files, func(name string, _ *file) bool { return !present[name] })
 	}
-	return values, len(names) == 0 && !r.tree.truncated
+	return values, nil
+}
+
+func (r *root) readAll(names []string, readable func(string) bool) (present map[string]bool, _ error) {
+	if r.files == nil {
+		r.files = map[string]*file{}
+	}
+	present, total := map[string]bool{}, 0
+	for _, name := range names {
+		if name = secrets.FileFor(name); name == "" || present[name] || !readable(name) {
+			continue
+		}
+		r.read(name, readable)
+		if present[name] = true; r.files[name] != nil {
+			total += r.files[name].present
+		}
+		if len(present) > limits.files {
+			return nil, fmt.Errorf("over %d secret files", limits.files)
+		} else if total > limits.values {
+			return nil, tooManyValues()
+		}
+	}
+	return present, nil
 }
 
 func (r *root) read(name string, readable func(string) bool) {
-	known, now := r.files[name], stampOf(name)
-	if known != nil && known.current(now) {
+	known, now := r.files[name], dirindex.StampOf(name)
+	if known != nil && known.stamp.Holds(now) {
 		return
 	}
 	real, err := filepath.EvalSymlinks(name)
 	if err != nil || !readable(real) {
 		return
 	}
-	next := &file{reading: readingAt(now), real: real, values: secrets.Values(name, content(real))}
-	if known != nil && known.real == real {
+	next := &file{stamp: now, real: real, values: secrets.Values(name, content(real))}
+	if next.present = count(next.values); known != nil && known.real == real {
 		former := slices.DeleteFunc(slices.Clone(known.values), func(v secrets.Value) bool { return slices.Contains(next.values, v) })
 		next.values = append(next.values, former[:min(len(former), maxFormer)]...)
 	}

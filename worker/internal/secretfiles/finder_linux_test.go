@@ -2,14 +2,14 @@ package secretfiles
 
 import (
 	"fmt"
-	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/worker/internal/dirindex"
 )
 
 func write(t testing.TB, path, content string) {
@@ -24,51 +24,6 @@ func write(t testing.TB, path, content string) {
 
 func anything(string) bool { return true }
 
-func TestEveryChangeIsSeenAtOnce(t *testing.T) {
-	for _, padding := range []int{0, 2 * watchFrom} {
-		root, random, f := t.TempDir(), rand.New(rand.NewPCG(1, 2)), &Finder{}
-		t.Cleanup(f.Close)
-		for i := range padding {
-			write(t, fmt.Sprint(root, "/pad/", i, "/f"), "")
-		}
-		dir := func() string {
-			path := root
-			for range 1 + random.IntN(3) {
-				path += fmt.Sprint("/", random.IntN(3))
-			}
-			return path
-		}
-		for step := range 300 {
-			for range 1 + random.IntN(4) {
-				switch random.IntN(5) {
-				case 0:
-					_ = os.RemoveAll(dir())
-				case 1:
-					_ = os.Rename(dir(), dir()) // many of these cannot be done
-				case 2:
-					_ = os.Remove(dir() + "/.env")
-				default:
-					write(t, dir()+"/.env", fmt.Sprintf("TOKEN=value-%04d\n", step))
-				}
-			}
-			var want []string
-			values, _ := f.Values(root, anything)
-			_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, _ error) error {
-				if entry.Name() == ".env" {
-					want = append(want, filepath.Dir(path))
-					if value := secrets.Values(path, content(path))[0]; !slices.Contains(values, value) {
-						t.Fatalf("padding %d, step %d: %s is missed", padding, step, path)
-					}
-				}
-				return nil
-			})
-			if got, complete := f.Holding(root, []string{".env"}); !slices.Equal(got, slices.Sorted(slices.Values(want))) || !complete {
-				t.Fatalf("padding %d, step %d: got %q, want %q", padding, step, got, want)
-			}
-		}
-	}
-}
-
 func TestFormerValuesStayAndUnreadableFilesAreNotRead(t *testing.T) {
 	root, outside, f := t.TempDir(), t.TempDir()+"/shut", &Finder{}
 	write(t, outside, "TOKEN=not-for-the-job\n")
@@ -77,7 +32,7 @@ func TestFormerValuesStayAndUnreadableFilesAreNotRead(t *testing.T) {
 		t.Fatal(err)
 	}
 	readable := func(path string) bool { return path != outside }
-	f.Values(root, readable)
+	_, _ = f.Values(root, readable)
 	write(t, root+"/.env", "TOKEN=other-value\n")
 	if got, _ := f.Values(root, readable); !slices.Equal(got, []secrets.Value{{Text: "other-value"}, {Text: "first-value"}}) {
 		t.Errorf("%v", got)
@@ -89,34 +44,50 @@ func TestThousandsOfSecretFilesAreAllRead(t *testing.T) {
 	for i := range 2100 {
 		write(t, fmt.Sprint(root, "/", i, ".env"), fmt.Sprintf("TOKEN=value-%04d\n", i))
 	}
-	if values, complete := f.Values(root, anything); len(values) != 2100 || !complete {
-		t.Errorf("%d values, complete: %t", len(values), complete)
+	if values, err := f.Values(root, anything); len(values) != 2100 || err != nil {
+		t.Errorf("%d values, %v", len(values), err)
 	}
 }
 
-func TestASearchThatStopsShortSaysSoAndCoversTheLikelyPlaces(t *testing.T) {
-	usual := limits
-	t.Cleanup(func() { limits = usual })
-	for name, limit := range map[string]*int{"directories": &limits.directories, "files": &limits.files, "values": &limits.values} {
-		limits = usual
+func TestASearchPastALimitFailsUntilTheExcessIsDeniedOrGone(t *testing.T) {
+	for name, limit := range map[string]*int{"directories": &dirindex.MaxDirectories, "secret files": &limits.files, "values": &limits.values} {
+		usual, root, f := *limit, t.TempDir(), &Finder{}
 		*limit = 10
-		root, f := t.TempDir(), &Finder{}
 		for i := range 20 {
 			write(t, fmt.Sprint(root, "/many/", i, "/.env"), fmt.Sprintf("TOKEN=value-%04d\n", i))
 		}
 		write(t, root+"/my/deep/project/.env", "TOKEN=deep-value\n")
-		expect := func(found, complete bool, likely ...string) {
+		finds := func(readable func(string) bool) {
 			t.Helper()
-			if values, got := f.Values(root, anything, likely...); got != complete || slices.Contains(values, secrets.Value{Text: "deep-value"}) != found {
-				t.Errorf("%s, with %q: complete is %t, with %v", name, likely, got, values)
+			if values, err := f.Values(root, readable); err != nil || !slices.Contains(values, secrets.Value{Text: "deep-value"}) {
+				t.Errorf("%s: %v, %v", name, values, err)
 			}
 		}
-		expect(false, false)
-		expect(true, false, "", root+"/my/deep")
+		if _, err := f.Values(root, anything); !strings.HasPrefix(fmt.Sprint(err), "over 10 "+name) {
+			t.Errorf("%s: %v", name, err)
+		}
+		finds(func(path string) bool { return !strings.HasPrefix(path, root+"/many") })
 		if err := os.RemoveAll(root + "/many"); err != nil {
 			t.Fatal(err)
 		}
-		expect(true, true)
+		finds(anything)
+		*limit = usual
+	}
+}
+
+func TestEveryValueThatAJobWritesIsMaskedUpToTheLimit(t *testing.T) {
+	usual, m := limits, &Made{}
+	t.Cleanup(func() { limits = usual })
+	limits.values = 5000
+	for i := range limits.values {
+		m.Take("/.env", fmt.Appendf(nil, "TOKEN=value-%04d\n", i))
+		if masker, err := m.Masker(); err != nil || masker.Text(fmt.Sprintf("value-0000 value-%04d", i)) != "********** **********" {
+			t.Fatalf("value %d: %v", i, err)
+		}
+	}
+	m.Take("/.env", []byte("TOKEN=one-too-many\n"))
+	if _, err := m.Masker(); err == nil || len(m.batches) > 13 {
+		t.Errorf("%d batches, %v", len(m.batches), err)
 	}
 }
 
@@ -131,21 +102,13 @@ func TestAWorkspaceInACacheHasSecretFilesToo(t *testing.T) {
 
 func BenchmarkValuesAmong100000Files(b *testing.B) {
 	root, f := b.TempDir(), &Finder{}
-	defer f.Close()
 	for i := range 100_000 {
 		write(b, fmt.Sprint(root, "/", i/1000, "/", i/10, "/", i), "")
 	}
 	write(b, root+"/.env", "TOKEN=first-value\n")
-	b.Run("first", func(b *testing.B) {
-		for b.Loop() {
-			f.Close()
-			f.Values(root, anything)
-		}
-	})
-	b.Run("later", func(b *testing.B) {
-		for b.Loop() {
-			values, _ := f.Values(root, anything)
-			f.Masker(values)
-		}
-	})
+	_, _ = f.Values(root, anything)
+	for b.Loop() {
+		values, _ := f.Values(root, anything)
+		f.Masker(values)
+	}
 }

@@ -2,15 +2,12 @@ package secretfiles
 
 import (
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/worker/internal/dirindex"
 )
-
-// maxMade and maxMadeBytes bound the values of a Made. The latest stay.
-const maxMade, maxMadeBytes = 4096, secrets.MaxFile
 
 // Made has the values of the secret files that one job writes, former ones too. It is safe for concurrent use.
 type Made struct {
@@ -19,9 +16,18 @@ type Made struct {
 	// Roots are searched by a Finder, even if they lie in a directory that tools fill.
 	Roots []string
 
-	mu      sync.Mutex
-	values  []secrets.Value
-	version int
+	mu    sync.Mutex
+	known map[secrets.Value]bool
+	total int
+	// fresh are the values that no batch has yet, and masker joins the batches.
+	fresh   []secrets.Value
+	batches []batch
+	masker  *secrets.Masker
+}
+
+type batch struct {
+	values []secrets.Value
+	masker *secrets.Masker
 }
 
 // Pick returns the secret file that may have changed when the job writes at a path, or "".
@@ -30,13 +36,13 @@ func (m *Made) Pick(path string) string {
 	if file == "" || !m.Covers(file) {
 		return ""
 	}
-	below := file
+	innermost := "/"
 	for _, root := range m.Roots {
-		if rest, ok := fspath.Below(file, root); ok && len(rest) < len(below) {
-			below = rest
+		if len(root) > len(innermost) && fspath.Within(file, root) {
+			innermost = root
 		}
 	}
-	if slices.ContainsFunc(strings.Split(below, "/"), func(dir string) bool { return slices.Contains(installed, dir) }) {
+	if dirindex.Installed(innermost, file) {
 		return ""
 	}
 	return file
@@ -47,27 +53,38 @@ func (m *Made) Take(path string, content []byte) {
 	found := secrets.Values(path, content)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	known := make(map[secrets.Value]bool, len(m.values))
-	for _, v := range m.values {
-		known[v] = true
+	if m.known == nil {
+		m.known = map[secrets.Value]bool{}
 	}
-	if found = slices.DeleteFunc(found, func(v secrets.Value) bool { return known[v] }); len(found) == 0 {
+	found = slices.DeleteFunc(found, func(v secrets.Value) bool { return m.known[v] })
+	if m.total += count(found); m.total > limits.values {
 		return
 	}
-	all := slices.Concat(m.values, found)
-	first, room := len(all), maxMadeBytes
-	for ; first > max(len(all)-maxMade, 0) && room > 0; first-- {
-		room -= len(all[first-1].Text)
+	for _, v := range found {
+		m.known[v], m.fresh = true, append(m.fresh, v)
 	}
-	m.values, m.version = all[first:], m.version+1
 }
 
-// Values returns them, with a number that changes when they do. A nil Made has none.
-func (m *Made) Values() (values []secrets.Value, version int) {
+// Masker returns the same masker for as long as the values are the same. An error names the limit that the job has
+// passed: the masker then lacks some values. A nil Made has none.
+func (m *Made) Masker() (*secrets.Masker, error) {
 	if m == nil {
-		return nil, 0
+		return nil, nil
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.values, m.version
+	if values := m.fresh; len(values) > 0 {
+		// Each batch is at least twice the next, so they are few, and no value is prepared often.
+		for last := len(m.batches) - 1; last >= 0 && len(m.batches[last].values) < 2*len(values); last-- {
+			values, m.batches = append(m.batches[last].values, values...), m.batches[:last]
+		}
+		m.fresh, m.batches, m.masker = nil, append(m.batches, batch{values, secrets.NewMasker(values)}), nil
+		for _, b := range m.batches {
+			m.masker = m.masker.With(b.masker)
+		}
+	}
+	if m.total > limits.values {
+		return m.masker, tooManyValues()
+	}
+	return m.masker, nil
 }

@@ -82,7 +82,7 @@ func (d *decoder) decode(r *request) (Event, error) {
 
 // open also finds where the name leads in the job's own view, since this lane never learns how the call ended.
 func (d *decoder) open(e *Event, dirfd, name, flags uint64) {
-	e.Kind, e.Target = OpenKind(flags), d.path(dirfd, name)
+	e.Kind, e.Target, e.Appends = OpenKind(flags), d.path(dirfd, name), flags&(unix.O_APPEND|unix.O_TRUNC) == unix.O_APPEND
 	e.Exists = mayBeCredential(e.Target) && d.lookUp(e.Target) == nil
 	if d.err != nil || flags&(unix.O_NOFOLLOW|unix.O_EXCL|unix.O_PATH) != 0 || fspath.WithinAny(e.Target, systemDirs) {
 		return

@@ -22,6 +22,7 @@ const (
 	Connect Kind = "connect" // or sent a datagram
 	Bind    Kind = "bind"    // gave a socket its address; never recorded
 	Syscall Kind = "syscall" // refused by the filter
+	Content Kind = "content" // wrote this to a file that may hold secrets, as gVisor tells; never recorded
 )
 
 // Event is one thing that a job did or tried. Its text comes from the job and need not be UTF-8.
@@ -37,6 +38,10 @@ type Event struct {
 	Real string
 	// Exists says that the safe lane has found Target in the job's view. It looks only for credentials.
 	Exists bool
+	// Appends says that the safe lane has seen an open that can only add to the file.
+	Appends bool
+	// Content is valid only while the event is being reported.
+	Content []byte
 	// Argv has at most MaxArgs entries and MaxArgBytes bytes, and then a last "…" if it was cut.
 	Argv []string
 	// Dir is the working directory of an exec.

@@ -52,7 +52,8 @@ type Listener struct {
 // returned. The caller must be allowed to trace the job, as the user who made its sandbox is.
 //
 // report gets the events one at a time and in order. The job's next watched call waits while it runs.
-func Listen(fd int, report func(Event)) (*Listener, error) {
+// before gets each event ahead of that, while its own call waits.
+func Listen(fd int, before, report func(Event)) (*Listener, error) {
 	stop, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	if err != nil {
 		_ = unix.Close(fd)
@@ -61,7 +62,7 @@ func Listen(fd int, report func(Event)) (*Listener, error) {
 	// From Linux 6.6 the job and the listener can hand one CPU back and forth.
 	_ = unix.IoctlSetInt(fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	l := &Listener{filter: fd, stop: stop, done: make(chan struct{})}
-	go l.serve(report)
+	go l.serve(before, report)
 	return l, nil
 }
 
@@ -76,7 +77,7 @@ func (l *Listener) Close() (dropped int64) {
 	return l.dropped
 }
 
-func (l *Listener) serve(report func(Event)) {
+func (l *Listener) serve(before, report func(Event)) {
 	defer close(l.done)
 	defer func() { _ = unix.Close(l.filter) }() // so that the job's calls fail rather than hang
 	d := &decoder{rootFD: -1}
@@ -92,7 +93,8 @@ func (l *Listener) serve(report func(Event)) {
 			e.Target = e.Call
 		case n >= 0 && n < len(watched()) && watched()[n]:
 			resp.errno, resp.flags = 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
-			if e, err = d.decode(req); e.To != "" {
+			e, err = d.decode(req)
+			if before(e); e.To != "" {
 				l.allowRename(req, e.Target, e.To)
 			}
 		case n == unix.SYS_GETGROUPS:

@@ -86,7 +86,7 @@ func confine(f Filter, watch bool, dir string, argv ...string) (o outcome) {
 		_, _, _, _, err := unix.Recvmsg(pair[0], make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
 		check(err)
 		fd := int(binary.LittleEndian.Uint32(control[unix.CmsgLen(0):]))
-		l, err = Listen(fd, func(e Event) { o.events = append(o.events, e) })
+		l, err = Listen(fd, func(Event) {}, func(e Event) { o.events = append(o.events, e) })
 		check(err)
 	}
 	o.err = cmd.Wait()
