@@ -12,7 +12,8 @@ import (
 	"github.com/airlock/airlock/worker/internal/secretfiles"
 )
 
-const lookAgainAfter = 10 * time.Millisecond
+// Looking at the files takes a twentieth of the time, with pauses within these bounds.
+const shortestPause, longestPause = 10 * time.Millisecond, 2 * time.Second
 
 // masking is a run's masker, which follows the files while the run lasts. The zero value masks nothing.
 type masking struct {
@@ -21,8 +22,9 @@ type masking struct {
 	// kill ends the command once there is more than can be masked.
 	kill func()
 
-	mu  sync.Mutex
-	due time.Time
+	mu sync.Mutex
+	// looked is when the last search ended.
+	looked, due time.Time
 	// both joins the masker of the last search to that of made.
 	found, ofMade, both *secrets.Masker
 	err                 error
@@ -37,15 +39,12 @@ func (m *masking) state() (*secrets.Masker, error) {
 	}
 	found := m.found
 	if began := time.Now(); began.After(m.due) {
-		known, pause := m.search(), lookAgainAfter
+		known := m.search()
 		if m.err = known.err; m.err == nil {
 			found = secretFiles.Masker(known.values)
 		}
-		// Looking takes a twentieth of the time at most. The first look may have read a whole workspace, and tells nothing of the next.
-		if !m.due.IsZero() {
-			pause = max(pause, 20*time.Since(began))
-		}
-		m.due = time.Now().Add(pause)
+		m.looked = time.Now()
+		m.due = m.looked.Add(min(max(20*m.looked.Sub(began), shortestPause), longestPause))
 	}
 	ofMade, err := m.made.Masker()
 	if err != nil {
@@ -58,6 +57,15 @@ func (m *masking) state() (*secrets.Masker, error) {
 		m.kill()
 	}
 	return m.both, m.err
+}
+
+// last is state for the end of a command. It does not spare the search, since the result and the logs are masked by it.
+func (m *masking) last() error {
+	m.mu.Lock()
+	m.due = m.looked.Add(shortestPause)
+	m.mu.Unlock()
+	_, err := m.state()
+	return err
 }
 
 func (m *masking) current() *secrets.Masker {

@@ -66,8 +66,8 @@ func senderFor(t *kernel.Task, pop vfs.PathOperation) sender {
 			before := max(at-overlap, 0)
 			return before + int64(strings.LastIndexByte(string(data[before:at]), '\n')+1)
 		}
-		for ; from < n; from += window {
-			start, end := lineStart(max(from-overlap, 0)), n
+		for back := int64(0); from < n; from, back = from+window, overlap {
+			start, end := lineStart(from-back), n
 			if from+window < n {
 				end = lineStart(from + window)
 			}
