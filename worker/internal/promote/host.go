@@ -123,14 +123,18 @@ func (r *root) guardPaths() error {
 	if !r.t.Undoing {
 		r.fitDisposable()
 	}
+	var replaced []string
 	for _, rec := range r.part.Records {
 		from, _ := r.ends(rec)
 		if rec.Lost() && !r.t.Undoing {
 			return r.conflict(rec.Path, wasLost)
 		}
-		if from.Kind == tree.File && !rec.Quiet && !r.probed(rec.Path) && r.writers.has(r.host, rec.Path) {
-			return r.conflict(rec.Path, r.writers.reason(r.host, rec.Path))
+		if from.Kind == tree.File && !rec.Quiet && !r.probed(rec.Path) {
+			replaced = append(replaced, rec.Path)
 		}
+	}
+	if open := r.writers.among(r.host, replaced); open != "" {
+		return r.conflict(open, r.writers.reason(r.host, open))
 	}
 	return nil
 }

@@ -8,8 +8,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -44,8 +46,44 @@ type writers struct {
 
 // below returns a file at or below p that has a writer, or "". The plan reports what cannot be read.
 func (w *writers) below(in *tree.Tree, p string) string {
-	found, _ := in.Find(p, func(p string, n tree.Node) bool { return n.Kind == tree.File && w.has(in, p) })
-	return found
+	var files []string
+	_ = in.Walk(p, func(p string, n tree.Node) error {
+		if n.Kind == tree.File {
+			files = append(files, p)
+		}
+		return nil
+	})
+	return w.among(in, files)
+}
+
+// among returns the first of the files that has a writer, or "".
+func (w *writers) among(in *tree.Tree, files []string) string {
+	leased := make([]bool, len(files))
+	if len(files) > manyFiles {
+		leaseAll(in.Path("."), files, leased)
+	}
+	for i, p := range files {
+		if !leased[i] && w.has(in, p) {
+			return p
+		}
+	}
+	return ""
+}
+
+// leaseAll notes which of the files are known to have no writer. That takes four system calls each, so every core helps.
+func leaseAll(dir string, files []string, leased []bool) {
+	var asking sync.WaitGroup
+	for from, share := 0, len(files)/runtime.GOMAXPROCS(0)+1; from < len(files); from += share {
+		asking.Go(func() {
+			in, err := tree.Open(dir)
+			defer in.Close()
+			for i := from; err == nil && in.Exists() && i < min(from+share, len(files)); i++ {
+				refused, known := leaseRefused(in, files[i])
+				leased[i] = known && !refused
+			}
+		})
+	}
+	asking.Wait()
 }
 
 // has reports whether the file p has a writer that does not close it soon.
