@@ -145,6 +145,30 @@ func TestAnAbandonedJobGoesBackToThePoolsThatItCameWith(t *testing.T) {
 	}
 }
 
+func TestAJobThatIsQueuedAgainKeepsItsImageAndWhatWasWithheld(t *testing.T) {
+	fresh := running()
+	fresh.Result.Image, fresh.Result.ImageDigest = new("debian"), new("sha256:1")
+	fresh.Request.Files = map[string]string{"/tmp/key": "x"}
+	job.Withhold(fresh, func(string) bool { return true })
+	queued := must(t, nil, job.Producer, job.Admit{Job: fresh})
+	claimed := must(t, queued, job.Worker, job.Claim{Run: "J-1", Worker: "w"})
+	asks := report("J-1", "low", "", auto)
+	asks.Asks, asks.Outcome.Notes = push, []string{"of the first run"}
+	for name, c := range map[string]struct {
+		job   *record.Job
+		notes int
+	}{
+		"reassigned":     {must(t, queued, job.Monitor, job.Reassign{Run: "J-1"}), 1},
+		"worker lost":    {must(t, claimed, job.Monitor, job.LoseWorker{Run: "J-1"}), 1},
+		"network opened": {must(t, claimed, job.Worker, asks), 0},
+	} {
+		r := c.job.Result
+		if r.Status != pb.StatusQueued || r.GetImage() != "debian" || r.GetImageDigest() != "sha256:1" || len(c.job.Notes) != c.notes {
+			t.Errorf("%s: %v, with the notes %q", name, r, c.job.Notes)
+		}
+	}
+}
+
 func TestNetworkDigestBindsWhatMatters(t *testing.T) {
 	seen := map[string]bool{}
 	for _, change := range []func(*record.Job){

@@ -165,10 +165,14 @@ func requeue(j *record.Job) {
 			j.NetworkTier, j.NetworkGate = old.Tier, passed.Gate
 		}
 	}
+	if j.CheckedAt != nil {
+		j.Notes = nil // before a report they are about the request, and still hold
+	}
 	j.Result = &pb.Result{
 		Id: old.Id, Agent: old.Agent, Verdict: old.Verdict, Lane: old.Lane, LaneReason: old.LaneReason,
 		Command: old.Command, Reason: old.Reason, Workspace: old.Workspace, Session: old.Session,
 		IdempotencyKey: old.IdempotencyKey, SubmittedAt: old.SubmittedAt, Turn: old.Turn, Background: old.Background,
+		Image: old.Image, ImageDigest: old.ImageDigest,
 		Timings: &pb.Timings{IntakeMs: old.GetTimings().GetIntakeMs(), ClassifyMs: old.GetTimings().GetClassifyMs()},
 	}
 	enter(j, Queued)
@@ -176,7 +180,7 @@ func requeue(j *record.Job) {
 	j.Worker, j.After, j.ChangeSet, j.ChangeDigest, j.MeasuredTier = "", "", "", "", ""
 	j.StdoutSha256, j.StderrSha256 = "", ""
 	j.StartedAt, j.RanAt, j.CheckedAt, j.FinishedAt, j.QueuedAt = nil, nil, nil, nil, nil
-	j.CancelRequested, j.WroteNetwork, j.Notified, j.Notes = false, false, false, nil
+	j.CancelRequested, j.WroteNetwork, j.Notified = false, false, false
 }
 
 // Concluded reports whether this is the state in which a job became final. The later ones are steps of an undo: asked
