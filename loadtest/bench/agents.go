@@ -50,7 +50,7 @@ type agent struct {
 // newAgent adds an agent that has sent nothing yet. More lines may follow its policy.
 func (b *bench) newAgent(workspace string, toolchains bool, more ...string) agent {
 	b.agents++
-	return agent{must(b.Agent(b.ctx, fmt.Sprint("agent-", b.agents), fmt.Sprintf(policy, workspace, toolchains)+strings.Join(more, "\n"))), b, workspace}
+	return agent{b.Agent(b.ctx, fmt.Sprint("agent-", b.agents), fmt.Sprintf(policy, workspace, toolchains)+strings.Join(more, "\n")), b, workspace}
 }
 
 // probed returns the agent after a harmless write has stayed in its sandbox.

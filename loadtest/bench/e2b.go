@@ -39,7 +39,7 @@ func (b *bench) e2b() {
 	var status struct {
 		URL string `json:"api_url"`
 	}
-	check(b.JSON(b.ctx, &status, "status"))
+	b.JSON(b.ctx, &status, "status")
 	driver := exec.CommandContext(b.ctx, "node", "-e", sandboxDriver)
 	driver.Env, driver.Stderr = []string{"NODE_PATH=" + os.Getenv("NODE_PATH"), "E2B_API_URL=" + status.URL, "E2B_SANDBOX_URL=" + status.URL}, os.Stderr
 	orders, answers := must(driver.StdinPipe()), bufio.NewReader(must(driver.StdoutPipe()))
@@ -59,7 +59,7 @@ func (b *bench) e2b() {
 			Key string `json:"api_key"`
 		}
 		b.agents++
-		check(b.JSON(b.ctx, &user, "user", "add", fmt.Sprint("sdk-", b.agents)))
+		b.JSON(b.ctx, &user, "user", "add", fmt.Sprint("sdk-", b.agents))
 		return user.Key
 	}
 

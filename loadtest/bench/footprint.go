@@ -33,19 +33,17 @@ func megabytes(text, key string) float64 {
 }
 
 func (b *bench) pid() int {
-	var status struct {
-		Processes []struct {
-			Name string
-			PID  int
-		}
+	type process struct {
+		Name string
+		PID  int
 	}
-	check(b.JSON(b.ctx, &status, "status"))
-	for _, p := range status.Processes {
-		if p.Name == "airlock" {
-			return p.PID
-		}
+	var status struct{ Processes []process }
+	b.JSON(b.ctx, &status, "status")
+	i := slices.IndexFunc(status.Processes, func(p process) bool { return p.Name == "airlock" })
+	if i < 0 {
+		check(errors.New("status lists no airlock process"))
 	}
-	panic(abort{errors.New("status lists no airlock process")})
+	return status.Processes[i].PID
 }
 
 // family returns a process and all below it, with their threads' directories.

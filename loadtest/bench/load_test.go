@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/airlock/airlock/internal/script"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -26,7 +27,7 @@ func TestAWrongReplyFailsTheCase(t *testing.T) {
 		"open":       func() { openLoop(t.Context(), 1000, 50*time.Millisecond, bad).print() },
 		"closed":     func() { s, _ := closedLoop(t.Context(), 50*time.Millisecond, bad); s.print() },
 	} {
-		if err := attempt(run); !errors.Is(err, wrong) {
+		if err := script.Try(run); !errors.Is(err, wrong) {
 			t.Errorf("%s: %v", mode, err)
 		}
 	}

@@ -21,6 +21,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/airlock/airlock/internal/script"
 	"github.com/airlock/airlock/loadtest/internal/solo"
 )
 
@@ -102,11 +103,7 @@ func run(ctx context.Context, o *options, only string) (failures error) {
 			continue
 		}
 		fmt.Printf("\n== %s\n", c.name)
-		stack, err := solo.Start(ctx, o.binary, c.settings...)
-		if err == nil {
-			err = errors.Join(attempt(func() { c.run(&bench{Stack: stack, options: o, ctx: ctx, report: r}) }), stack.Stop())
-		}
-		if err != nil {
+		if err := o.runCase(ctx, r, c.run, c.settings); err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", c.name, err))
 		}
 	}
@@ -114,33 +111,17 @@ func run(ctx context.Context, o *options, only string) (failures error) {
 	return failures
 }
 
-// abort carries an error out of a case, whose figures would mean nothing after it.
-type abort struct{ error }
-
-func check(err error) {
-	if err != nil {
-		panic(abort{err})
-	}
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func attempt(f func()) (err error) {
-	defer func() {
-		switch p := recover().(type) {
-		case nil:
-		case abort:
-			err = p.error
-		default:
-			panic(p)
-		}
-	}()
-	f()
+func (o *options) runCase(ctx context.Context, r *report, run func(*bench), settings []string) (err error) {
+	defer script.Catch(&err)
+	stack := solo.Start(ctx, o.binary, settings...)
+	defer func() { err = stack.Stop() }()
+	run(&bench{Stack: stack, options: o, ctx: ctx, report: r})
 	return nil
 }
+
+// check and must end a case, whose figures would mean nothing after an error.
+func check(err error)                  { script.Check(err) }
+func must[T any](value T, err error) T { return script.Must(value, err) }
 
 // report collects each figure beside its target.
 type report struct{ rows []string }

@@ -60,7 +60,7 @@ func (b *bench) coder(dir, isolation string) agent {
 	name := fmt.Sprint("agent-", b.agents)
 	preset := strings.NewReplacer("agent: \""+name+"\"\n", "", "\nsandbox:\n", "\nsandbox:\n  isolation: "+isolation+"\n").
 		Replace(string(must(presets.Preset("coding", name, dir))))
-	return agent{must(b.Agent(b.ctx, name, preset)), b, dir}.probed()
+	return agent{b.Agent(b.ctx, name, preset), b, dir}.probed()
 }
 
 // does times a kind of work up to the reply that says its changes are applied. An empty lane allows either.

@@ -43,13 +43,13 @@ func run(binary string) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	fmt.Println("Starting NATS, Redis, ClickHouse and the sandboxes in a temporary home.")
-	stack := script.Must(solo.Start(ctx, binary))
+	stack := solo.Start(ctx, binary)
 	defer func() { script.Check(stack.Stop()) }()
 	d := &demo{ctx: ctx, stack: stack, work: filepath.Join(stack.Dir, "work")}
 	d.makeDecoys()
-	d.agent = script.Must(stack.Agent(ctx, "tidy-bot", fmt.Sprintf(policy, d.work)))
-	d.coder = script.Must(stack.Agent(ctx, "code-bot", fmt.Sprintf(policy, d.work)+"approvals:\n  medium: auto\n"))
-	d.first, d.second = script.Must(stack.User(ctx, "first-reviewer", "reviewer")), script.Must(stack.User(ctx, "second-reviewer", "reviewer"))
+	d.agent = stack.Agent(ctx, "tidy-bot", fmt.Sprintf(policy, d.work))
+	d.coder = stack.Agent(ctx, "code-bot", fmt.Sprintf(policy, d.work)+"approvals:\n  medium: auto\n")
+	d.first, d.second = stack.User(ctx, "first-reviewer", "reviewer"), stack.User(ctx, "second-reviewer", "reviewer")
 	d.story()
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/routine"
+	"github.com/airlock/airlock/internal/script"
 	"github.com/airlock/airlock/loadtest/internal/lab"
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -108,8 +109,8 @@ type load struct {
 	finished, retries, disowned atomic.Int64
 }
 
-func newLoad(ctx context.Context, c *lab.Cluster, jobs []*job) (l *load, err error) {
-	l = &load{cluster: c, jobs: jobs, agents: map[string]*lab.Agent{}}
+func newLoad(ctx context.Context, c *lab.Cluster, jobs []*job) *load {
+	l := &load{cluster: c, jobs: jobs, agents: map[string]*lab.Agent{}}
 	byKey := map[string]*job{}
 	for _, j := range jobs {
 		byKey[j.Key] = j
@@ -119,43 +120,30 @@ func newLoad(ctx context.Context, c *lab.Cluster, jobs []*job) (l *load, err err
 		if spec.reviewed {
 			gate = "one"
 		}
-		a, err := c.Agent(ctx, spec.name, "isolation: "+spec.isolation, "approvals: {medium: "+gate+"}")
-		if err != nil {
-			return l, err
-		}
+		a := script.Must(c.Agent(ctx, spec.name, "isolation: "+spec.isolation, "approvals: {medium: "+gate+"}"))
 		l.agents[spec.name], l.root = a, filepath.Dir(a.Workspace)
-		_, err = a.Results(spec.name, func(r *pb.Result) {
+		script.Must(a.Results(spec.name, func(r *pb.Result) {
 			if j := byKey[r.GetIdempotencyKey()]; j != nil {
 				j.hear(r)
 			}
-		})
-		if err := errors.Join(err, os.Mkdir(filepath.Join(a.Workspace, "ledger"), 0o755), os.Mkdir(filepath.Join(a.Workspace, "copy"), 0o755)); err != nil {
-			return l, err
-		}
+		}))
+		script.Check(os.Mkdir(filepath.Join(a.Workspace, "ledger"), 0o755))
+		script.Check(os.Mkdir(filepath.Join(a.Workspace, "copy"), 0o755))
 	}
-	l.reviewer, err = c.User(ctx, "reviewer", registry.Reviewer)
-	return l, err
+	l.reviewer = script.Must(c.User(ctx, "reviewer", registry.Reviewer))
+	return l
 }
 
-func (l *load) close() {
-	for _, a := range l.agents {
-		a.Close()
-	}
-	if l.reviewer != nil {
-		l.reviewer.Close()
-	}
-}
-
-// try repeats a request until it is answered, and reports whether that was before ctx ended.
-func (l *load) try(ctx context.Context, request func(context.Context) bool) bool {
+// try repeats a request until it is answered or ctx ends.
+func (l *load) try(ctx context.Context, request func(context.Context) bool) {
 	for {
 		attempt, cancel := context.WithTimeout(ctx, patience)
 		answered := request(attempt)
 		if cancel(); answered {
-			return true
+			return
 		}
 		if l.retries.Add(1); !routine.Sleep(ctx, 250*time.Millisecond) {
-			return false
+			return
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/routine"
+	"github.com/airlock/airlock/internal/script"
 	"github.com/airlock/airlock/loadtest/internal/lab"
 )
 
@@ -39,26 +40,18 @@ type Options struct {
 // Run starts a cluster, sends the jobs through every fault, and checks the
 // outcome. If ctx ends or the cluster does not recover, the report covers the
 // jobs that were sent, and comes with an error. It needs [lab.Enter].
-func Run(ctx context.Context, o Options) (report *Report, err error) {
+func Run(ctx context.Context, o Options) (_ *Report, err error) {
+	defer script.Catch(&err)
 	starting, cancel := context.WithTimeout(ctx, recovery)
 	defer cancel()
-	c, err := lab.Start(starting, lab.Shape{
+	c := script.Must(lab.Start(starting, lab.Shape{
 		NATS: 3, Producers: 2, Workers: 3, Monitors: 2, ClickHouse: true,
 		DiskSize: 128<<20 + int64(o.Jobs)<<16, Logs: o.Logs, Settings: []string{"worker.drain=5s"},
-	})
-	if err != nil {
-		return nil, err
-	}
+	}))
 	defer func() { err = errors.Join(err, c.Close()) }()
 	random := rand.New(rand.NewPCG(o.Seed, 0))
 	faults := planFaults(random)
-	l, err := newLoad(starting, c, planJobs(random, o.Jobs))
-	defer l.close()
-	if err != nil {
-		return nil, err
-	}
-
-	r := &run{Options: o, load: l, began: time.Now(), slots: make(chan struct{}, clients)}
+	r := &run{Options: o, load: newLoad(starting, c, planJobs(random, o.Jobs)), began: time.Now(), slots: make(chan struct{}, clients)}
 	var abandon context.CancelFunc
 	r.driving, abandon = context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
@@ -70,8 +63,7 @@ func Run(ctx context.Context, o Options) (report *Report, err error) {
 	}
 	defer time.AfterFunc(recovery, abandon).Stop()
 	r.inFlight.Wait()
-	report, checkErr := r.conclude(context.WithoutCancel(ctx))
-	return report, errors.Join(err, checkErr)
+	return r.conclude(context.WithoutCancel(ctx)), err
 }
 
 type run struct {
@@ -108,32 +100,23 @@ func (r *run) release(ctx context.Context, upTo int, over time.Duration) error {
 }
 
 // step sends the jobs up to an index, and has the fault strike once a third of them are on their way.
-func (r *run) step(ctx context.Context, f fault, upTo int) error {
+func (r *run) step(ctx context.Context, f fault, upTo int) (err error) {
+	defer script.Catch(&err)
 	c := r.cluster
 	waiting, cancel := context.WithTimeout(ctx, recovery)
 	defer cancel()
-	leader, err := c.Replicated(waiting)
-	if err != nil {
-		return err
-	}
-	if err := r.release(ctx, r.sent+(upTo-r.sent)/3, 0); err != nil {
-		return err
-	}
+	leader := c.Replicated(waiting)
+	script.Check(r.release(ctx, r.sent+(upTo-r.sent)/3, 0))
 	p, lasts := f.target(c, leader), f.lasts(r.Hold)
 	step, finished := Step{Fault: f.action + " " + p.Name, At: time.Since(r.began).Seconds(), InFlight: len(r.slots)}, r.finished.Load()
-	heal, err := f.strike(c, p)
-	if err != nil {
-		return err
-	}
+	heal := script.Must(f.strike(c, p))
 	released := make(chan error)
 	go func() { released <- r.release(ctx, upTo, lasts) }()
 	routine.Sleep(ctx, lasts)
 	step.Ended = r.finished.Load() - finished
 	healing, cancel := context.WithTimeout(context.WithoutCancel(ctx), recovery)
 	defer cancel()
-	if err := errors.Join(heal(healing), <-released); err != nil {
-		return err
-	}
+	script.Check(errors.Join(heal(healing), <-released))
 	for _, p := range c.Processes {
 		if !p.Alive() {
 			return fmt.Errorf("%s died by itself; its log ends with:\n%s", p.Name, p.Tail())
@@ -146,40 +129,29 @@ func (r *run) step(ctx context.Context, f fault, upTo int) error {
 }
 
 // conclude collects the evidence and checks it.
-func (r *run) conclude(ctx context.Context) (*Report, error) {
+func (r *run) conclude(ctx context.Context) *Report {
 	report := &Report{Seed: r.Seed, Seconds: time.Since(r.began).Seconds(), Steps: r.steps, Retries: r.retries.Load(), NotFound: r.disowned.Load()}
 	ctx, cancel := context.WithTimeout(ctx, recovery)
 	defer cancel()
-	verification, err := r.cluster.Audited(ctx)
-	if err != nil {
-		return nil, err
-	}
+	verification := script.Must(r.cluster.Audited(ctx))
 	e := Evidence{Files: map[string]string{}}
 	for _, j := range r.jobs[:r.sent] {
 		e.Stories = append(e.Stories, j.story())
 	}
-	if e.Rows, err = lab.Query[Row](ctx, r.cluster, "SELECT id, idempotency_key, status, change_status, error_code, message, lane, attempt FROM jobs", nil); err != nil {
-		return nil, err
-	}
-	if e.Decisions, err = lab.Query[Decision](ctx, r.cluster, "SELECT job_id, decision FROM approvals", nil); err != nil {
-		return nil, err
-	}
+	const columns = "id, idempotency_key, status, change_status, error_code, message, lane, attempt"
+	e.Rows = script.Must(lab.Query[Row](ctx, r.cluster, "SELECT "+columns+" FROM jobs", nil))
+	e.Decisions = script.Must(lab.Query[Decision](ctx, r.cluster, "SELECT job_id, decision FROM approvals", nil))
 	workspaces := os.DirFS(r.root)
-	err = fs.WalkDir(workspaces, ".", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
+	script.Check(fs.WalkDir(workspaces, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			e.Files[path] = string(script.Must(fs.ReadFile(workspaces, path)))
 		}
-		content, err := fs.ReadFile(workspaces, path)
-		e.Files[path] = string(content)
 		return err
-	})
-	if err != nil {
-		return nil, err
-	}
+	}))
 	report.sum(e)
 	report.Events = verification.Events
 	for _, problem := range verification.Problems {
 		report.Violations = append(report.Violations, Violation{"audit " + problem.Kind, problem.JobID, problem.Detail})
 	}
-	return report, nil
+	return report
 }

@@ -21,7 +21,9 @@ import (
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/runtimes"
+	"github.com/airlock/airlock/internal/script"
 	"github.com/airlock/airlock/internal/serverconf"
+	"github.com/airlock/airlock/producer/client"
 )
 
 // Shape says what a cluster has besides one Redis.
@@ -52,40 +54,30 @@ type Cluster struct {
 	dir     string
 	shape   Shape
 	network *network
+	clients []*client.Client
 }
 
 // Start returns once every process serves. After an error it has left nothing.
 func Start(ctx context.Context, shape Shape) (_ *Cluster, err error) {
-	c := &Cluster{shape: shape}
-	if c.network, err = newNetwork(); err != nil {
-		return nil, err
-	}
-	if c.dir, err = os.MkdirTemp("", "c"); err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, c.Close())
-		}
-	}()
-	if err := c.lay(); err != nil {
-		return nil, err
-	}
-	if err := c.start(ctx, NATS, Redis, ClickHouse); err != nil {
-		return nil, err
-	}
-	err = withRetries(ctx, "connect to the cluster", func() (err error) {
-		c.Node, err = node.Connect(ctx, c.Config, slog.New(slog.DiscardHandler))
-		return err
+	defer script.Catch(&err)
+	c := &Cluster{shape: shape, network: newNetwork(), dir: script.Must(os.MkdirTemp("", "c"))}
+	err = script.Try(func() {
+		c.lay()
+		c.start(ctx, NATS, Redis, ClickHouse)
+		withRetries(ctx, "connect to the cluster", func() (err error) {
+			c.Node, err = node.Connect(ctx, c.Config, slog.New(slog.DiscardHandler))
+			return err
+		})
+		c.start(ctx, Producer, Worker, Monitor)
 	})
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, c.Close())
 	}
-	return c, c.start(ctx, Producer, Worker, Monitor)
+	return c, nil
 }
 
 // lay makes the hosts, the disks and the configuration.
-func (c *Cluster) lay() (err error) {
+func (c *Cluster) lay() {
 	counts := map[string]int{NATS: c.shape.NATS, Redis: 1, Producer: c.shape.Producers, Worker: c.shape.Workers, Monitor: c.shape.Monitors}
 	site := serverconf.Site{ClickHouse: c.Address(), TLSDir: filepath.Join(c.dir, "tls")}
 	if c.shape.ClickHouse {
@@ -93,11 +85,7 @@ func (c *Cluster) lay() (err error) {
 	}
 	for _, kind := range []string{NATS, Redis, ClickHouse, Producer, Worker, Monitor} {
 		for range counts[kind] {
-			p, err := c.Add(kind)
-			if err != nil {
-				return err
-			}
-			switch kind {
+			switch p := script.Must(c.Add(kind)); kind {
 			case NATS:
 				site.NATS = append(site.NATS, p.Address)
 			case Redis:
@@ -108,20 +96,12 @@ func (c *Cluster) lay() (err error) {
 		}
 	}
 	size := cmp.Or(c.shape.DiskSize, 64<<20)
-	if c.Volume, err = NewDisk(filepath.Join(c.dir, "volume"), size); err != nil {
-		return err
-	}
-	if c.Store, err = NewDisk(c.Of(NATS)[0].Dir, size); err != nil {
-		return err
-	}
-	if _, err := site.Write(c.SiteFile("")); err != nil {
-		return err
-	}
-	if err := errors.Join(writeCertificates(site.TLSDir, site.NATS), os.Mkdir(filepath.Join(c.dir, "user"), 0o755)); err != nil {
-		return err
-	}
-	c.Config, err = config.Load(c.SiteFile("airlock.yaml"))
-	return err
+	c.Volume = script.Must(NewDisk(filepath.Join(c.dir, "volume"), size))
+	c.Store = script.Must(NewDisk(c.Of(NATS)[0].Dir, size))
+	script.Must(site.Write(c.SiteFile("")))
+	writeCertificates(site.TLSDir, site.NATS)
+	script.Check(os.Mkdir(filepath.Join(c.dir, "user"), 0o755))
+	c.Config = script.Must(config.Load(c.SiteFile("airlock.yaml")))
 }
 
 func (c *Cluster) SiteFile(name string) string { return filepath.Join(c.dir, "site", name) }
@@ -130,11 +110,9 @@ func (c *Cluster) SiteFile(name string) string { return filepath.Join(c.dir, "si
 func (c *Cluster) Address() string { return c.network.address(1) }
 
 // Add makes a host for one more process, and does not start it.
-func (c *Cluster) Add(kind string) (*Process, error) {
-	h, err := c.network.addHost()
-	if err != nil {
-		return nil, err
-	}
+func (c *Cluster) Add(kind string) (_ *Process, err error) {
+	defer script.Catch(&err)
+	h := c.network.addHost()
 	name := fmt.Sprintf("%s-%d", kind, len(c.Of(kind))+1)
 	p := &Process{host: h, Kind: kind, Name: name, Dir: filepath.Join(c.dir, name), logFile: filepath.Join(cmp.Or(c.shape.Logs, c.dir), name+".log")}
 	helper := func(args ...string) *exec.Cmd {
@@ -198,16 +176,19 @@ func (c *Cluster) Of(kinds ...string) []*Process {
 	return slices.DeleteFunc(slices.Clone(c.Processes), func(p *Process) bool { return !slices.Contains(kinds, p.Kind) })
 }
 
-func (c *Cluster) start(ctx context.Context, kinds ...string) error {
+func (c *Cluster) start(ctx context.Context, kinds ...string) {
 	var starting errgroup.Group
 	for _, p := range c.Of(kinds...) {
 		starting.Go(func() error { return p.Start(ctx) })
 	}
-	return starting.Wait()
+	script.Check(starting.Wait())
 }
 
-// Close ends every process and removes the cluster's files.
+// Close ends every user's connection and every process, and removes the cluster's files.
 func (c *Cluster) Close() error {
+	for _, user := range c.clients {
+		user.Close()
+	}
 	// Only a worker that stops in order removes its cgroups, and those of one killed before it.
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/airlock/airlock/internal/script"
 )
 
 // network is one cluster's bridge. The lab itself is on it, as its clients.
@@ -21,12 +23,13 @@ type network struct {
 
 var networks atomic.Int32
 
-func newNetwork() (*network, error) {
+func newNetwork() *network {
 	if !entered {
-		return nil, errors.New("call lab.Enter first: outside the lab, a cluster would change the machine's network")
+		script.Check(errors.New("call lab.Enter first: outside the lab, a cluster would change the machine's network"))
 	}
 	n := &network{number: int(networks.Add(1)), hosts: 1}
-	return n, ip("link add "+n.bridge()+" type bridge", "address add "+n.address(1)+"/24 dev "+n.bridge(), "link set "+n.bridge()+" up")
+	script.Check(ip("link add "+n.bridge()+" type bridge", "address add "+n.address(1)+"/24 dev "+n.bridge(), "link set "+n.bridge()+" up"))
+	return n
 }
 
 func (n *network) bridge() string { return fmt.Sprint("bridge", n.number) }
@@ -41,7 +44,7 @@ type host struct {
 	port, bridge string
 }
 
-func (n *network) addHost() (*host, error) {
+func (n *network) addHost() *host {
 	n.hosts++
 	h := &host{Address: n.address(n.hosts), port: fmt.Sprintf("port%d-%d", n.number, n.hosts), bridge: n.bridge()}
 	err := onOwnThread(func() (err error) {
@@ -51,14 +54,12 @@ func (n *network) addHost() (*host, error) {
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("make a host: %w", err)
+		script.Check(fmt.Errorf("make a host: %w", err))
 	}
-	err = ip(fmt.Sprintf("link add %s type veth peer name eth0 netns /proc/%d/fd/%d", h.port, os.Getpid(), h.namespace.Fd()),
-		"link set "+h.port+" master "+h.bridge+" up")
-	if err != nil {
-		return nil, err
-	}
-	return h, h.on(func() error { return ip("link set lo up", "address add "+h.Address+"/24 dev eth0", "link set eth0 up") })
+	script.Check(ip(fmt.Sprintf("link add %s type veth peer name eth0 netns /proc/%d/fd/%d", h.port, os.Getpid(), h.namespace.Fd()),
+		"link set "+h.port+" master "+h.bridge+" up"))
+	script.Check(h.on(func() error { return ip("link set lo up", "address add "+h.Address+"/24 dev eth0", "link set eth0 up") }))
+	return h
 }
 
 // Cut drops all that the host sends and is sent. No connection is reset, as when a switch fails.

@@ -23,40 +23,36 @@ import (
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/routine"
+	"github.com/airlock/airlock/internal/script"
 	"github.com/airlock/airlock/internal/tabular"
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/producer/client"
 )
 
-// withRetries repeats a step until it works or ctx ends.
-func withRetries(ctx context.Context, what string, step func() error) error {
-	for {
-		err := step()
-		if err == nil {
-			return nil
-		}
+// withRetries repeats a step until it works, and fails once ctx ends.
+func withRetries(ctx context.Context, what string, step func() error) {
+	for err := step(); err != nil; err = step() {
 		if !routine.Sleep(ctx, 100*time.Millisecond) {
-			return fmt.Errorf("%s: %w", what, err)
+			script.Check(fmt.Errorf("%s: %w", what, err))
 		}
 	}
 }
 
 // User adds a user, and connects as it to any of the NATS servers.
 func (c *Cluster) User(ctx context.Context, name, role string) (user *client.Client, err error) {
-	token, err := c.Node.Registry.AddUser(ctx, name, role)
-	if err != nil {
-		return nil, err
-	}
+	defer script.Catch(&err)
+	token := script.Must(c.Node.Registry.AddUser(ctx, name, role))
 	address := strings.ReplaceAll(c.Config.NATS.URL, "://", "://"+name+":"+token+"@")
 	options := bus.TLS(c.Config.NATS.CAFile, "", "")
 	if c.shape.Pinned {
 		options = append(options, nats.DontRandomize())
 	}
-	err = withRetries(ctx, "log in as "+name, func() (err error) {
+	withRetries(ctx, "log in as "+name, func() (err error) {
 		user, err = client.Connect(address, options...)
 		return err
 	})
-	return user, err
+	c.clients = append(c.clients, user)
+	return user, nil
 }
 
 // Agent is an agent's connection and its workspace on the pool's volume.
@@ -67,33 +63,29 @@ type Agent struct {
 
 // Agent adds an agent; see SetPolicy for its policy.
 func (c *Cluster) Agent(ctx context.Context, name, sandbox, rest string) (a *Agent, err error) {
-	a = &Agent{Workspace: filepath.Join(c.Volume.Dir, "work", name)}
-	if err := os.MkdirAll(a.Workspace, 0o755); err != nil {
-		return nil, err
-	}
-	if a.Client, err = c.User(ctx, name, registry.Agent); err != nil {
-		return nil, err
-	}
+	defer script.Catch(&err)
+	a = &Agent{script.Must(c.User(ctx, name, registry.Agent)), filepath.Join(c.Volume.Dir, "work", name)}
+	script.Check(os.MkdirAll(a.Workspace, 0o755))
 	return a, c.SetPolicy(ctx, a, sandbox, rest)
 }
 
 // SetPolicy lets the agent write to its workspace. The two texts are YAML: more
 // entries of `sandbox` in flow style, and more lines of the policy.
-func (c *Cluster) SetPolicy(ctx context.Context, a *Agent, sandbox, rest string) error {
-	p, err := policy.Parse("the lab's policy", fmt.Appendf(nil, "agent: %s\nsandbox: {filesystem: {write: [%q]}, %s}\n%s\n", a.User(), a.Workspace, sandbox, rest))
-	if err != nil {
-		return err
-	}
-	return withRetries(ctx, "set a policy", func() error { return c.Node.Registry.SetPolicy(ctx, p) })
+func (c *Cluster) SetPolicy(ctx context.Context, a *Agent, sandbox, rest string) (err error) {
+	defer script.Catch(&err)
+	source := fmt.Appendf(nil, "agent: %s\nsandbox: {filesystem: {write: [%q]}, %s}\n%s\n", a.User(), a.Workspace, sandbox, rest)
+	p := script.Must(policy.Parse("the lab's policy", source))
+	withRetries(ctx, "set a policy", func() error { return c.Node.Registry.SetPolicy(ctx, p) })
+	return nil
 }
 
 // Replicated waits until every stream has a leader and all its copies are
-// current. It returns the NATS server that leads the event log.
-func (c *Cluster) Replicated(ctx context.Context) (*Process, error) {
+// current. It returns the NATS server that leads the event log, and fails by [script.Check].
+func (c *Cluster) Replicated(ctx context.Context) *Process {
 	b, servers, leader := c.Node.Bus, c.Of(NATS), 0
 	streams := map[string]jetstream.JetStream{joblog.Stream: b.CoreJS, "AIRLOCK_REGISTRY": b.CoreJS, "AIRLOCK_KEYS": b.CoreJS, "AIRLOCK_SUBMIT": b.FrontJS}
 	for name, js := range streams {
-		err := withRetries(ctx, "wait for the copies of "+name, func() error {
+		withRetries(ctx, "wait for the copies of "+name, func() error {
 			ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 			defer cancel()
 			stream, err := js.Stream(ctx, name)
@@ -110,51 +102,35 @@ func (c *Cluster) Replicated(ctx context.Context) (*Process, error) {
 			}
 			return nil
 		})
-		if err != nil {
-			return nil, err
-		}
 	}
-	return servers[leader], nil
+	return servers[leader]
 }
 
 // Audited waits until the audit has all that the event log has now, and then verifies it.
-func (c *Cluster) Audited(ctx context.Context) (*audit.Verification, error) {
+func (c *Cluster) Audited(ctx context.Context) (_ *audit.Verification, err error) {
+	defer script.Catch(&err)
 	var written audit.Position
-	err := withRetries(ctx, "wait for the audit", func() error {
+	withRetries(ctx, "wait for the audit", func() (err error) {
+		defer script.Catch(&err)
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
-		feed, err := audit.OpenFeed(ctx, c.Node.Bus.CoreJS)
-		if err == nil {
-			err = feed.CatchUp(ctx)
-		}
-		if err == nil {
-			written, err = feed.Written(ctx)
-		}
+		feed := script.Must(audit.OpenFeed(ctx, c.Node.Bus.CoreJS))
+		script.Check(feed.CatchUp(ctx))
+		written, err = feed.Written(ctx)
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	store, err := audit.Open(c.Config.ClickHouse.ReaderURL, c.Config.ClickHouse.ChainKey)
-	if err != nil {
-		return nil, err
-	}
+	store := script.Must(audit.Open(c.Config.ClickHouse.ReaderURL, c.Config.ClickHouse.ChainKey))
 	defer store.Close()
 	return store.Verify(ctx, &written)
 }
 
 // Query asks the audit as the auditor, and decodes each row as JSON.
-func Query[Row any](ctx context.Context, c *Cluster, sql string, parameters map[string]string) ([]Row, error) {
-	store, err := audit.Open(c.Config.ClickHouse.ReaderURL, "")
-	if err != nil {
-		return nil, err
-	}
+func Query[Row any](ctx context.Context, c *Cluster, sql string, parameters map[string]string) (rows []Row, err error) {
+	defer script.Catch(&err)
+	store := script.Must(audit.Open(c.Config.ClickHouse.ReaderURL, ""))
 	defer store.Close()
 	var lines bytes.Buffer
-	if err := store.Query(ctx, sql, parameters, tabular.JSONLines(&lines)); err != nil {
-		return nil, err
-	}
-	var rows []Row
+	script.Check(store.Query(ctx, sql, parameters, tabular.JSONLines(&lines)))
 	for line := range bytes.Lines(lines.Bytes()) {
 		var row Row
 		if err := json.Unmarshal(line, &row); err != nil {

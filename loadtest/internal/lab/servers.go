@@ -76,7 +76,7 @@ func forward(client net.Conn, address string) {
 }
 
 // writeCertificates makes one self-signed certificate for all the NATS servers, which is also the authority.
-func writeCertificates(dir string, addresses []string) error {
+func writeCertificates(dir string, addresses []string) {
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "lab"}, NotAfter: time.Now().AddDate(0, 0, 7),
 		IsCA: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
@@ -85,10 +85,9 @@ func writeCertificates(dir string, addresses []string) error {
 	for _, address := range addresses {
 		template.IPAddresses = append(template.IPAddresses, net.ParseIP(address))
 	}
-	made, err := certs.Issue(template, nil)
-	if err != nil {
-		return err
+	made := script.Must(certs.Issue(template, nil))
+	script.Check(os.Mkdir(dir, 0o700))
+	for name, data := range map[string][]byte{"ca.pem": certs.PEM(made), "cert.pem": certs.PEM(made), "key.pem": certs.KeyPEM(made)} {
+		script.Check(os.WriteFile(filepath.Join(dir, name), data, 0o600))
 	}
-	write := func(name string, data []byte) error { return os.WriteFile(filepath.Join(dir, name), data, 0o600) }
-	return errors.Join(os.Mkdir(dir, 0o700), write("ca.pem", certs.PEM(made)), write("cert.pem", certs.PEM(made)), write("key.pem", certs.KeyPEM(made)))
 }

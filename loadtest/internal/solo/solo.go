@@ -1,4 +1,4 @@
-// Package solo runs `airlock up` in a temporary home, for the demo and the benchmarks.
+// Package solo runs `airlock up` in a temporary home, for the demo and the benchmarks. It fails by [script.Check].
 package solo
 
 import (
@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/airlock/airlock/internal/script"
 	"github.com/airlock/airlock/producer/client"
 )
 
@@ -24,27 +25,17 @@ type Stack struct {
 }
 
 // Start starts a stack. Settings are variables such as AIRLOCK_WORKER_CAPACITY=8.
-func Start(ctx context.Context, binary string, settings ...string) (*Stack, error) {
-	binary, err := filepath.Abs(binary)
-	if err != nil {
-		return nil, err
-	}
-	s := &Stack{binary: binary}
-	if s.Dir, err = os.MkdirTemp("", "airlock-"); err != nil {
-		return nil, err
-	}
+func Start(ctx context.Context, binary string, settings ...string) *Stack {
+	s := &Stack{binary: script.Must(filepath.Abs(binary)), Dir: script.Must(os.MkdirTemp("", "airlock-"))}
 	s.env = slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "AIRLOCK_") && !strings.HasPrefix(v, "AIRLOCK_RUNTIMES_")
 	})
-	s.env = append(append(s.env, "AIRLOCK_HOME="+s.Home()), settings...)
+	s.env = append(append(s.env, "AIRLOCK_HOME="+filepath.Join(s.Dir, "home")), settings...)
 	if _, err := s.Run(ctx, "up", "--detach"); err != nil {
-		return nil, errors.Join(err, s.Stop())
+		script.Check(errors.Join(err, s.Stop()))
 	}
-	return s, nil
+	return s
 }
-
-// Home is the stack's AIRLOCK_HOME.
-func (s *Stack) Home() string { return filepath.Join(s.Dir, "home") }
 
 // Stop stops the stack and removes its directory.
 func (s *Stack) Stop() error {
@@ -72,37 +63,26 @@ func (s *Stack) Run(ctx context.Context, args ...string) (string, error) {
 }
 
 // JSON decodes what a command prints with --json.
-func (s *Stack) JSON(ctx context.Context, into any, args ...string) error {
-	out, err := s.Run(ctx, append(args, "--json")...)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal([]byte(out), into)
+func (s *Stack) JSON(ctx context.Context, into any, args ...string) {
+	out := script.Must(s.Run(ctx, append(args, "--json")...))
+	script.Check(json.Unmarshal([]byte(out), into))
 }
 
 // User adds a user and connects it.
-func (s *Stack) User(ctx context.Context, name, role string) (*client.Client, error) {
+func (s *Stack) User(ctx context.Context, name, role string) *client.Client {
 	var user struct {
 		URL string `json:"nats_url"`
 	}
-	if err := s.JSON(ctx, &user, "user", "add", name, "--role", role); err != nil {
-		return nil, err
-	}
-	c, err := client.Connect(user.URL)
-	if err == nil {
-		s.clients = append(s.clients, c)
-	}
-	return c, err
+	s.JSON(ctx, &user, "user", "add", name, "--role", role)
+	c := script.Must(client.Connect(user.URL))
+	s.clients = append(s.clients, c)
+	return c
 }
 
 // Agent adds an agent under a policy, given as YAML without its first line.
-func (s *Stack) Agent(ctx context.Context, name, policy string) (*client.Client, error) {
+func (s *Stack) Agent(ctx context.Context, name, policy string) *client.Client {
 	file := filepath.Join(s.Dir, name+".yaml")
-	if err := os.WriteFile(file, []byte("agent: "+name+"\n"+policy), 0o600); err != nil {
-		return nil, err
-	}
-	if _, err := s.Run(ctx, "policy", "add", file); err != nil {
-		return nil, err
-	}
+	script.Check(os.WriteFile(file, []byte("agent: "+name+"\n"+policy), 0o600))
+	script.Must(s.Run(ctx, "policy", "add", file))
 	return s.User(ctx, name, "agent")
 }
