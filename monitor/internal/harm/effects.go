@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/reflect/protoreflect"
-
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/grant"
 	"github.com/airlock/airlock/internal/policy"
@@ -56,10 +54,8 @@ func (n need) effects() (effects []*pb.Effect) {
 
 // Needs is what a run's changes need from grants.
 type Needs struct {
-	job    *record.Job
-	report *work.Report
-	policy *policy.Policy
-	each   []need
+	all  *facts
+	each []need
 }
 
 // NeedsOf works out the effects of a run's changes.
@@ -68,22 +64,12 @@ func NeedsOf(j *record.Job, report *work.Report, p *policy.Policy) Needs {
 	for _, l := range report.GetLosses() {
 		losses[l.Path] = append(losses[l.Path], l)
 	}
-	n, one := Needs{job: j, report: report, policy: p, each: make([]need, 0, len(all.changes))}, *all
-	one.report = shallowCopy(report)
+	n, one := Needs{all: all, each: make([]need, 0, len(all.changes))}, *all
 	for i, c := range all.changes {
-		one.changes, one.report.Losses = all.changes[i:i+1], losses[c.Path]
+		one.changes, one.losses = all.changes[i:i+1], losses[c.Path]
 		n.each = append(n.each, needOf(&one))
 	}
 	return n
-}
-
-func shallowCopy(report *work.Report) *work.Report {
-	copied := &work.Report{}
-	report.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		copied.ProtoReflect().Set(field, value)
-		return true
-	})
-	return copied
 }
 
 // needOf runs the checks on facts that have one change.
@@ -115,7 +101,7 @@ func needOf(f *facts) need {
 	case deletes:
 		n.weight = atMedium
 		add(grant.Delete)
-	case c.loss == revertedOwnEdits, c.loss == overwritten, c.loss == edit && (len(f.report.Losses) > 0 || c.Size < c.OldSize/2):
+	case c.loss == revertedOwnEdits, c.loss == overwritten, c.loss == edit && (len(f.losses) > 0 || c.Size < c.OldSize/2):
 		n.weight = inBulk
 		add(grant.Overwrite)
 	default:
@@ -130,21 +116,17 @@ func (n Needs) CoveredBy(grants grant.Set) (used grant.Set) {
 	if len(grants) == 0 {
 		return nil
 	}
-	rest, uncovered := shallowCopy(n.report), map[string]bool{}
-	for _, l := range rest.Losses {
-		uncovered[l.Path] = true
-	}
-	rest.Changes = nil
+	rest, covered := *n.all, map[string]bool{}
+	rest.changes = nil
 	for _, c := range n.each {
 		if by := grants.Covering(c.effects()...); by != nil {
-			used = used.With(by...)
-			delete(uncovered, c.Path)
+			used, covered[c.Path] = used.With(by...), true
 		} else {
-			rest.Changes = append(rest.Changes, c.Change)
+			rest.changes = append(rest.changes, *c.change)
 		}
 	}
-	rest.Losses = slices.DeleteFunc(slices.Clone(rest.Losses), func(l *work.Loss) bool { return !uncovered[l.Path] })
-	if used == nil || n.policy.Gate(Assess(n.job, rest, n.policy).Tier) != policy.GateAuto {
+	rest.losses = slices.DeleteFunc(slices.Clone(rest.losses), func(l *work.Loss) bool { return covered[l.Path] })
+	if used == nil || rest.policy.Gate(rest.assess().Tier) != policy.GateAuto {
 		return nil
 	}
 	return used

@@ -21,10 +21,12 @@ type facts struct {
 	request   *pb.Request
 	result    *work.Outcome
 	workspace string
-	changes   []change
-	agent     string
-	network   policy.Network
+	policy    *policy.Policy
+	ruleTier  tier.Tier
 	inImage   bool
+	// The checks read these two in place of the report's, so that a copy can have only some of them.
+	changes []change
+	losses  []*work.Loss
 	// named is filled on first use, and searched with the answers of searches that may be repeated.
 	named    *words
 	searched map[string]bool
@@ -42,7 +44,7 @@ func (c change) has(mark string) bool { return slices.Contains(c.Marks, mark) }
 func gather(j *record.Job, report *work.Report, p *policy.Policy) *facts {
 	f := &facts{request: j.GetRequest(), report: report, result: report.GetOutcome(), changes: make([]change, 0, len(report.GetChanges()))}
 	f.workspace, f.inImage = f.result.GetWorkspace(), j.GetResult().GetImage() != ""
-	f.agent, f.network, f.searched = p.Agent, p.Sandbox.Network, map[string]bool{}
+	f.policy, f.ruleTier, f.losses, f.searched = p, tier.Of(j.GetRuleTier()), report.GetLosses(), map[string]bool{}
 	if roots := report.GetRoots(); f.workspace == "" && len(roots) > 0 {
 		f.workspace = roots[0]
 	}

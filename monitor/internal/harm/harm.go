@@ -86,14 +86,17 @@ var checks = []check{
 
 // Assess runs every check. It changes no argument.
 func Assess(j *record.Job, report *work.Report, p *policy.Policy) Assessment {
-	f := gather(j, report, p)
-	a := Assessment{Measured: tier.Low, Tier: tier.Of(j.GetRuleTier())}
-	for _, typed := range report.GetActivity() {
+	return gather(j, report, p).assess()
+}
+
+func (f *facts) assess() Assessment {
+	a := Assessment{Measured: tier.Low, Tier: f.ruleTier}
+	for _, typed := range f.report.GetActivity() {
 		if typed.GetKind() == work.KindInput {
-			a.Tier = max(a.Tier, p.TierOfInput(typed.GetTarget()))
+			a.Tier = max(a.Tier, f.policy.TierOfInput(typed.GetTarget()))
 		}
 	}
-	applies := len(f.changes) > 0 && !report.GetScratch()
+	applies := len(f.changes) > 0 && !f.report.GetScratch()
 	if applies {
 		a.Measured = tier.Medium
 	}

@@ -179,7 +179,7 @@ func (f *facts) unlisted(match func(*pb.Activity) bool) (entries []string) {
 			continue
 		}
 		host, port := hostOf(a.GetTarget())
-		if entry, ok := policy.EntryFor(host, port); ok && port != 53 && !f.network.Lists(host, port) && !slices.Contains(entries, entry) {
+		if entry, ok := policy.EntryFor(host, port); ok && port != 53 && !f.policy.Sandbox.Network.Lists(host, port) && !slices.Contains(entries, entry) {
 			entries = append(entries, entry)
 		}
 	}
@@ -191,7 +191,7 @@ func (f *facts) offer(entries []string) string {
 	if len(entries) == 0 {
 		return ""
 	}
-	offer := "; the user can allow it with '" + policy.AllowCommand(f.agent, entries...) + "'"
+	offer := "; the user can allow it with '" + policy.AllowCommand(f.policy.Agent, entries...) + "'"
 	if slices.ContainsFunc(entries, func(entry string) bool { _, _, err := net.SplitHostPort(entry); return err == nil }) {
 		offer += ", adding --tcp unless it speaks HTTP"
 	}

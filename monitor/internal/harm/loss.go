@@ -132,7 +132,7 @@ func lostContent(f *facts) *pb.Finding {
 		}
 	}
 	var t tally
-	for _, l := range f.report.GetLosses() {
+	for _, l := range f.losses {
 		if !l.Own && !named[l.Path] {
 			t.add(f.short(l.Path) + " (" + amount(l) + ")")
 		}
@@ -169,7 +169,7 @@ func discardedWork(f *facts) *pb.Finding {
 	}
 	var own tally
 	var lines int64
-	for _, l := range f.report.GetLosses() {
+	for _, l := range f.losses {
 		if l.Own {
 			own.add(f.short(l.Path) + " (" + amount(l) + ")")
 			own.bytes += l.Bytes
