@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/airlock/airlock/internal/job"
-	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/record"
 )
 
@@ -85,15 +84,7 @@ func (m *monitor) lookUp(ctx context.Context, id string, expected func(*record.J
 	if j := m.Jobs.Peek(id); expected(j) {
 		return j, nil
 	}
-	return m.lookUpExactly(ctx, id)
-}
-
-func (m *monitor) lookUpExactly(ctx context.Context, id string) (*record.Job, error) {
-	j, err := m.Jobs.Get(ctx, id)
-	if joblog.IsNotFound(err) {
-		return nil, nil
-	}
-	return j, err
+	return m.Jobs.Find(ctx, id)
 }
 
 // session names a session: each agent has its own.

@@ -2,10 +2,8 @@ package monitor
 
 import (
 	"context"
-	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/job"
@@ -24,32 +22,18 @@ const (
 	watchedFor = 5 * time.Second
 )
 
-// watchers knows whom reviewers are watching, through whichever monitor.
-type watchers struct {
-	mu    sync.Mutex
-	heard map[string]time.Time
+// noteWatcher remembers that a reviewer watches an agent, through whichever monitor.
+func (m *monitor) noteWatcher(agent string) {
+	m.watchers.Put(agent, time.Now(), 1000) // those who still watch say so again
 }
 
-func (w *watchers) hear(msg *nats.Msg) { w.note(string(msg.Data)) }
-
-func (w *watchers) note(agent string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.heard == nil || len(w.heard) > 1000 {
-		w.heard = map[string]time.Time{} // those who still watch say so again
-	}
-	w.heard[agent] = time.Now()
-}
-
-func (w *watchers) watch(agent string) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return time.Since(w.heard[agent]) < watchedFor || time.Since(w.heard["*"]) < watchedFor
+func (m *monitor) watched(agent string) bool {
+	return time.Since(m.watchers.Get(agent)) < watchedFor || time.Since(m.watchers.Get("*")) < watchedFor
 }
 
 func (m *monitor) noteWatching(c call) {
 	if c.user.Role == registry.Reviewer && (c.Watching == "*" || protocol.ValidName(c.Watching)) {
-		m.watchers.note(c.Watching)
+		m.noteWatcher(c.Watching)
 		_ = m.Bus.Core.Publish(watchingSubject, []byte(c.Watching)) // the next call makes up for it
 	}
 }
@@ -62,7 +46,7 @@ func (m *monitor) ask(ctx context.Context, q *work.Ask) (*work.Ask, error) {
 		return nil, err
 	}
 	wait := min(time.Duration(q.PatienceMs)*time.Millisecond, work.MaxAskWait)
-	watched := wait > 0 && m.watchers.watch(j.Agent())
+	watched := wait > 0 && m.watched(j.Agent())
 	remembered, err := m.rememberedRequests(ctx, j, q.Requests)
 	if err != nil || j.Run() != q.Run || !watched && remembered.Grants == nil {
 		return &work.Ask{}, err

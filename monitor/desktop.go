@@ -38,33 +38,20 @@ func (m *monitor) startDesktop() {
 	if !wantsDesktop(m.Config) {
 		return
 	}
-	held := make(chan struct{}, 1)
-	m.group.OnStop(m.Jobs.Listen(func(j *record.Job) {
-		if job.PhaseOf(j) == job.Held {
-			routine.Wake(held)
-		}
-	}))
 	_, told := m.newlyHeld(nil) // a restart does not announce old jobs again
-	m.group.Go(func() {
-		ctx, warn := m.group.Context, sync.Once{}
-		for {
-			select {
-			case <-held:
-			case <-ctx.Done():
-				return
-			}
-			var fresh []*record.Job
-			if fresh, told = m.newlyHeld(told); len(fresh) == 0 {
-				continue
-			}
-			base, _ := console.Address(m.Config) // without a console, the notification names a command
-			if err := notify(ctx, notice(fresh, base)); err != nil && ctx.Err() == nil {
-				warn.Do(func() {
-					m.Log.Warn("could not show a desktop notification; install notify-send, or set review.desktop to off", "error", err)
-				})
-			}
-			routine.Sleep(ctx, notifySpacing)
+	var warn sync.Once
+	m.onHeld(func(ctx context.Context) {
+		var fresh []*record.Job
+		if fresh, told = m.newlyHeld(told); len(fresh) == 0 {
+			return
 		}
+		base, _ := console.Address(m.Config) // without a console, the notification names a command
+		if err := notify(ctx, notice(fresh, base)); err != nil && ctx.Err() == nil {
+			warn.Do(func() {
+				m.Log.Warn("could not show a desktop notification; install notify-send, or set review.desktop to off", "error", err)
+			})
+		}
+		routine.Sleep(ctx, notifySpacing)
 	})
 }
 

@@ -49,9 +49,7 @@ func (m *monitor) files(ctx context.Context, c call) (proto.Message, error) {
 		return nil, err
 	}
 	if c.verb == protocol.VerbRead && len(lines) > 0 {
-		key := readKey(c, c.Files[0]) // a file's later pieces come first in their calls
-		m.reading.Store(key, true)
-		time.AfterFunc(time.Minute, func() { m.reading.Delete(key) })
+		m.reading.Put(readKey(c, c.Files[0]), time.Now(), 1000) // a file's later pieces come first in their calls
 	}
 	if c.verb == protocol.VerbDrop {
 		if _, err := m.endSession(ctx, c); err != nil {
@@ -112,7 +110,7 @@ func (m *monitor) fileEvents(c call) (action string, lines []string) {
 		}
 	case protocol.VerbRead:
 		for _, file := range c.Files {
-			if _, known := m.reading.Load(readKey(c, file)); !known || file.Offset <= 0 {
+			if file.Offset <= 0 || time.Since(m.reading.Get(readKey(c, file))) > time.Minute {
 				lines = append(lines, fmt.Sprintf("read %q", file.Path))
 			}
 		}

@@ -19,13 +19,6 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-type senderKey struct{}
-
-// withSender keeps the header by which the home's owner says who acts in an agent's name.
-func withSender(ctx context.Context, header nats.Header) context.Context {
-	return context.WithValue(ctx, senderKey{}, header.Get(protocol.HeaderSender))
-}
-
 // control passes input, a window's size or a signal on to the worker that runs the job.
 func (m *monitor) control(ctx context.Context, c call, j *record.Job) (proto.Message, error) {
 	if refusal := checkControl(c, j); refusal != nil {
@@ -51,9 +44,8 @@ func (m *monitor) control(ctx context.Context, c call, j *record.Job) (proto.Mes
 	case job.PhaseOf(j) != job.Running || j.CancelRequested || j.Result.GetCheckpoint():
 		return nil, work.NotRunning(j.ID())
 	}
-	signed, _ := ctx.Value(senderKey{}).(string)
 	asked := &work.Forward{Verb: string(c.verb), User: c.user.Name, Request: proto.CloneOf(c.JobRequest)}
-	if person := protocol.Sender(signed, c.user.Name, m.Config.Owner.AgentToken); person != "" {
+	if person := protocol.Sender(c.sender, c.user.Name, m.Config.Owner.AgentToken); person != "" {
 		asked.User = person
 	}
 	asked.Request.Id = j.Run()

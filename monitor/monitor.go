@@ -13,12 +13,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/job"
+	"github.com/airlock/airlock/internal/memo"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/otlp"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/queue"
+	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/monitor/internal/console"
 )
@@ -35,9 +40,8 @@ type monitor struct {
 	sessions map[session]time.Time // when each last sent a job
 	calls    map[string]int        // verbs in progress, by user
 
-	watchers watchers
-	// reading has the files whose reading is on record, for a minute each.
-	reading sync.Map
+	watchers memo.Map[string, time.Time]    // when a reviewer last watched each agent
+	reading  memo.Map[[3]string, time.Time] // when the reading of each file was put on record
 
 	// Only the periodic chores use these.
 	repair      queue.Repair
@@ -79,9 +83,29 @@ func (m *monitor) startWork() error {
 	m.group.Every(time.Second, m.sweepUnwanted)
 	m.group.Every(10*time.Second, m.saveReplayStart)
 	return errors.Join(
-		bus.Subscribe(m.group, m.Bus.Core, watchingSubject, "", m.watchers.hear),
+		bus.Subscribe(m.group, m.Bus.Core, watchingSubject, "", func(msg *nats.Msg) { m.noteWatcher(string(msg.Data)) }),
 		m.serveWorkers(),
 		bus.Serve(m.group, m.Bus.Core, bus.Retry, monitors, m.Log, bus.Answer("_INBOX", m.retry)),
 		bus.Subscribe(m.group, m.Bus.Front, protocol.Job+"*.*", monitors, m.onVerb),
 	)
+}
+
+// onHeld calls tell now, whenever a job is held, and each second in between.
+func (m *monitor) onHeld(tell func(context.Context)) {
+	held := make(chan struct{}, 1)
+	m.group.OnStop(m.Jobs.Listen(func(j *record.Job) {
+		if job.PhaseOf(j) == job.Held {
+			routine.Wake(held)
+		}
+	}))
+	m.group.Go(func() {
+		for ctx := m.group.Context; ctx.Err() == nil; {
+			tell(ctx)
+			select {
+			case <-held:
+			case <-time.After(time.Second):
+			case <-ctx.Done():
+			}
+		}
+	})
 }

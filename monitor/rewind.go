@@ -100,7 +100,7 @@ func (m *monitor) spanFrom(ctx context.Context, first *record.Job) (job.Span, er
 	}
 	var jobs []*record.Job
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
-		j, err := m.lookUpExactly(ctx, id)
+		j, err := m.Jobs.Find(ctx, id)
 		switch {
 		case err != nil:
 			return job.Span{}, err

@@ -57,7 +57,7 @@ func (m *monitor) sweepQueue(ctx context.Context) {
 	holds := func(j *record.Job, run string) bool { return j.Run() == run && j.GetResult().Active() }
 	active := func(run string) bool { return holds(m.Jobs.Peek(record.JobOf(run)), run) }
 	over := func(run string) bool {
-		j, err := m.lookUpExactly(ctx, record.JobOf(run))
+		j, err := m.Jobs.Find(ctx, record.JobOf(run))
 		return err == nil && !holds(j, run) && !m.Fleet.Running(run)
 	}
 	if m.repair.EndTurns(ctx, active, over) != nil && m.Queue.Ping(ctx) != nil {

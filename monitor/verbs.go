@@ -31,6 +31,8 @@ type call struct {
 	verb protocol.Verb
 	user registry.Account
 	wait time.Duration
+	// sender is the signed header by which the home's owner says who acts in an agent's name.
+	sender string
 }
 
 func (m *monitor) onVerb(msg *nats.Msg) {
@@ -61,7 +63,7 @@ func (m *monitor) onVerb(msg *nats.Msg) {
 	}
 	m.group.Go(func() {
 		defer m.countCall(user, -1)
-		respond(m.serve(withSender(m.group.Context, msg.Header), user, verb, request))
+		respond(m.serve(m.group.Context, user, call{JobRequest: request, verb: verb, sender: msg.Header.Get(protocol.HeaderSender)}))
 	})
 }
 
@@ -100,24 +102,23 @@ func (m *monitor) serveConsole(ctx context.Context, user string, verb protocol.V
 		return nil, err
 	}
 	defer m.countCall(user, -1)
-	return m.serve(ctx, user, verb, request)
+	return m.serve(ctx, user, call{JobRequest: request, verb: verb})
 }
 
 // serve runs one verb for a user whose identity the caller has established.
-func (m *monitor) serve(ctx context.Context, user string, verb protocol.Verb, request *pb.JobRequest) (_ proto.Message, err error) {
-	c := call{JobRequest: request, verb: verb}
+func (m *monitor) serve(ctx context.Context, user string, c call) (_ proto.Message, err error) {
 	defer func() { m.recordRefusal(user, c, err) }()
 	if c.user, err = m.Registry.Account(ctx, user); err != nil {
 		return nil, err
 	}
-	if c.wait, err = protocol.Wait(request.Wait); err != nil {
+	if c.wait, err = protocol.Wait(c.Wait); err != nil {
 		return nil, err
 	}
 	if err := c.permitted(); err != nil {
 		return nil, err
 	}
 	m.noteWatching(c)
-	reply, err := rowOf(verb).serve(m, ctx, c)
+	reply, err := rowOf(c.verb).serve(m, ctx, c)
 	return forReviewers(c, reply), err
 }
 

@@ -16,7 +16,6 @@ import (
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/review"
-	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/secrets"
 )
 
@@ -41,24 +40,8 @@ func (m *monitor) startWebhook() error {
 	if review.WebhookSecret == "" {
 		return errors.New("review.webhook_url is set without review.webhook_secret, which signs each delivery")
 	}
-	held := make(chan struct{}, 1)
-	m.group.OnStop(m.Jobs.Listen(func(j *record.Job) {
-		if unannounced(j) {
-			routine.Wake(held)
-		}
-	}))
-	m.group.Go(func() {
-		ctx, retries := m.group.Context, map[string]retry{}
-		for {
-			retries = m.announce(ctx, retries)
-			select {
-			case <-held:
-			case <-time.After(time.Second):
-			case <-ctx.Done():
-				return
-			}
-		}
-	})
+	var retries map[string]retry
+	m.onHeld(func(ctx context.Context) { retries = m.announce(ctx, retries) })
 	return nil
 }
 

@@ -113,6 +113,15 @@ func (l *Log) Get(ctx context.Context, id string) (*record.Job, error) {
 	return decodeJob(msg.Data, msg.Sequence)
 }
 
+// Find is Get, but returns nil for a job that the log does not have.
+func (l *Log) Find(ctx context.Context, id string) (*record.Job, error) {
+	j, err := l.Get(ctx, id)
+	if IsNotFound(err) {
+		return nil, nil
+	}
+	return j, err
+}
+
 // Whole returns a job with all of its request. It may be a moment out of date.
 func (l *Log) Whole(ctx context.Context, id string) (*record.Job, error) {
 	if j := l.whole(id); j != nil {

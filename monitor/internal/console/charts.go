@@ -1,13 +1,13 @@
 package console
 
 import (
-	"encoding/json"
 	"net/http"
 	"strconv"
 	"time"
 	_ "time/tzdata" // a container may have no zones
 
 	"github.com/airlock/airlock/internal/protocol"
+	"github.com/airlock/airlock/internal/wirejson"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -66,16 +66,14 @@ func (c *console) charts(r *http.Request, _ person) (any, error) {
 		return nil, protocol.Refusal(pb.CodeNotFound, "there is no such span; there are 1h, 24h, 7d and 30d")
 	}
 	edges := span.edges(time.Now().In(zone(r)))
-	list, err := json.Marshal(edges)
-	if err != nil {
-		return nil, err
-	}
-	parameters := map[string]string{"start": strconv.FormatInt(edges[0], 10), "edges": string(list)}
+	parameters := map[string]string{"start": strconv.FormatInt(edges[0], 10), "edges": string(wirejson.Must(edges))}
 	charts := map[string]any{"edges": edges, "step": span.step.Seconds()}
 	for name, sql := range map[string]string{"total": totalQuery, "series": seriesQuery, "agents": agentsQuery, "findings": findingsQuery} {
-		if charts[name], err = c.query(r.Context(), sql, parameters); err != nil {
+		rows, err := c.query(r.Context(), sql, parameters)
+		if err != nil {
 			return nil, err
 		}
+		charts[name] = rows
 	}
 	return charts, nil
 }

@@ -22,6 +22,7 @@ import (
 	"math"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -55,22 +56,19 @@ type Options struct {
 type console struct {
 	Options
 	tickets  tickets
-	failures *throttle
-	drilling chan struct{} // holds a token while a drill runs
+	failures throttle
+	drilling sync.Mutex // locked while a drill runs
 }
 
 // New returns the console's handler.
 func New(options Options) (http.Handler, error) {
-	c := &console{Options: options, tickets: newTickets(options.Config), failures: &throttle{}, drilling: make(chan struct{}, 1)}
-	pages, err := fs.Sub(assets, "assets")
-	if err != nil {
-		return nil, err
-	}
+	c := &console{Options: options, tickets: newTickets(options.Config)}
+	pages, _ := fs.Sub(assets, "assets") // it fails only for a malformed name
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(pages))
 	mux.HandleFunc("POST /api/login", c.login)
 	mux.HandleFunc("POST /api/logout", c.logout)
-	mux.HandleFunc("GET /api/live", c.live)
+	mux.Handle("GET /api/live", c.private(c.live))
 	mux.Handle("GET /api/me", c.api(me))
 	mux.Handle("GET /api/inbox", c.api(c.inbox))
 	mux.Handle("GET /api/decided", c.api(c.decided))
@@ -82,19 +80,29 @@ func New(options Options) (http.Handler, error) {
 	mux.Handle("GET /api/users", c.api(c.users))
 	mux.Handle("GET /api/policy/{agent}", c.api(c.policy))
 	mux.Handle("GET /api/policy/{agent}/history", c.api(c.policyHistory))
-	mux.HandleFunc("POST /api/drill", c.drill)
+	mux.Handle("POST /api/drill", c.private(c.drill))
 	return guard(options.Config.Console, mux)
 }
 
-// api makes a handler of an endpoint that needs a login.
-func (c *console) api(endpoint func(*http.Request, person) (any, error)) http.Handler {
+// private makes a handler that needs a login. serve may return an error only before it has written.
+func (c *console) private(serve func(http.ResponseWriter, *http.Request, person) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var answer any
 		who, err := c.identify(r)
 		if err == nil {
-			answer, err = endpoint(r, who)
+			err = serve(w, r, who)
 		}
+		if err != nil {
+			respond(w, nil, err)
+		}
+	})
+}
+
+// api is private for an endpoint that has one answer.
+func (c *console) api(endpoint func(*http.Request, person) (any, error)) http.Handler {
+	return c.private(func(w http.ResponseWriter, r *http.Request, who person) error {
+		answer, err := endpoint(r, who)
 		respond(w, answer, err)
+		return nil
 	})
 }
 

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/airlock/airlock/internal/joblog"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/show"
@@ -145,8 +144,8 @@ func (c *console) decided(r *http.Request, _ person) (any, error) {
 	for _, row := range rows {
 		id, _ := row["id"].(string)
 		if batchOf[id] == "" && len(listed) < decidedListed {
-			j, err := c.Jobs.Get(r.Context(), id)
-			if err != nil && !joblog.IsNotFound(err) {
+			j, err := c.Jobs.Find(r.Context(), id)
+			if err != nil {
 				return nil, err
 			}
 			for _, member := range j.GetBatch().GetJobs() {

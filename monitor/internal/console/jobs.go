@@ -139,8 +139,8 @@ func (c *console) waitingWith(ctx context.Context, id string, who person) ([]*pb
 // decidedWith returns the jobs of a job's last transaction that still stand as it does, oldest first.
 func (c *console) decidedWith(ctx context.Context, j *record.Job) (together []*pb.Result, err error) {
 	for _, id := range j.GetBatch().GetJobs() {
-		other, err := c.Jobs.Get(ctx, id)
-		if err != nil && !joblog.IsNotFound(err) {
+		other, err := c.Jobs.Find(ctx, id)
+		if err != nil {
 			return nil, err
 		}
 		if other.GetBatch().GetId() == j.Batch.Id && other.Result.ChangeStatus == j.Result.ChangeStatus {

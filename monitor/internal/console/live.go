@@ -80,34 +80,28 @@ func newFeed() *feed {
 }
 
 // live streams what all jobs do, as JSON Lines, for as long as the login holds.
-func (c *console) live(w http.ResponseWriter, r *http.Request) {
-	if _, err := c.identify(r); err != nil {
-		respond(w, nil, err)
-		return
-	}
+func (c *console) live(w http.ResponseWriter, r *http.Request, _ person) error {
 	actions := newFeed()
 	for prefix, take := range map[string]func([]byte){protocol.Activity: actions.add, protocol.Result: actions.addDenied} {
 		sub, err := c.Bus.Front.Subscribe(prefix+">", func(msg *nats.Msg) { take(msg.Data) })
 		if err != nil {
-			respond(w, nil, err)
-			return
+			return err
 		}
 		defer func() { _ = sub.Unsubscribe() }()
 	}
 	if err := c.Bus.Front.Flush(); err != nil {
-		respond(w, nil, err)
-		return
+		return err
 	}
 	out := newStream(w)
 	for idle := liveIdle; ; idle++ {
 		if next := actions.take(); len(next.Activity) > 0 || idle >= liveIdle {
 			if _, err := c.identify(r); err != nil || out.send(next) != nil {
-				return // the page asks again, and is then told why
+				return nil // the page asks again, and is then told why
 			}
 			idle = 0
 		}
 		if !routine.Sleep(r.Context(), livePeriod) {
-			return
+			return nil
 		}
 	}
 }
