@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -10,15 +11,10 @@ import (
 type Span struct{ Since, Until time.Time }
 
 // From returns the span's start as SQL.
-func (s Span) From() string { return literal(storable(s.Since)) }
+func (s Span) From() string { return literal(s.Since) }
 
 // To returns the span's end as SQL.
-func (s Span) To() string {
-	if s.Until.IsZero() {
-		return literal(time.Unix(year2200, 0))
-	}
-	return literal(s.Until)
-}
+func (s Span) To() string { return literal(cmp.Or(s.Until, time.Unix(year2200, 0))) }
 
 // Covers returns the condition that a column's time is in the span.
 func (s Span) Covers(column string) string {
@@ -60,15 +56,10 @@ func tuple(list []string) string {
 	return "(" + strings.Join(quoted, ",") + ")"
 }
 
-// moment keeps any time within what a column holds.
-func moment(t time.Time) string {
+// literal writes a time as SQL, within what a column holds.
+func literal(t time.Time) string {
 	if t.Unix() > year2200 {
 		t = time.Unix(year2200, 0)
 	}
-	return literal(storable(t))
-}
-
-// literal writes a time as SQL.
-func literal(t time.Time) string {
-	return fmt.Sprintf("fromUnixTimestamp64Micro(toInt64(%d), 'UTC')", t.UnixMicro())
+	return fmt.Sprintf("fromUnixTimestamp64Micro(toInt64(%d), 'UTC')", storable(t).UnixMicro())
 }

@@ -24,15 +24,16 @@ func (s *Store) Expire(ctx context.Context, cutoff time.Time) error {
 	for i := range notes {
 		notes[i].Before = before
 	}
-	drops := map[string][]string{}
+	type partition struct{ table, month string }
+	var drops []partition
 	for _, name := range monthlyTables {
 		query := "SELECT DISTINCT _partition_id FROM airlock." + name + " WHERE _partition_id < ?"
 		months, err := s.column(ctx, query, before.Format("200601"))
 		if err != nil {
 			return fmt.Errorf("find the expired months of %s: %w", name, err)
 		}
-		if len(months) > 0 {
-			drops[name] = months
+		for _, month := range months {
+			drops = append(drops, partition{name, month})
 		}
 	}
 	if len(drops) == 0 {
@@ -42,11 +43,9 @@ func (s *Store) Expire(ctx context.Context, cutoff time.Time) error {
 	if err := retentionTable.insert(ctx, s, append(notes, retentionRow{Before: before})); err != nil {
 		return err
 	}
-	for name, months := range drops {
-		for _, month := range months {
-			if err := s.conn.Exec(ctx, "ALTER TABLE airlock."+name+" DROP PARTITION ID ?", month); err != nil {
-				return fmt.Errorf("drop the month %s of %s: %w", month, name, err)
-			}
+	for _, p := range drops {
+		if err := s.conn.Exec(ctx, "ALTER TABLE airlock."+p.table+" DROP PARTITION ID ?", p.month); err != nil {
+			return fmt.Errorf("drop the month %s of %s: %w", p.month, p.table, err)
 		}
 	}
 	return nil

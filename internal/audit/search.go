@@ -32,10 +32,10 @@ func conditions(q *pb.Search) string {
 		all = append(all, fmt.Sprintf("(status = %s OR change_status = %[1]s)", quote(q.Status)))
 	}
 	if q.Since != nil {
-		all = append(all, "submitted_at >= "+moment(q.Since.AsTime()))
+		all = append(all, "submitted_at >= "+literal(q.Since.AsTime()))
 	}
 	if q.Until != nil {
-		all = append(all, "submitted_at < "+moment(q.Until.AsTime()))
+		all = append(all, "submitted_at < "+literal(q.Until.AsTime()))
 	}
 	if q.Text != "" {
 		all = append(all, mentions(q.Text))
@@ -141,5 +141,5 @@ func (s *Store) listed(ctx context.Context, ids []string, conditions string) (jo
 // Some may have been undone since. It looks at no job that was sent before the horizon.
 func (s *Store) AppliedSince(ctx context.Context, agent, session string, since, horizon time.Time) ([]string, error) {
 	where := conditions(&pb.Search{Agent: agent, Session: session, Status: pb.ChangeApplied, Since: timestamppb.New(horizon)})
-	return s.column(ctx, "SELECT DISTINCT id FROM airlock.jobs_stored WHERE "+where+" AND ran_at >= "+moment(since)+" ORDER BY id DESC")
+	return s.column(ctx, "SELECT DISTINCT id FROM airlock.jobs_stored WHERE "+where+" AND ran_at >= "+literal(since)+" ORDER BY id DESC")
 }

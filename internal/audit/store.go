@@ -11,6 +11,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"errors"
@@ -47,12 +48,8 @@ func Open(url, key string) (*Store, error) {
 		return nil, errors.New("the ClickHouse URL is not valid; use the form clickhouse://USER:PASSWORD@HOST:PORT/airlock")
 	}
 	options.Auth.Database = "airlock"
-	if options.DialTimeout == 0 {
-		options.DialTimeout = 5 * time.Second
-	}
-	if options.ReadTimeout == 0 {
-		options.ReadTimeout = 24 * time.Hour // a large backup is silent for long; callers' contexts set the limits
-	}
+	options.DialTimeout = cmp.Or(options.DialTimeout, 5*time.Second)
+	options.ReadTimeout = cmp.Or(options.ReadTimeout, 24*time.Hour) // a large backup is silent for long; callers' contexts set the limits
 	s := &Store{options: *options, key: []byte(key)}
 	if s.conn, err = clickhouse.Open(options); err != nil {
 		return nil, fmt.Errorf("connect to ClickHouse: %w", err)

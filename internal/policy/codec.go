@@ -23,11 +23,15 @@ type codec[T any] struct {
 	schema schema
 }
 
-func unlessZero[T comparable](from T) any {
-	if from == *new(T) {
-		return nil
+// omitting makes a codec write each value as it is, but leave one out of the canonical form.
+func omitting[T comparable](omitted T, c codec[T]) codec[T] {
+	c.write = func(from T) any {
+		if from == omitted {
+			return nil
+		}
+		return from
 	}
-	return from
+	return c
 }
 
 // optional is a value that the canonical form has only if the file does.

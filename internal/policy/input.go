@@ -7,9 +7,6 @@ import (
 	"github.com/airlock/airlock/internal/tier"
 )
 
-// optionalBoolean is a boolean whose default depends on other keys.
-var optionalBoolean = optional(boolean)
-
 // RefusesLiveInput says why the agent's jobs may have neither a terminal nor input that stays open, or returns "".
 // What is typed passes by all that reads a command's text, so a policy that relies on the text must opt in.
 func (p *Policy) RefusesLiveInput() string {

@@ -1,8 +1,12 @@
 package policy
 
 import (
+	"bytes"
+	"encoding/json"
 	"maps"
 	"time"
+
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 func defaults() Policy {
@@ -26,7 +30,9 @@ func Schema() []byte {
 	root := maps.Clone(policyCodec.schema)
 	root["$schema"] = "https://json-schema.org/draft/2020-12/schema"
 	root["title"] = "Airlock policy"
-	return append(marshal(root, "  "), '\n')
+	var out bytes.Buffer
+	_ = json.Indent(&out, wirejson.Must(root), "", "  ") // it is valid
+	return append(out.Bytes(), '\n')
 }
 
 var policyCodec = object(
@@ -45,17 +51,9 @@ var policyCodec = object(
 	key("limits", func(p *Policy) *Limits { return &p.Limits }, limitsCodec, "What a job and the agent may use."),
 	key("approvals", func(p *Policy) *Approvals { return &p.Approvals }, approvalsCodec, "The gate of each tier."),
 	key("redact_replies", func(p *Policy) *bool { return &p.RedactReplies }, boolean, "Redact secrets in the output that the agent gets. Default: false."),
-	key("mask_secrets", func(p *Policy) *bool { return &p.MaskSecrets }, onUnlessWritten, "Mask the values of secret files, such as .env, in what the agent gets. Default: true."),
+	key("mask_secrets", func(p *Policy) *bool { return &p.MaskSecrets }, omitting(true, boolean), "Mask the values of secret files, such as .env, in what the agent gets. Default: true."),
 	key("$schema", func(*Policy) *string { return new(string) }, anyText, "For editors. Airlock ignores it."),
 )
-
-// onUnlessWritten is a boolean that the canonical form has only when it is false.
-var onUnlessWritten = codec[bool]{schema: boolean.schema, read: boolean.read, write: func(on bool) any {
-	if on {
-		return nil
-	}
-	return false
-}}
 
 var variableGlob = matching("a variable's name, or a glob such as MY_*", `^[A-Za-z_*][A-Za-z0-9_*]*$`)
 
@@ -71,7 +69,7 @@ var sandboxCodec = object(
 	key("env", func(s *Sandbox) *[]string { return &s.Env }, list(variableGlob), "Names or globs of the caller's variables that a job gets, besides the harmless ones."),
 	key("shell", func(s *Sandbox) *bool { return &s.Shell }, boolean, "False runs one program with plain arguments and hides the shells. Default: true."),
 	key("subprocess", func(s *Sandbox) *bool { return &s.Subprocess }, boolean, "False lets the program start no other process. Default: as shell."),
-	key("live_input", func(s *Sandbox) **bool { return &s.LiveInput }, optionalBoolean, "A job may have a terminal, or input that stays open. Default: true, unless shell is false or a rule denies."),
+	key("live_input", func(s *Sandbox) **bool { return &s.LiveInput }, optional(boolean), "A job may have a terminal, or input that stays open. Default: true, unless shell is false or a rule denies."),
 	key("reuse", func(s *Sandbox) *bool { return &s.Reuse }, boolean, "False boots a sandbox for each job. Default: true."),
 	key("trace_opens", func(s *Sandbox) *bool { return &s.TraceOpens }, boolean, "Record every file that a job opens. Default: false."),
 	key("syscalls", func(s *Sandbox) *string { return &s.Syscalls }, oneOf(SyscallsDefault, SyscallsStrict), "The system call filter. Default: default."),
@@ -102,20 +100,8 @@ var limitsCodec = object(nil,
 	key("daily_spend", func(l *Limits) *float64 { return &l.DailySpend }, money, "What the agent may cost in a day. Default: no limit."),
 	key("rate", func(l *Limits) *Rate { return &l.Rate }, rateCodec, "How fast the agent may send jobs. Default: 30000/m."),
 	key("jobs", func(l *Limits) *int { return &l.Jobs }, count(100000), "The agent's jobs that may run at once. Default: 4."),
-	key("background", func(l *Limits) *int { return &l.Background }, backgroundCodec(), "The agent's background jobs at once. Default: 32 times jobs."),
+	key("background", func(l *Limits) *int { return &l.Background }, omitting(0, count(100000)), "The agent's background jobs at once. Default: 32 times jobs."),
 )
-
-// backgroundCodec leaves the default out, so that the policies without the key keep their versions.
-func backgroundCodec() codec[int] {
-	c := count(100000)
-	c.write = func(from int) any {
-		if from == 0 {
-			return nil
-		}
-		return from
-	}
-	return c
-}
 
 var gateCodec = oneOf(GateAuto, GateBatch, GateOne, GateConfirm, GateTwo, GateDeny)
 

@@ -7,14 +7,14 @@
 package policy
 
 import (
-	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"time"
 
 	"github.com/airlock/airlock/internal/tier"
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 // formatVersion is the newest value of the key `version` that Parse reads.
@@ -120,12 +120,7 @@ type Limits struct {
 const SessionBackground = 32
 
 // BackgroundJobs is how many of the agent's jobs may run in the background, besides Jobs.
-func (l Limits) BackgroundJobs() int {
-	if l.Background == 0 {
-		return SessionBackground * l.Jobs
-	}
-	return l.Background
-}
+func (l Limits) BackgroundJobs() int { return cmp.Or(l.Background, SessionBackground*l.Jobs) }
 
 // Rate is a number of jobs in a second, a minute, an hour or a day.
 type Rate struct {
@@ -164,23 +159,11 @@ func (p *Policy) Gate(t tier.Tier) string {
 // Canonical returns the policy as one line of JSON with every default spelled
 // out, so that it keeps its meaning if a default changes. Parse reads it back.
 // A key that was added later is left out at its default, or every stored policy's Version would change.
-func (p *Policy) Canonical() []byte { return marshal(policyCodec.write(*p), "") }
+func (p *Policy) Canonical() []byte { return wirejson.Must(policyCodec.write(*p)) }
 
 // Version is a short hash of Canonical. Comments and layout do not change it.
 // Both are computed on each call: keep the result on a hot path.
 func (p *Policy) Version() string {
 	sum := sha256.Sum256(p.Canonical())
 	return hex.EncodeToString(sum[:6])
-}
-
-// marshal encodes maps, slices, strings and finite numbers, which cannot fail.
-func marshal(value any, indent string) []byte {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", indent)
-	if err := encoder.Encode(value); err != nil {
-		panic(fmt.Sprintf("policy: encode: %v", err))
-	}
-	return bytes.TrimSuffix(out.Bytes(), []byte("\n"))
 }

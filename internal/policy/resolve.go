@@ -202,10 +202,8 @@ func (r *resolver) walkAll(paths []string) ([]place, error) {
 }
 
 func (r *resolver) findWorkspace(requested string) (place, error) {
-	if requested == "" {
-		if requested = r.policy.Workspace; requested == "" {
-			return place{}, nil
-		}
+	if requested = cmp.Or(requested, r.policy.Workspace); requested == "" {
+		return place{}, nil
 	}
 	path := ExpandHome(r.home, requested)
 	if !filepath.IsAbs(path) {

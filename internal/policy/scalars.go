@@ -18,7 +18,7 @@ import (
 // matching reads a string of some shape that passes every check.
 func matching(what, pattern string, checks ...func(string) error) codec[string] {
 	shape := text.Pattern(pattern)
-	return codec[string]{
+	return omitting("", codec[string]{
 		schema: schema{"type": "string", "pattern": pattern},
 		read: func(v value, into *string) *Error {
 			if !v.is("!!str") || !shape().MatchString(v.Value) {
@@ -32,8 +32,7 @@ func matching(what, pattern string, checks ...func(string) error) codec[string] 
 			*into = v.Value
 			return nil
 		},
-		write: unlessZero[string],
-	}
+	})
 }
 
 func oneOf(words ...string) codec[string] {
@@ -143,7 +142,7 @@ var versionCodec = codec[int]{
 }
 
 // money refuses zero, which could be meant as "nothing" or as "no limit".
-var money = codec[float64]{
+var money = omitting(0, codec[float64]{
 	schema: schema{"type": "number", "exclusiveMinimum": 0},
 	read: func(v value, into *float64) *Error {
 		n, ok := v.number()
@@ -153,8 +152,7 @@ var money = codec[float64]{
 		*into = n
 		return nil
 	},
-	write: unlessZero[float64],
-}
+})
 
 const (
 	durationPattern = `^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$`

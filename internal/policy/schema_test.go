@@ -8,6 +8,8 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/airlock/airlock/internal/wirejson"
 )
 
 // variants calls visit with the document changed in one place: each value
@@ -53,7 +55,7 @@ func TestSchemaAgreesWithReader(t *testing.T) {
 	probes := []any{nil, true, false, 0, 1, -1, 2.5, 1 << 30, "", "word", "none", "two words", "/path", "5m", "5/m", "5GiB", []any{}, []any{nil}, map[string]any{}}
 	outcomes := map[bool]int{}
 	variants(full, probes, func(document any) {
-		data := marshal(document, "")
+		data := wirejson.Must(document)
 		var plain any
 		if err := json.Unmarshal(data, &plain); err != nil {
 			t.Fatal(err)

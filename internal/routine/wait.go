@@ -13,10 +13,8 @@ const StartPatience = 5 * time.Minute
 
 // Sleep waits for d, and reports whether ctx is still live.
 func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 		return true
 	case <-ctx.Done():
 		return false
