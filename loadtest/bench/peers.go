@@ -52,11 +52,7 @@ func (b *bench) bubblewrap(label, dir, script, want string) subject {
 		"--unshare-all", "--die-with-parent", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--bind", dir, dir, "bash", "-c", script)
 }
 
-func (b *bench) runscDo(label, dir, script, want string) subject {
-	return b.runscDoWith(nil, label, dir, script, want)
-}
-
-func (b *bench) runscDoWith(flags []string, label, dir, script, want string) subject {
+func (b *bench) runscDo(label, dir, script, want string, flags ...string) subject {
 	return b.process("runsc do, "+label, dir, want, append(b.runscArgv(flags, dir), script)...)
 }
 

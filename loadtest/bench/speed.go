@@ -66,7 +66,7 @@ func (b *bench) sustainedNamespace() {
 func (b *bench) sustainedGVisor() {
 	defer b.releaseRunsc()
 	dir := b.newWorkspace(1)
-	calm := b.runscDoWith([]string{"--systrap-disable-fast-path"}, "not spinning, rm a.txt", dir, "rm a.txt", "")
+	calm := b.runscDo("not spinning, rm a.txt", dir, "rm a.txt", "", "--systrap-disable-fast-path")
 	b.report.atLeast("Sustained rm a.txt, gVisor lane, over runsc do", b.overPeer(agent.rm, b.runscDo("rm a.txt", dir, "rm a.txt", ""), calm), 3, "×")
 }
 
