@@ -39,9 +39,7 @@ func (r *resolver) findTools() *toolchains {
 	// The agent chooses these paths. Unless it may choose any workspace too, they must show it nothing but programs.
 	f := toolchainFinder{toolchains: *host, walker: r.walker, strict: !r.policy.Sandbox.Filesystem.AnyWorkspace}
 	f.places, f.secrets, f.variables = slices.Clone(host.places), slices.Clone(host.secrets), maps.Clone(host.variables)
-	shown := func(dir string) bool {
-		return f.shows(dir) || fspath.WithinAny(dir, r.Read) || fspath.WithinAny(dir, r.Write)
-	}
+	shown := func(dir string) bool { return f.shows(dir) || r.mounted(dir) }
 	var path []string
 	dirs := filepath.SplitList(caller["PATH"])
 	for _, dir := range dirs[:min(len(dirs), maxCallerDirs)] {

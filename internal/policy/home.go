@@ -16,10 +16,9 @@ var downloads = []string{
 
 // opensHome reports whether a job gets the whole home merely by working in it or above it.
 func (r *resolver) opensHome(home string, tops []string) bool {
-	mounted := fspath.WithinAny(home, r.Write) || fspath.WithinAny(home, r.Read)
 	chosen := r.Workspace != "" && fspath.Within(home, r.Workspace)
 	// Under any_workspace, tops also has what lies above the workspace, which is not mounted.
-	return mounted && (chosen || fspath.WithinAny(home, r.Write) || !r.policy.Sandbox.Filesystem.AnyWorkspace && fspath.WithinAny(home, tops))
+	return r.mounted(home) && (chosen || fspath.WithinAny(home, r.Write) || !r.policy.Sandbox.Filesystem.AnyWorkspace && fspath.WithinAny(home, tops))
 }
 
 // needed returns what stays open in a shut home: the listed places and the toolchains.
@@ -35,8 +34,8 @@ func (r *resolver) needed(listed []place) []string {
 	return open
 }
 
-// shutHome denies the home's hidden files, but for those on the way to the open paths. It returns what it denied.
-func (r *resolver) shutHome(home string, open []string) (shut []string) {
+// shutHome denies the home's hidden files, but for those on the way to the open paths.
+func (r *resolver) shutHome(home string, open []string) {
 	open = slices.DeleteFunc(open, func(path string) bool { return fspath.Within(home, path) })
 	if r.policy.Sandbox.Filesystem.Toolchains {
 		for _, name := range downloads {
@@ -57,15 +56,14 @@ func (r *resolver) shutHome(home string, open []string) (shut []string) {
 			case err != nil || !p.exists || fspath.WithinAny(p.real, open):
 			case !fspath.Within(p.real, home) || p.real == home || p.real != path && fspath.Within(r.Workspace, p.real):
 			case !slices.ContainsFunc(open, func(o string) bool { return fspath.Within(o, p.real) }):
-				shut = append(shut, path, p.real)
+				r.Deny = append(r.Deny, path, p.real)
 			case p.real == path || dir == home && !strings.HasPrefix(p.real, home+"/."):
 				visit(p.real)
 			}
 		}
 	}
 	visit(home)
-	r.Deny = outermost(append(r.Deny, shut...))
-	return slices.DeleteFunc(shut, func(path string) bool { return r.lstat(path).target != "" })
+	r.Deny = outermost(r.Deny)
 }
 
 // DeniedNames returns the first name of each relative path of deny, if a request may name any workspace.

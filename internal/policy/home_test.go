@@ -19,7 +19,7 @@ func TestTheHomesHiddenFilesAreShut(t *testing.T) {
 		{"any_workspace: true, read: [~/.config/app, ~/.zshrc]", "~", ".claude.json,.config/token"},
 	} {
 		m, err := filesystem(t, c.keys).Resolve(home, c.workspace)
-		hidden := strings.ReplaceAll(strings.Join(m.Hide, ","), home+"/", "")
+		hidden := strings.ReplaceAll(strings.Join(m.hidden(), ","), home+"/", "")
 		equal(t, c.keys+" in "+c.workspace, []any{hidden, err}, []any{c.hidden, nil})
 	}
 }
@@ -29,7 +29,7 @@ func TestAHigherWorkspaceLiftsNothing(t *testing.T) {
 	p := filesystem(t, "any_workspace: true, deny: [.env, keys/prod, /tmp/private], protected: ['db/*.sql']")
 	m, err := p.Resolve(home, "~/src", home+"/src/p")
 	equal(t, "names", p.DeniedNames(), []string{".env", "keys"})
-	equal(t, "mounts", []any{m.Hide, m.Protected(home + "/src/p/db/a.sql"), err}, []any{[]string{home + "/src/p/.env"}, true, nil})
+	equal(t, "mounts", []any{m.hidden(), m.Protected(home + "/src/p/db/a.sql"), err}, []any{[]string{home + "/src/p/.env"}, true, nil})
 	for path, want := range map[string]bool{"/tmp/a/.env": true, "/tmp/keys/prod/k": true, "/tmp/private/k": true, "/tmp/private2": false, "/tmp/a.env": false} {
 		equal(t, path, p.Denies(path), want)
 	}

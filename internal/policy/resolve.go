@@ -39,9 +39,6 @@ type Mounts struct {
 	// Deny is every denied path, as written and as resolved, whether or not it
 	// exists. No change may be applied within one, nor remove one.
 	Deny []string
-	// Hide are the denied paths that exist within Read or Write, none within
-	// another. The sandbox must cover exactly these.
-	Hide []string
 	// Links are the host's links, outside Read and Write, that lead to them.
 	// With these a job can use a path as the policy or the request spelled it.
 	Links []Link
@@ -78,6 +75,11 @@ func (m Mounts) Denied(path string) (string, bool) {
 // Writable reports whether a job may change path.
 func (m Mounts) Writable(path string) bool {
 	return fspath.WithinAny(path, m.Write) && !fspath.WithinAny(path, m.Deny)
+}
+
+// mounted reports whether path lies within Read or Write, denied or not.
+func (m Mounts) mounted(path string) bool {
+	return fspath.WithinAny(path, m.Write) || fspath.WithinAny(path, m.Read)
 }
 
 // Resolve turns the policy's paths into the host's for one job. home is what ~
@@ -134,7 +136,7 @@ func (r *resolver) resolve(requested string, holding []string) error {
 		return err
 	}
 	tops := r.tops(write)
-	denied := r.deny(slices.Concat(tops, holding, directories(read), directories([]place{workspace})))
+	r.deny(slices.Concat(tops, holding, directories(read), directories([]place{workspace})))
 	if workspace.real != "" {
 		if err := r.checkWorkspace(workspace); err != nil {
 			return err
@@ -146,18 +148,18 @@ func (r *resolver) resolve(requested string, holding []string) error {
 	r.Listed = outermost(slices.Concat(r.Write, r.Read))
 	if fs.Toolchains {
 		r.tools = r.findTools()
-		denied = append(denied, r.addToolchains(r.tools)...)
+		r.addToolchains(r.tools)
 		r.addCachesAndSettings()
 	}
 	if home, err := r.walk(r.home); err == nil {
 		r.HomeShut = r.opensHome(home.real, tops)
 		r.HomeReadOnly = r.HomeShut || fspath.WithinAny(home.real, r.Read)
 		if r.HomeShut {
-			denied = append(denied, r.shutHome(home.real, r.needed(slices.Concat(write, read)))...)
+			r.shutHome(home.real, r.needed(slices.Concat(write, read)))
 		}
 	}
 	r.protect(tops)
-	r.tidy(denied)
+	r.tidy()
 	return nil
 }
 
@@ -246,8 +248,8 @@ func (r *resolver) plantable(p place) (link string, found bool) {
 	return "", false
 }
 
-// deny fills in Deny and returns those of its paths that exist. A relative path starts at each of tops.
-func (r *resolver) deny(tops []string) (existing []string) {
+// deny fills in Deny. A relative path starts at each of tops.
+func (r *resolver) deny(tops []string) {
 	var paths []string
 	for _, path := range r.policy.Sandbox.Filesystem.Deny {
 		if path = ExpandHome(r.home, path); filepath.IsAbs(path) {
@@ -262,23 +264,19 @@ func (r *resolver) deny(tops []string) (existing []string) {
 		r.Deny = append(r.Deny, filepath.Clean(path))
 		// Where the walk fails, a job's would too, but it could repair the
 		// path with chmod: deny as far as the walk got.
-		p, err := r.walk(path)
+		p, _ := r.walk(path)
 		r.Deny = append(r.Deny, p.real)
-		if p.exists || err != nil && p.dir {
-			existing = append(existing, p.real)
-		}
 		// A denied path that is itself a link must not be pointed elsewhere.
 		if parent, err := r.walk(filepath.Dir(filepath.Clean(path))); err == nil && len(p.links) > 0 {
 			r.Deny = append(r.Deny, filepath.Join(parent.real, filepath.Base(path)))
 		}
 	}
 	r.Deny = outermost(r.Deny)
-	return existing
 }
 
 func (r *resolver) checkWorkspace(w place) error {
 	anywhere := r.policy.Sandbox.Filesystem.AnyWorkspace
-	if !anywhere && !fspath.WithinAny(w.real, r.Write) && !fspath.WithinAny(w.real, r.Read) && !r.listed(w.given) {
+	if !anywhere && !r.mounted(w.real) && !r.listed(w.given) {
 		return r.outside(w.given)
 	}
 	if rule, denied := r.Denied(w.real); denied {
@@ -312,7 +310,7 @@ func (r *resolver) outside(path string) error {
 }
 
 // tidy establishes what the fields of Mounts promise.
-func (r *resolver) tidy(denied []string) {
+func (r *resolver) tidy() {
 	isDenied := func(path string) bool { return fspath.WithinAny(path, r.Deny) }
 	r.Write = slices.DeleteFunc(outermost(r.Write), isDenied)
 	r.Read = slices.DeleteFunc(outermost(r.Read), func(path string) bool { return isDenied(path) || fspath.WithinAny(path, r.Write) })
@@ -325,9 +323,9 @@ func (r *resolver) tidy(denied []string) {
 			r.Missing = append(r.Missing, path)
 		}
 	}
-	mounted := func(path string) bool { return fspath.WithinAny(path, r.Write) || fspath.WithinAny(path, r.Read) }
-	r.Hide = slices.DeleteFunc(outermost(denied), func(path string) bool { return !mounted(path) })
-	r.Links = slices.DeleteFunc(r.Links, func(l Link) bool { return mounted(l.Path) || isDenied(l.Path) || fspath.WithinAny(l.Path, systemPaths) })
+	r.Links = slices.DeleteFunc(r.Links, func(l Link) bool {
+		return r.mounted(l.Path) || isDenied(l.Path) || fspath.WithinAny(l.Path, systemPaths)
+	})
 	slices.SortFunc(r.Links, func(a, b Link) int { return strings.Compare(a.Path, b.Path) })
 	r.Links = slices.Compact(r.Links)
 }

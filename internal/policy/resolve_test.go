@@ -53,7 +53,7 @@ func summary(m Mounts, home string) string {
 	for _, l := range m.Links {
 		links = append(links, l.Path+"->"+l.Target)
 	}
-	for i, paths := range [][]string{m.Write, m.Read, m.Missing, m.Hide, links} {
+	for i, paths := range [][]string{m.Write, m.Read, m.Missing, m.hidden(), links} {
 		if len(paths) > 0 {
 			parts = append(parts, []string{"write", "read", "missing", "hide", "links"}[i]+":"+strings.Join(paths, ","))
 		}
@@ -231,7 +231,7 @@ func TestARequestCannotLiftARelativeDeny(t *testing.T) {
 		{"read: [~/w], any_workspace: true", "~/w/sub/deep", "~/w/.env,~/w/keys,~/w/sub/.env"},
 	} {
 		m, err := filesystem(t, c.keys+", deny: [.env, keys]").Resolve(home, c.requested)
-		equal(t, c.keys, []any{strings.ReplaceAll(strings.Join(m.Hide, ","), home, "~"), err}, []any{c.want, nil})
+		equal(t, c.keys, []any{strings.ReplaceAll(strings.Join(m.hidden(), ","), home, "~"), err}, []any{c.want, nil})
 	}
 	p := filesystem(t, "write: [~/w], deny: [.env]")
 	p.Workspace = "~/w/sub"

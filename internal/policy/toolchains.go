@@ -54,15 +54,12 @@ func hostToolchains(home string) *toolchains {
 	return find.(func() *toolchains)()
 }
 
-// addToolchains returns the credential files that came with them, now denied.
-func (r *resolver) addToolchains(t *toolchains) (hidden []string) {
+// addToolchains also denies the credential files that come with them.
+func (r *resolver) addToolchains(t *toolchains) {
 	for _, secret := range t.secrets {
-		if !fspath.WithinAny(secret, r.Read) && !fspath.WithinAny(secret, r.Write) && r.lstat(secret).err == nil {
-			hidden = append(hidden, secret)
+		if !r.mounted(secret) && r.lstat(secret).err == nil {
+			r.Deny = outermost(append(r.Deny, secret))
 		}
-	}
-	if hidden != nil {
-		r.Deny = outermost(append(r.Deny, hidden...))
 	}
 	for _, p := range t.places {
 		// PATH may run through a workspace, as an active virtual environment does,
@@ -74,7 +71,6 @@ func (r *resolver) addToolchains(t *toolchains) (hidden []string) {
 		}
 	}
 	r.Env = t.env()
-	return hidden
 }
 
 // managers are version managers, by the variable that moves them and their usual

@@ -56,7 +56,7 @@ func (p *Policy) pathWarnings(home string) (warnings []string) {
 			}
 		}
 	}
-	for _, path := range mounts.Hide {
+	for _, path := range mounts.hidden() {
 		if tracked := w.trackedWithin(path, mounts); tracked != "" {
 			warn("git tracks the denied file %q: `git show` still reveals it, and `git add -A` fails on it; remove it from the repository", tracked)
 		}
@@ -73,13 +73,21 @@ func (p *Policy) pathWarnings(home string) (warnings []string) {
 }
 
 func (p *Policy) exposes(m Mounts, path string) bool {
-	return !fspath.WithinAny(path, m.Deny) && (p.Sandbox.Filesystem.AnyWorkspace || fspath.WithinAny(path, m.Read) || fspath.WithinAny(path, m.Write))
+	return !fspath.WithinAny(path, m.Deny) && (p.Sandbox.Filesystem.AnyWorkspace || m.mounted(path))
+}
+
+// hidden returns the paths of Deny that a job would otherwise find. Deny also has where each of its links leads.
+func (m Mounts) hidden() []string {
+	return slices.DeleteFunc(slices.Clone(m.Deny), func(path string) bool {
+		p, _ := walker{}.walk(path)
+		return !p.exists || p.real != path || !m.mounted(path)
+	})
 }
 
 // trackedWithin returns a file at or below path that is in the index of a
 // repository that jobs can see.
 func (w walker) trackedWithin(path string, m Mounts) string {
-	for top := filepath.Dir(path); top != "/" && (fspath.WithinAny(top, m.Read) || fspath.WithinAny(top, m.Write)); top = filepath.Dir(top) {
+	for top := filepath.Dir(path); top != "/" && m.mounted(top); top = filepath.Dir(top) {
 		gitDir := top + "/.git"
 		if own, _, ok := w.linkedGitDirectory(top); ok {
 			gitDir = own.real
