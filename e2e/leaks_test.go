@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -127,6 +128,18 @@ print(*map(key, range(60, 660)))`
 		}
 		if key := fmt.Sprintf("%.16x", sha256.Sum256([]byte("5"))); strings.Contains(fmt.Sprint(activity), key) {
 			t.Errorf("%s is in the activity", key)
+		}
+	})
+}
+
+func TestASecretStaysMaskedAfterTheJobThatWroteAndRemovedItsFile(t *testing.T) {
+	rig.Lanes(t, nil, func(t *testing.T, _ *rig.Rig, a *rig.Agent) {
+		first := inSession(t, a, `exec 3> .env; echo API_KEY=$(rev <<<54321-eulav-wen) >&3; set -a; . ./.env; cp .env app.conf; rm .env`)
+		var read bytes.Buffer
+		rig.Check(t, errors.Join(a.Diff(t.Context(), &read, first.Id), a.Fetch(t.Context(), first.Id, "app.conf", &read)))
+		read.WriteString(inSession(t, a, "env | grep API_KEY").Stdout)
+		if strings.Count(read.String(), "API_KEY=***************\n") != 3 {
+			t.Error(read.String())
 		}
 	})
 }

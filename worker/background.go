@@ -209,6 +209,7 @@ func (box *sandboxRun) linger(outcome sandbox.Outcome) bool {
 	next.run.deltas, command.run.deltas, command.plan.cache = command.run.deltas, nil, unlocked(command.plan.cache)
 	next.spend, next.plan.stacked, next.cpu = command.spend, command.run.live.follower.stacked, outcome.Usage.CPU
 	w.begin(next)
+	next.census.Swap(command.census) // it is of the sandbox's start
 	next.meter.cpu = outcome.Usage.CPU
 	close(next.run.detached)
 	box.serve(next)

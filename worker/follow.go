@@ -80,6 +80,7 @@ func (f *follower) sent(set string, paths []string) {
 	f.mu.Unlock()
 	f.undecided[set] = paths
 	f.noteDatabases(paths)
+	f.census.Rebranch()
 }
 
 func (f *follower) wasShown(path string, now tree.Node) bool {
@@ -98,8 +99,10 @@ func (f *follower) pull(background bool) error {
 		return err
 	}
 	f.watchShared()
+	var census *changeset.Census
 	if background {
-		f.watchRoots()
+		census = f.watchRoots()
+		defer census.Close()
 	}
 	f.mu.Lock()
 	wanted := slices.Collect(maps.Keys(f.wanted))
@@ -111,24 +114,24 @@ func (f *follower) pull(background bool) error {
 	}
 	if background {
 		f.since = began
+		f.census.Swap(census)
 	}
 	return nil
 }
 
-// watchRoots renews the census first, so that the job is shown every deletion that the census no longer knows of.
-func (f *follower) watchRoots() {
-	gone := f.lookAt
-	for _, root := range f.plan.roots {
-		if f.watches[root] != nil {
-			gone = nil // the watches name them
-		} else {
+// watchRoots returns a new census, and looks at every deletion that is in the old one only.
+func (f *follower) watchRoots() *changeset.Census {
+	watchAll := func() {
+		for _, root := range f.plan.roots {
 			f.watch(root, root)
 		}
 	}
-	f.census.Renew(gone)
-	for _, root := range f.plan.roots {
-		f.watch(root, root)
+	if slices.ContainsFunc(f.plan.roots, func(root string) bool { return f.watches[root] == nil }) {
+		watchAll()
+		f.lookAt(f.census.Gone()...) // new watches know no earlier deletion
 	}
+	defer watchAll()
+	return f.plan.takeCensus()
 }
 
 func (f *follower) watchShared() {

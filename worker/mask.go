@@ -26,8 +26,8 @@ const maskedNote = "values from secret files are masked with * in this output; p
 // secretFiles is shared by the whole process, like the index that it searches.
 var secretFiles secretfiles.Finder
 
-// ownOfEveryJob are the places under / in which a job sees the system's files or its own, whatever its policy lists.
-var ownOfEveryJob = []string{"/proc", "/sys", "/dev", "/usr", "/tmp", "/run"}
+// notOfUsers are the places in which a job that may read / sees the system's files, or its own.
+var notOfUsers = []string{"/proc", "/sys", "/dev", "/tmp", "/run", "/usr/include", "/usr/lib", "/usr/share"}
 
 // knownSecrets is what a search for secret files has found.
 type knownSecrets struct {
@@ -55,7 +55,7 @@ func (w *worker) secretsIn(m policy.Mounts) (known knownSecrets) {
 	}
 	roots := m.Listed
 	if slices.Contains(roots, "/") {
-		known.search("/", func(path string) bool { return readable(path) && !fspath.WithinAny(path, ownOfEveryJob) })
+		known.search("/", func(path string) bool { return readable(path) && !fspath.WithinAny(path, notOfUsers) })
 		roots = append([]string{m.Workspace}, m.Write...) // they may lie in those
 	}
 	for _, root := range roots {
@@ -87,7 +87,14 @@ func (w *worker) secretsOf(p plan) knownSecrets {
 			known.values = append(known.values, secrets.Values(name, []byte(files[name]))...)
 		}
 	}
+	if p.made != nil {
+		known.values = append(known.values, secretFiles.Kept(p.place())...)
+	}
 	return known
+}
+
+func (p plan) place() secretfiles.Place {
+	return secretfiles.Place{Agent: p.rules.Agent, Workspace: p.mounts.Workspace}
 }
 
 // madeSecrets returns what learns the values of the secret files that the job itself writes, or nil.

@@ -13,6 +13,7 @@ import (
 	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/work"
+	"github.com/airlock/airlock/worker/internal/secretfiles"
 )
 
 // A change set holds the real bytes, so it is masked as it is read. No value is
@@ -43,6 +44,9 @@ func (w *worker) readMasker(read *work.Read, own func() []secrets.Value) (*secre
 		known := w.secretsIn(mounts)
 		if values = append(values, known.values...); known.err != nil {
 			return nil, known.err
+		}
+		if workspace != "" {
+			values = append(values, secretFiles.Kept(secretfiles.Place{Agent: rules.Agent, Workspace: mounts.Workspace})...)
 		}
 	}
 	// A key that a job makes in a scratch directory is its agent's own, and fetch is its only way out.

@@ -5,9 +5,16 @@ package worker
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/policy"
+	"github.com/airlock/airlock/internal/secrets"
 )
 
 func TestOutputEndsOnceThereIsMoreThanCanBeMasked(t *testing.T) {
@@ -21,5 +28,21 @@ func TestOutputEndsOnceThereIsMoreThanCanBeMasked(t *testing.T) {
 	}
 	if _, err := m.state(); out.String() != "<nil>\n" || !killed || err == nil {
 		t.Errorf("%q, killed: %t, %v", out.String(), killed, err)
+	}
+}
+
+func TestAPolicyThatListsTheRootHasItSearched(t *testing.T) {
+	dir, err := os.MkdirTemp("/var/tmp", "decoy") // a job has a /tmp of its own
+	if err := errors.Join(err, os.WriteFile(dir+"/.env", []byte("TOKEN=far-away-value\n"), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	m := policy.Mounts{Listed: []string{"/"}}
+	for _, pattern := range []string{"/*", "/var/*", "/var/tmp/*"} {
+		others, _ := filepath.Glob(pattern)
+		m.Deny = append(m.Deny, slices.DeleteFunc(others, func(other string) bool { return fspath.Within(dir, other) })...)
+	}
+	if got := new(worker).secretsIn(m); got.err != nil || !slices.Equal(got.values, []secrets.Value{{Text: "far-away-value"}}) {
+		t.Errorf("%d values, %v", len(got.values), got.err)
 	}
 }

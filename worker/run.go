@@ -160,6 +160,9 @@ func (w *worker) finish(s *segment, err error) (ended *record.Job) {
 	r, p, e, j := s.run, s.plan, s.execution, s.plan.job
 	defer w.leaveGate(r)
 	defer s.census.Close()
+	if p.made != nil {
+		secretFiles.Keep(p.place(), p.made)
+	}
 	var m measurement
 	if e.differences = slices.Concat(e.differences, s.told); err == nil {
 		if p.session != nil {

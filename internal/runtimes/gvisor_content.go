@@ -2,7 +2,7 @@ package runtimes
 
 // sendContent adds a message to the trace, which worker/internal/gvtrace reads: what a job has written to a file with a
 // secret file's name. The trace lags behind the job, so the worker could not read a file that is removed at once.
-// The message precedes whatever the job does after it has closed the file, or has given it that name.
+// The message precedes whatever the job does after it has closed or removed the file, or has given it that name.
 var sendContent = []patch{
 	{"seccheck/seccheck.go", "// A Point represents a checkpoint,", `// ContentNames is an expression for the files' names, in lower case. Each that it matches holds one of ContentHints.
 var ContentNames, ContentHints string
@@ -21,6 +21,7 @@ var ContentNames, ContentHints string
 	return uintptr(fd), nil, err
 `},
 	{"syscalls/linux/sys_file.go", "\treturn t.Kernel().VFS().RenameAt(", "\tdefer sendIfNamed(t, newtpop.pop)\n\treturn t.Kernel().VFS().RenameAt("},
+	{"syscalls/linux/sys_file.go", "\treturn t.Kernel().VFS().UnlinkAt(", "\tsendIfNamed(t, tpop.pop)\n\treturn t.Kernel().VFS().UnlinkAt("},
 	{"syscalls/linux/sys_file.go", "\treturn t.Kernel().VFS().LinkAt(", "\tdefer sendIfNamed(t, newtpop.pop)\n\treturn t.Kernel().VFS().LinkAt("},
 	{"syscalls/linux/points.go", imports, imports + importsVFS + `	"regexp"
 	"slices"

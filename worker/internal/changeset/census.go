@@ -20,39 +20,53 @@ const maxPinned = 8
 // Census is what the host has in a job's roots as the job starts. Without it, a file that the host deletes after the
 // job has edited it would look like a new one. It also shows a switch of branch. Close must end it.
 type Census struct {
-	skip  func(root, dir string) bool
 	roots map[string]*census // by path
 }
 
 // TakeCensus must come before the job can read a file. skip picks the directories that are not worth listing, with all
 // below them. Whatever the job makes in one of those conflicts if the host changes that directory, unless it is disposable.
 func TakeCensus(roots []string, skip func(root, dir string) bool) *Census {
-	c := &Census{skip: skip, roots: map[string]*census{}}
+	c := &Census{roots: map[string]*census{}}
 	for _, root := range roots {
-		c.roots[path.Clean(root)] = c.take(root)
+		c.roots[path.Clean(root)] = take(root, skip)
 	}
 	return c
 }
 
-// Renew takes the census again, for a job that is shown the host's changes. No draft may be using it.
-// gone, unless it is nil, gets each path that the host has removed in between.
-func (c *Census) Renew(gone func(paths ...string)) {
-	for root, old := range c.roots {
-		if c.roots[root] = c.take(root); old != nil && gone != nil {
-			gone(old.snapshot.Gone()...)
+// Swap exchanges two censuses. A draft keeps using the one of a root that it has read.
+func (c *Census) Swap(other *Census) { c.roots, other.roots = other.roots, c.roots }
+
+// Gone lists the paths that the host has removed since. It names a directory without what was in it.
+func (c *Census) Gone() (paths []string) {
+	for _, root := range c.roots {
+		if root != nil {
+			paths = append(paths, root.snapshot.Gone()...)
 		}
-		old.close()
+	}
+	return paths
+}
+
+// Rebranch notes the repositories again, once the job's own changes may have switched a branch. No draft may be using the census.
+func (c *Census) Rebranch() {
+	for _, root := range c.roots {
+		if root != nil {
+			root.noteRepositories()
+		}
 	}
 }
 
 // Close does nothing on nil, or the second time.
 func (c *Census) Close() {
-	if c != nil {
-		for _, root := range c.roots {
-			root.close()
-		}
-		clear(c.roots)
+	if c == nil {
+		return
 	}
+	for _, root := range c.roots {
+		if root != nil {
+			root.snapshot.Close()
+			root.unpin()
+		}
+	}
+	clear(c.roots)
 }
 
 func (c *Census) of(root string) *census {
@@ -77,23 +91,30 @@ type census struct {
 // inGitObjects is true where a name stands for its content, so that a file that comes back undoes nothing.
 func inGitObjects(dir string) bool { return strings.Contains(dir+"/", "/.git/objects/") }
 
-func (c *Census) take(root string) *census {
+func take(root string, skip func(root, dir string) bool) *census {
 	real, err := realPath(root)
 	if err != nil || dirindex.StampOf(real).Ino == 0 {
 		return nil // Read says why
 	}
-	found := &census{real: real, names: map[string]map[string]bool{}, branches: map[string]string{}, indexes: map[string]*os.File{}}
-	found.enters = func(dir string) bool { return !inGitObjects(dir) && !c.skip(real, dir) }
+	found := &census{real: real, names: map[string]map[string]bool{}}
+	found.enters = func(dir string) bool { return !inGitObjects(dir) && !skip(real, dir) }
 	found.snapshot = dirindex.Take(real, dirindex.Query{Enter: found.enters, Key: "repositories", Wants: func(name string) bool { return name == ".git" }})
-	for top := real; !found.noteRepository(top) && top != "/"; {
+	found.noteRepositories()
+	return found
+}
+
+// noteRepositories starts with the one around the root, and goes on with the shallowest.
+func (c *census) noteRepositories() {
+	c.unpin()
+	c.branches, c.indexes = map[string]string{}, map[string]*os.File{}
+	for top := c.real; !c.noteRepository(top) && top != "/"; {
 		top = path.Dir(top)
 	}
-	for _, git := range slices.SortedFunc(slices.Values(found.snapshot.Found), func(a, b string) int { return cmp.Compare(len(a), len(b)) }) {
-		if path.Dir(git) != real {
-			found.noteRepository(path.Dir(git))
+	for _, git := range slices.SortedFunc(slices.Values(c.snapshot.Found), func(a, b string) int { return cmp.Compare(len(a), len(b)) }) {
+		if path.Dir(git) != c.real {
+			c.noteRepository(path.Dir(git))
 		}
 	}
-	return found
 }
 
 // noteRepository notes the branch and the index of the working tree at top, and reports whether there is one.
@@ -167,11 +188,7 @@ func (c *census) index(p string) *os.File {
 	return c.indexes[absolute(c.real, p)]
 }
 
-func (c *census) close() {
-	if c == nil {
-		return
-	}
-	c.snapshot.Close()
+func (c *census) unpin() {
 	for _, file := range c.indexes {
 		_ = file.Close()
 	}

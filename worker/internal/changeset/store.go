@@ -21,7 +21,7 @@
 //   - Nothing here writes to a root, or follows a link out of one.
 //   - A sealed set is one file that never changes. Its digest covers the
 //     manifest, and through the manifest's hashes the content.
-//   - Cost follows the change, never the size of a root, but for its first census.
+//   - Cost follows the change, never the size of a root. The exception is the census: see package dirindex.
 //
 // Paths given to this package are absolute and raw, except where a method says
 // that it takes them as a Change has them, escaped by text.Path.

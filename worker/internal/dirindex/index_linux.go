@@ -1,12 +1,16 @@
 package dirindex
 
 import (
+	"errors"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 type directory struct {
@@ -118,8 +122,12 @@ func (x *index) shrink(enter func(dir string) bool) bool {
 func (x *index) list(path string, dir *directory) {
 	x.save(path)
 	stamp := StampOf(path)
-	x.watch(path, dir, stamp.Dev)  // before it is read, so that no change falls between the two
-	entries, _ := os.ReadDir(path) // what the worker cannot list, neither can a job
+	x.watch(path, dir, stamp.Dev)    // before it is read, so that no change falls between the two
+	entries, err := os.ReadDir(path) // what the worker may not list, neither may a job
+	if err != nil && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, unix.ENOTDIR) {
+		x.unwatch(dir)
+		x.unwatched[path], stamp.settled = dir, false // it may pass
+	}
 	names, children := make([]string, len(entries)), []string(nil)
 	for i, entry := range entries {
 		if names[i] = entry.Name(); entry.IsDir() {

@@ -156,7 +156,6 @@ func TestGoneNamesWhatWasRemoved(t *testing.T) {
 	s := Take(root, envFiles(everywhere))
 	defer s.Close()
 	_, _ = os.RemoveAll(root+"/a"), os.Rename(root+"/b/f", root+"/b/h")
-	Find(root, envFiles(everywhere))
 	if got := slices.Sorted(slices.Values(s.Gone())); !slices.Equal(got, []string{root + "/a", root + "/b/f"}) {
 		t.Errorf("%q", got)
 	}

@@ -22,7 +22,7 @@ func Installed(root, path string) bool {
 			return true
 		}
 	}
-	return false
+	return strings.Contains(path[len(root):]+"/", "/go/pkg/mod/")
 }
 
 var indexes = memo.Recent[string, index]{Release: (*index).retire}
@@ -88,10 +88,11 @@ func (s *Snapshot) Listing(dir string) Listing {
 	return s.index.listing(dir)
 }
 
-// Gone lists the paths that a later snapshot has found removed. It names a directory without what was in it.
+// Gone lists the paths that have been removed since. It names a directory without what was in it.
 func (s *Snapshot) Gone() (paths []string) {
 	s.index.mu.Lock()
 	defer s.index.mu.Unlock()
+	s.index.refresh()
 	for dir, was := range s.was {
 		if now := s.index.dirs[dir]; now != nil {
 			left := now.Names()

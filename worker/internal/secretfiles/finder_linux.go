@@ -25,7 +25,7 @@ var limits = struct{ files, values int }{50_000, 100_000}
 // count counts a long value as several, since that is what masking it costs.
 func count(values []secrets.Value) (n int) {
 	for _, v := range values {
-		n += 1 + len(v.Text)/64
+		n += (len(v.Text) + 63) / 64
 	}
 	return n
 }
@@ -35,6 +35,7 @@ func tooManyValues() error { return fmt.Errorf("over %d values in secret files",
 // Finder remembers the files that it has read. It is safe for concurrent use, and its zero value is ready.
 type Finder struct {
 	roots memo.Recent[string, root]
+	kept  memo.Recent[Place, kept]
 
 	mu      sync.Mutex
 	maskers []made
