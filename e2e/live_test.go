@@ -119,23 +119,29 @@ func TestAFileThatTheHostDeletedBeforeAJobWentToTheBackgroundStaysGone(t *testin
 func TestAProcessThatBrieflyOutlivesItsCommandMeetsOnlyTheHostsChanges(t *testing.T) {
 	rig.Lanes(t, unreviewed, func(t *testing.T, _ *rig.Rig, a *rig.Agent) {
 		rig.Git(t, a.Workspace, "init", "-qb", "main")
-		for i, pause := range []string{".03", ".1", ".4"} {
-			id := leave(t, a, fmt.Sprintf("git switch -qc b%d; rm -f out; echo a > log; (sleep %s; echo b >> log; echo c > out) & true", i, pause))
-			if r := settled(t, a, id); r.Error != nil || rig.Read(a.Path("log"))+rig.Read(a.Path("out")) != "a\nb\nc\n" {
+		t.Cleanup(func() { _, _ = a.EndSession(context.Background(), "", "s") })
+		// Processes that end at once count for the command.
+		last := func(r *pb.Result) *pb.Result {
+			if found := backgroundID.FindStringSubmatch(r.GetMessage()); found != nil {
+				return settled(t, a, found[1])
+			}
+			return r
+		}
+		for i, pause := range []string{".08", ".11", ".14", ".17", ".2", ".25", ".3", ".4"} {
+			script := fmt.Sprintf("git switch -qc b%d; rm -f out; echo a > log; (sleep %s; echo b >> log; echo c > out) & true", i, pause)
+			if r := last(inSession(t, a, script)); r.Error != nil || rig.Read(a.Path("log"))+rig.Read(a.Path("out")) != "a\nb\nc\n" {
 				t.Errorf("after %s s: %v", pause, r)
 			}
 		}
 
 		output, done := make(signalWriter, 10), make(chan *pb.Result, 1)
 		go func() {
-			r, _ := a.Follow(t.Context(), &pb.Request{Session: "s", Command: "exec 3< a.txt; echo ready; sleep .5; (sleep .1; echo x >> a.txt) & true"}, output, output)
+			r, _ := a.Follow(t.Context(), &pb.Request{Session: "s", Command: "exec 3< a.txt; echo ready; sleep .5; (sleep .2; echo x >> a.txt) & true"}, output, output)
 			done <- r
 		}()
 		<-output
 		rig.Check(t, os.Remove(a.Path("a.txt")))
-		if found := backgroundID.FindStringSubmatch((<-done).GetMessage()); found != nil {
-			settled(t, a, found[1])
-		}
+		last(<-done)
 		if now := rig.Read(a.Path("a.txt")); now != "<missing>" && now != "x\n" {
 			t.Errorf("the deleted file is back: %q", now)
 		}

@@ -71,7 +71,7 @@ func (l *live) checkpoint() {
 		errRoot := l.sandbox.Checkpoint(root, func(root string, stream io.Reader) error {
 			if collect == nil {
 				s.written = newCollector(w.store, s.plan, f.since, f.census)
-				s.written.draft.Excuse(f.wasShown)
+				s.written.draft.Excuse(f.knows)
 				collect = w.boundChanges(s.run, s.plan, s.written.collect)
 			}
 			return collect(root, stream)

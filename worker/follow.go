@@ -41,6 +41,8 @@ type follower struct {
 	watches map[string]*watch.Tree // by root
 	// shown is what the job was last told of each absolute path.
 	shown map[string]tree.Node
+	// own is what the job's own sets leave at each path that it has not been told of since.
+	own map[string]changeset.Left
 	// undecided has the paths of the job's own sets that are held. It sees those until they are discarded.
 	undecided       map[string][]string
 	clashed, missed []string
@@ -57,7 +59,7 @@ func newFollower(w *worker, s *segment, running sandbox.Running, since time.Time
 	return &follower{
 		w: w, run: s.run, sandbox: running, plan: s.plan, since: since, census: s.census, stacked: s.plan.stacked, paths: map[string][]string{},
 		watches: map[string]*watch.Tree{}, shown: map[string]tree.Node{}, undecided: map[string][]string{}, wanted: map[string]bool{},
-		theirs: map[string]changeset.Left{},
+		theirs: map[string]changeset.Left{}, own: map[string]changeset.Left{},
 	}
 }
 
@@ -78,6 +80,8 @@ func (f *follower) sent(set string, paths []string) {
 		delete(f.theirs, p)
 	}
 	f.mu.Unlock()
+	left, _ := f.w.store.Left(set) // one that was not sealed leaves nothing
+	maps.Copy(f.own, left)
 	f.undecided[set] = paths
 	f.noteDatabases(paths)
 	f.census.Rebranch()
@@ -86,6 +90,12 @@ func (f *follower) sent(set string, paths []string) {
 func (f *follower) wasShown(path string, now tree.Node) bool {
 	shown, ok := f.shown[path]
 	return ok && sameFile(shown, now)
+}
+
+// knows reports whether the job has seen a path as it is now. It may end before it is shown its own changes, applied.
+func (f *follower) knows(path string, now tree.Node) bool {
+	own, ok := f.own[path]
+	return ok && sameFile(own.Node, now) || f.wasShown(path, now)
 }
 
 // sameFile leaves out what differs between a held file and the same one applied.
@@ -280,6 +290,7 @@ func (f *follower) mirror(root string, rels []string, overwrite bool) error {
 	}
 	for _, s := range updates.Paths {
 		f.shown[path.Join(root, s.Path)] = s.Node
+		delete(f.own, path.Join(root, s.Path))
 	}
 	for _, rel := range missed {
 		delete(f.shown, path.Join(root, rel))

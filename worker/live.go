@@ -264,7 +264,7 @@ func (l *live) end() {
 		s.written = newCollector(l.w.store, s.plan, f.since, f.census)
 	}
 	s.written.plan = s.plan
-	s.written.draft.Excuse(f.wasShown)
+	s.written.draft.Excuse(f.knows)
 }
 
 // observeForward puts on record that a person's port leads into the job.
