@@ -21,7 +21,7 @@ import (
 	"github.com/airlock/airlock/worker/internal/secretfiles"
 )
 
-const maskedNote = "values from secret files are masked with * in this output; programs read the real ones, so do not write the asterisks back"
+const maskedNote = "secret values are masked with * in this output; programs read the real ones, so do not write the asterisks back"
 
 // secretFiles is shared by the whole process, like the index that it searches.
 var secretFiles secretfiles.Finder

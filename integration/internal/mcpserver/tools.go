@@ -235,7 +235,7 @@ func (c *call) editFile(ctx context.Context, in editInput) (*result, error) {
 	return c.change(ctx, q, name, after, in.Reason)
 }
 
-// redacted reports whether asterisks in what was read of a file may stand for other text. No result says what redact_replies has hidden.
+// redacted reports whether asterisks in what was read of a file may stand for other text. A result does not say what redact_replies hides in the logs.
 func (c *call) redacted(ctx context.Context, name, read string) bool {
 	if !strings.Contains(read, "**") {
 		return false

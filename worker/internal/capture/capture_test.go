@@ -44,6 +44,16 @@ func TestOutputIsExactHoweverItIsCut(t *testing.T) {
 	}
 }
 
+func TestRedactedOutputSaysSo(t *testing.T) {
+	for said, want := range map[string]bool{"password=hunter2hunter2\n": true, "**bold**\n": false} {
+		out := capture.NewOutput(filepath.Join(t.TempDir(), "log"), nil, func() *secrets.Masker { return nil })
+		_, _ = out.Write([]byte(said))
+		if s, err := out.Close(true); err != nil || s.Masked != want || (string(s.Data) != said) != want {
+			t.Errorf("%q: %+v, %v", said, s, err)
+		}
+	}
+}
+
 func TestAFloodCannotHideABlockedAttempt(t *testing.T) {
 	var activity capture.Activity
 	taken, target := 0, strings.Repeat("x", 4000)

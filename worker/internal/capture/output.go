@@ -3,6 +3,7 @@
 package capture
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -192,7 +193,7 @@ type Summary struct {
 	SHA256 []byte
 	// Secrets are the kinds of credential seen anywhere in it.
 	Secrets []string
-	// Masked says that values of secret files were hidden in it.
+	// Masked says that values of secret files were hidden in it, or any secret in Data.
 	Masked bool
 }
 
@@ -212,8 +213,8 @@ func (o *Output) Close(mask bool) (Summary, error) {
 	head, tail := o.head, o.tail
 	o.head = nil // a late Spill finds nothing to write
 	if mask {
-		secrets.Mask(head)
-		secrets.Mask(tail)
+		plain := slices.Concat(head, tail)
+		o.stream.Masked = !bytes.Equal(plain, slices.Concat(secrets.Mask(head), secrets.Mask(tail))) || o.stream.Masked
 	}
 	s := Summary{Data: head, Size: o.size, SHA256: o.hash.Sum(nil), Secrets: o.scanner.Kinds(), Masked: o.stream.Masked}
 	if o.size > 2*end {
