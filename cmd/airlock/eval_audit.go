@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"os"
 	"slices"
 
 	"github.com/airlock/airlock/classifier"
@@ -18,6 +19,9 @@ import (
 // openEvalAudit connects as the auditor, unless the run is to be stored.
 func (a *app) openEvalAudit(ctx context.Context, write bool) (*audit.Store, error) {
 	cfg, err := config.Load(a.configFile)
+	if !write && os.Getenv(urlVariable) != "" {
+		cfg, err = a.auditConfig(ctx) // this home's audit is not that server's
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -122,6 +122,13 @@ func TestEvalExitCodes(t *testing.T) {
 	}
 }
 
+func TestEvalNeverTakesThisHomesAuditForAServers(t *testing.T) {
+	t.Setenv(urlVariable, "nats://user:token@127.0.0.1:1")
+	if _, message, _ := evalIn(t, t.TempDir(), "", "--audit"); !strings.Contains(message, "the audit is for auditors") {
+		t.Error(message)
+	}
+}
+
 func TestEvalReadsAndStoresInClickHouse(t *testing.T) {
 	cfg := testkit.Stack(t)
 	options, err := clickhouse.ParseDSN(cfg.ClickHouse.URL)
