@@ -56,6 +56,7 @@ func (t Branch) edit(e *record.Event, now time.Time) error {
 	e.Attempt, e.Job = 1, &record.Job{
 		Request: q, Policy: parent.Policy, PolicyVersion: parent.PolicyVersion, RuleTier: parent.RuleTier,
 		Pool: parent.Pool, Worker: parent.Worker, Attempt: 1, Grants: parent.Grants, QueuedAt: at, StartedAt: at,
+		SentBy: parent.SentBy, Traceparent: parent.Traceparent,
 		Result: &pb.Result{
 			Id: t.ID, Agent: r.Agent, Verdict: r.Verdict, Lane: r.Lane, LaneReason: r.LaneReason, ChangeStatus: pb.ChangeNone,
 			Command: r.Command, Reason: r.Reason, Workspace: r.Workspace, Session: r.Session, Turn: r.Turn,
