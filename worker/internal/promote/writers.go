@@ -76,8 +76,11 @@ func leaseAll(dir string, files []string, leased []bool) {
 	for from, share := 0, len(files)/runtime.GOMAXPROCS(0)+1; from < len(files); from += share {
 		asking.Go(func() {
 			in, err := tree.Open(dir)
+			if err != nil {
+				return // each file is then asked about alone
+			}
 			defer in.Close()
-			for i := from; err == nil && in.Exists() && i < min(from+share, len(files)); i++ {
+			for i := from; in.Exists() && i < min(from+share, len(files)); i++ {
 				refused, known := leaseRefused(in, files[i])
 				leased[i] = known && !refused
 			}

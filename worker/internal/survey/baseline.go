@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/worker/internal/survey/internal/gitread"
 	"github.com/airlock/airlock/worker/internal/survey/internal/sketch"
@@ -106,9 +107,9 @@ func (s *survey) sketchBaseline(b *baseline, p string) error {
 		return err
 	}
 	safe := s.inHead(p)
-	if isEnvFile(p) {
-		known := secretValues(bytes.NewReader(safe))
-		b.Secrets = slices.DeleteFunc(secretValues(io.NewSectionReader(file, 0, b.Size)), func(v string) bool {
+	if secrets.SecretFile(p) {
+		known := secretValues(p, bytes.NewReader(safe))
+		b.Secrets = slices.DeleteFunc(secretValues(p, io.NewSectionReader(file, 0, b.Size)), func(v string) bool {
 			return slices.Contains(known, v)
 		})
 	}

@@ -4,13 +4,13 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
-	"path"
 	"strings"
 
 	"github.com/airlock/airlock/internal/secrets"
+	"github.com/airlock/airlock/internal/text"
 )
 
-// A secret key is a small part of a .env file, but the only part that people cannot simply write again.
+// A secret key is a small part of a file such as .env, but the only part that people cannot simply write again.
 
 const (
 	maxEnvBytes = 64 << 10
@@ -18,41 +18,37 @@ const (
 	minSecretBytes = 9
 )
 
-func isEnvFile(p string) bool {
-	name := path.Base(p)
-	return strings.HasPrefix(name, ".env") || strings.HasSuffix(name, ".env")
+var commentLine = text.Pattern(`(?m)^[ \t]*#.*`)
+
+func envText(file io.Reader) []byte {
+	data, _ := io.ReadAll(io.LimitReader(file, maxEnvBytes)) // the sketch reads the same, and reports an error
+	return data
 }
 
-// values calls visit with the hash of each value that a file assigns, in comments too.
-func values(file io.Reader, visit func(hash string, secret bool)) {
-	data, _ := io.ReadAll(io.LimitReader(file, maxEnvBytes)) // the sketch reads the same, and reports an error
-	for line := range strings.Lines(string(data)) {
-		name, value, _ := strings.Cut(line, "=")
-		value, _, _ = strings.Cut(value, " #")
-		if value = strings.Trim(value, " \t\r\n\"'"); len(value) >= minSecretBytes {
-			name = strings.TrimPrefix(strings.TrimSpace(name), "export ")
-			secret := !strings.HasPrefix(name, "#") && (secrets.SecretName(name) || secrets.Redact(value) != value)
-			visit(fmt.Sprintf("%.8x", sha256.Sum256([]byte(value))), secret)
+func hashOfValue(value string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(value))) }
+
+// secretValues hashes the secrets that a secret file has in use.
+func secretValues(name string, file io.Reader) (hashes []string) {
+	for _, v := range secrets.Values(name, commentLine().ReplaceAll(envText(file), nil)) {
+		if v.After == "" && len(v.Text) >= minSecretBytes {
+			hashes = append(hashes, hashOfValue(v.Text))
 		}
 	}
-}
-
-func secretValues(file io.Reader) (hashes []string) {
-	values(file, func(hash string, secret bool) {
-		if secret {
-			hashes = append(hashes, hash)
-		}
-	})
 	return hashes
 }
 
-// lostSecrets counts the secrets that a file no longer assigns to any name.
-func lostSecrets(hashes []string, file io.Reader) (lost int64) {
+// lostSecrets counts the secrets that a file no longer has, under any name or in a comment.
+func lostSecrets(hashes []string, name string, file io.Reader) (lost int64) {
 	if len(hashes) == 0 {
 		return 0
 	}
-	left := map[string]bool{}
-	values(file, func(hash string, _ bool) { left[hash] = true })
+	data, left := envText(file), map[string]bool{}
+	for _, v := range secrets.Values(name, data) {
+		left[hashOfValue(v.Text)] = true
+	}
+	for _, word := range strings.FieldsFunc(string(data), func(r rune) bool { return strings.ContainsRune("=:, \t\r\n\"'", r) }) {
+		left[hashOfValue(word)] = true
+	}
 	for _, hash := range hashes {
 		if !left[hash] {
 			lost++

@@ -189,7 +189,7 @@ func (s *survey) compare(w *weight) error {
 	if err != nil {
 		return err
 	}
-	secrets := lostSecrets(b.Secrets, file.Whole())
+	secrets := lostSecrets(b.Secrets, w.Path, file.Whole())
 	if w.takes = loss.Most() || secrets > 0; w.takes {
 		w.takesAll = loss.Whole == 1
 		w.mark(work.MarkContentLost)

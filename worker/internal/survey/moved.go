@@ -141,7 +141,7 @@ func (s *survey) editedInto(from, to *weight, old, current gitread.File) bool {
 		return false
 	}
 	loss, err := b.Sketch.Loss(withoutFreePages(current.Whole()))
-	return err == nil && !loss.Most() && lostSecrets(b.Secrets, current.Whole()) == 0
+	return err == nil && !loss.Most() && lostSecrets(b.Secrets, from.from, current.Whole()) == 0
 }
 
 // unpacksTo reports whether a file is exactly another, compressed. It unpacks no more than that one's size.
