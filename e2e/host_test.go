@@ -81,6 +81,19 @@ func TestTheHostRemovesOrSwitchesDuringAJob(t *testing.T) {
 	})
 }
 
+func TestAFileThatAJobHasReplacedIsStillMissedWhenTheHostDeletesIt(t *testing.T) {
+	a := rig.Shared(t).Agent(t, "", automatic)
+	for i := range 200 { // enough for watches, and for the top not to be read again
+		rig.Write(t, a.Path(fmt.Sprint("a-directory-", i, "/f")), "")
+	}
+	for range 3 {
+		rig.Want(t, a.Sh(t, "echo job >> a.txt"), pb.StatusCompleted, pb.ChangeApplied)
+	}
+	finish := paused(t, a, "echo job >> a.txt")
+	rig.Check(t, os.Remove(a.Path("a.txt")))
+	wantConflict(t, finish(), "a.txt was deleted or renamed")
+}
+
 func TestASwitchWhileAJobIsHeld(t *testing.T) {
 	rig.Lanes(t, nil, func(t *testing.T, r *rig.Rig, a *rig.Agent) {
 		job := held(t, a.Sh(t, "echo job >> a.txt"), pb.TierMedium)

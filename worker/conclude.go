@@ -74,6 +74,7 @@ func (w *worker) leaveSession(ctx context.Context, p plan, e execution) error {
 		}
 		if e.Cwd != "" {
 			p.remember(st, e.ShellState)
+			st.Secret = maskedVariables(e.recorder.masking.current(), st.Env, st.Variables)
 		}
 		if p.job.Request.ShellStateOnly {
 			return nil

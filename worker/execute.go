@@ -88,9 +88,9 @@ func (w *worker) execute(s *segment) (*segment, error) {
 // begin readies a segment to take what the sandbox says and does. It must come before the job can read a file.
 func (w *worker) begin(s *segment) {
 	r, p := s.run, s.plan
-	started := changeset.Now()
-	s.census = p.takeCensus()
 	s.recorder, s.meter = w.newRecorder(r, p), newMeter(s.spend, p.rules.Limits, w.Config.Prices)
+	started := changeset.Now() // after the search for secret files, which takes seconds in a large new workspace
+	s.census = p.takeCensus()
 	s.written = newCollector(w.store, p, started, s.census)
 	s.sinks = sandbox.Job{Stdout: s.recorder.masking.guard(s.recorder.stdout), Stderr: s.recorder.masking.guard(s.recorder.stderr), Collect: func(mount string, upper io.Reader) error {
 		r.live.end()
@@ -109,7 +109,8 @@ func (w *worker) account(s *segment, outcome sandbox.Outcome, err error, asks []
 	if refusal := w.lackOfRoom(r, p, e.Limit); refusal != nil {
 		e.Limit, err = "", refusal
 	}
-	if overwhelmed := e.recorder.masking.last(); overwhelmed != nil {
+	e.recorder.masking.expire() // the result and the logs are masked by this search
+	if _, overwhelmed := e.recorder.masking.state(); overwhelmed != nil {
 		e.Canceled, err = false, overwhelmed
 	}
 	if err == nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/secrets"
 	"github.com/airlock/airlock/worker/internal/changeset"
 	"github.com/airlock/airlock/worker/internal/changeset/tree"
 	"github.com/airlock/airlock/worker/internal/sandbox"
@@ -31,6 +32,7 @@ type follower struct {
 	w       *worker
 	run     *run
 	sandbox sandbox.Running
+	masking *masking
 	// plan has the held changes of the last pull, which began at since and renewed the census.
 	plan   plan
 	since  time.Time
@@ -51,13 +53,13 @@ type follower struct {
 	// databases are those that the job has opened with a write-ahead log.
 	databases []string
 	wanted    map[string]bool
-	// theirs is what those have left at each path that they changed. See unseen.
+	// theirs is what the session's other jobs have left at each path that they changed. See unseen.
 	theirs map[string]changeset.Left
 }
 
 func newFollower(w *worker, s *segment, running sandbox.Running, since time.Time) *follower {
 	return &follower{
-		w: w, run: s.run, sandbox: running, plan: s.plan, since: since, census: s.census, stacked: s.plan.stacked, paths: map[string][]string{},
+		w: w, run: s.run, sandbox: running, masking: &s.recorder.masking, plan: s.plan, since: since, census: s.census, stacked: s.plan.stacked, paths: map[string][]string{},
 		watches: map[string]*watch.Tree{}, shown: map[string]tree.Node{}, undecided: map[string][]string{}, wanted: map[string]bool{},
 		theirs: map[string]changeset.Left{}, own: map[string]changeset.Left{},
 	}
@@ -72,7 +74,7 @@ func (f *follower) lookAt(paths ...string) {
 	}
 }
 
-// sent notes a change set of the job's own. Whatever of it does not come to stand is taken back in the job's view too.
+// sent notes a change set of the job's own. If the set is discarded, its changes are taken out of the job's view too.
 func (f *follower) sent(set string, paths []string) {
 	f.mu.Lock()
 	for _, p := range paths {
@@ -283,6 +285,9 @@ func (f *follower) mirror(root string, rels []string, overwrite bool) error {
 		if s.Held = s.Held || private && root != imageMount; private || !f.wasShown(path.Join(root, s.Path), s.Node) {
 			updates.Paths = append(updates.Paths, s)
 		}
+	}
+	if slices.ContainsFunc(updates.Paths, func(s changeset.Sight) bool { return secrets.FileFor(s.Path) != "" }) {
+		f.masking.expire()
 	}
 	clashed, missed, err := f.sandbox.Mirror(updates)
 	if err != nil || private {

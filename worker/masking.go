@@ -22,9 +22,8 @@ type masking struct {
 	// kill ends the command once there is more than can be masked.
 	kill func()
 
-	mu sync.Mutex
-	// looked is when the last search ended.
-	looked, due time.Time
+	mu  sync.Mutex
+	due time.Time
 	// both joins the masker of the last search to that of made.
 	found, ofMade, both *secrets.Masker
 	err                 error
@@ -43,8 +42,7 @@ func (m *masking) state() (*secrets.Masker, error) {
 		if m.err = known.err; m.err == nil {
 			found = secretFiles.Masker(known.values)
 		}
-		m.looked = time.Now()
-		m.due = m.looked.Add(min(max(20*m.looked.Sub(began), shortestPause), longestPause))
+		m.due = time.Now().Add(min(max(20*time.Since(began), shortestPause), longestPause))
 	}
 	ofMade, err := m.made.Masker()
 	if err != nil {
@@ -59,13 +57,11 @@ func (m *masking) state() (*secrets.Masker, error) {
 	return m.both, m.err
 }
 
-// last is state for the end of a command. It does not spare the search, since the result and the logs are masked by it.
-func (m *masking) last() error {
+// expire makes the next use search the files again.
+func (m *masking) expire() {
 	m.mu.Lock()
-	m.due = m.looked.Add(shortestPause)
-	m.mu.Unlock()
-	_, err := m.state()
-	return err
+	defer m.mu.Unlock()
+	m.due = time.Time{}
 }
 
 func (m *masking) current() *secrets.Masker {

@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/secrets"
+	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
 func TestOutputEndsOnceThereIsMoreThanCanBeMasked(t *testing.T) {
@@ -23,7 +23,8 @@ func TestOutputEndsOnceThereIsMoreThanCanBeMasked(t *testing.T) {
 	killed := false
 	m := &masking{search: func() knownSecrets { return found }, kill: func() { killed = true }}
 	for _, err := range []error{nil, errors.New("too many"), nil} {
-		found.err, m.due = err, time.Time{}
+		found.err = err
+		m.expire()
 		_, _ = fmt.Fprintln(m.guard(&out), err)
 	}
 	if _, err := m.state(); out.String() != "<nil>\n" || !killed || err == nil {
@@ -44,5 +45,14 @@ func TestAPolicyThatListsTheRootHasItSearched(t *testing.T) {
 	}
 	if got := new(worker).secretsIn(m); got.err != nil || !slices.Equal(got.values, []secrets.Value{{Text: "far-away-value"}}) {
 		t.Errorf("%d values, %v", len(got.values), got.err)
+	}
+}
+
+func TestASessionsVariablesKeepAValueMaskedThatNoFileHas(t *testing.T) {
+	p := planFor(&pb.Request{})
+	p.state.Env = map[string][]byte{"API_KEY": []byte("from-a-file-123"), "OWN_KEY": []byte("typed-by-the-agent")}
+	p.state.Secret = maskedVariables(secrets.NewMasker([]secrets.Value{{Text: "from-a-file-123"}}), p.state.Env)
+	if got := new(worker).secretsOf(p).values; !slices.Equal(got, []secrets.Value{{Text: "from-a-file-123"}}) {
+		t.Errorf("%v", got)
 	}
 }

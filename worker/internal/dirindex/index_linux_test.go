@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func write(t testing.TB, path string) {
@@ -73,7 +75,7 @@ func TestASnapshotHasEveryEarlierChangeAndNoLaterOne(t *testing.T) {
 		var earlierNames map[string][]string
 		for step := range 300 {
 			for range 1 + random.IntN(4) {
-				switch random.IntN(7) { // many of these cannot be done
+				switch random.IntN(8) { // many of these cannot be done
 				case 0:
 					_ = os.RemoveAll(dir() + "/0")
 				case 1:
@@ -82,6 +84,8 @@ func TestASnapshotHasEveryEarlierChangeAndNoLaterOne(t *testing.T) {
 					_ = os.Rename(file(), file())
 				case 3:
 					_ = os.Remove(file())
+				case 4:
+					_ = unix.Renameat2(unix.AT_FDCWD, file(), unix.AT_FDCWD, root+"/a", unix.RENAME_EXCHANGE)
 				default:
 					write(t, file())
 				}

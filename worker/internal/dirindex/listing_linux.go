@@ -39,12 +39,12 @@ type Listing struct {
 	// names are joined by slashes, which takes a third of the memory of a list.
 	names string
 	// later has the files that came and went after it was read, so that a large directory is not read again for each.
-	later []event
+	later []entry
 }
 
-type event struct {
-	name string
-	came bool
+type entry struct {
+	name   string
+	exists bool
 }
 
 // Names returns a new set.
@@ -54,7 +54,9 @@ func (l Listing) Names() map[string]bool {
 		names[name] = true
 	}
 	for _, e := range l.later {
-		if names[e.name] = true; !e.came {
+		if e.exists {
+			names[e.name] = true
+		} else {
 			delete(names, e.name)
 		}
 	}

@@ -3,6 +3,7 @@ package dirindex
 import (
 	"maps"
 	"math"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
@@ -18,8 +19,8 @@ const (
 	// maxWatchers leaves most of the user's inotify instances to other programs.
 	maxWatchers = 16
 
-	came, went    = unix.IN_CREATE | unix.IN_MOVED_TO, unix.IN_DELETE | unix.IN_MOVED_FROM
-	watchedEvents = came | went | unix.IN_ATTRIB | unix.IN_ONLYDIR | unix.IN_DONT_FOLLOW
+	cameOrWent    = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE
+	watchedEvents = cameOrWent | unix.IN_ATTRIB | unix.IN_ONLYDIR | unix.IN_DONT_FOLLOW
 )
 
 // remote are file systems whose changes may not pass through this kernel.
@@ -30,7 +31,7 @@ var watchers, watches atomic.Int64
 // watcher is the part of an index that learns of changes. The kernel queues an inotify event before the write that
 // causes it returns, so reading the queue shows every change so far. A directory without a watch is looked at each time.
 type watcher struct {
-	// inotify is 0 if there is none. mounts, the open table of them, tells of a mount, as inotify does not.
+	// inotify is 0 if there is none. mounts is the open mount table, which signals a new mount: inotify does not.
 	inotify, mounts int
 	retired         bool
 	watched         map[int]string
@@ -54,7 +55,8 @@ func (x *index) startWatching() {
 }
 
 func (x *index) stopWatching() {
-	if x.retired = true; x.inotify > 0 {
+	x.retired = true
+	if x.inotify > 0 {
 		_, _ = unix.Close(x.inotify), unix.Close(x.mounts)
 		watchers.Add(-1)
 		watches.Add(-int64(len(x.watched)))
@@ -81,7 +83,8 @@ func (x *index) watch(path string, dir *directory, device uint64) {
 		return
 	}
 	x.unwatch(dir)
-	if x.unwatched[path] = dir; err == nil && x.watched[number] == "" {
+	x.unwatched[path] = dir
+	if err == nil && x.watched[number] == "" {
 		dir.watch, x.watched[number] = number, path
 		watches.Add(1)
 		delete(x.unwatched, path)
@@ -122,12 +125,13 @@ func (x *index) take(path, name string, mask uint32, stale map[string]bool) {
 	case mask&unix.IN_IGNORED != 0: // a new directory may have its name and its inode by now
 		x.leave(path)
 		stale[filepath.Dir(path)] = true
-	case stale[path], mask&(came|went|unix.IN_ISDIR) == 0:
+	case stale[path], mask&(cameOrWent|unix.IN_ISDIR) == 0:
 	case mask&unix.IN_ISDIR != 0 || len(dir.later) >= len(dir.names)/256 || x.wants(name):
 		stale[path] = true
 	default:
 		x.save(path)
-		dir.later = append(dir.later, event{name, mask&came != 0})
+		_, err := os.Lstat(filepath.Join(path, name)) // the last event of an exchange says that the name went
+		dir.later = append(dir.later, entry{name, err == nil})
 	}
 }
 

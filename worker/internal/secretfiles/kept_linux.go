@@ -7,10 +7,10 @@ import (
 	"github.com/airlock/airlock/internal/secrets"
 )
 
-// maxKept bounds what is kept for one place, as count counts. The latest values stay.
+// maxKept bounds the values that are kept for one place. The latest stay.
 const maxKept = 10_000
 
-// Place is an agent's work in one workspace. No other agent's output depends on what its jobs wrote and did not keep.
+// Place is an agent's work in one workspace. Values are kept by place, so that a discarded job cannot get words masked for other agents.
 type Place struct{ Agent, Workspace string }
 
 type kept struct {

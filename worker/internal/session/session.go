@@ -48,6 +48,8 @@ type State struct {
 	Variables   map[string][]byte `json:"variables,omitempty"`
 	Definitions []byte            `json:"definitions,omitempty"`
 	Umask       string            `json:"umask,omitempty"`
+	// Secret names the variables that hold a secret file's value. They may outlast both the file and the worker's memory of it.
+	Secret []string `json:"secret,omitempty"`
 
 	Chain []Link `json:"chain,omitempty"`
 

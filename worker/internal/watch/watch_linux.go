@@ -105,15 +105,18 @@ func EachEvent(inotify, reads int, f func(watch int, name string, mask uint32)) 
 func (t *Tree) note(dir, name string, mask uint32) {
 	rel := path.Join(dir, name)
 	t.changed[rel] = true
-	switch {
-	case mask&(unix.IN_DELETE|unix.IN_MOVED_FROM) != 0:
+	if mask&(unix.IN_CREATE|unix.IN_DELETE|unix.IN_MOVE) == 0 {
+		return
+	}
+	t.drop(rel)
+	info, err := os.Lstat(path.Join(t.root, rel)) // the last event of an exchange says that the name went
+	if err != nil {
 		delete(t.dirs[dir].names, name)
-		t.drop(rel)
-	case mask&(unix.IN_CREATE|unix.IN_MOVED_TO) != 0:
-		t.dirs[dir].names[name] = true
-		if t.drop(rel); mask&unix.IN_ISDIR != 0 {
-			t.list(rel, true)
-		}
+		return
+	}
+	t.dirs[dir].names[name] = true
+	if info.IsDir() {
+		t.list(rel, true)
 	}
 }
 
