@@ -36,10 +36,13 @@ func TestARequestWaitsForAReviewerWhoIsWatching(t *testing.T) {
 	if _, err := a.Approve(ctx, job.Id, "", ""); err == nil {
 		t.Fatal("the agent approved its own request")
 	}
+	waited := job
 	job, err := reviewer.Approve(ctx, job.Id, job.Approval.Digest, "")
 	rig.Check(t, err)
 	wantOutput(t, rig.Want(t, job, pb.StatusCompleted, pb.ChangeNone), "hello hello ")
 	mock.wantCalls(t, "GET /first", "POST /write") // so it ran once
+	row := auditPrints(t, r, job.Id, "audit", "query", "--json", "SELECT id, tier, gate, approvers FROM jobs WHERE status = 'completed' AND id = '"+job.Id+"'")
+	printsAll(t, row, `"tier":"`+waited.Tier+`"`, `"gate":"`+waited.Approval.Gate+`"`, `"`+reviewer.Name+`"`)
 
 	job, err = reviewer.Reject(ctx, asking("").Id, "not now")
 	if rig.Check(t, err); job.Status != pb.StatusRejected || job.Approval.GetComment() != "not now" {

@@ -64,8 +64,7 @@ func command(job *record.Job) string {
 	})
 }
 
-// A job whose network requests were approved runs again, and its result then tells only of that last run.
-// Its row tells of all of them.
+// A job's result keeps no approval of network requests that has passed. Its row adds their tier, gate and approvers.
 
 func tierOf(job *record.Job) string {
 	if tier.Of(job.NetworkTier) > tier.Of(job.Result.Tier) {

@@ -93,7 +93,9 @@ func (t Abandon) edit(e *record.Event, _ time.Time) error {
 	if j.CancelRequested {
 		return wrongState(j, t)
 	}
-	if j.Notes = append(j.Notes, t.Why); PhaseOf(j) == Running {
+	j.Notes = append(j.Notes, t.Why)
+	if PhaseOf(j) == Running {
+		dropRequest(j)
 		j.CancelRequested = true
 	} else {
 		end(j, pb.StatusCanceled, nil)

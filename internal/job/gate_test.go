@@ -116,6 +116,18 @@ func TestEverySequenceOfVotes(t *testing.T) {
 	}
 }
 
+func TestARequestThatIsRejectedInPlaceKeepsItsTier(t *testing.T) {
+	j, r := running(), report("J-1", "low", "", policy.Approvals{})
+	j = must(t, j, job.Worker, job.Ask{Run: j.Run(), Requests: push, Policy: r.Policy, Tier: tier.Critical, Wait: time.Minute})
+	j = must(t, j, job.Reviewer, job.RejectRequest{Vote: job.Vote{User: "ann", Comment: "no"}})
+	for _, last := range []job.Transition{r, job.HandBack{Run: j.Run()}} {
+		got := must(t, j, job.Worker, last).Result
+		if got.Status != pb.StatusRejected || got.Tier != pb.TierCritical || got.Approval.GetComment() != "no" {
+			t.Errorf("%T: %v", last, got)
+		}
+	}
+}
+
 func TestOnlyAReviewerApproves(t *testing.T) {
 	held := must(t, running(), job.Worker, report("J-1", "high", "d", policy.Approvals{}))
 	for _, by := range []job.Actor{job.Producer, job.Monitor, job.Worker, job.Agent, job.Operator} {

@@ -16,12 +16,17 @@ import (
 
 // Asking reports whether a request of a running job waits for reviewers.
 func Asking(j *record.Job) bool {
-	return PhaseOf(j) == Running && !j.CancelRequested && j.Result.GetApproval().GetExpiresAt() != nil
+	return PhaseOf(j) == Running && j.Result.GetApproval().GetExpiresAt() != nil
 }
 
 // rejectedInPlace reports whether the run is ending because a reviewer rejected its waiting request.
-func rejectedInPlace(j *record.Job) bool {
-	return j.CancelRequested && j.Result.Approval != nil && j.Result.Approval.ExpiresAt == nil
+func rejectedInPlace(j *record.Job) bool { return j.CancelRequested && j.Result.Approval != nil }
+
+// dropRequest ends the wait of a request, if there is one, because its run is ending.
+func dropRequest(j *record.Job) {
+	if Asking(j) {
+		j.Result.Approval = nil
+	}
 }
 
 // Ask puts a running job's requests to the reviewers. It is refused where the gate needs no person, or
@@ -85,7 +90,7 @@ func (t ApproveRequest) edit(e *record.Event, now time.Time) error {
 	return t.Approve.edit(e, now)
 }
 
-// RejectRequest has the worker end a job whose requests wait in place. Its report then ends it as rejected.
+// RejectRequest has the worker end a job whose requests wait in place. However the run ends, the job is then rejected.
 type RejectRequest struct{ Vote }
 
 func (t RejectRequest) edit(e *record.Event, now time.Time) error {

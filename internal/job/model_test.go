@@ -13,10 +13,12 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/airlock/airlock/internal/grant"
 	"github.com/airlock/airlock/internal/job"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/tier"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -35,9 +37,14 @@ type world struct {
 	wrote     map[string]bool
 	// checkpointed has the runs whose changes have met the gate in part.
 	checkpointed map[string]bool
-	batches      int
+	// voters are those who approved requests, by run and digest. rejected has the jobs whose requests were rejected.
+	voters   map[string][]string
+	rejected map[string]bool
+	batches  int
 	// reached counts the moves from phase to phase, over all seeds.
 	reached map[[2]job.Phase]int
+	// used has the entries of job.Rows that have occurred, over all seeds.
+	used map[string]bool
 }
 
 type message struct {
@@ -58,11 +65,21 @@ func (w *world) send(to int, by job.Actor, transition job.Transition) {
 	}
 }
 
+// apply is job.Apply, and notes which part of the table it used.
+func (w *world) apply(j *record.Job, transition job.Transition, by job.Actor) (*record.Event, error) {
+	event, err := job.Apply(j, transition, by, w.now)
+	if err == nil {
+		w.used[fmt.Sprintf("%T from %s", transition, job.PhaseOf(j))] = true
+		w.used[fmt.Sprintf("%T to %s", transition, job.PhaseOf(event.Job))] = true
+	}
+	return event, err
+}
+
 // deliver applies a transition, and holds the guarantees across it.
 func (w *world) deliver(m message) {
 	before := w.jobs[m.to]
 	unchanged := proto.CloneOf(before)
-	event, err := job.Apply(before, m.transition, m.by, w.now)
+	event, err := w.apply(before, m.transition, m.by)
 	if !proto.Equal(before, unchanged) {
 		w.t.Fatalf("%T changed its argument", m.transition)
 	}
@@ -77,7 +94,8 @@ func (w *world) deliver(m message) {
 	w.reached[[2]job.Phase{from, to}]++
 	approvedByPerson := false
 	for _, d := range event.Decisions {
-		if approvedByPerson = d.Decision == "approve"; approvedByPerson && d.Kind == pb.ApprovalChanges {
+		approvedByPerson = d.Decision == "approve"
+		if approvedByPerson && d.Kind == pb.ApprovalChanges {
 			w.approvers[id] = append(w.approvers[id], d.Reviewer)
 		}
 		w.cleared[id] = w.cleared[id] || d.Decision == "auto" && d.Kind == pb.ApprovalChanges
@@ -102,6 +120,42 @@ func (w *world) deliver(m message) {
 	if _, writes := m.transition.(job.WriteNetwork); writes {
 		w.wrote[after.Run()] = true
 	}
+	w.checkRequests(m.transition, before, event)
+}
+
+// checkRequests holds the guarantees of the network's gate, for requests that wait in place and for held jobs.
+func (w *world) checkRequests(transition job.Transition, before *record.Job, event *record.Event) {
+	after, id, automatic := event.Job, before.ID(), false
+	var people []string
+	for _, d := range event.Decisions {
+		switch key := before.Run() + d.Digest; {
+		case d.Kind != pb.ApprovalNetwork:
+		case d.Decision == "approve":
+			w.voters[key] = append(w.voters[key], d.Reviewer)
+			people = slices.Compact(slices.Sorted(slices.Values(w.voters[key])))
+		case d.Decision == "auto":
+			automatic = true
+		case d.Decision == "reject" && d.Reviewer != job.ByPolicy:
+			w.rejected[id] = true
+		}
+	}
+	passed := func(j *record.Job) string { return fmt.Sprint(j.NetworkTier, j.NetworkGate, j.NetworkApprovers) }
+	opened, phase := len(after.Opened()) > len(before.Opened()), job.PhaseOf(after)
+	switch {
+	case opened && !automatic && (len(people) < max(1, int(before.Result.GetApproval().GetRequired())) || slices.Contains(people, after.Agent())):
+		w.t.Fatalf("%T opens a request of job %s with the approvers %v", transition, id, people)
+	case opened && (after.NetworkGate == "" || tier.Of(after.NetworkTier) < tier.High ||
+		!automatic && !slices.Contains(after.NetworkApprovers, event.Decisions[0].Reviewer)):
+		w.t.Fatalf("%T opens a request of job %s, and the record has only %q", transition, id, passed(after))
+	case !opened && passed(after) != passed(before):
+		w.t.Fatalf("%T records a request of job %s as passed, and opens none", transition, id)
+	case w.rejected[id] && (opened || phase != job.Running && after.Result.Status != pb.StatusRejected):
+		w.t.Fatalf("%T leaves job %s %s after its request was rejected", transition, id, after.Result.Status)
+	case phase == job.Queued && len(after.Opened()) > 0 && after.Saw == "":
+		w.t.Fatalf("%T runs job %s again with an approval that no fingerprint binds", transition, id)
+	case job.Asking(before) && (after.CancelRequested || phase == job.Ended) && after.Result.GetApproval().GetExpiresAt() != nil:
+		w.t.Fatalf("%T leaves job %s with a waiting request that nobody can decide on", transition, id)
+	}
 }
 
 func (w *world) find(id string) *record.Job {
@@ -122,8 +176,14 @@ func (w *world) work(i int) {
 			return
 		}
 		r := report(j.Run(), pick(w, "medium", "high", "critical"), pick(w, "", "d", "d", "d"), pick(w, auto, policy.Approvals{}))
+		if w.chance(4) {
+			remembered := job.Remembered{Grants: pick(w, nil, nil, grant.Set{{Id: "G"}})}
+			w.send(i, job.Worker, job.Ask{Run: j.Run(), Requests: push, Policy: r.Policy, Tier: r.Tier, Wait: time.Minute, Remembered: remembered})
+			w.answer(i)
+			return
+		}
 		if w.chance(6) {
-			r.Asks = push
+			r.Asks, r.Outcome.Fingerprint = push, "f"
 		}
 		if i > 0 && job.Pending(w.jobs[i-1]) {
 			r.Outcome.After, r.Earlier = w.jobs[i-1].ID(), w.jobs[i-1]
@@ -137,12 +197,42 @@ func (w *world) work(i int) {
 	}
 }
 
+// startChain runs the jobs in turn: the first is held, and the policy approves some of those that build on it.
+// Then a reviewer approves them together. Random steps alone seldom lead to such a batch.
+func (w *world) startChain() {
+	for i, j := range w.jobs {
+		r := report(j.Run(), "high", "d", policy.Approvals{})
+		if i > 0 {
+			r = report(j.Run(), "high", "d", pick(w, auto, policy.Approvals{}))
+			r.Outcome.After, r.Earlier = w.jobs[i-1].ID(), w.jobs[i-1]
+		}
+		w.deliver(message{i, job.Worker, job.Claim{Run: j.Run(), Worker: "w"}})
+		w.deliver(message{i, job.Worker, r})
+	}
+	w.decideAll(job.Vote{User: "ann"}, false)
+}
+
+// answer has reviewers decide on a request that waits in place, or its monitor withdraw it. It may be left waiting.
+func (w *world) answer(i int) {
+	for range w.rand.IntN(3) {
+		vote := job.Vote{User: pick(w, "ann", "bob", "bot"), Digest: w.jobs[i].Result.GetApproval().GetDigest()}
+		switch w.rand.IntN(6) {
+		case 0:
+			w.send(i, job.Monitor, job.Withdraw{Digest: vote.Digest})
+		case 1:
+			w.send(i, job.Reviewer, job.RejectRequest{Vote: vote})
+		default:
+			w.send(i, job.Reviewer, job.ApproveRequest{Approve: job.Approve{Vote: vote}})
+		}
+	}
+}
+
 // branch has a session's running job move to the background, leave processes, or make a checkpoint.
 func (w *world) branch(i int) {
 	const mostJobs = 5
 	w.send(i, job.Worker, job.Detach{Run: w.jobs[i].Run()})
 	parent, checkpoint := w.jobs[i], w.chance(2)
-	event, err := job.Apply(nil, job.Branch{Parent: parent, Run: parent.Run(), ID: fmt.Sprint("K", len(w.jobs)), Checkpoint: checkpoint}, job.Worker, w.now)
+	event, err := w.apply(nil, job.Branch{Parent: parent, Run: parent.Run(), ID: fmt.Sprint("K", len(w.jobs)), Checkpoint: checkpoint}, job.Worker)
 	if err == nil && len(w.jobs) < mostJobs {
 		w.jobs = append(w.jobs, event.Job)
 		w.checkpointed[parent.Run()] = w.checkpointed[parent.Run()] || checkpoint
@@ -241,6 +331,9 @@ func (w *world) monitor(i int, workerLost bool) {
 	facts := job.Facts{
 		Now: w.now, EarlierPending: job.Pending(w.find(j.After)), WorkerLost: workerLost, QueueExpiry: 3 * time.Hour, UnservedExpiry: time.Hour,
 	}
+	if job.PhaseOf(j) == job.Held && !j.Notified {
+		w.send(i, job.Monitor, job.Notify{Run: j.Run()})
+	}
 	switch job.Due(j, facts) {
 	case job.Enqueue, job.Promote:
 		w.work(i)
@@ -252,7 +345,7 @@ func (w *world) monitor(i int, workerLost bool) {
 	case job.Recover:
 		w.send(i, job.Monitor, pick[job.Transition](w, job.LoseWorker{Run: j.Run()}, job.Reassign{Run: j.Run()}))
 	case job.Lapse:
-		w.send(i, job.Monitor, job.Expire{})
+		w.send(i, job.Monitor, job.Expire{KeepUntil: pick(w, w.now, w.now, w.now.Add(time.Minute))})
 	case job.Advance:
 		w.send(i, job.Monitor, job.Follow{After: j.After, Earlier: w.find(j.After)})
 	}
@@ -287,19 +380,31 @@ func (w *world) step() {
 
 // Random transitions, crashes and repeats keep the guarantees of docs/cluster.md.
 func TestTheGuaranteesHold(t *testing.T) {
-	reached := map[[2]job.Phase]int{}
-	for seed := range uint64(1100) {
+	reached, used := map[[2]job.Phase]int{}, map[string]bool{}
+	for seed := range uint64(2000) {
 		w := &world{
-			t: t, rand: rand.New(rand.NewPCG(seed, 0)), now: now, reached: reached,
+			t: t, rand: rand.New(rand.NewPCG(seed, 0)), now: now, reached: reached, used: used,
 			approvers: map[string][]string{}, cleared: map[string]bool{}, receipts: map[string]bool{}, wrote: map[string]bool{},
-			checkpointed: map[string]bool{},
+			checkpointed: map[string]bool{}, voters: map[string][]string{}, rejected: map[string]bool{},
 		}
 		for _, id := range []string{"A", "B", "C"} {
 			fresh := running()
-			if fresh.Result.Id = id; seed >= 800 {
+			fresh.Result.Id = id
+			if seed >= 800 && seed < 1100 {
 				fresh.Request.Session, fresh.Request.BackgroundAfter = "s", "1s"
 			}
-			w.jobs = append(w.jobs, must(t, nil, job.Producer, job.Admit{Job: fresh}))
+			admit := job.Admit{Job: fresh}
+			if w.chance(100) {
+				admit.Refusal = protocol.Refusal(pb.CodePolicyDenied, "no")
+			}
+			event, err := w.apply(nil, admit, job.Producer)
+			if err != nil {
+				t.Fatal(err)
+			}
+			w.jobs = append(w.jobs, event.Job)
+		}
+		if seed >= 1100 {
+			w.startChain()
 		}
 		for range 120 {
 			w.step()
@@ -323,6 +428,10 @@ func TestTheGuaranteesHold(t *testing.T) {
 				t.Fatalf("seed %d: the files changed: %v, but the job is %v", seed, w.receipts[j.ID()], j)
 			}
 		}
+	}
+
+	if unused := slices.DeleteFunc(job.Rows(), func(row string) bool { return used[row] }); len(unused) > 0 {
+		t.Errorf("the table allows what never occurs: %q", unused)
 	}
 
 	// The architecture page draws just the moves that occur.

@@ -10,7 +10,6 @@ package job
 import (
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
-	"github.com/airlock/airlock/internal/tier"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -159,12 +158,6 @@ func StatusOf(cause *pb.Error) Status {
 // requeue starts a new attempt, and forgets the outcome of the one before.
 func requeue(j *record.Job) {
 	old := j.Result
-	if passed := old.GetApproval(); passed.GetKind() == pb.ApprovalNetwork {
-		j.NetworkApprovers = append(j.NetworkApprovers, passed.Approvers...)
-		if tier.Of(old.Tier) >= tier.Of(j.NetworkTier) {
-			j.NetworkTier, j.NetworkGate = old.Tier, passed.Gate
-		}
-	}
 	if j.CheckedAt != nil {
 		j.Notes = nil // before a report they are about the request, and still hold
 	}

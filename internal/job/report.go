@@ -46,11 +46,11 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 	if j.Run() != t.Run {
 		return wrongState(j, t)
 	}
-	rejected := rejectedInPlace(j)
+	dropRequest(j)
 	takeOutcome(j, outcome)
-	r := j.Result
-	if !rejected {
-		r.Approval = nil // of a request that still waited in place
+	r, rejected := j.Result, rejectedInPlace(j)
+	if rejected {
+		t.Tier = max(t.Tier, tier.Of(r.Tier)) // the tier that the reviewer saw
 	}
 	j.CheckedAt, j.MeasuredTier, r.Tier, r.Findings = timestamppb.New(now), t.Measured.String(), t.Tier.String(), t.Findings
 	r.Timings.MonitorMs = protocol.Milliseconds(now.Sub(j.RanAt.AsTime()))

@@ -11,6 +11,7 @@ import (
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/record"
+	"github.com/airlock/airlock/internal/tier"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -107,11 +108,17 @@ func Blocker(j *record.Job) string {
 func pass(j *record.Job, now time.Time) {
 	j.DecidedAt = timestamppb.New(now)
 	switch approval := j.Result.Approval; {
-	case Asking(j):
-		j.Grants, j.Result.Approval = append(j.Grants, approval.Requests...), nil
 	case approval.Kind == pb.ApprovalNetwork:
 		j.Grants = append(j.Grants, approval.Requests...)
-		requeue(j)
+		j.NetworkApprovers = append(j.NetworkApprovers, approval.Approvers...)
+		if tier.Of(j.Result.Tier) >= tier.Of(j.NetworkTier) {
+			j.NetworkTier, j.NetworkGate = j.Result.Tier, approval.Gate
+		}
+		if Asking(j) {
+			j.Result.Approval = nil
+		} else {
+			requeue(j)
+		}
 	case j.After != "" || j.Batch != nil:
 		enter(j, Approved)
 	default:
@@ -141,6 +148,7 @@ func (t Cancel) edit(e *record.Event, now time.Time) error {
 	e.Admin = &record.Admin{Actor: t.User, Action: record.JobCancel, Subject: j.ID(), Detail: t.Comment}
 	switch PhaseOf(j) {
 	case Running:
+		dropRequest(j)
 		j.CancelRequested = true
 		return nil
 	case Held, Approved:

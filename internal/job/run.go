@@ -127,7 +127,10 @@ func (t LoseWorker) edit(e *record.Event, _ time.Time) error {
 // abandon settles a run that ended without a report. Nothing of it has left its
 // sandbox unless it wrote to the network or had checkpoints, so otherwise the job can run again.
 func abandon(j *record.Job) {
+	dropRequest(j)
 	switch {
+	case rejectedInPlace(j):
+		end(j, pb.StatusRejected, nil)
 	case j.CancelRequested:
 		end(j, pb.StatusCanceled, nil)
 	case Background(j):
@@ -139,6 +142,9 @@ func abandon(j *record.Job) {
 	default:
 		if j.AnyPool {
 			j.Pool = ""
+		}
+		if j.Saw == "" {
+			j.Grants = nil // they were approved in place, and no fingerprint binds them to another run
 		}
 		requeue(j)
 	}
