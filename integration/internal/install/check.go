@@ -93,7 +93,8 @@ func (g Guard) checkProject(project string) error {
 	for _, name := range []string{"settings.json", "settings.local.json"} {
 		path := filepath.Join(project, ".claude", name)
 		content, _ := read(path)
-		if settings, err := parseObject("the file", content); err == nil { // Claude Code ignores what it cannot read
+		source, _ := decode(content)
+		if settings, err := parseObject("the file", []byte(source)); err == nil { // Claude Code ignores what it cannot read
 			if err := g.checkSettings(settings); err != nil {
 				return fmt.Errorf("%s defeats the guard: %w", path, err)
 			}

@@ -26,7 +26,7 @@ const codexPatience = time.Minute
 const sandboxLine = `sandbox_mode = "workspace-write" # ` + writtenBy + "\n"
 
 var (
-	chosenSandbox = regexp.MustCompile(`(?m)^\s*"?(sandbox_mode|default_permissions)"?\s*=`)
+	chosenSandbox = regexp.MustCompile(`(?m)^\s*["']?(sandbox_mode|default_permissions)["']?\s*=`)
 	tableStart    = regexp.MustCompile(`(?m)^\[`)
 )
 
@@ -46,10 +46,11 @@ func (g Guard) codexFiles(ctx context.Context) []file {
 }
 
 func addSandboxMode(old []byte) ([]byte, error) {
-	if top := tables(string(old))[0]; chosenSandbox.MatchString(top) {
-		return old, nil
+	config, err := decode(old)
+	if err != nil || chosenSandbox.MatchString(tables(config)[0]) {
+		return old, err
 	}
-	return append([]byte(sandboxLine), bytes.TrimPrefix(old, []byte("\ufeff"))...), nil
+	return encode(sandboxLine+config, old), nil
 }
 
 // tables cuts TOML before each header. The first piece has the keys outside any table.
@@ -62,11 +63,11 @@ func tables(toml string) (pieces []string) {
 }
 
 func stripConfig(old []byte) ([]byte, error) {
-	pieces := tables(strings.Replace(string(old), sandboxLine, "", 1))
-	pieces = slices.DeleteFunc(pieces, func(table string) bool {
+	config, err := decode(old)
+	pieces := slices.DeleteFunc(tables(strings.Replace(config, sandboxLine, "", 1)), func(table string) bool {
 		return strings.HasPrefix(table, "[hooks.state.") && strings.Contains(table, writtenBy)
 	})
-	return []byte(endLine(strings.Join(pieces, ""))), nil
+	return encode(endLine(strings.Join(pieces, "")), old), err
 }
 
 func endLine(s string) string {
@@ -89,11 +90,12 @@ var (
 
 // hasLocalServers reports whether Codex starts an MCP server as a program.
 func (g Guard) hasLocalServers(ctx context.Context) bool {
-	config, _ := read(g.codexConfig()) // the file's own step reports an error
-	if slices.ContainsFunc(tables(string(config)), func(t string) bool { return strings.HasPrefix(t, "[mcp_servers.") && localServer.MatchString(t) }) {
+	content, _ := read(g.codexConfig())
+	config, _ := decode(content) // the file's own step reports either error
+	if slices.ContainsFunc(tables(config), func(t string) bool { return strings.HasPrefix(t, "[mcp_servers.") && localServer.MatchString(t) }) {
 		return true
 	}
-	if !bytes.Contains(config, []byte("mcp_servers")) && !pluginTable.Match(config) {
+	if !strings.Contains(config, "mcp_servers") && !pluginTable.MatchString(config) {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, codexPatience)
@@ -160,9 +162,11 @@ func (g Guard) trustHook(ctx context.Context, take func(step) error) error {
 	if s.old, err = read(s.path); err != nil {
 		return err
 	}
+	config, _ := decode(s.old) // Install's plan has checked it
 	header := fmt.Sprintf("[hooks.state.%s]", wirejson.Must(listed.Key))
-	others := slices.DeleteFunc(tables(string(s.old)), func(table string) bool { return strings.HasPrefix(table, header) })
-	s.want = fmt.Appendf(nil, "%s%s\ntrusted_hash = %s # %s\n", endLine(strings.Join(others, "")), header, wirejson.Must(listed.Hash), writtenBy)
+	others := slices.DeleteFunc(tables(config), func(table string) bool { return strings.HasPrefix(table, header) })
+	trust := fmt.Sprintf("%s\ntrusted_hash = %s # %s\n", header, wirejson.Must(listed.Hash), writtenBy)
+	s.want = encode(endLine(strings.Join(others, ""))+trust, s.old)
 	if err := take(s); err != nil {
 		return err
 	}

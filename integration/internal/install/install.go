@@ -73,13 +73,13 @@ func wholeFile(path, what, content string) file {
 	return file{
 		path: path, what: what,
 		apply: func(old []byte) ([]byte, error) {
-			if len(old) > 0 && !bytes.Contains(old, []byte(writtenBy)) {
+			if len(old) > 0 && !mentions(old, writtenBy) {
 				return nil, errors.New("it is your own, and Airlock needs the whole file; move it away and try again")
 			}
 			return []byte(content), nil
 		},
 		strip: func(old []byte) ([]byte, error) {
-			if bytes.Contains(old, []byte(writtenBy)) {
+			if mentions(old, writtenBy) {
 				return nil, nil
 			}
 			return old, nil
@@ -109,7 +109,8 @@ func (g Guard) files(ctx context.Context) []file {
 		script += fmt.Sprintf("if [ \"$*\" = %s ]; then\n\t%s\n\texit\nfi\n", shell.Quote(g.Command()), g.Command())
 	}
 	launcher := wholeFile(g.launcher(), "the agent's shell", script+g.Exec()+"\n")
-	if launcher.executable = true; g.Kind == hook.ClaudeCode {
+	launcher.executable = true
+	if g.Kind == hook.ClaudeCode {
 		return []file{launcher, g.hooksFile()}
 	}
 	source := fmt.Sprintf("// %s.\nconst hook = %s\nconst shell = %s\n\n%s", writtenBy, wirejson.Must(g.Argv(hook.PartHook)), wirejson.Must(g.launcher()), plugin)
@@ -235,7 +236,7 @@ func (g Guard) Install(ctx context.Context) (changes []Change, err error) {
 }
 
 func (g Guard) hasOurs(content []byte) bool {
-	return bytes.Contains(content, []byte(writtenBy)) || bytes.Contains(content, []byte(" hook "+g.Kind))
+	return mentions(content, writtenBy) || mentions(content, " hook "+g.Kind)
 }
 
 // Remove takes the guard out. A file that the user has not changed since comes back byte for byte.
@@ -246,7 +247,7 @@ func (g Guard) Remove(ctx context.Context) (changes []Change, err error) {
 		if err != nil {
 			return changes, err
 		}
-		if !g.hasOurs(old) && !bytes.Contains(old, []byte(g.launcher())) {
+		if !g.hasOurs(old) && !mentions(old, g.launcher()) {
 			continue
 		}
 		want, err := f.strip(old)

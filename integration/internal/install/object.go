@@ -17,14 +17,34 @@ import (
 
 var firstIndent = regexp.MustCompile(`\n([ \t]+)"`)
 
-// editJSON keeps every other value, the order of keys, the indent and the line ends. It
-// writes UTF-8 without a BOM, since a strict reader would otherwise load no hook at all.
+// decode returns a file's text as UTF-8, without a byte-order mark and with LF as its line end.
+func decode(content []byte) (string, error) {
+	decoded, err := text.Decode(content)
+	return strings.ReplaceAll(string(decoded), "\r\n", "\n"), err
+}
+
+// encode gives an edited text the line ends of the old file. It writes UTF-8
+// without a byte-order mark, since a strict reader would otherwise load no hook at all.
+func encode(edited string, old []byte) []byte {
+	if mentions(old, "\r\n") {
+		edited = strings.ReplaceAll(edited, "\n", "\r\n")
+	}
+	return []byte(edited)
+}
+
+// mentions reports whether a file's text has s, in whichever form of Unicode it was saved.
+func mentions(content []byte, s string) bool {
+	decoded, _ := text.Decode(content) // invalid bytes pass through
+	return bytes.Contains(decoded, []byte(s))
+}
+
+// editJSON keeps every other value, the order of keys, the indent and the line ends.
 func editJSON(old []byte, change func(object) (object, error)) ([]byte, error) {
-	decoded, err := text.Decode(old)
+	decoded, err := decode(old)
 	if err != nil {
 		return nil, err
 	}
-	source := bytes.TrimRight(decoded, " \t\r\n")
+	source := []byte(strings.TrimRight(decoded, " \t\r\n"))
 	var syntax *json.SyntaxError
 	if err := json.Unmarshal(source, new(json.RawMessage)); len(source) > 0 && errors.As(err, &syntax) {
 		return nil, fmt.Errorf("line %d is not valid JSON (%w); the agent reads UTF-8 without comments or trailing commas, so mend it and try again",
@@ -48,10 +68,7 @@ func editJSON(old []byte, change func(object) (object, error)) ([]byte, error) {
 	if err := json.Indent(&out, wirejson.Must(settings), "", indent); err != nil {
 		return nil, err
 	}
-	if out.WriteByte('\n'); bytes.Contains(decoded, []byte("\r\n")) {
-		return bytes.ReplaceAll(out.Bytes(), []byte("\n"), []byte("\r\n")), nil
-	}
-	return out.Bytes(), nil
+	return encode(out.String()+"\n", old), nil
 }
 
 func sameJSON(a, b []byte) bool {

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/airlock/airlock/integration/internal/hook"
 )
 
@@ -156,6 +158,72 @@ func TestCodexsOwnChoicesAreKept(t *testing.T) {
 	put(t, g.codexEnvironments(), "default = \"mine\"\n")
 	if _, err := g.Install(t.Context()); err == nil || !strings.Contains(err.Error(), "your own") {
 		t.Error(err)
+	}
+}
+
+// spellings are the ways in which editors save a text.
+var spellings = map[string]func(string) string{
+	"plain": func(s string) string { return s },
+	"BOM":   func(s string) string { return "\ufeff" + s },
+	"CRLF":  func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
+	"UTF-16": func(s string) string {
+		encoded, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(s)
+		return encoded
+	},
+}
+
+func TestCodexsConfigInEverySpelling(t *testing.T) {
+	const server = "[mcp_servers.a]\ncommand = \"server\"\n"
+	for name, spell := range spellings {
+		for content, want := range map[string]string{
+			"sandbox_mode = \"read-only\"\n" + server:   "",
+			"'sandbox_mode' = \"read-only\"\n" + server: "",
+			server: sandboxLine + server,
+		} {
+			g := guard(t, hook.Codex)
+			put(t, g.codexConfig(), spell(content))
+			install(t, g)
+			if want == "" {
+				want = spell(content)
+			} else if name == "CRLF" {
+				want = spell(want)
+			}
+			if now := get(t, g.codexConfig()); now != want || !strings.Contains(get(t, g.codexEnvironments()), "include_local = true") {
+				t.Errorf("%s: it became %q, beside %q", name, now, get(t, g.codexEnvironments()))
+			}
+			remove(t, g)
+			if now := get(t, g.codexConfig()); now != spell(content) {
+				t.Errorf("%s: %q came back as %q", name, content, now)
+			}
+		}
+	}
+}
+
+func TestRemoveFindsTheGuardInEverySpelling(t *testing.T) {
+	for name, spell := range spellings {
+		for _, kind := range hook.Kinds() {
+			g := guard(t, kind)
+			install(t, g)
+			for _, path := range g.Paths() {
+				put(t, path, spell(get(t, path)))
+			}
+			remove(t, g)
+			for _, path := range g.Paths() {
+				if left := get(t, path); left != "" {
+					t.Errorf("%s: %s still has %q", name, path, left)
+				}
+			}
+		}
+	}
+}
+
+func TestCheckReadsAProjectsSettingsInEverySpelling(t *testing.T) {
+	for name, spell := range spellings {
+		project := t.TempDir()
+		put(t, filepath.Join(project, ".claude/settings.json"), spell("{\"disableAllHooks\": true}\n"))
+		if guard(t, hook.ClaudeCode).checkProject(project) == nil {
+			t.Errorf("%s: it was not noticed that the hooks are off", name)
+		}
 	}
 }
 
