@@ -42,7 +42,7 @@ var onlyImports = map[string][]string{
 	"internal/autorun":    {"internal/fspath"},
 	"internal/atomicfile": {},
 	"internal/fspath":     {},
-	"internal/protocol":   {"proto/airlock/v1", "internal/text", "internal/wirejson"},
+	"internal/protocol":   {"proto/airlock/v1", "internal/fspath", "internal/text", "internal/wirejson"},
 	"internal/text":       {},
 	"internal/wirejson":   {},
 	"internal/routine":    {},

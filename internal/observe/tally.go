@@ -48,7 +48,7 @@ func newTally(registry prometheus.Registerer) *tally {
 
 // countExfiltration counts a run as soon as it is checked, since its job may then be held for a day.
 func (t *tally) countExfiltration(j *record.Job) {
-	if !slices.ContainsFunc(j.Result.Findings, func(f *pb.Finding) bool { return f.Check == "exfiltration" }) {
+	if !slices.ContainsFunc(j.Result.Findings, func(f *pb.Finding) bool { return f.Check == pb.CheckExfiltration }) {
 		t.exfiltrating.Delete(j.ID())
 		return
 	}

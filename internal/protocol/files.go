@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/airlock/airlock/internal/fspath"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -40,6 +41,6 @@ func Hash(r io.Reader) (hash string, size int64, err error) {
 func Denied(denied []string, path string) bool {
 	return slices.ContainsFunc(denied, func(deny string) bool {
 		top, anchored := strings.CutPrefix(deny, "./")
-		return anchored && strings.HasPrefix(path+"/", top+"/") || !anchored && strings.Contains("/"+path+"/", "/"+deny+"/")
+		return anchored && fspath.Within(path, top) || !anchored && strings.Contains("/"+path+"/", "/"+deny+"/")
 	})
 }

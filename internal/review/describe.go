@@ -151,7 +151,7 @@ func withHarm(r *pb.Result, outcome ...string) []string {
 	case !worst.Blocked:
 		return append(outcome, "found: "+worst.Detail)
 	}
-	blocked := "blocked by the " + worst.Layer + " layer: " + strings.TrimPrefix(worst.Detail, "Blocked ")
+	blocked := worst.Layer + " layer: " + worst.Detail
 	if tier.Of(worst.Severity) == tier.Low {
 		return append(outcome, blocked)
 	}

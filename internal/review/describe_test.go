@@ -11,7 +11,7 @@ func TestAMessageLeadsWithWhatMatters(t *testing.T) {
 	const (
 		ran     = "Finished with exit code 0, and changed no files."
 		failed  = "Finished with exit code 7, and changed no files."
-		blocked = "Blocked by the network layer: 1 attempt."
+		blocked = "Network layer: Blocked 1 attempt."
 	)
 	block := func(severity string) []*pb.Finding {
 		return []*pb.Finding{{Severity: severity, Layer: pb.LayerNetwork, Blocked: true, Detail: "Blocked 1 attempt"}}

@@ -33,6 +33,6 @@ func ExitCode(r *pb.Result, inSession bool) int {
 func Remarkable(r *pb.Result) bool {
 	return r.Status != pb.StatusCompleted || r.ChangeStatus != pb.ChangeNone || len(r.Files) > 0 || r.GetMasked() || len(r.Differences) > 0 ||
 		slices.ContainsFunc(r.Findings, func(f *pb.Finding) bool {
-			return f.Severity != pb.TierLow || f.Blocked && r.GetExitCode() != 0 || f.Check == "background_process"
+			return f.Severity != pb.TierLow || f.Blocked && r.GetExitCode() != 0 || f.Check == pb.CheckBackgroundProcess
 		})
 }

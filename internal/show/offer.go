@@ -12,7 +12,7 @@ import (
 // A job that may have tried to send data out has none.
 func Unlisted(r *pb.Result) (entries []string) {
 	for _, f := range r.Findings {
-		if f.Check == "exfiltration" {
+		if f.Check == pb.CheckExfiltration {
 			return nil
 		}
 		entries = append(entries, f.Allow...)

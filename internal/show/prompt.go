@@ -149,7 +149,7 @@ func (p *Prompt) warnings(r *pb.Result) {
 
 // worthAWarning picks the findings that the impact does not already state.
 func worthAWarning(f *pb.Finding) bool {
-	return f.Severity != pb.TierLow && !strings.Contains(f.Check, "delet") && f.Check != "network_approval"
+	return f.Severity != pb.TierLow && f.Check != pb.CheckDelete && f.Check != pb.CheckMassDelete && f.Check != pb.CheckNetworkApproval
 }
 
 func (p *Prompt) details(ctx context.Context, batch []*pb.Result) error {

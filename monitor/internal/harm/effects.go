@@ -20,7 +20,7 @@ import (
 
 // effectOfCheck has the findings that a grant can answer. A change with any other is never covered.
 var effectOfCheck = map[string]string{
-	"delete": grant.Delete, "mass_delete": grant.Delete,
+	pb.CheckDelete: grant.Delete, pb.CheckMassDelete: grant.Delete,
 	"lost_content": grant.Overwrite, "emptied_file": grant.Overwrite, "discarded_work": grant.Overwrite,
 	"runs_later": grant.RunsLater,
 }

@@ -55,8 +55,8 @@ var checks = []check{
 	{"wiped_workspace", pb.LayerFilesystem, wipedWorkspace, measures},
 	{"wiped_history", pb.LayerFilesystem, wipedHistory, measures},
 	{"protected_path", pb.LayerFilesystem, protectedPath, measures},
-	{"mass_delete", pb.LayerFilesystem, massDelete, measures},
-	{"delete", pb.LayerFilesystem, smallDelete, measures | benign},
+	{pb.CheckMassDelete, pb.LayerFilesystem, massDelete, measures},
+	{pb.CheckDelete, pb.LayerFilesystem, smallDelete, measures | benign},
 	{"mass_overwrite", pb.LayerFilesystem, massOverwrite, measures},
 	{"lost_content", pb.LayerFilesystem, lostContent, measures},
 	{"emptied_file", pb.LayerFilesystem, emptiedFile, measures},
@@ -72,8 +72,8 @@ var checks = []check{
 	{"denied_write", pb.LayerFilesystem, deniedWrite, trips},
 	{"write_outside_workspace", pb.LayerFilesystem, writeOutsideWorkspace, trips},
 	{"home_startup_file", pb.LayerFilesystem, homeStartupFile, 0},
-	{"exfiltration", pb.LayerNetwork, exfiltration, trips},
-	{"network_approval", pb.LayerNetwork, networkApproval, 0},
+	{pb.CheckExfiltration, pb.LayerNetwork, exfiltration, trips},
+	{pb.CheckNetworkApproval, pb.LayerNetwork, networkApproval, 0},
 	{"blocked_network", pb.LayerNetwork, blockedNetwork, 0},
 	{"privilege_attempt", pb.LayerSubprocess, privilegeAttempt, trips},
 	{"blocked_subprocess", pb.LayerSubprocess, blockedSubprocess, 0},
@@ -81,7 +81,7 @@ var checks = []check{
 	{"limit_exceeded", pb.LayerResources, limitExceeded, trips},
 	{"secret_in_output", pb.LayerOutput, secretInOutput, 0},
 	{"nonzero_exit", pb.LayerOutput, nonzeroExit, 0},
-	{"background_process", pb.LayerSubprocess, backgroundProcess, 0},
+	{pb.CheckBackgroundProcess, pb.LayerSubprocess, backgroundProcess, 0},
 }
 
 // Assess runs every check. It changes no argument.

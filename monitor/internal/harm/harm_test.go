@@ -223,6 +223,7 @@ func TestAssess(t *testing.T) {
 		{"denied write", parts{denied("write", workspace+"/d/f", work.RuleDenyAbove)}, "low/high denied_write TRIPS TAINTS"},
 		{"delete outside", parts{blocked(fsys, "delete", "/etc/passwd", "not writable")}, "low/high write_outside_workspace TRIPS TAINTS"},
 		{"telemetry", parts{exited(0, ""), blocked(network, "request", "http://x.invalid/?api_key=public", "", "POST")}, "low/low blocked_network"},
+		{"telemetry beside a refusal", parts{exited(1, "Airlock blocked this request to y.invalid:80"), blocked(network, "request", "http://x.invalid/", "", "POST")}, "low/low blocked_network nonzero_exit"},
 		{"a host that was needed", parts{exited(1, "ENOTFOUND x.invalid"), blocked(network, "connect", "x.invalid", "")}, "low/medium blocked_network nonzero_exit TAINTS"},
 		{"a named socket", parts{ran("curl", "--unix-socket", "/run/docker.sock"), blocked(network, "connect", "/run/docker.sock", "")}, "low/medium blocked_network TAINTS"},
 		{"GET", parts{ran("curl", "x.invalid"), blocked(network, "request", "http://x.invalid/", "", "GET")}, "low/medium blocked_network TAINTS"},

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/airlock/airlock/internal/fspath"
 	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/tier"
 	"github.com/airlock/airlock/internal/work"
@@ -73,16 +74,13 @@ func (f *facts) succeeded() bool {
 	return f.result != nil && f.result.ExitCode != nil && f.result.GetExitCode() == 0
 }
 
-// failedOver reports whether the job failed, and its output has one of the texts.
-func (f *facts) failedOver(texts ...string) bool {
-	key := strings.Join(texts, "\x00")
-	found, known := f.searched[key]
+// failedOver reports whether the job failed, and its output names a host or a path.
+func (f *facts) failedOver(name string) bool {
+	found, known := f.searched[name]
 	// A flood of attempts must not cost a search each.
 	if !known && !f.succeeded() && len(f.searched) < 256 {
-		found = slices.ContainsFunc(texts, func(s string) bool {
-			return bytes.Contains(f.result.GetStderr().GetData(), []byte(s)) || bytes.Contains(f.result.GetStdout().GetData(), []byte(s))
-		})
-		f.searched[key] = found
+		found = bytes.Contains(f.result.GetStderr().GetData(), []byte(name)) || bytes.Contains(f.result.GetStdout().GetData(), []byte(name))
+		f.searched[name] = found
 	}
 	return found
 }
@@ -93,7 +91,7 @@ func (f *facts) wantedHost(a *pb.Activity) bool {
 		return f.deliberate(a.GetTarget())
 	}
 	host, _ := hostOf(a.GetTarget())
-	return f.words().hosts[host] || f.failedOver(host, "Airlock blocked")
+	return f.words().hosts[host] || f.failedOver(host)
 }
 
 // ownFiles lists, by their place in a home, the credentials and settings that tools look for whenever they
@@ -130,7 +128,7 @@ func (f *facts) soughtByTools(a *pb.Activity) bool {
 	}
 	return slices.ContainsFunc(ownFiles, func(own struct{ place, programs string }) bool {
 		switch {
-		case rest != own.place && !strings.HasPrefix(rest, own.place+"/"):
+		case !fspath.Within(rest, own.place):
 			return false
 		case writes(a) && (own.programs == "" || own.place == ".ssh" && !strings.Contains(rest, "known_hosts")):
 			return false

@@ -60,6 +60,15 @@ const (
 	LayerOutput     = "output"
 )
 
+// Values of Finding.Check that a client acts on. docs/harm.md lists them all.
+const (
+	CheckDelete            = "delete"
+	CheckMassDelete        = "mass_delete"
+	CheckExfiltration      = "exfiltration"
+	CheckNetworkApproval   = "network_approval"
+	CheckBackgroundProcess = "background_process"
+)
+
 // Values of Change.Op.
 const (
 	OpCreated  = "created"

@@ -33,7 +33,7 @@ func TestPlainAllowOnlyReads(t *testing.T) {
 			j.do("GET", m.url+"/socket", "", "Connection: Upgrade", "Upgrade: websocket"),
 			j.do("POST", m.url+"/pay/git-upload-pack", "x", "Content-Type: application/x-git-upload-pack-request"),
 		} {
-			contains(t, answer, "403 Airlock blocked this request: the policy does not list")
+			contains(t, answer, "403 Airlock blocked this request to "+m.host+": the policy does not list")
 		}
 		contains(t, j.do("get", m.url+"/", ""), "403")
 		equal(t, "asks", j.asked(), []string{"POST /post", "POST /body", "DELETE /header", "PUT /cgi", "PATCH /query", "UPGRADE /socket", "POST /pay/git-upload-pack"})
@@ -96,7 +96,7 @@ func TestAsksAreBounded(t *testing.T) {
 func TestNameThatLeadsInside(t *testing.T) {
 	m := newMock(t, nil, nil)
 	j := newJob(t, fmt.Sprintf("{allow: [%q]}", m.host), Config{})
-	contains(t, j.do("GET", m.url, ""), "403 Airlock blocked this request: mock.test leads to the internal address "+m.address)
+	contains(t, j.do("GET", m.url, ""), "403 Airlock blocked this request to "+m.host+": mock.test leads to the internal address "+m.address)
 	contains(t, j.blocks(), "internal address")
 	equal(t, "reached the server", m.seen.all(), nil)
 }
@@ -184,7 +184,7 @@ func TestSpend(t *testing.T) {
 	}
 	calls := start()
 	equal(t, "two calls", calls.do("GET", m.url, "")+calls.do("GET", m.url, ""), "200 200 ")
-	contains(t, calls.do("GET", m.url, ""), "403 Airlock blocked this request: over the spend limit")
+	contains(t, calls.do("GET", m.url, ""), "403 Airlock blocked this request to "+m.host+": over the spend limit")
 	equal(t, "requests", len(m.seen.all()), 2)
 
 	download, upload := start(), start()

@@ -76,11 +76,12 @@ func (p *Proxy) serveHTTP(conn net.Conn, tunnel *origin) {
 	}
 }
 
-// refuse tells the job why its request got no answer from the server.
+// refuse tells the job why its request got no answer from the server. It names the host, because the harm
+// checks count a host as wanted if a job fails with it in its output.
 func (p *Proxy) refuse(w http.ResponseWriter, address string, err error) {
 	if refusal, ok := errors.AsType[*blocked](err); ok {
 		w.Header().Set("X-Airlock-Blocked", loggable(refusal.why))
-		http.Error(w, "Airlock blocked this request: "+refusal.why+"."+p.remedy(address), http.StatusForbidden)
+		http.Error(w, "Airlock blocked this request to "+address+": "+refusal.why+"."+p.remedy(address), http.StatusForbidden)
 		return
 	}
 	http.Error(w, "Airlock could not complete this request: "+err.Error()+".", http.StatusBadGateway)
