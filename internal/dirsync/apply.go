@@ -17,7 +17,7 @@ import (
 )
 
 // setAside has what a pull has replaced or deleted, by its path.
-const setAside = staging + "/old"
+const setAside = pullDir + "/old"
 
 // steps changes local files, and can take each change back.
 type steps struct {
@@ -119,7 +119,7 @@ func (s *steps) setAside(name string, replacing bool) error {
 }
 
 func (s *steps) put(p string, now, old entry) error {
-	name, staged := text.RawPath(p), stagedAt(p, now)
+	name, incoming := text.RawPath(p), incomingAt(p, now)
 	switch {
 	case now.isDir():
 		if s.modes[name] = fs.FileMode(now.Mode); old.isDir() {
@@ -131,9 +131,9 @@ func (s *steps) put(p string, now, old entry) error {
 	}
 	var err error
 	if now.Kind == pb.KindSymlink {
-		err = errors.Join(s.root.RemoveAll(staged), s.root.Symlink(text.RawPath(now.Target), staged))
+		err = errors.Join(s.root.RemoveAll(incoming), s.root.Symlink(text.RawPath(now.Target), incoming))
 	} else {
-		err = errors.Join(s.root.Chtimes(staged, time.Time{}, s.times[p]), s.chmod(staged, fs.FileMode(now.Mode)))
+		err = errors.Join(s.root.Chtimes(incoming, time.Time{}, s.times[p]), s.chmod(incoming, fs.FileMode(now.Mode)))
 	}
 	if err != nil {
 		return err
@@ -146,12 +146,12 @@ func (s *steps) put(p string, now, old entry) error {
 	if err != nil {
 		return err
 	}
-	return s.did(s.root.Rename(staged, name), func() error { return s.root.Rename(name, staged) })
+	return s.did(s.root.Rename(incoming, name), func() error { return s.root.Rename(name, incoming) })
 }
 
-// clearStaging moves what was set aside out of the directory, to where the base is.
-func (t *transfer) clearStaging() error {
-	if info, err := t.root.Lstat(staging); err != nil || !info.IsDir() {
+// clearPullDir moves what was set aside out of the directory, to where the base is.
+func (t *transfer) clearPullDir() error {
+	if info, err := t.root.Lstat(pullDir); err != nil || !info.IsDir() {
 		return nil
 	}
 	if info, err := t.root.Lstat(setAside); err == nil && info.IsDir() {
@@ -162,8 +162,8 @@ func (t *transfer) clearStaging() error {
 		}
 		if t.Replaced = to; err != nil {
 			t.Replaced = from // no other place can hold them
-			return t.root.RemoveAll(arrivals)
+			return t.root.RemoveAll(incomingDir)
 		}
 	}
-	return t.root.RemoveAll(staging)
+	return t.root.RemoveAll(pullDir)
 }

@@ -50,7 +50,7 @@ func (t *transfer) loadBase(push bool) (err error) {
 	t.Excluded = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(slices.Concat(t.stored.Exclude, t.Exclude)))), func(s string) bool { return s == "" })
 	if push {
 		t.stored.Pushed, t.stored.Exclude = true, t.Excluded
-	} else if entries, err := os.ReadDir(t.root.Name()); err == nil && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != staging }) {
+	} else if entries, err := os.ReadDir(t.root.Name()); err == nil && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != pullDir }) {
 		t.stored.Files = tree{} // whoever pulls into an empty directory wants it all
 	}
 	t.base = t.stored.Files

@@ -135,7 +135,7 @@ func begin(ctx context.Context, ask Ask, push bool, dir string, o Options) (_ *t
 		}
 	}
 	if err = t.loadBase(push); err == nil && push && t.Finished {
-		err = t.clearStaging()
+		err = t.clearPullDir()
 	}
 	return t, err
 }
@@ -179,7 +179,7 @@ func (t *transfer) excluded(p string) bool {
 				return true
 			}
 		}
-		if strings.EqualFold(path.Base(p), staging) {
+		if strings.EqualFold(path.Base(p), pullDir) {
 			return true
 		}
 	}

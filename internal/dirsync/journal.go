@@ -44,7 +44,7 @@ func (t *transfer) lockJournals(ctx context.Context) (*os.File, error) {
 	return lockfile.Wait(ctx, filepath.Join(t.StateDir, "pull.lock"))
 }
 
-// commit applies changes whose content is staged.
+// commit applies changes whose content has arrived.
 func (t *transfer) commit(ctx context.Context, edits, changes, local tree) error {
 	lock, err := t.lockJournals(ctx)
 	if err != nil {
@@ -88,7 +88,7 @@ func (t *transfer) finishPull(ctx context.Context) error {
 	if err := readJSON(t.journalFile(), &j, &j.Version, journalVersion); err != nil || j.Version == 0 {
 		return err
 	}
-	if info, err := t.root.Lstat(arrivals); err != nil || !info.IsDir() {
+	if info, err := t.root.Lstat(incomingDir); err != nil || !info.IsDir() {
 		return os.Remove(t.journalFile()) // it was given up, or the directory was made anew
 	}
 	killed := &transfer{Options: t.Options, root: t.root, stored: j.Base, base: j.Base.Files, baseFile: t.baseFileOf(j.Workspace)}
@@ -100,7 +100,7 @@ func (t *transfer) finishPull(ctx context.Context) error {
 	changes, left := killed.remaining(j, local)
 	if err := errors.Join(killed.apply(changes, local)); err != nil {
 		return protocol.Refusal(pb.CodeApplyFailed, "an earlier pull was interrupted, and cannot be finished: %v; "+
-			"mend that, or to leave it half applied, remove %s", err, filepath.Join(t.root.Name(), arrivals))
+			"mend that, or to leave it half applied, remove %s", err, filepath.Join(t.root.Name(), incomingDir))
 	}
 	for _, p := range left {
 		delete(j.Edits, p)
@@ -130,7 +130,7 @@ func (t *transfer) remaining(j journal, local tree) (changes tree, left []string
 		left = append(left, p)
 	}
 	for p, want := range todo {
-		if want.Kind == pb.KindFile && !local[p].same(want) && !sameContent(want, local[p]) && !t.isStaged(p, want) {
+		if want.Kind == pb.KindFile && !local[p].same(want) && !sameContent(want, local[p]) && !t.hasArrived(p, want) {
 			leave(p)
 		}
 	}
@@ -162,13 +162,13 @@ func (t *transfer) has(name string) bool {
 	return err == nil
 }
 
-// isStaged reports whether a file's content waits in staging, whole.
-func (t *transfer) isStaged(p string, want entry) bool {
-	if info, err := t.root.Lstat(stagedAt(p, want)); err != nil || !info.Mode().IsRegular() || t.root.Chmod(stagedAt(p, want), 0o600) != nil {
+// hasArrived reports whether a file's content waits in incomingDir, whole.
+func (t *transfer) hasArrived(p string, want entry) bool {
+	if info, err := t.root.Lstat(incomingAt(p, want)); err != nil || !info.Mode().IsRegular() || t.root.Chmod(incomingAt(p, want), 0o600) != nil {
 		return false
 	}
-	staged, err := t.look(stagedAt(p, want))
-	return err == nil && staged.Hash == want.Hash
+	incoming, err := t.look(incomingAt(p, want))
+	return err == nil && incoming.Hash == want.Hash
 }
 
 // openedMode is the mode of a directory while a pull changes what it holds. old is what was there before.

@@ -15,10 +15,10 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// staging is in the directory while a pull is unfinished. Files arrive there, since only a rename replaces one whole.
+// pullDir is in the directory while a pull is unfinished. Files arrive there, since only a rename replaces one whole.
 const (
-	staging  = ".airlock-pull"
-	arrivals = staging + "/new"
+	pullDir     = ".airlock-pull"
+	incomingDir = pullDir + "/new"
 )
 
 // Pull applies to dir what has changed in the workspace since the last push or pull, whole or not at all. After an
@@ -44,10 +44,10 @@ func Pull(ctx context.Context, ask Ask, dir string, o Options) (*Transfer, error
 		return &t.Transfer, err
 	}
 	if len(changes) == 0 {
-		return &t.Transfer, errors.Join(t.agreeOn(edits), t.clearStaging())
+		return &t.Transfer, errors.Join(t.agreeOn(edits), t.clearPullDir())
 	}
 	if err := t.download(ctx, changes, local); errors.Is(err, syscall.ENOSPC) {
-		return &t.Transfer, errors.Join(err, t.root.RemoveAll(arrivals))
+		return &t.Transfer, errors.Join(err, t.root.RemoveAll(incomingDir))
 	} else if err != nil {
 		return &t.Transfer, err
 	}
@@ -60,7 +60,7 @@ func Pull(ctx context.Context, ask Ask, dir string, o Options) (*Transfer, error
 		err = t.commit(ctx, edits, changes, local)
 	}
 	if err == nil {
-		err = t.clearStaging()
+		err = t.clearPullDir()
 	}
 	return &t.Transfer, err
 }
@@ -87,18 +87,18 @@ func (t *transfer) planPull(ctx context.Context, remote, edits tree) (changes, l
 	return changes, local, err
 }
 
-// stagedAt is where a file arrives.
-func stagedAt(p string, e entry) string { return arrivals + "/" + nameFor(p+"\x00"+e.Hash) }
+// incomingAt is where a file arrives.
+func incomingAt(p string, e entry) string { return incomingDir + "/" + nameFor(p+"\x00"+e.Hash) }
 
-// download brings all new content into staging, and checks it.
+// download brings all new content into incomingDir, and checks it.
 func (t *transfer) download(ctx context.Context, changes, local tree) error {
-	if info, err := t.root.Lstat(staging); err == nil && !info.IsDir() {
-		return fmt.Errorf("%s is in the way of the pull; remove it", staging)
+	if info, err := t.root.Lstat(pullDir); err == nil && !info.IsDir() {
+		return fmt.Errorf("%s is in the way of the pull; remove it", pullDir)
 	}
-	if err := t.root.MkdirAll(arrivals, 0o700); err != nil {
+	if err := t.root.MkdirAll(incomingDir, 0o700); err != nil {
 		return err
 	}
-	if err := t.root.WriteFile(staging+"/.gitignore", []byte("*\n"), 0o600); err != nil {
+	if err := t.root.WriteFile(pullDir+"/.gitignore", []byte("*\n"), 0o600); err != nil {
 		return err
 	}
 	t.total = t.Impact.BytesWritten
@@ -111,12 +111,12 @@ func (t *transfer) download(ctx context.Context, changes, local tree) error {
 			}
 			file := &pb.File{Path: p}
 			if source, ok := renamed[p]; ok {
-				if err := t.stageFrom(source, p, e); err != nil {
+				if err := t.copyIncoming(source, p, e); err != nil {
 					return err
 				}
 				file.Hash = e.Hash // it is asked for all the same, as the policy may mask it
 			}
-			if info, err := t.root.Lstat(stagedAt(p, e)); err == nil {
+			if info, err := t.root.Lstat(incomingAt(p, e)); err == nil {
 				file.Offset = min(info.Size(), e.Size)
 			}
 			asked, t.done = append(asked, file), t.done+file.Offset
@@ -148,12 +148,12 @@ func (t *transfer) download(ctx context.Context, changes, local tree) error {
 	return nil
 }
 
-// keep adds a piece to a staged file, and moves the file's offset on. What is to replace a file must be durable.
+// keep adds a piece to an incoming file, and moves the file's offset on. What is to replace a file must be durable.
 func (t *transfer) keep(file *pb.File, e entry, piece *pb.File, durable bool) error {
 	if piece.Masked {
 		return protocol.Refusal(pb.CodePolicyDenied, "nothing was applied, since the policy masks a secret in %s; take it out, or exclude the file", text.Line(file.Path))
 	}
-	name, end := stagedAt(file.Path, e), file.Offset+int64(len(piece.Data))
+	name, end := incomingAt(file.Path, e), file.Offset+int64(len(piece.Data))
 	changed := func() error {
 		if err := t.root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

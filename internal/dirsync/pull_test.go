@@ -42,7 +42,7 @@ func hostile(words string, onRead func(*pb.File)) Ask {
 func names(t *testing.T, dir string) (found []string) {
 	t.Helper()
 	check(t, filepath.WalkDir(dir, func(p string, d os.DirEntry, err error) error {
-		if err == nil && d.Name() == staging {
+		if err == nil && d.Name() == pullDir {
 			return filepath.SkipDir
 		}
 		found = append(found, strings.TrimPrefix(p, dir))
@@ -94,7 +94,7 @@ func TestPullRefusesAHostileWorkspace(t *testing.T) {
 func TestPullKeepsWhatItReplacesAndYieldsToALateEdit(t *testing.T) {
 	dir, o := t.TempDir(), Options{StateDir: t.TempDir()}
 	file := filepath.Join(dir, "a")
-	_, err := Pull(t.Context(), hostile("a=1 gone=1 "+staging+">/", func(*pb.File) {}), dir, o)
+	_, err := Pull(t.Context(), hostile("a=1 gone=1 "+pullDir+">/", func(*pb.File) {}), dir, o)
 	check(t, err)
 	if info, err := os.Stat(file); err != nil || info.Mode() != 0o755 {
 		t.Fatal(info, err)

@@ -34,13 +34,13 @@ func renames(changes, to tree) map[string]string {
 	return from
 }
 
-// stageFrom stages a file's content from another local one, which must stay until the pull is applied.
-func (t *transfer) stageFrom(source, p string, e entry) error {
+// copyIncoming takes an incoming file's content from a local one, which must stay until the pull is applied.
+func (t *transfer) copyIncoming(source, p string, e entry) error {
 	in, err := t.root.OpenFile(text.RawPath(source), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}
-	out, err := t.root.OpenFile(stagedAt(p, e), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	out, err := t.root.OpenFile(incomingAt(p, e), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err == nil {
 		_, err = io.Copy(out, io.LimitReader(in, e.Size))
 		err = errors.Join(err, out.Close())

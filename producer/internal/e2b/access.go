@@ -42,7 +42,7 @@ type call struct {
 	*client.Client
 	account registry.Account
 	rules   *registry.Policy
-	box     registry.Sandbox
+	box     registry.FrontSession
 	// home is that of the user who makes a call on a sandbox's commands or files.
 	home string
 }
@@ -130,7 +130,7 @@ func (f *front) loginFailed(r *http.Request, why string) error {
 
 // open returns a call on a live sandbox whose agent has not been revoked.
 func (f *front) open(ctx context.Context, id string) (c call, err error) {
-	if c.box, err = f.Registry.Sandbox(ctx, id); err != nil {
+	if c.box, err = f.Registry.FrontSession(ctx, id); err != nil {
 		return c, err
 	}
 	if !c.box.Live(time.Now()) {
@@ -163,8 +163,8 @@ func (f *front) guard(ctx context.Context, w http.ResponseWriter, id string, end
 	}
 }
 
-// pace counts one of something against a rate that all producers share.
-func (f *front) pace(ctx context.Context, what, whose string, rate int) error {
+// limitRate counts one of something against a rate that all producers share.
+func (f *front) limitRate(ctx context.Context, what, whose string, rate int) error {
 	wait, err := f.Queue.RateLimit(ctx, what+" of "+whose, rate, rateWindow)
 	if err == nil && wait > 0 {
 		return protocol.Retryable(pb.CodeRateLimited, wait, "%s is over the rate of %d %s in %s", whose, rate, what, rateWindow)
@@ -177,7 +177,7 @@ func (f *front) slowFailures(r *http.Request, err error) error {
 	if codeOf(err) != codeUnauthenticated {
 		return err
 	}
-	if over := f.pace(r.Context(), "failed logins", addressOf(r), failureRate); codeOf(over) == pb.CodeRateLimited {
+	if over := f.limitRate(r.Context(), "failed logins", addressOf(r), failureRate); codeOf(over) == pb.CodeRateLimited {
 		return over
 	}
 	return err
@@ -192,7 +192,7 @@ func (f *front) enter(r *http.Request, agent string, to target) (leave func(), e
 	} else if isSigned(r) {
 		what = "signed URLs"
 	}
-	if err = f.pace(r.Context(), what, agent, callRate); err == nil && !f.count(what+" "+agent, 1) {
+	if err = f.limitRate(r.Context(), what, agent, callRate); err == nil && !f.count(what+" "+agent, 1) {
 		err = protocol.Retryable(pb.CodeRateLimited, time.Second, "%s has %d %s in progress, which is the limit", agent, maxCalls, what)
 	}
 	if codeOf(err) == pb.CodeRateLimited {

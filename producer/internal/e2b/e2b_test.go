@@ -16,9 +16,9 @@ import (
 
 func TestPagesSurviveAnEndedSandbox(t *testing.T) {
 	now := time.Now()
-	var boxes []registry.Sandbox
+	var boxes []registry.FrontSession
 	for i, id := range []string{"a", "b", "c", "d"} {
-		boxes = append(boxes, registry.Sandbox{ID: id, StartedAt: now.Add(time.Duration(i/2) * time.Second), EndAt: now.Add(time.Hour)})
+		boxes = append(boxes, registry.FrontSession{ID: id, StartedAt: now.Add(time.Duration(i/2) * time.Second), EndAt: now.Add(time.Hour)})
 	}
 	for order, want := range map[string]string{"asc": "abcd", "desc": "dcba"} {
 		left, got, query := slices.Clone(boxes), "", url.Values{"order": {order}, "limit": {"1"}}
@@ -29,7 +29,7 @@ func TestPagesSurviveAnEndedSandbox(t *testing.T) {
 			}
 			page, next := l.page(left, now)
 			got, more = got+page[0].ID, next != ""
-			left = slices.DeleteFunc(left, func(box registry.Sandbox) bool { return box.ID == page[0].ID })
+			left = slices.DeleteFunc(left, func(box registry.FrontSession) bool { return box.ID == page[0].ID })
 			query.Set("nextToken", next)
 		}
 		if got != want {
@@ -39,7 +39,7 @@ func TestPagesSurviveAnEndedSandbox(t *testing.T) {
 }
 
 func TestListFilters(t *testing.T) {
-	box := registry.Sandbox{Image: "py", StartedAt: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Metadata: map[string]string{"a": "1"}}
+	box := registry.FrontSession{Image: "py", StartedAt: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Metadata: map[string]string{"a": "1"}}
 	for query, want := range map[string]string{
 		"state=running,paused&template=py&metadata=a%3D1&startedAfter=2030-01-01T00:00:00Z": "shown",
 		"state=paused": "hidden", "template=base": "hidden", "metadata=b%3D": "hidden", "startedAfter=2030-01-01T00:00:01Z": "hidden",

@@ -121,12 +121,12 @@ func (j byJobs) write(ctx context.Context, name string, r io.Reader) error {
 	if _, err := j.Mkdir(ctx, path.Dir(name)); err != nil {
 		return err
 	}
-	direct, staged := j.direct(), "/tmp/.upload-"+rand.Text()
-	if _, err := direct.Write(ctx, staged, r); err != nil {
+	direct, incoming := j.direct(), "/tmp/.upload-"+rand.Text()
+	if _, err := direct.Write(ctx, incoming, r); err != nil {
 		return err
 	}
-	defer func() { _ = direct.Remove(context.WithoutCancel(ctx), staged) }() // or it goes with the sandbox
-	return j.run(ctx, io.Discard, "cp", "-T", staged, name)
+	defer func() { _ = direct.Remove(context.WithoutCancel(ctx), incoming) }() // or it goes with the sandbox
+	return j.run(ctx, io.Discard, "cp", "-T", incoming, name)
 }
 
 func (j byJobs) Mkdir(ctx context.Context, name string) (made bool, err error) {

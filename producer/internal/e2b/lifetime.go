@@ -16,7 +16,7 @@ const (
 
 // endIn returns the end that a time-out in seconds asks for. A sandbox must not
 // outlive review.session_idle, after which its files could be collected under it.
-func (f *front) endIn(box registry.Sandbox, seconds *int32) (time.Time, error) {
+func (f *front) endIn(box registry.FrontSession, seconds *int32) (time.Time, error) {
 	longest := f.Config.Review.SessionIdle
 	life := min(defaultLife, longest)
 	if seconds != nil {
@@ -28,19 +28,19 @@ func (f *front) endIn(box registry.Sandbox, seconds *int32) (time.Time, error) {
 	return time.Now().Add(min(life, longest-time.Since(box.StartedAt))), nil
 }
 
-func (f *front) moveEnd(ctx context.Context, box registry.Sandbox, seconds *int32, maySooner bool) (registry.Sandbox, error) {
+func (f *front) moveEnd(ctx context.Context, box registry.FrontSession, seconds *int32, maySooner bool) (registry.FrontSession, error) {
 	end, err := f.endIn(box, seconds)
 	if err != nil {
 		return box, err
 	}
-	if box, err = f.Registry.MoveSandboxEnd(ctx, box, end, maySooner); err == nil {
+	if box, err = f.Registry.MoveFrontSessionEnd(ctx, box, end, maySooner); err == nil {
 		f.setAlarm(box)
 	}
 	return box, err
 }
 
 // setAlarm ends a sandbox when its time is up, unless that has been moved by then.
-func (f *front) setAlarm(box registry.Sandbox) {
+func (f *front) setAlarm(box registry.FrontSession) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if old := f.alarms[box.ID]; old != nil {
@@ -52,8 +52,8 @@ func (f *front) setAlarm(box registry.Sandbox) {
 }
 
 // end takes a sandbox out of use, and then ends its jobs and removes its files. Only the first step can fail: the sweep repeats the rest.
-func (f *front) end(ctx context.Context, box registry.Sandbox, killed bool) error {
-	after, err := f.Registry.EndSandbox(ctx, box, killed)
+func (f *front) end(ctx context.Context, box registry.FrontSession, killed bool) error {
+	after, err := f.Registry.EndFrontSession(ctx, box, killed)
 	if err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (f *front) end(ctx context.Context, box registry.Sandbox, killed bool) erro
 	}
 	// Monitors end the jobs of a revoked agent, and its sessions are collected as idle.
 	if code := codeOf(err); err == nil || code == pb.CodeNotFound || code == pb.CodeForbidden {
-		err = f.Registry.RemoveSandbox(ctx, box)
+		err = f.Registry.RemoveFrontSession(ctx, box)
 	}
 	if err != nil && ctx.Err() == nil {
 		f.Log.Warn("could not remove a sandbox yet", "sandbox", box.ID, "error", err)
@@ -94,10 +94,10 @@ func (f *front) sweep(ctx context.Context) {
 }
 
 // sandboxes returns an agent's sandboxes or, for "", everyone's. Some may have ended.
-func (f *front) sandboxes(ctx context.Context, agent string) (boxes []registry.Sandbox, err error) {
-	ids, err := f.Registry.SandboxIDs(ctx, agent)
+func (f *front) sandboxes(ctx context.Context, agent string) (boxes []registry.FrontSession, err error) {
+	ids, err := f.Registry.FrontSessionIDs(ctx, agent)
 	for _, id := range ids {
-		box, err := f.Registry.Sandbox(ctx, id)
+		box, err := f.Registry.FrontSession(ctx, id)
 		if err != nil {
 			return nil, err
 		}

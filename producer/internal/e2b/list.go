@@ -29,7 +29,7 @@ type listing struct {
 	after string
 }
 
-func positionOf(box registry.Sandbox) string {
+func positionOf(box registry.FrontSession) string {
 	return fmt.Sprintf("%020d%s", box.StartedAt.UnixNano(), box.ID)
 }
 
@@ -75,7 +75,7 @@ func unescape(s string) string {
 	return s
 }
 
-func (l listing) matches(box registry.Sandbox) bool {
+func (l listing) matches(box registry.FrontSession) bool {
 	for key, want := range l.metadata {
 		if value, ok := box.Metadata[key]; !ok || value != want {
 			return false
@@ -86,9 +86,11 @@ func (l listing) matches(box registry.Sandbox) bool {
 }
 
 // page picks from live sandboxes, and returns the token for the next page if there is one.
-func (l listing) page(boxes []registry.Sandbox, now time.Time) (page []registry.Sandbox, next string) {
-	page = slices.DeleteFunc(slices.Clone(boxes), func(box registry.Sandbox) bool { return !box.Live(now) || !l.matches(box) })
-	slices.SortFunc(page, func(a, b registry.Sandbox) int { return l.direction * strings.Compare(positionOf(a), positionOf(b)) })
+func (l listing) page(boxes []registry.FrontSession, now time.Time) (page []registry.FrontSession, next string) {
+	page = slices.DeleteFunc(slices.Clone(boxes), func(box registry.FrontSession) bool { return !box.Live(now) || !l.matches(box) })
+	slices.SortFunc(page, func(a, b registry.FrontSession) int {
+		return l.direction * strings.Compare(positionOf(a), positionOf(b))
+	})
 	if len(page) <= l.limit {
 		return page, ""
 	}

@@ -74,7 +74,7 @@ const bash = "/bin/bash"
 
 var loginFlags = []string{"-l", "-c"}
 
-func environmentOf(box registry.Sandbox) map[string]string {
+func environmentOf(box registry.FrontSession) map[string]string {
 	env := map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": box.ID, "E2B_TEMPLATE_ID": templateOf(box)}
 	maps.Copy(env, box.Env)
 	return env
@@ -109,7 +109,7 @@ func requestOf(c call, q *startRequest) *pb.Request {
 }
 
 // programOf reverses requestOf.
-func programOf(box registry.Sandbox, job *pb.Request) program {
+func programOf(box registry.FrontSession, job *pb.Request) program {
 	p := program{Cmd: bash, Args: append(slices.Clone(loginFlags), job.Command), Envs: maps.Clone(job.Env), Cwd: job.Cwd}
 	if len(job.Argv) > 0 {
 		p.Cmd, p.Args = job.Argv[0], job.Argv[1:]
@@ -120,7 +120,7 @@ func programOf(box registry.Sandbox, job *pb.Request) program {
 }
 
 // nextPID counts through the ids that a request may have, as a kernel does.
-func (f *front) nextPID(ctx context.Context, box registry.Sandbox) (int32, error) {
+func (f *front) nextPID(ctx context.Context, box registry.FrontSession) (int32, error) {
 	const ids = protocol.MaxPID - protocol.MinPID + 1
 	for range ids {
 		n, err := f.Queue.Next(ctx, box.Agent, box.ID, box.StartedAt.Add(f.Config.Review.SessionIdle))
@@ -221,7 +221,7 @@ func (f *front) join(ctx context.Context, c call, q *processRequest, send func(e
 }
 
 // processes returns the jobs that a sandbox's clients have started and that have not ended.
-func (f *front) processes(box registry.Sandbox) []joblog.Seen {
+func (f *front) processes(box registry.FrontSession) []joblog.Seen {
 	return f.Jobs.Select(func(j *record.Job) bool {
 		return j.Request.GetSession() == box.ID && j.Agent() == box.Agent && j.Result.Active() && j.Request.Pid != 0
 	})
@@ -232,7 +232,7 @@ func noProcess(pid uint32) error {
 }
 
 // process finds a job by its pid. It looks twice, since another producer's job shows here a moment later.
-func (f *front) process(ctx context.Context, box registry.Sandbox, pid uint32) (*record.Job, error) {
+func (f *front) process(ctx context.Context, box registry.FrontSession, pid uint32) (*record.Job, error) {
 	for _, wait := range []time.Duration{0, 100 * time.Millisecond} {
 		routine.Sleep(ctx, wait)
 		for _, seen := range f.processes(box) {

@@ -47,11 +47,11 @@ func (f *front) routeSandboxes() {
 func (f *front) own(serve func(http.ResponseWriter, *http.Request, call) error) handler {
 	return func(w http.ResponseWriter, r *http.Request) (err error) {
 		c := callOf(r.Context())
-		if c.box, err = f.Registry.Sandbox(r.Context(), r.PathValue("id")); err != nil {
+		if c.box, err = f.Registry.FrontSession(r.Context(), r.PathValue("id")); err != nil {
 			return err
 		}
 		if c.box.Agent != c.account.Name || !c.box.Live(time.Now()) {
-			return registry.NoSandbox(r.PathValue("id"))
+			return registry.NoFrontSession(r.PathValue("id"))
 		}
 		return serve(w, r, c)
 	}
@@ -73,7 +73,7 @@ type newSandbox struct {
 }
 
 // sandbox checks what a client asks for, and returns it without its id, times and image.
-func (q newSandbox) sandbox() (box registry.Sandbox, err error) {
+func (q newSandbox) sandbox() (box registry.FrontSession, err error) {
 	switch {
 	case q.AutoPause || q.AutoResume.Enabled:
 		return box, unsupported("pausing a sandbox (autoPause, autoResume)")
@@ -84,7 +84,7 @@ func (q newSandbox) sandbox() (box registry.Sandbox, err error) {
 	case len(q.VolumeMounts) > 0:
 		return box, unsupported("volumeMounts")
 	}
-	box = registry.Sandbox{Metadata: q.Metadata, Env: q.EnvVars, Internet: q.Internet}
+	box = registry.FrontSession{Metadata: q.Metadata, Env: q.EnvVars, Internet: q.Internet}
 	for _, name := range slices.Sorted(maps.Keys(q.Network)) {
 		if name != "allowPublicTraffic" {
 			return box, protocol.Refusal(codeUnsupported, "Airlock does not support network.%.40s: the agent's policy sets the network", name)
@@ -100,7 +100,7 @@ func (q newSandbox) sandbox() (box registry.Sandbox, err error) {
 }
 
 // checkOffline refuses a sandbox that must have no network while the policy gives its jobs one.
-func checkOffline(box registry.Sandbox, rules *registry.Policy) error {
+func checkOffline(box registry.FrontSession, rules *registry.Policy) error {
 	if box.Internet != nil && !*box.Internet && !rules.Sandbox.Network.None() {
 		return unsupported("allow_internet_access: false for an agent whose policy has a network")
 	}
@@ -129,7 +129,7 @@ func (f *front) create(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	box.Image = image.GetName()
-	if err := f.Registry.AddSandbox(ctx, box, f.Config.API.AgentSandboxes); err != nil {
+	if err := f.Registry.AddFrontSession(ctx, box, f.Config.API.AgentSandboxes); err != nil {
 		return err
 	}
 	f.setAlarm(box)
@@ -200,9 +200,9 @@ type description struct {
 	Lifecycle          map[string]any    `json:"lifecycle"`
 }
 
-func templateOf(box registry.Sandbox) string { return cmp.Or(box.Image, defaultTemplate) }
+func templateOf(box registry.FrontSession) string { return cmp.Or(box.Image, defaultTemplate) }
 
-func (f *front) describe(r *http.Request, box registry.Sandbox) description {
+func (f *front) describe(r *http.Request, box registry.FrontSession) description {
 	rules := callOf(r.Context()).rules
 	d := description{
 		SandboxID: box.ID, TemplateID: templateOf(box), Alias: templateOf(box), ClientID: "airlock", EnvdVersion: envdVersion,

@@ -45,7 +45,7 @@ func (f *front) tokensSince(ctx context.Context, since time.Time) (map[string]st
 	}
 	routine.Sleep(ctx, time.Until(old.at.Add(relistAfter)))
 	list := &tokenList{map[string]string{}, time.Now()}
-	ids, err := f.Registry.SandboxIDs(ctx, "")
+	ids, err := f.Registry.FrontSessionIDs(ctx, "")
 	if err != nil {
 		return nil, err
 	}

@@ -153,7 +153,7 @@ func (f *Files) content(file *pb.File) (from string, err error) {
 		if from = draft; file.Upload != "" {
 			from = tree.Join(uploads, file.Upload)
 		}
-		return from, f.stage(from, file)
+		return from, f.addPiece(from, file)
 	}
 	if from, err = f.resolve(file.MovedFrom, false); err != nil {
 		return "", err
@@ -165,8 +165,8 @@ func (f *Files) content(file *pb.File) (from string, err error) {
 	return from, err
 }
 
-// stage adds a piece to what has arrived. After the last, it checks the whole.
-func (f *Files) stage(from string, file *pb.File) (err error) {
+// addPiece adds to an incoming file. After the last, it checks the whole.
+func (f *Files) addPiece(from string, file *pb.File) (err error) {
 	if file.Offset == 0 {
 		if err := f.tree.RemoveAll(from); err != nil {
 			return err

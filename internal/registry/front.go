@@ -15,12 +15,12 @@ import (
 )
 
 const (
-	sandboxPrefix = prefix + "sandbox." // then the agent and the id
-	watcherPrefix = prefix + "watcher." // then the sandbox's id and the watcher's
+	frontSessionPrefix = prefix + "sandbox." // then the agent and the id
+	watcherPrefix      = prefix + "watcher." // then the session's id and the watcher's
 )
 
-// Sandbox is a session that was made through the HTTP front. Its ID is the session's name.
-type Sandbox struct {
+// FrontSession is a session that was made through the HTTP front, which E2B's clients call a sandbox. Its ID is the session's name.
+type FrontSession struct {
 	ID    string `json:"id"`
 	Agent string `json:"agent"`
 	// Image is "" for none.
@@ -36,23 +36,23 @@ type Sandbox struct {
 	Ended bool `json:"ended,omitempty"`
 }
 
-// Live reports whether the sandbox exists, and has been neither ended nor outlived.
-func (s Sandbox) Live(now time.Time) bool { return !s.Ended && now.Before(s.EndAt) }
+// Live reports whether the session exists, and has neither been ended nor timed out.
+func (s FrontSession) Live(now time.Time) bool { return !s.Ended && now.Before(s.EndAt) }
 
-func (s Sandbox) subject() string { return sandboxPrefix + s.Agent + "." + s.ID }
+func (s FrontSession) subject() string { return frontSessionPrefix + s.Agent + "." + s.ID }
 
-// Sandbox returns the sandbox with that id, or the zero one.
-func (r *Registry) Sandbox(ctx context.Context, id string) (Sandbox, error) {
+// FrontSession returns the session with that id, or the zero one.
+func (r *Registry) FrontSession(ctx context.Context, id string) (FrontSession, error) {
 	if !protocol.ValidName(id) {
-		return Sandbox{}, nil
+		return FrontSession{}, nil
 	}
-	s, _, err := read[Sandbox](ctx, r.stream, sandboxPrefix+"*."+id)
+	s, _, err := read[FrontSession](ctx, r.stream, frontSessionPrefix+"*."+id)
 	return s, err
 }
 
-// SandboxIDs lists an agent's sandboxes or, for "", everyone's. Some may have ended.
-func (r *Registry) SandboxIDs(ctx context.Context, agent string) ([]string, error) {
-	ids, err := r.namesUnder(ctx, sandboxPrefix+cmp.Or(agent, "*")+".")
+// FrontSessionIDs lists an agent's front sessions or, for "", everyone's. Some may have ended.
+func (r *Registry) FrontSessionIDs(ctx context.Context, agent string) ([]string, error) {
+	ids, err := r.namesUnder(ctx, frontSessionPrefix+cmp.Or(agent, "*")+".")
 	if err != nil {
 		return nil, fmt.Errorf("list the sandboxes: %w", err)
 	}
@@ -62,13 +62,13 @@ func (r *Registry) SandboxIDs(ctx context.Context, agent string) ([]string, erro
 	return ids, nil
 }
 
-// AddSandbox stores and records a sandbox, unless its agent would then have more than the bound.
-func (r *Registry) AddSandbox(ctx context.Context, s Sandbox, bound int) error {
+// AddFrontSession stores and records a session, unless its agent would then have more than the bound.
+func (r *Registry) AddFrontSession(ctx context.Context, s FrontSession, bound int) error {
 	// It is counted once it is stored, so that racing producers cannot pass the bound together.
-	if _, err := update(ctx, r, r.stream, s.subject(), func(stored *Sandbox) error { *stored = s; return nil }); err != nil {
+	if _, err := update(ctx, r, r.stream, s.subject(), func(stored *FrontSession) error { *stored = s; return nil }); err != nil {
 		return err
 	}
-	ids, err := r.SandboxIDs(ctx, s.Agent)
+	ids, err := r.FrontSessionIDs(ctx, s.Agent)
 	if err == nil && len(ids) > bound {
 		err = protocol.Refusal(pb.CodeBacklogFull, "%s has %d sandboxes, which is the limit (api.agent_sandboxes); kill one", s.Agent, bound)
 	}
@@ -77,21 +77,21 @@ func (r *Registry) AddSandbox(ctx context.Context, s Sandbox, bound int) error {
 		err = r.events.RecordAdmin(ctx, &record.Admin{Actor: s.Agent, Action: record.SandboxCreate, Subject: s.ID, Detail: detail})
 	}
 	if err != nil {
-		_ = r.RemoveSandbox(context.WithoutCancel(ctx), s) // or it goes at its time-out
+		_ = r.RemoveFrontSession(context.WithoutCancel(ctx), s) // or it goes at its time-out
 	}
 	return err
 }
 
-// NoSandbox refuses a call on a sandbox that is not a live one of the caller's.
-func NoSandbox(id string) error {
+// NoFrontSession refuses a call on a session that is not a live one of the caller's.
+func NoFrontSession(id string) error {
 	return protocol.Refusal(pb.CodeNotFound, "there is no sandbox %.80q", id)
 }
 
-// MoveSandboxEnd puts off the end of a live sandbox or, with maySooner, brings it forward too. It returns the sandbox as it then is.
-func (r *Registry) MoveSandboxEnd(ctx context.Context, s Sandbox, end time.Time, maySooner bool) (Sandbox, error) {
-	return update(ctx, r, r.stream, s.subject(), func(stored *Sandbox) error {
+// MoveFrontSessionEnd puts off the end of a live session or, with maySooner, brings it forward too. It returns the session as it then is.
+func (r *Registry) MoveFrontSessionEnd(ctx context.Context, s FrontSession, end time.Time, maySooner bool) (FrontSession, error) {
+	return update(ctx, r, r.stream, s.subject(), func(stored *FrontSession) error {
 		if !stored.Live(time.Now()) {
-			return NoSandbox(s.ID)
+			return NoFrontSession(s.ID)
 		}
 		if maySooner || end.After(stored.EndAt) {
 			stored.EndAt = end
@@ -100,9 +100,9 @@ func (r *Registry) MoveSandboxEnd(ctx context.Context, s Sandbox, end time.Time,
 	})
 }
 
-// EndSandbox records a sandbox's end once. Unless its agent kills it, its time must be up. It returns the sandbox as it then is.
-func (r *Registry) EndSandbox(ctx context.Context, s Sandbox, killed bool) (Sandbox, error) {
-	return updateRecorded(ctx, r, s.subject(), func(stored *Sandbox) (*record.Admin, error) {
+// EndFrontSession records a session's end once. Unless its agent kills it, its time must be up. It returns the session as it then is.
+func (r *Registry) EndFrontSession(ctx context.Context, s FrontSession, killed bool) (FrontSession, error) {
+	return updateRecorded(ctx, r, s.subject(), func(stored *FrontSession) (*record.Admin, error) {
 		if stored.ID == "" || stored.Ended || !killed && stored.Live(time.Now()) {
 			return nil, errKeep
 		}
@@ -115,8 +115,8 @@ func (r *Registry) EndSandbox(ctx context.Context, s Sandbox, killed bool) (Sand
 	})
 }
 
-// RemoveSandbox forgets a sandbox and its watchers.
-func (r *Registry) RemoveSandbox(ctx context.Context, s Sandbox) error {
+// RemoveFrontSession forgets a session and its watchers.
+func (r *Registry) RemoveFrontSession(ctx context.Context, s FrontSession) error {
 	if err := r.purge(ctx, watcherPrefix+s.ID+".*"); err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func (r *Registry) purge(ctx context.Context, subject string) error {
 	return r.stream.Purge(ctx, jetstream.WithPurgeSubject(subject))
 }
 
-// Watcher is a directory of a sandbox that a client polls for changes.
+// Watcher is a directory of a session that a client polls for changes.
 type Watcher struct {
 	Path      string `json:"path"`
 	Recursive bool   `json:"recursive,omitempty"`
@@ -146,17 +146,17 @@ type Look struct {
 	Modified int64  `json:"modified"`
 }
 
-// Watchers lists the ids of a sandbox's watchers.
-func (r *Registry) Watchers(ctx context.Context, sandbox string) ([]string, error) {
-	return r.namesUnder(ctx, watcherPrefix+sandbox+".")
+// Watchers lists the ids of a session's watchers.
+func (r *Registry) Watchers(ctx context.Context, session string) ([]string, error) {
+	return r.namesUnder(ctx, watcherPrefix+session+".")
 }
 
 // ChangeWatcher changes a watcher, which is the zero one if it is new. The function reports whether it changed anything.
-func (r *Registry) ChangeWatcher(ctx context.Context, sandbox, id string, change func(*Watcher) (bool, error)) error {
+func (r *Registry) ChangeWatcher(ctx context.Context, session, id string, change func(*Watcher) (bool, error)) error {
 	if err := checkName(id); err != nil {
 		return err
 	}
-	_, err := update(ctx, r, r.stream, watcherPrefix+sandbox+"."+id, func(w *Watcher) error {
+	_, err := update(ctx, r, r.stream, watcherPrefix+session+"."+id, func(w *Watcher) error {
 		changed, err := change(w)
 		if err == nil && !changed {
 			return errKeep
@@ -167,9 +167,9 @@ func (r *Registry) ChangeWatcher(ctx context.Context, sandbox, id string, change
 }
 
 // RemoveWatcher forgets a watcher.
-func (r *Registry) RemoveWatcher(ctx context.Context, sandbox, id string) error {
+func (r *Registry) RemoveWatcher(ctx context.Context, session, id string) error {
 	if err := checkName(id); err != nil {
 		return err
 	}
-	return r.purge(ctx, watcherPrefix+sandbox+"."+id)
+	return r.purge(ctx, watcherPrefix+session+"."+id)
 }
