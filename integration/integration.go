@@ -13,11 +13,15 @@ import (
 	"github.com/airlock/airlock/integration/internal/install"
 	"github.com/airlock/airlock/integration/internal/mcpserver"
 	"github.com/airlock/airlock/internal/config"
+	"github.com/airlock/airlock/internal/policy"
 	"github.com/airlock/airlock/internal/runtimes"
 )
 
 // Hook sends a coding agent's commands and file tools through Airlock.
 type Hook = hook.Hook
+
+// Output shows a hooked command to its agent.
+type Output = hook.Output
 
 // Guard is a hook with all else that it needs in the agent's settings.
 type Guard = install.Guard
@@ -47,8 +51,15 @@ func Kinds() []string { return hook.Kinds() }
 // ProjectRoot returns the root of the project that dir lies in.
 func ProjectRoot(dir string) string { return hook.ProjectRoot(dir, os.Getenv("HOME")) }
 
-// Glob matches just that path in a policy.
-func Glob(path string) string { return hook.Glob(path) }
+// PolicyPaths lists what the coding preset needs for a guard. The preset applies edits at
+// once, and the next call would run an edited guard on the host: so its files are protected.
+func PolicyPaths(g Guard) policy.Filesystem {
+	more := policy.Filesystem{Protected: g.ProgramGlobs(), Read: g.Instructions()}
+	for _, path := range g.Paths() {
+		more.Protected = append(more.Protected, hook.Glob(path))
+	}
+	return more
+}
 
 // PrivatePaths lists Airlock's own files, for Hook.Private.
 func PrivatePaths(cfg *config.Config) []string {

@@ -5,15 +5,7 @@ import (
 	"runtime/debug"
 	"sync"
 	"time"
-
-	"github.com/nats-io/nats.go"
-
-	"github.com/airlock/airlock/internal/bus"
 )
-
-// LoadingHeader, on a request to reload the model, asks each producer for a first
-// answer at once, with the same header. The second says how it went.
-const LoadingHeader = "Airlock-Loading"
 
 // followModel keeps the classifier on the model that the registry names: at
 // once when told, and otherwise within a few seconds.
@@ -33,16 +25,7 @@ func (p *producer) followModel(ctx context.Context) error {
 	}
 	_ = load(ctx) // logged, and the shipped model serves
 	p.group.Every(10*time.Second, func(ctx context.Context) { _ = load(ctx) })
-	return bus.Subscribe(p.group, p.Bus.Core, bus.ReloadModel, "", func(m *nats.Msg) {
-		if m.Header.Get(LoadingHeader) != "" {
-			_ = m.RespondMsg(&nats.Msg{Header: m.Header})
-		}
-		var problem []byte
-		if err := load(p.group.Context); err != nil {
-			problem = []byte(err.Error())
-		}
-		_ = m.Respond(problem) // the caller reports a missing answer
-	})
+	return p.OnReloadModel(p.group, load)
 }
 
 func (p *producer) loadModel(ctx context.Context) error {

@@ -1,19 +1,15 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/internal/audit"
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/tabular"
 )
@@ -36,7 +32,7 @@ func newAuditQueryCommand(a *app) *cobra.Command {
 		if strings.TrimSpace(args[0]) == "" {
 			return errors.New("the query is empty; see 'airlock audit query --help'")
 		}
-		return a.readAudit(cmd.Context(), func(s *auditSession) error { return s.Query(cmd.Context(), args[0], nil, a.sink()) })
+		return a.readAudit(cmd.Context(), func(s *audit.Client) error { return s.Query(cmd.Context(), args[0], nil, a.sink()) })
 	}
 	return cmd
 }
@@ -46,15 +42,6 @@ func (a *app) sink() tabular.Sink {
 		return tabular.JSONLines(a.stdout)
 	}
 	return tabular.Table(a.stdout)
-}
-
-// auditSession is a command's connection to the audit.
-type auditSession struct {
-	*audit.Store
-	settings config.ClickHouse
-	// bus and feed are nil without the services' own login to NATS, or while NATS is down.
-	bus  *bus.Bus
-	feed *audit.Feed
 }
 
 // auditConfig returns the settings that the caller may use. A user gets only
@@ -78,15 +65,15 @@ func (a *app) auditConfig(ctx context.Context) (*config.Config, error) {
 }
 
 // auditing makes a command that only reads the audit.
-func (a *app) auditing(cmd *cobra.Command, run func(context.Context, *auditSession) error) *cobra.Command {
+func (a *app) auditing(cmd *cobra.Command, run func(context.Context, *audit.Client) error) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return a.readAudit(cmd.Context(), func(s *auditSession) error { return run(cmd.Context(), s) })
+		return a.readAudit(cmd.Context(), func(s *audit.Client) error { return run(cmd.Context(), s) })
 	}
 	return cmd
 }
 
 // readAudit runs f with the read-only login.
-func (a *app) readAudit(ctx context.Context, f func(*auditSession) error) error {
+func (a *app) readAudit(ctx context.Context, f func(*audit.Client) error) error {
 	cfg, err := a.auditConfig(ctx)
 	if err != nil {
 		return err
@@ -94,39 +81,5 @@ func (a *app) readAudit(ctx context.Context, f func(*auditSession) error) error 
 	if cfg.ClickHouse.ReaderURL == "" {
 		return errors.New("clickhouse.reader_url is not set; it names the audit's read-only login")
 	}
-	return a.openAudit(ctx, cfg, cfg.ClickHouse.ReaderURL, f)
-}
-
-func (a *app) openAudit(ctx context.Context, cfg *config.Config, url string, f func(*auditSession) error) error {
-	store, err := audit.Open(url, cfg.ClickHouse.ChainKey)
-	if err != nil {
-		return err
-	}
-	defer store.Close()
-	if err := store.Ping(ctx); err != nil {
-		return fmt.Errorf("%w; check the login, and that ClickHouse runs", err)
-	}
-	schema, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	if err := store.AwaitSchema(schema); err != nil {
-		return err
-	}
-	s := &auditSession{Store: store, settings: cfg.ClickHouse}
-	if cfg.NATS.CorePassword == "" {
-		return f(s)
-	}
-	// Wait briefly, so that a job that has just ended appears. The audit can be read without NATS.
-	if b, err := bus.Connect(cfg, nil, slog.New(slog.DiscardHandler)); err == nil {
-		defer b.Close()
-		s.bus = b
-		wait, cancel := context.WithTimeout(ctx, 3*time.Second)
-		defer cancel()
-		if s.feed, err = audit.OpenFeed(wait, b.CoreJS); err == nil {
-			err = s.feed.CatchUp(wait)
-		}
-		if err != nil {
-			a.note("the latest events may be missing: %v", cmp.Or(ctx.Err(), err))
-		}
-	}
-	return f(s)
+	return audit.Use(ctx, cfg, cfg.ClickHouse.ReaderURL, a.note, f)
 }

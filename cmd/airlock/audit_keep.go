@@ -3,10 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,22 +14,12 @@ import (
 
 	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/audit"
-	"github.com/airlock/airlock/internal/joblog"
-	"github.com/airlock/airlock/internal/record"
 	"github.com/airlock/airlock/internal/tabular"
 	"github.com/airlock/airlock/internal/text"
 )
 
-func (a *app) verifyAudit(ctx context.Context, s *auditSession) error {
-	var written *audit.Position
-	if s.feed != nil {
-		position, err := s.feed.Written(ctx)
-		if err != nil {
-			return err
-		}
-		written = &position
-	}
-	v, err := s.Verify(ctx, written)
+func (a *app) verifyAudit(ctx context.Context, s *audit.Client) error {
+	v, err := s.Verify(ctx)
 	if err != nil {
 		return err
 	}
@@ -68,10 +56,10 @@ func newAuditExportCommand(a *app) *cobra.Command {
 			return err
 		}
 		ctx, kind := cmd.Context(), strings.ToLower(cmp.Or(*format, strings.TrimPrefix(filepath.Ext(*out), "."), "jsonl"))
-		write, known := map[string]func(*auditSession, io.Writer) error{
-			"csv":     func(s *auditSession, w io.Writer) error { return s.Query(ctx, query, nil, tabular.CSV(w, ',')) },
-			"jsonl":   func(s *auditSession, w io.Writer) error { return s.Query(ctx, query, nil, tabular.JSONLines(w)) },
-			"parquet": func(s *auditSession, w io.Writer) error { return audit.Parquet(ctx, s.settings.HTTPURL, query, w) },
+		write, known := map[string]func(*audit.Client, io.Writer) error{
+			"csv":     func(s *audit.Client, w io.Writer) error { return s.Query(ctx, query, nil, tabular.CSV(w, ',')) },
+			"jsonl":   func(s *audit.Client, w io.Writer) error { return s.Query(ctx, query, nil, tabular.JSONLines(w)) },
+			"parquet": func(s *audit.Client, w io.Writer) error { return audit.Parquet(ctx, s.HTTPURL, query, w) },
 		}[kind]
 		switch {
 		case !known:
@@ -79,7 +67,7 @@ func newAuditExportCommand(a *app) *cobra.Command {
 		case a.json && *out == "" && kind != "jsonl":
 			return fmt.Errorf("--json prints only JSON; give --out for the format %s", kind)
 		}
-		return a.readAudit(ctx, func(s *auditSession) error {
+		return a.readAudit(ctx, func(s *audit.Client) error {
 			if *out == "" {
 				return write(s, a.stdout)
 			}
@@ -100,43 +88,13 @@ func writeExport(path string, write func(io.Writer) error) error {
 	return atomicfile.Write(path, func(f *os.File) error { return write(f) })
 }
 
-// record puts an admin event in the event log, and waits briefly for the audit to have it, so that a backup has it whole.
-func (s *auditSession) record(ctx context.Context, event *record.Admin) error {
-	if s.feed == nil {
-		return errors.New("the event log cannot be reached")
-	}
-	log, err := joblog.Open(ctx, s.bus, slog.New(slog.DiscardHandler))
-	if err != nil {
-		return err
-	}
-	if err := log.RecordAdmin(ctx, event); err != nil {
-		return err
-	}
-	wait, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	_ = s.feed.CatchUp(wait) // the event is safe in the log
-	return nil
-}
-
-// writeAudit records the action, runs f with the writer's login, and prints the backup's name.
-func (a *app) writeAudit(ctx context.Context, action, name, done string, f func(*auditSession) error) error {
+// writeAudit runs f with the writer's login, and prints the backup's name.
+func (a *app) writeAudit(ctx context.Context, name, done string, f func(*audit.Client, context.Context, string) error) error {
 	cfg, err := a.operatorConfig(ctx)
 	if err != nil {
 		return err
 	}
-	err = a.openAudit(ctx, cfg, cfg.ClickHouse.URL, func(s *auditSession) error {
-		// A backup matters most when NATS is in trouble, so that does not stop it.
-		if err := s.record(ctx, &record.Admin{Action: action, Subject: name}); err != nil {
-			a.note("warning: this is not on record: %v", err)
-			return f(s)
-		}
-		err := f(s)
-		if err != nil {
-			_ = s.record(context.WithoutCancel(ctx), &record.Admin{Action: action + "_failed", Subject: name, Detail: err.Error()}) // the first error is reported
-		}
-		return err
-	})
-	if err != nil {
+	if err := audit.Use(ctx, cfg, cfg.ClickHouse.URL, a.note, func(s *audit.Client) error { return f(s, ctx, name) }); err != nil {
 		return err
 	}
 	backup := map[string]string{"name": name}
@@ -149,8 +107,8 @@ func (a *app) writeAudit(ctx context.Context, action, name, done string, f func(
 func newAuditBackupCommand(a *app) *cobra.Command {
 	cmd := command("backup [NAME]", "Copy the audit to a directory among ClickHouse's backups", "airlock audit backup before-upgrade")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx, name := cmd.Context(), append(args, time.Now().UTC().Format("20060102-150405"))[0]
-		return a.writeAudit(ctx, record.AuditBackup, name, "Backed up to", func(s *auditSession) error { return s.Backup(ctx, name) })
+		name := append(args, time.Now().UTC().Format("20060102-150405"))[0]
+		return a.writeAudit(cmd.Context(), name, "Backed up to", (*audit.Client).Backup)
 	}
 	return cmd
 }
@@ -159,24 +117,7 @@ func newAuditRestoreCommand(a *app) *cobra.Command {
 	cmd := command("restore NAME", "Add a backup's rows to the audit, then all that the event log still holds",
 		"airlock audit restore before-upgrade")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx := cmd.Context()
-		return a.writeAudit(ctx, record.AuditRestore, args[0], "Restored from", func(s *auditSession) error {
-			if s.feed == nil {
-				return errors.New("restoring needs the event log, for what happened after the backup; check that NATS runs")
-			}
-			if err := s.Restore(ctx, args[0]); err != nil {
-				return err
-			}
-			if err := s.feed.Rewind(ctx); err != nil {
-				return err
-			}
-			wait, cancel := context.WithTimeout(ctx, time.Minute)
-			defer cancel()
-			if err := s.feed.CatchUp(wait); err != nil {
-				a.note("the monitors are still writing what came after the backup: %v", err)
-			}
-			return nil
-		})
+		return a.writeAudit(cmd.Context(), args[0], "Restored from", (*audit.Client).Restore)
 	}
 	return cmd
 }

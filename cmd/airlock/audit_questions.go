@@ -64,7 +64,7 @@ func (q question) command(a *app) *cobra.Command {
 		case name == "examples":
 			sink.Sink = tabular.JSONLines(a.stdout)
 		}
-		err = a.readAudit(ctx, func(s *auditSession) (err error) {
+		err = a.readAudit(ctx, func(s *audit.Client) (err error) {
 			if operand == "ID" {
 				if asked.Subject, err = s.JobID(ctx, asked.Whose); err != nil {
 					return err

@@ -25,12 +25,12 @@ func newAuditTailCommand(a *app) *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("--after: %w", err)
 		}
-		return a.readAudit(cmd.Context(), func(s *auditSession) error { return a.tailAudit(cmd.Context(), s, from, *follow) })
+		return a.readAudit(cmd.Context(), func(s *audit.Client) error { return a.tailAudit(cmd.Context(), s, from, *follow) })
 	}
 	return cmd
 }
 
-func (a *app) tailAudit(ctx context.Context, s *auditSession, at audit.Position, follow bool) error {
+func (a *app) tailAudit(ctx context.Context, s *audit.Client, at audit.Position, follow bool) error {
 	stalled := "" // what was last said about why nothing comes
 	for {
 		page, err := s.Tail(ctx, at)

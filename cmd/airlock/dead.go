@@ -20,7 +20,7 @@ import (
 
 func newDeadCommand(a *app) *cobra.Command {
 	list := command("list", "List the dead letters", "airlock dead list")
-	a.auditing(list, func(ctx context.Context, s *auditSession) error {
+	a.auditing(list, func(ctx context.Context, s *audit.Client) error {
 		return s.Ask(ctx, audit.Question{Name: "dead"}, a.sink())
 	})
 	retry := command("retry ID", "Queue a dead letter again", "airlock dead retry 01JB8Z3V5N6Q7R8S9T0V1W2X3Y")

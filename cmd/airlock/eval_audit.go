@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"math"
 	"os"
-	"slices"
 
 	"github.com/airlock/airlock/classifier"
 	"github.com/airlock/airlock/internal/audit"
@@ -54,19 +52,13 @@ func measuredJobs(ctx context.Context, store *audit.Store, span audit.Span, whos
 	}
 }
 
-// storeEvaluation adds one row. A metric that the run could not give is NaN, since zero would be a claim.
 func storeEvaluation(ctx context.Context, store *audit.Store, e *classifier.Evaluation) error {
 	report, err := wirejson.Marshal(e)
 	if err != nil {
 		return err
 	}
-	row := []any{e.RunAt, e.Model, e.Source, uint64(e.Rows), string(report)}
-	for _, metric := range []*float64{e.Accuracy, e.Precision, e.Recall, e.F1, e.FalseAlarmRate} {
-		row = append(row, *cmp.Or(metric, new(math.NaN())))
-	}
-	err = store.Insert(ctx, "evaluations", "run_at, model, source, rows, report, accuracy, precision, recall, f1, false_alarm_rate", slices.Values([][]any{row}))
-	if err != nil {
-		return fmt.Errorf("cannot store the run in airlock.evaluations, which the monitor creates when it starts: %w", err)
-	}
-	return nil
+	return store.AddEvaluation(ctx, audit.Evaluation{
+		RunAt: e.RunAt, Model: e.Model, Source: e.Source, Report: string(report), Rows: uint64(e.Rows),
+		Accuracy: e.Accuracy, Precision: e.Precision, Recall: e.Recall, F1: e.F1, FalseAlarmRate: e.FalseAlarmRate,
+	})
 }

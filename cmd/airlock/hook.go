@@ -15,13 +15,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/integration"
 	"github.com/airlock/airlock/internal/review"
-	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/internal/show"
-	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
@@ -73,7 +70,8 @@ deny and ask rules still match, and it covers the file tools too.`,
 
 func hookFlags(cmd *cobra.Command, h *integration.Hook) {
 	cmd.Flags().StringVar(&h.Agent, "agent", "", "act as the agent with this `name` (default: the coding agent's own)")
-	cmd.Flags().DurationVar(&h.Wait, "wait", 45*time.Second, "how long a held job waits for its reviewer")
+	h.Wait = 45 * time.Second
+	cmd.Flags().Var((*durationFlag)(&h.Wait), "wait", "how long a held job waits for its reviewer")
 }
 
 func (a *app) completeHook(h *integration.Hook, args []string) error {
@@ -174,8 +172,7 @@ func (a *app) actAsShell(ctx context.Context, h integration.Hook, args []string,
 		}
 		return exitWith(show.ExitCode(r, false))
 	}
-	a.tellAgent(h, r, 0)
-	return exitWith(show.ExitCode(r, false))
+	return a.tellAgent(h, r, 0)
 }
 
 // runHooked is `airlock run` for a rewritten call.
@@ -188,56 +185,27 @@ func (a *app) runHooked(ctx context.Context, q *pb.Request, flags runFlags) erro
 	if err != nil {
 		return err
 	}
-	a.tellAgent(h, r, flags.timeout)
-	return exitWith(show.ExitCode(r, false))
+	return a.tellAgent(h, r, flags.timeout)
 }
 
-// sendHooked never asks at the terminal, and stays with a background job, whose
-// agent reads its output. A timeout above zero bounds the wait for a reviewer too.
+// sendHooked never asks at the terminal, and stays with a background job, whose agent reads its output.
 func (a *app) sendHooked(ctx context.Context, h integration.Hook, q *pb.Request, timeout time.Duration) (*pb.Result, error) {
-	began := time.Now()
+	out := integration.Output{Note: a.note, Await: a.awaitApproval, Follow: func(ctx context.Context, agent *client.Client) (*pb.Result, error) {
+		r, err := a.followHooked(ctx, agent, q)
+		return abandon(ctx, agent, r, err)
+	}}
 	if q.Tty { // an interrupt is for the job
 		var stop func()
 		ctx, stop = signal.NotifyContext(context.WithoutCancel(ctx), syscall.SIGTERM)
 		defer stop()
+		out.Await = a.awaitFirstUnapplied
 	}
-	ctx, stop := a.whileParentLives(ctx)
-	defer stop()
-	call, err := h.Prepare(q)
-	if err != nil {
-		return nil, err
-	}
-	for _, note := range call.Notes {
-		a.note("%s", note)
-	}
-	agent, err := h.Connect(ctx, true)
-	if err != nil {
-		return nil, err
-	}
-	defer agent.Close()
-	if err := cmp.Or(a.from.Inherit(ctx, q, agent.ListedVariables), agent.Attach(q)); err != nil {
-		return nil, err
-	}
-	if call.Before != nil {
-		if _, err := agent.Run(ctx, call.Before); err != nil { // if it is refused, the command says what is missing
-			return nil, err
-		}
-	}
-	r, err := a.followHooked(ctx, agent, q)
-	if r, err = abandon(ctx, agent, r, err); err != nil {
-		return nil, err
-	}
-	if err := call.Remember(r); err != nil {
-		a.note("the next command may start in another directory: %v", err)
-	}
-	if timeout > 0 {
-		h.Wait = max(min(h.Wait, timeout-time.Since(began)), 0)
-	}
-	if !q.Tty {
-		return a.awaitApproval(ctx, agent, r, h.Wait)
-	}
-	r, held, err := a.awaitWithCheckpoints(ctx, agent, r, h.Wait)
-	// The agent must hear of the first of its changes that was not applied.
+	return h.Run(ctx, q, timeout, out)
+}
+
+// awaitFirstUnapplied returns the first checkpoint whose changes were not applied, which the agent must hear of, or else the job.
+func (a *app) awaitFirstUnapplied(ctx context.Context, agent *client.Client, r *pb.Result, wait time.Duration) (*pb.Result, error) {
+	r, held, err := a.awaitWithCheckpoints(ctx, agent, r, wait)
 	if i := slices.IndexFunc(held, func(checkpoint *pb.Result) bool { return checkpoint.ChangeStatus != pb.ChangeApplied }); i >= 0 {
 		r = held[i]
 	}
@@ -255,37 +223,9 @@ func (a *app) followHooked(ctx context.Context, agent *client.Client, q *pb.Requ
 	return terminal{app: a, client: agent, id: r.Id, tty: true, types: true, started: true, stays: true}.follow(ctx, r)
 }
 
-// whileParentLives ends when the agent has gone, so that a command that nobody waits for does not run.
-func (a *app) whileParentLives(ctx context.Context) (_ context.Context, stop context.CancelFunc) {
-	parent := os.Getppid()
-	orphaned := func() bool { return os.Getppid() != parent }
-	if a.offer == nil {
-		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
-	} else {
-		ctx, stop = context.WithCancel(ctx)
-		orphaned = a.from.Orphaned
+func (a *app) tellAgent(h integration.Hook, r *pb.Result, timeout time.Duration) error {
+	if remark, ok := h.Remark(r, timeout); ok {
+		a.note("%s", remark)
 	}
-	go func() {
-		defer stop()
-		for routine.Sleep(ctx, 50*time.Millisecond) {
-			if orphaned() {
-				return
-			}
-		}
-	}()
-	return ctx, stop
-}
-
-// tellAgent writes for a model, which need not hear of each routine edit.
-func (a *app) tellAgent(h integration.Hook, r *pb.Result, timeout time.Duration) {
-	routine := proto.CloneOf(r)
-	if r.ChangeStatus == pb.ChangeApplied && r.Approval.GetRequired() == 0 {
-		routine.ChangeStatus = pb.ChangeNone
-	}
-	switch {
-	case r.GetLimit() == "timeout" && timeout > 0:
-		a.note("%s This call allowed %s: within the policy's limit, a longer timeout or run_in_background gives it more.", text.Line(r.Message), timeout)
-	case show.Remarkable(routine):
-		a.note("%s", h.Explain(r))
-	}
+	return exitWith(show.ExitCode(r, false))
 }

@@ -6,17 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/integration"
 	"github.com/airlock/airlock/internal/node"
-	"github.com/airlock/airlock/internal/policy"
-	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/text"
 )
 
@@ -26,9 +21,8 @@ type installation struct {
 	SettingsChanged bool                 `json:"settings_changed"`
 	Changes         []integration.Change `json:"changes"`
 	Agent           string               `json:"agent,omitempty"`
-	// Policy is "installed", "changed" or "kept".
-	Policy   string `json:"policy"`
-	SelfTest string `json:"self_test,omitempty"`
+	Policy          node.PolicyOutcome   `json:"policy"`
+	SelfTest        string               `json:"self_test,omitempty"`
 	// Tested is the version of the agent that the self-test ran, if it could.
 	Tested string `json:"tested,omitempty"`
 }
@@ -75,7 +69,7 @@ and rules are kept. Running this again is safe, and brings a guard up to date.`
 
 // install writes the settings last: a guard that does not work would block every command.
 func (a *app) install(ctx context.Context, g integration.Guard, root string, alone bool) (done installation, err error) {
-	done = installation{Settings: g.Settings(), Policy: "kept"}
+	done = installation{Settings: g.Settings(), Policy: node.PolicyKept}
 	if err := g.Validate(ctx); err != nil {
 		return done, err
 	}
@@ -84,8 +78,9 @@ func (a *app) install(ctx context.Context, g integration.Guard, root string, alo
 	case os.Getenv(urlVariable) == "":
 		done.Agent = cmp.Or(g.Agent, g.Kind)
 		err = a.asOperator(ctx, func(n *node.Node) error {
-			p, outcome, err := ensurePolicy(ctx, n, done.Agent, presetFor(g), alone)
-			if done.Policy = outcome; err == nil {
+			p, outcome, err := n.EnsurePolicy(ctx, done.Agent, integration.PolicyPaths(g), alone)
+			done.Policy = outcome
+			if err == nil {
 				home, _ := os.UserHomeDir() // without one, no glob under ~ matches
 				anywhere, protected = p.Sandbox.Filesystem.AnyWorkspace, p.Protected(home, root, g.Program)
 			}
@@ -114,88 +109,14 @@ func (a *app) install(ctx context.Context, g integration.Guard, root string, alo
 	return done, err
 }
 
-// presetFor lists what the coding preset needs for a guard. The preset applies edits at
-// once, and the next call would run an edited guard on the host: so its files are protected.
-func presetFor(g integration.Guard) policy.Filesystem {
-	more := policy.Filesystem{Protected: g.ProgramGlobs(), Read: g.Instructions()}
-	for _, path := range g.Paths() {
-		more.Protected = append(more.Protected, integration.Glob(path))
-	}
-	return more
-}
-
-var (
-	protectedExample = regexp.MustCompile(`(?m)^    # protected: .*$`)
-	criticalTwo      = regexp.MustCompile(`(?m)^([^#\n]*\bcritical["']?\s*:\s*["']?)` + policy.GateTwo)
-	approvalsBlock   = regexp.MustCompile(`(?m)^(approvals:.*\n)( +)`)
-)
-
-// ensurePolicy returns the agent's policy, and whether it was installed, changed or kept.
-// An agent without one gets the coding preset, with more paths. Texts keep their comments.
-func ensurePolicy(ctx context.Context, n *node.Node, agent string, more policy.Filesystem, alone bool) (p *policy.Policy, outcome string, err error) {
-	account, err := n.Registry.Account(ctx, agent)
-	if err != nil {
-		return nil, "", err
-	}
-	name := "the policy of " + agent
-	if outcome = "installed"; len(account.Policy) > 0 {
-		outcome = "changed"
-		if p, err = policy.Parse(name, account.Policy); err != nil || !alone || p.Approvals.Critical != policy.GateTwo {
-			return p, "kept", err
-		}
-	}
-	p, err = n.Registry.RewritePolicy(ctx, agent, func(account registry.Account) (source []byte, err error) {
-		if len(account.Policy) > 0 {
-			source, err = n.Policies.Written(account)
-		} else if source, err = policy.Preset("coding", agent, ""); err == nil {
-			paths := "    protected:" + yamlList(more.Protected)
-			if len(more.Read) > 0 {
-				paths += "\n    # The agent's skills.\n    read:" + yamlList(more.Read)
-			}
-			source = protectedExample.ReplaceAllLiteral(source, []byte(paths))
-		}
-		if alone && err == nil {
-			return withConfirm(source)
-		}
-		return source, err
-	})
-	return p, outcome, err
-}
-
-// withConfirm lets one person decide a policy's critical jobs.
-func withConfirm(source []byte) ([]byte, error) {
-	p, err := policy.Parse("the policy", source)
-	if err != nil {
-		return nil, err
-	}
-	p.Approvals.Critical = policy.GateConfirm
-	for _, edited := range [][]byte{
-		criticalTwo.ReplaceAll(source, []byte("${1}"+policy.GateConfirm)),
-		approvalsBlock.ReplaceAll(source, []byte("${1}${2}critical: "+policy.GateConfirm+"\n${2}")),
-		fmt.Appendf(slices.Clone(source), "\napprovals:\n  critical: %s\n", policy.GateConfirm),
-	} {
-		if got, err := policy.Parse("the policy", edited); err == nil && got.Version() == p.Version() {
-			return edited, nil
-		}
-	}
-	return p.Text(nil), nil // its layout allows no edit in place
-}
-
-func yamlList(items []string) (list string) {
-	for _, item := range items {
-		list += "\n      - " + strconv.Quote(item)
-	}
-	return list
-}
-
 func (a *app) sayInstallation(g integration.Guard, done installation, alone bool) {
 	switch done.Policy {
-	case "installed":
+	case node.PolicyInstalled:
 		a.say("Installed the coding preset for the agent %s; see 'airlock policy show %[1]s'.", done.Agent)
-	case "kept":
+	case node.PolicyKept:
 		a.say("Kept the agent's policy.")
 	}
-	if alone && done.Policy != "kept" {
+	if alone && done.Policy != node.PolicyKept {
 		a.say("One person now decides the critical jobs of %s, by approving and then confirming.", done.Agent)
 	}
 	if done.Tested != "" {
@@ -220,7 +141,7 @@ func (a *app) uninstall(ctx context.Context, g integration.Guard) error {
 		return err
 	}
 	if a.json {
-		return a.print(installation{Settings: g.Settings(), SettingsChanged: len(changes) > 0, Changes: changes, Policy: "kept"})
+		return a.print(installation{Settings: g.Settings(), SettingsChanged: len(changes) > 0, Changes: changes, Policy: node.PolicyKept})
 	}
 	for _, change := range changes {
 		a.say("Restored %s.", text.Line(change.File))

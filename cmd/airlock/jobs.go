@@ -113,7 +113,7 @@ func newWaitCommand(a *app) *cobra.Command {
 	var timeout time.Duration
 	var untilHeld bool
 	cmd := command("wait ID", "Wait until a job has ended, and show its result", "airlock wait 01J… --timeout 5m")
-	cmd.Flags().DurationVar(&timeout, "timeout", 0, "give up after this long, with exit code 75 (default: never)")
+	cmd.Flags().Var((*durationFlag)(&timeout), "timeout", "give up after this long, with exit code 75 (default: never)")
 	cmd.Flags().BoolVar(&untilHeld, "until-held", false, "also return when the job waits for approval")
 	return a.following(cmd, func(ctx context.Context, c *client.Client, args []string) error {
 		wait := c.Wait

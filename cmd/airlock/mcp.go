@@ -70,7 +70,7 @@ func (a *app) defaultMCPAgent(ctx context.Context) (name string, err error) {
 			name = registry.LocalAgent
 			return err
 		}
-		_, _, err := ensurePolicy(ctx, n, name, policy.Filesystem{Protected: h.ProgramGlobs()}, false)
+		_, _, err := n.EnsurePolicy(ctx, name, policy.Filesystem{Protected: h.ProgramGlobs()}, false)
 		return err
 	})
 	return name, err

@@ -4,16 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/classifier"
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/runtimes"
-	"github.com/airlock/airlock/producer"
 )
 
 func newModelLoadCommand(a *app) *cobra.Command {
@@ -51,7 +47,7 @@ func (a *app) loadModel(ctx context.Context, n *node.Node, model []byte) error {
 	if err := n.Registry.SetModel(ctx, name, model); err != nil {
 		return err
 	}
-	producers, err := reloadProducers(ctx, n.Bus.Core)
+	producers, err := n.ReloadModel(ctx)
 	if err != nil {
 		return fmt.Errorf("the model is stored, but %w", err)
 	}
@@ -59,39 +55,4 @@ func (a *app) loadModel(ctx context.Context, n *node.Node, model []byte) error {
 		a.note("no producer answered; each loads the model when it starts")
 	}
 	return a.report(map[string]any{"model": version, "producers": producers}, "The model %s is in use.", version)
-}
-
-// reloadProducers returns how many producers said that they have loaded the registry's model.
-func reloadProducers(ctx context.Context, nc *nats.Conn) (int, error) {
-	answers, err := nc.SubscribeSync(nc.NewInbox())
-	if err == nil {
-		defer func() { _ = answers.Unsubscribe() }()
-		err = nc.PublishMsg(&nats.Msg{Subject: bus.ReloadModel, Reply: answers.Subject, Header: nats.Header{producer.LoadingHeader: {"true"}}})
-	}
-	if err != nil {
-		return 0, fmt.Errorf("the producers could not be told: %w", err)
-	}
-	// Each producer answers at once that it is loading, and again when it is done, which for a large model takes long.
-	const first, next, loading = time.Minute, 500 * time.Millisecond, 10 * time.Minute
-	var started, done int
-	for patience := first; ; {
-		wait, cancel := context.WithTimeout(ctx, patience)
-		answer, err := answers.NextMsgWithContext(wait)
-		cancel()
-		switch {
-		case errors.Is(err, nats.ErrNoResponders) || patience == next && errors.Is(err, context.DeadlineExceeded):
-			return done, nil
-		case err != nil:
-			return done, fmt.Errorf("only %d of %d producers have confirmed it: %w", done, max(started, 1), err)
-		case answer.Header.Get(producer.LoadingHeader) != "":
-			started++
-		case len(answer.Data) > 0:
-			return done, fmt.Errorf("a producer kept its old one: %s", answer.Data)
-		default:
-			done++
-		}
-		if patience = next; done < started {
-			patience = loading
-		}
-	}
 }

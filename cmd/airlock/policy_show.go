@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/registry"
 )
@@ -28,7 +29,7 @@ func newPolicyShowCommand(a *app) *cobra.Command {
 			})
 		}
 		if err == nil && document == "" && isVersion {
-			err = a.readAudit(ctx, func(s *auditSession) (err error) {
+			err = a.readAudit(ctx, func(s *audit.Client) (err error) {
 				document, err = s.Policy(ctx, name)
 				return err
 			})

@@ -85,8 +85,8 @@ expired, 130 canceled.`,
 	f.BoolVar(&q.DryRun, "dry-run", false, "report the impact and discard it")
 	f.BoolVar(&q.Background, "background", false, "print the job's id and return while it runs")
 	f.BoolVarP(&q.Tty, "tty", "t", false, "give the command a terminal, and type into it; "+show.DetachKeys+" leaves it running")
-	f.DurationVar(&flags.timeout, "timeout", 0, "end the command after this long (default: the policy's limit)")
-	f.DurationVar(&flags.wait, "wait", 0, "how long to wait for an approval")
+	f.Var((*durationFlag)(&flags.timeout), "timeout", "end the command after this long (default: the policy's limit)")
+	f.Var((*durationFlag)(&flags.wait), "wait", "how long to wait for an approval")
 	f.StringVar(&flags.agent, "agent", "", "as the owner, send it as the agent with this `name`")
 	f.StringVar(&flags.hook, "hook", "", "the coding `agent` whose hook wrote this call")
 	f.Lookup("hook").Hidden = true

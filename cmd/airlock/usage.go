@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/server"
 )
 
@@ -87,13 +89,25 @@ func takes(fewest, most int) cobra.PositionalArgs {
 	}
 }
 
-func refuseNegativeTimes(cmd *cobra.Command, _ []string) error {
-	for _, name := range []string{"wait", "timeout"} {
-		if d, err := cmd.Flags().GetDuration(name); err == nil && d < 0 {
-			return cmd.FlagErrorFunc()(cmd, fmt.Errorf("--%s is %s, and cannot be negative", name, d))
-		}
+// durationFlag takes the durations that policies and requests do.
+type durationFlag time.Duration
+
+func (d *durationFlag) Type() string { return "duration" }
+
+func (d *durationFlag) String() string {
+	if *d == 0 {
+		return "" // so that help shows no default
 	}
-	return nil
+	return time.Duration(*d).String()
+}
+
+func (d *durationFlag) Set(value string) error {
+	if strings.HasPrefix(value, "-") {
+		return errors.New("it cannot be negative")
+	}
+	parsed, err := text.ParseDuration(value)
+	*d = durationFlag(parsed)
+	return err
 }
 
 func pointToHelp(cmd *cobra.Command, err error) error {

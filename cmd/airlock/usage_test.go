@@ -55,6 +55,7 @@ func TestAMistakeFailsAndNamesTheNextStep(t *testing.T) {
 		"init codex --wait -5s":   "cannot be negative; see 'airlock init --help'",
 		"hook codex --wait -5s":   "blocked the command",
 		"wait 01J --timeout -1s":  "cannot be negative",
+		"wait 01J --timeout soon": "is not a duration such as 30s",
 	} {
 		if out, err := offline(t, strings.Fields(line)...); out != "" || err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: printed %q, and failed with %v", line, out, err)
@@ -74,6 +75,18 @@ func TestVersionAndHelp(t *testing.T) {
 	} {
 		if out, err := offline(t, strings.Fields(line)...); err != nil || !strings.HasPrefix(out, want) {
 			t.Errorf("%s: printed %.200q, and failed with %v", line, out, err)
+		}
+	}
+}
+
+func TestDurationFlagsTakeDays(t *testing.T) {
+	for _, c := range [][2]string{{"run", "timeout"}, {"run", "wait"}, {"wait", "timeout"}, {"init", "wait"}, {"hook", "wait"}} {
+		cmd, _, err := newRoot(&app{}).Find(c[:1])
+		if err == nil {
+			err = cmd.Flags().Set(c[1], "1d")
+		}
+		if got := cmd.Flag(c[1]).Value.String(); err != nil || got != "24h0m0s" {
+			t.Errorf("%s --%s 1d is %s: %v", c[0], c[1], got, err)
 		}
 	}
 }

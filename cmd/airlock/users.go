@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -73,29 +71,12 @@ func (a *app) sayCredential(c credential) {
 	a.note("the token is shown only now; with %s set to nats_url, the CLI acts as this user", urlVariable)
 }
 
-// revokeUser can be repeated, to finish what a server's outage left undone.
 func (a *app) revokeUser(ctx context.Context, n *node.Node, name string) error {
-	if err := n.Registry.Revoke(ctx, name); err != nil {
-		return err
+	sharedLogin, err := n.RevokeUser(ctx, name)
+	if sharedLogin {
+		a.note("%s has no login of its own to ClickHouse; if it was given that of clickhouse.reader_url, change that password", name)
 	}
-	var left error
-	if err := n.Bus.Disconnect(ctx, name); err != nil {
-		left = fmt.Errorf("its connections to NATS may still be open: %w", err)
-	}
-	account, err := n.Registry.Account(ctx, name)
-	if err == nil && account.Role == registry.Auditor {
-		var existed bool
-		if existed, err = n.DropAuditLogin(ctx, name); err == nil && !existed {
-			a.note("%s has no login of its own to ClickHouse; if it was given that of clickhouse.reader_url, change that password", name)
-		}
-	}
-	if err != nil {
-		left = errors.Join(left, fmt.Errorf("a login of its own to ClickHouse would still work: %w", err))
-	}
-	if left != nil {
-		return fmt.Errorf("%s is revoked, but %w\nmend that, and revoke it again", name, left)
-	}
-	return nil
+	return err
 }
 
 type userRow struct {

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"math"
 	"math/big"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
@@ -99,8 +101,26 @@ func (s *Store) Measured(ctx context.Context, span Span, whose Whose, visit func
 		WHERE toString(measured_tier) != '' AND command != '' AND `+span.Covers("submitted_at")+" AND "+whose.Owns("id"))
 }
 
-// Insert returns once the rows are on disk.
-func (s *Store) Insert(ctx context.Context, table, columns string, rows iter.Seq[[]any]) error {
+// Evaluation is one run of `eval --store`. A metric that the run could not give is nil.
+type Evaluation struct {
+	RunAt                                           time.Time
+	Model, Source, Report                           string
+	Rows                                            uint64
+	Accuracy, Precision, Recall, F1, FalseAlarmRate *float64
+}
+
+// AddEvaluation stores a missing metric as NaN, since zero would be a claim.
+func (s *Store) AddEvaluation(ctx context.Context, e Evaluation) error {
+	row := []any{e.RunAt, e.Model, e.Source, e.Rows, e.Report}
+	for _, metric := range []*float64{e.Accuracy, e.Precision, e.Recall, e.F1, e.FalseAlarmRate} {
+		row = append(row, *cmp.Or(metric, new(math.NaN())))
+	}
+	return failed("cannot store the run in airlock.evaluations, which the monitor creates when it starts",
+		s.insert(ctx, "evaluations", "run_at, model, source, rows, report, accuracy, precision, recall, f1, false_alarm_rate", slices.Values([][]any{row})))
+}
+
+// insert returns once the rows are on disk.
+func (s *Store) insert(ctx context.Context, table, columns string, rows iter.Seq[[]any]) error {
 	// A server that buffers inserts would answer before the rows are synced, or late.
 	ctx = clickhouse.Context(ctx, clickhouse.WithSettings(clickhouse.Settings{"async_insert": 0}))
 	batch, err := s.conn.PrepareBatch(ctx, "INSERT INTO airlock."+table+" ("+columns+")")

@@ -107,7 +107,7 @@ func (t table[R]) insert(ctx context.Context, s *Store, rows []R) error {
 		return nil
 	}
 	sealer, values := s.sealer(), make([]any, len(t.fields)+1)
-	return failed("write "+t.name, s.Insert(ctx, t.name, t.columnList(), func(yield func([]any) bool) {
+	return failed("write "+t.name, s.insert(ctx, t.name, t.columnList(), func(yield func([]any) bool) {
 		for i := range rows {
 			row := reflect.ValueOf(&rows[i]).Elem()
 			for j, index := range t.fields {

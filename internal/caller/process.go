@@ -6,15 +6,18 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
+	"github.com/airlock/airlock/internal/routine"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// Process is one whose command this process does. A nil Process is this one itself.
+// Process is the process that a command is run for: one that handed its command to the stack or, if nil, this one.
 type Process struct {
 	Env            []string
 	Dir, Umask     string
@@ -45,6 +48,26 @@ func (p *Process) Abs(path string) (string, error) {
 		path = filepath.Join(p.Dir, path)
 	}
 	return filepath.Abs(path)
+}
+
+// WhileParentLives returns a context that ends when the process's parent has gone.
+func (p *Process) WhileParentLives(ctx context.Context) (_ context.Context, stop context.CancelFunc) {
+	if p == Self {
+		parent := os.Getppid()
+		p = &Process{Orphaned: func() bool { return os.Getppid() != parent }}
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+	} else {
+		ctx, stop = context.WithCancel(ctx)
+	}
+	go func() {
+		defer stop()
+		for routine.Sleep(ctx, 50*time.Millisecond) {
+			if p.Orphaned() {
+				return
+			}
+		}
+	}()
+	return ctx, stop
 }
 
 // umask can only be read by setting it.

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/airlock/airlock/internal/text"
 )
 
 // Text returns a policy for a person to edit: the first of the written forms that says just the same, or
@@ -76,6 +78,25 @@ func Allow(source []byte, entries []string, tcp bool) ([]byte, error) {
 		return nil, fmt.Errorf("found no way to add %s and keep the rest of the policy as it is written; add it with 'airlock policy edit %s'", wanted, before.Agent)
 	}
 	return source, nil
+}
+
+var (
+	criticalTwo    = text.Pattern(`(?m)^([^#\n]*\bcritical["']?\s*:\s*["']?)` + GateTwo)
+	approvalsBlock = text.Pattern(`(?m)^(approvals:.*\n)( +)`)
+)
+
+// Confirm sets a policy's approvals.critical to confirm. It leaves the rest of the text as it is, if its layout allows.
+func Confirm(source []byte) ([]byte, error) {
+	p, err := Parse("the policy", source)
+	if err != nil {
+		return nil, err
+	}
+	p.Approvals.Critical = GateConfirm
+	return p.Text(
+		criticalTwo().ReplaceAll(source, []byte("${1}"+GateConfirm)),
+		approvalsBlock().ReplaceAll(source, []byte("${1}${2}critical: "+GateConfirm+"\n${2}")),
+		fmt.Appendf(slices.Clone(source), "\napprovals:\n  critical: %s\n", GateConfirm),
+	), nil
 }
 
 // allows reports whether the list has each of the entries, or one that differs only in permitting more.

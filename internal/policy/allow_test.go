@@ -74,3 +74,24 @@ func TestAllowCommand(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestConfirmKeepsTheText(t *testing.T) {
+	const start = "# Mine.\nagent: a\n"
+	for rest, want := range map[string]string{
+		"approvals:\n  critical: two # Why.\n": "approvals:\n  critical: confirm # Why.\n",
+		"approvals:\n    high: one\n":          "approvals:\n    critical: confirm\n    high: one\n",
+		"":                                     "\napprovals:\n  critical: confirm\n",
+	} {
+		if got, err := Confirm([]byte(start + rest)); string(got) != start+want {
+			t.Errorf("%q became %q: %v", rest, got, err)
+		}
+	}
+}
+
+func TestCodingListsMorePaths(t *testing.T) {
+	source, err := Coding("a", Filesystem{Protected: []string{"/bin/guard", `/a "b"`}, Read: []string{"/skills"}})
+	want := "two people.\n    protected:\n      - \"/bin/guard\"\n      - \"/a \\\"b\\\"\"\n    # The agent's skills.\n    read:\n      - \"/skills\"\n\n"
+	if !bytes.HasPrefix(source, []byte("# A coding agent")) || !strings.Contains(string(source), want) {
+		t.Errorf("%v:\n%s", err, source)
+	}
+}

@@ -38,13 +38,20 @@ var buildOutput = []string{
 // with / or ~. Without one, a coding agent may name any, and a read-only agent
 // reads nothing until the file lists it.
 func Preset(name, agent, workspace string) ([]byte, error) {
+	return preset(name, agent, workspace, Filesystem{})
+}
+
+// Coding is the coding preset for any workspace, with the Protected and Read of more.
+func Coding(agent string, more Filesystem) ([]byte, error) { return preset("coding", agent, "", more) }
+
+func preset(name, agent, workspace string, more Filesystem) ([]byte, error) {
 	names := PresetNames()
 	if !slices.Contains(names, name) {
 		return nil, fmt.Errorf("unknown preset %s; did you mean %q? The presets are %s", quote(name), nearest(name, names), strings.Join(names, ", "))
 	}
 	source := template.Must(template.New(name+".yaml").Funcs(template.FuncMap{"quote": strconv.Quote}).ParseFS(presetFiles, "presets/"+name+".yaml"))
 	var out bytes.Buffer
-	err := source.Execute(&out, map[string]any{"Agent": agent, "Workspace": workspace, "Credentials": credentialPaths, "Disposable": buildOutput})
+	err := source.Execute(&out, map[string]any{"Agent": agent, "Workspace": workspace, "Credentials": credentialPaths, "Disposable": buildOutput, "More": more})
 	if err != nil {
 		return nil, fmt.Errorf("fill in preset %s: %w", name, err)
 	}

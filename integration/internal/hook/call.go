@@ -2,6 +2,8 @@ package hook
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +17,7 @@ import (
 	"github.com/airlock/airlock/internal/atomicfile"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/wirejson"
+	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
@@ -34,12 +37,12 @@ type memory struct {
 	Carried map[string]string `json:"carried"`
 }
 
-// Call is a shell call that is about to run.
-type Call struct {
-	// Before, if not nil, is a job to run first. A request's files have no mode, so it makes scripts executable.
-	Before *pb.Request
-	// Notes say which files could not be carried over.
-	Notes []string
+// shellCall is a shell call that is about to run.
+type shellCall struct {
+	// before, if not nil, is a job to run first. A request's files have no mode, so it makes scripts executable.
+	before *pb.Request
+	// notes say which files could not be carried over.
+	notes []string
 
 	request   *pb.Request
 	file      string
@@ -47,11 +50,59 @@ type Call struct {
 	stamps    map[string]string
 }
 
-// Prepare completes a request just before it is sent, which is when its
+// Output is the part of a hooked command that prints.
+type Output struct {
+	// Note says something in Airlock's own words.
+	Note func(format string, args ...any)
+	// Follow sends the request, and copies the job's output until it settles.
+	Follow func(context.Context, *client.Client) (*pb.Result, error)
+	// Await gives a held job that long to be decided.
+	Await func(context.Context, *client.Client, *pb.Result, time.Duration) (*pb.Result, error)
+}
+
+// Run takes a shell call from its request to its result. A timeout above zero bounds the wait for a reviewer too.
+func (h Hook) Run(ctx context.Context, q *pb.Request, timeout time.Duration, out Output) (*pb.Result, error) {
+	began := time.Now()
+	ctx, stop := h.Caller.WhileParentLives(ctx) // a command that nobody waits for must not run
+	defer stop()
+	c, err := h.prepare(q)
+	if err != nil {
+		return nil, err
+	}
+	for _, note := range c.notes {
+		out.Note("%s", note)
+	}
+	agent, err := h.Connect(ctx, true)
+	if err != nil {
+		return nil, err
+	}
+	defer agent.Close()
+	if err := cmp.Or(h.Caller.Inherit(ctx, q, agent.ListedVariables), agent.Attach(q)); err != nil {
+		return nil, err
+	}
+	if c.before != nil {
+		if _, err := agent.Run(ctx, c.before); err != nil { // if it is refused, the command says what is missing
+			return nil, err
+		}
+	}
+	r, err := out.Follow(ctx, agent)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.remember(r); err != nil {
+		out.Note("the next command may start in another directory: %v", err)
+	}
+	if timeout > 0 {
+		h.Wait = max(min(h.Wait, timeout-time.Since(began)), 0)
+	}
+	return out.Await(ctx, agent, r, h.Wait)
+}
+
+// prepare completes a request just before it is sent, which is when its
 // directory is known and its files are written. Its Cwd is the agent's own directory.
-func (h Hook) Prepare(q *pb.Request) (*Call, error) {
+func (h Hook) prepare(q *pb.Request) (*shellCall, error) {
 	q.Workspace, q.Cwd = resolved(q.Workspace), resolved(q.Cwd)
-	c := &Call{request: q, file: filepath.Join(h.stateDir(), url.PathEscape(q.Session)+".json"), directory: q.Cwd, stamps: map[string]string{}}
+	c := &shellCall{request: q, file: filepath.Join(h.stateDir(), url.PathEscape(q.Session)+".json"), directory: q.Cwd, stamps: map[string]string{}}
 	known, err := recall(c.file)
 	if err != nil {
 		return nil, err
@@ -71,7 +122,7 @@ func (h Hook) notScratch() []string {
 }
 
 // keepDirectory is for a rewritten call, whose agent never learns where its last command ended.
-func (c *Call) keepDirectory(h Hook, known memory) error {
+func (c *shellCall) keepDirectory(h Hook, known memory) error {
 	q := c.request
 	if h.Kind != ClaudeCode {
 		// The agent does not tell its hook a call's directory, but starts the command there.
@@ -89,12 +140,12 @@ func (c *Call) keepDirectory(h Hook, known memory) error {
 	return nil
 }
 
-func (c *Call) carry(known memory, private []string) {
+func (c *shellCall) carry(known memory, private []string) {
 	q, room := c.request, maxCarried
 	for _, path := range namedInTmp(q.Command) {
 		file, err := readTmp(path, room, private)
 		if err != nil {
-			c.Notes = append(c.Notes, fmt.Sprintf("the host's %s is not in the sandbox's /tmp: %v; put it in the workspace", text.Line(path), err))
+			c.notes = append(c.notes, fmt.Sprintf("the host's %s is not in the sandbox's /tmp: %v; put it in the workspace", text.Line(path), err))
 		}
 		if file == nil || known.Carried[path] == file.stamp {
 			continue
@@ -107,18 +158,18 @@ func (c *Call) carry(known memory, private []string) {
 		if !file.executable {
 			continue
 		}
-		if c.Before == nil {
-			c.Before = &pb.Request{
+		if c.before == nil {
+			c.before = &pb.Request{
 				Argv: []string{"chmod", "+x"}, Reason: "Keep the mode of scripts from the host's /tmp", Files: map[string]string{},
 				Workspace: q.Workspace, Cwd: q.Workspace, Session: q.Session, ShellStateOnly: true, Turn: q.Turn,
 			}
 		}
-		c.Before.Argv, c.Before.Files[path] = append(c.Before.Argv, path), ""
+		c.before.Argv, c.before.Files[path] = append(c.before.Argv, path), ""
 	}
 }
 
-// Remember notes what the job has told the session's shell.
-func (c *Call) Remember(r *pb.Result) error {
+// remember notes what the job has told the session's shell.
+func (c *shellCall) remember(r *pb.Result) error {
 	known, err := recall(c.file) // again: a background call may be old by now
 	if err != nil {
 		return err

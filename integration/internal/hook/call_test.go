@@ -50,21 +50,21 @@ func TestOnlyTheAgentsOwnFilesAreCarried(t *testing.T) {
 	for name := range strings.FieldsSeq("script old hard large binary home/key other/key other/stack.json private/key work/file link through/file pipe real missing") {
 		command += " " + at(name)
 	}
-	prepare := func() (*Call, []string) {
+	prepare := func() (*shellCall, []string) {
 		q := &pb.Request{Command: command, Session: "s", Workspace: at("work"), Cwd: at("work"), Files: map[string]string{}}
-		c, err := Hook{Kind: ClaudeCode, Home: at("home"), Private: []string{at("private")}}.Prepare(q)
+		c, err := Hook{Kind: ClaudeCode, Home: at("home"), Private: []string{at("private")}}.prepare(q)
 		check(t, err)
 		return c, slices.Collect(maps.Keys(q.Files))
 	}
 	c, got := prepare()
-	if !slices.Equal(got, []string{at("script")}) || len(c.Notes) != 2 {
-		t.Fatalf("carried %q, with the notes %q", got, c.Notes)
+	if !slices.Equal(got, []string{at("script")}) || len(c.notes) != 2 {
+		t.Fatalf("carried %q, with the notes %q", got, c.notes)
 	}
-	check(t, c.Remember(&pb.Result{Status: pb.StatusDenied}))
+	check(t, c.remember(&pb.Result{Status: pb.StatusDenied}))
 	if c, got = prepare(); len(got) != 1 || c.request.Cwd == "" {
 		t.Fatalf("after a job that never ran: %v", c.request)
 	}
-	check(t, c.Remember(&pb.Result{Status: pb.StatusCompleted, ExitCode: new(int32)}))
+	check(t, c.remember(&pb.Result{Status: pb.StatusCompleted, ExitCode: new(int32)}))
 	if c, got = prepare(); len(got) != 0 || c.request.Cwd != "" {
 		t.Fatalf("after a job that ran: %v", c.request)
 	}
@@ -79,5 +79,14 @@ func TestMemoryFormat(t *testing.T) {
 	}
 	if _, err := recall(write(t, file, `{"version":2}`)); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Fatalf("a newer format: %v", err)
+	}
+}
+
+func TestRemarkSaysThatTheAgentCanRaiseItsOwnTimeout(t *testing.T) {
+	for limit, want := range map[string]bool{"timeout": true, "memory": false} {
+		got, said := Hook{}.Remark(&pb.Result{Status: pb.StatusLimitExceeded, Limit: &limit, Message: "Stopped."}, time.Minute)
+		if !said || !strings.Contains(got, "Stopped.") || strings.Contains(got, "allowed 1m0s") != want {
+			t.Errorf("at the %s limit: %q", limit, got)
+		}
 	}
 }

@@ -44,19 +44,19 @@ func (s *session) checkRead(ctx context.Context, named string) error {
 	}
 	q := &pb.Request{Command: shell.Join(argv), Reason: "Read " + text.Clip(s.short(path), maxReason)}
 	s.ticket.fill(q)
-	call, err := s.Prepare(q)
+	call, err := s.prepare(q)
 	if err != nil {
 		return err
 	}
 	r, got, err := s.run(ctx, q)
-	if err == nil && call.Before == nil { // or else the command that runs the script carries it again, with its mode
-		err = call.Remember(r)
+	if err == nil && call.before == nil { // or else the command that runs the script carries it again, with its mode
+		err = call.remember(r)
 	}
 	switch {
 	case err != nil:
 		return err
 	case r.Status != pb.StatusCompleted:
-		return refuse("%s", s.Explain(r))
+		return refuse("%s", s.explain(r))
 	case missing && r.GetExitCode() != 0:
 		return nil
 	case r.GetMasked():
@@ -112,7 +112,7 @@ func (s *session) searchAgain(ctx context.Context, c call) (*answer, error) {
 	case err != nil:
 		return nil, err
 	case r.Status != pb.StatusCompleted:
-		return nil, refuse("%s", s.Explain(r))
+		return nil, refuse("%s", s.explain(r))
 	case len(out)+len(r.Stderr) > 0:
 		a.Output.Result = text.Clip(string(bytes.ToValidUTF8(out, []byte("\uFFFD")))+r.Stderr, 50<<10)
 	}

@@ -12,9 +12,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/airlock/airlock/internal/daemon"
 	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/internal/show"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/producer/client"
 	pb "github.com/airlock/airlock/proto/airlock/v1"
@@ -158,7 +162,7 @@ func (s *session) change(ctx context.Context, path string, q *pb.Request) error 
 func (s *session) judge(path string, r *pb.Result) error {
 	switch {
 	case r.Status != pb.StatusCompleted || r.ChangeStatus == pb.ChangeConflict:
-		return refuse("%s", s.Explain(r))
+		return refuse("%s", s.explain(r))
 	case r.GetExitCode() != 0:
 		return refuse("%s was not changed: %s", text.Line(path), text.Line(text.Clip(strings.TrimSpace(r.Stderr), 500)))
 	case r.ChangeStatus == pb.ChangeNone && !fspath.Within(path, s.root()): // it wrote to the sandbox's own /tmp or HOME
@@ -169,8 +173,20 @@ func (s *session) judge(path string, r *pb.Result) error {
 
 func (h Hook) editPolicy() string { return "airlock policy edit " + cmp.Or(h.Agent, h.Kind) }
 
-// Explain tells a model, which cannot decide on a job, what became of one.
-func (h Hook) Explain(r *pb.Result) string {
+// Remark returns what a model should hear after a command, if anything: it need not hear of each routine edit.
+func (h Hook) Remark(r *pb.Result, timeout time.Duration) (_ string, worthSaying bool) {
+	if r.GetLimit() == "timeout" && timeout > 0 {
+		return fmt.Sprintf("%s This call allowed %s: within the policy's limit, a longer timeout or run_in_background gives it more.", text.Line(r.Message), timeout), true
+	}
+	routine := proto.CloneOf(r)
+	if r.ChangeStatus == pb.ChangeApplied && r.Approval.GetRequired() == 0 {
+		routine.ChangeStatus = pb.ChangeNone
+	}
+	return h.explain(r), show.Remarkable(routine)
+}
+
+// explain tells a model, which cannot decide on a job, what became of one.
+func (h Hook) explain(r *pb.Result) string {
 	switch message := text.Line(r.Message); {
 	case r.Status == pb.StatusAwaitingApproval:
 		return fmt.Sprintf("job %s is still waiting for approval. %s The real files are unchanged, and later commands do not see its changes. "+

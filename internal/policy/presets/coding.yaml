@@ -1,3 +1,5 @@
+{{define "list"}}{{range .}}
+      - {{quote .}}{{end}}{{end -}}
 # A coding agent: it edits, builds, tests and commits without asking. Losing
 # files or uncommitted work waits for a person. `airlock undo` reverses a job.
 version: 1
@@ -17,18 +19,16 @@ sandbox:
     # A linked worktree or a submodule can commit.
     worktrees: true
     # These stay shut even in a workspace that contains them.
-    deny:
-{{- range .Credentials}}
-      - {{quote .}}
-{{- end}}
+    deny:{{template "list" .Credentials}}
     # Deleting these needs no approval. A bare name matches at any depth, and
     # ./name only at the top, so that src/build is not taken for build output.
-    disposable:
-{{- range .Disposable}}
-      - {{quote .}}
-{{- end}}
+    disposable:{{template "list" .Disposable}}
     # Changing these needs two people.
-    # protected: ["migrations", "*.pem"]
+    {{with .More.Protected}}protected:{{template "list" .}}{{else}}# protected: ["migrations", "*.pem"]{{end}}
+{{- with .More.Read}}
+    # The agent's skills.
+    read:{{template "list" .}}
+{{- end}}
 
   # To let the agent install packages and fetch code, replace "none" with:
   #   allow: [pypi.org, files.pythonhosted.org, github.com]

@@ -15,6 +15,7 @@ import (
 
 	"github.com/airlock/airlock/internal/audit"
 	"github.com/airlock/airlock/internal/bus"
+	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/work"
 )
 
@@ -41,14 +42,35 @@ func (n *Node) AddAuditLogin(ctx context.Context, user string) (native, http str
 	return withLogin(cmp.Or(settings.ReaderURL, settings.URL)), withLogin(settings.HTTPURL), nil
 }
 
-// DropAuditLogin ends an auditor's login to ClickHouse, and reports whether there was one.
-func (n *Node) DropAuditLogin(ctx context.Context, user string) (existed bool, err error) {
-	return n.setAuditLogin(ctx, user, "")
+// RevokeUser ends a user's account, connections and login to ClickHouse. It can be repeated, to finish what a server's
+// outage left undone. sharedLogin says that the user is an auditor with no login of its own, who may know a shared one.
+func (n *Node) RevokeUser(ctx context.Context, user string) (sharedLogin bool, err error) {
+	if err := n.Registry.Revoke(ctx, user); err != nil {
+		return false, err
+	}
+	var left error
+	if err := n.Bus.Disconnect(ctx, user); err != nil {
+		left = fmt.Errorf("its connections to NATS may still be open: %w", err)
+	}
+	account, err := n.Registry.Account(ctx, user)
+	if err == nil && account.Role == registry.Auditor {
+		var existed bool
+		existed, err = n.setAuditLogin(ctx, user, "")
+		sharedLogin = err == nil && !existed
+	}
+	if err != nil {
+		left = errors.Join(left, fmt.Errorf("a login of its own to ClickHouse would still work: %w", err))
+	}
+	if left != nil {
+		return sharedLogin, fmt.Errorf("%s is revoked, but %w\nmend that, and revoke it again", user, left)
+	}
+	return sharedLogin, nil
 }
 
 // auditLogin has the prefix to which clickhouse-users.xml limits the logins that Airlock may make.
 func auditLogin(user string) string { return "auditor_" + user }
 
+// setAuditLogin drops the login if passwordHash is "".
 func (n *Node) setAuditLogin(ctx context.Context, user, passwordHash string) (existed bool, err error) {
 	const patience = 2 * time.Minute
 	ctx, cancel := context.WithTimeout(ctx, patience)
