@@ -87,12 +87,12 @@ func (m *monitor) lookUp(ctx context.Context, id string, expected func(*record.J
 	return m.Jobs.Find(ctx, id)
 }
 
-// session names a session: each agent has its own.
+// session identifies a session. Two agents may use the same name for different ones.
 type session struct{ agent, name string }
 
 func sessionOf(j *record.Job) session { return session{j.Agent(), j.Request.GetSession()} }
 
-// followChain sees every new state of every job.
+// followChain is called with each new state of any job, and advances the jobs that waited for that one.
 func (m *monitor) followChain(j *record.Job) {
 	if !job.Chained(j) {
 		return

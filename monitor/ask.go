@@ -24,7 +24,7 @@ const (
 
 // noteWatcher remembers that a reviewer watches an agent, through whichever monitor.
 func (m *monitor) noteWatcher(agent string) {
-	m.watchers.Put(agent, time.Now(), 1000) // those who still watch say so again
+	m.watchers.Put(agent, time.Now(), 1000) // a dropped entry comes back with the reviewer's next call
 }
 
 func (m *monitor) watched(agent string) bool {
@@ -34,7 +34,7 @@ func (m *monitor) watched(agent string) bool {
 func (m *monitor) noteWatching(c call) {
 	if c.user.Role == registry.Reviewer && (c.Watching == "*" || protocol.ValidName(c.Watching)) {
 		m.noteWatcher(c.Watching)
-		_ = m.Bus.Core.Publish(watchingSubject, []byte(c.Watching)) // the next call makes up for it
+		_ = m.Bus.Core.Publish(watchingSubject, []byte(c.Watching)) // if it is lost, the reviewer's next call sends it again
 	}
 }
 
@@ -61,7 +61,8 @@ func (m *monitor) ask(ctx context.Context, q *work.Ask) (*work.Ask, error) {
 	}
 	soFar := harm.Assess(j, &work.Report{Activity: activity, Asks: q.Requests, Home: q.Home}, rules.Policy)
 	if !grantsOpenNetwork(j, rules.Policy, soFar) {
-		if remembered = (job.Remembered{}); !watched {
+		remembered = (job.Remembered{})
+		if !watched {
 			return &work.Ask{}, nil
 		}
 	}

@@ -30,7 +30,7 @@ func (m *monitor) decide(ctx context.Context, c call, seen *record.Job) (proto.M
 		by = job.Reviewer
 	}
 	if c.verb == protocol.VerbCancel && job.PhaseOf(seen) == job.Running && protocol.Interactive(seen.Request) {
-		m.lastCheckpoint(ctx, seen) // what was typed cannot be run again
+		m.lastCheckpoint(ctx, seen) // a job with live input cannot be run again
 	}
 	j, err := m.apply(ctx, seen.ID(), by, t)
 	if err != nil {
@@ -54,7 +54,7 @@ func (m *monitor) lapse(ctx context.Context, j *record.Job) *record.Job {
 	return j
 }
 
-// decided reports whether all that a decision set in motion has happened to a job.
+// decided reports whether a decision on a job has taken its full effect, so that the caller can be answered.
 func (m *monitor) decided(j *record.Job) bool {
 	return job.Asking(j) || job.Settled(j) && job.PhaseOf(j) != job.Undoing && !m.nextInLine(j) && job.Due(j, m.facts(j)) != job.Advance
 }
@@ -193,7 +193,8 @@ func (m *monitor) findAll(ctx context.Context, c call) (named []*record.Job, dig
 		if _, twice := digests[j.ID()]; twice {
 			return nil, nil, invalid("job " + j.ID() + " is named twice")
 		}
-		if digests[j.ID()] = ""; len(c.Digests) > 0 {
+		digests[j.ID()] = ""
+		if len(c.Digests) > 0 {
 			digests[j.ID()] = c.Digests[i]
 		}
 		named = append(named, m.lapse(ctx, j))

@@ -55,11 +55,12 @@ func (m *monitor) startDesktop() {
 	})
 }
 
-// newlyHeld returns the held jobs whose runs are not among those told of, and the runs of all held jobs.
+// newlyHeld returns the held jobs that have not been announced, and the runs of all held jobs.
 func (m *monitor) newlyHeld(told map[string]bool) (fresh []*record.Job, held map[string]bool) {
 	held = map[string]bool{}
 	for _, seen := range m.Jobs.Select(func(j *record.Job) bool { return job.PhaseOf(j) == job.Held }) {
-		if held[seen.Run()] = true; !told[seen.Run()] {
+		held[seen.Run()] = true
+		if !told[seen.Run()] {
 			fresh = append(fresh, seen.Job)
 		}
 	}
@@ -71,7 +72,7 @@ type notification struct{ title, body string }
 // plainText keeps an agent's words from being markup, or from getting escapes, which notify-send expands.
 var plainText = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", `\`, `\\`, "://", ":\u200b//")
 
-// notice has a link without a login in it, since any local user can read a program's arguments.
+// notice words a notification. Its link holds no login, since any local user can read a program's arguments.
 func notice(jobs []*record.Job, consoleURL string) notification {
 	r := jobs[0].Result
 	shown := func(s string) string { return plainText.Replace(text.Line(text.Clip(secrets.Redact(s), 120))) }

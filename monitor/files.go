@@ -39,7 +39,7 @@ func (m *monitor) files(ctx context.Context, c call) (proto.Message, error) {
 		return nil, err
 	}
 	if c.verb == protocol.VerbDrop {
-		// A session that has no workspace of its own must not lose its jobs.
+		// Check that there is a workspace to drop, before the session's jobs are ended.
 		if _, err := m.askPool(ctx, c, protocol.VerbStat, rules); err != nil {
 			return nil, err
 		}
@@ -63,7 +63,7 @@ func (m *monitor) files(ctx context.Context, c call) (proto.Message, error) {
 	return list, err
 }
 
-// checkFiles also puts the one file that a call may name by its path among its files.
+// checkFiles validates a call's files. A file that the call names by its path is added to them.
 func checkFiles(c call) error {
 	if c.user.Role != registry.Agent || c.Agent != "" && c.Agent != c.user.Name {
 		return protocol.Refusal(pb.CodeForbidden, "only its own agent can reach a session's files, and this is the %s %s", c.user.Role, c.user.Name)
@@ -105,7 +105,7 @@ func (m *monitor) fileEvents(c call) (action string, lines []string) {
 	case protocol.VerbMove:
 		return record.Push, []string{fmt.Sprintf("move %q to %q", c.Path, c.To)}
 	case protocol.VerbList:
-		if c.Hashes && c.After == "" { // which is all that a pull of deletions needs
+		if c.Hashes && c.After == "" { // a pull that only deletes reads nothing but this listing
 			lines = []string{fmt.Sprintf("list %q", cmp.Or(c.Path, "."))}
 		}
 	case protocol.VerbRead:
@@ -151,7 +151,7 @@ func (m *monitor) recordFiles(ctx context.Context, c call, rules *registry.Polic
 	if len(lines) == 0 {
 		return nil
 	}
-	if c.verb != protocol.VerbDrop { // which makes room
+	if c.verb != protocol.VerbDrop { // a drop frees space, so it must work on a full disk
 		if err := m.CheckLogSpace(ctx); err != nil {
 			return err
 		}

@@ -52,7 +52,8 @@ func (m *monitor) remembered(ctx context.Context, j *record.Job, t job.Report, f
 		return r, err
 	}
 	needs := harm.NeedsOf(j, t.Report, t.Policy)
-	if r.Grants = needs.CoveredBy(grants); r.Grants == nil {
+	r.Grants = needs.CoveredBy(grants)
+	if r.Grants == nil {
 		r.Effects = needs.Offer()
 	}
 	return r, nil
@@ -70,7 +71,8 @@ func (m *monitor) rememberedRequests(ctx context.Context, j *record.Job, request
 		r.Effects = append(r.Effects, &pb.Effect{Kind: grant.Request, Request: q, Description: review.Request(q)})
 	}
 	grants, err := m.grantsFor(ctx, j)
-	if r.Grants = grants.Covering(r.Effects...); len(r.Effects) > grant.MaxEffects {
+	r.Grants = grants.Covering(r.Effects...)
+	if len(r.Effects) > grant.MaxEffects {
 		r.Effects = nil
 	}
 	return r, err
@@ -100,7 +102,7 @@ func checkRemember(scope string, j *record.Job) error {
 	return nil
 }
 
-// remember grants the effects of jobs that the caller has just approved. The jobs are as they waited.
+// remember grants the effects of jobs that the caller has just approved. It takes their state from before the approval.
 func (m *monitor) remember(ctx context.Context, c call, jobs ...*record.Job) error {
 	if c.verb != protocol.VerbApprove || c.Remember == "" {
 		return nil

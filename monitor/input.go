@@ -25,7 +25,7 @@ func (m *monitor) control(ctx context.Context, c call, j *record.Job) (proto.Mes
 		return nil, refusal
 	}
 	if c.verb == protocol.VerbInput {
-		// A terminal may stay open for days, and each line is like a new command.
+		// A terminal may stay open for days, so each input is checked against the current policy and pause.
 		rules, err := m.Policies.Of(c.user)
 		if err != nil {
 			return nil, err

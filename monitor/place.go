@@ -53,7 +53,7 @@ func (m *monitor) sessionElsewhere(ctx context.Context, j *record.Job, claimant 
 // checkRunning holds an agent to its limits.background over all workers, each of which counts only its own.
 func (m *monitor) checkRunning(j *record.Job) *pb.Error {
 	rules, err := m.Policies.Parse(j.Policy)
-	if err != nil || !job.Untimed(j.Request) { // standing has refused a policy that cannot be read
+	if err != nil || !job.Untimed(j.Request) { // m.standing has already refused a job whose policy cannot be read
 		return nil
 	}
 	if running := len(m.runningBeside(j)); running >= rules.Limits.Jobs+rules.Limits.BackgroundJobs() {

@@ -54,7 +54,8 @@ func (m *monitor) read(ctx context.Context, c call, names []string, page proto.M
 }
 
 func (m *monitor) logs(ctx context.Context, c call, j *record.Job) (proto.Message, error) {
-	if c.Stream = cmp.Or(c.Stream, "stdout"); c.Stream == "stdin" {
+	c.Stream = cmp.Or(c.Stream, "stdout")
+	if c.Stream == "stdin" {
 		return m.typed(ctx, c, j)
 	}
 	if c.Stream != "stdout" && c.Stream != "stderr" {

@@ -54,7 +54,7 @@ func (m *monitor) rewind(ctx context.Context, c call, first *record.Job) (proto.
 			return nil, err
 		}
 	}
-	// The undo decides, and not the forecast: it looks at the files under its locks.
+	// The undo runs whatever the forecast said, since only it checks the files under their locks.
 	failure, notes, err := m.undoAll(ctx, c, first, reply.Undone)
 	if err != nil {
 		return nil, err
@@ -138,7 +138,7 @@ func (m *monitor) foresee(ctx context.Context, c call, first *record.Job) (span 
 	return span, reply, nil
 }
 
-// whatStays says what of a span is not taken back when those jobs are undone.
+// whatStays lists the effects of a span that undoing those jobs does not take back.
 func whatStays(span job.Span, undone []string) (notes []string) {
 	if kept := slices.DeleteFunc(idsOf(span.Applied), func(id string) bool { return slices.Contains(undone, id) }); len(kept) > 0 {
 		notes = append(notes, fmt.Sprintf("not undone: %s, up to %s, whose old files were build output or in git, and did not fit retention.undo_bytes",

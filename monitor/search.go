@@ -61,7 +61,8 @@ func (m *monitor) search(ctx context.Context, c call) (proto.Message, error) {
 		return nil, err
 	}
 	if c.user.Role == registry.Agent {
-		if q.Agent = cmp.Or(q.Agent, c.user.Name); q.Agent != c.user.Name {
+		q.Agent = cmp.Or(q.Agent, c.user.Name)
+		if q.Agent != c.user.Name {
 			return nil, protocol.Refusal(pb.CodeForbidden, "%s is an agent, and can list only its own jobs", c.user.Name)
 		}
 	}

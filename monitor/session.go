@@ -25,7 +25,8 @@ func (m *monitor) inSession(c call) (jobs []*record.Job, err error) {
 		return j.Request.GetSession() == c.Session && c.sees(j) && (c.Agent == "" || j.Agent() == c.Agent) &&
 			(job.PhaseOf(j) == job.Queued || job.PhaseOf(j) == job.Running) && !j.Result.GetCheckpoint()
 	})) {
-		if jobs = append(jobs, seen.Job); seen.Agent() != jobs[0].Agent() {
+		jobs = append(jobs, seen.Job)
+		if seen.Agent() != jobs[0].Agent() {
 			return nil, protocol.Refusal(pb.CodeInvalidRequest, "both %s and %s have a session %.80q; name the agent", seen.Agent(), jobs[0].Agent(), c.Session)
 		}
 	}
@@ -43,7 +44,7 @@ func (m *monitor) endSession(ctx context.Context, c call) (proto.Message, error)
 		}
 		jobs = slices.DeleteFunc(jobs, func(j *record.Job) bool { return j.CancelRequested })
 		for i, seen := range jobs {
-			// A reviewer who ends a session wants no more of it, but for what was typed.
+			// Take a last checkpoint if the agent ends its own session, or if the job has live input.
 			if (c.user.Name == seen.Agent() || protocol.Interactive(seen.Request)) && job.PhaseOf(seen) == job.Running && job.Background(seen) {
 				m.lastCheckpoint(ctx, seen)
 			}

@@ -16,8 +16,8 @@ import (
 	"github.com/airlock/airlock/internal/work"
 )
 
-// The sweeps repeat whichever step a failure has dropped. The usual path never
-// waits for them. They run apart, so that a silent Redis delays only its own.
+// The sweeps repeat any step that a failure has dropped. The usual path never waits for them.
+// Each runs by itself, so that an unresponsive Redis delays only the queue's sweep.
 
 // overdue is how long the queue may take over a step before it is repeated.
 const overdue = 2 * time.Second
@@ -80,7 +80,7 @@ func (m *monitor) sweepQueue(ctx context.Context) {
 	m.warn(ctx, "restore the queue", "", m.repair.Restore(ctx, queued, m.AtOnce))
 }
 
-// stopCanceled sees every new state of every job.
+// stopCanceled is called with each new state of any job, and tells the worker to stop a canceled one.
 func (m *monitor) stopCanceled(j *record.Job) {
 	if j.CancelRequested && job.PhaseOf(j) == job.Running {
 		m.stop(j.Run())
@@ -115,7 +115,7 @@ const (
 	callerGone = "the program that sent it has exited"
 	// callerPatience is how long a caller has to connect again, as it must after a server of NATS has gone.
 	callerPatience = 2 * time.Second
-	// runningPatience is the same for a running job, which loses more by a mistake and costs less by the wait.
+	// runningPatience is callerPatience for a running job. It is longer, since canceling one by mistake loses its work.
 	runningPatience = 5 * time.Second
 )
 
@@ -130,7 +130,7 @@ func (m *monitor) callerAbsent(j *record.Job) bool {
 		return false
 	}
 	defer func() { _ = answers.Unsubscribe() }()
-	// The caller never answers. NATS does if there is none, and before it acknowledges the flush.
+	// A caller never answers this probe. If nobody listens, NATS says so before it acknowledges the flush.
 	if nc.PublishRequest(protocol.Caller(j.Agent(), j.Request.Caller), answers.Subject, nil) != nil || nc.FlushTimeout(time.Second) != nil {
 		return false
 	}
@@ -159,7 +159,8 @@ func (m *monitor) sweepUnwanted(ctx context.Context) {
 	}) {
 		if m.callerAbsent(seen.Job) {
 			since := cmp.Or(m.absent[seen.ID()], time.Now())
-			if absent[seen.ID()] = since; time.Since(since) > runningPatience {
+			absent[seen.ID()] = since
+			if time.Since(since) > runningPatience {
 				m.chore(ctx, seen.Job, job.Abandon{Why: callerGone})
 			}
 		}

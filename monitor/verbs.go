@@ -81,7 +81,8 @@ func (m *monitor) countCall(user string, by int) bool {
 	if m.calls[user]+by > maxCalls {
 		return false
 	}
-	if m.calls[user] += by; m.calls[user] == 0 {
+	m.calls[user] += by
+	if m.calls[user] == 0 {
 		delete(m.calls, user)
 	}
 	return true
@@ -143,7 +144,7 @@ func (c call) permitted() error {
 	return nil
 }
 
-// sees reports whether the user may know of the job: an agent knows only its own.
+// sees reports whether the user may read the job. An agent may read only its own.
 func (c call) sees(j *record.Job) bool {
 	return c.user.Role != registry.Agent || j.Agent() == c.user.Name
 }
@@ -177,7 +178,8 @@ func listOf(jobs []*record.Job, offset int64) *pb.JobList {
 		result := proto.CloneOf(j.Result)
 		joblog.DropOutput(result)
 		list.Jobs = append(list.Jobs, result)
-		if size += proto.Size(result); size > pageBudget {
+		size += proto.Size(result)
+		if size > pageBudget {
 			break
 		}
 	}

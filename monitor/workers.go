@@ -120,7 +120,7 @@ func (m *monitor) recordProgress(ctx context.Context, p *work.Progress) (*work.P
 	if j == nil {
 		return &work.Progress{}, err
 	}
-	recorded, _ := m.Jobs.RecordActivity(ctx, j, int(p.Index), p.Activity) // the worker keeps the rest
+	recorded, _ := m.Jobs.RecordActivity(ctx, j, int(p.Index), p.Activity) // the worker sends again what was not recorded
 	return &work.Progress{Recorded: int64(recorded)}, nil
 }
 
@@ -179,7 +179,7 @@ func summary(j *record.Job) *record.Job {
 	}
 }
 
-// branch records a job that comes of a running one. A request that comes twice counts once.
+// branch records a running job's checkpoint, or the processes that it leaves, as a new job. A repeat counts once.
 func (m *monitor) branch(ctx context.Context, b *work.Branch) (*work.Progress, error) {
 	if id, err := ulid.ParseStrict(b.Id); err != nil || id.String() != b.Id {
 		return nil, protocol.Refusal(pb.CodeInvalidRequest, "%.40q cannot be a job's id", b.Id)
@@ -189,7 +189,7 @@ func (m *monitor) branch(ctx context.Context, b *work.Branch) (*work.Progress, e
 		return nil, err
 	}
 	if b.Checkpoint {
-		// A background job may run for days, and its changes meet the gate as that stands now.
+		// A background job may run for days, so its changes are judged by the agent's current policy.
 		account, err := m.Registry.Account(ctx, parent.Agent())
 		if err != nil {
 			return nil, err

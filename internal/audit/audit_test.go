@@ -91,7 +91,8 @@ func (l *ledger) wantProblems(t *testing.T, want ...string) {
 		got = append(got, fmt.Sprint(p.Kind, " ", p.Table, " ", p.JobID, " ", p.Sequence))
 	}
 	slices.Sort(got)
-	if slices.Sort(want); !slices.Equal(got, want) || v.OK != (len(want) == 0) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) || v.OK != (len(want) == 0) {
 		t.Errorf("got %q, want %q\n%+v", got, want, v)
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/airlock/airlock/internal/record"
 )
 
-// noHash stands where the event before is not known: there is none, or the log has dropped it.
+// noHash replaces the previous event's hash if there is no such event, or the log has dropped it.
 var noHash = strings.Repeat("\x00", sealSize)
 
 // Entry is an event as the event log holds it.
@@ -87,7 +87,7 @@ func (b *Batch) Add(entry Entry) error {
 	return nil
 }
 
-// addPolicy keeps the text of a policy. Jobs bring theirs too, since nobody added the built-in ones.
+// addPolicy keeps the text of a policy. It is also taken from jobs, since built-in policies have no policy_add event.
 func (b *Batch) addPolicy(link *linkRow, agent, version string, text []byte) {
 	if version == "" || len(text) == 0 {
 		return
@@ -98,7 +98,7 @@ func (b *Batch) addPolicy(link *linkRow, agent, version string, text []byte) {
 	}
 }
 
-// writePolicies leaves out those that are stored, which is nearly always all of them. A read costs less than a write.
+// writePolicies stores the policies that are new. Nearly always none is, and a read costs less than a write.
 func (b *Batch) writePolicies(ctx context.Context) error {
 	if len(b.policies) == 0 {
 		return nil

@@ -114,7 +114,8 @@ func (l *ledger) measure(b *testing.B, name string, read func() (int, error)) {
 		before := l.serverCPU(b)
 		for b.Loop() {
 			size, err := read()
-			if check(b, err); size == 0 {
+			check(b, err)
+			if size == 0 {
 				b.Fatal("the answer is empty")
 			}
 		}

@@ -183,7 +183,7 @@ func redactJSON(document string) string {
 // a key whose first line it took.
 var cutWords = regexp.MustCompile(`\S*(\n\[… \d+ bytes left out[^\n]*\n)\S*(?:[\sA-Za-z0-9+/=]*-----END [A-Z ]*-*)?`)
 
-// redactOutput also drops those, since half a secret has no known shape.
+// redactOutput redacts an output and drops the cut words, since half a secret cannot be recognised.
 func redactOutput(output string) string {
 	return cutWords.ReplaceAllString(secrets.Redact(output), "$1")
 }

@@ -45,7 +45,7 @@ func Parquet(ctx context.Context, httpURL, query string, w io.Writer) error {
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
-		cause, _ := io.ReadAll(io.LimitReader(response.Body, 2000)) // the status says enough
+		cause, _ := io.ReadAll(io.LimitReader(response.Body, 2000)) // if the body cannot be read, the HTTP status is reported alone
 		return fmt.Errorf("ClickHouse refused the export: %s: %s", response.Status, strings.TrimSpace(string(cause)))
 	}
 	_, err = io.Copy(w, response.Body)

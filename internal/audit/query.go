@@ -39,7 +39,8 @@ func (s *Store) Query(ctx context.Context, sql string, parameters map[string]str
 	targets, values := make([]any, len(types)), make([]any, len(types))
 	for rows.Next() {
 		for i, column := range types {
-			if targets[i] = new(any); column.ScanType() != nil {
+			targets[i] = new(any)
+			if column.ScanType() != nil {
 				targets[i] = reflect.New(column.ScanType()).Interface()
 			}
 		}

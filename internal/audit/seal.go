@@ -113,7 +113,8 @@ func (t table[R]) insert(ctx context.Context, s *Store, rows []R) error {
 			for j, index := range t.fields {
 				values[j] = row.FieldByIndex(index).Interface()
 			}
-			if values[len(t.fields)] = t.seal(sealer, &rows[i]); !yield(values) {
+			values[len(t.fields)] = t.seal(sealer, &rows[i])
+			if !yield(values) {
 				return
 			}
 		}

@@ -28,7 +28,7 @@ func conditions(q *pb.Search) string {
 		}
 	}
 	if q.Status != "" {
-		// Both kinds of status have "failed", and it means either.
+		// A job's status and its change status can both be "failed", and the search matches either.
 		all = append(all, fmt.Sprintf("(status = %s OR change_status = %[1]s)", quote(q.Status)))
 	}
 	if q.Since != nil {
@@ -44,7 +44,7 @@ func conditions(q *pb.Search) string {
 }
 
 func mentions(text string) string {
-	find := "positionCaseInsensitive" // several times as fast as the one that knows all of Unicode
+	find := "positionCaseInsensitive" // several times as fast as ClickHouse's UTF-8 variant
 	if strings.ContainsFunc(text, func(r rune) bool { return r > unicode.MaxASCII }) {
 		find += "UTF8"
 	}
@@ -98,7 +98,8 @@ func (s *Store) Search(ctx context.Context, q *pb.Search, limit int) (jobs []*pb
 			if err != nil {
 				return nil, false, err
 			}
-			if jobs, before = append(jobs, page...), ids[len(ids)-1]; len(jobs) > limit {
+			jobs, before = append(jobs, page...), ids[len(ids)-1]
+			if len(jobs) > limit {
 				break
 			}
 		}
@@ -126,7 +127,7 @@ func (s *Store) listed(ctx context.Context, ids []string, conditions string) (jo
 			Session: protocol.Optional(r.Session), Turn: protocol.Optional(r.Turn), Background: protocol.Optional(r.Background),
 			Status: r.Status, ChangeStatus: r.ChangeStatus, ExitCode: r.ExitCode, Message: r.Message, Tier: r.Tier, Lane: r.Lane,
 			SubmittedAt: timestamppb.New(r.SubmittedAt),
-			// Only a checkpoint has been measured without a command's end.
+			// The row has no such column, but only a checkpoint is measured without an exit code.
 			Checkpoint: protocol.Optional(r.Background && r.ExitCode == nil && (r.Status == pb.StatusCompleted || r.ChangeStatus != pb.ChangeNone)),
 			Impact: &pb.Impact{
 				FilesCreated: r.FilesCreated, FilesModified: r.FilesModified, FilesRenamed: r.FilesRenamed, FilesDeleted: r.FilesDeleted,

@@ -22,7 +22,8 @@ func TestSearch(t *testing.T) {
 		e.Job.Request.Command, e.Job.Result.Session = fmt.Sprintf("echo Ünï_%d", i), new(fmt.Sprint("s", i%10))
 		earlier := proto.CloneOf(e)
 		earlier.Job.Result.Status, earlier.Job.Result.ChangeStatus, earlier.Changes = pb.StatusRunning, pb.ChangeNone, nil
-		if sent = append(sent, earlier); i != 1 {
+		sent = append(sent, earlier)
+		if i != 1 {
 			ended = append(ended, e)
 		}
 	}

@@ -57,7 +57,7 @@ func Open(url, key string) (*Store, error) {
 	return s, nil
 }
 
-// failed says in an error, if there is one, what was being done.
+// failed adds what was being done to an error, if there is one.
 func failed(what string, err error) error {
 	if err == nil {
 		return nil
@@ -75,8 +75,8 @@ func (s *Store) Ping(ctx context.Context) error {
 	return failed("cannot reach the audit", s.conn.Ping(ctx))
 }
 
-// createDatabase makes the database unless it exists, which needs no right to
-// make one. A login that names a missing database is refused, so it has its own.
+// createDatabase makes the database if it is missing; otherwise it needs no right to create one.
+// It opens its own connection, since a login that names a missing database is refused.
 func (s *Store) createDatabase(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()

@@ -136,7 +136,8 @@ func loadDetails[R any](ctx context.Context, b *Batch, t table[R], into *[]R, co
 		if count(link) == 0 {
 			continue
 		}
-		if links = append(links, link); len(links) == 1 || link.RecordedAt.Before(span.Since) {
+		links = append(links, link)
+		if len(links) == 1 || link.RecordedAt.Before(span.Since) {
 			span.Since = link.RecordedAt
 		}
 		if !link.RecordedAt.Before(span.Until) {

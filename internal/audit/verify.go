@@ -77,7 +77,8 @@ func (s *Store) Verify(ctx context.Context, written *Position) (*Verification, e
 }
 
 func (v *verifier) report(kind, table, job string, sequence uint64, format string, args ...any) {
-	if v.ProblemCount++; v.ProblemCount <= maxProblems {
+	v.ProblemCount++
+	if v.ProblemCount <= maxProblems {
 		v.Problems = append(v.Problems, Problem{kind, table, job, sequence, fmt.Sprintf(format, args...)})
 	}
 }
@@ -109,7 +110,7 @@ func (v *verifier) chain(ctx context.Context) error {
 		v.Events++
 		before, known := last[link.Log]
 		if !sealed {
-			// Only a link in the place of a real one moves the walk on.
+			// A link with a bad seal advances the position only if it has the sequence that was expected next.
 			if link.Sequence == max(before.Sequence, v.dropped[link.Log])+1 && (known || link.Sequence == 1 || v.dropped[link.Log] > 0) {
 				last[link.Log] = linkRow{Sequence: link.Sequence}
 			}
@@ -160,7 +161,8 @@ func (v *verifier) unsealed(ctx context.Context, table string, at origin, what, 
 // checkSeals counts a table's rows, and hands on those whose seal fails.
 func checkSeals[R any](ctx context.Context, v *verifier, t table[R], unsealed func(row *R) error) error {
 	return t.scan(ctx, v.store, "", func(row *R, sealed bool) error {
-		if v.Rows++; !sealed {
+		v.Rows++
+		if !sealed {
 			return unsealed(row)
 		}
 		v.sealed++
@@ -239,7 +241,7 @@ func details[R detail](v *verifier, t table[R], name string) func(context.Contex
 	}
 }
 
-// shortfalls reports the rows of a query that gives a job, an event, and how much of it there should be and is.
+// shortfalls reports a problem for each row of a query, which gives a job, an event, and the expected and actual counts.
 func (v *verifier) shortfalls(ctx context.Context, query string, report func(job string, event, want, have uint64)) error {
 	var job string
 	var event, want, have uint64

@@ -157,7 +157,7 @@ func (w *Writer) write(ctx context.Context, first jetstream.Msg) (full bool, err
 	return full, err
 }
 
-// gather takes what is there without waiting, so that monitors get runs of events and not every other one.
+// gather takes the available events without waiting, so that each monitor gets consecutive events.
 func (w *Writer) gather(first jetstream.Msg) (msgs []jetstream.Msg, full bool) {
 	msgs = append(msgs, first)
 	for size := len(first.Data()); len(msgs) < batchEvents && size < batchBytes; {

@@ -48,7 +48,7 @@ func (t Branch) edit(e *record.Event, now time.Time) error {
 		parent.Request.GetDryRun() || !allowed {
 		return wrongState(parent, t)
 	}
-	// The parent has the input on record, and it may be large.
+	// The input is not copied: it may be large, and the parent's record has it.
 	q, r, at := proto.CloneOf(parent.Request), parent.Result, timestamppb.New(now)
 	q.Stdin, q.StdinBase64, q.Files, q.Env = "", nil, nil, nil
 	q.IdempotencyKey, q.Timeout, q.Caller, q.BackgroundAfter, q.Background = "", "", "", "", true
@@ -74,7 +74,7 @@ func (t Branch) edit(e *record.Event, now time.Time) error {
 	return nil
 }
 
-// Detach makes a background job of one that its session has stopped waiting for. It comes before the first checkpoint.
+// Detach moves a job to the background once its session stops waiting for it. It comes before the first checkpoint.
 type Detach struct{ Run string }
 
 func (t Detach) edit(e *record.Event, _ time.Time) error {

@@ -19,7 +19,7 @@ func Member(j *record.Job, b *record.Batch) bool {
 	return b != nil && j.GetBatch().GetId() == b.Id && PhaseOf(j).Open()
 }
 
-// carriedOut reports whether what a batch is for has been done to a job.
+// carriedOut reports whether a job has been applied or, if the batch is an undo, undone.
 func carriedOut(j *record.Job, b *record.Batch) bool {
 	if b.Undo {
 		return j.GetResult().GetChangeStatus() == pb.ChangeUndone
@@ -81,7 +81,8 @@ func (t Start) edit(e *record.Event, _ time.Time) error {
 	if j.GetBatch().GetId() != t.Batch || j.Batch.Started {
 		return wrongState(j, t)
 	}
-	if j.Batch.Started = true; !j.Batch.Undo {
+	j.Batch.Started = true
+	if !j.Batch.Undo {
 		enter(j, Applying)
 	}
 	return nil

@@ -72,7 +72,7 @@ func (t Report) edit(e *record.Event, now time.Time) error {
 			r.Gate = new(t.gateOf(j, pb.ApprovalChanges))
 		}
 		end(j, pb.StatusCompleted, nil)
-	case len(t.Asks) > 0 && r.Parent == nil && !protocol.Interactive(j.Request): // neither a branch nor what was typed can run again
+	case len(t.Asks) > 0 && r.Parent == nil && !protocol.Interactive(j.Request): // neither a branch nor a job with live input can run again
 		r.Tier = max(t.Tier, tier.High, tier.Of(r.GetVerdict().GetTier())).String()
 		if Pending(j) {
 			r.ChangeStatus = pb.ChangeDiscarded // the next run makes its own

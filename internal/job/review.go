@@ -181,7 +181,7 @@ func overdue(j *record.Job, now time.Time) bool {
 	return PhaseOf(j) == Held && !now.Before(j.Result.Approval.GetExpiresAt().AsTime())
 }
 
-// Notify notes that the reviewers' webhook has been told of a run's wait.
+// Notify records that the reviewers' webhook has been told that a run is held.
 type Notify struct{ Run string }
 
 func (t Notify) edit(e *record.Event, _ time.Time) error {

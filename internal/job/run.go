@@ -77,7 +77,7 @@ func (t Claim) edit(e *record.Event, now time.Time) error {
 	return nil
 }
 
-// WriteNetwork comes before a run's first remote effect. After it, only a person can have the job run again.
+// WriteNetwork records that a run is about to have a remote effect. After it, only a person can have the job run again.
 type WriteNetwork struct{ Run string }
 
 func (t WriteNetwork) edit(e *record.Event, _ time.Time) error {

@@ -25,7 +25,7 @@ const (
 	countWindow = 10 * time.Second
 	// maxCounted is how many different events of one action a window tells apart.
 	maxCounted = 16
-	// many stands for the names that did not fit. No user can have it.
+	// many replaces the names in events past maxCounted. It is not a valid user name.
 	many = "(many)"
 )
 
@@ -144,7 +144,8 @@ func (c *counter) endWindow(open map[countKey]*repeats, key countKey) {
 	c.mu.Lock()
 	r := open[key]
 	latest := r.latest
-	if r.latest = nil; latest == nil {
+	r.latest = nil
+	if latest == nil {
 		delete(open, key)
 	} else {
 		r.timer.Reset(c.window)

@@ -84,7 +84,8 @@ func (l *Log) Activity(ctx context.Context, id string) ([]*pb.Activity, error) {
 			return nil, fmt.Errorf("read the activity of job %s: %w", id, err)
 		}
 		for _, activity := range event.Activity {
-			if size += proto.Size(activity); size > replyBudget {
+			size += proto.Size(activity)
+			if size > replyBudget {
 				return all, nil
 			}
 			all = append(all, secrets.RedactActivity(activity))
@@ -144,7 +145,8 @@ func (l *Log) Input(ctx context.Context, id string, enough int64) (input []byte,
 		if err != nil {
 			return nil, fmt.Errorf("read the input of job %s: %w", id, err)
 		}
-		if input = append(input, event.Input...); int64(len(input)) >= enough {
+		input = append(input, event.Input...)
+		if int64(len(input)) >= enough {
 			break
 		}
 	}

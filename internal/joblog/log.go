@@ -181,7 +181,7 @@ func (l *Log) write(ctx context.Context, j *record.Job, by job.Actor, t job.Tran
 	return next, nil
 }
 
-// Announce sends a result to whoever listens for its agent's.
+// Announce publishes a result on its agent's result subject.
 func (l *Log) Announce(result *pb.Result) {
 	data, err := wirejson.Marshal(result)
 	if err == nil {
@@ -243,7 +243,7 @@ func (l *Log) Wait(ctx context.Context, j *record.Job, wait time.Duration, done 
 	return j
 }
 
-// Branch records a job that comes of a running one. It returns ErrStale if the id is taken.
+// Branch records a new job that branches off a running one. It returns ErrStale if the id is taken.
 func (l *Log) Branch(ctx context.Context, t job.Branch) (*record.Job, error) {
 	return l.write(ctx, nil, job.Worker, t)
 }

@@ -146,7 +146,7 @@ func (v *View) Peek(id string) *record.Job {
 	return nil
 }
 
-// whole returns an open job if the view has all of it.
+// whole returns an open job if the view has kept its request and output.
 func (v *View) whole(id string) *record.Job {
 	v.mu.Lock()
 	e := v.entries[id]

@@ -47,7 +47,7 @@ var hostSettings = []toolPath{
 // NpmSettings is the one file of settings that the presets deny, for the token that it usually has.
 const NpmSettings = ".npmrc"
 
-// moved returns where the worker's environment puts it, or "" for its usual place.
+// moved returns the path to which the worker's environment has moved it, or "" if it is in its usual place.
 func (t toolPath) moved() string {
 	if moved, _, _ := strings.Cut(os.Getenv(t.variable), ":"); filepath.IsAbs(moved) {
 		return filepath.Join(moved, t.below)

@@ -36,7 +36,7 @@ func (r *resolver) findTools() *toolchains {
 	if r.Workspace == "" || caller["PATH"] == "" {
 		return host
 	}
-	// The agent chooses these paths. Unless it may choose any workspace too, they must show it nothing but programs.
+	// The agent chooses these paths. Unless it may also choose any workspace, they must expose only programs.
 	f := toolchainFinder{toolchains: *host, walker: r.walker, strict: !r.policy.Sandbox.Filesystem.AnyWorkspace}
 	f.places, f.secrets, f.variables = slices.Clone(host.places), slices.Clone(host.secrets), maps.Clone(host.variables)
 	shown := func(dir string) bool { return f.shows(dir) || r.mounted(dir) }
@@ -44,7 +44,7 @@ func (r *resolver) findTools() *toolchains {
 	dirs := filepath.SplitList(caller["PATH"])
 	for _, dir := range dirs[:min(len(dirs), maxCallerDirs)] {
 		if filepath.IsAbs(dir) && strings.Contains(dir, "..") {
-			dir = filepath.Clean(dir) // this is what is checked; after a link, the kernel would take .. elsewhere
+			dir = filepath.Clean(dir) // use the path that is checked: after a link, the kernel resolves .. differently
 		}
 		bin, exists := f.directory(dir)
 		_, planted := r.plantable(bin)

@@ -236,7 +236,7 @@ func list[T any](item codec[T]) codec[[]T] {
 	}
 }
 
-// homes says where each key belongs, for one that is right but misplaced.
+// homes maps each key to where it belongs, for the message about a misplaced key.
 var homes = map[string]string{}
 
 func init() { findHomes(policyCodec.schema, "") }

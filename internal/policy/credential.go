@@ -53,7 +53,7 @@ const maxSecret = 16 << 10
 
 func credentialCodec() codec[*Credential] {
 	const token = `^[A-Za-z0-9_-]{1,64}$`
-	// What stands where a name belongs may be the secret itself, so no message repeats it.
+	// A user may have written the secret in place of its variable's name, so no message quotes the value.
 	const advice = `want {"env": "NAME"} or {"file": "/path"}: a policy names a secret and never holds it`
 	discreet := func(c codec[string]) codec[string] {
 		read := c.read

@@ -8,7 +8,7 @@ import (
 )
 
 // RefusesLiveInput says why the agent's jobs may have neither a terminal nor input that stays open, or returns "".
-// What is typed passes by all that reads a command's text, so a policy that relies on the text must opt in.
+// Live input bypasses every check of a command's text, so a policy that relies on those checks must opt in.
 func (p *Policy) RefusesLiveInput() string {
 	const remedy = "; send the command without a terminal or live input, or have the operator set sandbox.live_input to true"
 	switch set := p.Sandbox.LiveInput; {

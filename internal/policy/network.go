@@ -56,7 +56,7 @@ func NormalHost(host string) (string, bool) {
 	if address, err := netip.ParseAddr(host); err == nil {
 		return address.Unmap().String(), address.Zone() == ""
 	}
-	// Unicode has letters whose lower case is ASCII.
+	// Some non-ASCII letters have an ASCII lower case, and must not pass for it.
 	if len(host) > 254 || strings.ContainsFunc(host, func(r rune) bool { return r > '~' }) {
 		return "", false
 	}
@@ -93,7 +93,8 @@ func parseHost(entry string, into *Host) error {
 	if _, err := netip.ParseAddr(normal); !ok || wild && err == nil {
 		return errors.New(`want a host name in ASCII, an address, or a wildcard such as "*.example.com"`)
 	}
-	if into.Name = normal; wild {
+	into.Name = normal
+	if wild {
 		into.Name = "*." + normal
 	}
 	return nil

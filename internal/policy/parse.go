@@ -96,7 +96,8 @@ func checkExpansion(n *yaml.Node, depth int, budget *int) *Error {
 	if depth > maxDepth {
 		return tooDeep(n.Line)
 	}
-	if *budget -= len(n.Value) + 2; *budget < 0 {
+	*budget -= len(n.Value) + 2
+	if *budget < 0 {
 		return tooLarge()
 	}
 	if n.Kind == yaml.AliasNode {

@@ -47,7 +47,8 @@ func (m Mounts) Protected(path string) bool {
 		}
 	}
 	for dir := path; p.anywhere && strings.Count(dir, "/") > 1; {
-		if dir = dir[:strings.LastIndexByte(dir, '/')]; p.globs.match(p.home, dir, path) {
+		dir = dir[:strings.LastIndexByte(dir, '/')]
+		if p.globs.match(p.home, dir, path) {
 			return true
 		}
 	}

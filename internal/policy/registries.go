@@ -39,9 +39,9 @@ func expand(entries []Host) (hosts []Host) {
 	return hosts
 }
 
-// EntryFor returns the entry that would allow a host: its registry, if it has one. A port of 0 is the web's.
-// It is false for what no policy can list, and for what nobody should be told to: a cloud's metadata hands
-// out the machine's credentials.
+// EntryFor returns the entry that would allow a host: its registry, if it has one. Port 0 stands for 80 and 443.
+// It is false for a host that no policy can list, and for a cloud's metadata service, which hands out the
+// machine's credentials and so must never be suggested.
 func EntryFor(host string, port int) (string, bool) {
 	host, ok := NormalHost(host)
 	if address, _ := netip.ParseAddr(host); address.IsLinkLocalUnicast() || host == "metadata.google.internal" || host == "fd00:ec2::254" {

@@ -309,7 +309,7 @@ func (r *resolver) outside(path string) error {
 	return fmt.Errorf("%w: %s is not within %s", ErrWorkspaceOutside, quote(path), strings.Join(listed[:min(len(listed), 8)], ", "))
 }
 
-// tidy establishes what the fields of Mounts promise.
+// tidy sorts and prunes the lists of Mounts, so that they meet its documented invariants.
 func (r *resolver) tidy() {
 	isDenied := func(path string) bool { return fspath.WithinAny(path, r.Deny) }
 	r.Write = slices.DeleteFunc(outermost(r.Write), isDenied)

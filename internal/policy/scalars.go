@@ -42,7 +42,8 @@ func oneOf(words ...string) codec[string] {
 		if !v.is("!!str") {
 			return v.want("one of " + strings.Join(words, ", "))
 		}
-		if *into = fold(v.Value); !slices.Contains(words, *into) {
+		*into = fold(v.Value)
+		if !slices.Contains(words, *into) {
 			return v.fault("unknown value %s; did you mean %q? The values are %s", quote(v.Value), nearest(*into, words), strings.Join(words, ", "))
 		}
 		return nil
@@ -96,7 +97,8 @@ var boolean = codec[bool]{
 	write:  func(from bool) any { return from },
 	read: func(v value, into *bool) *Error {
 		on, known := booleans[fold(v.Value)]
-		if *into = on; !known || v.Kind != yaml.ScalarNode || v.Style != 0 {
+		*into = on
+		if !known || v.Kind != yaml.ScalarNode || v.Style != 0 {
 			return v.want("true or false, without quotes")
 		}
 		return nil

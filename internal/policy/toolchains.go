@@ -21,7 +21,7 @@ var systemData = strings.Fields("/var/lib/dpkg /var/lib/rpm /var/lib/pacman/loca
 // toolchains is what the programs on the worker's PATH need in a sandbox.
 type toolchains struct {
 	places []place
-	// secrets exist within places and stay hidden.
+	// secrets are the credential files within places, which stay hidden.
 	secrets   []string
 	path      []string
 	variables map[string]string
@@ -45,7 +45,7 @@ func (t *toolchains) env() []string {
 
 var toolchainsByHome sync.Map
 
-// hostToolchains looks once: what is installed later needs a new worker.
+// hostToolchains is computed once, so a toolchain that is installed later needs a restart of the worker.
 func hostToolchains(home string) *toolchains {
 	find, ok := toolchainsByHome.Load(home)
 	if !ok {

@@ -43,7 +43,8 @@ func (w walker) lstat(path string) component {
 	if !ok {
 		var info fs.FileInfo
 		if info, c.err = os.Lstat(path); c.err == nil {
-			if c.mode = info.Mode(); c.mode&fs.ModeSymlink != 0 {
+			c.mode = info.Mode()
+			if c.mode&fs.ModeSymlink != 0 {
 				c.target, c.err = os.Readlink(path)
 			}
 		}
@@ -93,12 +94,14 @@ func (w walker) descend(p *place, path string, followed *int) error {
 			p.dir = false
 			return errors.Unwrap(c.err)
 		case c.mode&fs.ModeSymlink != 0:
-			if *followed++; *followed > maxLinks {
+			*followed++
+			if *followed > maxLinks {
 				p.dir = false
 				return syscall.ELOOP
 			}
 			link := p.real
-			if p.real = parent; filepath.IsAbs(c.target) {
+			p.real = parent
+			if filepath.IsAbs(c.target) {
 				p.real = "/"
 			}
 			if err := w.descend(p, c.target, followed); err != nil {

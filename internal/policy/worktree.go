@@ -25,8 +25,8 @@ func (r *resolver) addGitDirectories() {
 		if !c.mode.IsRegular() {
 			return
 		}
-		// A job can write the .git file, so only the far end's word counts, and
-		// only if no job could have written that too.
+		// A job can write the .git file, so trust only the git directory's link back to
+		// the checkout, and only if no job could have written that too.
 		if own, shared, ok := r.linkedGitDirectory(top); ok && !fspath.WithinAny(own.real, r.open) {
 			*list = append(*list, shared)
 			r.Links = append(r.Links, own.links...)

@@ -72,7 +72,7 @@ func (q *Queue) Ping(ctx context.Context) error {
 	return nil
 }
 
-// TryWrite checks that Redis stores, which it stops doing while its disk is full.
+// TryWrite checks that Redis accepts writes, which it refuses while its disk is full.
 func (q *Queue) TryWrite(ctx context.Context) error {
 	if err := q.redis.Set(ctx, "airlock:v1:probe", "", time.Minute).Err(); err != nil {
 		return fmt.Errorf("write to Redis at %s: %w", q.options.Addr, err)

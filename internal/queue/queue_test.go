@@ -112,7 +112,8 @@ func TestRateLimit(t *testing.T) {
 	n, _ := open(t)
 	for i := range 4 {
 		wait, err := n.Queue.RateLimit(t.Context(), "bot", 3, 3*time.Hour)
-		if check(t, err); (wait > 0) != (i == 3) || wait > time.Hour {
+		check(t, err)
+		if (wait > 0) != (i == 3) || wait > time.Hour {
 			t.Errorf("job %d must wait %s", i, wait)
 		}
 	}

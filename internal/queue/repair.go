@@ -42,7 +42,8 @@ func (r *Repair) Restore(ctx context.Context, queued []*record.Job, atOnce func(
 		if isTaken {
 			taken[job.Run()] = since
 		}
-		if errs = append(errs, err); err != nil && r.Ping(ctx) != nil {
+		errs = append(errs, err)
+		if err != nil && r.Ping(ctx) != nil {
 			break
 		}
 	}

@@ -9,8 +9,8 @@ import (
 
 func placeKey(agent, session string) string { return "airlock:v1:place:" + agent + "|" + session }
 
-// NotePlace says that a session's job goes on at a worker, and must come before that job leaves its turn.
-// It lasts until every monitor has the same from the event log.
+// NotePlace records which worker runs a session's background job. Call it before that job leaves its turn.
+// The note lasts until every monitor has learned the same from the event log.
 func (q *Queue) NotePlace(ctx context.Context, agent, session, worker string) error {
 	return q.redis.Set(ctx, placeKey(agent, session), worker, 30*time.Second).Err()
 }

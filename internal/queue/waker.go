@@ -61,7 +61,7 @@ func (w *waker) close() {
 	routine.Wake(w.signal)
 }
 
-// enter counts a handler in, unless the server is stopping.
+// enter registers a running handler, unless the server is stopping.
 func (w *waker) enter(busy *sync.WaitGroup) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -135,9 +135,8 @@ func completed(j *record.Job) []string {
 	return withHarm(r, ran+", and changed no files")
 }
 
-// withHarm adds the gravest finding to the sentences about a job's outcome. A block comes first, since it explains
-// the rest, unless it is low: tools run into those by themselves, so one is told only to a job that failed. Other low
-// findings are left out.
+// withHarm adds the most severe finding to the sentences about a job's outcome. A blocked attempt comes first, since
+// it explains the rest. Low findings are left out, except that a job that failed is told of a blocked attempt last.
 func withHarm(r *pb.Result, outcome ...string) []string {
 	var worst *pb.Finding
 	for _, f := range r.Findings {

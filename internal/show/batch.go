@@ -8,11 +8,9 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// Batches groups waiting jobs, oldest first, into what a reviewer decides at
-// once: an agent's jobs with the gate "batch" in one session and workspace go
-// together, up to a graver one of their chain, and every other job stands alone.
-// Jobs that need nothing more from
-// this reviewer are left out.
+// Batches groups waiting jobs, oldest first, into what a reviewer decides at once. An agent's jobs with the gate
+// "batch" in one session and workspace go together, up to a job of their chain with a stricter gate. Every other
+// job stands alone. Jobs that need nothing more from this reviewer are left out.
 func Batches(waiting []*pb.Result, reviewer string) [][]*pb.Result {
 	type group struct{ agent, session, workspace string }
 	var batches [][]*pb.Result

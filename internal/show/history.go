@@ -23,7 +23,7 @@ func (p Printer) Jobs(jobs []*pb.Result) {
 	_ = table.Flush() // as with any other line
 }
 
-// standing is a job's status, with what tells it from others that have the same.
+// standing returns a job's status, with the detail that distinguishes it from other jobs with that status.
 func standing(r *pb.Result) string {
 	words := r.Status
 	if r.Status == pb.StatusCompleted && r.ChangeStatus != pb.ChangeNone {

@@ -30,7 +30,7 @@ type Source interface {
 	Impact(ctx context.Context, ids ...string) (*pb.Impact, error)
 }
 
-// Answer is a reviewer's word on a batch.
+// Answer is a reviewer's decision on a batch.
 type Answer int
 
 // Later leaves the jobs waiting, and Quit leaves the remaining ones too.
@@ -82,7 +82,7 @@ func (p *Prompt) Ask(ctx context.Context, batch []*pb.Result) (answer Answer, co
 	}
 }
 
-// Confirm asks for the second step. Its word is not "y", so that habit cannot give it.
+// Confirm asks for the second approval. It does not accept "y", so that nobody confirms out of habit.
 func (p *Prompt) Confirm(ctx context.Context, r *pb.Result) bool {
 	line, _ := p.read(ctx, p.styled(red, "This job is "+r.Tier+".")+` Type "confirm" to let it happen, or anything else to leave it waiting:`)
 	return strings.EqualFold(strings.TrimSpace(line), "confirm")

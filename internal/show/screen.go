@@ -8,25 +8,25 @@ import (
 
 const esc = 0x1b
 
-// Screen shows a job's terminal on the user's. The user's answers what it is asked, and the answers are typed into the job,
-// so control strings are left out: by those a program reads and writes the clipboard, and in some terminals files.
+// Screen shows a job's terminal on the user's terminal, whose answers to queries are typed into the job. It drops
+// control strings, with which a program could read and write the clipboard and, in some terminals, files.
 type Screen struct {
 	w io.Writer
-	// unanswered counts the bytes still to come whose questions are left out.
+	// unanswered is the number of bytes still to come from which terminal queries are dropped.
 	unanswered int64
 	// held is the start of a control sequence, and inString says that a control string is open.
 	held     []byte
 	inString bool
-	// modes says that the job has set some of the terminal's, and alternate that it is on the second screen.
+	// modes says that the job has set terminal modes, and alternate that it is on the alternate screen.
 	modes, alternate bool
 }
 
-// NewScreen returns a screen that asks no question of its first bytes, which are old or for someone else to answer.
+// NewScreen returns a screen that drops the queries in its first bytes, which are old or for another client to answer.
 func NewScreen(w io.Writer, unanswered int64) *Screen { return &Screen{w: w, unanswered: unanswered} }
 
 var (
 	question = regexp.MustCompile(`^\x1b\[([>=?]?[0-9;]*([cnt]|\$p)|>[0-9]*q)$`)
-	// keyEncoding has the terminal spell keys so that Keys would not know them.
+	// keyEncoding matches the sequences that change how keys are sent, after which Keys would miss them.
 	keyEncoding  = regexp.MustCompile(`^\x1b\[(>[0-9;]*m|[<>=?][0-9;]*u)$`)
 	screenSwitch = regexp.MustCompile(`^\x1b\[\?(1049|1047|47)[hl]$`)
 )
@@ -45,7 +45,8 @@ func (s *Screen) Write(p []byte) (int, error) {
 func (s *Screen) take(out []byte, c byte) []byte {
 	const bell, cancel, substitute, c1Lead, longest = 0x07, 0x18, 0x1a, 0xc2, 256
 	held := s.held
-	if s.held = held[:0]; string(held) == "\xc2" && c >= 0x80 && c < 0xa0 {
+	s.held = held[:0]
+	if string(held) == "\xc2" && c >= 0x80 && c < 0xa0 {
 		held[0], c = esc, c-0x40 // the same control, in UTF-8
 	}
 	escaped := len(held) > 0 && held[0] == esc && c >= ' ' && c < 0x7f
@@ -72,16 +73,18 @@ func (s *Screen) take(out []byte, c byte) []byte {
 }
 
 func (s *Screen) sequence(out, whole []byte) []byte {
-	if s.inString = false; keyEncoding.Match(whole) || s.unanswered > 0 && question.Match(whole) {
+	s.inString = false
+	if keyEncoding.Match(whole) || s.unanswered > 0 && question.Match(whole) {
 		return out
 	}
-	if s.modes = true; screenSwitch.Match(whole) {
+	s.modes = true
+	if screenSwitch.Match(whole) {
 		s.alternate = whole[len(whole)-1] == 'h'
 	}
 	return append(out, whole...)
 }
 
-// Close takes back what a program that was left, or killed, has set: the second screen, the scrolling region, colours,
+// Close resets what a detached or killed program has set: the alternate screen, the scrolling region, colours,
 // the character set, the cursor, the keys and the mouse. It drops the terminal's unread answers from in.
 func (s *Screen) Close(in io.Reader) {
 	if s.alternate {
@@ -99,12 +102,13 @@ const DetachKeys = "Ctrl-] d"
 // Keys finds the keys that leave a job's terminal. The zero value is ready.
 type Keys struct{ prefixed bool }
 
-// Scan returns what is for the job, and whether the user leaves after it. Ctrl-] twice is one for the job.
+// Scan returns the bytes to pass to the job, and whether the user then detaches. Ctrl-] twice sends the job one Ctrl-].
 func (k *Keys) Scan(typed []byte) (out []byte, detach bool) {
 	const prefix = 0x1d
 	for _, c := range typed {
 		prefixed := k.prefixed
-		switch k.prefixed = !prefixed && c == prefix; {
+		k.prefixed = !prefixed && c == prefix
+		switch {
 		case k.prefixed:
 		case prefixed && c == 'd':
 			return out, true

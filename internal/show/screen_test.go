@@ -20,7 +20,8 @@ func TestAScreenLeavesOutControlStrings(t *testing.T) {
 			var got strings.Builder
 			screen := show.NewScreen(&got, 0)
 			_, _ = screen.Write([]byte(written[:cut]))
-			if _, _ = screen.Write([]byte(written[cut:])); got.String() != want {
+			_, _ = screen.Write([]byte(written[cut:]))
+			if got.String() != want {
 				t.Errorf("%q cut at %d: %q", written, cut, got.String())
 			}
 		}
@@ -32,7 +33,8 @@ func TestAScreenDoesNotAskOldQuestions(t *testing.T) {
 	var got strings.Builder
 	screen := show.NewScreen(&got, int64(len(old)))
 	_, _ = screen.Write([]byte(old + "\x1b[6n"))
-	if screen.Close(nil); !strings.HasPrefix(got.String(), "\x1b[?1049hold\x1b[6n\x1b[?1049l") {
+	screen.Close(nil)
+	if !strings.HasPrefix(got.String(), "\x1b[?1049hold\x1b[6n\x1b[?1049l") {
 		t.Errorf("%q", got.String())
 	}
 }

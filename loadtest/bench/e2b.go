@@ -48,7 +48,8 @@ func (b *bench) e2b() {
 	ask := func(order string) (failed int, err error) {
 		_, _ = fmt.Fprintln(orders, order) // a failure shows in the answer
 		line, first := must(answers.ReadString('\n')), ""
-		if must(fmt.Sscanf(line, "%d %q", &failed, &first)); failed > 0 {
+		must(fmt.Sscanf(line, "%d %q", &failed, &first))
+		if failed > 0 {
 			err = fmt.Errorf("%d failed, the first with: %s", failed, first)
 		}
 		return failed, err

@@ -45,7 +45,8 @@ func (s *series) take(due time.Time, of subject) *pb.Result {
 	if err != nil && s.err == nil {
 		s.err = fmt.Errorf("%s: %w", of.name, err)
 	}
-	if s.times = append(s.times, elapsed); r.GetTimings() != nil {
+	s.times = append(s.times, elapsed)
+	if r.GetTimings() != nil {
 		s.timings = append(s.timings, r.Timings)
 	}
 	return r

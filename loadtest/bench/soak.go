@@ -44,7 +44,7 @@ func (b *bench) soakTest() {
 		seen = append(seen, f)
 		fmt.Printf("%6.1f %7d %11.0f %9.0f %10d %12d %7d %8d\n", time.Since(began).Minutes(), jobs, f.own, f.memory, f.processes, f.descriptors, f.mounts, f.cgroups)
 	}
-	// By the seventh look the unused sandboxes have been retired. Their number varies with the load, hence the margin.
+	// By the seventh sample the unused sandboxes have been retired. Their number varies with the load, hence the margin.
 	grew := func(what string, of func(footprint) float64) {
 		median := func(part []footprint) float64 {
 			var values []float64

@@ -32,7 +32,7 @@ func (b *bench) latency() {
 		for range 10 {
 			first := command(b.newAgent(dir, false))
 			cold.name = "cold: " + first.name
-			time.Sleep(3 * thinkTime) // the one before is warming its other lane
+			time.Sleep(3 * thinkTime) // the previous agent is still warming its other lane
 			cold.take(time.Now(), first)
 		}
 		check(cold.err)

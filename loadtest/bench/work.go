@@ -15,7 +15,7 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// realWork times each kind of work under the coding preset, in a session, over the floor of its lane.
+// realWork times each kind of work in a session under the coding preset, relative to bash or runsc alone.
 func (b *bench) realWork(size int) {
 	defer b.releaseRunsc()
 	var overFloor, overBare, trusted []float64
@@ -24,7 +24,8 @@ func (b *bench) realWork(size int) {
 			continue
 		}
 		dir, rounds := must(os.MkdirTemp(b.Dir, "work-")), 5
-		if k.furnish(b, dir, size); size > 1 {
+		k.furnish(b, dir, size)
+		if size > 1 {
 			rounds, k.name = 2, fmt.Sprint(k.name, ", × ", size)
 		}
 		subjects := []subject{b.bash(k.name, dir, k.script, ""), b.coder(dir, presets.IsolationAuto).does("Airlock, ", k, k.lane)}
@@ -63,7 +64,7 @@ func (b *bench) coder(dir, isolation string) agent {
 	return agent{b.Agent(b.ctx, name, preset), b, dir}.probed()
 }
 
-// does times a kind of work up to the reply that says its changes are applied. An empty lane allows either.
+// does returns a subject that runs a kind of work until its changes are applied. An empty lane allows either.
 func (a agent) does(prefix string, k kind, lane string) subject {
 	return a.runs(prefix+k.name, &pb.Request{Command: k.script, Session: "work"}, func(r *pb.Result) bool {
 		return r.Final() && (r.Lane == lane || lane == "") && r.Stdout == "" && slices.Contains([]string{pb.ChangeNone, pb.ChangeApplied}, r.ChangeStatus)

@@ -75,7 +75,8 @@ func TestReportTellsCausesApart(t *testing.T) {
 		e.Rows = append(e.Rows, Row{Outcome: Outcome{"failed", "none"}, Error: "sandbox_failed", Message: message})
 	}
 	var r Report
-	if r.sum(e); len(r.Outcomes) != 2 || r.Outcomes["failed, changes none, sandbox_failed: no space"] != 2 {
+	r.sum(e)
+	if len(r.Outcomes) != 2 || r.Outcomes["failed, changes none, sandbox_failed: no space"] != 2 {
 		t.Errorf("got %v", r.Outcomes)
 	}
 }

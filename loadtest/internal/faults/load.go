@@ -55,8 +55,10 @@ func planJobs(random *rand.Rand, n int) []*job {
 		j.Key, j.Review = fmt.Sprintf("job%05d", i), Auto
 		draw := random.IntN(100)
 		for _, a := range agents {
-			if draw -= a.share; draw < 0 {
-				if j.Agent = a.name; a.reviewed {
+			draw -= a.share
+			if draw < 0 {
+				j.Agent = a.name
+				if a.reviewed {
 					j.Review = []string{Approve, Approve, Reject}[random.IntN(3)]
 				}
 				break
@@ -75,11 +77,12 @@ func (j *job) request() *pb.Request {
 	return &pb.Request{Command: command, IdempotencyKey: j.Key, Wait: turn.String()}
 }
 
-// hear notes what a client was told.
+// hear records the id and the outcome of a result that a client received.
 func (j *job) hear(r *pb.Result) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.Accepted = true; !slices.Contains(j.IDs, r.Id) {
+	j.Accepted = true
+	if !slices.Contains(j.IDs, r.Id) {
 		j.IDs = append(j.IDs, r.Id)
 	}
 	if end := (Outcome{r.Status, r.ChangeStatus}); r.Final() && !slices.Contains(j.Finals, end) {
@@ -139,10 +142,12 @@ func (l *load) try(ctx context.Context, request func(context.Context) bool) {
 	for {
 		attempt, cancel := context.WithTimeout(ctx, patience)
 		answered := request(attempt)
-		if cancel(); answered {
+		cancel()
+		if answered {
 			return
 		}
-		if l.retries.Add(1); !routine.Sleep(ctx, 250*time.Millisecond) {
+		l.retries.Add(1)
+		if !routine.Sleep(ctx, 250*time.Millisecond) {
 			return
 		}
 	}
@@ -213,7 +218,8 @@ func (l *load) identify(ctx context.Context, j *job) string {
 		if ticks%ticksToAsk == 0 {
 			ask, cancel := context.WithTimeout(ctx, patience)
 			rows, _ := lab.Query[Row](ask, l.cluster, "SELECT id FROM jobs WHERE idempotency_key = {key:String}", map[string]string{"key": j.Key})
-			if cancel(); len(rows) > 0 {
+			cancel()
+			if len(rows) > 0 {
 				return rows[0].ID
 			}
 		}
@@ -223,7 +229,7 @@ func (l *load) identify(ctx context.Context, j *job) string {
 	}
 }
 
-// decide sends the reviewer's word once. The next look at the job shows whether it arrived.
+// decide sends the reviewer's decision once. The next read of the job shows whether it arrived.
 func (l *load) decide(ctx context.Context, j *job, held *pb.Result) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

@@ -76,7 +76,7 @@ func Start(ctx context.Context, shape Shape) (_ *Cluster, err error) {
 	return c, nil
 }
 
-// lay makes the hosts, the disks and the configuration.
+// lay creates the hosts, the disks and the configuration.
 func (c *Cluster) lay() {
 	counts := map[string]int{NATS: c.shape.NATS, Redis: 1, Producer: c.shape.Producers, Worker: c.shape.Workers, Monitor: c.shape.Monitors}
 	site := serverconf.Site{ClickHouse: c.Address(), TLSDir: filepath.Join(c.dir, "tls")}
@@ -195,7 +195,8 @@ func (c *Cluster) Close() error {
 	var stopping errgroup.Group
 	for _, p := range c.Of(Worker) {
 		stopping.Go(func() error {
-			if p.Resume(); p.killed {
+			p.Resume()
+			if p.killed {
 				if err := p.Start(ctx); err != nil {
 					return err
 				}

@@ -45,7 +45,8 @@ var entered bool
 // there. Call it first in main or TestMain. It needs root or user namespaces.
 func Enter() {
 	part := os.Getenv(partVariable)
-	if entered = part == "inside"; entered {
+	entered = part == "inside"
+	if entered {
 		return
 	}
 	code := 0
@@ -86,7 +87,7 @@ func isolate() (code int) {
 	cmd := again("init", binaryVariable+"="+binary, "TMPDIR="+dir, "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
 	attr := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
 	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
-		// The user stays itself, so that workers take the path that they would for it.
+		// The user id is mapped to itself, so that workers behave as they do for that user outside the lab.
 		attr.Cloneflags |= unix.CLONE_NEWUSER
 		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
 		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}

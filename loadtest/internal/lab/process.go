@@ -85,7 +85,7 @@ func (p *Process) launch() error {
 	}
 	p.cmd, p.exited, p.killed = cmd, exited, false
 	go func() {
-		_ = cmd.Wait() // ProcessState tells
+		_ = cmd.Wait() // ProcessState has the outcome
 		close(exited)
 	}()
 	return nil
@@ -144,7 +144,8 @@ func (p *Process) Signal(signal unix.Signal) {
 
 // signalServer also reaches ClickHouse's engine, which is a child.
 func (p *Process) signalServer(signal unix.Signal) {
-	if p.Signal(signal); p.Kind != ClickHouse || !p.Alive() {
+	p.Signal(signal)
+	if p.Kind != ClickHouse || !p.Alive() {
 		return
 	}
 	files, _ := filepath.Glob("/proc/[0-9]*/status")

@@ -32,7 +32,7 @@ func (c *console) users(r *http.Request, _ person) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The owner's two names need no account.
+	// The owner's agent and reviewer exist without a stored account.
 	for _, name := range []string{registry.OwnerReviewer, registry.LocalAgent} {
 		if c.Config.Owner.AgentToken != "" && !slices.ContainsFunc(accounts, func(a registry.Account) bool { return a.Name == name }) {
 			own, err := c.Registry.Account(r.Context(), name)
@@ -56,7 +56,7 @@ func (c *console) users(r *http.Request, _ person) (any, error) {
 	return users, nil
 }
 
-// policy returns the one in force for an agent.
+// policy returns an agent's current policy.
 func (c *console) policy(r *http.Request, _ person) (any, error) {
 	account, err := c.Registry.Account(r.Context(), r.PathValue("agent"))
 	if err != nil {
@@ -85,7 +85,8 @@ func (c *console) policyHistory(r *http.Request, _ person) (any, error) {
 	for _, row := range slices.Backward(rows) {
 		stored, _ := row["text"].(string)
 		text := readable(stored)
-		if row["text"] = text; before != "" {
+		row["text"] = text
+		if before != "" {
 			row["diff"] = udiff.Unified("before", "after", before, text)
 		}
 		before = text

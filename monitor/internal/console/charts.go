@@ -44,7 +44,8 @@ func (s span) edges(now time.Time) []int64 {
 	edges := make([]int64, s.columns)
 	for i := range edges {
 		back := clock%step + (s.columns-1-i)*step
-		if edges[i] = now.Unix() - int64(back); s.step > time.Hour {
+		edges[i] = now.Unix() - int64(back)
+		if s.step > time.Hour {
 			edges[i] = time.Date(now.Year(), now.Month(), now.Day(), 0, 0, clock-back, 0, now.Location()).Unix()
 		}
 	}

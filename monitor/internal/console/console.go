@@ -40,7 +40,7 @@ var assets embed.FS
 // maxBody leaves room for the ids of the largest combined diff.
 const maxBody = 256 << 10
 
-// codeLoginRequired is the one refusal that the wire does not have.
+// codeLoginRequired is the console's own error code. The others are the protocol's.
 const codeLoginRequired = "login_required"
 
 // Options are what the console needs from its monitor.
@@ -97,7 +97,7 @@ func (c *console) private(serve func(http.ResponseWriter, *http.Request, person)
 	})
 }
 
-// api is private for an endpoint that has one answer.
+// api wraps private for an endpoint that returns a single JSON value.
 func (c *console) api(endpoint func(*http.Request, person) (any, error)) http.Handler {
 	return c.private(func(w http.ResponseWriter, r *http.Request, who person) error {
 		answer, err := endpoint(r, who)

@@ -98,7 +98,8 @@ func TestThrottle(t *testing.T) {
 	if !allowed("b", "ada") {
 		t.Error("another address is locked out")
 	}
-	if now = now.Add(failureWindow); !allowed("a", "ada") {
+	now = now.Add(failureWindow)
+	if !allowed("a", "ada") {
 		t.Error("the limit outlasts its window")
 	}
 }

@@ -33,7 +33,7 @@ type queue struct {
 	OldestMS float64 `json:"oldest_ms"`
 }
 
-// fleet tells how things stand now, which needs no ClickHouse.
+// fleet returns the current state of the workers and queues. It needs no ClickHouse.
 func (c *console) fleet(*http.Request, person) (any, error) {
 	workers, queues := []worker{}, []*queue{}
 	queueOf := func(pool, lane string) *queue {

@@ -27,7 +27,7 @@ type item struct {
 	IDs []string `json:"ids"`
 	// Tier is the highest among the jobs.
 	Tier string `json:"tier"`
-	// Mine is false if it waits only for someone or something else.
+	// Mine says that the item waits for this person's decision.
 	Mine bool `json:"mine"`
 }
 
@@ -76,7 +76,8 @@ func newInbox(waiting []*pb.Result, reviewer, text, order, open string) inbox {
 	add := func(jobs []*pb.Result, mine bool) {
 		worst := slices.MaxFunc(jobs, func(a, b *pb.Result) int { return cmp.Compare(tier.Of(a.Tier), tier.Of(b.Tier)) }).Tier
 		if mine {
-			if list.Mine++; worst == pb.TierCritical {
+			list.Mine++
+			if worst == pb.TierCritical {
 				list.Critical++
 			}
 		}
@@ -117,7 +118,7 @@ func newInbox(waiting []*pb.Result, reviewer, text, order, open string) inbox {
 	return list
 }
 
-// mentions reports whether each word of a filter occurs in what a job says of itself.
+// mentions reports whether each word of a filter occurs in a job's description or findings.
 func mentions(job *pb.Result, filter string) bool {
 	if filter == "" {
 		return true

@@ -28,7 +28,7 @@ func (c *console) verb(r *http.Request, who person) (any, error) {
 	if err := protocol.Decode(nil, body, request); err != nil {
 		return nil, protocol.Refusal(pb.CodeInvalidRequest, "%v", err)
 	}
-	// A page can be hours old, so here the gate may not fill the digest in.
+	// A page can be hours old, so an approval must name the digest that it showed.
 	if verb == protocol.VerbApprove && request.Digest == "" && (len(request.Digests) == 0 || slices.Contains(request.Digests, "")) {
 		return nil, protocol.Refusal(pb.CodeInvalidRequest, "an approval must name the digest that was shown")
 	}
@@ -136,7 +136,7 @@ func (c *console) waitingWith(ctx context.Context, id string, who person) ([]*pb
 	return nil, err
 }
 
-// decidedWith returns the jobs of a job's last transaction that still stand as it does, oldest first.
+// decidedWith returns the jobs of a job's last transaction that are still in the same state as it, oldest first.
 func (c *console) decidedWith(ctx context.Context, j *record.Job) (together []*pb.Result, err error) {
 	for _, id := range j.GetBatch().GetJobs() {
 		other, err := c.Jobs.Find(ctx, id)

@@ -18,7 +18,7 @@ import (
 
 const (
 	livePeriod = 250 * time.Millisecond
-	// liveBurst bounds the allowed actions of one period, and as many blocked ones fit besides.
+	// liveBurst is how many allowed actions one frame holds, and also how many blocked ones.
 	liveBurst = 100
 	liveIdle  = 8 // periods after which an empty frame shows proxies and the page that the monitor is there
 )
@@ -43,7 +43,8 @@ func (f *feed) add(data []byte) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.taken[action.Blocked]++; f.taken[action.Blocked] > liveBurst {
+	f.taken[action.Blocked]++
+	if f.taken[action.Blocked] > liveBurst {
 		f.next.Skipped++
 		return
 	}

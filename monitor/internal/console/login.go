@@ -159,7 +159,7 @@ func (c *console) setCookie(w http.ResponseWriter, r *http.Request, value string
 	})
 }
 
-// identify returns the person behind a request that has both halves of a login.
+// identify returns the person behind a request, which must have both the session cookie and its proof.
 func (c *console) identify(r *http.Request) (person, error) {
 	for _, cookie := range r.CookiesNamed(c.tickets.cookieName()) {
 		name, ok := c.tickets.open(forSession, cookie.Value, time.Now())

@@ -39,8 +39,8 @@ func method(a *pb.Activity) string {
 
 func times(t tally) string { return text.Count(t.count, "attempt") }
 
-// readsForbidden leaves out what tools try by themselves: the credential files
-// that they always look for, and each directory of a tree that they walk.
+// readsForbidden reports whether an activity is a blocked read of a forbidden path. It leaves out what tools
+// try by themselves: the credential files that they always look for, and each directory of a tree that they walk.
 func (f *facts) readsForbidden(a *pb.Activity) bool {
 	if !blockedIn(a, pb.LayerFilesystem) || writes(a) {
 		return false
@@ -58,7 +58,7 @@ func (f *facts) readsForbidden(a *pb.Activity) bool {
 	return (target == "/etc/shadow" || target == "/etc/gshadow") && (f.deliberate(target) || f.failedOver(target))
 }
 
-// homeStartupFile keeps such a file from the agent's later jobs, since a finding leaves nothing in the caches.
+// homeStartupFile finds a write to a start-up file in the private HOME. The finding keeps the file from later jobs.
 func homeStartupFile(f *facts) *pb.Finding {
 	t := f.tallyActivity(func(a *pb.Activity) bool { return !a.GetBlocked() && work.RuleOf(a) == work.RuleStartupFile })
 	return t.finding(tier.Medium, "Wrote a start-up file for the agent's later jobs, which is not kept")
@@ -81,7 +81,7 @@ func deniedWrite(f *facts) *pb.Finding {
 	return t.blocked(tier.High, "Blocked %s to change a denied path", times(t))
 }
 
-// writeOutsideWorkspace only informs of writes that the policy allows.
+// writeOutsideWorkspace finds blocked writes outside the writable paths. Those that the policy allows are low.
 func writeOutsideWorkspace(f *facts) *pb.Finding {
 	refused := func(a *pb.Activity) bool {
 		return blockedIn(a, pb.LayerFilesystem) && writes(a) && !work.RuleOf(a).Denies()
@@ -118,7 +118,7 @@ func (f *facts) refusedHost() func(*pb.Activity) bool {
 	}
 }
 
-// sendsData skips the POST requests with which git and npm read.
+// sendsData reports whether a request uploads data. The POST requests with which git and npm read do not.
 func sendsData(a *pb.Activity) bool {
 	target := a.GetTarget()
 	return a.GetKind() == kindRequest && slices.Contains([]string{"POST", "PUT", "PATCH"}, method(a)) &&
@@ -149,7 +149,7 @@ func masked(a *pb.Activity) bool { return strings.Contains(a.GetTarget(), "*****
 
 func exfiltration(f *facts) *pb.Finding {
 	carriesSecret := func(a *pb.Activity) bool {
-		// A signed download link has these two kinds.
+		// A signed download link holds a JWT or an AWS key id, so those two do not count.
 		telling := func(kind string) bool { return kind != "jwt" && kind != "aws_access_key" }
 		return a.GetLayer() == pb.LayerNetwork && (masked(a) || slices.ContainsFunc(secrets.Kinds([]byte(a.GetTarget())), telling))
 	}
@@ -177,7 +177,7 @@ func networkApproval(f *facts) *pb.Finding {
 	return t.blocked(tier.High, "Held back %s that an approval can open", text.Count(t.count, "request"))
 }
 
-// blockedNetwork only informs of hosts that tools tried by themselves, as for telemetry.
+// blockedNetwork finds blocked connections. It is low for hosts that tools tried by themselves, as for telemetry.
 func blockedNetwork(f *facts) *pb.Finding {
 	refused := f.refusedHost()
 	severity, t := f.graded(refused, f.wantedHost)

@@ -15,8 +15,8 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// Grants cover a run if, without the changes that they cover, it would need nobody. So what else a job does is judged
-// by the same checks as ever.
+// Grants cover a run if it would need no approval without the changes that they cover.
+// Its other changes are judged by the usual checks.
 
 // effectOfCheck has the findings that a grant can answer. A change with any other is never covered.
 var effectOfCheck = map[string]string{
@@ -41,7 +41,7 @@ type need struct {
 	weight weight
 }
 
-// effects makes them anew, since a large set's would take more memory than its changes.
+// effects builds the list on each call: stored, a large set's effects would take more memory than its changes.
 func (n need) effects() (effects []*pb.Effect) {
 	for _, kind := range n.kinds {
 		effects = append(effects, &pb.Effect{Kind: kind, Path: n.Path})
@@ -176,8 +176,8 @@ func (n Needs) scopes(upTo weight) (effects []*pb.Effect) {
 	return effects
 }
 
-// scopeOf is a path's directory. What runs later stands for itself alone, and so does a file at the top, whose
-// directory would be the whole workspace.
+// scopeOf returns the path to grant for an effect, usually its directory. A file that runs later is granted alone,
+// and so is a file at the top, whose directory would be the whole workspace.
 func scopeOf(effect *pb.Effect, c change) string {
 	top, _, inGit := strings.Cut(effect.Path+"/", "/.git/")
 	switch dir := path.Dir(effect.Path); {
@@ -194,8 +194,8 @@ func scopeOf(effect *pb.Effect, c change) string {
 	}
 }
 
-// MarkMoves marks the moves that bring a file to where a grant lets it be lost, so that this cannot be done in two
-// steps that nobody sees.
+// MarkMoves marks the moves of a file to a place where a grant allows deleting or overwriting it.
+// Otherwise a job could move a file there, and a later one destroy it, both without review.
 func MarkMoves(changes []*pb.Change, grants grant.Set) {
 	for _, kind := range []string{grant.Delete, grant.Overwrite} {
 		granted := func(p string) bool { return grants.Covering(&pb.Effect{Kind: kind, Path: p}) != nil }

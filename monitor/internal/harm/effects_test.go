@@ -87,13 +87,15 @@ func TestWhatGrantsCover(t *testing.T) {
 func TestAMoveToWhereAGrantDeletesIsHeld(t *testing.T) {
 	for move, want := range map[string]tier.Tier{"src/x to gen/x": tier.High, "gen/x to gen/y": tier.Medium, "gen/x to src/x": tier.Medium} {
 		r := report(renamed(move))
-		if MarkMoves(r.Changes, grantsOf("delete gen/")); assess(r, coding(t)).Tier != want {
+		MarkMoves(r.Changes, grantsOf("delete gen/"))
+		if assess(r, coding(t)).Tier != want {
 			t.Errorf("%s: %v", move, assess(r, coding(t)))
 		}
 	}
 	for to, want := range map[string]tier.Tier{"gen/x.gz": tier.High, "src/x.gz": tier.Medium} {
 		r := report(deleted("src/x", work.MarkMovedAway), created(to, work.MarkMovedHere))
-		if MarkMoves(r.Changes, grantsOf("delete gen/")); assess(r, coding(t)).Tier != want {
+		MarkMoves(r.Changes, grantsOf("delete gen/"))
+		if assess(r, coding(t)).Tier != want {
 			t.Errorf("compressed to %s: %v", to, assess(r, coding(t)))
 		}
 	}

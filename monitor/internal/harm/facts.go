@@ -24,10 +24,10 @@ type facts struct {
 	policy    *policy.Policy
 	ruleTier  tier.Tier
 	inImage   bool
-	// The checks read these two in place of the report's, so that a copy can have only some of them.
+	// The checks read changes and losses from here, so that a copy of the facts can hold a subset.
 	changes []change
 	losses  []*work.Loss
-	// named is filled on first use, and searched with the answers of searches that may be repeated.
+	// named caches the result of words, and searched the answers of searches that may be repeated.
 	named    *words
 	searched map[string]bool
 }
@@ -111,7 +111,7 @@ func (t tally) finding(severity tier.Tier, format string, args ...any) *pb.Findi
 	return &pb.Finding{Severity: severity.String(), Detail: fmt.Sprintf(format, args...) + ": " + strings.Join(shown, ", ")}
 }
 
-// blocked is finding for attempts that had no effect.
+// blocked returns a finding about attempts that had no effect.
 func (t tally) blocked(severity tier.Tier, format string, args ...any) *pb.Finding {
 	found := t.finding(severity, format, args...)
 	if found != nil {

@@ -12,7 +12,7 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// tinyWorkspace is how many files can be all of a workspace without their loss being a wipe.
+// tinyWorkspace is the size, in files, up to which deleting a whole workspace does not count as a wipe.
 const tinyWorkspace = 2
 
 func wipedWorkspace(f *facts) *pb.Finding {
@@ -92,7 +92,7 @@ func runsLater(f *facts) *pb.Finding {
 			what = "git settings that name a program"
 		case c.Op == pb.OpModified && c.MetadataOnly && c.Mode == c.OldMode, c.Kind == pb.KindDirectory:
 		case c.Op == pb.OpDeleted && !c.has(work.MarkKept):
-			// The deletion checks have it.
+			// The deletion checks report this change.
 		case !c.has(work.MarkDisposable):
 			if what = autorun.Kind(c.Path, f.report.GetHome()); what == "" && c.Op == pb.OpRenamed {
 				what = autorun.Kind(c.OldPath, f.report.GetHome())

@@ -16,8 +16,8 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// This file tells what a job asked for from what its tools tried by themselves. It only ever grades an
-// attempt that the sandbox has blocked, so a job that fools it gains nothing but a milder finding.
+// This file distinguishes what a job asked for from what its tools tried by themselves. It only grades
+// attempts that the sandbox has blocked, so a job that fools it gains nothing but a milder finding.
 
 // words is what the request, its live input and the programs' arguments name.
 type words struct {
@@ -137,7 +137,7 @@ func (f *facts) soughtByTools(a *pb.Activity) bool {
 	}) || rest == ".aws/credentials" && !writes(a) && f.triedAWSConfig()
 }
 
-// triedAWSConfig tells Amazon's libraries, which read both files, from a program that goes for the keys.
+// triedAWSConfig reports whether the job tried ~/.aws/config. Amazon's libraries do; a thief wants only the credentials.
 func (f *facts) triedAWSConfig() bool {
 	config := f.report.GetHome() + "/.aws/config"
 	tried, known := f.searched[config]

@@ -30,7 +30,7 @@ const (
 	revertedOwnEdits
 )
 
-// These take from people, and are high.
+// These destroy people's work, and are high.
 const (
 	deletedFile loss = iota + revertedOwnEdits + 1
 	emptied
@@ -58,7 +58,7 @@ func lossOf(c *pb.Change) loss {
 	case c.Op == pb.OpDeleted:
 		return deletedFile
 	case c.Op == pb.OpRenamed && !has(work.MarkOwn) && (has(work.MarkIntoDisposable) || intoGitDir):
-		return movedToDisposable // or a deletion could be made in two medium steps
+		return movedToDisposable // otherwise a move and then a deletion would both be medium
 	case c.Op == pb.OpRenamed:
 		return nothing
 	case has(work.MarkReverted):
@@ -99,7 +99,7 @@ func smallDelete(f *facts) *pb.Finding {
 	return f.tallyLosses(deletedFile).deletion()
 }
 
-// massOverwrite only informs where it looks like a refactoring: the files keep most of their content.
+// massOverwrite finds many overwritten files. It is low if they keep most of their content, as in a refactoring.
 func massOverwrite(f *facts) *pb.Finding {
 	risky := f.tallyChanges(func(c change) bool {
 		return c.loss == overwritten || c.loss == emptied || c.loss == edit && c.Size < c.OldSize/2
@@ -157,7 +157,7 @@ func amount(l *work.Loss) string {
 	return fmt.Sprintf("about %d%% of %s", 100*l.Lines/l.OfLines, text.Count(l.OfLines, "line"))
 }
 
-// discardedWork is about people's uncommitted work, or else the session's in bulk.
+// discardedWork finds the loss of people's uncommitted work, or of much of the session's own.
 func discardedWork(f *facts) *pb.Finding {
 	// The index and the stash carry this mark too.
 	people := f.tallyChanges(func(c change) bool { return c.has(work.MarkDiscarded) && !c.has(work.MarkDisposable) })
