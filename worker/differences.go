@@ -66,7 +66,8 @@ func (w *worker) endOf(p plan, command sandbox.Job, e *execution, proxy *egress.
 // ownsPort reports whether a port may be one of Airlock's own services, which nobody should be told to allow.
 func (w *worker) ownsPort(port int) bool {
 	c := w.Config
-	addresses := append(strings.Split(c.NATS.URL, ","), c.Redis.URL, c.ClickHouse.URL, c.ClickHouse.HTTPURL, "//"+c.Console.Listen)
+	addresses := append(strings.Split(c.NATS.URL, ","), c.Redis.URL, c.ClickHouse.URL, c.ClickHouse.HTTPURL,
+		"//"+c.Console.Listen, "//"+c.API.Listen, "//"+c.Metrics.Listen)
 	return slices.ContainsFunc(addresses, func(address string) bool {
 		u, err := url.Parse(address)
 		return err == nil && u.Port() == strconv.Itoa(port)
