@@ -85,7 +85,7 @@ func (l *live) checkpoint() {
 		l.looking = time.Since(l.tried)
 		return
 	}
-	defer s.written.draft.Discard()
+	defer func() { _ = s.written.discard() }() // only a spool can fail, and a root has none
 	l.dropLockFiles(s.written.draft)
 	if f.settleRaces(s); err == nil && s.written.draft.Empty() && !s.written.overflow {
 		return
