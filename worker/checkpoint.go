@@ -185,7 +185,7 @@ func (p plan) shared() map[string]string {
 // It keeps all or nothing: objects that were built from a discarded edit would pass for up to date.
 func (w *worker) keepBuildOutput(s *segment) (notes []string) {
 	p, own := s.plan, s.written
-	if !work.TimeLimit(s.Limit) || s.Canceled || len(s.asks) > 0 || p.job.Request.DryRun || p.scratch() || own.showAllRoots() != nil || !onlyBuildOutput(p, own.draft) {
+	if !work.TimeLimit(s.Limit) || s.Canceled || len(s.asks) > 0 || p.job.Request.DryRun || p.scratch() || !onlyBuildOutput(p, p.show(own.draft, p.roots)) {
 		return nil
 	}
 	kept := w.branch(s.run, p)
@@ -200,10 +200,7 @@ func (w *worker) keepBuildOutput(s *segment) (notes []string) {
 	}
 	own.draft.Rename(kept.run.name)
 	kept.plan.cache = unlocked(p.cache)
-	kept.written = &collector{store: w.store, plan: kept.plan, draft: own.draft, read: map[string]bool{}}
-	for _, root := range p.roots {
-		kept.written.read[root] = true
-	}
+	kept.written = &collector{store: w.store, plan: kept.plan, draft: own.draft}
 	own.draft = w.store.Begin(s.run.name, own.started, own.limits)
 	activity, _, _ := s.recorder.activity.Close()
 	kept.recorder = w.newRecorder(kept.run, kept.plan)

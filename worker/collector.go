@@ -26,7 +26,6 @@ type collector struct {
 	started time.Time
 
 	draft    *changeset.Draft
-	read     map[string]bool   // the roots that the draft has
 	spools   map[string]string // by mount point
 	overflow bool              // it wrote more than can be kept
 	// endFrugality is set while the draft is large, and what is made of it may be in memory.
@@ -34,7 +33,7 @@ type collector struct {
 }
 
 func newCollector(store *changeset.Store, p plan, started time.Time, census *changeset.Census) *collector {
-	c := &collector{store: store, plan: p, started: started, read: map[string]bool{}, spools: map[string]string{}}
+	c := &collector{store: store, plan: p, started: started, spools: map[string]string{}}
 	c.limits = changeset.Limits{Bytes: p.rules.Limits.Disk, Entries: maxChanges}
 	c.draft = store.Begin(p.job.Run(), started, c.limits)
 	c.draft.Watch(census)
@@ -63,7 +62,6 @@ func (c *collector) collect(mount string, upper io.Reader) error {
 func (c *collector) take(mount string, upper io.Reader) error {
 	switch {
 	case slices.Contains(c.plan.roots, mount):
-		c.read[mount] = true
 		return c.draft.Read(c.plan.root(mount), upper)
 	case c.plan.inCache(mount) && mount != c.plan.cacheMount():
 		return c.spoolNested(mount, upper)
@@ -95,18 +93,12 @@ func (c *collector) spool(mount string, upper io.Reader) error {
 	return err
 }
 
-// showAllRoots makes the roots that the job did not change visible in the draft too.
-func (c *collector) showAllRoots() error {
-	for _, root := range c.plan.roots {
-		if c.read[root] {
-			continue
-		}
-		if err := c.draft.Read(c.plan.root(root), nil); err != nil {
-			return err
-		}
-		c.read[root] = true
+// show makes roots visible in a draft, each under the session's held changes.
+func (p plan) show(draft *changeset.Draft, roots []string) *changeset.Draft {
+	for _, root := range roots {
+		draft.Show(p.root(root))
 	}
-	return nil
+	return draft
 }
 
 // discard drops all that has not been sealed or kept.

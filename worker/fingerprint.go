@@ -53,13 +53,8 @@ func (w *worker) fingerprint(ctx context.Context, p plan) (string, error) {
 	if prelude := p.state.Prelude(nil); prelude != "" || len(p.state.Unset) > 0 {
 		_, _ = fmt.Fprintf(sum, "%q %q\n", prelude, p.state.Unset)
 	}
-	view := w.store.Begin(p.job.Run()+"-fingerprint", time.Now(), changeset.Limits{})
+	view := p.show(w.store.Begin(p.job.Run()+"-fingerprint", time.Now(), changeset.Limits{}), roots)
 	defer view.Discard()
-	for _, root := range roots {
-		if err := view.Read(p.root(root), nil); err != nil {
-			return "", err
-		}
-	}
 	for _, root := range roots {
 		p.hashTree(ctx, sum, view.Before(), root)
 	}

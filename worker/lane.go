@@ -59,12 +59,9 @@ func (w *worker) gitPrograms(p plan) string {
 	if p.cache.ConfiguresGit() {
 		return "the agent has changed git's settings"
 	}
-	view := w.store.Begin(p.job.Run()+"-git", time.Now(), changeset.Limits{})
-	defer view.Discard()
 	shown := slices.Concat(p.roots, p.mounts.Read)
-	for _, root := range shown {
-		_ = view.Read(p.root(root), nil) // without a stream it reads nothing
-	}
+	view := p.show(w.store.Begin(p.job.Run()+"-git", time.Now(), changeset.Limits{}), shown)
+	defer view.Discard()
 	for _, dir := range p.job.GitDirs {
 		if !filepath.IsAbs(dir) {
 			dir = filepath.Join(p.directory(), dir)

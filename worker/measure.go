@@ -60,9 +60,10 @@ func (w *worker) measure(r *run, p plan, e execution) (m measurement, err error)
 	if err != nil || draft.Empty() {
 		return m, err
 	}
-	if err := errors.Join(checkDenied(p, e), e.written.showAllRoots()); err != nil {
+	if err := checkDenied(p, e); err != nil {
 		return m, err
 	}
+	p.show(draft, p.roots)
 	if !p.scratch() || p.pushed() {
 		if err := checkWriteBack(e.recorder.masking.current(), draft); err != nil {
 			if p.pushed() {

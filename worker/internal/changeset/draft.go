@@ -3,6 +3,7 @@
 package changeset
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"io/fs"
@@ -95,34 +96,43 @@ func (d *Draft) Watch(c *Census) {
 	d.census = c
 }
 
-// Read adds what the job did to one root, from the stream of its upper directory.
-// A nil stream says that it did nothing, and only makes the root visible in
-// Before and After. Read the workspace first: diffs name paths from the first
-// root. After an error the draft cannot be sealed.
+// Read adds what the job did to one root, from the stream of its upper directory. Read the workspace
+// first: diffs name paths from the first root. After an error the draft cannot be sealed.
 func (d *Draft) Read(root Root, stream io.Reader) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.err != nil {
 		return d.err
 	}
-	root.Path = path.Clean(root.Path)
-	if !path.IsAbs(root.Path) || slices.ContainsFunc(d.views, func(v *view) bool { return v.Path == root.Path }) {
+	v := d.addView(root)
+	if v == nil {
 		d.err = fmt.Errorf("the root %s is not absolute, or was read before", root.Path)
 		return d.err
 	}
-	clear(d.ways)
-	v := &view{Root: root, census: d.census.of(root.Path)}
-	if d.views = append(d.views, v); d.base == "" {
-		d.base = root.Path
-	}
-	if stream == nil {
-		return nil
-	}
-	c := comparison{Draft: d, view: v, stream: upper.NewReader(stream), part: &Part{Path: root.Path}}
+	c := comparison{Draft: d, view: v, stream: upper.NewReader(stream), part: &Part{Path: v.Path}}
 	if err := c.run(); err != nil {
-		d.err = fmt.Errorf("read the changes to %s: %w", root.Path, err)
+		d.err = fmt.Errorf("read the changes to %s: %w", v.Path, err)
 	}
 	return d.err
+}
+
+// Show makes a root visible in Before and After, unless it is already. It does no I/O, and no Read of that root may follow.
+func (d *Draft) Show(root Root) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.addView(root)
+}
+
+// addView returns nil for a root that is not absolute, or has a view.
+func (d *Draft) addView(root Root) *view {
+	root.Path = path.Clean(root.Path)
+	if !path.IsAbs(root.Path) || slices.ContainsFunc(d.views, func(v *view) bool { return v.Path == root.Path }) {
+		return nil
+	}
+	clear(d.ways)
+	v := &view{Root: root, census: d.census.of(root.Path)}
+	d.views, d.base = append(d.views, v), cmp.Or(d.base, root.Path)
+	return v
 }
 
 // Empty reports whether the job changed nothing.
