@@ -19,7 +19,7 @@ func (w *worker) peers(s *segment) (peers []sandbox.Peer) {
 	for _, other := range w.sessionRuns(s.run) {
 		peer := other.sandbox.Peer
 		if other.pid != 0 && mayName(s.plan.job.Request, other.pid) {
-			peer = sandbox.Numbered{Peer: peer, ID: uint16(other.pid)}
+			peer.FirstID = uint16(other.pid)
 		}
 		peers = append(peers, peer)
 	}

@@ -58,7 +58,7 @@ func (c *container) start(file string, argv, env []string, merge bool, stdin int
 		fds[2] = stdout.w
 	}
 	count := uintptr(len(fds))
-	if c.boot.Notify {
+	if !c.boot.GVisor {
 		fds = append(fds, wire.ListenerFD)
 	}
 	arrange(p, fds)
@@ -73,7 +73,7 @@ func (c *container) start(file string, argv, env []string, merge bool, stdin int
 		steps = c.boot.WalkFilter
 	}
 	filter := pin(p, &unix.SockFprog{Len: uint16(len(steps)), Filter: (*unix.SockFilter)(unsafe.Pointer(&steps[0]))})
-	if c.boot.Notify {
+	if !c.boot.GVisor {
 		// The listener gets the lowest free descriptor, and closes on exec.
 		p.add(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, listenerFlags(), filter)
 		p.add(unix.SYS_SENDMSG, count, pin(p, rightsMessage(len(fds))))

@@ -140,10 +140,9 @@ func (g *guest) standIn(index, pid, hold int, over <-chan struct{}, kill *killSw
 	pidfd, _ := unix.PidfdOpen(pid, 0) // without one, the signals below have no effect
 	defer closeFD(&pidfd, &hold)
 	go func() { code <- reap(pid) }()
-	stream, err := g.tunnels.session.Open()
+	stream, err := wire.Open(g.tunnels.session, wire.Follow, uint16(index))
 	if err == nil {
 		defer func() { _ = stream.Close() }()
-		err = wire.WriteHead(stream, wire.Follow, uint16(index))
 	}
 	go func() {
 		defer close(gone)

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -59,15 +58,7 @@ func newTunnels(fd int, other func(wire.Op, uint16, net.Conn)) (*tunnels, error)
 	}
 	t := &tunnels{session: session, other: other}
 	t.job.Store(&links{})
-	go func() {
-		for {
-			stream, err := session.Accept()
-			if err != nil {
-				return
-			}
-			go t.answer(stream)
-		}
-	}()
+	go wire.Accept(session, func(stream net.Conn) { go t.answer(stream) })
 	return t, nil
 }
 
@@ -164,22 +155,12 @@ func (l *links) listen(at netip.AddrPort, op wire.Op) error {
 	return nil
 }
 
-// start opens a stream to the host, and sends its head and body in one piece.
+// start opens a stream to the host.
 func (l *links) start(op wire.Op, number uint16, body []byte) (net.Conn, error) {
 	if l.session.NumStreams() >= maxStreams {
 		return nil, unix.EMFILE
 	}
-	stream, err := l.session.Open()
-	if err != nil {
-		return nil, err
-	}
-	var head bytes.Buffer
-	_ = wire.WriteHead(&head, op, number) // a buffer takes all
-	if _, err := stream.Write(append(head.Bytes(), body...)); err != nil {
-		_ = stream.Close()
-		return nil, err
-	}
-	return stream, nil
+	return wire.Open(l.session, op, number, body...)
 }
 
 func (t *tunnels) answer(stream net.Conn) {

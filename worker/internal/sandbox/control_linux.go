@@ -19,12 +19,12 @@ func (r Running) OpenInput() (io.WriteCloser, error) {
 		return nil, err
 	}
 	_ = stream.SetDeadline(time.Time{})
-	r.links.mu.Lock()
-	defer r.links.mu.Unlock()
-	if r.links.conns == nil {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.conns == nil {
 		return nil, errors.Join(ErrEnded, stream.Close())
 	}
-	r.links.conns[stream] = true // however many connections the job has
+	r.conns[stream] = true // however many connections the job has
 	return stream, nil
 }
 
@@ -61,18 +61,17 @@ func (r Running) tell(op wire.Op, argument wire.Argument) (answer byte, err erro
 func (r Running) control(op wire.Op, argument wire.Argument) (net.Conn, byte, error) {
 	var answer [1]byte
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		stream, err := r.links.ask(op, 0)
+		stream, err := r.ask(op, 0, time.Until(deadline))
 		if err != nil {
 			break
 		}
-		_ = stream.SetDeadline(deadline)
 		answered := func() bool {
 			_, err := io.ReadFull(stream, answer[:])
 			return err == nil
 		}
 		// If the job has ended meanwhile, the command may be the next job's.
 		found := answered()
-		if found && r.links.running() && binary.Write(stream, binary.BigEndian, argument) == nil && answered() {
+		if found && r.running() && binary.Write(stream, binary.BigEndian, argument) == nil && answered() {
 			return stream, answer[0], nil
 		}
 		if _ = stream.Close(); found {

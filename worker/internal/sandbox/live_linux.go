@@ -24,8 +24,7 @@ var ErrEnded = errors.New("the job is not running")
 // Running is a job whose command has started.
 type Running struct {
 	Peer
-	run   *run
-	links *jobLinks
+	run *run
 }
 
 // upperRoom bounds the bytes of a job's upper directories. Names and deletions take no room in the sandbox, but do here.
@@ -62,12 +61,11 @@ func (r Running) fetch(op wire.Op, root string, collect func(root string, upper 
 	if !ok {
 		return nil
 	}
-	stream, err := r.links.ask(op, uint16(mount))
+	stream, err := r.ask(op, uint16(mount), 10*patience)
 	if err != nil {
 		return ErrEnded
 	}
 	defer func() { _ = stream.Close() }()
-	_ = stream.SetDeadline(time.Now().Add(10 * patience))
 	var changed [1]byte
 	if _, err := io.ReadFull(stream, changed[:]); err != nil {
 		return ErrEnded
@@ -123,12 +121,11 @@ func (r Running) Mirror(u Updates) (clashed, missed []string, err error) {
 	if len(request.List) == 0 {
 		return nil, nil, nil
 	}
-	stream, err := r.links.ask(wire.Mirror, 0)
+	stream, err := r.ask(wire.Mirror, 0, 10*patience)
 	if err != nil {
 		return nil, nil, ErrEnded
 	}
 	defer func() { _ = stream.Close() }()
-	_ = stream.SetDeadline(time.Now().Add(10 * patience))
 	verdicts := make([]byte, len(request.List))
 	if err = gob.NewEncoder(stream).Encode(request); err == nil {
 		_, err = io.ReadFull(stream, verdicts)

@@ -20,22 +20,22 @@ type standIn struct {
 	own uint16
 }
 
-// Numbered is a peer whose first process has a chosen id in the job.
-type Numbered struct {
-	Peer
-	ID uint16
+// Peer is a running job as others see it: its loopback and its processes. Once the job has ended it has neither.
+type Peer struct {
+	*jobLinks
+	// FirstID, unless it is 0, is the id that its first process is to have in the job that sees it.
+	FirstID uint16
 }
 
 // findStandIns returns the peers' processes by id, as Run.StandIns has them. A chosen id comes before any other's claim to it.
 func (l *jobLinks) findStandIns() (list []wire.Process) {
 	var chosen, others []standIn
 	for _, peer := range l.peers() {
-		numbered, _ := peer.(Numbered)
 		processes := peer.processes()
 		slices.SortFunc(processes, func(a, b wire.Process) int { return cmp.Compare(a.ID, b.ID) })
 		for i, p := range processes {
-			if s := (standIn{p, peer, p.ID}); i == 0 && numbered.ID != 0 {
-				s.ID = numbered.ID
+			if s := (standIn{p, peer, p.ID}); i == 0 && peer.FirstID != 0 {
+				s.ID = peer.FirstID
 				chosen = append(chosen, s)
 			} else {
 				others = append(others, s)
@@ -53,7 +53,7 @@ func (l *jobLinks) findStandIns() (list []wire.Process) {
 }
 
 func (l *jobLinks) processes() (list []wire.Process) {
-	stream, err := l.ask(wire.ListProcesses, 0)
+	stream, err := l.ask(wire.ListProcesses, 0, peerPatience)
 	if err != nil {
 		return nil
 	}
@@ -65,7 +65,7 @@ func (l *jobLinks) processes() (list []wire.Process) {
 }
 
 func (l *jobLinks) follow(id uint16) (net.Conn, error) {
-	stream, err := l.ask(wire.Follow, id)
+	stream, err := l.ask(wire.Follow, id, peerPatience)
 	if err != nil {
 		return nil, err
 	}
@@ -83,11 +83,11 @@ func (l *jobLinks) serveStandIn(index int, stream net.Conn) {
 
 // reroute points each port that a peer listens on to that peer, and returns the ports that are new and those that are gone.
 func (l *jobLinks) reroute() (opened, closed []uint16) {
-	routes := map[uint16]Peer{}
+	routes := map[uint16]*jobLinks{}
 	for _, peer := range l.peers() {
 		for _, port := range peer.Ports() {
 			if port := uint16(port); routes[port] == nil && len(routes) < wire.MaxPorts && (port != ProxyPort || l.proxy == nil) {
-				routes[port] = peer
+				routes[port] = peer.jobLinks
 			}
 		}
 	}
@@ -114,7 +114,7 @@ func (l *jobLinks) followPeers(quit <-chan struct{}) {
 		opened, closed := l.reroute()
 		for op, ports := range map[wire.Op][]uint16{wire.Forward: opened, wire.Unforward: closed} {
 			for _, port := range ports {
-				if stream, err := l.ask(op, port); err == nil {
+				if stream, err := l.ask(op, port, peerPatience); err == nil {
 					_, _ = stream.Read(make([]byte, 1))
 					_ = stream.Close()
 				}

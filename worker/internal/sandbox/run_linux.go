@@ -168,7 +168,7 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 		r.watcher.announce()
 		stopSupervising = r.supervise(links)
 		if r.job.OnStart != nil {
-			r.job.OnStart(Running{links, r, links})
+			r.job.OnStart(Running{Peer{jobLinks: links}, r})
 		}
 	}
 	a.exited = func(exit wire.Exit) bool {

@@ -200,17 +200,6 @@ type Job struct {
 // Window is a terminal's size.
 type Window = wire.Window
 
-// Peer is a running job's loopback. Once the job has ended it has no ports.
-type Peer interface {
-	// Ports lists the TCP ports on which the job listens now.
-	Ports() []int
-	// Dial connects to one of them.
-	Dial(port int) (net.Conn, error)
-	// processes lists the job's processes, and follow opens a wire.Follow stream to one.
-	processes() []wire.Process
-	follow(id uint16) (net.Conn, error)
-}
-
 // Usage is what a job has used so far.
 type Usage struct {
 	CPU        time.Duration

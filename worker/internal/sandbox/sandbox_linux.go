@@ -102,7 +102,7 @@ func socketPair(kind int) (*net.UnixConn, *os.File, error) {
 
 // boot starts the sandbox and waits for its guest. After an error it must be destroyed.
 func (b *sandbox) boot(ctx context.Context) (err error) {
-	boot := &wire.Boot{GVisor: b.gvisor(), Notify: !b.gvisor(), Disk: b.spec.Disk, Processes: b.spec.Processes, Memory: b.spec.Memory}
+	boot := &wire.Boot{GVisor: b.gvisor(), Disk: b.spec.Disk, Processes: b.spec.Processes, Memory: b.spec.Memory}
 	boot.Bash, boot.Sh = b.spec.shells()
 	for freeWalks, steps := range map[bool]*[]wire.Instruction{false: &boot.Filter, true: &boot.WalkFilter} {
 		filter := syscalls.Filter{Strict: b.spec.StrictSyscalls, NoSubprocess: !b.spec.Subprocess, Debug: b.gvisor(), Notify: !b.gvisor(), FreeWalks: freeWalks}

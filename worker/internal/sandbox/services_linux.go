@@ -10,14 +10,6 @@ import (
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
-// serviceAddresses lists where the guest must listen from the start.
-func serviceAddresses(s Services) []netip.AddrPort {
-	if s == nil {
-		return nil
-	}
-	return append(s.Addresses(), wire.Resolver)
-}
-
 // serveService serves a stream of one of the two kinds that belong to Services.
 func serveService(s Services, op wire.Op, size uint16, stream net.Conn) {
 	switch {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -22,36 +23,26 @@ const (
 // tunnel is the host's end of a sandbox's connections.
 type tunnel struct {
 	session *yamux.Session
-	mu      sync.Mutex
-	job     *jobLinks
+	job     atomic.Pointer[jobLinks]
 }
 
 func newTunnel(session *yamux.Session) *tunnel {
 	t := &tunnel{session: session}
-	go func() {
-		for {
-			stream, err := session.Accept()
-			if err != nil {
-				return
-			}
-			// A closed stream counts until the guest closes it too, so only a forged guest gets this far.
-			if session.NumStreams() > 8*maxStreams {
-				_ = session.Close()
-			}
-			t.mu.Lock()
-			job := t.job
-			t.mu.Unlock()
-			if job == nil || !job.track(stream) {
-				_ = stream.Close()
-				continue
-			}
-			go job.serve(stream)
+	go wire.Accept(session, func(stream net.Conn) {
+		// A closed stream counts until the guest closes it too, so only a forged guest gets this far.
+		if session.NumStreams() > 8*maxStreams {
+			_ = session.Close()
 		}
-	}()
+		if job := t.job.Load(); job != nil && job.track(stream) {
+			go job.serve(stream)
+		} else {
+			_ = stream.Close()
+		}
+	})
 	return t
 }
 
-// jobLinks holds the connections of one job, and is the Peer that others see.
+// jobLinks holds the connections of one job.
 type jobLinks struct {
 	session  *yamux.Session
 	proxy    func(net.Conn)
@@ -61,22 +52,22 @@ type jobLinks struct {
 
 	mu     sync.Mutex
 	conns  map[net.Conn]bool // nil once the job has ended
-	routes map[uint16]Peer
+	routes map[uint16]*jobLinks
 }
 
 // startJob also adds the peers' present ports and processes to the request.
 func (t *tunnel) startJob(job *Job, request *wire.Run) *jobLinks {
-	l := &jobLinks{session: t.session, proxy: job.Proxy, peers: job.Peers, conns: map[net.Conn]bool{}, routes: map[uint16]Peer{}}
-	l.services, request.Services = job.Services, serviceAddresses(job.Services)
+	l := &jobLinks{session: t.session, proxy: job.Proxy, peers: job.Peers, conns: map[net.Conn]bool{}, routes: map[uint16]*jobLinks{}}
+	if l.services = job.Services; l.services != nil {
+		request.Services = append(l.services.Addresses(), wire.Resolver)
+	}
 	if l.peers == nil {
 		l.peers = func() []Peer { return nil }
 	}
 	if request.Ports, _ = l.reroute(); job.StandIns {
 		request.StandIns = l.findStandIns()
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.job = l
+	t.job.Store(l)
 	return l
 }
 
@@ -111,20 +102,20 @@ func (l *jobLinks) forget(conn net.Conn) {
 
 func (l *jobLinks) serve(stream net.Conn) {
 	defer l.forget(stream)
-	op, port, err := wire.ReadHead(stream)
-	if err == nil && op == wire.Follow {
-		l.serveStandIn(int(port), stream)
-	}
-	if err == nil {
-		serveService(l.services, op, port, stream)
-	}
-	if err != nil || op != wire.Connect {
-		return
-	}
-	if port == ProxyPort && l.proxy != nil {
+	switch op, number, err := wire.ReadHead(stream); {
+	case err != nil:
+	case op == wire.Follow:
+		l.serveStandIn(int(number), stream)
+	case op != wire.Connect:
+		serveService(l.services, op, number, stream)
+	case number == ProxyPort && l.proxy != nil:
 		l.proxy(halfCloser{stream})
-		return
+	default:
+		l.servePeer(number, stream)
 	}
+}
+
+func (l *jobLinks) servePeer(port uint16, stream net.Conn) {
 	l.mu.Lock()
 	peer := l.routes[port]
 	l.mu.Unlock()
@@ -146,21 +137,16 @@ func (c halfCloser) Close() error {
 	return c.Conn.Close()
 }
 
-// ask opens a stream to the guest, with a deadline.
-func (l *jobLinks) ask(op wire.Op, port uint16) (net.Conn, error) {
+// ask opens a stream to the guest, which has so long to answer.
+func (l *jobLinks) ask(op wire.Op, number uint16, within time.Duration) (net.Conn, error) {
 	if !l.running() {
 		return nil, net.ErrClosed
 	}
-	stream, err := l.session.Open()
-	if err != nil {
-		return nil, err
+	stream, err := wire.Open(l.session, op, number)
+	if err == nil {
+		_ = stream.SetDeadline(time.Now().Add(within))
 	}
-	_ = stream.SetDeadline(time.Now().Add(peerPatience))
-	if err := wire.WriteHead(stream, op, port); err != nil {
-		_ = stream.Close()
-		return nil, err
-	}
-	return stream, nil
+	return stream, err
 }
 
 func (l *jobLinks) running() bool {
@@ -169,8 +155,9 @@ func (l *jobLinks) running() bool {
 	return l.conns != nil
 }
 
+// Ports lists the TCP ports on which the job listens now.
 func (l *jobLinks) Ports() (ports []int) {
-	stream, err := l.ask(wire.ListPorts, 0)
+	stream, err := l.ask(wire.ListPorts, 0, peerPatience)
 	if err != nil {
 		return nil
 	}
@@ -183,11 +170,12 @@ func (l *jobLinks) Ports() (ports []int) {
 	return ports
 }
 
+// Dial connects to one of its Ports.
 func (l *jobLinks) Dial(port int) (net.Conn, error) {
 	if port < 1 || port > 65535 {
 		return nil, fmt.Errorf("%d is not a TCP port", port)
 	}
-	stream, err := l.ask(wire.Connect, uint16(port))
+	stream, err := l.ask(wire.Connect, uint16(port), peerPatience)
 	if err != nil {
 		return nil, fmt.Errorf("reach the job's port %d: %w", port, err)
 	}

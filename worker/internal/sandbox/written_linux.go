@@ -128,12 +128,11 @@ func (w *writtenFiles) read(files []*writtenFile) {
 	if len(files) == 0 {
 		return
 	}
-	stream, err := w.links.ask(wire.ReadFiles, 0)
+	stream, err := w.links.ask(wire.ReadFiles, 0, patience)
 	if err != nil {
 		return
 	}
 	defer func() { _ = stream.Close() }()
-	_ = stream.SetDeadline(time.Now().Add(patience))
 	wanted := make([]wire.Wanted, len(files))
 	for i, f := range files {
 		wanted[i] = f.Wanted

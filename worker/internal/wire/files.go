@@ -1,9 +1,5 @@
 package wire
 
-// ReadFiles is followed by a gob-encoded list of Wanted. The answer has a Data frame for each: empty if the file is as it
-// was or cannot be read, and otherwise its Stamp and then its start. The guest answers until the next Prepare.
-const ReadFiles Op = 128
-
 // Wanted is a file in the job's view, with the stamp at which it was last read.
 type Wanted struct {
 	Path  string

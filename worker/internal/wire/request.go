@@ -20,7 +20,7 @@ import (
 )
 
 // Version changes with any change to this package. The host and the guest must agree on it.
-const Version = 8
+const Version = 9
 
 // Paths in the guest's own view, which no job sees.
 const (
@@ -70,10 +70,9 @@ type Request struct {
 // Boot holds what is the same for all of a sandbox's jobs.
 type Boot struct {
 	GVisor bool
-	// Filter is a seccomp program. With Notify its listener is sent over ListenerFD.
+	// Filter is a seccomp program. Outside gVisor its listener is sent over ListenerFD.
 	// WalkFilter takes its place in a Layout with FreeWalks.
 	Filter, WalkFilter []Instruction
-	Notify             bool
 	// Bash is the shell's path, or "" if there is none. Then Sh, if set, is a POSIX shell's.
 	Bash, Sh        string
 	Disk, Processes int64

@@ -3,13 +3,14 @@ package wire
 import (
 	"encoding/binary"
 	"io"
+	"net"
 	"net/netip"
 	"time"
 
 	"github.com/hashicorp/yamux"
 )
 
-// Op is the purpose of a tunnel stream. A stream starts with its Op and a port.
+// Op is the purpose of a tunnel stream. A stream starts with its Op and a number, which for most is a port.
 type Op byte
 
 // The purposes of a stream.
@@ -21,18 +22,75 @@ const (
 	ListPorts
 	// Forward asks the guest to tunnel one more port. It answers with one byte if it does.
 	Forward
+	// Unforward undoes Forward.
+	Unforward
+	// ReadFiles is followed by a gob-encoded list of Wanted. The answer has a Data frame for each: empty if the file is as it
+	// was or cannot be read, and otherwise its Stamp and then its start. The guest answers until the next Prepare.
+	ReadFiles
+
+	// The streams by which a job reaches allowed hosts without a proxy setting. The guest starts both.
+
+	// Reach carries a connection that a job made to a service's address, which follows the head.
+	Reach
+	// Lookup carries a DNS query, whose length stands in the head for the port. The answer is a count in
+	// one byte, that many addresses for the guest to listen on, and the DNS reply.
+	Lookup
+
+	// The streams with which the host reaches a running command. The guest answers with one byte once it has
+	// found the command, and the host, if that is still the job that it means, sends an Argument. A second byte says that it is done,
+	// and is 0 but for Unechoed.
+
+	// Input then carries the command's input, until the host closes it.
+	Input
+	// Resize has the terminal's columns and rows.
+	Resize
+	// Signal has a signal's number, for all of the job's processes.
+	Signal
+	// Unechoed is answered with 1 if the terminal reads whole lines and does not show them.
+	Unechoed
+
+	// The streams with which the host keeps a running job in step with its session. The
+	// guest closes one without an answer if no command runs.
+
+	// Checkpoint has a mount's index in place of a port. The answer is one byte and
+	// then, if that is 1, what is new in its upper directory, in package upper's form.
+	Checkpoint
+	// Share is Checkpoint without pausing the job. If that disturbs the reading, the stream says so, and the next has it all.
+	Share
+	// Mirror is followed by a gob-encoded Updates. The answer has a Verdict for each.
+	Mirror
+	// ListProcesses is answered with the job's own processes, as a JSON list of Process.
+	ListProcesses
+	// Follow joins a stand-in to its process. The guest opens it with an index in Run.StandIns, and the host passes it on
+	// with the process's id. The stand-in's side may send one byte, a signal. The other side closes it once
+	// the process has ended, or has had time to act on that signal.
+	Follow
 )
 
 // MaxPorts bounds the answer to ListPorts.
 const MaxPorts = 256
 
-// WriteHead starts a stream.
-func WriteHead(w io.Writer, op Op, port uint16) error {
-	_, err := w.Write(binary.BigEndian.AppendUint16([]byte{byte(op)}, port))
-	return err
+// Open starts a stream, and sends its head and body in one piece.
+func Open(session *yamux.Session, op Op, number uint16, body ...byte) (net.Conn, error) {
+	stream, err := session.Open()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := stream.Write(append(binary.BigEndian.AppendUint16([]byte{byte(op)}, number), body...)); err != nil {
+		_ = stream.Close()
+		return nil, err
+	}
+	return stream, nil
 }
 
-// ReadHead reads what WriteHead wrote.
+// Accept hands each stream of a session to take, until the session ends.
+func Accept(session *yamux.Session, take func(net.Conn)) {
+	for stream, err := session.Accept(); err == nil; stream, err = session.Accept() {
+		take(stream)
+	}
+}
+
+// ReadHead reads the head that Open sent.
 func ReadHead(r io.Reader) (op Op, port uint16, err error) {
 	var b [3]byte
 	_, err = io.ReadFull(r, b[:])
@@ -75,15 +133,6 @@ func pour(dst, src io.ReadWriteCloser) {
 	}
 }
 
-// The streams by which a job reaches allowed hosts without a proxy setting. The guest starts both.
-const (
-	// Reach carries a connection that a job made to a service's address, which follows the head.
-	Reach Op = iota + 0x40
-	// Lookup carries a DNS query, whose length stands in the head for the port. The answer is a count in
-	// one byte, that many addresses for the guest to listen on, and the DNS reply.
-	Lookup
-)
-
 // Resolver is where a job's DNS queries go.
 var Resolver = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 53)
 
@@ -103,45 +152,11 @@ func ReadAddress(r io.Reader) (netip.AddrPort, error) {
 	return netip.AddrPortFrom(netip.AddrFrom16([16]byte(b[:16])).Unmap(), uint16(b[16])<<8|uint16(b[17])), err
 }
 
-// The streams with which the host reaches a running command. The guest answers with one byte once it has
-// found the command, and the host, if that is still the job that it means, sends an Argument. A second byte says that it is done,
-// and is 0 but for Unechoed.
-const (
-	// Input then carries the command's input, until the host closes it.
-	Input Op = iota + 96
-	// Resize has the terminal's columns and rows.
-	Resize
-	// Signal has a signal's number, for all of the job's processes.
-	Signal
-	// Unechoed is answered with 1 if the terminal reads whole lines and does not show them.
-	Unechoed
-)
-
 // Argument is sent in big-endian order.
 type Argument [2]uint16
 
 // Window is a terminal's size, in characters.
 type Window struct{ Columns, Rows uint16 }
-
-// The streams with which the host keeps a running job in step with its session. The
-// guest closes one without an answer if no command runs.
-const (
-	// Unforward undoes Forward.
-	Unforward Op = iota + 32
-	// Checkpoint has a mount's index in place of a port. The answer is one byte and
-	// then, if that is 1, what is new in its upper directory, in package upper's form.
-	Checkpoint
-	// Share is Checkpoint without pausing the job. If that disturbs the reading, the stream says so, and the next has it all.
-	Share
-	// Mirror is followed by a gob-encoded Updates. The answer has a Verdict for each.
-	Mirror
-	// ListProcesses is answered with the job's own processes, as a JSON list of Process.
-	ListProcesses
-	// Follow joins a stand-in to its process. The guest opens it with an index in Run.StandIns, and the host passes it on
-	// with the process's id. The stand-in's side may send one byte, a signal. The other side closes it once
-	// the process has ended, or has had time to act on that signal.
-	Follow
-)
 
 // Process is a process of a job, as that job's ps shows it.
 type Process struct {
