@@ -103,19 +103,11 @@ func (w *watcher) expectParkedShell() {
 }
 
 // startJob directs events to a job, or to nobody if it is nil. A direct job may have no shell to announce.
-func (w *watcher) startJob(spec *Spec, job *Job, plan *plan, direct bool) {
+func (w *watcher) startJob(spec *Spec, job *Job, plan *plan, written *writtenFiles, direct bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	direct = direct || plan != nil && plan.bare // its shell's own start is seen
-	w.written = nil
-	w.spec, w.job, w.plan, w.announced, w.sawShell = spec, job, plan, direct, direct
-}
-
-// follow shows the job's events to written too, until the next startJob.
-func (w *watcher) follow(written *writtenFiles) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.written = written
+	w.spec, w.job, w.plan, w.written, w.announced, w.sawShell = spec, job, plan, written, direct, direct
 }
 
 func (w *watcher) announce() {

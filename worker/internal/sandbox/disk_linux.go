@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"path/filepath"
 	"time"
 
 	"github.com/airlock/airlock/internal/disk"
@@ -28,11 +27,7 @@ func (r *run) checkReserve() time.Duration {
 
 // held measures the job's files from outside. Under gVisor they are all in one.
 func (r *run) held() int64 {
-	dir, err := filepath.EvalSymlinks(r.dir)
-	if err != nil {
-		return 0
-	}
-	files, err := tree.Open(dir)
+	files, err := tree.Open(r.dir) // NewManager has resolved its links
 	if err != nil {
 		return 0
 	}

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/airlock/airlock/internal/lane"
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/worker/internal/cgroup"
 )
 
@@ -312,17 +313,10 @@ func (m *Manager) retire(b *sandbox) {
 }
 
 func (m *Manager) retireIdle() {
-	ticker := time.NewTicker(m.config.IdleTimeout / 4)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-m.ctx.Done():
-			return
-		case <-ticker.C:
-			m.shares.Clear() // at worst an agent gets one start too many
-			m.mu.Lock()
-			m.evict(func(b *sandbox) bool { return time.Since(b.idleSince) > m.config.IdleTimeout })
-			m.mu.Unlock()
-		}
+	for routine.Sleep(m.ctx, m.config.IdleTimeout/4) {
+		m.shares.Clear() // at worst an agent gets one start too many
+		m.mu.Lock()
+		m.evict(func(b *sandbox) bool { return time.Since(b.idleSince) > m.config.IdleTimeout })
+		m.mu.Unlock()
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/airlock/airlock/internal/fspath"
+	"github.com/airlock/airlock/worker/internal/changeset"
 )
 
 func relative(name, dir string) string { return strings.TrimPrefix(name[len(dir):], "/") }
@@ -139,25 +140,5 @@ func removeTree(dir string) error {
 	if os.RemoveAll(dir) == nil {
 		return nil
 	}
-	openUp(unix.AT_FDCWD, dir)
-	return os.RemoveAll(dir)
-}
-
-// openUp must only be used where nothing runs any more.
-func openUp(parent int, name string) {
-	var st unix.Stat_t
-	if unix.Fstatat(parent, name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR {
-		return
-	}
-	_ = unix.Fchmodat(parent, name, 0o700, 0)
-	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return
-	}
-	dir := os.NewFile(uintptr(fd), name)
-	defer func() { _ = dir.Close() }()
-	names, _ := dir.Readdirnames(-1)
-	for _, name := range names {
-		openUp(fd, name)
-	}
+	return changeset.RemoveAll(dir)
 }

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"io"
 	"net"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/airlock/airlock/internal/routine"
 	"github.com/airlock/airlock/worker/internal/wire"
 )
 
@@ -109,7 +111,7 @@ func (l *jobLinks) reroute() (opened, closed []uint16) {
 
 // followPeers lets a job reach the servers that start after it, and take the ports of those that end.
 // It looks less often as the job grows older, since that may be for days.
-func (l *jobLinks) followPeers(quit <-chan struct{}) {
+func (l *jobLinks) followPeers(ctx context.Context) {
 	for began := time.Now(); ; {
 		opened, closed := l.reroute()
 		for op, ports := range map[wire.Op][]uint16{wire.Forward: opened, wire.Unforward: closed} {
@@ -120,10 +122,8 @@ func (l *jobLinks) followPeers(quit <-chan struct{}) {
 				}
 			}
 		}
-		select {
-		case <-quit:
+		if !routine.Sleep(ctx, min(max(time.Since(began)/20, tickInterval/2), 5*tickInterval)) {
 			return
-		case <-time.After(min(max(time.Since(began)/20, tickInterval/2), 5*tickInterval)):
 		}
 	}
 }

@@ -144,9 +144,12 @@ func (r *run) do(ctx context.Context, request *wire.Run) (Outcome, error) {
 		r.outcome.Canceled = true
 		return r.outcome, nil
 	}
-	r.watcher.startJob(r.spec, r.job, r.plan, request.Direct != nil)
-	defer r.watcher.startJob(nil, nil, nil, false)
-	written := r.followWrites(links)
+	var written *writtenFiles
+	if r.job.Written != nil {
+		written = &writtenFiles{Written: r.job.Written, links: links, watcher: &r.watcher}
+	}
+	r.watcher.startJob(r.spec, r.job, r.plan, written, request.Direct != nil)
+	defer r.watcher.startJob(nil, nil, nil, nil, false)
 	if r.prepared = nil; err == nil {
 		err = errors.Join(r.group.Reset(), r.control.SetReadDeadline(time.Now().Add(patience)), r.send(wire.Request{Run: request}))
 	}
@@ -250,8 +253,8 @@ func (r *run) supervise(links *jobLinks) (stop func()) {
 		timeout := time.AfterFunc(r.job.Timeout, func() { r.stop(LimitTimeout) })
 		r.stopTimeout = func() { timeout.Stop() }
 	}
-	quit := make(chan struct{})
-	following := time.AfterFunc(tickInterval, func() { links.followPeers(quit) })
+	supervising, quit := context.WithCancel(context.Background())
+	following := time.AfterFunc(tickInterval, func() { links.followPeers(supervising) })
 	pause, cpu := tickInterval, time.Duration(0)
 	stopTicking := routine.Poll(tickInterval, func() time.Duration {
 		began := time.Now()
@@ -269,7 +272,7 @@ func (r *run) supervise(links *jobLinks) (stop func()) {
 		stopWatching()
 		r.stopTimeout()
 		following.Stop()
-		close(quit)
+		quit()
 		stopTicking()
 	})
 }

@@ -156,16 +156,6 @@ func (w *writtenFiles) read(files []*writtenFile) {
 	}
 }
 
-// followWrites returns nil unless the job has a Written.
-func (r *run) followWrites(links *jobLinks) *writtenFiles {
-	if r.job.Written == nil {
-		return nil
-	}
-	written := &writtenFiles{Written: r.job.Written, links: links, watcher: &r.watcher}
-	r.watcher.follow(written)
-	return written
-}
-
 // await returns once each call that has returned in the job has been reported.
 func (w *watcher) await() {
 	if w.trace != nil {
