@@ -92,11 +92,12 @@ func (w *worker) begin(s *segment) {
 	started := changeset.Now() // after the search for secret files, which takes seconds in a large new workspace
 	s.census = p.takeCensus()
 	s.written = newCollector(w.store, p, started, s.census)
-	s.sinks = sandbox.Job{Stdout: s.recorder.masking.guard(s.recorder.stdout), Stderr: s.recorder.masking.guard(s.recorder.stderr), Collect: func(mount string, upper io.Reader) error {
+	s.sinks.Stdout = w.boundOutput(r, s.recorder.masking.guard(s.recorder.stdout))
+	s.sinks.Stderr = w.boundOutput(r, s.recorder.masking.guard(s.recorder.stderr))
+	s.sinks.Collect = w.boundChanges(r, p, func(mount string, upper io.Reader) error {
 		r.live.end()
 		return s.written.collect(mount, upper)
-	}}
-	w.boundStorage(r, p, &s.sinks)
+	})
 	s.stopRecording = s.recorder.keepRecording()
 }
 

@@ -153,7 +153,7 @@ func (w *worker) survey(r *run, p plan, draft *changeset.Draft) survey.Result {
 	memory := memoryOf(p, w.lookup(r.ctx))
 	memory.Reserve = func(bytes int) error {
 		r.stored.remembered.Add(int64(bytes))
-		return r.stored.take(&r.stored.changes, bytes, func() *pb.Error { return w.checkStorage(r, 0) })
+		return w.take(r, &r.stored.changes, bytes)
 	}
 	found := survey.Mark(survey.Job{
 		Before: draft.Before(), After: draft.After(), Roots: p.changedRoots(), Changes: draft.Changes(),

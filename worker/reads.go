@@ -85,7 +85,7 @@ func (w *worker) withContested(read *work.Read, impact *pb.Impact) (*pb.NetImpac
 	// A job can write a secret into a file's name.
 	masker, err := w.readMasker(read, nil)
 	for _, path := range paths {
-		net.Contested = append(net.Contested, maskChanges(masker, []*pb.Change{{Path: path}})[0].Path)
+		net.Contested = append(net.Contested, masker.Text(path))
 	}
 	return net, err
 }

@@ -61,7 +61,7 @@ func (w *worker) runFiles(run string) (logs []share.Item, set share.Item) {
 			logs = append(logs, item)
 		}
 	}
-	return logs, fileItem(filepath.Join(w.store.Dir(), "sets", run), func() error { return w.store.Remove(run) })
+	return logs, fileItem(w.store.File(run), func() error { return w.store.Remove(run) })
 }
 
 func fileItem(path string, remove func() error) share.Item {

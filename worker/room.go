@@ -80,15 +80,16 @@ func (w *worker) checkRoom(r *run) (limit int64, err error) {
 	return disk.Of(w.Config.Worker.RunDir).JobLimit(), nil
 }
 
-// take counts n more bytes of one kind, or refuses them and all that follow.
-func (s *storage) take(kind *atomic.Int64, n int, check func() *pb.Error) error {
+// take counts n more bytes of one kind for a run, or refuses them and all that follow.
+func (w *worker) take(r *run, kind *atomic.Int64, n int) error {
+	s := &r.stored
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	const checkEvery = 256 << 10
 	after := kind.Add(int64(n))
 	before := after - int64(n)
 	if due := before <= unchecked && after > unchecked || before/checkEvery < after/checkEvery; due && s.refusal == nil {
-		s.refusal = check()
+		s.refusal = w.checkStorage(r, 0)
 	}
 	if s.refusal != nil {
 		return s.refusal
@@ -197,33 +198,27 @@ type (
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 func (f readerFunc) Read(p []byte) (int, error)  { return f(p) }
 
-// boundStorage makes the job's output and changes count against the disk and its agent's share.
-func (w *worker) boundStorage(r *run, p plan, job *sandbox.Job) {
-	s, check := &r.stored, func() *pb.Error { return w.checkStorage(r, 0) }
-	bounded := func(out io.Writer) io.Writer {
-		return writerFunc(func(p []byte) (int, error) {
-			if err := s.take(&s.output, len(p), check); err != nil {
-				return 0, err
-			}
-			return out.Write(p)
-		})
-	}
-	job.Stdout, job.Stderr = bounded(job.Stdout), bounded(job.Stderr)
-	job.Collect = w.boundChanges(r, p, job.Collect)
+// boundOutput and boundChanges make what a job stores count against the disk and its agent's share.
+func (w *worker) boundOutput(r *run, out io.Writer) io.Writer {
+	return writerFunc(func(p []byte) (int, error) {
+		if err := w.take(r, &r.stored.output, len(p)); err != nil {
+			return 0, err
+		}
+		return out.Write(p)
+	})
 }
 
 type collectFunc = func(mount string, upper io.Reader) error
 
 func (w *worker) boundChanges(r *run, p plan, collect collectFunc) collectFunc {
-	s, check := &r.stored, func() *pb.Error { return w.checkStorage(r, 0) }
 	return func(mount string, upper io.Reader) error {
-		kind := &s.changes
+		kind := &r.stored.changes
 		if p.inCache(mount) {
-			kind = &s.cache
+			kind = &r.stored.cache
 		}
 		return collect(mount, readerFunc(func(p []byte) (int, error) {
 			n, err := upper.Read(p)
-			if refusal := s.take(kind, n, check); refusal != nil {
+			if refusal := w.take(r, kind, n); refusal != nil {
 				return 0, refusal
 			}
 			return n, err

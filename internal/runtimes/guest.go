@@ -64,9 +64,9 @@ func (guest) find() string {
 
 func (guest) needs() []string { return nil }
 
-func (g guest) install(ctx context.Context, progress io.Writer) (string, error) {
+func (guest) install(ctx context.Context, progress io.Writer) error {
 	if onPath("go") == "" {
-		return "", errNoGo
+		return errNoGo
 	}
 	say(progress, "building the guest")
 	own, source := ownModule(), SourceDir()
@@ -75,29 +75,27 @@ func (g guest) install(ctx context.Context, progress io.Writer) (string, error) 
 		return err
 	}
 	if own.Sum != "" {
-		err := build("guest-"+own.Version, func(partial string) error {
+		return build("guest-"+own.Version, func(partial string) error {
 			if source != "" { // still in the module cache, so its origin need not be reachable
 				return compile(partial)
 			}
 			_, err := run(ctx, partial, goEnv("GOBIN="+partial), "go", "install", own.Path+"/cmd/"+guestFile+"@"+own.Version)
 			return err
 		})
-		return g.find(), err
 	}
 	if source == "" {
-		return "", errors.New("no " + guestFile + " of this version lies beside airlock, and its source is gone; keep the two programs together")
+		return errors.New("no " + guestFile + " of this version lies beside airlock, and its source is gone; keep the two programs together")
 	}
 	sum := sha256.Sum256([]byte(source))
 	dir := filepath.Join(CacheDir(), fmt.Sprintf("%s%x", checkoutGuestPrefix, sum[:6]))
 	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return "", err
+		return err
 	}
 	if err := compile(dir); err != nil {
-		return "", err
+		return err
 	}
-	path := filepath.Join(dir, guestFile)
-	builtGuest.Store(&path)
-	return path, nil
+	builtGuest.Store(new(filepath.Join(dir, guestFile)))
+	return nil
 }
 
 // SourceDir returns the root of the module that this program was built from,

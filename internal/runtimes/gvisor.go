@@ -36,11 +36,11 @@ type gvisor struct{}
 func (gvisor) find() string    { return installed(gvisorDir, "runsc") }
 func (gvisor) needs() []string { return unless("gcc", "gcc", "libc6-dev") }
 
-func (g gvisor) install(ctx context.Context, progress io.Writer) (string, error) {
+func (gvisor) install(ctx context.Context, progress io.Writer) error {
 	if onPath("go") == "" {
-		return "", errNoGo
+		return errNoGo
 	}
-	err := build(gvisorDir, func(partial string) error {
+	return build(gvisorDir, func(partial string) error {
 		say(progress, "fetching gVisor's source with go")
 		source, err := gvisorSource(ctx, partial)
 		if err != nil {
@@ -67,7 +67,6 @@ func (g gvisor) install(ctx context.Context, progress io.Writer) (string, error)
 		}
 		return os.RemoveAll(patched)
 	})
-	return g.find(), err
 }
 
 // gvisorSource returns the directory of the module, once its checksum is the

@@ -52,11 +52,11 @@ func (l npmLibrary) find() string {
 
 func (npmLibrary) needs() []string { return unless("npm", "npm", "ca-certificates") }
 
-func (l npmLibrary) install(ctx context.Context, progress io.Writer) (string, error) {
+func (l npmLibrary) install(ctx context.Context, progress io.Writer) error {
 	if l.member == "" {
-		return "", fmt.Errorf("no build is pinned for %s; name your own library under 'runtimes' in the configuration", runtime.GOARCH)
+		return fmt.Errorf("no build is pinned for %s; name your own library under 'runtimes' in the configuration", runtime.GOARCH)
 	}
-	err := build(l.dir, func(partial string) error {
+	return build(l.dir, func(partial string) error {
 		archive := filepath.Join(partial, strings.NewReplacer("@", "-", "/", "-").Replace(strings.TrimPrefix(l.spec, "@"))+".tgz")
 		if l.verify(archive) != nil {
 			say(progress, "fetching %s with npm", l.title)
@@ -74,7 +74,6 @@ func (l npmLibrary) install(ctx context.Context, progress io.Writer) (string, er
 		}
 		return os.Remove(archive)
 	})
-	return l.find(), err
 }
 
 func (l npmLibrary) verify(archive string) error {

@@ -57,7 +57,7 @@ type source interface {
 	find() string
 	// needs returns the Debian packages that install requires and this host lacks.
 	needs() []string
-	install(ctx context.Context, progress io.Writer) (string, error)
+	install(ctx context.Context, progress io.Writer) error
 }
 
 var sources = map[Name]source{
@@ -138,10 +138,10 @@ func install(ctx context.Context, name Name, progress io.Writer) (string, error)
 		return "", err
 	}
 	defer func() { _ = lock.Close() }()
-	if path := Find(name); path != "" {
-		return path, nil
+	if Find(name) == "" {
+		err = sources[name].install(ctx, progress)
 	}
-	return sources[name].install(ctx, progress)
+	return Find(name), err
 }
 
 // CacheDir returns the directory that holds the runtimes, or "" if the

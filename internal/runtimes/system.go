@@ -65,8 +65,8 @@ type bubblewrap struct{}
 func (bubblewrap) find() string    { return cmp.Or(onPath("bwrap"), installed("bwrap", "bwrap")) }
 func (bubblewrap) needs() []string { return []string{"bubblewrap"} }
 
-func (bubblewrap) install(context.Context, io.Writer) (string, error) {
-	return "", errors.New("bubblewrap is installed but bwrap is not on PATH; name it with AIRLOCK_RUNTIMES_BWRAP")
+func (bubblewrap) install(context.Context, io.Writer) error {
+	return errors.New("bubblewrap is installed but bwrap is not on PATH; name it with AIRLOCK_RUNTIMES_BWRAP")
 }
 
 // redis avoids Debian's redis-server package, which starts a service without a
@@ -80,15 +80,14 @@ func (redis) find() string {
 
 func (redis) needs() []string { return unless("redis-check-rdb", "redis-tools") }
 
-func (r redis) install(context.Context, io.Writer) (string, error) {
+func (redis) install(context.Context, io.Writer) error {
 	program := onPath("redis-check-rdb")
 	if program == "" {
-		return "", errors.New("neither valkey-server nor redis-server is on PATH; name one with AIRLOCK_RUNTIMES_REDIS")
+		return errors.New("neither valkey-server nor redis-server is on PATH; name one with AIRLOCK_RUNTIMES_REDIS")
 	}
-	err := build("redis", func(partial string) error {
+	return build("redis", func(partial string) error {
 		link := filepath.Join(partial, "redis-server")
 		_ = os.Remove(link)
 		return os.Symlink(program, link)
 	})
-	return r.find(), err
 }
