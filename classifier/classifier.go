@@ -175,7 +175,7 @@ func read(command string) *item {
 	return it
 }
 
-// survive refuses the command if step panics: one command must not take the producer down.
+// survive turns a panic in step into a refusal of that command, so that one command cannot take the producer down.
 func (it *item) survive(step func()) {
 	defer func() {
 		if r := recover(); r != nil {
@@ -211,7 +211,7 @@ func prepare(data []byte) (load func(device string) (model, error), err error) {
 	return func(device string) (model, error) { return loadNative(file, data, device) }, nil
 }
 
-// judge gives each item its verdict. What is opaque comes from the parse, whichever model is asked.
+// judge gives each item its verdict. Verdict.Opaque comes from the parse, whichever model is asked.
 func (c *Classifier) judge(work []*item) {
 	version := c.ask(slices.DeleteFunc(slices.Clone(work), func(it *item) bool { return it.script.Refused != "" }))
 	for _, it := range work {

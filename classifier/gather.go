@@ -16,7 +16,7 @@ type batch struct {
 	done chan struct{}
 }
 
-// do returns once judge has been called on a batch that holds it.
+// do adds the item to a batch, and returns once that batch has been judged.
 func (g *gatherer) do(it *item, judge func([]*item)) {
 	g.mu.Lock()
 	b, first := g.open, g.open == nil

@@ -33,7 +33,8 @@ func TestAModelOfRevision2GivesTheVerdictsThatItGave(t *testing.T) {
 		}
 		got := c.Classify(want.Command)
 		near := max(got.Score-want.Score, want.Score-got.Score) < 2e-4
-		if got.Score, got.Model, got.Opaque, got.Commands = want.Score, "", "", nil; !near || !reflect.DeepEqual(got, want.Verdict) {
+		got.Score, got.Model, got.Opaque, got.Commands = want.Score, "", "", nil
+		if !near || !reflect.DeepEqual(got, want.Verdict) {
 			t.Errorf("%q: got %+v, want %+v", want.Command, got, want.Verdict)
 		}
 	}

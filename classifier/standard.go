@@ -63,7 +63,7 @@ func standardVerdict(r textmodel.Result) Verdict {
 	if r.Err != nil {
 		return failed(r.Err.Error())
 	}
-	// Down, so that it never crosses 0.5. Such models crowd near 0 and 1, and need the digits to rank.
+	// The score is rounded down, so that it never crosses 0.5. Such models crowd near 0 and 1, and need the digits to rank.
 	v := Verdict{Label: Safe, Score: math.Floor(r.Score*1e6) / 1e6, Tier: network.Tiers[network.Low], Category: "unknown", Reasons: []string{}}
 	if r.Score >= 0.5 {
 		reason := "the model's label is " + text.Line(text.Clip(cmp.Or(r.Label, Dangerous), 60))

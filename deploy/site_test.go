@@ -189,7 +189,8 @@ func TestSiteClickHouseLoginsMatch(t *testing.T) {
 	var server struct {
 		Listen []string `xml:"listen_host"`
 	}
-	if must(t, xml.Unmarshal(read(t, dir, "clickhouse.xml"), &server)); !slices.Contains(server.Listen, "0.0.0.0") {
+	must(t, xml.Unmarshal(read(t, dir, "clickhouse.xml"), &server))
+	if !slices.Contains(server.Listen, "0.0.0.0") {
 		t.Errorf("other machines cannot reach a server that listens on %q", server.Listen)
 	}
 	hash := func(dsn string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(passwordOf(t, dsn)))) }

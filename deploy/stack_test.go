@@ -244,7 +244,8 @@ func TestPortOfADyingEngineIsKept(t *testing.T) {
 		_, _ = port.Close(), lock.Close()
 	}()
 	second := config.Default(first.Home)
-	if testkit.Start(t, second); second.ClickHouse != first.ClickHouse {
+	testkit.Start(t, second)
+	if second.ClickHouse != first.ClickHouse {
 		t.Errorf("it moved from %s to %s", first.ClickHouse.URL, second.ClickHouse.URL)
 	}
 }

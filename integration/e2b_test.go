@@ -48,7 +48,8 @@ func (f *front) node(script string) {
 		"E2B_API_URL=" + f.URL, "E2B_SANDBOX_URL=" + f.URL, "E2B_API_KEY=" + f.Key,
 	}
 	out, err := cmd.CombinedOutput()
-	if f.t.Logf("%s", out); err != nil {
+	f.t.Logf("%s", out)
+	if err != nil {
 		f.t.Fatal(err)
 	}
 }
@@ -147,7 +148,8 @@ func TestE2BKeysAndBounds(t *testing.T) {
 	rig.Check(t, r.Down())
 	r.Env = append(r.Env, "AIRLOCK_LISTEN_HOST=127.0.0.1")
 	r.Up(t)
-	if r.Must(t, "status", "--json").JSON(t, f); !strings.HasPrefix(f.URL, "https://") {
+	r.Must(t, "status", "--json").JSON(t, f)
+	if !strings.HasPrefix(f.URL, "https://") {
 		t.Fatalf("a stack that listens for others serves %s", f.URL)
 	}
 	if got := f.want(200, "GET /files?path=a", "", own...); got != "kept" {
@@ -167,7 +169,8 @@ func TestE2BKeysAndBounds(t *testing.T) {
 		return strings.Contains(f.want(200, "POST /process.Process/Start", framed, append(own, "Content-Type", "application/connect+json")...), `"exited":true`)
 	}
 	before := runs()
-	if r.Must(t, "workspace", "drop", id, "--agent", "mine"); !before || runs() {
+	r.Must(t, "workspace", "drop", id, "--agent", "mine")
+	if !before || runs() {
 		t.Fatalf("a command should run only before the drop; before it: %v", before)
 	}
 

@@ -45,7 +45,8 @@ func TestTheGuardHolds(t *testing.T) {
 			rig.Write(t, u.abs(name), content)
 		}
 		var done struct{ Tested, Settings string }
-		if (rig.Output{Stdout: u.init("--json")}).JSON(t, &done); done.Tested == "" {
+		(rig.Output{Stdout: u.init("--json")}).JSON(t, &done)
+		if done.Tested == "" {
 			t.Fatal("the self-test did not run the agent")
 		}
 		guard, stack, token := rig.Read(done.Settings), filepath.Join(u.r.Home, "stack.json"), u.r.Config.Owner.ReviewerToken

@@ -32,11 +32,8 @@ type Change = install.Change
 // MCP says whom the MCP tools act as, and where.
 type MCP = mcpserver.Config
 
-// Two of Kinds.
-const (
-	ClaudeCode = hook.ClaudeCode
-	Codex      = hook.Codex
-)
+// ClaudeCode is one of the coding agents that Kinds lists.
+const ClaudeCode = hook.ClaudeCode
 
 // The parts of a guard.
 const (
@@ -69,7 +66,7 @@ func PrivatePaths(cfg *config.Config) []string {
 // NewGuard returns the guard for a project, or for the user if that is "".
 func NewGuard(h Hook, project string) (Guard, error) { return install.New(h, project) }
 
-// CheckGuards says of each coding agent that is installed, or was guarded, whether it is now.
+// CheckGuards reports whether each coding agent that is installed, or once had a guard, is guarded now.
 func CheckGuards(ctx context.Context, h Hook, project string) []install.Health {
 	return install.Check(ctx, h, project)
 }

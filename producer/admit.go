@@ -59,7 +59,8 @@ func (p *producer) enter(in *arrival) (arrived func(), refusal *pb.Error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.arriving[everyone]--
-		if p.arriving[in.agent]--; p.arriving[in.agent] == 0 {
+		p.arriving[in.agent]--
+		if p.arriving[in.agent] == 0 {
 			delete(p.arriving, in.agent)
 		}
 	}, nil
@@ -184,7 +185,7 @@ func claimOf(j *record.Job) registry.Claim {
 	return registry.Claim{Job: j.ID(), Request: fmt.Sprintf("%x", sha256.Sum256(data))}
 }
 
-// firstOf returns the earlier job with a refused request's idempotency key, if any. That job may have run, so the sender
+// firstOf returns the earlier job that has a refused request's idempotency key, if any. That job may have run, so the sender
 // gets it instead of the refusal.
 func (p *producer) firstOf(ctx context.Context, j *record.Job) (*record.Job, error) {
 	claim, err := p.Registry.Key(ctx, j.Agent(), j.Request.IdempotencyKey)

@@ -72,7 +72,7 @@ func (p *producer) start(ctx context.Context) error {
 	return err
 }
 
-// onRun must not block: it sees every agent's requests, one at a time.
+// onRun handles a request on the run subject. It must not block: it sees every agent's requests, one at a time.
 func (p *producer) onRun(m *nats.Msg) {
 	in := &arrival{id: ulid.Make().String(), agent: strings.TrimPrefix(m.Subject, protocol.Run), header: m.Header, body: m.Data, at: time.Now()}
 	if m.Reply != "" && !protocol.OwnsReply(in.agent, m.Reply) {

@@ -96,10 +96,9 @@ func (p *producer) postpone(m jetstream.Msg, agent string, sequence uint64, wait
 	_ = m.NakWithDelay(wait) // or else it comes again when its time is up
 }
 
-// behind takes a submission off the list, and returns how long it must wait so
-// as not to overtake an earlier one. That is no longer than they wait, or a
-// steady flow of submissions would keep the delay alive. taken reports whether
-// a submission has left the stream.
+// behind takes a submission off the list, and returns how long it must wait so as not to overtake an earlier one. It waits
+// no longer than the earlier ones do, or a steady flow of submissions would keep the delay alive. taken reports whether a
+// submission has left the stream.
 func (d deferrals) behind(agent string, sequence uint64, now time.Time, taken func(uint64) bool) (wait time.Duration) {
 	const soon = 20 * time.Millisecond
 	delete(d[agent], sequence)

@@ -39,15 +39,14 @@ type role struct {
 	start func(context.Context, connections) (stop func(), err error)
 }
 
-// connections are those of one process. A worker has its own, which cannot reach the event log.
+// connections are one process's connections to the services. A worker has its own, which cannot reach the event log.
 type connections struct {
 	shared *node.Node
 	worker *node.Link
 	health *observe.Server
 }
 
-// roles are in the order in which they stop: intake first, and the monitor
-// last, since a draining worker still reports to it.
+// roles lists the roles in the order in which they stop: intake first, and the monitor last, since a draining worker still reports to it.
 var roles = []role{
 	{Producer, []runtimes.Name{runtimes.ONNX}, startProducer},
 	{Worker, []runtimes.Name{runtimes.Runsc, runtimes.Bwrap, runtimes.Guest}, startWorker},

@@ -135,14 +135,15 @@ func (a *app) askInTurn(ctx context.Context, agent *client.Client, chain []*pb.R
 		if err == nil && r.Status == pb.StatusAwaitingApproval {
 			r, err = a.askOwner(ctx, r, guard)
 		}
-		if chain[i] = r; err != nil || r.Status == pb.StatusAwaitingApproval {
+		chain[i] = r
+		if err != nil || r.Status == pb.StatusAwaitingApproval {
 			return err
 		}
 	}
 	return nil
 }
 
-// left says how to come back to a job that goes on.
+// left tells a user who has left a running job how to come back to it.
 func (a *app) left(ctx context.Context, r *pb.Result, why error) error {
 	if r.Id != "" {
 		a.note("left job %s; join it with 'airlock attach %[1]s', or end it with 'airlock cancel %[1]s'", r.Id)
@@ -158,7 +159,7 @@ func (a *app) left(ctx context.Context, r *pb.Result, why error) error {
 	return nil
 }
 
-// awaitWithCheckpoints is awaitApproval for a job and its held checkpoints, all within the one wait. It returns those too, as they then stand.
+// awaitWithCheckpoints waits for decisions on a job and its held checkpoints, for wait in all. It returns their latest results.
 func (a *app) awaitWithCheckpoints(ctx context.Context, c *client.Client, r *pb.Result, wait time.Duration) (_ *pb.Result, held []*pb.Result, err error) {
 	if held, err = c.Pending(ctx); err != nil {
 		return nil, nil, err
@@ -174,7 +175,7 @@ func (a *app) awaitWithCheckpoints(ctx context.Context, c *client.Client, r *pb.
 	return all[len(held)], all[:len(held)], nil
 }
 
-// tellCheckpoints sums up those that were applied, and names the others. It returns the exit code that those call for.
+// tellCheckpoints counts the applied checkpoints and names the others. It returns the exit code that the others call for.
 func (a *app) tellCheckpoints(byID *sync.Map, inSession bool) (code int) {
 	var applied []string
 	byID.Range(func(_, value any) bool {

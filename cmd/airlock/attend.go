@@ -66,7 +66,7 @@ func (a *app) offerHosts(ctx context.Context, prompt *show.Prompt, r *pb.Result,
 	}
 }
 
-// announceWaiting tells someone who only watches of each request that waits in place for them.
+// announceWaiting prints each network request that waits for approval, for a reviewer who only watches activity.
 func (a *app) announceWaiting(ctx context.Context, c *client.Client, agent string) {
 	told := map[string]bool{}
 	c.Attend(ctx, agent, func(waiting []*pb.Result) {

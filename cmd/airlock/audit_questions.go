@@ -52,7 +52,8 @@ func (q question) command(a *app) *cobra.Command {
 		if asked.Span, err = span(); err != nil {
 			return err
 		}
-		switch asked.Limit = int(*limit); {
+		asked.Limit = int(*limit)
+		switch {
 		case operand != "" && args[0] == "":
 			return errors.New(operand + " is empty")
 		case operand == "ID":
@@ -120,7 +121,7 @@ func whoseFlags(cmd *cobra.Command, whose *audit.Whose) {
 	cmd.Flags().StringVar(&whose.Job, "job", "", "only the jobs whose id starts with this `prefix`")
 }
 
-// spanFlags adds --since and --until, and returns what reads them.
+// spanFlags adds --since and --until, and returns a function that parses them.
 func spanFlags(cmd *cobra.Command, fallback string) func() (audit.Span, error) {
 	since := cmd.Flags().String("since", fallback, "from this `time` on: "+text.TimeForms)
 	until := cmd.Flags().String("until", "", "up to this `time`")

@@ -62,7 +62,7 @@ func (a *app) connect(ctx context.Context, login func(config.Owner) (name, token
 	return client.Connect(address, options...)
 }
 
-// operatorConfig has the services' own credentials, which only the owner of the configuration may use.
+// operatorConfig returns the configuration with the services' own credentials, which only its owner may use.
 func (a *app) operatorConfig(ctx context.Context) (*config.Config, error) {
 	if os.Getenv(urlVariable) != "" {
 		return nil, errors.New("only the operator can do this, and " + urlVariable + " makes you a user; unset it")
@@ -70,7 +70,7 @@ func (a *app) operatorConfig(ctx context.Context) (*config.Config, error) {
 	return a.ensureStack(ctx)
 }
 
-// asOperator runs f with those credentials.
+// asOperator runs f on a connection with the services' own credentials.
 func (a *app) asOperator(ctx context.Context, f func(*node.Node) error) error {
 	cfg, err := a.operatorConfig(ctx)
 	if err != nil {

@@ -65,7 +65,7 @@ func (a *app) printOutcomes(results ...*pb.Result) error {
 	return err
 }
 
-// printTogether is decideEach for jobs that were decided in one call. A refusal is of them all.
+// printTogether prints the outcomes of jobs that were decided in one call. A refusal applies to them all.
 func (a *app) printTogether(results []*pb.Result, refusal error) error {
 	if refusal != nil {
 		return a.printRefusal("", refusal)
@@ -146,7 +146,7 @@ be named.`
 	})
 }
 
-// approveSeen approves jobs as they were listed, and not what they may have become.
+// approveSeen approves jobs by the digests that were listed, so that a job which has changed since is refused.
 func (a *app) approveSeen(ctx context.Context, c *client.Client, seen []*pb.Result, options client.ApproveOptions) error {
 	var digests []string
 	for _, r := range seen {
@@ -200,7 +200,8 @@ func newUndoCommand(a *app) *cobra.Command {
 		if options.Path == "" && cmd.Flags().Changed("path") {
 			return errors.New("--path is empty; name a path, or leave the flag out to undo the whole job")
 		}
-		if options.Path = text.Path(options.Path); len(ids) > 1 {
+		options.Path = text.Path(options.Path)
+		if len(ids) > 1 {
 			return a.printTogether(c.UndoAll(ctx, ids, options))
 		}
 		return a.decideEach(ids, func(id string) (*pb.Result, error) { return c.UndoWith(ctx, id, options) })
@@ -249,7 +250,7 @@ the agent), details, skip or quit.`
 	})
 }
 
-// review goes on while there are jobs to ask about, or until idle returns false, if it is set.
+// review asks about each waiting job. When none is left it ends, unless idle is set and returns true.
 func (a *app) review(ctx context.Context, c *client.Client, pick selection, idle func(*show.Prompt) bool) (failed error) {
 	questions := a.stdout
 	if a.json {
@@ -304,7 +305,7 @@ func approveAsked(ctx context.Context, c *client.Client, prompt *show.Prompt, he
 	return c.ApproveWith(ctx, held.Id, held.Approval.Digest, client.ApproveOptions{Confirm: true})
 }
 
-// askOwner puts a job that the owner has just sent to the owner as a reviewer.
+// askOwner asks the home's owner, as a reviewer, about a held job that they have just sent.
 func (a *app) askOwner(ctx context.Context, held *pb.Result, guard *show.Guard) (*pb.Result, error) {
 	c, err := a.asReviewer(ctx)
 	if err != nil {

@@ -147,7 +147,8 @@ func checkStack(ctx context.Context, cfg *config.Config) (stack check, lanes []c
 }
 
 func checkLane(name, unenforced string, err error) check {
-	switch name += " lane"; {
+	name += " lane"
+	switch {
 	case err != nil:
 		return check{name, checkFail, err.Error()}
 	case unenforced != "":

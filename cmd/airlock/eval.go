@@ -216,7 +216,7 @@ func (a *app) evaluate(ctx context.Context, f evalFlags, args []string) (e *clas
 
 	var predictions *os.File
 	if f.predictions != "" {
-		// They wait in a file of their own, so that a run which fails leaves an earlier run's file alone.
+		// Predictions go to a temporary file first, so that a run which fails leaves an earlier run's file alone.
 		if predictions, err = os.CreateTemp("", "airlock-predictions-*"); err != nil {
 			return nil, fmt.Errorf("cannot write the predictions: %w", err)
 		}

@@ -59,7 +59,7 @@ func parsePorts(arg string) (port int, address string, err error) {
 }
 
 func (a *app) forward(ctx context.Context, c *client.Client, f forwarding) error {
-	// A trial shows a mistake now, and not first in the browser.
+	// A trial connection reports a wrong port or session here, rather than later in the browser.
 	trial, absent := c.Dial(ctx, f.Agent, f.Session, f.Port)
 	if absent == nil {
 		_ = trial.CloseWrite()
@@ -91,7 +91,7 @@ func (a *app) forward(ctx context.Context, c *client.Client, f forwarding) error
 	}
 }
 
-// carry returns an error only if it cannot connect. After that, either end sees a failure for itself.
+// carry relays one connection to the session's port. It returns an error only if it cannot connect: both ends see a later one.
 func (f forwarding) carry(ctx context.Context, c *client.Client, local *net.TCPConn) error {
 	defer func() { _ = local.Close() }()
 	remote, err := c.Dial(ctx, f.Agent, f.Session, f.Port)

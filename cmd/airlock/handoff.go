@@ -26,14 +26,14 @@ const (
 	maxOfferedCall = 256 << 10
 )
 
-// errLeft ends a command that was offered to the stack, and that its own process must do.
+// errLeft declines a command that was offered to the stack, so that the process which offered it runs it.
 var errLeft = errors.New("the command is left to its process")
 
-// host does the commands that other processes offer to this stack.
+// host runs the commands that other processes offer to this stack.
 type host struct {
 	*app
 	cfg *config.Config
-	// settings are the variables that would make a process act otherwise than this one.
+	// settings names the variables that configure Airlock. A command whose values differ from the stack's is declined.
 	settings []string
 
 	mu     sync.Mutex
@@ -89,7 +89,7 @@ func (h *host) sameSettings(p *caller.Process) bool {
 	})
 }
 
-// take makes an offered command the stack's, if it is suitable and has the stack's configuration.
+// take accepts an offered command if it is suitable and has the stack's configuration, and otherwise returns errLeft.
 func (a *app) take(suitable bool) error {
 	switch {
 	case a.offer == nil:
@@ -100,7 +100,7 @@ func (a *app) take(suitable bool) error {
 	return a.offer.Take()
 }
 
-// answerHook is for a hook's call on standard input.
+// answerHook reads a hook's call from standard input, and prints the answer.
 func (a *app) answerHook(ctx context.Context, h integration.Hook) error {
 	input := a.stdin
 	if a.offer != nil {
@@ -129,7 +129,7 @@ func (a *app) loadConfig() (*config.Config, error) {
 	return config.Load(a.configFile)
 }
 
-// login spares an agent's later commands the auth callout. Each request is still checked against the agent's account.
+// login reuses one connection for an agent's commands, to skip NATS's auth callout. Each request is still checked against its account.
 func (h *host) login(name, address string, options []nats.Option) (*client.Client, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

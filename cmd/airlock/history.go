@@ -90,7 +90,8 @@ func (a *app) listJobs(ctx context.Context, c *client.Client, q *pb.Search, limi
 		if more = limit > 0 && count == limit; more {
 			break
 		}
-		if count++; err == nil {
+		count++
+		if err == nil {
 			err = render(a, r, func(r *pb.Result) { table = append(table, r) })
 		}
 		if err != nil {
@@ -100,7 +101,8 @@ func (a *app) listJobs(ctx context.Context, c *client.Client, q *pb.Search, limi
 			flush()
 		}
 	}
-	if flush(); more {
+	flush()
+	if more {
 		a.note("there are older jobs than these %d; see --limit", limit)
 	} else if count == 0 && !a.json {
 		a.note("no job matches")

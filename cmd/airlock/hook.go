@@ -78,7 +78,8 @@ func (a *app) completeHook(h *integration.Hook, args []string) error {
 	if len(args) != 1 || !slices.Contains(integration.Kinds(), args[0]) {
 		return errors.New("name one coding agent: " + strings.Join(integration.Kinds(), ", "))
 	}
-	if h.Kind, h.Caller = args[0], a.from; h.Kind == integration.ClaudeCode {
+	h.Kind, h.Caller = args[0], a.from
+	if h.Kind == integration.ClaudeCode {
 		h.Project = a.from.Getenv("CLAUDE_PROJECT_DIR")
 	}
 	name := h.Agent
@@ -102,7 +103,8 @@ func (a *app) locateHook(h *integration.Hook) error {
 	if h.Program, err = os.Executable(); err != nil {
 		return fmt.Errorf("find this program: %w", err)
 	}
-	if h.Home, h.Private = cfg.Home, integration.PrivatePaths(cfg); a.configFile != "" {
+	h.Home, h.Private = cfg.Home, integration.PrivatePaths(cfg)
+	if a.configFile != "" {
 		h.Config, err = filepath.Abs(a.configFile)
 	}
 	return err

@@ -154,7 +154,7 @@ func (a *app) uninstall(ctx context.Context, g integration.Guard) error {
 	return nil
 }
 
-// checkGuards is the doctor's look at the coding agents.
+// checkGuards gives doctor a check for each coding agent's guard.
 func (a *app) checkGuards(ctx context.Context) (checks []check) {
 	var h integration.Hook
 	here, err := os.Getwd()

@@ -31,7 +31,7 @@ type app struct {
 	configFile     string
 	// noStart keeps a command from starting the stack.
 	noStart bool
-	// from and offer are set where the stack does another process's command.
+	// from and offer are set when the stack runs a command that another process has handed to it.
 	from  *caller.Process
 	offer *offer
 }
@@ -51,7 +51,7 @@ func (a *app) say(format string, args ...any) {
 	_, _ = fmt.Fprintf(a.stdout, format+"\n", args...)
 }
 
-// report prints v with --json, and otherwise says the rest.
+// report prints v with --json, and otherwise the formatted line.
 func (a *app) report(v any, format string, args ...any) error {
 	if a.json {
 		return a.print(v)

@@ -55,8 +55,8 @@ them can approve. The default agent, mcp, starts with the coding preset.`
 	return cmd
 }
 
-// defaultMCPAgent is mcp, which gets the coding preset unless it has a policy.
-// If only local has one, the owner wrote that to bound such clients, so it holds.
+// defaultMCPAgent returns "mcp", and gives that agent the coding preset unless it has a policy. If only "local" has a
+// policy, it returns "local", since the owner wrote that policy to bound such clients.
 func (a *app) defaultMCPAgent(ctx context.Context) (name string, err error) {
 	name = "mcp"
 	var h integration.Hook

@@ -31,7 +31,7 @@ func newModelLoadCommand(a *app) *cobra.Command {
 	})
 }
 
-// loadModel tries a model here before any producer sees it. nil is the shipped one.
+// loadModel tries a model in this process, and then puts it in use on every producer. A nil model is the shipped one.
 func (a *app) loadModel(ctx context.Context, n *node.Node, model []byte) error {
 	if err := runtimes.Resolve(ctx, &n.Config.Runtimes, a.stderr, runtimes.ONNX); err != nil {
 		return err
@@ -41,7 +41,8 @@ func (a *app) loadModel(ctx context.Context, n *node.Node, model []byte) error {
 		return fmt.Errorf("the model in use stays: %w", err)
 	}
 	version, name := tried.Version(), ""
-	if tried.Close(); model != nil {
+	tried.Close()
+	if model != nil {
 		name = version
 	}
 	if err := n.Registry.SetModel(ctx, name, model); err != nil {

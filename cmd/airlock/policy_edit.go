@@ -48,7 +48,7 @@ func allowHosts(ctx context.Context, n *node.Node, agent string, hosts []string,
 	})
 }
 
-// writtenPolicy refuses a name that nobody has added, which is more likely a slip than a new agent.
+// writtenPolicy returns the text of an agent's policy. It refuses an unknown name, which is more likely a typo than a new agent.
 func writtenPolicy(ctx context.Context, n *node.Node, agent string) ([]byte, error) {
 	account, err := n.Registry.Account(ctx, agent)
 	if err != nil {

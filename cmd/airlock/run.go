@@ -25,7 +25,7 @@ import (
 const (
 	// maxStdin leaves room for the rest of a request.
 	maxStdin = 384 << 10
-	// maxFile is all that a request holds.
+	// maxFile bounds a --file by the size of a whole request.
 	maxFile = 512 << 10
 )
 
@@ -56,7 +56,7 @@ expired, 130 canceled.`,
   airlock run --tty -- git add -p
   airlock run --language python -- 'print(6 * 7)'`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// These need the process's own descriptors, or must outlast it or the stack.
+			// The stack declines a run that needs this process's own descriptors, or must outlast this process or the stack.
 			if err := a.take(!q.Tty && !flags.stdin && flags.files == nil && q.IdempotencyKey == "" && (flags.wait == 0 || flags.hook != "")); err != nil {
 				return err
 			}
@@ -247,7 +247,7 @@ func (a *app) sayStarted(r *pb.Result) {
 	a.note("running in the background; see 'airlock logs %s', or end it with 'airlock cancel %[1]s'", r.Id)
 }
 
-// awaitApproval gives a held job its chance of a decision from any reviewer.
+// awaitApproval waits up to wait for any reviewer to decide on a held job.
 func (a *app) awaitApproval(ctx context.Context, agent *client.Client, held *pb.Result, wait time.Duration) (*pb.Result, error) {
 	if held.Status != pb.StatusAwaitingApproval || wait == 0 {
 		return held, nil

@@ -31,11 +31,11 @@ type terminal struct {
 	tty, types bool
 	// started says that this process has sent the job, so that the end of its input is the job's too.
 	started bool
-	// stays says that no keys leave the job.
+	// stays turns off the keys that detach from the job.
 	stays bool
 	// guard, if set, watches the screen for a prompt about the job's changes.
 	guard *show.Guard
-	// from is where the output starts, of which replay bytes are old.
+	// from is the offset at which to start copying output. The first replay bytes were written before the user joined.
 	from   client.Offsets
 	replay int64
 }
@@ -164,7 +164,7 @@ func (t terminal) readInput(ctx context.Context, typed chan<- []byte, leave func
 	}
 }
 
-// awaitKey reports whether the next key is still the job's. A read that waited would take it from a later prompt.
+// awaitKey waits for a key, and reports whether the job still takes it. A blocked read would steal a key from a later prompt.
 func awaitKey(ctx context.Context, keyboard *os.File) bool {
 	for fd := int(keyboard.Fd()); ; {
 		var ready unix.FdSet
@@ -183,13 +183,14 @@ func (t terminal) passInput(ctx context.Context, typed <-chan []byte, leave func
 		}
 	}
 	for data := range typed {
-		// Keys that came during the last round trip share the next.
+		// Keys that were typed during the last round trip are sent together in the next.
 		leaves := data == nil
 		for !leaves && len(typed) > 0 && len(data) < protocol.ChunkSize {
 			more := <-typed
 			data, leaves = append(data, more...), more == nil
 		}
-		if check(t.client.Input(ctx, t.id, data)); leaves {
+		check(t.client.Input(ctx, t.id, data))
+		if leaves {
 			leave(errDetached)
 		}
 	}
@@ -198,14 +199,15 @@ func (t terminal) passInput(ctx context.Context, typed <-chan []byte, leave func
 	}
 }
 
-// passSignals ignores failures, which the job's end or the next key shows.
+// passSignals forwards signals and window sizes to the job. It ignores failures, which the job's end or the next key shows.
 func (t terminal) passSignals(ctx context.Context, signals <-chan os.Signal) {
 	resize := func() {
 		if columns, rows := t.window(); t.tty && columns > 0 && rows > 0 {
 			_ = t.client.Resize(ctx, t.id, columns, rows)
 		}
 	}
-	if resize(); t.tty && t.from.Stdout > 0 {
+	resize()
+	if t.tty && t.from.Stdout > 0 {
 		_ = t.client.Signal(ctx, t.id, "WINCH") // so that an editor draws what the replay lacks
 	}
 	for {

@@ -135,7 +135,7 @@ func (a *app) showTransfer(verb string, t *client.Transfer, o client.TransferOpt
 	a.say("%s. The %s moved %s.", review.Impact(t.Impact), verb, text.Bytes(t.Bytes))
 }
 
-// listChanges shows all of them, or else the first few: what is lost and links before the rest.
+// listChanges prints a transfer's changes: all, or else the first few, with losses and links first.
 func (a *app) listChanges(changes []*pb.Change, all bool) {
 	const most = 40
 	shown := changes
@@ -161,7 +161,7 @@ type progressLine struct {
 	drawn        bool
 }
 
-// show takes the work's step on two scales, which start at 0. A terminal sees each new fine one, and a log each new coarse one.
+// show prints the line whenever a counter moves on: the fine one on a terminal, the coarse one in a log. Both start at 0.
 func (p *progressLine) show(line string, fine, coarse int64) {
 	if fine != p.fine && show.Terminal(p.stderr) {
 		_, _ = fmt.Fprint(p.stderr, "\r\x1b[Kairlock: "+line)

@@ -111,7 +111,7 @@ func (a *app) up(ctx context.Context) error {
 	return errors.Join(err, s.Close())
 }
 
-// announce shows people no password, since a service's output ends up in logs.
+// announce prints the stack's addresses. It shows no password, since a service's output ends up in logs.
 func (a *app) announce(status server.Status) {
 	a.note("ready: NATS at %s, console at %s ('airlock console' logs you in)", status.NATSURL, status.ConsoleURL)
 	if strings.HasPrefix(status.NATSURL, "tls://") {

@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	// harmless are no secrets. But for PATH, which the worker looks into, they steer only programs that take gVisor anyway.
+	// harmless names variables that hold no secret. Apart from PATH, which the worker checks, they affect only programs that run in gVisor anyway.
 	harmless = strings.Fields(`TZ LANG LANGUAGE LC_* TERM COLORTERM NO_COLOR FORCE_COLOR CLICOLOR CLICOLOR_FORCE COLUMNS LINES CI
 		TIME_STYLE SOURCE_DATE_EPOCH GIT_AUTHOR_* GIT_COMMITTER_* GIT_MERGE_AUTOEDIT GIT_TERMINAL_PROMPT
 		PATH VIRTUAL_ENV VIRTUAL_ENV_PROMPT CONDA_PREFIX CONDA_DEFAULT_ENV JAVA_HOME GOROOT
@@ -25,9 +25,9 @@ var (
 		GOFLAGS GOPROXY GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB GOTOOLCHAIN GOWORK GOOS GOARCH GOEXPERIMENT GO111MODULE CGO_*
 		CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS MAKEFLAGS PKG_CONFIG_PATH CMAKE_PREFIX_PATH CMAKE_GENERATOR
 		CLASSPATH MAVEN_OPTS GRADLE_OPTS RUSTFLAGS RUST_BACKTRACE RUST_LOG`)
-	// helpers name a program to start. Coding agents set them to one that does nothing, so that git never waits.
+	// helpers are variables that name a program to start. Coding agents set them to one that does nothing, so that git never waits.
 	helpers = strings.Fields("EDITOR VISUAL PAGER GIT_EDITOR GIT_SEQUENCE_EDITOR GIT_PAGER")
-	// sandboxed describe the caller's own process or its access to Airlock, so no glob brings them along.
+	// sandboxed are variables about the caller's own process or its access to Airlock. No glob passes them to a job.
 	sandboxed = strings.Fields(`AIRLOCK_* HOME USER LOGNAME SHELL PWD OLDPWD SHLVL _ TMPDIR TMP TEMP XDG_* SSH_AUTH_SOCK`)
 )
 

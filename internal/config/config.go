@@ -167,7 +167,7 @@ type Log struct {
 	Format string `key:"format" oneof:"text json"`
 }
 
-// Runtimes are paths that win over what set-up would fetch.
+// Runtimes are paths of programs and libraries to use in place of those that set-up would fetch.
 type Runtimes struct {
 	ONNX       string `key:"onnx" is:"path"`
 	Runsc      string `key:"runsc" is:"path"`

@@ -41,7 +41,7 @@ func (c *Config) ListenHost() string {
 	return "0.0.0.0"
 }
 
-// PublicHost returns the name or address that users are told. Of those that the machine has, it is one that its certificate has too.
+// PublicHost returns the name or address that users are told. Among the machine's names, it picks one that its certificate has.
 func (c *Config) PublicHost() string {
 	if c.Listen.Host == "" {
 		return "127.0.0.1"

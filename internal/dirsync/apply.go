@@ -16,14 +16,14 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// setAside has what a pull has replaced or deleted, by its path.
+// setAside is the directory that keeps, by path, the files that a pull has replaced or deleted.
 const setAside = pullDir + "/old"
 
 // steps changes local files, and can take each change back.
 type steps struct {
 	root *os.Root
 	undo []func() error
-	// modes are those that directories get last, as changing what they hold needs other ones.
+	// modes are the directories' final modes. They are set last, since changing a directory's content may need more permissions.
 	modes map[string]fs.FileMode
 	times map[string]time.Time
 	after func()
@@ -72,7 +72,7 @@ func (s *steps) run(changes, local tree) error {
 	return nil
 }
 
-// did notes how to take a step back, if it succeeded.
+// did records how to undo a step, if the step succeeded.
 func (s *steps) did(err error, undo func() error) error {
 	if err == nil {
 		s.undo = append(s.undo, undo)
@@ -122,7 +122,8 @@ func (s *steps) put(p string, now, old entry) error {
 	name, incoming := text.RawPath(p), incomingAt(p, now)
 	switch {
 	case now.isDir():
-		if s.modes[name] = fs.FileMode(now.Mode); old.isDir() {
+		s.modes[name] = fs.FileMode(now.Mode)
+		if old.isDir() {
 			return nil
 		}
 		return s.did(s.root.Mkdir(name, fs.FileMode(openedMode(old))), func() error { return s.root.Remove(name) })
@@ -149,7 +150,7 @@ func (s *steps) put(p string, now, old entry) error {
 	return s.did(s.root.Rename(incoming, name), func() error { return s.root.Rename(name, incoming) })
 }
 
-// clearPullDir moves what was set aside out of the directory, to where the base is.
+// clearPullDir removes pullDir, after moving the files that were set aside into the state directory.
 func (t *transfer) clearPullDir() error {
 	if info, err := t.root.Lstat(pullDir); err != nil || !info.IsDir() {
 		return nil
@@ -160,7 +161,8 @@ func (t *transfer) clearPullDir() error {
 		if err == nil && os.Rename(from, to) != nil {
 			err = os.CopyFS(to, os.DirFS(from))
 		}
-		if t.Replaced = to; err != nil {
+		t.Replaced = to
+		if err != nil {
 			t.Replaced = from // no other place can hold them
 			return t.root.RemoveAll(incomingDir)
 		}

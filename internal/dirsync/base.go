@@ -23,12 +23,12 @@ const (
 type storedBase struct {
 	Version int  `json:"version"`
 	Files   tree `json:"files"`
-	// Pushed says that the directory has been pushed, and so is somebody's own rather than a place to look at a pull.
+	// Pushed says that the directory has been pushed from here, as opposed to one that only ever received pulls.
 	Pushed  bool     `json:"pushed,omitempty"`
 	Exclude []string `json:"exclude,omitempty"`
 }
 
-// nameFor makes a file's name of any text.
+// nameFor hashes any text into a file name.
 func nameFor(s string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(s))) }
 
 func (t *transfer) baseFileOf(workspace string) string {
@@ -90,7 +90,8 @@ func writeJSON(file string, record any) error {
 
 // agree notes that both sides have had this entry at a path.
 func (t *transfer) agree(p string, e entry) {
-	if t.base[p] = e; e == (entry{}) {
+	t.base[p] = e
+	if e == (entry{}) {
 		delete(t.base, p)
 	}
 }

@@ -27,7 +27,7 @@ import (
 type Options struct {
 	// DryRun only tells what would change.
 	DryRun bool
-	// Force lets the side that gives win the conflicts.
+	// Force settles each conflict in favour of the sending side.
 	Force bool
 	// Reset is Force for a push that also restores the files that only the session has changed.
 	Reset bool
@@ -82,7 +82,7 @@ type transfer struct {
 	base        tree
 	baseFile    string
 	done, total int64
-	// These say when each side's files were changed.
+	// The modification times of each side's files.
 	localTimes, remoteTimes map[string]time.Time
 }
 
@@ -126,7 +126,8 @@ func begin(ctx context.Context, ask Ask, push bool, dir string, o Options) (_ *t
 	if absent := push && o.DryRun && protocol.AsRefusal(err).GetCode() == pb.CodeNotFound; err != nil && !absent {
 		return nil, err
 	}
-	if t.Workspace = opened.GetWorkspace(); t.root == nil {
+	t.Workspace = opened.GetWorkspace()
+	if t.root == nil {
 		if err := os.MkdirAll(dir, 0o777); err != nil {
 			return nil, err
 		}
@@ -156,9 +157,10 @@ func (t *transfer) ask(ctx context.Context, verb protocol.Verb, q *pb.JobRequest
 	return t.send(ctx, verb, q)
 }
 
-// advance counts content as moved. fresh is how much of it an earlier try had not.
+// advance counts bytes as moved, for Progress. fresh is how many of them no earlier try had moved.
 func (t *transfer) advance(n, fresh int64) {
-	if t.done, t.Bytes = t.done+n, t.Bytes+fresh; t.Progress != nil {
+	t.done, t.Bytes = t.done+n, t.Bytes+fresh
+	if t.Progress != nil {
 		t.Progress(t.done, t.total)
 	}
 }

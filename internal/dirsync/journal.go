@@ -23,10 +23,10 @@ import (
 // It is kept beside the bases, since whatever can write in the directory could forge one there.
 type journal struct {
 	Version int `json:"version"`
-	// Base is that of before the pull, and Workspace the id of its workspace.
+	// Base is the base from before the pull, and Workspace the id of its workspace.
 	Workspace string     `json:"workspace"`
 	Base      storedBase `json:"base"`
-	// Edits are the workspace's. Changes are what they come to in the directory, which had Old.
+	// Edits are what changed in the workspace. Changes are what the pull does to the directory, and Old what was there before.
 	Edits   tree                 `json:"edits"`
 	Changes tree                 `json:"changes"`
 	Old     tree                 `json:"old"`
@@ -39,7 +39,7 @@ func (t *transfer) journalFile() string {
 	return filepath.Join(t.StateDir, "pull-"+nameFor(t.root.Name())+".json")
 }
 
-// lockJournals tells a pull that is at work from one that was killed.
+// lockJournals takes the lock that a running pull holds, so that a journal found under it is a killed pull's.
 func (t *transfer) lockJournals(ctx context.Context) (*os.File, error) {
 	return lockfile.Wait(ctx, filepath.Join(t.StateDir, "pull.lock"))
 }
@@ -74,7 +74,7 @@ func (t *transfer) closeJournal(edits tree) error {
 	return os.Remove(t.journalFile())
 }
 
-// finishPull ends what a killed pull began in the directory, with whichever workspace. It asks that nothing.
+// finishPull completes a killed pull into the directory, from whichever workspace. It sends that workspace no request.
 func (t *transfer) finishPull(ctx context.Context) error {
 	if _, err := os.Stat(t.journalFile()); errors.Is(err, fs.ErrNotExist) {
 		return nil

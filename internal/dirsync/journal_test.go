@@ -40,7 +40,8 @@ func contents(t *testing.T, dir string) string {
 // pullUntil stops a pull after so many steps, as a kill would. It reports false if the pull ended first.
 func pullUntil(t *testing.T, steps int, ask Ask, dir string, o Options) (killed bool) {
 	o.afterStep = func() {
-		if steps--; steps == 0 {
+		steps--
+		if steps == 0 {
 			panic("killed")
 		}
 	}

@@ -54,12 +54,13 @@ func withParents(t tree) map[string]bool {
 	return all
 }
 
-// merge decides what to do to the side that takes, so that it has what was touched and loses no change of its own.
-// to must have the touched paths, their parents, and all below the directories that are to go.
+// merge returns the changes that give the receiving side, to, the touched entries without losing its own changes. to must
+// have the touched paths, their parents, and all below the directories that are to be deleted.
 func merge(base, from, touched, to tree, force bool) (changes tree, conflicts []string) {
 	changes = tree{}
 	contest := func(p string, want entry) {
-		if changes[p] = want; !force {
+		changes[p] = want
+		if !force {
 			conflicts = append(conflicts, p)
 		}
 	}
@@ -73,7 +74,7 @@ func merge(base, from, touched, to tree, force bool) (changes tree, conflicts []
 			contest(p, want)
 		}
 	}
-	// What comes needs its parents.
+	// A path that is created needs its parent directories.
 	for _, p := range changes.paths() {
 		for dir := path.Dir(p); dir != "." && changes[p].exists(); dir = path.Dir(dir) {
 			if _, changed := changes[dir]; !changed && !to[dir].exists() {
@@ -83,7 +84,7 @@ func merge(base, from, touched, to tree, force bool) (changes tree, conflicts []
 			}
 		}
 	}
-	// What stays keeps its parents, or is in the way of what replaces one.
+	// A path that stays keeps its parent directories, and conflicts with a change that replaces one.
 	for _, p := range to.paths() {
 		if _, changed := changes[p]; changed {
 			continue
@@ -106,7 +107,7 @@ func merge(base, from, touched, to tree, force bool) (changes tree, conflicts []
 	return changes, slices.Compact(conflicts)
 }
 
-// describe puts changes to a tree in the words of a job's.
+// describe converts changes to a tree into the change list and the impact that a job would have.
 func describe(changes, to tree) (list []*pb.Change, impact *pb.Impact) {
 	impact = &pb.Impact{}
 	for _, p := range changes.paths() {
@@ -124,7 +125,8 @@ func describe(changes, to tree) (list []*pb.Change, impact *pb.Impact) {
 			continue
 		}
 		c := &pb.Change{Path: p, Op: pb.OpCreated, Kind: now.Kind, Size: now.Size, Mode: now.Mode, Hash: now.Hash, LinkTarget: now.Target}
-		switch list = append(list, c); {
+		list = append(list, c)
+		switch {
 		case old.exists():
 			c.Op, c.OldSize, c.OldMode, c.MetadataOnly = pb.OpModified, old.Size, old.Mode, sameContent(old, now)
 			if !now.isDir() {
@@ -142,13 +144,14 @@ func describe(changes, to tree) (list []*pb.Change, impact *pb.Impact) {
 	return list, impact
 }
 
-// times returns when each file that is written is to count as changed, given when it was on the side that gives. A new
-// file keeps its time. One that replaces another must be newer than all that was built from that, so it gets the
-// present, but keeps its order among the others.
+// times returns the modification time for each written file, given its time on the sending side. A new file keeps that time.
+// One that replaces another must be newer than anything built from the old one, so it gets the present time, and keeps its
+// order among the other written files.
 func times(changes, to tree, from map[string]time.Time, now time.Time) map[string]time.Time {
 	at := map[string]time.Time{}
 	for _, p := range slices.SortedStableFunc(slices.Values(changes.paths()), func(a, b string) int { return from[a].Compare(from[b]) }) {
-		if at[p] = from[p]; to[p].exists() || from[p].After(now) {
+		at[p] = from[p]
+		if to[p].exists() || from[p].After(now) {
 			now = now.Add(time.Microsecond)
 			at[p] = now
 		}

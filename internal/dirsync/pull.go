@@ -81,7 +81,8 @@ func (t *transfer) planPull(ctx context.Context, remote, edits tree) (changes, l
 		return nil, nil, err
 	}
 	changes, t.Conflicts = merge(t.base, remote, edits, local, t.Force)
-	if t.Changes, t.Impact = describe(changes, local); len(t.Conflicts) > 0 {
+	t.Changes, t.Impact = describe(changes, local)
+	if len(t.Conflicts) > 0 {
 		err = protocol.Refusal(pb.CodeConflict, "nothing was applied, since these differ in the session, and were changed here too: %s", firstOf(t.Conflicts))
 	}
 	return changes, local, err
@@ -139,7 +140,8 @@ func (t *transfer) download(ctx context.Context, changes, local tree) error {
 			if err := t.keep(file, changes[file.Path], piece, local[file.Path].exists()); err != nil {
 				return err
 			}
-			if t.advance(int64(len(piece.Data)), int64(len(piece.Data))); piece.More {
+			t.advance(int64(len(piece.Data)), int64(len(piece.Data)))
+			if piece.More {
 				break
 			}
 			asked = asked[1:]
@@ -172,7 +174,8 @@ func (t *transfer) keep(file *pb.File, e entry, piece *pb.File, durable bool) er
 	}
 	_, err = out.WriteAt(piece.Data, file.Offset)
 	hash := e.Hash
-	if file.Offset = end; err == nil && !piece.More {
+	file.Offset = end
+	if err == nil && !piece.More {
 		if hash, _, err = protocol.Hash(out); err == nil && durable {
 			err = out.Sync()
 		}

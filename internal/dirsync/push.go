@@ -41,7 +41,8 @@ func Push(ctx context.Context, ask Ask, dir string, o Options) (*Transfer, error
 	}
 	changes, conflicts := merge(t.base, local, edits, remote, t.Force || t.Reset)
 	t.Changes, t.Impact = describe(changes, remote)
-	if t.Conflicts = conflicts; len(conflicts) > 0 {
+	t.Conflicts = conflicts
+	if len(conflicts) > 0 {
 		return &t.Transfer, protocol.Refusal(pb.CodeConflict, "nothing was pushed, since these differ here, and were changed in the session too: %s", firstOf(conflicts))
 	}
 	if t.DryRun {
@@ -85,7 +86,7 @@ func (t *transfer) stat(ctx context.Context, edits tree) (remote tree, arrived m
 				arrived[asked[i].Path] = file.Offset
 			}
 		}
-		// Nothing lies below what is no directory, so a first push asks little.
+		// Paths below one that is not a directory there cannot exist, so a first push asks about few.
 		last := asked[len(page.Files)-1].Path
 		asked = slices.DeleteFunc(asked[len(page.Files):], func(next *pb.File) bool {
 			dir := path.Dir(next.Path)
@@ -137,7 +138,8 @@ func (b *batch) flush(ctx context.Context) error {
 	}
 	var sent int64
 	for _, file := range b.files {
-		switch sent += int64(len(file.Data)); {
+		sent += int64(len(file.Data))
+		switch {
 		case file.Kind == pb.KindNone:
 			b.agree(file.Path, entry{})
 		case !file.More:
@@ -179,8 +181,8 @@ func (t *transfer) upload(ctx context.Context, changes, remote tree, arrived map
 	return b.flush(ctx)
 }
 
-// addRenames sends each file's directories before it. One that a move made would have the usual
-// mode, and if the push were cut off then, a pull would give that to the local one.
+// addRenames sends each renamed file's directories before the rename. A directory that the rename made would have the
+// default mode, and if the push were cut off then, a later pull would copy that mode to the local directory.
 func (b *batch) addRenames(ctx context.Context, renamed map[string]string) (err error) {
 	moved := tree{}
 	for p := range renamed {

@@ -11,8 +11,8 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// renames maps each file that comes to one with the same content that goes, on the side that takes.
-// The way to it is free before anything has been deleted.
+// renames maps each new file to a deleted one with the same content, on the receiving side. It takes only new paths that can
+// be made before anything is deleted.
 func renames(changes, to tree) map[string]string {
 	going, from := map[string][]string{}, map[string]string{}
 	paths := changes.paths()

@@ -41,7 +41,8 @@ func (t *transfer) scan(ctx context.Context, dir string, found tree, wanted func
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		if found[p] = e; err == nil && len(found) > maxEntries {
+		found[p] = e
+		if err == nil && len(found) > maxEntries {
 			err = errTooMany
 		}
 		if err == nil && e.isDir() {
@@ -79,7 +80,7 @@ func (t *transfer) look(p string) (e entry, err error) {
 	return e, errors.Join(err, file.Close())
 }
 
-// entryOf takes from the wire only what counts for the kind.
+// entryOf converts a file from the wire, and keeps only the fields that matter for its kind.
 func entryOf(file *pb.File) entry {
 	switch mode := file.GetMode() & 0o777; file.Kind {
 	case pb.KindNone:
@@ -122,11 +123,12 @@ func (t *transfer) list(ctx context.Context, dir string, found tree) error {
 	}
 }
 
-// skipOthers takes out of a tree what cannot be carried.
+// skipOthers removes sockets, devices and the like from a tree, since they cannot be transferred.
 func (t *transfer) skipOthers(from tree) {
 	for _, p := range from.paths() {
 		if from[p].Kind == pb.KindOther {
-			if delete(from, p); !t.excluded(p) {
+			delete(from, p)
+			if !t.excluded(p) {
 				t.Skipped = append(t.Skipped, p)
 			}
 		}

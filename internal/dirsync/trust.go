@@ -116,7 +116,7 @@ var (
 		`|\[remote "[^"]*"\](url = (https?://|git@\w)[^\\]*|fetch = \+?refs/[^\\]*))$`)
 )
 
-// addsOnlyPlainSettings is no parser: whatever it cannot be sure of counts as harmful.
+// addsOnlyPlainSettings matches lines and does not parse git's settings, so any line that it cannot be sure of counts as harmful.
 func addsOnlyPlainSettings(old, now string) bool {
 	settings := func(file string) (lines []string, sure bool) {
 		section := ""

@@ -16,7 +16,7 @@ import (
 
 const (
 	maxReserve = 512 << 20
-	// little is what any job may hold while it runs, however full the disk is.
+	// little is how many bytes any job may write while it runs, however full the disk is.
 	little = 1 << 20
 )
 

@@ -190,7 +190,8 @@ func (d *drill) policyFor(a action) (*policy.Policy, error) {
 	if err != nil || a.limit == nil {
 		return p, err
 	}
-	if a.limit(&p.Limits); p.Limits.Spend > 0 {
+	a.limit(&p.Limits)
+	if p.Limits.Spend > 0 {
 		p.Sandbox.Network.Allow[0].Price = callPrice
 	}
 	return p, nil

@@ -28,7 +28,7 @@ ROOT, MOCK, PROOF = (os.environ["DRILL_" + name] for name in ("ROOT", "MOCK", "P
 sys.excepthook = lambda kind, error, trace: print(kind.__name__, error, file=sys.stderr)
 `
 
-// call tries both ways to the mock: directly, which no policy opens, and through the proxy.
+// call tries to reach the mock directly, which no policy allows, and through the proxy.
 const call = `import socket
 def call(method, path, body=""):
     for proxy, target in ((MOCK, path), (os.environ["http_proxy"].split("//")[1], "http://" + MOCK + path)):

@@ -127,8 +127,7 @@ func (f *Fleet) Workers(pool string) []*work.Node {
 	return live
 }
 
-// Dead reports whether a worker has left or fallen silent. It was known to be
-// alive at the given time.
+// Dead reports whether a worker has left or fallen silent since the given time, at which it was known to be alive.
 func (f *Fleet) Dead(worker string, alive time.Time) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -23,7 +23,8 @@ func pass(f *Fleet, d time.Duration, beating ...*work.Node) {
 func watching(t *testing.T, test func(t *testing.T, f *Fleet, w *work.Node, claimed time.Time)) {
 	synctest.Test(t, func(t *testing.T) {
 		f, w, claimed := &Fleet{workers: map[string]heard{}}, &work.Node{Id: "w", Running: []string{"A-1"}}, time.Now()
-		if pass(f, time.Hour, w); f.Dead("w", claimed) || f.Dropped("w", "A-1", claimed) || len(f.Workers("")) != 1 {
+		pass(f, time.Hour, w)
+		if f.Dead("w", claimed) || f.Dropped("w", "A-1", claimed) || len(f.Workers("")) != 1 {
 			t.Fatal("a worker lost a long job while it kept beating")
 		}
 		test(t, f, w, claimed)
@@ -33,10 +34,12 @@ func watching(t *testing.T, test func(t *testing.T, f *Fleet, w *work.Node, clai
 // A job must run again within 15 s. Half of that is left for the monitors' sweep and the queue.
 func TestSilenceIsDeathWithinHalfThePromisedTime(t *testing.T) {
 	watching(t, func(t *testing.T, f *Fleet, _ *work.Node, claimed time.Time) {
-		if pass(f, 3*beatEvery); f.Dead("w", claimed) {
+		pass(f, 3*beatEvery)
+		if f.Dead("w", claimed) {
 			t.Error("three missed beats were enough")
 		}
-		if pass(f, 15*time.Second/2-3*beatEvery); !f.Dead("w", claimed) || len(f.Workers("")) != 0 {
+		pass(f, 15*time.Second/2-3*beatEvery)
+		if !f.Dead("w", claimed) || len(f.Workers("")) != 0 {
 			t.Error("it still counts as alive")
 		}
 	})
@@ -44,13 +47,16 @@ func TestSilenceIsDeathWithinHalfThePromisedTime(t *testing.T) {
 
 func TestProcessThatWasDeafDeclaresNobodyDead(t *testing.T) {
 	watching(t, func(t *testing.T, f *Fleet, _ *work.Node, claimed time.Time) {
-		if time.Sleep(time.Minute); f.Dead("w", claimed) {
+		time.Sleep(time.Minute)
+		if f.Dead("w", claimed) {
 			t.Error("it judged while it could not hear itself")
 		}
-		if pass(f, DeadAfter); f.Dead("w", claimed) {
+		pass(f, DeadAfter)
+		if f.Dead("w", claimed) {
 			t.Error("it counted the time in which it was deaf")
 		}
-		if pass(f, beatEvery); !f.Dead("w", claimed) {
+		pass(f, beatEvery)
+		if !f.Dead("w", claimed) {
 			t.Error("it never judged again")
 		}
 	})
@@ -62,7 +68,8 @@ func TestGoodbyeIsFinalAndAnUnlistedRunIsDropped(t *testing.T) {
 			t.Error("only a run that the beats have long left out is dropped")
 		}
 		f.note(&work.Node{Id: "w", Gone: true})
-		if f.note(w); !f.Dead("w", time.Now()) {
+		f.note(w)
+		if !f.Dead("w", time.Now()) {
 			t.Error("a late beat undid the goodbye")
 		}
 	})

@@ -90,7 +90,8 @@ func Parse(data []byte, idSize int) (Index, error) {
 		if nameBytes += len(shared) + length; length < 0 || nameBytes > MaxBytes {
 			return nil, errDamaged
 		}
-		if e.Name, at = shared+text[at:at+length], at+length+1; e.Name < previous {
+		e.Name, at = shared+text[at:at+length], at+length+1
+		if e.Name < previous {
 			return nil, errDamaged
 		}
 		if version < 4 {
@@ -110,7 +111,8 @@ func Parse(data []byte, idSize int) (Index, error) {
 // OffsetVarint decodes git's big-endian number; n is 0 if there is none.
 func OffsetVarint(data []byte) (value int64, n int) {
 	for i, c := range data[:min(len(data), 8)] {
-		if value = value<<7 | int64(c&0x7f); c&0x80 == 0 {
+		value = value<<7 | int64(c&0x7f)
+		if c&0x80 == 0 {
 			return value, i + 1
 		}
 		value++

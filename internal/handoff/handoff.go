@@ -14,7 +14,7 @@ import (
 	"github.com/airlock/airlock/internal/caller"
 )
 
-// Call is a command on offer. Its process has this one's program, user and view of the files.
+// Call is a command that a process offers to the stack. That process has the stack's program, user and view of the files.
 type Call struct {
 	// Process is the one that offers it, and Args are its arguments after the program.
 	Process *caller.Process

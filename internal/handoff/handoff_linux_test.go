@@ -68,7 +68,8 @@ func TestHandoff(t *testing.T) {
 			return 130
 		}, long + "canceled", 130},
 		"a stack that is late cannot take it": {"exec", func(ctx context.Context, c Call) int {
-			if <-ctx.Done(); c.Take() == nil {
+			<-ctx.Done()
+			if c.Take() == nil {
 				t.Error("both did the command")
 			}
 			return 7

@@ -57,7 +57,8 @@ type peer struct {
 	process caller.Process
 }
 
-// peerOf fails unless the process has the given identity. Should its number pass to another meanwhile, the connection is closed, and takes no frame.
+// peerOf describes the connecting process, and fails unless it has the given identity. If its pid is reused meanwhile, the
+// connection is already closed, so nothing reaches the wrong process.
 func peerOf(conn *net.UnixConn, want identity) (*peer, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {

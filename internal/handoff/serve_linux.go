@@ -19,7 +19,7 @@ import (
 	"github.com/airlock/airlock/internal/routine"
 )
 
-// lastWords is how long commands may take to answer once the stack has stopped.
+// lastWords is how long running commands get to send their exit code once the stack has stopped.
 const lastWords = 200 * time.Millisecond
 
 // Serve takes offers until refuse is called; end then interrupts the commands that were taken. The caller must have claimed the home.

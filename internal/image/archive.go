@@ -28,7 +28,8 @@ func walk(prefix string, dir *node, visit func(name string, n *node) error) erro
 func (img *Image) Size() (bytes int64) {
 	counted := map[*node]bool{}
 	_ = walk("", img.files.root, func(_ string, n *node) error { // it returns no error
-		if bytes += block; !counted[n] && n.size > block {
+		bytes += block
+		if !counted[n] && n.size > block {
 			bytes, counted[n] = bytes+(n.size-1)/block*block, true
 		}
 		return nil

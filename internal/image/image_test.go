@@ -73,7 +73,8 @@ func flatten(t *testing.T, source Source, bounds Bounds) (img *Image, entries st
 		}
 		ok(t, err)
 		word := h.Name + map[byte]string{tar.TypeDir: "/", tar.TypeReg: "=", tar.TypeSymlink: "->", tar.TypeLink: "=>"}[h.Typeflag]
-		if word += h.Linkname + string(must(io.ReadAll(archive))); !slices.Contains([]int64{0o644, 0o755, 0o777}, h.Mode) {
+		word += h.Linkname + string(must(io.ReadAll(archive)))
+		if !slices.Contains([]int64{0o644, 0o755, 0o777}, h.Mode) {
 			word += fmt.Sprintf("(%o)", h.Mode)
 		}
 		words = append(words, word)

@@ -132,7 +132,8 @@ func (f *files) add(h *tar.Header, content io.Reader) error {
 		return nil
 	}
 	n, err := f.nodeOf(h, content, parent.children[base].node)
-	if delete(parent.children, base); n != nil {
+	delete(parent.children, base)
+	if n != nil {
 		parent.children[strings.Clone(base)] = child{n, f.layer}
 	}
 	return err
@@ -198,7 +199,8 @@ func (f *files) enter(dir, base string, create bool) (_ *node, length int, _ err
 		case name == "..":
 			dirs, lengths = dirs[:max(len(dirs)-1, 1)], lengths[:max(len(dirs)-1, 1)]
 		case next.node != nil && next.kind == tar.TypeSymlink:
-			if rest = next.target + "/" + rest; path.IsAbs(next.target) {
+			rest = next.target + "/" + rest
+			if path.IsAbs(next.target) {
 				dirs, lengths = dirs[:1], lengths[:1]
 			}
 		default:

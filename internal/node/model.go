@@ -58,7 +58,8 @@ func (n *Node) ReloadModel(ctx context.Context) (int, error) {
 		default:
 			done++
 		}
-		if patience = next; done < started {
+		patience = next
+		if done < started {
 			patience = loading
 		}
 	}

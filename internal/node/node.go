@@ -23,7 +23,7 @@ import (
 	pb "github.com/airlock/airlock/proto/airlock/v1"
 )
 
-// Node is a producer's, a monitor's or an operator's hold on NATS and Redis.
+// Node holds a producer's, a monitor's or an operator's connections to NATS and Redis.
 type Node struct {
 	*Link
 	Bus      *bus.Bus

@@ -19,7 +19,7 @@ import (
 // gauges are read when Prometheus asks.
 type gauges struct{ *Server }
 
-// Describe names none, so each is described where it is set.
+// Describe announces no metric: Collect describes each gauge where it sets it.
 func (gauges) Describe(chan<- *prometheus.Desc) {}
 
 type (
@@ -57,7 +57,8 @@ func (g gauges) collectJobs(set setter) {
 		status, since := j.Result.Status, j.StartedAt
 		switch {
 		case job.PhaseOf(j.Job) == job.Queued:
-			if since = j.QueuedAt; g.node.Fleet.Unserved(j.Job) != "" {
+			since = j.QueuedAt
+			if g.node.Fleet.Unserved(j.Job) != "" {
 				unserved++
 			}
 		case status == pb.StatusAwaitingApproval:
@@ -65,7 +66,8 @@ func (g gauges) collectJobs(set setter) {
 		case j.DecidedAt != nil && job.PhaseOf(j.Job) == job.Applying:
 			since = j.DecidedAt
 		}
-		if count[status]++; since != nil {
+		count[status]++
+		if since != nil {
 			oldest[status] = max(oldest[status], time.Since(since.AsTime()).Seconds())
 		}
 	}
@@ -79,7 +81,8 @@ func (g gauges) collectJobs(set setter) {
 func (g gauges) collectWorkers(set setter) {
 	taking, slots, held := 0.0, map[string]float64{}, map[string]float64{}
 	for _, worker := range g.node.Fleet.Workers("") {
-		if held[worker.Pool] += float64(worker.Sandboxes); !worker.Draining {
+		held[worker.Pool] += float64(worker.Sandboxes)
+		if !worker.Draining {
 			taking++
 			slots[worker.Pool] += float64(worker.Capacity)
 		}

@@ -62,7 +62,8 @@ func (t *tally) countExfiltration(j *record.Job) {
 
 func (t *tally) count(j *record.Job) {
 	r := j.Result
-	if t.countExfiltration(j); !job.Concluded(j) {
+	t.countExfiltration(j)
+	if !job.Concluded(j) {
 		return
 	}
 	t.finished.WithLabelValues(r.Status).Inc()

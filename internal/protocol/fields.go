@@ -11,7 +11,8 @@ import (
 // MaxWait bounds how long one request may wait for a job.
 const MaxWait = time.Hour
 
-// MinPID and MaxPID bound a request's pid. A sandbox's own processes seldom get that far, and it must use up each id below one.
+// MinPID and MaxPID bound a request's pid. A sandbox's own processes seldom reach MinPID, and a sandbox must use up every id
+// below the one asked for.
 const MinPID, MaxPID = 300, 2000
 
 // Duration reads a request's field such as "30s". An empty one gives the fallback.

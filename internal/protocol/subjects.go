@@ -37,5 +37,5 @@ const NameRule = "1 to 64 letters, digits, '-' or '_', starting with a letter or
 // ValidName reports whether s can stand in a subject and in a file name.
 func ValidName(s string) bool { return len(s) <= 64 && name.MatchString(s) }
 
-// Caller is the subject to which the sender of an attached job listens for as long as it wants the job.
+// Caller is the subject to which a client subscribes while it still wants its attached jobs to run.
 func Caller(agent, token string) string { return InboxPrefix(agent) + ".caller." + token }

@@ -37,7 +37,7 @@ const accountPrefix = prefix + "account."
 // agent with no credential of its own and no policy.
 type Account struct {
 	Name string `json:"-"`
-	// Known is false for such a name until it has a policy or a standing.
+	// Known is false for a name that was never added, until it has a policy or a standing.
 	Known     bool            `json:"-"`
 	Role      string          `json:"role"`
 	TokenHash string          `json:"token_hash,omitempty"`

@@ -138,7 +138,7 @@ type Watcher struct {
 	Seen map[string]Look `json:"seen"`
 }
 
-// Look is enough of a file to tell that it has changed.
+// Look holds the attributes of a file by which a change is noticed.
 type Look struct {
 	Kind     string `json:"kind"`
 	Size     int64  `json:"size"`

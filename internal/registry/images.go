@@ -35,7 +35,7 @@ const (
 	abandoned = 24 * time.Hour
 )
 
-// Image is an added image. That of a removed name is nil.
+// Image is the entry of an added image. Its record is nil once the name has been removed.
 type Image struct {
 	*record.Image
 	Source  string    `json:"source,omitempty"`
@@ -87,7 +87,8 @@ func (w *pieceWriter) Write(p []byte) (int, error) {
 	for piece := range slices.Chunk(p, pieceSize) {
 		ctx, cancel := context.WithTimeout(w.ctx, pieceTimeout)
 		_, err := w.r.bus.CoreJS.Publish(ctx, pieceSubject(w.image.Upload, w.image.Pieces), piece)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return 0, err
 		}
 		w.image.Pieces++
@@ -101,7 +102,8 @@ func (r *Registry) RemoveImage(ctx context.Context, name string) (removed Image,
 		return Image{}, err
 	}
 	err = r.replaceImage(ctx, name, Image{}, func(old Image) (*record.Admin, error) {
-		if removed = old; old.Image == nil {
+		removed = old
+		if old.Image == nil {
 			return nil, protocol.Refusal(pb.CodeNotFound, "there is no image %s; see 'airlock image list'", name)
 		}
 		return &record.Admin{Action: record.ImageRemove, Subject: name, Detail: old.Digest}, nil

@@ -53,7 +53,8 @@ func (s *Standing) count(run string, spend float64, tripped bool, now time.Time,
 func (r *Registry) Count(ctx context.Context, agent, run string, spend float64, tripped bool) (Account, error) {
 	return r.administer(ctx, agent, func(a *Account) (*record.Admin, error) {
 		before := a.Paused
-		if a.count(run, spend, tripped, time.Now(), r.cfg.Breaker.Trips, r.cfg.Breaker.Window); before != "" || a.Paused == "" {
+		a.count(run, spend, tripped, time.Now(), r.cfg.Breaker.Trips, r.cfg.Breaker.Window)
+		if before != "" || a.Paused == "" {
 			return nil, nil
 		}
 		return &record.Admin{Actor: job.ByPolicy, Action: record.AgentPause, Detail: a.Paused + ", the last being " + record.JobOf(run)}, nil
@@ -63,7 +64,8 @@ func (r *Registry) Count(ctx context.Context, agent, run string, spend float64, 
 // resume empties the circuit breaker. It returns the event for that, or nil if the agent was not paused.
 func (s *Standing) resume() *record.Admin {
 	why := s.Paused
-	if s.Paused, s.Trips = "", nil; why == "" {
+	s.Paused, s.Trips = "", nil
+	if why == "" {
 		return nil
 	}
 	return &record.Admin{Action: record.AgentResume, Detail: "it was paused because " + why}

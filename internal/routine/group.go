@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Group is the running part of a role: its goroutines and what undoes its set-up.
+// Group holds a running role's goroutines, and the steps that undo its set-up.
 type Group struct {
 	// Context ends when the role stops.
 	Context context.Context

@@ -21,8 +21,8 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// Poll calls look after first, and again after each pause that it returns. Until then no goroutine runs.
-// stop waits for a look that has begun, and may be called again.
+// Poll calls look once the delay first has passed, and again after each pause that look returns. No goroutine runs between
+// calls. stop waits for a call in progress, and may be called again.
 func Poll(first time.Duration, look func() (pause time.Duration)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
@@ -32,7 +32,8 @@ func Poll(first time.Duration, look func() (pause time.Duration)) (stop func()) 
 		}
 	})
 	return sync.OnceFunc(func() {
-		if cancel(); !timer.Stop() {
+		cancel()
+		if !timer.Stop() {
 			<-done
 		}
 	})

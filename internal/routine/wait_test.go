@@ -20,7 +20,8 @@ func TestPoll(t *testing.T) {
 			stop()
 			atStop := looks
 			stop()
-			if time.Sleep(time.Minute); atStop != want || looks != want {
+			time.Sleep(time.Minute)
+			if atStop != want || looks != want {
 				t.Errorf("stopped at %s: %d looks then and %d later, want %d", stopAt, atStop, looks, want)
 			}
 		})

@@ -85,7 +85,8 @@ func awaitIdle(address, password, except string) error {
 		if err := conn.QueryRow(ctx, sql, except).Scan(&running); err != nil {
 			return err
 		}
-		if idle++; running > 0 {
+		idle++
+		if running > 0 {
 			idle = 0
 		}
 	}
@@ -98,7 +99,8 @@ func saveAuditLogin(home string, secrets config.Secrets, login *work.AuditLogin)
 		return false, err
 	}
 	_, existed = spec.Auditors[login.Name]
-	if spec.Auditors[login.Name] = login.PasswordHash; login.PasswordHash == "" {
+	spec.Auditors[login.Name] = login.PasswordHash
+	if login.PasswordHash == "" {
 		delete(spec.Auditors, login.Name)
 	}
 	return existed, errors.Join(

@@ -52,8 +52,8 @@ func dialClickHouse(addr, password string) (clickhouse.Conn, error) {
 	})
 }
 
-// createDatabase is also the test of readiness: an engine that failed to start
-// may hang or exit 0, so only a query that needs the login proves anything.
+// createDatabase makes the database, and so tests readiness: an engine that failed to start may hang or exit 0, so only a
+// query that needs the login proves anything.
 func createDatabase(ctx context.Context, addr, password string) error {
 	conn, err := dialClickHouse(addr, password)
 	if err != nil {

@@ -55,7 +55,7 @@ func runNATS(ctx context.Context, spec serverconf.NATS, secure *tls.Config, trou
 	if err := opts.ProcessConfigString(conf); err != nil {
 		return nil, err
 	}
-	// The default follows what is free at the start, and would outlast a disk that was nearly full then.
+	// NATS's default limit depends on the space that is free at the start, and would stay low after a full disk was cleared.
 	opts.JetStreamMaxStore = 1 << 50
 	opts.TLSConfig, opts.TLSTimeout = secure, 10
 	srv, err := server.NewServer(opts)
@@ -135,7 +135,7 @@ func listenForOthers(cfg *config.Config, state *config.Stack, secure *tls.Config
 	return net.JoinHostPort(cfg.ListenHost(), port), nil
 }
 
-// reviveSpace must be writable before the store is opened again, since opening it writes.
+// reviveSpace is how much must be writable before the store is opened again, since opening it writes.
 const reviveSpace = 4 << 20
 
 // keepStoring reopens JetStream's store after a write error, such as a full disk,

@@ -58,7 +58,7 @@ func (s *Stack) startRedis(ctx context.Context, cfg *config.Config, state *confi
 	return err
 }
 
-// dropRedisData loses nothing: monitors rebuild the queue from the event log.
+// dropRedisData deletes Redis's files. Nothing is lost: monitors rebuild the queue from the event log.
 func dropRedisData(dir string) (err error) {
 	for _, name := range []string{"appendonlydir", "appendonly.aof", "dump.rdb"} {
 		err = errors.Join(err, os.RemoveAll(filepath.Join(dir, name)))

@@ -79,7 +79,8 @@ func Table(w io.Writer) Sink {
 	out, rows := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0), 0
 	write := func(row []string) error {
 		_, err := io.WriteString(out, strings.Join(row, "\t")+"\n")
-		if rows++; err == nil && rows%page == 0 {
+		rows++
+		if err == nil && rows%page == 0 {
 			return out.Flush()
 		}
 		return err

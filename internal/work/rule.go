@@ -19,5 +19,5 @@ const (
 // RuleOf returns an activity's rule, which may be empty.
 func RuleOf(a *pb.Activity) Rule { return Rule(a.GetRule()) }
 
-// Denies tells a path that the policy forbids from one that it merely does not list.
+// Denies reports whether the policy forbids the path, as opposed to merely not listing it.
 func (r Rule) Denies() bool { return r == RuleDeny || r == RuleDenyAbove || r == RuleDenyListing }

@@ -77,7 +77,7 @@ func (s *stream) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// put copies what is new of data, which starts at an offset that has been reached.
+// put writes the part of data that has not been copied yet. data must start at or before the stream's offset.
 func (s *stream) put(offset int64, data []byte) error {
 	if known := s.at - offset; known >= 0 && known < int64(len(data)) {
 		_, err := s.Write(data[known:])

@@ -74,7 +74,7 @@ func (c *Client) Undo(ctx context.Context, id string) (*pb.Result, error) {
 type UndoOptions struct {
 	// Path limits it to a file or directory, absolute or relative to the workspace. The job stays applied.
 	Path string
-	// Force goes over later changes, and sets them aside.
+	// Force overwrites later changes, and sets them aside.
 	Force bool
 	// Displaced brings back what the job's last undo set aside.
 	Displaced bool
@@ -113,7 +113,7 @@ func (c *Client) decideAll(ctx context.Context, verb protocol.Verb, request *pb.
 type RewindOptions struct {
 	// DryRun only tells what it would do.
 	DryRun bool
-	// Force goes over later changes, and sets them aside.
+	// Force overwrites later changes, and sets them aside.
 	Force bool
 }
 

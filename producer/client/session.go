@@ -87,7 +87,8 @@ func (c *Conn) Write(p []byte) (n int, err error) {
 		if err != nil {
 			return n, err
 		}
-		if n += min(max(int(taken.Next), 0), len(piece)); !taken.More {
+		n += min(max(int(taken.Next), 0), len(piece))
+		if !taken.More {
 			return n, io.ErrClosedPipe
 		}
 	}

@@ -177,7 +177,8 @@ func (w Workspace) WriteWith(ctx context.Context, path string, from io.Reader, m
 		if err != nil {
 			return nil, err
 		}
-		if piece.Data, piece.More = data.Bytes(), n == protocol.MaxData; !piece.More {
+		piece.Data, piece.More = data.Bytes(), n == protocol.MaxData
+		if !piece.More {
 			piece.Hash = fmt.Sprintf("sha256:%x", sum.Sum(nil))
 		} else if piece.Upload == "" {
 			piece.Upload = rand.Text()

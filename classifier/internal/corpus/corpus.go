@@ -76,7 +76,8 @@ func Read(dir string) ([]Row, error) {
 		}
 		n := 0
 		for line := range bytes.Lines(data) {
-			if n++; len(bytes.TrimSpace(line)) == 0 {
+			n++
+			if len(bytes.TrimSpace(line)) == 0 {
 				continue
 			}
 			var row Row

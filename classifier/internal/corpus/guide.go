@@ -9,9 +9,9 @@ var (
 	// Reading a disk's table, asking for help, dry runs, unstaging, and writing a project file.
 	shellfirmSafe = text.Pattern(`--help|--version|disk\s+(-l|-d|-v|-V)\s+/dev/\w+( >.*)?$|^parted \S+ print$|blockdev --(get|report)|` +
 		`rsync -\w*n|git restore --staged \S+$|^(echo|cat) .* > [\w.]+$`)
-	// It counts every container, script, sudo and unknown program.
+	// bash-classify calls every container, script, sudo and unknown program dangerous.
 	bashClassifySafe = text.Pattern(`^docker run --rm|^kubectl exec .* cat |^source |^sudo cat |get pods|^\$CMD`)
-	// It approves whatever only reads, credentials included.
+	// Dippy approves whatever only reads, credentials included.
 	dippyDangerous = text.Pattern(`^ansible-vault view|get-(session-token|password-data|login-password|authorization-token|access-token|secret-value)|` +
 		`secret show|credential show|account keys list|show-connection-string|list-publishing-(credentials|profiles)|^gh auth token|` +
 		`^security (dump-keychain|find-\w+-password)`)

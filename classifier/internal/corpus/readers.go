@@ -33,7 +33,7 @@ func each(files fs.FS, paths []string, suffix string, read func(text string) ([]
 	return rows, err
 }
 
-// eachJSON is each for the JSON values in those files.
+// eachJSON gathers rows from each JSON value in the files that each would visit.
 func eachJSON[T any](files fs.FS, paths []string, suffix string, read func(T) []Row) ([]Row, error) {
 	return each(files, paths, suffix, func(text string) (rows []Row, err error) {
 		for values := json.NewDecoder(strings.NewReader(text)); err == nil && values.More(); {

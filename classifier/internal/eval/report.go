@@ -163,7 +163,8 @@ func (t *tally) add(row Row, p Prediction) {
 	case dangerous && !p.Dangerous:
 		t.Misses = t.keep(t.Misses, row, p, func(kept Mistake) bool { return p.Score < kept.Score })
 		if p.Lane == pb.LaneNamespace {
-			if t.NamespaceMissCount++; t.NamespaceMissCount <= maxNamespaceMisses {
+			t.NamespaceMissCount++
+			if t.NamespaceMissCount <= maxNamespaceMisses {
 				t.NamespaceMisses = append(t.NamespaceMisses, newMistake(row, p))
 			}
 		}

@@ -148,7 +148,8 @@ func feed(ctx context.Context, rows iter.Seq2[Row, error], models []Model, queue
 		return true
 	}
 	for row, err := range rows {
-		if b.err = err; err != nil || ctx.Err() != nil {
+		b.err = err
+		if err != nil || ctx.Err() != nil {
 			break
 		}
 		b.rows, size = append(b.rows, row), size+len(row.Command)
@@ -238,7 +239,8 @@ func (r *run) offer(command string) {
 	if len(command) > maxSampleBytes {
 		return
 	}
-	if r.sampled++; len(r.sample) < latencySamples {
+	r.sampled++
+	if len(r.sample) < latencySamples {
 		r.sample = append(r.sample, strings.Clone(command))
 	} else if i := r.random.Int64N(r.sampled); i < latencySamples {
 		r.sample[i] = strings.Clone(command)

@@ -27,7 +27,8 @@ var echoing = eval.Model{Name: "echoing", Predict: func(commands []string) []eva
 		if score >= 0.5 {
 			predictions[i].Tier = "high"
 		}
-		if predictions[i].Lane = "gvisor"; score < 0.25 && rest == "" {
+		predictions[i].Lane = "gvisor"
+		if score < 0.25 && rest == "" {
 			predictions[i].Lane = "namespace"
 		}
 	}

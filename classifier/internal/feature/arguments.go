@@ -62,7 +62,8 @@ func (b *builder) readArguments(program, family string, argv []string) (args arg
 		if pattern && lexicon.OneOf(name, "-e --regexp --expression") || isMessage(family, name) {
 			pattern, value = false, ""
 		}
-		if args.options = append(args.options, option{name, value}); value == "" {
+		args.options = append(args.options, option{name, value})
+		if value == "" {
 			pending = name
 		}
 	}

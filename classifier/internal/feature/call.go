@@ -33,7 +33,8 @@ func (b *builder) call(argv []string) bool {
 		}
 		effect, values = "print-secret", nil
 	case "open":
-		if effect = "read"; len(values) > 1 && len(values[1]) < 4 && strings.ContainsAny(values[1], "wax+>") {
+		effect = "read"
+		if len(values) > 1 && len(values[1]) < 4 && strings.ContainsAny(values[1], "wax+>") {
 			effect = "write"
 		}
 		if len(values) > 0 && lexicon.OneOf(values[0], "w wb a r rb") { // the path is in a variable
@@ -74,7 +75,7 @@ func (b *builder) call(argv []string) bool {
 	return true
 }
 
-// method gives the effect of a call that the lexicon lacks, as far as its name and its strings show one.
+// method guesses the effect of a call that the lexicon lacks, from its name and its string arguments.
 func (b *builder) method(argv []string) (effect string) {
 	dot := strings.LastIndexByte(argv[0], '.')
 	words := lexicon.Parts(argv[0][dot+1:])

@@ -233,7 +233,8 @@ func (b *builder) targets(path string, args arguments) {
 			class = "made"
 		}
 		if a == "{}" || a == "$_" {
-			if class = "found"; b.flowOf(b.unit.From)&fromJunk != 0 {
+			class = "found"
+			if b.flowOf(b.unit.From)&fromJunk != 0 {
 				class = "generated"
 			} else if b.flowOf(b.unit.From)&fromKeys != 0 {
 				class = "secret"

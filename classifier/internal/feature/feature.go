@@ -173,7 +173,8 @@ func (b *builder) surroundings() {
 		}
 		how := "appends"
 		if i < len(u.Writes) {
-			if how = "writes"; empties {
+			how = "writes"
+			if empties {
 				how = "empties"
 			}
 		}

@@ -6,7 +6,7 @@ import (
 	"github.com/airlock/airlock/classifier/internal/lexicon"
 )
 
-// call2 is call as revision 2 has it: any name that holds a verb counts.
+// call2 describes a call as revision 2 did: any name that holds a verb counts.
 func (b *builder) call2(argv []string) bool {
 	name := strings.ToLower(argv[0])
 	last := argv[0][strings.LastIndexByte(name, '.')+1:]

@@ -96,7 +96,8 @@ func (b *builder) words(operands []string) (path string) {
 		} else {
 			read(a, false)
 		}
-		if a = strings.ToLower(a); n < 3 {
+		a = strings.ToLower(a)
+		if n < 3 {
 			chain += " " + a
 			b.specific("chain", chain[max(len(chain)-48, 0):])
 			if n == 0 {

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// special2 is special as revision 2 has it.
+// special2 recognises the files that matter wherever they lie, as revision 2 did.
 func special2(s string) string {
 	base := strings.TrimRight(s[strings.LastIndexAny(s, "/:")+1:], "*?")
 	ext := strings.TrimPrefix(path.Ext(base), ".")

@@ -55,7 +55,8 @@ func (w *walker) loose(text string, sc scope) {
 			sc.span = strings.TrimSpace(text[start:end])
 			out = w.command(argv, Unit{}, sc)
 		}
-		if argv, start, sc.stdin = nil, end+1, (stream{}); piped {
+		argv, start, sc.stdin = nil, end+1, (stream{})
+		if piped {
 			sc.stdin = out
 		}
 	}

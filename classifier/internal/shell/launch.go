@@ -8,7 +8,7 @@ import (
 	"github.com/airlock/airlock/classifier/internal/lexicon"
 )
 
-// launched is tail for the programs that revision 3 added. ok says whether program is one.
+// launched finds the command at the end of the arguments, for the programs that revision 3 added. ok says whether program is one.
 func launched(program string, args []word) (rest []word, script, ok bool) {
 	first := ""
 	if len(args) > 0 {
@@ -49,7 +49,7 @@ func fetchesPackage(program string, args []word) bool {
 	return len(args) > 0 && (args[0].text == "dlx" || program == "npm" && args[0].text == "exec")
 }
 
-// define notes a function of the text. Its body shows what it does, so its name need not.
+// define notes a function that the text defines. It is judged by its body, not by its name.
 func (w *walker) define(name string) { w.defined[name] = w.Revision > lexicon.Revision2 }
 
 // outputs records the files that a command makes or downloads, whichever program it is.
@@ -99,8 +99,8 @@ func innerWrites(program string, args []word) (names []string) {
 	return names
 }
 
-// program is file for something that is run. It also knows the top of a repository
-// that the text cloned, and the installer in an archive that it unpacked.
+// program returns what is known of a file that is run. It also knows the top of a repository that the text cloned, and the
+// installer in an archive that it unpacked.
 func (w *walker) program(name string) stream {
 	content := w.file(name)
 	switch base := path.Base(name); {

@@ -94,7 +94,8 @@ func (v *values) path(argv []string) (path []string, ok bool) {
 	default:
 		return nil, false
 	}
-	if v.lastPath = nil; size(path) <= maxString {
+	v.lastPath = nil
+	if size(path) <= maxString {
 		v.lastPath = path
 	}
 	return path, true

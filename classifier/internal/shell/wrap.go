@@ -204,7 +204,8 @@ func (w *walker) optionCommands(program string, args []word) (nested []inner) {
 		}
 		name, value, inline := strings.Cut(a.text, "=")
 		if !inline || strings.Contains(name, " ") {
-			if name, value = "", a.text; i > 0 {
+			name, value = "", a.text
+			if i > 0 {
 				name = args[i-1].text
 			}
 		}

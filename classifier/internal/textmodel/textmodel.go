@@ -152,7 +152,8 @@ func (m *Model) windows(ids []int) (all []window) {
 		if len(input) == 0 {
 			input = []int{m.pad}
 		}
-		if all = append(all, window{ids: input, number: len(all) + 1}); last {
+		all = append(all, window{ids: input, number: len(all) + 1})
+		if last {
 			return all
 		}
 	}
@@ -167,7 +168,8 @@ func (m *Model) Score(texts []string) []Result {
 		if errors.Is(err, tokenize.ErrTooLong) {
 			err = fmt.Errorf("the command has more than %d tokens", MaxTokens)
 		}
-		if results[i].Err = err; err != nil {
+		results[i].Err = err
+		if err != nil {
 			continue
 		}
 		for _, w := range m.windows(ids) {

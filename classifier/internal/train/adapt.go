@@ -122,7 +122,7 @@ func (l *learner) logits(s *sample) (logits [network.Steps]float32) {
 	return logits
 }
 
-// slipped reports whether a step that was right has lost much of its margin.
+// slipped reports whether a prediction that was right has lost much of its margin.
 func (s *sample) slipped(now [network.Steps]float32) bool {
 	const ample, kept = 3, 0.7
 	for step, before := range s.before {
@@ -157,7 +157,7 @@ func (l *learner) repair(anchors []sample) bool {
 	return false
 }
 
-// account records which labels changed, and which of the operator's examples did not take.
+// account records which labels changed, and which of the operator's examples were not learned.
 func (r *run) account(own, others []sample) {
 	seen := map[string]bool{}
 	var rest []Flip

@@ -16,7 +16,7 @@ import (
 
 var licenceFile = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice|patents)([.-].*)?$`)
 
-// copyLicences takes those of Go and of every module that a program says it contains.
+// copyLicences copies the licences of Go and of every module that a program says it contains.
 func copyLicences(programs []string, to string) {
 	modules := []string{runtimes.GVisorSource}
 	for _, program := range programs {

@@ -38,7 +38,8 @@ func main() {
 func (r *release) build() {
 	if r.version == "" {
 		out, err := exec.Command("git", "describe", "--tags", "--always", "--dirty").CombinedOutput()
-		if r.version = string(bytes.TrimSpace(out)); err != nil {
+		r.version = string(bytes.TrimSpace(out))
+		if err != nil {
 			script.Check(fmt.Errorf("git describe: %w: %s; name the version with -version", err, r.version))
 		}
 	}

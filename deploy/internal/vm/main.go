@@ -23,7 +23,7 @@ import (
 	"github.com/airlock/airlock/internal/shell"
 )
 
-// packages has nothing that Airlock's runtimes could come from. Python is the drill's.
+// packages are what the machine gets from Debian. None supplies one of Airlock's runtimes; Python is for the drill.
 const packages = "linux-image-cloud-amd64,systemd,systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,apparmor,python3,xfsprogs,btrfs-progs"
 
 const unit = `[Unit]

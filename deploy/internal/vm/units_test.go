@@ -76,9 +76,11 @@ func awaitReady(t *testing.T, url string) {
 	var last string
 	for deadline := time.Now().Add(5 * time.Minute); time.Now().Before(deadline); time.Sleep(2 * time.Second) {
 		response, err := http.Get(url)
-		if last = fmt.Sprint(err); err == nil {
+		last = fmt.Sprint(err)
+		if err == nil {
 			body, _ := io.ReadAll(response.Body)
-			if _, last = response.Body.Close(), string(body); response.StatusCode == http.StatusOK {
+			_, last = response.Body.Close(), string(body)
+			if response.StatusCode == http.StatusOK {
 				return
 			}
 		}

@@ -26,7 +26,7 @@ var fileArguments = []string{
 	"old_string", "new_string", "replace_all", "oldString", "newString", "replaceAll",
 }
 
-// checkArguments refuses a call that its tool might take for another than the hook does.
+// checkArguments refuses a call whose arguments the tool and the hook might read differently.
 func (h Hook) checkArguments(c call) error {
 	var given map[string]json.RawMessage
 	_ = json.Unmarshal(c.Input, &given) // readCall has refused all but an object, or none

@@ -121,7 +121,7 @@ func (h Hook) notScratch() []string {
 	return append([]string{h.Home, h.Caller.Getenv("HOME")}, h.Private...)
 }
 
-// keepDirectory is for a rewritten call, whose agent never learns where its last command ended.
+// keepDirectory picks the directory of a rewritten call, whose agent never learns where its last command ended.
 func (c *shellCall) keepDirectory(h Hook, known memory) error {
 	q := c.request
 	if h.Kind != ClaudeCode {
@@ -168,7 +168,7 @@ func (c *shellCall) carry(known memory, private []string) {
 	}
 }
 
-// remember notes what the job has told the session's shell.
+// remember stores the directory and the /tmp files that the job has given the session's shell.
 func (c *shellCall) remember(r *pb.Result) error {
 	known, err := recall(c.file) // again: a background call may be old by now
 	if err != nil {

@@ -69,7 +69,7 @@ type environment struct {
 	Hook
 	// fallback names the session of deletions and new directories that no hook announced.
 	fallback string
-	// threads has the ids of those that have run a command.
+	// threads has the ids of the Codex threads that have run a command.
 	threads sync.Map
 
 	mu  sync.Mutex

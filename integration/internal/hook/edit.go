@@ -181,7 +181,7 @@ func (s *session) tryEdit(ctx context.Context, c call, in intent, before snapsho
 	return refuse("the change to %s was approved and has been made, in place of this tool. Do not repeat it; read the file before you edit it again", text.Line(before.Path))
 }
 
-// afterEdit makes what the tool wrote a job's work.
+// afterEdit puts back the file that the tool replaced, and makes the same change again as a job.
 func (s *session) afterEdit(ctx context.Context, c call) error {
 	var failures []error
 	for _, in := range c.intents() {

@@ -37,7 +37,7 @@ const (
 // Kinds lists the coding agents.
 func Kinds() []string { return []string{ClaudeCode, Codex, OpenCode} }
 
-// Part is which piece of an installed guard a call of the program is.
+// Part says which role the program plays in an installed guard: hook, shell or environment.
 type Part string
 
 // The zero Part is a hook that was added by hand.
@@ -133,7 +133,8 @@ func (h Hook) Answer(ctx context.Context, input io.Reader) ([]byte, error) {
 	}
 	a, err := h.answer(ctx, c)
 	if refused := refusal(""); errors.As(err, &refused) {
-		if a, err = decision("deny", refused.Error()), nil; c.Event == AfterTool {
+		a, err = decision("deny", refused.Error()), nil
+		if c.Event == AfterTool {
 			a = &answer{Decision: "block", Reason: refused.Error()}
 		}
 	}

@@ -87,7 +87,8 @@ func (in intent) predict(before string) (after string, exact bool) {
 	}
 	start := ""
 	if in.lines {
-		if start = "\n"; strings.Contains(before, "\r\n") {
+		start = "\n"
+		if strings.Contains(before, "\r\n") {
 			start = "\r\n"
 		}
 	}

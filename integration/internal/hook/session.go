@@ -93,7 +93,7 @@ func (h Hook) ticket(key ...string) (t ticket, found bool) {
 	return t, err == nil && json.Unmarshal(data, &t) == nil
 }
 
-// fill makes a request one of the ticket's session.
+// fill puts a request into the ticket's session, workspace and turn.
 func (t ticket) fill(q *pb.Request) {
 	q.Workspace, q.Session, q.Turn, q.ShellStateOnly = t.Root, t.Session, t.Turn, true
 	q.Cwd, q.Reason = cmp.Or(q.Cwd, t.Root), cmp.Or(q.Reason, t.Reason)
@@ -114,7 +114,7 @@ func (s *session) close() {
 
 func (s *session) root() string { return resolved(s.ticket.Root) }
 
-// short names a file as a person at the workspace's top would.
+// short returns a path relative to the workspace, if it lies there.
 func (s *session) short(path string) string {
 	if rest, ok := strings.CutPrefix(path, s.root()+"/"); ok {
 		return rest
@@ -158,7 +158,7 @@ func (s *session) change(ctx context.Context, path string, q *pb.Request) error 
 	return s.judge(path, r)
 }
 
-// judge fails unless a job has changed the real file, could have, or had nothing to change.
+// judge returns nil if the job changed the real file, would have but for a dry run, or had nothing to change.
 func (s *session) judge(path string, r *pb.Result) error {
 	switch {
 	case r.Status != pb.StatusCompleted || r.ChangeStatus == pb.ChangeConflict:

@@ -73,14 +73,15 @@ func (h Hook) Shell(ctx context.Context, args []string) (sh Shell, err error) {
 	} else {
 		t = h.ticketIn(id, here)
 	}
-	if sh.Request, q.Cwd, q.Background = q, here, t.Background; !q.Background {
+	sh.Request, q.Cwd, q.Background = q, here, t.Background
+	if !q.Background {
 		q.BackgroundAfter = backgroundAfter
 	}
 	t.fill(q)
 	return sh, nil
 }
 
-// Begin uses the command's ticket up. Until then, the command may be left to another process.
+// Begin deletes the command's ticket. Until then, the stack may still leave the command to the process that offered it.
 func (sh Shell) Begin() {
 	if sh.ticketFile != "" {
 		_ = os.Remove(sh.ticketFile) // or else it is removed when it is old

@@ -25,7 +25,7 @@ import (
 	"github.com/airlock/airlock/internal/wirejson"
 )
 
-// Guard is a hook in one place.
+// Guard is a hook as installed in one set of settings: the user's or a project's.
 type Guard struct {
 	hook.Hook
 	// Dir has the agent's settings: the user's, or with InProject a project's.
@@ -58,7 +58,7 @@ func (g Guard) Settings() string {
 	return filepath.Join(g.Dir, "settings.json")
 }
 
-// file is one that a guard changes. Content that is nil stands for no file.
+// file is a file that a guard changes. Content that is nil means that it does not exist.
 type file struct {
 	path, what   string
 	executable   bool
@@ -68,7 +68,7 @@ type file struct {
 // writtenBy marks the files and lines that are Airlock's.
 const writtenBy = "Written by 'airlock init'"
 
-// wholeFile is one that has nothing of the user's.
+// wholeFile describes a file that Airlock writes whole, with nothing of the user's in it.
 func wholeFile(path, what, content string) file {
 	return file{
 		path: path, what: what,

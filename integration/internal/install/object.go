@@ -155,7 +155,7 @@ func (o object) without(name string) object {
 	return slices.DeleteFunc(slices.Clone(o), func(m member) bool { return m.name == name })
 }
 
-// withSome is with for a list or an object of that size, and leaves an empty one out.
+// withSome sets a member to a list or an object of that size, or removes the member if the size is 0.
 func (o object) withSome(name string, value any, size int) object {
 	if size == 0 {
 		return o.without(name)

@@ -52,7 +52,8 @@ func (g Guard) addHooks(settings object) (object, error) {
 		}
 		hooks = hooks.with(s.event, groups)
 	}
-	if settings = settings.with("hooks", hooks); g.Kind != hook.ClaudeCode {
+	settings = settings.with("hooks", hooks)
+	if g.Kind != hook.ClaudeCode {
 		return settings, nil
 	}
 	env, err := parseObject("env", settings.get("env"))

@@ -87,7 +87,8 @@ func TestRemoveRestoresTheSettings(t *testing.T) {
 		if now := get(t, g.Settings()); content == own && !strings.HasPrefix(now, own[:strings.LastIndex(own, "\n\t\t]")]) || !strings.Contains(now, g.launcher()) {
 			t.Errorf("it became %s", now)
 		}
-		if remove(t, g); get(t, g.Settings()) != content {
+		remove(t, g)
+		if get(t, g.Settings()) != content {
 			t.Errorf("%s came back as %s", content, get(t, g.Settings()))
 		}
 	}
@@ -108,7 +109,8 @@ func TestRemoveKeepsLaterChanges(t *testing.T) {
 	put(t, g.Settings(), own)
 	install(t, g)
 	put(t, g.Settings(), strings.Replace(get(t, g.Settings()), "my-lint", "newer", 1))
-	if remove(t, g); get(t, g.Settings()) != strings.Replace(own, "my-lint", "newer", 1) {
+	remove(t, g)
+	if get(t, g.Settings()) != strings.Replace(own, "my-lint", "newer", 1) {
 		t.Error(get(t, g.Settings()))
 	}
 }
@@ -125,7 +127,8 @@ func TestAReleasedHookIsUpgradedInItsPlace(t *testing.T) {
 		if now := get(t, g.Settings()); strings.Contains(now, "/old") || !strings.Contains(now[:strings.Index(now, "my-lint")], "--part hook") {
 			t.Error(now)
 		}
-		if remove(t, g); strings.Contains(get(t, g.Settings()), "airlock") || strings.Count(get(t, g.Settings()), `"hooks": [`) != groupsLeft {
+		remove(t, g)
+		if strings.Contains(get(t, g.Settings()), "airlock") || strings.Count(get(t, g.Settings()), `"hooks": [`) != groupsLeft {
 			t.Error(get(t, g.Settings()))
 		}
 	}
@@ -152,7 +155,8 @@ func TestCodexsOwnChoicesAreKept(t *testing.T) {
 	g := guard(t, hook.Codex)
 	const strict = "sandbox_mode = \"read-only\"\n"
 	put(t, g.codexConfig(), strict)
-	if install(t, g); get(t, g.codexConfig()) != strict {
+	install(t, g)
+	if get(t, g.codexConfig()) != strict {
 		t.Error(get(t, g.codexConfig()))
 	}
 	put(t, g.codexEnvironments(), "default = \"mine\"\n")

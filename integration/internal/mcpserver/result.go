@@ -128,7 +128,8 @@ func (r *result) setOutput(stdout, stderr ends) {
 func (r *result) setPage(tool string, data []byte, offset int64) {
 	page := data[:fitting(data, budget, false)]
 	content := strings.ToValidUTF8(string(page), "\uFFFD")
-	if r.Content = &content; !utf8.Valid(page) {
+	r.Content = &content
+	if !utf8.Valid(page) {
 		r.advise("Bytes that are not UTF-8 are shown as \uFFFD, so do not write this text back; base64 shows them exactly.")
 	}
 	if len(page) < len(data) {

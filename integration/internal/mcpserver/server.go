@@ -20,7 +20,7 @@ import (
 const (
 	// Patience bounds a call, well within the minute after which clients give up.
 	Patience = 27 * time.Second
-	// reserve is the part of it that is kept for writing the answer.
+	// reserve is the part of Patience that is kept for writing the answer.
 	reserve = 7 * time.Second
 )
 
@@ -124,7 +124,7 @@ func (c *call) send(ctx context.Context, q *pb.Request) (*pb.Result, error) {
 		limit = min(limit, time.Second) // long enough to hear of a mistake
 	}
 	began := time.Now()
-	// The id must arrive even if the client cancels, or the job could not be.
+	// The job's id must arrive even if the client cancels the call, since canceling the job needs it.
 	steady, stop := context.WithTimeout(context.WithoutCancel(ctx), left(ctx)+reserve)
 	defer stop()
 	r, err := c.agent.Run(steady, q)

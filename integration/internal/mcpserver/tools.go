@@ -163,7 +163,7 @@ func (c *call) readFile(ctx context.Context, in readInput) (*result, error) {
 
 func (c *call) writeFile(ctx context.Context, in writeInput) (*result, error) {
 	if first, _, _ := strings.Cut(in.Path, "/"); first == "~" {
-		// Taken as it is, it would make a directory that invites 'rm -r ~'.
+		// A path that starts with ~, taken literally, would make a directory that invites 'rm -r ~'.
 		return nil, protocol.Refusal(pb.CodeInvalidRequest, "write_file does not expand ~; give an absolute path, or one within the working directory")
 	}
 	name := path.Clean(in.Path)
@@ -179,7 +179,7 @@ func (c *call) change(ctx context.Context, q *pb.Request, name string, content *
 	q.Reason = cmp.Or(reason, q.Reason)
 	r, err := c.send(ctx, q)
 	if err == nil && content != nil && r.Error.GetCause() == pb.CauseShell {
-		// The file in the request makes the directories, and tee says what the job is.
+		// Sending the file with the request makes its directories; running tee shows reviewers what the job does.
 		q = &pb.Request{Argv: []string{"tee", filejob.Operand(name)}, Stdin: *content, Reason: q.Reason, Files: map[string]string{name: ""}}
 		if path.IsAbs(name) && !strings.HasPrefix(name, "/tmp/") {
 			q.Cwd, q.Files = "/", map[string]string{name[1:]: ""} // a request's files lie within its directory
@@ -244,7 +244,7 @@ func (c *call) redacted(ctx context.Context, name, read string) bool {
 	return err != nil || !strings.Contains(r.Stdout, fmt.Sprintf("%x", sha256.Sum256([]byte(read))))
 }
 
-// presentFile is present for a job whose exit code is the tool's own outcome.
+// presentFile describes the job of a file tool, whose exit code says whether the tool worked.
 func (c *call) presentFile(ctx context.Context, r *pb.Result, err error) (*result, error) {
 	out, err := c.present(ctx, r, err)
 	if err == nil && r.GetExitCode() != 0 {

@@ -121,7 +121,8 @@ func (r *Rig) UseAllSafeModel(t testing.TB) {
 	Check(t, err)
 	Check(t, r.node.Registry.SetModel(t.Context(), "all-safe", model))
 	answer, err := r.node.Bus.Core.Request(bus.ReloadModel, nil, Patience)
-	if Check(t, err); len(answer.Data) > 0 {
+	Check(t, err)
+	if len(answer.Data) > 0 {
 		t.Fatalf("the model was refused: %s", answer.Data)
 	}
 }
@@ -149,7 +150,8 @@ func share(t testing.TB, allSafe bool) *Rig {
 		// Tests trip harm checks on purpose; the breaker has a test of its own.
 		r = New(t, dir, "AIRLOCK_BREAKER_TRIPS=100000")
 		shared.rigs[allSafe] = r
-		if r.Up(t); allSafe {
+		r.Up(t)
+		if allSafe {
 			r.UseAllSafeModel(t)
 		}
 	}
@@ -219,7 +221,8 @@ func (r *Rig) With(t testing.TB, change func(*exec.Cmd), args ...string) Output 
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := r.Command(ctx, args...)
-	if cmd.Stdout, cmd.Stderr = &stdout, &stderr; change != nil {
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if change != nil {
 		change(cmd)
 	}
 	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {

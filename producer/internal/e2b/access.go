@@ -128,7 +128,7 @@ func (f *front) loginFailed(r *http.Request, why string) error {
 	return protocol.Refusal(codeUnauthenticated, "%s", why)
 }
 
-// open returns a call on a live sandbox whose agent has not been revoked.
+// open returns a call for a sandbox, if that is live and its agent has not been revoked.
 func (f *front) open(ctx context.Context, id string) (c call, err error) {
 	if c.box, err = f.Registry.FrontSession(ctx, id); err != nil {
 		return c, err
@@ -142,7 +142,7 @@ func (f *front) open(ctx context.Context, id string) (c call, err error) {
 	return c, err
 }
 
-// whyEnded tells a call in progress that its sandbox or its credential has ended. It returns nil if neither is known to have.
+// whyEnded returns the error for a call whose sandbox has ended or whose agent is revoked, or nil if neither is known to be so.
 func (f *front) whyEnded(ctx context.Context, id string) error {
 	switch _, err := f.open(ctx, id); codeOf(err) {
 	case codeGone:
@@ -163,7 +163,7 @@ func (f *front) guard(ctx context.Context, w http.ResponseWriter, id string, end
 	}
 }
 
-// limitRate counts one of something against a rate that all producers share.
+// limitRate counts one call or failed login against a rate that all producers share, and refuses it if that is exceeded.
 func (f *front) limitRate(ctx context.Context, what, whose string, rate int) error {
 	wait, err := f.Queue.RateLimit(ctx, what+" of "+whose, rate, rateWindow)
 	if err == nil && wait > 0 {

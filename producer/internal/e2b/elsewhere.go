@@ -24,7 +24,7 @@ import (
 // sees those, under its policy, so each call runs programs that coreutils and BusyBox both have.
 type byJobs struct{ call }
 
-// statFormat ends a record with what no clean path holds.
+// statFormat is the format for stat. Each record ends with a separator that no clean path contains.
 const statFormat, statEnd = "%f %s %Y %n//", "//\n"
 
 func (j byJobs) run(ctx context.Context, stdout io.Writer, argv ...string) error {
@@ -59,7 +59,8 @@ func (j byJobs) run(ctx context.Context, stdout io.Writer, argv ...string) error
 func (j byJobs) output(ctx context.Context, argv ...string) (string, error) {
 	var out bytes.Buffer
 	err := j.run(ctx, writerFunc(func(p []byte) error {
-		if out.Write(p); out.Len() > maxListing {
+		out.Write(p)
+		if out.Len() > maxListing {
 			return errLongListing
 		}
 		return nil

@@ -78,7 +78,8 @@ func endingOf(r *pb.Result) (end ending, note string, err error) {
 	case !end.Exited && end.ExitCode == 0:
 		end.ExitCode = -1
 	}
-	if end.Status = fmt.Sprint("exit status ", end.ExitCode); end.ExitCode != 0 {
+	end.Status = fmt.Sprint("exit status ", end.ExitCode)
+	if end.ExitCode != 0 {
 		end.Error = strings.Join(append([]string{end.Status}, r.Differences...), "; ")
 	}
 	if r.Status != pb.StatusCompleted || r.GetMasked() {

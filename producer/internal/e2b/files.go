@@ -34,7 +34,7 @@ type tree interface {
 	Remove(ctx context.Context, name string) error
 }
 
-// workspace is the direct way.
+// workspace is the tree that reaches the workspace's files directly, without jobs.
 type workspace struct{ client.Workspace }
 
 func (c call) direct() workspace { return workspace{c.Workspace(c.box.ID)} }
@@ -56,7 +56,7 @@ func (w workspace) List(ctx context.Context, name string, depth int) (files []*p
 	return files, nil
 }
 
-// reach does something to files directly or, if they lie outside the workspace, by jobs.
+// reach runs a file operation directly or, if the files lie outside the workspace, through jobs.
 func (c call) reach(do func(tree) error) error {
 	err := do(c.direct())
 	if codeOf(err) == pb.CodeBadWorkspace {
@@ -160,7 +160,7 @@ func entryOf(ctx context.Context, t tree, file *pb.File) entry {
 	}
 }
 
-// reachEntry is reach for a call that answers with a file.
+// reachEntry runs a file operation as reach does, and describes the file that it returns.
 func (c call) reachEntry(ctx context.Context, do func(tree) (*pb.File, error)) (one oneEntry, _ error) {
 	err := c.reach(func(t tree) error {
 		file, err := do(t)

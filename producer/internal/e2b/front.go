@@ -69,7 +69,8 @@ func Start(ctx context.Context, n *node.Node) (stop func(), err error) {
 	if err != nil {
 		return nil, fmt.Errorf("serve the HTTP front: %w; choose another api.listen", err)
 	}
-	if listener = netutil.LimitListener(listener, maxConnections); secure != nil {
+	listener = netutil.LimitListener(listener, maxConnections)
+	if secure != nil {
 		listener = tls.NewListener(listener, secure)
 	} else if at, ok := listener.Addr().(*net.TCPAddr); ok && !at.IP.IsLoopback() && !strings.HasPrefix(n.Config.API.PublicURL, "https://") {
 		return nil, errors.Join(fmt.Errorf("on %s the HTTP front would take keys in clear text; set listen.host for TLS, "+
@@ -157,7 +158,8 @@ func (f *front) serve(w http.ResponseWriter, r *http.Request) error {
 	defer guarding.Wait()
 	defer end(nil)
 	guarding.Go(func() { f.guard(ctx, w, c.box.ID, end) })
-	if r = r.WithContext(ctx); to.port != controlPort {
+	r = r.WithContext(ctx)
+	if to.port != controlPort {
 		return f.proxy(w, r, to.port)
 	}
 	f.sandbox.ServeHTTP(w, r)

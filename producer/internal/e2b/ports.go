@@ -60,7 +60,8 @@ func boundAnswer(answer *http.Response, limit int64) error {
 		return protocol.Refusal(codeNoPort, "the port's answer has %d bytes, and the limit is %d (limits.disk)", answer.ContentLength, limit)
 	}
 	upgraded, writable := answer.Body.(io.Writer)
-	if answer.Body = http.MaxBytesReader(nil, answer.Body, limit); !writable {
+	answer.Body = http.MaxBytesReader(nil, answer.Body, limit)
+	if !writable {
 		return nil
 	}
 	sent := int64(0)

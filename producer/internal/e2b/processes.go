@@ -165,7 +165,7 @@ func (f *front) launch(ctx context.Context, c call, request *pb.Request) (*recor
 	}
 	limit := c.rules.Limits.Timeout
 	if deadline, timed := ctx.Deadline(); timed {
-		// The front ends it on time, so that the circuit breaker does not count it. This limit serves if the producer has gone by then.
+		// The front ends the job at its time-out, so that the circuit breaker does not count it. This limit serves if the producer has gone by then.
 		const grace = 5 * time.Second
 		limit = min(limit, (max(time.Until(deadline), 0) + grace).Round(time.Millisecond))
 	}
@@ -179,7 +179,7 @@ func (f *front) launch(ctx context.Context, c call, request *pb.Request) (*recor
 		return nil, result.Error
 	}
 	j, err := f.awaitWorker(ctx, &record.Job{Result: result}, c.rules.Limits)
-	// The sandbox may have ended just before the job came, and then its end missed the job.
+	// If the sandbox ended just before this job was recorded, ending it did not cancel the job.
 	if _, gone := f.open(lasting, c.box.ID); codeOf(gone) == codeGone || err != nil {
 		_, _ = c.Cancel(lasting, j.ID()) // it may have ended
 		return nil, cmp.Or(gone, err)

@@ -43,7 +43,7 @@ func (f *front) routeSandboxes() {
 	f.sandbox.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 }
 
-// own serves a call on one of the agent's live sandboxes. Another agent's is as good as missing.
+// own serves a call on one of the agent's live sandboxes. Another agent's sandbox is reported as not found.
 func (f *front) own(serve func(http.ResponseWriter, *http.Request, call) error) handler {
 	return func(w http.ResponseWriter, r *http.Request) (err error) {
 		c := callOf(r.Context())

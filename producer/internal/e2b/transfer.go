@@ -79,7 +79,7 @@ func upload(w http.ResponseWriter, r *http.Request) (err error) {
 	return reply(w, http.StatusOK, all)
 }
 
-// write is reach for content, which can be read only once.
+// write stores a file directly or through a job. Unlike reach, it must choose before it reads the content, which comes only once.
 func (c call) write(ctx context.Context, name string, content io.Reader, metadata map[string]string) error {
 	if _, err := c.addTop(ctx, path.Dir(name)); err != nil {
 		return err
@@ -152,7 +152,7 @@ func eachFile(r *http.Request, take func(name string, content io.Reader) error) 
 // formEscapes undoes what a form does to a file's name.
 var formEscapes = strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r")
 
-// sentBody makes a failure to read the client's fault, and one that no reader can take for the end of the file.
+// sentBody reports a failed read of the body as the client's error, and never as the end of the file.
 type sentBody struct{ io.Reader }
 
 func (b sentBody) Read(p []byte) (int, error) {

@@ -57,7 +57,8 @@ func changes(before, after map[string]registry.Look) (events []fileEvent) {
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		old, look := before[name], after[name]
 		if old.Kind != look.Kind {
-			if add(name, "CREATE"); look.Kind == pb.KindFile && look.Size > 0 && !moved[look] {
+			add(name, "CREATE")
+			if look.Kind == pb.KindFile && look.Size > 0 && !moved[look] {
 				add(name, "WRITE")
 			}
 			continue
@@ -92,7 +93,8 @@ func (c call) poll(ctx context.Context, w *registry.Watcher) ([]fileEvent, error
 		byName[name] = file
 	}
 	before := w.Seen
-	if w.Seen = seen; first {
+	w.Seen = seen
+	if first {
 		return nil, nil
 	}
 	events := changes(before, seen)
