@@ -27,9 +27,9 @@ type segment struct {
 	plan  plan
 	spend allowance
 	began time.Time
-	// parent is the run that a branch comes of.
+	// parent is the run that made this one, if it is a checkpoint or leftover processes.
 	parent *run
-	// told is what the session's other jobs have for this one's sender.
+	// told has notes about the session's other jobs, which go into this job's result.
 	told []string
 	execution
 	// census is what the host had when the job last saw all of its changes. A branch has none of its own.

@@ -76,7 +76,7 @@ func (l *live) checkpoint() {
 			}
 			return collect(root, stream)
 		})
-		// A job that has just ended brings this root's changes itself, but not those that were read already.
+		// If the job has just ended, its own result has this root's changes. The roots already read still need the checkpoint.
 		if !errors.Is(errRoot, sandbox.ErrEnded) {
 			err = errors.Join(err, errRoot)
 		}
@@ -87,7 +87,8 @@ func (l *live) checkpoint() {
 	}
 	defer func() { _ = s.written.discard() }() // only a spool can fail, and a root has none
 	l.dropLockFiles(s.written.draft)
-	if f.settleRaces(s); err == nil && s.written.draft.Empty() && !s.written.overflow {
+	f.settleRaces(s)
+	if err == nil && s.written.draft.Empty() && !s.written.overflow {
 		return
 	}
 	var paths []string

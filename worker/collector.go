@@ -103,7 +103,8 @@ func (p plan) show(draft *changeset.Draft, roots []string) *changeset.Draft {
 
 // discard drops all that has not been sealed or kept.
 func (c *collector) discard() (err error) {
-	if c.draft.Discard(); c.endFrugality != nil {
+	c.draft.Discard()
+	if c.endFrugality != nil {
 		c.endFrugality()
 	}
 	for _, spool := range c.spools {

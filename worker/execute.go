@@ -78,7 +78,8 @@ func (w *worker) execute(s *segment) (*segment, error) {
 	outcome, err := w.runSandbox(box.ctx, s.run, p, command)
 	proxy.Close()
 	last := now()
-	if last.run.live.end(); last != s {
+	last.run.live.end()
+	if last != s {
 		outcome.Cold = false
 		return last, w.account(last, outcome, err, nil) // there is no command to run again
 	}

@@ -184,7 +184,8 @@ func (w *worker) fileMask(f *work.Files, rules *policy.Policy) (func([]byte), er
 		return nil, err
 	}
 	return func(data []byte) {
-		if masker.Mask(data); rules.RedactReplies {
+		masker.Mask(data)
+		if rules.RedactReplies {
 			secrets.Mask(data)
 		}
 	}, nil

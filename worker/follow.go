@@ -232,7 +232,8 @@ func (f *follower) noteChain(want []string) {
 			f.paths[set], _ = f.w.store.Paths(set) // one that has been removed since was discarded long ago
 		}
 		if stays := slices.Contains(want, set); !stays || !slices.Contains(f.stacked, set) {
-			if f.lookAt(f.paths[set]...); !stays {
+			f.lookAt(f.paths[set]...)
+			if !stays {
 				delete(f.paths, set)
 			}
 		}

@@ -113,7 +113,8 @@ func (w *worker) connect(f *work.Forward) (*pb.Chunk, error) {
 		return &pb.Chunk{Data: id}, nil
 	}
 	hint := ""
-	if slices.Sort(others); len(others) > 0 {
+	slices.Sort(others)
+	if len(others) > 0 {
 		hint = fmt.Sprintf("; its open ports are %v", others)
 	}
 	return nil, protocol.Refusal(pb.CodeNotFound, "nothing listens on port %d in the session %.80q%s", port, f.Request.GetSession(), hint)

@@ -136,7 +136,7 @@ func (l *live) checkpointDue(awaited bool) bool {
 	case awaited:
 		return wait >= min(time.Since(time.Unix(0, l.used.Load()))/4, checkpointWhileAwaited)
 	}
-	// Reviewers who have not come to the last checkpoint are not given more, but for typed work now and then.
+	// While a checkpoint waits for approval, no more are made. An interactive job's typed work cannot be run again, so it gets a few.
 	return wait >= l.pause && len(l.follower.undecided) == 0 || wait >= checkpointAtLeast && l.interactive()
 }
 
@@ -254,7 +254,8 @@ func (l *live) end() {
 	close(l.quit)
 	s, f := l.segment, l.follower
 	f.stopWatching()
-	if l.w.enterGate(s.run); len(f.unseen()) > 0 {
+	l.w.enterGate(s.run)
+	if len(f.unseen()) > 0 {
 		l.warn("find the session's held changes", f.restack(l.background.Load()))
 	}
 	s.plan.delta, s.plan.after, s.plan.background = f.plan.delta, f.plan.after, l.background.Load()
@@ -279,7 +280,8 @@ func (l *live) interactive() bool { return protocol.Interactive(l.segment.plan.j
 
 // noteInput counts input as a use of the session, and a line as a command, whose changes are soon due at the gate.
 func (l *live) noteInput(line bool) {
-	if l.used.Store(time.Now().UnixNano()); line {
+	l.used.Store(time.Now().UnixNano())
+	if line {
 		l.typed.Store(true)
 	}
 }

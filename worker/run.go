@@ -169,7 +169,8 @@ func (w *worker) finish(s *segment, err error) (ended *record.Job) {
 			e.differences = append(e.differences, w.spareDatabases(s)...)
 		}
 		if r.live != nil {
-			if r.live.follower.settleRaces(s); p.background {
+			r.live.follower.settleRaces(s)
+			if p.background {
 				e.differences = append(e.differences, r.live.follower.takeNotes()...)
 			}
 		}

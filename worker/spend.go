@@ -102,7 +102,8 @@ func (m *meter) advance(used sandbox.Usage) {
 func (m *meter) tick(used sandbox.Usage) (limit string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.advance(used); m.refused || !m.affords(0) {
+	m.advance(used)
+	if m.refused || !m.affords(0) {
 		return limitSpend
 	}
 	return ""

@@ -44,7 +44,8 @@ func (r *Recent[K, V]) makeRoom() {
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(r.values), func(a, b K) int { return r.values[a].at.Compare(r.values[b].at) }) {
 		if old := r.values[key]; len(r.values) >= maxRecent || time.Since(old.at) > idleAfter {
-			if delete(r.values, key); r.Release != nil {
+			delete(r.values, key)
+			if r.Release != nil {
 				go r.Release(&old.value) // it may wait for those callers
 			}
 		}

@@ -159,7 +159,8 @@ func number[T ~uint8 | ~uint32 | ~uint64 | ~int64 | ~int](c *codec, v *T) {
 
 // length codes a count of things that each take at least a byte.
 func (c *codec) length(n int) int {
-	if number(c, &n); c.reading && (n < 0 || n > len(c.buf)) {
+	number(c, &n)
+	if c.reading && (n < 0 || n > len(c.buf)) {
 		c.failed, c.buf = true, nil
 		return 0
 	}
@@ -181,7 +182,8 @@ func (c *codec) flags(flags ...*bool) {
 			bits |= 1 << i
 		}
 	}
-	if number(c, &bits); c.reading {
+	number(c, &bits)
+	if c.reading {
 		for i, flag := range flags {
 			*flag = bits&(1<<i) != 0
 		}
@@ -230,10 +232,12 @@ func (c *codec) record(p **Record) {
 	c.text(&r.From)
 	for i, s := range []*State{&r.Old, &r.New} {
 		marks, extents := r.marksOf(i), s.extents()
-		if list(c, &marks, c.text); c.reading {
+		list(c, &marks, c.text)
+		if c.reading {
 			r.setMarks(i, marks)
 		}
-		if number(c, &s.Kind); s.Kind == tree.None {
+		number(c, &s.Kind)
+		if s.Kind == tree.None {
 			continue
 		}
 		number(c, &s.Mode)

@@ -17,12 +17,14 @@ func (p *Part) WithMark(mark string) map[*Record]bool {
 			if slices.Contains(c.marksOf(c.side()), mark) != having {
 				continue
 			}
-			if do(c.Record); c.From != "" && c.side() == 1 {
+			do(c.Record)
+			if c.From != "" && c.side() == 1 {
 				do(p.Record(c.From))
 			}
 		}
 	}
-	if eachEnd(true, func(r *Record) { marked[r] = true }); len(marked) > 0 {
+	eachEnd(true, func(r *Record) { marked[r] = true })
+	if len(marked) > 0 {
 		eachEnd(false, func(r *Record) { delete(marked, r) })
 	}
 	return marked

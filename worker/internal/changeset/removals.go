@@ -71,7 +71,7 @@ func (d *Draft) SettleRaces(theirs func(path string, now tree.Node) (Left, bool)
 				if !part.refuseMovesInto(r.Path) {
 					drop = append(drop, part.Abs(r.Path))
 				}
-			case left.Appended && d.saw(part.Abs(r.Path), left.Base) && (r.New.Kind == tree.None || r.New.Kind == tree.File && r.New.Size == 0):
+			case left.Appended && d.hadInView(part.Abs(r.Path), left.Base) && (r.New.Kind == tree.None || r.New.Kind == tree.File && r.New.Size == 0):
 				r.Stale = false
 			case r.New.Kind != tree.Dir:
 				r.Stale = true
@@ -81,8 +81,8 @@ func (d *Draft) SettleRaces(theirs func(path string, now tree.Node) (Left, bool)
 	return drop
 }
 
-// saw reports whether the job has had that file in its view. Anything newer may hold a person's edit.
-func (d *Draft) saw(path string, file tree.Node) bool {
+// hadInView reports whether the job has had that file in its view. Anything newer may hold a person's edit.
+func (d *Draft) hadInView(path string, file tree.Node) bool {
 	return file.MTime < d.started || d.shownToJob != nil && d.shownToJob(path, file)
 }
 

@@ -86,7 +86,8 @@ func (s *Set) decode(name string) error {
 	if s.digest = fmt.Sprintf("sha256:%x", sum); sum != [sha256.Size]byte(trailer) {
 		return fmt.Errorf("its manifest has been altered: %w", ErrCorrupt)
 	}
-	if c.manifest(&s.manifest); c.failed || len(c.buf) > 0 || s.name != name {
+	c.manifest(&s.manifest)
+	if c.failed || len(c.buf) > 0 || s.name != name {
 		return fmt.Errorf("its manifest is unreadable or another set's: %w", ErrCorrupt)
 	}
 	for _, part := range s.parts {

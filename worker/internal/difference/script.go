@@ -67,7 +67,8 @@ func (w *Watch) readScript() {
 				}
 				switch program := n.Args[0].Lit(); {
 				case (program == "cd" || program == "pushd") && i == len(n.Args)-1:
-					if seek(word); s == "" || s == "-" {
+					seek(word)
+					if s == "" || s == "-" {
 						dir = ""
 					} else {
 						dir = fspath.Resolve(dir, s)

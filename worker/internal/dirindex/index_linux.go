@@ -140,7 +140,8 @@ func (x *index) list(path string, dir *directory) {
 		}
 	}
 	for _, child := range children {
-		if x.replaced(child); x.dirs[child] == nil {
+		x.replaced(child)
+		if x.dirs[child] == nil {
 			x.outside[child] = true
 		}
 	}

@@ -61,7 +61,8 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 	}
 	var f *failure
 	if c.shell == nil || len(job.Files) > 0 {
-		if c.inside(func() { f = furnish(job) }); f != nil {
+		c.inside(func() { f = furnish(job) })
+		if f != nil {
 			return f
 		}
 	}
@@ -94,7 +95,8 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 		exit.Code = 128 + uint8(unix.SIGKILL)
 	}
 	stopStandIns()
-	if g.relay(proc, drainTime); !killed {
+	g.relay(proc, drainTime)
+	if !killed {
 		exit.Stragglers = uint32(len(c.processes()))
 	}
 	if exit.Stragglers > 0 && job.Linger {
@@ -113,7 +115,8 @@ func (g *guest) runCommand(c *container, job *wire.Run, kill *killSwitch) *failu
 	g.relay(proc, drainTime)
 
 	if c.shell != nil && c.shell.refusedCwd() {
-		if c.inside(func() { f = furnish(&wire.Run{Cwd: job.Cwd}) }); f == nil {
+		c.inside(func() { f = furnish(&wire.Run{Cwd: job.Cwd}) })
+		if f == nil {
 			f = &failure{wire.CauseCwd, unix.ENOENT}
 		}
 		return f
@@ -189,7 +192,8 @@ func (c *container) launch(job *wire.Run) (proc *process, err error) {
 	}
 	stdin := pipe{-1, -1}
 	if job.OpenStdin {
-		if c.inside(func() { c.input, stdin.r, err = openInput(job) }); err != nil {
+		c.inside(func() { c.input, stdin.r, err = openInput(job) })
+		if err != nil {
 			return nil, err
 		}
 		defer closeFD(&stdin.r)

@@ -40,7 +40,8 @@ func (o *keptMount) findCopies() (copies []copiedDir, plain bool) {
 			queue = append(queue, path.Join(rel, name))
 			return len(queue) <= maxCopies
 		})
-		if closeFD(&dir); !plain || len(copies)+len(queue) > maxCopies {
+		closeFD(&dir)
+		if !plain || len(copies)+len(queue) > maxCopies {
 			return nil, false
 		}
 		copies = append(copies, copiedDir{rel, st})

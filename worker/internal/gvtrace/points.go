@@ -132,7 +132,8 @@ func (d *decoder) packet(b []byte) {
 		if child == p.process { // a thread
 			return
 		}
-		if delete(d.own, child); own {
+		delete(d.own, child)
+		if own {
 			put(d.own, child, true)
 		}
 	case kind == typeExec:

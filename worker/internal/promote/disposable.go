@@ -52,7 +52,8 @@ func (r *root) fitDisposable() {
 	if len(f.marked) == 0 && !slices.ContainsFunc(r.part.Records, (*changeset.Record).Lost) {
 		return
 	}
-	if f.classify(); !f.soft["."] {
+	f.classify()
+	if !f.soft["."] {
 		return
 	}
 	r.loose = map[string]bool{}

@@ -52,7 +52,8 @@ func (p *Promoter) recover(name string) error {
 		if err == nil && held {
 			_, err = p.finishAll(journals)
 		}
-		if unlock(); err != nil {
+		unlock()
+		if err != nil {
 			return fmt.Errorf("recover the interrupted promotion of %s: %w", name, err)
 		}
 	}
@@ -96,7 +97,8 @@ func (p *Promoter) lockRecovered(roots []string, names ...string) (func(), error
 		if err == nil && dead == "" {
 			return unlock, nil
 		}
-		if unlock(); err == nil {
+		unlock()
+		if err == nil {
 			err = p.recover(dead)
 		}
 		if err != nil {

@@ -175,7 +175,8 @@ func (t table) log(key string, valueType byte, c *cursor) {
 		return
 	}
 	index := ^binary.BigEndian.Uint64([]byte(suffix))
-	if delete(t.logs[name], index); valueType == 0 {
+	delete(t.logs[name], index)
+	if valueType == 0 {
 		return
 	}
 	e := Entry{From: c.id(t.idSize), To: c.id(t.idSize)}

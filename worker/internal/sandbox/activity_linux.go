@@ -142,7 +142,8 @@ func (w *watcher) report(e syscalls.Event) {
 		w.parked--
 		return
 	}
-	if w.written.observe(e); e.Kind == syscalls.Content || w.job == nil || w.job.Activity == nil {
+	w.written.observe(e)
+	if e.Kind == syscalls.Content || w.job == nil || w.job.Activity == nil {
 		return
 	}
 	if e.Kind == syscalls.Exec && !w.sawShell && w.job.Script != "" {

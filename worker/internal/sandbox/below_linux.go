@@ -10,7 +10,7 @@ import (
 )
 
 // addBelow lays the host's directories of Spec.Below under private mounts. An overlay does not look
-// into the mounts within its layers, so one that lies deeper needs an overlay of its own.
+// into the mounts within its directories, so one that lies deeper needs an overlay of its own.
 func (p *planner) addBelow(private, deltas map[string]string, readable []string) error {
 	homes := slices.DeleteFunc(slices.Clone(p.nodes), func(n *node) bool { return !n.private || n.name == "" })
 	for _, name := range slices.Sorted(maps.Keys(p.spec.Below)) {
@@ -33,17 +33,17 @@ func (p *planner) addBelow(private, deltas map[string]string, readable []string)
 			continue
 		}
 		n := &node{Mount: wire.Mount{Path: point, Kind: wire.Overlay, Mode: 0o755, Base: p.source(dir)}, name: name, private: true}
-		for _, layer := range []string{private[home.name], deltas[home.name]} {
-			if layer == "" {
+		for _, delta := range []string{private[home.name], deltas[home.name]} {
+			if delta == "" {
 				continue
 			}
 			if n.Delta != "" {
 				n.Source, n.Delta = n.Delta, ""
 			}
-			if err := p.setDelta(n, path.Join(layer, rel)); err != nil {
+			if err := p.setDelta(n, path.Join(delta, rel)); err != nil {
 				return err
 			}
-			p.stamp = append(p.stamp, p.seen.at(path.Join(layer, rel)))
+			p.stamp = append(p.stamp, p.seen.at(path.Join(delta, rel)))
 		}
 		p.nodes = append(p.nodes, n)
 	}

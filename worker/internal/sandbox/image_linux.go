@@ -14,19 +14,19 @@ import (
 // imageDirs are what makes an image a system. A policy that reads the host's does not replace them.
 var imageDirs = append([]string{"/etc", "/var"}, systemPaths...)
 
-// rootLayers are the directories of a job's root, the uppermost first.
-type rootLayers []string
+// rootDirs are the directories of a job's root, the uppermost first.
+type rootDirs []string
 
-func layersOf(image, delta string) rootLayers {
+func rootDirsOf(image, delta string) rootDirs {
 	if delta == "" {
-		return rootLayers{image}
+		return rootDirs{image}
 	}
-	return rootLayers{delta, image}
+	return rootDirs{delta, image}
 }
 
 // findFile is find for what must be a file.
-func (layers rootLayers) findFile(seen snapshot, name string) string {
-	if found, isDir := layers.find(seen, name); !isDir {
+func (dirs rootDirs) findFile(seen snapshot, name string) string {
+	if found, isDir := dirs.find(seen, name); !isDir {
 		return found
 	}
 	return ""
@@ -34,8 +34,8 @@ func (layers rootLayers) findFile(seen snapshot, name string) string {
 
 // find returns where a name leads within the root, free of links, or "" if that is neither a file nor a
 // directory. No link is followed on the host. It may find what a replaced directory hides.
-func (layers rootLayers) find(seen snapshot, name string) (found string, isDir bool) {
-	at, here := "/", layers
+func (dirs rootDirs) find(seen snapshot, name string) (found string, isDir bool) {
+	at, here := "/", dirs
 	for links, rest := 0, name; rest != ""; {
 		var part string
 		part, rest, _ = strings.Cut(rest, "/")
@@ -44,7 +44,7 @@ func (layers rootLayers) find(seen snapshot, name string) (found string, isDir b
 			continue
 		}
 		if part == ".." {
-			at, here, rest = "/", layers, next+"/"+rest
+			at, here, rest = "/", dirs, next+"/"+rest
 			continue
 		}
 		i := slices.IndexFunc(here, func(dir string) bool { return seen.at(dir + next).exists() })
@@ -57,7 +57,7 @@ func (layers rootLayers) find(seen snapshot, name string) (found string, isDir b
 		case id.isLink():
 			target, _ := os.Readlink(here[i] + next) // one that has gone leads to no file
 			if links, rest = links+1, target+"/"+rest; path.IsAbs(target) {
-				at, here = "/", layers
+				at, here = "/", dirs
 			}
 		case id.isRegular() && strings.Trim(rest, "/") == "":
 			return next, false
@@ -72,7 +72,7 @@ func (layers rootLayers) find(seen snapshot, name string) (found string, isDir b
 func FindShell(image, delta string) string {
 	seen := snapshot{}
 	for _, shell := range []string{bashPath, "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh", "/usr/bin/sh"} {
-		if layersOf(image, delta).findFile(seen, shell) != "" {
+		if rootDirsOf(image, delta).findFile(seen, shell) != "" {
 			return shell
 		}
 	}
@@ -113,19 +113,19 @@ func (p *planner) addImage(delta string) error {
 			p.rootChanged = info.ModTime()
 		}
 	}
-	p.bare = !p.mayPark(layersOf(image, root.hostDelta))
+	p.bare = !p.mayPark(rootDirsOf(image, root.hostDelta))
 	return nil
 }
 
 // mayPark reports whether the shell may start before its job. What it does then is neither recorded
 // nor metered, so it must be the operator's: the session may have changed nothing that it could load.
-func (p *planner) mayPark(layers rootLayers) bool {
+func (p *planner) mayPark(dirs rootDirs) bool {
 	bash, _ := p.spec.shells()
-	if bash == "" || len(layers) == 1 {
+	if bash == "" || len(dirs) == 1 {
 		return bash != ""
 	}
-	top, _, _ := strings.Cut(strings.TrimPrefix(layers.findFile(p.seen, bash), "/"), "/")
-	return !slices.ContainsFunc(append([]string{"/etc", "/" + top}, systemPaths...), func(dir string) bool { return p.seen.at(layers[0] + dir).exists() })
+	top, _, _ := strings.Cut(strings.TrimPrefix(dirs.findFile(p.seen, bash), "/"), "/")
+	return !slices.ContainsFunc(append([]string{"/etc", "/" + top}, systemPaths...), func(dir string) bool { return p.seen.at(dirs[0] + dir).exists() })
 }
 
 // maskImage shuts what the image has at the denied paths, and hides its shells if the job may have none. Each name is
@@ -133,8 +133,8 @@ func (p *planner) mayPark(layers rootLayers) bool {
 func (p *planner) maskImage() {
 	root, masks := p.nodes[0], map[string]wire.EntryKind{}
 	mask := func(name string, file wire.EntryKind) (masked bool) {
-		for _, layers := range []rootLayers{{p.spec.Image.Dir}, layersOf(p.spec.Image.Dir, root.hostDelta)} {
-			found, isDir := layers.find(p.seen, name)
+		for _, dirs := range []rootDirs{{p.spec.Image.Dir}, rootDirsOf(p.spec.Image.Dir, root.hostDelta)} {
+			found, isDir := dirs.find(p.seen, name)
 			if found == "" || p.leadsToMount(found) || p.holder(found) != root {
 				continue
 			}

@@ -201,7 +201,8 @@ func (m *Manager) newSandbox(w *setup, plan *plan) *sandbox {
 		if b.bootErr = m.ctx.Err(); b.bootErr == nil {
 			b.bootErr = b.boot(m.ctx)
 		}
-		if <-m.booting; b.bootErr != nil {
+		<-m.booting
+		if b.bootErr != nil {
 			return
 		}
 		if err := b.prepare(m.ctx, plan, false); err != nil {

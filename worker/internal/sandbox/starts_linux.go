@@ -32,7 +32,8 @@ func (s *starts) enter(ctx context.Context, n int64) (leave func()) {
 		s.waiting.Add(1)
 		err := s.slots.Acquire(ctx, n)
 		s.waited.Store(time.Now().UnixNano())
-		if s.waiting.Add(-1); err != nil {
+		s.waiting.Add(-1)
+		if err != nil {
 			return nil
 		}
 	}

@@ -118,7 +118,8 @@ func (w *writtenFiles) catchUp(beforeOutput bool) {
 	}
 	following := len(w.files) > 0
 	w.read(w.files)
-	if w.mu.Unlock(); following {
+	w.mu.Unlock()
+	if following {
 		w.watcher.await() // for those that have gone meanwhile
 	}
 }

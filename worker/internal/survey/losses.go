@@ -69,7 +69,8 @@ func (s *survey) weighLosses() {
 		slog.Warn("could not store a session's baselines", "error", err)
 		// Without its baseline, the next job could remove the rest of the file without a finding.
 		for _, w := range weights {
-			if w.unmark(work.MarkMovedAway); w.baseline != nil && w.Op == pb.OpModified {
+			w.unmark(work.MarkMovedAway)
+			if w.baseline != nil && w.Op == pb.OpModified {
 				w.mark(work.MarkUnmeasured)
 			}
 		}

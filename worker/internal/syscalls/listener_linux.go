@@ -94,7 +94,8 @@ func (l *Listener) serve(before, report func(Event)) {
 		case n >= 0 && n < len(watched()) && watched()[n]:
 			resp.errno, resp.flags = 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 			e, err = d.decode(req)
-			if before(e); e.To != "" {
+			before(e)
+			if e.To != "" {
 				l.allowRename(req, e.Target, e.To)
 			}
 		case n == unix.SYS_GETGROUPS:

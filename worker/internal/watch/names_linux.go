@@ -146,7 +146,8 @@ func (n *Names) Hold(view string) bool {
 func (n *Names) Close() {
 	n.cancel()
 	go func() {
-		if <-n.started; n.inotify >= 0 {
+		<-n.started
+		if n.inotify >= 0 {
 			_ = unix.Close(n.inotify)
 		}
 	}()

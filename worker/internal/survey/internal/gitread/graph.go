@@ -145,7 +145,8 @@ func (r *Repository) Unreached(tips []ID, wanted map[ID]bool, contents bool) (ma
 	left, seen := maps.Clone(wanted), map[ID]bool{"": true}
 	var commits, trees []ID
 	see := func(id ID, queue *[]ID) {
-		if delete(left, id); !seen[id] && queue != nil {
+		delete(left, id)
+		if !seen[id] && queue != nil {
 			seen[id], *queue = true, append(*queue, id)
 		}
 	}

@@ -65,7 +65,8 @@ func Of(content io.Reader, other []byte) (*Sketch, error) {
 		for _, w := range p.words() {
 			s.Sum += spread(w)
 		}
-		if whole.add(p, line); other != nil && !known[p.rank()] {
+		whole.add(p, line)
+		if other != nil && !known[p.rank()] {
 			unique.add(p, line)
 		}
 	})

@@ -117,7 +117,8 @@ func (s *splitter) words(data []byte) {
 		case trailing:
 			s.add(b)
 		case separator:
-			if s.endWord(); b == '\n' {
+			s.endWord()
+			if b == '\n' {
 				s.visit(0)
 			}
 		default:
