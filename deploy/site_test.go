@@ -75,15 +75,6 @@ func TestSiteHasNoDefaultPassword(t *testing.T) {
 	}
 }
 
-func TestAProducerHasOnlyTheHashOfTheReviewerToken(t *testing.T) {
-	dir, c := writeSite(t, composeSite)
-	producer, err := config.Load(filepath.Join(dir, "producer.yaml"))
-	must(t, err)
-	if producer.Owner.ReviewerToken != "" || producer.Owner.ReviewerTokenSHA256 != fmt.Sprintf("%x", sha256.Sum256([]byte(c.Owner.ReviewerToken))) {
-		t.Errorf("%+v", producer.Owner)
-	}
-}
-
 func TestSiteRefusesBadHosts(t *testing.T) {
 	for want, hosts := range map[string][]string{
 		"leave out the scheme": {"nats://a:4222"},

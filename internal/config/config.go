@@ -181,8 +181,6 @@ type Runtimes struct {
 type Owner struct {
 	AgentToken    string `key:"agent_token"`
 	ReviewerToken string `key:"reviewer_token"`
-	// ReviewerTokenSHA256, in hex, stands in for the token in a role that only checks logins.
-	ReviewerTokenSHA256 string `key:"reviewer_token_sha256"`
 }
 
 // Home returns the state directory: AIRLOCK_HOME, else airlock under

@@ -48,7 +48,7 @@ func TestStackOfVersion1FillsOnlyWhatWasNotChosen(t *testing.T) {
 		HTTPURL:   "http://auditor:READER@127.0.0.1:20003",
 		ChainKey:  "CHAIN",
 	}
-	if c.ClickHouse != want || c.NATS.URL != "nats://127.0.0.1:20001" || c.Owner != (Owner{AgentToken: "AGENT", ReviewerToken: "REVIEWER"}) ||
+	if c.ClickHouse != want || c.NATS.URL != "nats://127.0.0.1:20001" || c.Owner != (Owner{"AGENT", "REVIEWER"}) ||
 		c.Console.Listen != ":80" || c.Metrics.Listen != "127.0.0.1:20005" {
 		t.Errorf("got %+v", c)
 	}

@@ -161,8 +161,7 @@ func (r *Registry) Authenticate(ctx context.Context, name, token string) (Accoun
 	is := func(hash string) bool { return token != "" && subtle.ConstantTimeCompare(given, []byte(hash)) == 1 }
 	valid := is(account.TokenHash) ||
 		account.Role == Agent && is(hashToken(r.cfg.Owner.AgentToken)) ||
-		name == OwnerReviewer && is(hashToken(r.cfg.Owner.ReviewerToken)) ||
-		name == OwnerReviewer && r.cfg.Owner.ReviewerToken == "" && is(r.cfg.Owner.ReviewerTokenSHA256)
+		name == OwnerReviewer && is(hashToken(r.cfg.Owner.ReviewerToken))
 	if !valid || account.Revoked {
 		return Account{}, protocol.Refusal(pb.CodeForbidden, "the name or the token is wrong, or was revoked")
 	}

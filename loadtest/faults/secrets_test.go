@@ -11,11 +11,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/airlock/airlock/internal/bus"
 	"github.com/airlock/airlock/internal/config"
 	"github.com/airlock/airlock/internal/node"
 	"github.com/airlock/airlock/internal/protocol"
-	"github.com/airlock/airlock/internal/registry"
 	"github.com/airlock/airlock/internal/testkit/rig"
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/loadtest/internal/lab"
@@ -80,20 +78,4 @@ func TestAWorkersCredentialsGiveNoAuthority(t *testing.T) {
 	rig.Check(t, link.Conn.PublishRequest(work.OnQuery, protocol.Job+"owner.approve", nil))
 	rig.Eventually(t, "the monitor drops it", func() bool { return strings.Contains(s.first(lab.Monitor).Log(), "whose reply subject is not under") })
 	s.appliedOnce(s.send("count", ""), "count")
-
-	// A producer has only the hash of the owner's token, and that is enough to check the owner's login.
-	s.first(lab.Monitor).Kill()
-	login := func(token string) bool {
-		owner, err := nats.Connect(config.WithLogin(all.NATS.URL, registry.OwnerReviewer, token), bus.TLS(all.NATS.CAFile, "", "")...)
-		if err == nil {
-			owner.Close()
-		}
-		return err == nil
-	}
-	rig.Eventually(t, "the producer logs the owner in", func() bool { return login(all.Owner.ReviewerToken) })
-	producer, err := config.Load(s.SiteFile("producer.yaml"))
-	rig.Check(t, err)
-	if login(producer.Owner.ReviewerTokenSHA256) {
-		t.Error("the hash serves as the token")
-	}
 }

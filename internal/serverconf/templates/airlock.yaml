@@ -31,11 +31,7 @@ clickhouse:
 # Producers and monitors check the owner's logins against these.
 owner:
   agent_token: {{quote .Owner.AgentToken}}
-{{- if eq .Role "producer"}}
-  reviewer_token_sha256: {{quote (sha256 .Owner.ReviewerToken)}}
-{{- else}}
   reviewer_token: {{quote .Owner.ReviewerToken}}
-{{- end}}
 {{- end}}
 
 log:
