@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/airlock/airlock/internal/caller"
-	"github.com/airlock/airlock/internal/protocol"
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/wirejson"
+	"github.com/airlock/airlock/producer/client"
 )
 
 // version is set by the release build; otherwise the module's version is used.
@@ -133,7 +133,7 @@ func main() {
 }
 
 func (a *app) execute(ctx context.Context, root *cobra.Command) (exitCode int) {
-	cmd, err := root.ExecuteContextC(protocol.WithTraceparent(ctx, a.from.Getenv("TRACEPARENT")))
+	cmd, err := root.ExecuteContextC(client.WithTraceparent(ctx, a.from.Getenv("TRACEPARENT")))
 	if err == nil {
 		return 0
 	}

@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"context"
 	"strings"
 
 	"github.com/airlock/airlock/internal/text"
@@ -31,20 +30,4 @@ func Traceparent(header map[string][]string) string {
 		}
 	}
 	return ""
-}
-
-type traceKey struct{}
-
-// WithTraceparent returns a context whose requests the client sends with that traceparent. One that is not valid is ignored.
-func WithTraceparent(ctx context.Context, value string) context.Context {
-	if _, _, ok := ParseTraceparent(value); !ok {
-		return ctx
-	}
-	return context.WithValue(ctx, traceKey{}, value)
-}
-
-// TraceparentOf returns what WithTraceparent gave the context, or "".
-func TraceparentOf(ctx context.Context) string {
-	value, _ := ctx.Value(traceKey{}).(string)
-	return value
 }

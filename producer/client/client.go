@@ -144,9 +144,19 @@ func (c *Client) call(ctx context.Context, subject string, wait time.Duration, r
 	return nil
 }
 
+type traceKey struct{}
+
+// WithTraceparent returns a context whose jobs are traced beneath that W3C traceparent. One that is not valid is ignored.
+func WithTraceparent(ctx context.Context, traceparent string) context.Context {
+	if _, _, ok := protocol.ParseTraceparent(traceparent); !ok {
+		return ctx
+	}
+	return context.WithValue(ctx, traceKey{}, traceparent)
+}
+
 func (c *Client) headerOf(ctx context.Context) nats.Header {
 	header := nats.Header{"Content-Type": {protocol.Protobuf}}
-	if traceparent := protocol.TraceparentOf(ctx); traceparent != "" {
+	if traceparent, ok := ctx.Value(traceKey{}).(string); ok {
 		header.Set(protocol.HeaderTraceparent, traceparent)
 	}
 	if c.sender != "" {
