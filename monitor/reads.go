@@ -39,7 +39,7 @@ func (m *monitor) read(ctx context.Context, c call, names []string, page proto.M
 			return nil, err
 		}
 		read.Redact = read.Redact || rules.RedactReplies && !exact
-		scope := &work.Scope{Policy: each.Policy, Workspace: each.Result.Workspace}
+		scope := &work.Scope{Policy: each.Policy, Workspace: each.Result.Workspace, Session: each.Request.Session}
 		known := slices.ContainsFunc(read.Masked, func(other *work.Scope) bool { return proto.Equal(other, scope) })
 		if rules.MaskSecrets && !exact && !known && c.verb != protocol.VerbLogs { // logs are masked as they are written
 			read.Masked = append(read.Masked, scope)

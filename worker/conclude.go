@@ -74,7 +74,7 @@ func (w *worker) leaveSession(ctx context.Context, p plan, e execution) error {
 		}
 		if e.Cwd != "" {
 			p.remember(st, e.ShellState)
-			st.Secret = maskedVariables(e.recorder.masking.current(), st.Env, st.Variables)
+			noteMasked(st, e.recorder.masking.current())
 		}
 		if p.job.Request.ShellStateOnly {
 			return nil

@@ -3,7 +3,6 @@
 package worker
 
 import (
-	"cmp"
 	"io/fs"
 	"maps"
 	"slices"
@@ -88,27 +87,11 @@ func (w *worker) secretsOf(p plan) knownSecrets {
 			known.values = append(known.values, secrets.Values(name, []byte(files[name]))...)
 		}
 	}
-	for _, name := range p.state.Secret {
-		value := cmp.Or(string(p.state.Env[name]), string(p.state.Variables[name]))
-		known.values = append(known.values, secrets.Variables(map[string]string{name: value})...)
-	}
+	known.values = append(known.values, maskedInVariables(p.state)...)
 	if p.made != nil {
 		known.values = append(known.values, secretFiles.Kept(p.place())...)
 	}
 	return known
-}
-
-// maskedVariables names the variables in whose values the masker hides something.
-func maskedVariables(m *secrets.Masker, sets ...map[string][]byte) (names []string) {
-	for _, variables := range sets {
-		for name, value := range variables {
-			if m.Mask(slices.Clone(value)) {
-				names = append(names, name)
-			}
-		}
-	}
-	slices.Sort(names)
-	return names
 }
 
 func (p plan) place() secretfiles.Place {

@@ -14,6 +14,7 @@ import (
 	"github.com/airlock/airlock/internal/text"
 	"github.com/airlock/airlock/internal/work"
 	"github.com/airlock/airlock/worker/internal/secretfiles"
+	"github.com/airlock/airlock/worker/internal/session"
 )
 
 // A change set holds the real bytes, so it is masked as it is read. No value is
@@ -44,6 +45,10 @@ func (w *worker) readMasker(read *work.Read, own func() []secrets.Value) (*secre
 		known := w.secretsIn(mounts)
 		if values = append(values, known.values...); known.err != nil {
 			return nil, known.err
+		}
+		if scope.Session != "" {
+			state, _ := session.Of(w.agentDir(rules.Agent), scope.Session).Peek() // one that has ended has no variables
+			values = append(values, maskedInVariables(state)...)
 		}
 		if workspace != "" {
 			values = append(values, secretFiles.Kept(secretfiles.Place{Agent: rules.Agent, Workspace: mounts.Workspace})...)

@@ -50,9 +50,10 @@ func TestAPolicyThatListsTheRootHasItSearched(t *testing.T) {
 
 func TestASessionsVariablesKeepAValueMaskedThatNoFileHas(t *testing.T) {
 	p := planFor(&pb.Request{})
-	p.state.Env = map[string][]byte{"API_KEY": []byte("from-a-file-123"), "OWN_KEY": []byte("typed-by-the-agent")}
-	p.state.Secret = maskedVariables(secrets.NewMasker([]secrets.Value{{Text: "from-a-file-123"}}), p.state.Env)
-	if got := new(worker).secretsOf(p).values; !slices.Equal(got, []secrets.Value{{Text: "from-a-file-123"}}) {
+	p.state.Env = map[string][]byte{"OWN_KEY": []byte("typed-by-the-agent")}
+	p.state.Variables = map[string][]byte{"line": []byte("** DB=from-a-file-123 # mine")}
+	noteMasked(&p.state, secrets.NewMasker([]secrets.Value{{Text: "from-a-file-123"}}))
+	if got := new(worker).secretsOf(p).values; secrets.NewMasker(got).Text("from-a-file-123 typed-by-the-agent **") != "*************** typed-by-the-agent **" {
 		t.Errorf("%v", got)
 	}
 }

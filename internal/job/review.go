@@ -111,7 +111,8 @@ func pass(j *record.Job, now time.Time) {
 	case approval.Kind == pb.ApprovalNetwork:
 		j.Grants = append(j.Grants, approval.Requests...)
 		j.NetworkApprovers = append(j.NetworkApprovers, approval.Approvers...)
-		if tier.Of(j.Result.Tier) >= tier.Of(j.NetworkTier) {
+		// Of equal tiers, the record keeps the gate that a person passed.
+		if rise := cmp.Compare(tier.Of(j.Result.Tier), tier.Of(j.NetworkTier)); j.NetworkGate == "" || rise > 0 || rise == 0 && len(approval.Approvers) > 0 {
 			j.NetworkTier, j.NetworkGate = j.Result.Tier, approval.Gate
 		}
 		if Asking(j) {

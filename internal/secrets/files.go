@@ -19,7 +19,7 @@ const MaxFile = 1 << 20
 const (
 	// FileNames matches the lower-case name of every secret file, and of some others.
 	FileNames = `^(` +
-		`\.env([._-].*|rc(\..*)?)?|.*\.env(\.(local|dev|development|test|staging|prod|production))?|\.flaskenv|\.dev\.vars(\..*)?|` +
+		`\.env.*|.*\.env(\.(local|dev|development|test|staging|prod|production))?|\.flaskenv|\.dev\.vars(\..*)?|` +
 		`id_(rsa|dsa|ecdsa|ed25519).*|.*[_-](rsa|ecdsa|ed25519|key)|key|.*\.(pem|key|p8|secret|token|tfvars|tfvars\.json)|` +
 		`[._]netrc|\.(npmrc|yarnrc\.yml|pypirc|pgpass|my\.cnf|git-credentials|vault-token|vault[_-]pass.*|dockercfg|s3cfg|token)|` +
 		`auth\.json|kubeconfig|(.*[._-]|\.)?(secrets?|credentials?)([._-].*)?\.(json|ya?ml|toml|ini|txt|properties|cfg|conf)|` +

@@ -24,7 +24,7 @@ func stars(s string) string { return strings.Repeat("*", len(s)) }
 
 func TestSecretFiles(t *testing.T) {
 	for want, names := range map[bool]string{
-		true: ".env a/.env.local .env.production .ENV prod.env .envrc .dev.vars id_rsa id_ed25519 tls.key server.pem .npmrc .netrc .pgpass " +
+		true: ".env a/.env.local .env.production .ENV .env2 prod.env .envrc .dev.vars id_rsa id_ed25519 tls.key server.pem .npmrc .netrc .pgpass " +
 			"credentials credentials.json secrets.yaml terraform.tfvars service-account.json .git-credentials " +
 			"secrets/db_password.txt api_key.txt token.json local.settings.json lang/app/secrets.yaml i18n/.env",
 		false: ".env.example .env.sample .env.local.template example.env id_rsa.pub env.go environment.yml secrets.py package.json .env.d.ts " +

@@ -1500,6 +1500,7 @@ type Scope struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Policy        []byte                 `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
 	Workspace     string                 `protobuf:"bytes,2,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	Session       string                 `protobuf:"bytes,3,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1544,6 +1545,13 @@ func (x *Scope) GetPolicy() []byte {
 func (x *Scope) GetWorkspace() string {
 	if x != nil {
 		return x.Workspace
+	}
+	return ""
+}
+
+func (x *Scope) GetSession() string {
+	if x != nil {
+		return x.Session
 	}
 	return ""
 }
@@ -1926,10 +1934,11 @@ const file_internal_work_work_proto_rawDesc = "" +
 	"\x06number\x18\x02 \x01(\x03R\x06number\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\"$\n" +
 	"\x06Images\x12\x1a\n" +
-	"\barchives\x18\x01 \x03(\tR\barchives\"=\n" +
+	"\barchives\x18\x01 \x03(\tR\barchives\"W\n" +
 	"\x05Scope\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\fR\x06policy\x12\x1c\n" +
-	"\tworkspace\x18\x02 \x01(\tR\tworkspace\"\xfd\x01\n" +
+	"\tworkspace\x18\x02 \x01(\tR\tworkspace\x12\x18\n" +
+	"\asession\x18\x03 \x01(\tR\asession\"\xfd\x01\n" +
 	"\x04Read\x12\x12\n" +
 	"\x04verb\x18\x01 \x01(\tR\x04verb\x120\n" +
 	"\arequest\x18\x02 \x01(\v2\x16.airlock.v1.JobRequestR\arequest\x12\x14\n" +

@@ -23,10 +23,11 @@ func decode(content []byte) (string, error) {
 	return strings.ReplaceAll(string(decoded), "\r\n", "\n"), err
 }
 
-// encode gives an edited text the line ends of the old file. It writes UTF-8
+// encode gives an edited text the line end that most of the old file has. It writes UTF-8
 // without a byte-order mark, since a strict reader would otherwise load no hook at all.
 func encode(edited string, old []byte) []byte {
-	if mentions(old, "\r\n") {
+	was, _ := text.Decode(old) // invalid bytes pass through
+	if 2*bytes.Count(was, []byte("\r\n")) > bytes.Count(was, []byte("\n")) {
 		edited = strings.ReplaceAll(edited, "\n", "\r\n")
 	}
 	return []byte(edited)

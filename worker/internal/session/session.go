@@ -48,8 +48,8 @@ type State struct {
 	Variables   map[string][]byte `json:"variables,omitempty"`
 	Definitions []byte            `json:"definitions,omitempty"`
 	Umask       string            `json:"umask,omitempty"`
-	// Secret names the variables that hold a secret file's value. They may outlast both the file and the worker's memory of it.
-	Secret []string `json:"secret,omitempty"`
+	// Masked has where, in each variable, a secret file's values start and end. They may outlast the file and the worker.
+	Masked map[string][][]int `json:"masked,omitempty"`
 
 	Chain []Link `json:"chain,omitempty"`
 

@@ -12,16 +12,13 @@ import (
 
 // A secret key is a small part of a file such as .env, but the only part that people cannot simply write again.
 
-const (
-	maxEnvBytes = 64 << 10
-	// minSecretBytes leaves out switches and most placeholders.
-	minSecretBytes = 9
-)
+// minSecretBytes leaves out switches and most placeholders.
+const minSecretBytes = 9
 
 var commentLine = text.Pattern(`(?m)^[ \t]*#.*`)
 
 func envText(file io.Reader) []byte {
-	data, _ := io.ReadAll(io.LimitReader(file, maxEnvBytes)) // the sketch reads the same, and reports an error
+	data, _ := io.ReadAll(io.LimitReader(file, secrets.MaxFile)) // the sketch reads the same, and reports an error
 	return data
 }
 
