@@ -12,6 +12,11 @@ export class Refusal extends Error {
   }
 }
 
+/** A connection that fails, even in the middle of an answer, is worth another try. @type {(error: Error) => never} */
+function unanswered(error) {
+  throw error.name === "AbortError" ? error : new Refusal({ code: "unavailable", message: "the monitor does not answer; see 'airlock status'" });
+}
+
 /**
  * @param {string} path
  * @param {object} [body] makes it a POST
@@ -19,9 +24,7 @@ export class Refusal extends Error {
  */
 async function request(path, body, signal) {
   const headers = { "Airlock-Proof": localStorage.getItem(proofKey) ?? "", "Content-Type": "application/json" };
-  const response = await fetch("/api/" + path, { method: body ? "POST" : "GET", body: body && JSON.stringify(body), headers, signal }).catch((error) => {
-    throw error.name === "AbortError" ? error : new Refusal({ code: "unavailable", message: "the monitor does not answer; see 'airlock status'" });
-  });
+  const response = await fetch("/api/" + path, { method: body ? "POST" : "GET", body: body && JSON.stringify(body), headers, signal }).catch(unanswered);
   if (response.ok) return response;
   const refusal = new Refusal(await response.json().catch(() => ({ code: "unavailable", message: `the server answered with status ${response.status}` })));
   if (response.status === 401) dispatchEvent(new CustomEvent("loggedout", { detail: refusal.message }));
@@ -31,11 +34,11 @@ async function request(path, body, signal) {
 /** Parameters that are empty are left out. @type {(path: string, parameters: Record<string, string>, signal?: AbortSignal) => Promise<any>} */
 export async function get(path, parameters, signal) {
   const lost = AbortSignal.timeout(90e3); // a connection can die without a word
-  return (await request(path + query(parameters), undefined, signal ? AbortSignal.any([signal, lost]) : lost)).json();
+  return (await request(path + query(parameters), undefined, signal ? AbortSignal.any([signal, lost]) : lost)).json().catch(unanswered);
 }
 
 /** Sends a verb of airlock.v1.job. @type {(name: string, body: object, signal?: AbortSignal) => Promise<any>} */
-export const verb = async (name, body, signal) => (await request("job/" + name, body, signal)).json();
+export const verb = async (name, body, signal) => (await request("job/" + name, body, signal)).json().catch(unanswered);
 
 /**
  * Reads an answer in JSON Lines as it arrives.
