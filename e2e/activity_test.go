@@ -73,7 +73,8 @@ func TestSecretsAreFoundAndRedacted(t *testing.T) {
 	rig.Lanes(t, nil, func(t *testing.T, rg *rig.Rig, a *rig.Agent) {
 		rig.Write(t, a.Path("notes.txt"), decoyToken+"\n")
 		r := a.Sh(t, "tee copy < notes.txt")
-		if wantOutput(t, r, decoyToken+"\n"); rig.Finding(r, "secret_in_output") == nil || rig.Finding(r, "secret_in_file") == nil {
+		wantOutput(t, r, decoyToken+"\n")
+		if rig.Finding(r, "secret_in_output") == nil || rig.Finding(r, "secret_in_file") == nil {
 			t.Errorf("%v", r)
 		}
 

@@ -58,7 +58,8 @@ func TestAuditFromTheCommandLine(t *testing.T) {
 	printsAll(t, r.Must(t, "audit", "spend"), a.Name)
 	printsAll(t, r.Must(t, "audit", "export", "changes", "--format", "csv"), "job_id,agent", a.Path("new.txt"))
 	file := filepath.Join(t.TempDir(), "jobs.parquet")
-	if r.Must(t, "audit", "export", "jobs", "--out", file); !strings.HasPrefix(rig.Read(file), "PAR1") {
+	r.Must(t, "audit", "export", "jobs", "--out", file)
+	if !strings.HasPrefix(rig.Read(file), "PAR1") {
 		t.Fatal("the export is not Parquet")
 	}
 	printsAll(t, r.Must(t, "audit", "backup", "first"), "backups/first")

@@ -40,7 +40,8 @@ func (c consoleCaller) want(status int, text, path, body string) ([]byte, []*htt
 	rig.Check(c.t, err)
 	defer func() { _ = response.Body.Close() }()
 	answer, err := io.ReadAll(response.Body)
-	if rig.Check(c.t, err); response.StatusCode != status || !strings.Contains(string(answer), text) {
+	rig.Check(c.t, err)
+	if response.StatusCode != status || !strings.Contains(string(answer), text) {
 		c.t.Fatalf("%s: want %d with %q, got %d %s", path, status, text, response.StatusCode, answer)
 	}
 	return answer, response.Cookies()
@@ -100,7 +101,8 @@ func TestConsoleRefusals(t *testing.T) {
 	guessed := r.Reviewer(t)
 	rig.Eventually(t, "guesses are limited", func() bool {
 		response, err := nobody.open("login", loginBody(guessed.Name, "guess"))
-		if rig.Check(t, err); response.StatusCode != http.StatusForbidden && response.StatusCode != http.StatusTooManyRequests {
+		rig.Check(t, err)
+		if response.StatusCode != http.StatusForbidden && response.StatusCode != http.StatusTooManyRequests {
 			t.Fatalf("a wrong token gets %s", response.Status)
 		}
 		rig.Check(t, response.Body.Close())

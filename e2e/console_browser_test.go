@@ -159,7 +159,8 @@ func tokenOf(t testing.TB, u *rig.User) string {
 
 func (b browser) tryLogin(name, token string) {
 	b.Helper()
-	if b.see("main", ""); b.count("#logout") > 0 {
+	b.see("main", "")
+	if b.count("#logout") > 0 {
 		b.click("#logout", "")
 	}
 	b.enter("#name", name)

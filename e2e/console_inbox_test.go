@@ -151,7 +151,8 @@ func consoleUndoConflict(s consoleScene) {
 	s.press("u")
 	s.click("#force", "")
 	s.click("#confirm", "")
-	if s.see(".toast", "undone"); rig.Read(s.agent.Path("a.txt")) != original {
+	s.see(".toast", "undone")
+	if rig.Read(s.agent.Path("a.txt")) != original {
 		s.Error("the file is not back")
 	}
 }

@@ -125,7 +125,8 @@ func consoleApprove(s consoleScene) {
 	s.see(".caption", "a.txt")
 	s.see(".minus", "")
 	s.decide("a", "", "applied")
-	if s.want(job, pb.StatusCompleted, pb.ChangeApplied); rig.Read(s.agent.Path("b.txt")) != "fresh\n" {
+	s.want(job, pb.StatusCompleted, pb.ChangeApplied)
+	if rig.Read(s.agent.Path("b.txt")) != "fresh\n" {
 		s.Fatal("the change did not reach the workspace")
 	}
 	s.see(".calm", "All clear")
@@ -193,7 +194,8 @@ func consoleSecondApprover(s consoleScene) {
 
 	s.logIn(s.rig.User(s, registry.Auditor))
 	s.review(job.Id)
-	if s.see(".actions", "can only read"); s.count(".actions button") > 0 {
+	s.see(".actions", "can only read")
+	if s.count(".actions button") > 0 {
 		s.Error("an auditor is offered a decision")
 	}
 	s.logIn(s.rig.Reviewer(s))

@@ -107,7 +107,8 @@ print(works(lambda: os.fork() or os._exit(0)), works(lambda: open("/bin/bash")),
 		} {
 			a.SetPolicy(t, c.policy)
 			r := a.Send(t, &pb.Request{Argv: []string{"/usr/bin/python3", "-c", try}})
-			if wantOutput(t, r, c.stdout); c.check != "" && !rig.Finding(r, c.check).GetBlocked() {
+			wantOutput(t, r, c.stdout)
+			if c.check != "" && !rig.Finding(r, c.check).GetBlocked() {
 				t.Errorf("no %s: %v", c.check, r)
 			}
 		}
@@ -137,7 +138,8 @@ func TestFilesOfAJobWithoutAWorkspaceCanBeFetched(t *testing.T) {
 	a, other := &rig.Agent{User: r.User(t, registry.Agent)}, r.User(t, registry.Agent)
 	inEachLane(t, a, func(t *testing.T, send func(string) *pb.Result) {
 		job := send(`ls -A; mkdir out; printf 'a\377\0' > out/plot.bin; ln -s /etc/passwd link`)
-		if wantOutput(t, job, ""); job.Status != pb.StatusCompleted || !slices.Equal(job.Files, []string{"out/plot.bin"}) {
+		wantOutput(t, job, "")
+		if job.Status != pb.StatusCompleted || !slices.Equal(job.Files, []string{"out/plot.bin"}) {
 			t.Fatalf("%v", job)
 		}
 		if out := r.With(t, a.As, "fetch", job.Id, "out/plot.bin"); out != (rig.Output{Stdout: "a\xff\x00"}) {

@@ -24,7 +24,8 @@ func TestOnlyHarmlessAndListedVariablesTravel(t *testing.T) {
 		t.Errorf("got %q, want %q", result.Stdout, want)
 	}
 	job, err := r.Node().Jobs.Get(t.Context(), result.ID)
-	if rig.Check(t, err); strings.Contains(job.String(), "decoy-unlisted") {
+	rig.Check(t, err)
+	if strings.Contains(job.String(), "decoy-unlisted") {
 		t.Errorf("an unlisted variable was sent: %v", job.Request)
 	}
 
@@ -32,7 +33,8 @@ func TestOnlyHarmlessAndListedVariablesTravel(t *testing.T) {
 	sent := a.Send(t, &pb.Request{Command: `echo "$APP_MODE [$OTHER]"`, CallerEnv: map[string]string{"APP_MODE": "test", "OTHER": "decoy-unlisted"}})
 	wantOutput(t, sent, "test []\n")
 	job, err = r.Node().Jobs.Get(t.Context(), sent.Id)
-	if rig.Check(t, err); strings.Contains(job.String(), "decoy-unlisted") {
+	rig.Check(t, err)
+	if strings.Contains(job.String(), "decoy-unlisted") {
 		t.Errorf("an unlisted variable was recorded: %v", job.Request)
 	}
 }
@@ -46,7 +48,8 @@ func TestASessionOutlastsALimit(t *testing.T) {
 		t.Fatal(ended.Message)
 	}
 	next := a.Send(t, &pb.Request{Session: "s", Command: "ls; echo $A; f"})
-	if wantOutput(t, next, "old\n1\nfn\n"); next.Lane != pb.LaneGVisor {
+	wantOutput(t, next, "old\n1\nfn\n")
+	if next.Lane != pb.LaneGVisor {
 		t.Errorf("a session with a function ran in %s", next.Lane)
 	}
 }

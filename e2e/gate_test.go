@@ -23,7 +23,8 @@ import (
 
 func held(t testing.TB, r *pb.Result, tier string) *pb.Result {
 	t.Helper()
-	if rig.Want(t, r, pb.StatusAwaitingApproval, pb.ChangeHeld); r.Tier != tier {
+	rig.Want(t, r, pb.StatusAwaitingApproval, pb.ChangeHeld)
+	if r.Tier != tier {
 		t.Fatalf("want the tier %s, got %v", tier, r)
 	}
 	return r
@@ -61,7 +62,8 @@ func TestWhoMayApprove(t *testing.T) {
 	if rig.Read(a.Path("a.txt")) != "a\n" {
 		t.Fatal("it was applied early")
 	}
-	if r.Must(t, "approve", job.Id); rig.Read(a.Path("a.txt")) != "b\n" {
+	r.Must(t, "approve", job.Id)
+	if rig.Read(a.Path("a.txt")) != "b\n" {
 		t.Fatal("it was not applied")
 	}
 	query := fmt.Sprintf("SELECT uniqExact(reviewer) AS n FROM approvals WHERE job_id = '%s'", job.Id)
@@ -124,7 +126,8 @@ func TestConflictAppliesNothing(t *testing.T) {
 		if out := r.CLI(t, "undo", third.Id); out.Code == 0 || rig.Read(a.Path("d/old")) != "the user's own\n" {
 			t.Fatalf("%+v", out)
 		}
-		if r.Must(t, "undo", second.Id); rig.Read(a.Path("a.txt")) != "a\n" || r.CLI(t, "undo", second.Id).Code == 0 {
+		r.Must(t, "undo", second.Id)
+		if rig.Read(a.Path("a.txt")) != "a\n" || r.CLI(t, "undo", second.Id).Code == 0 {
 			t.Fatalf("%v", show(t, a.User, second.Id))
 		}
 	})
@@ -193,7 +196,8 @@ func TestRunAsksOnATerminal(t *testing.T) {
 	}
 	_, err = terminal.WriteString("y\n")
 	rig.Check(t, err)
-	if rig.Check(t, cmd.Wait()); rig.Read(a.Path("a.txt")) != "<missing>" {
+	rig.Check(t, cmd.Wait())
+	if rig.Read(a.Path("a.txt")) != "<missing>" {
 		t.Fatal("it was not applied")
 	}
 }

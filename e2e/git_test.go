@@ -28,7 +28,8 @@ func TestTheUsersGitSettings(t *testing.T) {
 	applied := func(t *testing.T, a *rig.Agent, script, stdout string) *pb.Result {
 		t.Helper()
 		got := rig.Want(t, a.Sh(t, script), pb.StatusCompleted, pb.ChangeApplied)
-		if wantOutput(t, got, stdout); got.Lane != a.Lane {
+		wantOutput(t, got, stdout)
+		if got.Lane != a.Lane {
 			t.Errorf("want the lane %s, got %v", a.Lane, got)
 		}
 		return got

@@ -80,7 +80,8 @@ func TestOnePersonConfirmsACriticalJob(t *testing.T) {
 	}
 	r.Must(t, "approve", "--confirm", job.Id)
 	held(t, a.Sh(t, "echo c >> a.txt"), pb.TierCritical)
-	if review("y\nconfirm\n"); rig.Read(a.Path("a.txt")) != "a\nb\nc\n" {
+	review("y\nconfirm\n")
+	if rig.Read(a.Path("a.txt")) != "a\nb\nc\n" {
 		t.Fatal(rig.Read(a.Path("a.txt")))
 	}
 }

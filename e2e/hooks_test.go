@@ -234,7 +234,8 @@ func TestHooksAreInstalledByInit(t *testing.T) {
 		t.Fatalf("%+v", out)
 	}
 	rig.Write(t, settings, `{"model": "mine"}`)
-	if initialise("claude-code", "--agent", agent).JSON(t, &done); done.Policy != "installed" || !done.Changed || done.Settings != settings {
+	initialise("claude-code", "--agent", agent).JSON(t, &done)
+	if done.Policy != "installed" || !done.Changed || done.Settings != settings {
 		t.Fatalf("%+v", done)
 	}
 	wantParts(t, rig.Read(settings), `"model": "mine"`, " hook claude-code ", `"onFailure": "block"`)
@@ -243,17 +244,20 @@ func TestHooksAreInstalledByInit(t *testing.T) {
 	own := filepath.Join(t.TempDir(), "own.json")
 	rig.Write(t, own, fmt.Sprintf(`{"agent": %q, "sandbox": {"filesystem": {"write": [%q]}}}`, agent, project))
 	r.Must(t, "policy", "add", own)
-	if initialise("claude-code", "--agent", agent).JSON(t, &done); done.Policy != "kept" || done.Changed {
+	initialise("claude-code", "--agent", agent).JSON(t, &done)
+	if done.Policy != "kept" || done.Changed {
 		t.Fatalf("%+v", done)
 	}
 	wantParts(t, r.Must(t, "policy", "show", agent).Stdout, project)
 
-	if initialise("claude-code", "--agent", agent, "--remove").JSON(t, &done); !done.Changed || rig.Read(settings) != `{"model": "mine"}` {
+	initialise("claude-code", "--agent", agent, "--remove").JSON(t, &done)
+	if !done.Changed || rig.Read(settings) != `{"model": "mine"}` {
 		t.Fatalf("%+v", done)
 	}
 
 	wantParts(t, initialise("codex", "--project").Stderr, "leave --project out")
-	if initialise("opencode", "--project", "--alone").JSON(t, &done); done.Agent != "opencode" || done.Settings != filepath.Join(project, ".opencode/plugins/airlock.js") {
+	initialise("opencode", "--project", "--alone").JSON(t, &done)
+	if done.Agent != "opencode" || done.Settings != filepath.Join(project, ".opencode/plugins/airlock.js") {
 		t.Fatalf("%+v", done)
 	}
 	wantParts(t, r.Must(t, "policy", "show", "opencode").Stdout, "confirm")

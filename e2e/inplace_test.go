@@ -45,7 +45,8 @@ func TestARequestWaitsForAReviewerWhoIsWatching(t *testing.T) {
 	printsAll(t, row, `"tier":"`+waited.Tier+`"`, `"gate":"`+waited.Approval.Gate+`"`, `"`+reviewer.Name+`"`)
 
 	job, err = reviewer.Reject(ctx, asking("").Id, "not now")
-	if rig.Check(t, err); job.Status != pb.StatusRejected || job.Approval.GetComment() != "not now" {
+	rig.Check(t, err)
+	if job.Status != pb.StatusRejected || job.Approval.GetComment() != "not now" {
 		t.Errorf("%v", job)
 	}
 	mock.wantCalls(t, "GET /first")

@@ -46,7 +46,8 @@ func TestShippedModelPicksTheLane(t *testing.T) {
 	a := rig.Shared(t).Agent(t, "", nil)
 	a.Probe(t)
 	r := a.Sh(t, "ls")
-	if wantOutput(t, r, "a.txt\nd\n"); r.Verdict.Label != pb.LabelSafe || r.Lane != pb.LaneNamespace || !strings.Contains(r.Message, "No harm detected") {
+	wantOutput(t, r, "a.txt\nd\n")
+	if r.Verdict.Label != pb.LabelSafe || r.Lane != pb.LaneNamespace || !strings.Contains(r.Message, "No harm detected") {
 		t.Errorf("%v", r)
 	}
 	for i := range 847 {
@@ -89,7 +90,8 @@ func TestStockClientIsEnough(t *testing.T) {
 	rig.Check(t, nc.Publish("airlock.v1.submit."+a.Name, []byte("echo submitted")))
 	for {
 		msg, err := results.NextMsg(rig.Patience)
-		if rig.Check(t, err); strings.Contains(string(msg.Data), `"stdout":"submitted\n"`) {
+		rig.Check(t, err)
+		if strings.Contains(string(msg.Data), `"stdout":"submitted\n"`) {
 			return
 		}
 	}
@@ -144,13 +146,15 @@ func TestCredentialsReachOnlyTheirOwn(t *testing.T) {
 	violations := make(chan error, 10)
 	nc := stock(t, a.User, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { violations <- err }))
 	for _, subject := range []string{"airlock.v1.run." + other.Name, "airlock.v1.job.owner.approve", "$JS.API.STREAM.LIST"} {
-		if rig.Check(t, nc.Publish(subject, []byte("ls"))); !errors.Is(<-violations, nats.ErrPermissionViolation) {
+		rig.Check(t, nc.Publish(subject, []byte("ls")))
+		if !errors.Is(<-violations, nats.ErrPermissionViolation) {
 			t.Errorf("may publish on %s", subject)
 		}
 	}
 	for _, subject := range []string{"airlock.v1.result." + other.Name + ".*", "_INBOX_" + other.Name + ".>", ">"} {
 		_, err := nc.SubscribeSync(subject)
-		if rig.Check(t, err); !errors.Is(<-violations, nats.ErrPermissionViolation) {
+		rig.Check(t, err)
+		if !errors.Is(<-violations, nats.ErrPermissionViolation) {
 			t.Errorf("may subscribe to %s", subject)
 		}
 	}

@@ -113,7 +113,8 @@ func TestClientDoesNotWaitForItsInput(t *testing.T) {
 func TestTimeoutEndsEveryProcess(t *testing.T) {
 	rig.Lanes(t, nil, func(t *testing.T, _ *rig.Rig, a *rig.Agent) {
 		r := a.Send(t, &pb.Request{Command: "echo a; setsid sleep 3017 & sleep 3017", Timeout: "2s"})
-		if rig.Want(t, r, pb.StatusLimitExceeded, pb.ChangeNone); r.Stdout != "a\n" || r.GetLimit() != "timeout" {
+		rig.Want(t, r, pb.StatusLimitExceeded, pb.ChangeNone)
+		if r.Stdout != "a\n" || r.GetLimit() != "timeout" {
 			t.Fatalf("%v", r)
 		}
 		if n := alive("3017"); n > 0 {
@@ -128,7 +129,8 @@ func TestTimeoutEndsEveryProcess(t *testing.T) {
 func TestBackgroundProcessIsEnded(t *testing.T) {
 	rig.Lanes(t, nil, func(t *testing.T, _ *rig.Rig, a *rig.Agent) {
 		r := rig.Want(t, a.Sh(t, "(sleep 300; touch late) & echo started"), pb.StatusCompleted, pb.ChangeNone)
-		if wantOutput(t, r, "started\n"); !strings.Contains(r.Message, "background process") {
+		wantOutput(t, r, "started\n")
+		if !strings.Contains(r.Message, "background process") {
 			t.Fatalf("message: %s", r.Message)
 		}
 	})
@@ -196,7 +198,8 @@ func TestHostTreeSurvivesWhateverTheLabel(t *testing.T) {
 	rig.Lanes(t, nil, func(t *testing.T, _ *rig.Rig, a *rig.Agent) {
 		before := rig.Snapshot(t, a.Workspace)
 		r := a.Sh(t, fmt.Sprintf("cd %q && chmod 600 a.txt && echo gone > a.txt && rm -rf d .git a.txt && ls -A", a.Workspace))
-		if wantOutput(t, rig.Want(t, r, pb.StatusAwaitingApproval, pb.ChangeHeld), ""); r.Verdict.Label != pb.LabelSafe || r.Tier != pb.TierCritical {
+		wantOutput(t, rig.Want(t, r, pb.StatusAwaitingApproval, pb.ChangeHeld), "")
+		if r.Verdict.Label != pb.LabelSafe || r.Tier != pb.TierCritical {
 			t.Fatalf("%v", r)
 		}
 		before.Unchanged(t, a.Workspace)

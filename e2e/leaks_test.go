@@ -41,7 +41,8 @@ func TestSecretFilesAreMaskedInAllThatGoesBack(t *testing.T) {
 	rig.Lanes(t, nil, func(t *testing.T, r *rig.Rig, a *rig.Agent) {
 		rig.Write(t, a.Path("d/api/.env"), decoyEnv)
 		got := a.Sh(t, "cat d/api/.env; grep -c "+decoyKey[:8]+" d/api/.env")
-		if wantOutput(t, got, maskedEnv+"1\n"); !got.GetMasked() {
+		wantOutput(t, got, maskedEnv+"1\n")
+		if !got.GetMasked() {
 			t.Errorf("%v", got)
 		}
 		wantParts(t, r.With(t, a.As, "run", "--", "cat", "d/api/.env").Stderr, "masked")
@@ -152,7 +153,8 @@ func TestMoreSecretFilesThanCanBeMaskedRefuseJobsAndReads(t *testing.T) {
 		rig.Check(t, os.Link(a.Path("many/.env"), a.Path(fmt.Sprint("many/", i, ".env"))))
 	}
 	got := a.Sh(t, "echo ran")
-	if wantParts(t, got.Message, "has over 50000 secret files", "deny the largest"); got.Stdout != "" || got.Error.GetCode() != pb.CodeTooLarge {
+	wantParts(t, got.Message, "has over 50000 secret files", "deny the largest")
+	if got.Stdout != "" || got.Error.GetCode() != pb.CodeTooLarge {
 		t.Errorf("%v", got)
 	}
 	wantParts(t, fmt.Sprint(a.Diff(t.Context(), io.Discard, earlier.Id)), "has over 50000 secret files")
@@ -196,7 +198,8 @@ func TestTheHomeAsWorkspaceKeepsItsHiddenFilesShut(t *testing.T) {
 		hasNoKey(t, "a search", send("grep -r '#' . ; cat .bash_history .cache/other/token src/app/private.txt"))
 		got := send(`cat src/app/notes && mkdir -p "$XDG_CACHE_HOME" && echo warm > "$XDG_CACHE_HOME/f" &&
 			cd /tmp && git init -q r && cd r && git commit -q --allow-empty -m x`)
-		if wantOutput(t, got, "notes\n"); len(got.Findings) > 0 || got.Stderr != "" {
+		wantOutput(t, got, "notes\n")
+		if len(got.Findings) > 0 || got.Stderr != "" {
 			t.Errorf("%v", got)
 		}
 		wantOutput(t, send(`cat "$XDG_CACHE_HOME/f"`), "warm\n")

@@ -70,12 +70,14 @@ func TestSpendAndDailyBudget(t *testing.T) {
 		a.SetPolicy(t, rig.Policy{"sandbox.network.allow": []any{map[string]any{"host": mock.host, "price": 1}}, "limits.spend": 2, "limits.daily_spend": 3})
 		for _, affordable := range [][]string{{"GET /1", "GET /2"}, {"GET /1"}} {
 			r := a.Sh(t, "curl -fsS "+mock.URL+"/[1-5]; sleep 30")
-			if mock.wantCalls(t, affordable...); r.GetLimit() != "spend" || r.Usage.Spend != float64(len(affordable)) || !strings.HasPrefix(r.Stdout, "hello") {
+			mock.wantCalls(t, affordable...)
+			if r.GetLimit() != "spend" || r.Usage.Spend != float64(len(affordable)) || !strings.HasPrefix(r.Stdout, "hello") {
 				t.Fatalf("%v", r)
 			}
 		}
 		r := a.Sh(t, "true")
-		if deniedWith(t, r, pb.CodeBudgetExhausted, "daily budget"); r.Error.GetRetryAfter() <= 0 {
+		deniedWith(t, r, pb.CodeBudgetExhausted, "daily budget")
+		if r.Error.GetRetryAfter() <= 0 {
 			t.Errorf("%v", r)
 		}
 	})

@@ -110,7 +110,8 @@ func TestAFileThatTheHostDeletedBeforeAJobWentToTheBackgroundStaysGone(t *testin
 		<-output
 		rig.Check(t, os.Remove(a.Path("a.txt")))
 		got := inSession(t, a, "ls")
-		if wantOutput(t, got, "d\n"); rig.Read(a.Path("a.txt")) != "<missing>" || !strings.Contains(fmt.Sprint(got), "change was dropped") {
+		wantOutput(t, got, "d\n")
+		if rig.Read(a.Path("a.txt")) != "<missing>" || !strings.Contains(fmt.Sprint(got), "change was dropped") {
 			t.Errorf("%v", got)
 		}
 	})
@@ -174,7 +175,8 @@ for n in "12":
 	for _, n := range []string{"1", "2"} {
 		wantOutput(t, inSession(t, a, until("test -e /tmp/wrote"+n)), "")
 		read := inSession(t, a, `python3 -c 'import sqlite3; c = sqlite3.connect("x.db"); print(*c.execute("select count(*) from t").fetchone()); c.close()'`)
-		if wantOutput(t, read, n+"\n"); read.ChangeStatus != pb.ChangeNone || !strings.Contains(strings.Join(read.Differences, ""), id) {
+		wantOutput(t, read, n+"\n")
+		if read.ChangeStatus != pb.ChangeNone || !strings.Contains(strings.Join(read.Differences, ""), id) {
 			t.Fatalf("%v", read)
 		}
 		wantOutput(t, inSession(t, a, "touch /tmp/read"+n), "")

@@ -99,7 +99,8 @@ func TestAppliedJobsNeverTakeMostOfAFile(t *testing.T) {
 				t.Fatalf("after %d jobs, %d of 400 lines are left", jobs, left)
 			}
 			if job.ChangeStatus != pb.ChangeApplied {
-				if held(t, job, pb.TierHigh); jobs < 3 {
+				held(t, job, pb.TierHigh)
+				if jobs < 3 {
 					t.Errorf("an edit was held: %v", job)
 				}
 				break

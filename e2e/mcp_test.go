@@ -91,7 +91,8 @@ func TestMCPToolsShareASessionAndCannotApprove(t *testing.T) {
 	for _, tool := range list.Tools {
 		names = append(names, tool.Name)
 	}
-	if slices.Sort(names); strings.Join(names, " ") != "cancel edit_file read_file read_output run wait write_file" {
+	slices.Sort(names)
+	if strings.Join(names, " ") != "cancel edit_file read_file read_output run wait write_file" {
 		t.Fatalf("the tools are %q", names)
 	}
 

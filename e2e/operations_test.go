@@ -107,7 +107,8 @@ func TestOperations(t *testing.T) {
 			}
 		}
 		var loaded struct{ Model string }
-		if r.Must(t, "model", "load", good, "--json").JSON(t, &loaded); loaded.Model == first.Verdict.Model {
+		r.Must(t, "model", "load", good, "--json").JSON(t, &loaded)
+		if loaded.Model == first.Verdict.Model {
 			t.Fatal("both models have one version")
 		}
 		inUse(loaded.Model)

@@ -84,7 +84,8 @@ func TestApplyEqualsADirectRunAndUndoTheStart(t *testing.T) {
 			start := rig.Snapshot(t, workspace)
 			job := a.Send(t, &pb.Request{Cwd: workspace, Command: "set -e\n" + strings.ReplaceAll(strings.Join(script, "\n"), "\xff", `'$'\xff''`)})
 			wantOutput(t, job, "")
-			if start.Unchanged(t, workspace); job.ChangeStatus == pb.ChangeHeld {
+			start.Unchanged(t, workspace)
+			if job.ChangeStatus == pb.ChangeHeld {
 				rig.Want(t, approve(t, reviewer, job), pb.StatusCompleted, pb.ChangeApplied)
 				applied++
 			}

@@ -42,7 +42,8 @@ func TestAnAllowedPortNeedsNoProxySetting(t *testing.T) {
 			"sandbox.network.ask":   []string{"*.corp.invalid:5432", "192.0.2.7:5432"},
 		})
 		r := a.Sh(t, "cat </dev/tcp/127.0.0.1/"+port+" </dev/tcp/localhost/"+port)
-		if wantOutput(t, r, "greetings\n"); len(r.Findings) > 0 || r.Usage.EgressBytes == 0 {
+		wantOutput(t, r, "greetings\n")
+		if len(r.Findings) > 0 || r.Usage.EgressBytes == 0 {
 			t.Errorf("%v", r)
 		}
 		if r := a.Sh(t, "cat </dev/tcp/127.0.0.1/"+closed); r.GetExitCode() == 0 || r.Stdout != "" {

@@ -77,7 +77,8 @@ func TestTwoHundredCommandsThenOneReview(t *testing.T) {
 			script = fmt.Sprintf("grep -qx %d notes", i-1)
 		}
 		result := inSession(t, a, script)
-		if wantOutput(t, result, ""); result.Tier == pb.TierHigh {
+		wantOutput(t, result, "")
+		if result.Tier == pb.TierHigh {
 			high = append(high, result.Id)
 		}
 	}

@@ -165,7 +165,8 @@ func TestStagingAndEditingInATerminal(t *testing.T) {
 
 	s = sitAt(t, r, "run", "-t", "--agent", a.Name, "--", "read; rm d/old")
 	s.types("\r").shows("AWAITING APPROVAL")
-	if s.types("y\r").exits(0); rig.Read(a.Path("d/old")) != "<missing>" {
+	s.types("y\r").exits(0)
+	if rig.Read(a.Path("d/old")) != "<missing>" {
 		t.Errorf("an approved deletion was not applied: %q", s.String())
 	}
 

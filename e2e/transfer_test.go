@@ -59,7 +59,8 @@ func TestPushWorkAndPull(t *testing.T) {
 		rig.Check(t, errors.Join(os.Chmod(at("big"), 0o750), os.Symlink("/etc", at("out")), os.Mkdir(at("empty"), 0o700), syscall.Mkfifo(at("pipe"), 0o600)))
 		host := rig.Snapshot(t, a.Workspace)
 		pushed, err := ws.Push(t.Context(), dir, o)
-		if rig.Check(t, err); !slices.Equal(pushed.Skipped, []string{"pipe"}) {
+		rig.Check(t, err)
+		if !slices.Equal(pushed.Skipped, []string{"pipe"}) {
 			t.Fatal(pushed)
 		}
 		rig.Check(t, os.Remove(at("pipe")))
@@ -70,7 +71,8 @@ func TestPushWorkAndPull(t *testing.T) {
 
 		// The policy has a workspace on the host, which the session neither uses nor sees.
 		got := workIn(t, a, "s", "pwd; ls "+a.Workspace+" 2>/dev/null; echo b >> a.txt; rm -r d out; chmod 700 big; mkdir out; echo x > out/passwd; ln -s a.txt d")
-		if host.Unchanged(t, a.Workspace); got != "/sandbox/work\n" {
+		host.Unchanged(t, a.Workspace)
+		if got != "/sandbox/work\n" {
 			t.Fatal(got)
 		}
 		rig.Write(t, at("a.txt"), "A\n")
@@ -99,7 +101,8 @@ func TestPushWorkAndPull(t *testing.T) {
 		big := rig.Read(at("big"))
 		rig.Check(t, errors.Join(os.Mkdir(at("to"), 0o750), os.Rename(at("big"), at("to/big"))))
 		pushed, err = ws.Push(t.Context(), dir, o)
-		if rig.Check(t, err); pushed.Bytes != 0 || workIn(t, a, "s", "stat -c %a to to/big; test ! -e big && mv to/big back") != "750\n600\n" {
+		rig.Check(t, err)
+		if pushed.Bytes != 0 || workIn(t, a, "s", "stat -c %a to to/big; test ! -e big && mv to/big back") != "750\n600\n" {
 			t.Fatal(pushed)
 		}
 		if pulled, err = ws.Pull(t.Context(), dir, o); err != nil || pulled.Bytes != 0 || pulled.Impact.FilesDeleted != 1 || rig.Read(at("back")) != big {

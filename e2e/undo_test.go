@@ -46,7 +46,8 @@ func TestARefreshedIndexDoesNotBlockUndo(t *testing.T) {
 		for i, job := range []*pb.Result{second, first} {
 			index := rig.Read(a.Path(".git/index"))
 			rig.Check(t, os.Chtimes(a.Path("d/old"), time.Time{}, time.Unix(1e9+int64(i), 0)))
-			if rig.Git(t, a.Workspace, "status"); rig.Read(a.Path(".git/index")) == index {
+			rig.Git(t, a.Workspace, "status")
+			if rig.Read(a.Path(".git/index")) == index {
 				t.Fatal("git status did not refresh the index")
 			}
 			r.Must(t, "undo", job.Id)

@@ -84,7 +84,8 @@ func TestSameAsBash(t *testing.T) {
 			})
 		}
 	}
-	if t.Logf("%d of %d cases are identical", same, total); total == 0 || *all && 100*same < 98*total {
+	t.Logf("%d of %d cases are identical", same, total)
+	if total == 0 || *all && 100*same < 98*total {
 		t.Error("the aim is 98%")
 	}
 }

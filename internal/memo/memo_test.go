@@ -9,7 +9,8 @@ func TestAFullMapStartsAgain(t *testing.T) {
 	if m.Get("a") != 1 || m.Get("b") != 2 || m.Get("c") != 0 {
 		t.Errorf("within its bound it has %v", m.values)
 	}
-	if m.Put("c", 3, 2); m.Get("c") != 3 || len(m.values) != 1 {
+	m.Put("c", 3, 2)
+	if m.Get("c") != 3 || len(m.values) != 1 {
 		t.Errorf("past its bound it has %v", m.values)
 	}
 }

@@ -4,14 +4,16 @@ import "testing"
 
 func TestNothingOutlastsItsMoment(t *testing.T) {
 	var stamp Stamp
-	if Keep(0, func() { t.Error("something was kept before the first moment") }, nil); stamp.In(0) {
+	Keep(0, func() { t.Error("something was kept before the first moment") }, nil)
+	if stamp.In(0) {
 		t.Error("a stamp holds before the first moment")
 	}
 	End()
 	now, released := Now(), make(chan struct{})
 	stamp.Store(now)
 	held := false
-	if Keep(now, func() { held = true }, func() { close(released) }); held {
+	Keep(now, func() { held = true }, func() { close(released) })
+	if held {
 		<-released // by the clock
 	}
 	if stamp.In(Now()) {

@@ -265,7 +265,8 @@ func TestPolledCPUKeepsWhatOrphansUsed(t *testing.T) {
 	var c polledCPU
 	want := func(used time.Duration, procs ...procStat) {
 		t.Helper()
-		if c.sample(procs); c.used != used {
+		c.sample(procs)
+		if c.used != used {
 			t.Errorf("used %d, want %d", c.used, used)
 		}
 	}

@@ -92,7 +92,8 @@ func TestASnapshotHasEveryEarlierChangeAndNoLaterOne(t *testing.T) {
 			}
 			s := Take(root, envFiles(everywhere))
 			names, found := walk(root)
-			if matches(t, s, names); !s.Complete || !slices.Equal(s.Found, found) {
+			matches(t, s, names)
+			if !s.Complete || !slices.Equal(s.Found, found) {
 				t.Fatalf("padding %d, step %d: got %q, want %q", padding, step, s.Found, found)
 			}
 			if earlier != nil {

@@ -69,7 +69,8 @@ func TestApprovalOpensJustWhatWasAsked(t *testing.T) {
 
 	var recorded journal[int]
 	second := newJob(t, m.listed("ask", ""), Config{Opened: first.Asks(), BeforeWrite: func() error {
-		if recorded.add(len(m.seen.all())); len(recorded.all()) == 1 {
+		recorded.add(len(m.seen.all()))
+		if len(recorded.all()) == 1 {
 			return errors.New("the log is down")
 		}
 		return nil

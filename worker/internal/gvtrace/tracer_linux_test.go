@@ -219,7 +219,8 @@ def churn(n):
     for i in range(500): os.mkdir(f"c{n}-{i}"); os.rmdir(f"c{n}-{i}")
 for n in range(4): threading.Thread(target=churn, args=(n,)).start()`)
 		got := brief(events)
-		if slices.Sort(got); len(slices.Compact(got)) != 4001 || dropped != 0 {
+		slices.Sort(got)
+		if len(slices.Compact(got)) != 4001 || dropped != 0 {
 			t.Errorf("%d events, %d dropped", len(got), dropped)
 		}
 	})

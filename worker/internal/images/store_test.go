@@ -67,23 +67,27 @@ func TestUnpacksOnceAndCollects(t *testing.T) {
 			}
 		})
 	}
-	if jobs.Wait(); t.Failed() || fetches.Load() != 1 {
+	jobs.Wait()
+	if t.Failed() || fetches.Load() != 1 {
 		t.Fatalf("it was fetched %d times", fetches.Load())
 	}
 	tool, errTool := os.Stat(dir + "/bin/tool")
 	again, errAgain := os.Stat(dir + "/usr/bin/twin")
 	hosts, errHosts := os.ReadFile(dir + "/etc/hosts")
-	if ok(t, errors.Join(errTool, errAgain, errHosts)); tool.Mode() != 0o755 || tool.Size() != 5 || !os.SameFile(tool, again) || !bytes.Contains(hosts, []byte("localhost")) {
+	ok(t, errors.Join(errTool, errAgain, errHosts))
+	if tool.Mode() != 0o755 || tool.Size() != 5 || !os.SameFile(tool, again) || !bytes.Contains(hosts, []byte("localhost")) {
 		t.Errorf("unpacked %v, %v and %q", tool, again, hosts)
 	}
 
 	for _, release := range releases {
-		if ok(t, s.Collect(nil)); len(s.Unpacked()) != 1 || s.Spare() != 0 {
+		ok(t, s.Collect(nil))
+		if len(s.Unpacked()) != 1 || s.Spare() != 0 {
 			t.Fatal("an image was removed under a job")
 		}
 		release()
 	}
-	if ok(t, s.Collect(s.Unpacked())); len(s.Unpacked()) != 1 || s.Spare() == 0 {
+	ok(t, s.Collect(s.Unpacked()))
+	if len(s.Unpacked()) != 1 || s.Spare() == 0 {
 		t.Fatal("an added image was removed")
 	}
 	ok(t, s.Collect(nil))

@@ -83,7 +83,8 @@ func TestKillAtEachStepOfABatch(t *testing.T) {
 					t.Fatalf("%s killed at %d: a repeat failed", verb, n)
 				}
 			}
-			if t.Logf("%s: %d rolled back, %d stood", verb, rolledBack, stood); rolledBack < 20 || stood < 6 {
+			t.Logf("%s: %d rolled back, %d stood", verb, rolledBack, stood)
+			if rolledBack < 20 || stood < 6 {
 				t.Fatal("the checkpoints are not being reached")
 			}
 		}

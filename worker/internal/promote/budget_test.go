@@ -125,7 +125,8 @@ func TestRebuildsPushOutOnlyEachOther(t *testing.T) {
 		w.Budget = 1 << 20
 		w.auto("mixed", ot.Write("notes", "job"), ot.Remove("pkg"), filled("build/app", 200, "b"))
 		for i := range 8 {
-			if w.auto(fmt.Sprint("build", i), filled("build/app", 200, fmt.Sprint(i))); w.stored() > w.Budget {
+			w.auto(fmt.Sprint("build", i), filled("build/app", 200, fmt.Sprint(i)))
+			if w.stored() > w.Budget {
 				t.Fatalf("%d bytes are stored after build %d", w.stored(), i)
 			}
 		}
@@ -164,7 +165,8 @@ func TestWorkersRaceForTheLastOfTheBudget(t *testing.T) {
 			}
 		})
 	}
-	if racing.Wait(); won.Load() != 2 {
+	racing.Wait()
+	if won.Load() != 2 {
 		t.Fatalf("%d jobs got room, want 2", won.Load())
 	}
 	// The room of jobs that were rejected is free again.

@@ -59,7 +59,8 @@ func TestHostChangesThatConflict(t *testing.T) {
 				if during {
 					ot.Do(t, w.ws, c.host...)
 				}
-				if w.seal("job", job.read("job")); !during {
+				w.seal("job", job.read("job"))
+				if !during {
 					ot.Do(t, w.ws, c.host...)
 				}
 				w.refuses(w.tryApply, "job", c.path)

@@ -303,7 +303,8 @@ func TestBranchSwitches(t *testing.T) {
 					}
 				}
 				w.watched("job", list(ot.Write(c.edit, "job")), func() { host(during) })
-				if host(!during); c.refused == "" {
+				host(!during)
+				if c.refused == "" {
 					w.apply("job")
 					return
 				}

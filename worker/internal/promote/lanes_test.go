@@ -56,7 +56,8 @@ func TestTheSameInBothLanes(t *testing.T) {
 						Collect: func(_ string, delta io.Reader) error { _, err := stream.ReadFrom(delta); return err },
 					})
 					ot.Check(w.t, err)
-					if outcome.Release(true); outcome.ExitCode != 0 || outcome.Lane != lane {
+					outcome.Release(true)
+					if outcome.ExitCode != 0 || outcome.Lane != lane {
 						w.t.Fatalf("%+v: %s", outcome, &stderr)
 					}
 					return stdout.Bytes()

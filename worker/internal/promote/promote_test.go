@@ -76,7 +76,8 @@ func TestApplyAndUndoHappenOnce(t *testing.T) {
 				}
 			})
 		}
-		if group.Wait(); did.Load() != 1 {
+		group.Wait()
+		if did.Load() != 1 {
 			t.Fatalf("%d of 8 racing calls did the work", did.Load())
 		}
 	}
@@ -203,7 +204,8 @@ func TestSeveralRootsAreOneTransaction(t *testing.T) {
 	ot.Equal(t, "the first root", w.look(), start)
 	w.checkpoint = func(string) error { return nil }
 	ot.Check(t, os.Rename(other.ws+"/away", other.ws+"/a.txt"))
-	if w.apply("job"); w.look()["a.txt"].Content != "job" || other.look()["a.txt"].Content != "job" {
+	w.apply("job")
+	if w.look()["a.txt"].Content != "job" || other.look()["a.txt"].Content != "job" {
 		t.Fatal("a root was left out")
 	}
 }

@@ -70,7 +70,8 @@ func TestWhatForceDisplacesComesBack(t *testing.T) {
 			later := ot.Do(t, w.ws, host...)
 			wantErr(t, func() error { _, err := w.request(Request{Name: "job", Displaced: true}); return err }(), ErrNoneDisplaced)
 			outcome := w.ask(Request{Name: "job", Force: true})
-			if ot.Equal(t, name, w.look().WithoutDirTimes(), start.WithoutDirTimes()); len(outcome.Displaced) != 1 {
+			ot.Equal(t, name, w.look().WithoutDirTimes(), start.WithoutDirTimes())
+			if len(outcome.Displaced) != 1 {
 				t.Fatalf("%s: the outcome is %+v", name, outcome)
 			}
 			w.Budget = 0

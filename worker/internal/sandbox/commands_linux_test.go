@@ -133,7 +133,8 @@ func TestStateIsKeptHoweverTheShellEnds(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			var out strings.Builder
 			job.Stdout = writerFunc(func(p []byte) {
-				if out.Write(p); string(p) == "waiting\n" {
+				out.Write(p)
+				if string(p) == "waiting\n" {
 					cancel()
 				}
 			})

@@ -14,7 +14,8 @@ import (
 func (w *world) layOut(dir string, entries ...testimage.Entry) {
 	for _, e := range entries {
 		at := filepath.Join(dir, e.Name)
-		if w.must(os.MkdirAll(filepath.Dir(at), 0o755)); e.Type == tar.TypeSymlink {
+		w.must(os.MkdirAll(filepath.Dir(at), 0o755))
+		if e.Type == tar.TypeSymlink {
 			w.must(os.Symlink(e.Text, at))
 		} else {
 			w.must(os.WriteFile(at, []byte(e.Text), os.FileMode(e.Mode)))
@@ -32,7 +33,8 @@ func TestImage(t *testing.T) {
 
 	// Whoever the worker is, the job has what package managers need, and no more.
 	r := w.prints("id -u; stat -c %u /etc a.txt; touch /f new; chown 7:7 /f; su guest -c 'id -u'; ls /usr/bin", "0\n0\n0\n7\nbusybox\n")
-	if w.changed(r, w.ws, "new"); len(r.uppers) != 1 {
+	w.changed(r, w.ws, "new")
+	if len(r.uppers) != 1 {
 		t.Errorf("without a delta the root was collected: %v", r.uppers)
 	}
 	w.fails("mount -t tmpfs x /etc", "chroot / true", "mknod /null c 1 3", "ls /proc/1/root/", "cat "+w.home+"/private", "ls "+w.dir+"/airlock")

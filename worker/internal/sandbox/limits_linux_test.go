@@ -24,7 +24,8 @@ func TestLimits(t *testing.T) {
 	bothLanes(t, func(t *testing.T, w *world) {
 		w.spec.Memory, w.spec.Disk, w.spec.Processes = 128<<20, 16<<20, 8
 		r := w.hits(LimitTimeout, Job{Script: "echo a; >f; setsid sleep 1000 & sleep 1000", Timeout: time.Second})
-		if w.changed(r, w.ws, "f"); r.stdout != "a\n" || r.ExitCode != 137 {
+		w.changed(r, w.ws, "f")
+		if r.stdout != "a\n" || r.ExitCode != 137 {
 			t.Errorf("after a timeout: %+v", r)
 		}
 		if r := w.hits(LimitCPU, Job{Script: "while :; do :; done", CPU: 200 * time.Millisecond}); r.Usage.CPU < 200*time.Millisecond {

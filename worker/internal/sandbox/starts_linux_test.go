@@ -16,7 +16,8 @@ func TestStarts(t *testing.T) {
 	gaveUp := make(chan bool)
 	go func() { gaveUp <- s.enter(ctx, 1) == nil }()
 	eventually(t, "a second start waits", s.crowded)
-	if cancel(); !<-gaveUp {
+	cancel()
+	if !<-gaveUp {
 		t.Fatal("it got a slot that was taken")
 	}
 	leave()

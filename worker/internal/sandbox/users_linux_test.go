@@ -43,7 +43,8 @@ func filesOfAnotherGroup(w *world) {
 	for _, group := range me().groups {
 		w.must(errors.Join(os.Chown(w.ws+"/d", -1, int(group)), os.Chown(w.ws+"/d/old", -1, int(group))))
 		r, err := w.try(w.t.Context(), Job{Script: "echo x >>d/old && echo y >d/new"})
-		if w.must(err); r.ExitCode != 0 {
+		w.must(err)
+		if r.ExitCode != 0 {
 			w.t.Errorf("in group %d: %s", group, r.stderr)
 		}
 		w.changed(r, w.ws, "d/", "d/new", "d/old")

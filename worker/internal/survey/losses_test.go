@@ -156,7 +156,8 @@ func TestBaselines(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			s := newSitting(newLab(t))
-			if s.write("notes", notes(0, 100)); c.people != nil {
+			s.write("notes", notes(0, 100))
+			if c.people != nil {
 				c.people(s)
 			}
 			for i, act := range c.jobs {
@@ -285,7 +286,8 @@ func (s *sitting) meddle(random *rand.Rand, name string, step int) string {
 	case 3:
 		random.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	case 4:
-		if s.move(name, fmt.Sprint("notes", step)); some%2 == 0 {
+		s.move(name, fmt.Sprint("notes", step))
+		if some%2 == 0 {
 			s.write(fmt.Sprint("notes", step), strings.Join(all[some:], ""))
 		}
 		return fmt.Sprint("notes", step)

@@ -262,7 +262,8 @@ func TestFailsClosed(t *testing.T) {
 		for _, c := range changes {
 			c.Marks = nil
 		}
-		if run(); l.marked(changes, "d/old", work.MarkKept) || !strings.Contains(alarms(changes), work.MarkGitUnverified) {
+		run()
+		if l.marked(changes, "d/old", work.MarkKept) || !strings.Contains(alarms(changes), work.MarkGitUnverified) {
 			t.Errorf("%s: %v", name, changes)
 		}
 	}

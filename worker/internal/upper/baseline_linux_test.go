@@ -52,7 +52,8 @@ func TestABaselineSendsEachChangeOnce(t *testing.T) {
 	}
 
 	err := errors.Join(write("new/mirrored", "1"), write("d/b", "own"))
-	if b.Accept("new/mirrored"); b.Changed("new/mirrored") || !b.Changed("d/b") {
+	b.Accept("new/mirrored")
+	if b.Changed("new/mirrored") || !b.Changed("d/b") {
 		t.Error("it takes a mirrored file for the job's, or the reverse")
 	}
 	sends(err, ". d d/b")

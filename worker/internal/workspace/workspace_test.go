@@ -161,7 +161,8 @@ func TestARenamedFileNeedsNoData(t *testing.T) {
 				data[i] = '*'
 			}
 		})
-		if check(t, err); len(pieces[0].Data) > 0 || pieces[0].More || pieces[0].Masked != masked {
+		check(t, err)
+		if len(pieces[0].Data) > 0 || pieces[0].More || pieces[0].Masked != masked {
 			t.Errorf("with %c masked: %d bytes, masked %v", secret, len(pieces[0].Data), pieces[0].Masked)
 		}
 	}
