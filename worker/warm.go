@@ -24,10 +24,11 @@ func (w *worker) warm(f *work.Files, rules *policy.Policy) {
 	p, err := w.prepare(r, &record.Job{
 		Policy: f.Policy, Request: &pb.Request{Session: f.Request.Session}, Result: &pb.Result{Agent: f.Agent, Lane: string(lane.GVisor)},
 	})
-	defer p.cache.Close()
 	if err != nil {
+		p.cache.Close() // a step that fails may have opened it
 		return
 	}
+	defer p.cache.Close()
 	command, err := p.command()
 	if err != nil {
 		return
