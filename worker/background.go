@@ -32,7 +32,7 @@ type segment struct {
 	// told has notes about the session's other jobs, which go into this job's result.
 	told []string
 	execution
-	// census is what the host had when the job last saw all of its changes. A branch has none of its own.
+	// census is what the host had when the job last saw all of its changes. A checkpoint has none of its own.
 	census *changeset.Census
 	// sinks has the callbacks that take the job's output and changes.
 	sinks sandbox.Job
@@ -208,8 +208,8 @@ func (box *sandboxRun) linger(outcome sandbox.Outcome) bool {
 	// What the sandbox has mounted must stay until it ends.
 	next.run.deltas, command.run.deltas, command.plan.cache = command.run.deltas, nil, unlocked(command.plan.cache)
 	next.spend, next.plan.stacked, next.cpu = command.spend, command.run.live.follower.stacked, outcome.Usage.CPU
+	next.census, command.census = command.census, nil // it is of the sandbox's start
 	w.begin(next)
-	next.census.Swap(command.census) // it is of the sandbox's start
 	next.meter.cpu = outcome.Usage.CPU
 	close(next.run.detached)
 	box.serve(next)

@@ -91,7 +91,9 @@ func (w *worker) begin(s *segment) {
 	r, p := s.run, s.plan
 	s.recorder, s.meter = w.newRecorder(r, p), newMeter(s.spend, p.rules.Limits, w.Config.Prices)
 	started := changeset.Now() // after the search for secret files, which takes seconds in a large new workspace
-	s.census = p.takeCensus()
+	if s.census == nil {
+		s.census = p.takeCensus()
+	}
 	s.written = newCollector(w.store, p, started, s.census)
 	s.sinks.Stdout = w.boundOutput(r, s.recorder.masking.guard(s.recorder.stdout))
 	s.sinks.Stderr = w.boundOutput(r, s.recorder.masking.guard(s.recorder.stderr))

@@ -20,7 +20,7 @@ const maxPinned = 8
 // Census is what the host has in a job's roots as the job starts. Without it, a file that the host deletes after the
 // job has edited it would look like a new one. It also shows a switch of branch. Close must end it.
 type Census struct {
-	roots map[string]*census // by path
+	roots map[string]*census // by path, without those that are missing
 }
 
 // TakeCensus must come before the job can read a file. skip picks the directories that are not worth listing, with all
@@ -28,7 +28,9 @@ type Census struct {
 func TakeCensus(roots []string, skip func(root, dir string) bool) *Census {
 	c := &Census{roots: map[string]*census{}}
 	for _, root := range roots {
-		c.roots[path.Clean(root)] = take(root, skip)
+		if found := take(root, skip); found != nil {
+			c.roots[path.Clean(root)] = found
+		}
 	}
 	return c
 }
@@ -39,9 +41,7 @@ func (c *Census) Swap(other *Census) { c.roots, other.roots = other.roots, c.roo
 // Gone lists the paths that the host has removed since. It names a directory without what was in it.
 func (c *Census) Gone() (paths []string) {
 	for _, root := range c.roots {
-		if root != nil {
-			paths = append(paths, root.snapshot.Gone()...)
-		}
+		paths = append(paths, root.snapshot.Gone()...)
 	}
 	return paths
 }
@@ -49,9 +49,7 @@ func (c *Census) Gone() (paths []string) {
 // Rebranch notes the repositories again, once the job's own changes may have switched a branch. No draft may be using the census.
 func (c *Census) Rebranch() {
 	for _, root := range c.roots {
-		if root != nil {
-			root.noteRepositories()
-		}
+		root.noteRepositories()
 	}
 }
 
@@ -61,10 +59,8 @@ func (c *Census) Close() {
 		return
 	}
 	for _, root := range c.roots {
-		if root != nil {
-			root.snapshot.Close()
-			root.unpin()
-		}
+		root.snapshot.Close()
+		root.unpin()
 	}
 	clear(c.roots)
 }
