@@ -167,6 +167,7 @@ func consoleDroppedJob(s consoleScene) {
 	s.review(job.Id)
 	s.decide("a", "I remember", "applied")
 	s.audited(s.want(job, pb.StatusCompleted, pb.ChangeApplied))
+	s.rig.Must(s, "jobs") // it waits for the audit: the other monitor may still be writing the job's earlier events
 	events, err := s.rig.Node().Bus.CoreJS.Stream(s.Context(), joblog.Stream)
 	rig.Check(s, err)
 	rig.Check(s, events.Purge(s.Context(), jetstream.WithPurgeSubject("airlock.events.*."+job.Id)))
